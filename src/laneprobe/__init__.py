@@ -1,0 +1,29 @@
+"""laneprobe finds the source lines of a GPU kernel that waste memory bandwidth or collide on shared-memory banks.
+
+The names below are the public API. They load on first use, because every profiled process imports this package.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from laneprobe.errors import LaneprobeError
+    from laneprobe.profiles.reader import Profile, load
+    from laneprobe.targets.cost import Cost, cost
+
+__version__ = "0.1.0"
+__all__ = ["Cost", "LaneprobeError", "Profile", "cost", "load"]
+
+_HOMES = {
+    "Cost": "targets.cost",
+    "cost": "targets.cost",
+    "LaneprobeError": "errors",
+    "Profile": "profiles.reader",
+    "load": "profiles.reader",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'laneprobe' has no attribute {name!r}")
+    return getattr(import_module(f"laneprobe.{_HOMES[name]}"), name)

@@ -1,0 +1,21 @@
+"""The errors that laneprobe explains in one line, and how it speaks to the user."""
+
+import sys
+
+
+class LaneprobeError(Exception):
+    """A failure whose message names the cause."""
+
+
+class UsageError(LaneprobeError, ValueError):
+    """Bad input: a flag, a file or an argument. The command exits with status 2."""
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelled out, so that it stays on one line and cannot drive a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def say(message: str) -> None:
+    """Write one line to stderr, where laneprobe's own messages go."""
+    print(f"laneprobe: {printable(message)}", file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""What engines produce and analyzers read: sites, batches of accesses, and counters."""

@@ -1,0 +1,93 @@
+"""Site counters: what each site of one launch cost, summed over its waves."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from laneprobe.arrays import Array, Flags
+from laneprobe.targets.cost import price
+from laneprobe.targets.model import Target
+from laneprobe.targets.operations import Operation
+
+
+class Counts(NamedTuple):
+    executions: int
+    """Waves that ran the site with at least one active lane."""
+    used: int
+    ideal: int
+    bytes_used: int
+    misaligned: int
+
+
+class AccessBatch(NamedTuple):
+    """Some waves running one site."""
+
+    site: int
+    operation: Operation
+    offsets: Array
+    """Each lane's distance in bytes from `base`, a row per wave. Meaningless for idle lanes."""
+    active: Flags | None
+    """None when every lane is active."""
+    base: int
+    """A device address that is a multiple of the line size."""
+    period: int
+    """Waves per block. Rows this far apart often repeat a pattern; the counts do not depend on it."""
+
+
+_REMEMBERED_PATTERNS = 2048
+
+
+class SiteCounters:
+    """Sums batches of accesses with the cost model, pricing a pattern that repeats only once."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._sums: dict[int, list[int]] = {}
+        self._known: dict[tuple[Operation, str, bytes, bytes], Counts] = {}
+
+    def add(self, batch: AccessBatch) -> None:
+        counts, repeats = self._price_repeating(batch)
+        sums = self._sums.setdefault(batch.site, [0] * len(counts))
+        for field, value in enumerate(counts):
+            sums[field] += value * repeats
+
+    def totals(self) -> dict[int, Counts]:
+        """The counts of each site that ran."""
+        return {site: Counts(*sums) for site, sums in sorted(self._sums.items()) if sums[0]}
+
+    def _price_repeating(self, batch: AccessBatch) -> tuple[Counts, int]:
+        operation, offsets, active, period = batch.operation, batch.offsets, batch.active, batch.period
+        if len(offsets) % period or not (active is None or _repeats(active, period)):
+            return self._price(operation, offsets, active), 1
+        pattern = offsets
+        if operation.space == "global":
+            if not _repeats(self._from_line_start(offsets[: 2 * period]), period):
+                return self._price(operation, offsets, active), 1
+            pattern = self._from_line_start(offsets)
+        if not _repeats(pattern, period):
+            return self._price(operation, offsets, active), 1
+        pattern, active = pattern[:period], None if active is None else active[:period]
+        key = (operation, pattern.dtype.char, pattern.tobytes(), b"" if active is None else active.tobytes())
+        if key not in self._known:
+            if len(self._known) == _REMEMBERED_PATTERNS:
+                self._known.clear()
+            self._known[key] = self._price(operation, pattern, active)
+        return self._known[key], len(offsets) // period
+
+    def _from_line_start(self, offsets: Array) -> Array:
+        """Moving a wave's addresses by whole lines keeps its price."""
+        moved: Array = offsets - (offsets[:, :1] & -self._target.line_size)
+        return moved
+
+    def _price(self, operation: Operation, offsets: Array, active: Flags | None) -> Counts:
+        if active is not None:
+            busy = np.asarray(active.any(axis=1))
+            if not busy.all():
+                offsets, active = offsets[busy], active[busy]
+        if not len(offsets):
+            return Counts(0, 0, 0, 0, 0)
+        return Counts(len(offsets), *(int(values.sum()) for values in price(self._target, operation, offsets, active)))
+
+
+def _repeats(rows: Array, period: int) -> bool:
+    return len(rows) == period or bool((rows[period:] == rows[:-period]).all())

@@ -1,0 +1,37 @@
+"""Which sites and which blocks of a launch are measured."""
+
+from dataclasses import dataclass
+
+from laneprobe.measurements.sites import Frame, Location
+
+Span = tuple[int, int]
+"""A half-open range."""
+
+
+@dataclass(frozen=True)
+class ScopeEntry:
+    path: str
+    """Absolute to match exactly, relative to match whole trailing components, empty to match any file."""
+    lines: tuple[Span, ...] = ()
+    """Empty for the whole file."""
+
+    def covers(self, frame: Frame) -> bool:
+        is_suffix = not self.path.startswith("/") and frame.file.endswith("/" + self.path)
+        in_file = self.path in ("", frame.file) or is_suffix
+        return in_file and (not self.lines or any(start <= frame.line < stop for start, stop in self.lines))
+
+
+@dataclass(frozen=True)
+class Selection:
+    scope: tuple[ScopeEntry, ...] | None = None
+    """None for every site."""
+    blocks: tuple[Span | None, ...] = (None, None, None)
+    """The block indices to measure along x, y and z."""
+
+    def covers(self, location: Location) -> bool:
+        """Whether the scope holds any frame of the inline stack."""
+        return self.scope is None or any(entry.covers(frame) for entry in self.scope for frame in location.stack)
+
+    def meets(self, grid: tuple[int, int, int]) -> bool:
+        """Whether any block of the grid is measured."""
+        return all(span is None or span[0] < size for span, size in zip(self.blocks, grid, strict=True))

@@ -1,0 +1,72 @@
+"""A site is one static instruction that addresses memory, with its place in the source."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from laneprobe.targets.operations import Operation
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    column: int
+
+
+_LIBRARY_FOLDERS = ("/triton/language/", "/triton/experimental/", "/triton/tools/", "/torch/_inductor/runtime/")
+
+
+@dataclass(frozen=True)
+class Location:
+    stack: tuple[Frame, ...] = ()
+    """The inline stack, innermost first. Empty when the code has no line information."""
+    approximate: bool = False
+    """The compiler gave the instruction no line, so it borrows a neighbour's."""
+
+    @property
+    def user_depth(self) -> int:
+        """The index of the frame to show: the innermost that is not inside a library such as `triton.language`."""
+        for depth, frame in enumerate(self.stack):
+            if not any(folder in frame.file for folder in _LIBRARY_FOLDERS):
+                return depth
+        return 0
+
+    def __str__(self) -> str:
+        if not self.stack:
+            return "an unknown line"
+        file, line, column = self.stack[self.user_depth]
+        return f"{file}:{line}:{column}"
+
+
+@dataclass(frozen=True)
+class Site:
+    location: Location
+    instruction: str
+    operation: Operation
+
+
+@dataclass(frozen=True)
+class Gap:
+    """An instruction that touches memory and is not measured."""
+
+    location: Location
+    instruction: str
+    reason: str
+
+
+def borrow_lines(stacks: Sequence[tuple[Frame, ...]]) -> list[Location]:
+    """Locations for a function's instructions, where those on line 0 take the next line that is known.
+
+    The next rather than the last, because line 0 mostly marks code hoisted or merged ahead of its use.
+    """
+    known = [stack for stack in stacks if stack and stack[0].line]
+    neighbour = known[-1] if known else ()
+    locations = []
+    for stack in reversed(stacks):
+        lined = tuple(frame for frame in stack if frame.line)
+        if lined and stack[0].line:
+            neighbour = lined
+            locations.append(Location(lined))
+        else:
+            locations.append(Location(lined or neighbour, approximate=bool(lined or neighbour)))
+    return locations[::-1]

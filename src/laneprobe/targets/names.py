@@ -1,0 +1,21 @@
+"""Finding a target by the name of its architecture or of a card."""
+
+import re
+
+from laneprobe.errors import UsageError
+from laneprobe.targets import amd, nvidia
+from laneprobe.targets.model import Target
+
+_KNOWN = (*amd.TARGETS, nvidia.H100)
+_BY_NAME = {name: target for target in _KNOWN for name in (target.name, *target.cards)}
+
+
+def find_target(name: str) -> Target:
+    """The target called `name`, in any letter case. Features such as `:xnack-` do not change memory costs."""
+    plain = name.strip().lower().partition(":")[0]
+    if plain in _BY_NAME:
+        return _BY_NAME[plain]
+    if capability := re.fullmatch(r"sm_?([89]\d|1\d\d)[af]?", plain):
+        return nvidia.target_for(int(capability[1]))
+    known = ", ".join(f"{target.name} ({target.cards[0]})" for target in _KNOWN)
+    raise UsageError(f"unknown target {name!r}; known targets are {known}")
