@@ -1,0 +1,1 @@
+"""An engine runs launches and produces measurements."""

@@ -1,0 +1,22 @@
+"""The ways in which an emulated launch ends early."""
+
+from laneprobe.errors import LaneprobeError
+
+
+class KernelFault(LaneprobeError, RuntimeError):
+    """The launch was stopped. The message names the kernel, the source line and the cause."""
+
+
+class Trap(Exception):
+    """Raised by the instruction at fault. The scheduler adds the place and raises a `KernelFault`."""
+
+    def __init__(self, reason: str, wave: int = 0, lane: int | None = None) -> None:
+        super().__init__(reason)
+        self.wave = wave
+        """The wave's position in the running cohort."""
+        self.lane = lane
+
+
+class Unsupported(Trap):
+    def __init__(self, what: str) -> None:
+        super().__init__(f"needs {what}, which the emulator does not implement")

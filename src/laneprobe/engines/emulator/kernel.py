@@ -1,0 +1,130 @@
+"""A loaded kernel, and the launch of a grid of it in batches of blocks."""
+
+import numpy as np
+
+from laneprobe.engines.emulator.faults import KernelFault
+from laneprobe.engines.emulator.hostcall import Hostcalls
+from laneprobe.engines.emulator.program import Program
+from laneprobe.engines.emulator.runs import Runs
+from laneprobe.engines.emulator.scheduler import Scheduler
+from laneprobe.engines.emulator.startup import HOSTCALL_BASE, Launch, Startup
+from laneprobe.engines.emulator.steps.context import Context
+from laneprobe.engines.emulator.waves import LANES, Batch, Surroundings
+from laneprobe.measurements.selection import Span
+from laneprobe.measurements.sites import Site
+from laneprobe.targets.model import Target
+from laneprobe.targets.operations import Space, amd_operation, flat_in_lds
+
+_BATCH_WAVES = 512
+_BATCH_BYTES = 48 << 20
+_RESIDENT_BYTES = 384 << 20
+"""For all batches together, when blocks wait for one another. Checking them for progress may double it."""
+_WAVES_PER_COMPUTE_UNIT = 32
+_LDS_GRANULE = 512
+_DYNAMIC_STACK_BYTES = 1024
+
+
+class Kernel:
+    def __init__(self, program: Program, target: Target) -> None:
+        self.program, self.target = program, target
+        self.sites: list[Site] = []
+        numbers: dict[tuple[int, Space], int] = {}
+        for instruction in program.instructions:
+            name = instruction.mnemonic
+            if operation := amd_operation(name):
+                for one in (operation, flat_in_lds(name, operation)) if name.startswith("flat_") else (operation,):
+                    numbers[instruction.address, one.space] = len(self.sites)
+                    self.sites.append(Site(instruction.location, name, one))
+        self._runs = Runs(Context(program, target, numbers))
+
+    def run(
+        self, launch: Launch, around: Surroundings, step_limit: int, measured_blocks: tuple[Span | None, ...] = ()
+    ) -> None:
+        """Run the whole grid, or raise `KernelFault`. `step_limit` bounds the instructions of any one wave."""
+        if not launch.blocks:
+            return
+        _raise_heap_thresholds()
+        with np.errstate(all="ignore"):
+            _Grid(self, self._runs, launch, around, step_limit, measured_blocks).run()
+
+
+def _raise_heap_thresholds() -> None:
+    """glibc maps and unmaps each large temporary array afresh, until it has once freed a larger block."""
+    np.empty(16 << 20, np.uint8)
+
+
+class _Grid:
+    """Runs one batch after another. While a batch waits on memory, later blocks start beside it, as on the card."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        runs: Runs,
+        launch: Launch,
+        around: Surroundings,
+        step_limit: int,
+        measured_blocks: tuple[Span | None, ...],
+    ) -> None:
+        self._runs, self._launch, self._around = runs, launch, around
+        self._step_limit, self._measured_blocks = step_limit, measured_blocks
+        program, descriptor = kernel.program, kernel.program.descriptor
+        self._startup = Startup(program, launch)
+        self._waves_per_block = -(-launch.threads // LANES)
+        lds = descriptor.get("group_segment_fixed_size", 0) + launch.dynamic_lds
+        if lds > kernel.target.shared_bytes:
+            raise KernelFault(f"kernel {program.name} needs {lds:,} bytes of LDS, more than {kernel.target.name} has")
+        self._lds_size = -(-lds // _LDS_GRANULE) * _LDS_GRANULE
+        scratch = descriptor.get("private_segment_fixed_size", 0) + _DYNAMIC_STACK_BYTES * descriptor.get(
+            "uses_dynamic_stack", 0
+        )
+        self._scratch_size = -(-scratch // 16) * 16
+        block_bytes = self._lds_size + self._waves_per_block * LANES * (
+            4 * len(program.vector_registers) + self._scratch_size
+        )
+        self._batch_blocks = max(
+            1, min(launch.blocks, _BATCH_WAVES // self._waves_per_block, _BATCH_BYTES // block_bytes)
+        )
+        resident_blocks = min(
+            launch.blocks,
+            _RESIDENT_BYTES // block_bytes,
+            kernel.target.compute_units * _WAVES_PER_COMPUTE_UNIT // self._waves_per_block,
+        )
+        self._most_batches = max(1, -(-resident_blocks // self._batch_blocks))
+        self._spare: list[Batch] = []
+        self._started = 0
+        around.memory.add(self._startup.regions())
+        if any(instruction.mnemonic == "s_sendmsg" for instruction in program.instructions):
+            waves = self._most_batches * self._batch_blocks * self._waves_per_block
+            around.interrupt = Hostcalls(around.memory, HOSTCALL_BASE, waves).serve
+
+    def run(self) -> None:
+        running: list[Scheduler] = []
+        while running or self._started < self._launch.blocks:
+            can_start = self._started < self._launch.blocks and len(running) < self._most_batches
+            if can_start and all(batch.waiting or batch.stuck for batch in running):
+                running.append(self._start_batch())
+            elif all(batch.stuck for batch in running):
+                raise running[0].no_progress(self._why_stuck())
+            for batch in running:
+                if not batch.stuck:
+                    batch.run_round()
+            self._spare += [batch.batch for batch in running if batch.finished]
+            running = [batch for batch in running if not batch.finished]
+
+    def _why_stuck(self) -> str:
+        why = "its waves repeat a loop in which nothing changes"
+        if self._started < self._launch.blocks:
+            why += f", and {self._launch.blocks - self._started:,} blocks cannot start until some of them end"
+        return why
+
+    def _start_batch(self) -> Scheduler:
+        shape = self._batch_blocks, self._waves_per_block, self._lds_size, self._scratch_size
+        batch = self._spare.pop() if self._spare else Batch(self._around, *shape)
+        self._startup.prepare(batch, self._started)
+        spans = [(ids, span) for ids, span in zip(batch.block_ids, self._measured_blocks, strict=False) if span]
+        if spans:
+            chosen = np.all([(start <= ids) & (ids < stop) for ids, (start, stop) in spans], axis=0)
+            batch.measured = chosen.repeat(self._waves_per_block)
+        blocks = min(self._batch_blocks, self._launch.blocks - self._started)
+        self._started += blocks
+        return Scheduler(batch, self._runs, blocks * self._waves_per_block, self._step_limit)

@@ -1,0 +1,118 @@
+"""Global memory: the regions that a kernel may touch. Every access is looked up here before it is made."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
+
+from laneprobe.arrays import Array, Flags
+from laneprobe.engines.emulator.program import CODE_BASE
+
+_NEARBY = 1 << 32
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    name: str
+    start: int
+    """The address that the kernel uses. For a tensor it is the host's, so that tables of pointers work."""
+    data: Array
+    counted: bool = True
+    """False for memory that belongs to the launch and not to the program, such as the kernel's arguments."""
+
+    @classmethod
+    def of_host(cls, name: str, start: int, size: int) -> "Region":
+        """A window on host memory, which the caller keeps alive."""
+        interface = {"data": (start, False), "shape": (size,), "typestr": "|u1", "version": 3}
+        return cls(name, start, np.asarray(SimpleNamespace(__array_interface__=interface)))
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.data)
+
+    @property
+    def device_address(self) -> int:
+        """Where the region lies for counting. Cards align allocations to 256 bytes or more, and hosts often to 64."""
+        return self.start << 8
+
+
+class Piece(NamedTuple):
+    """The lanes of one access that fall into one region."""
+
+    region: Region
+    offsets: Array
+    """From the region's start, for every lane. Lanes outside `lanes` hold an offset that is safe to read."""
+    lanes: Flags | None
+
+
+class WildAddress(Exception):
+    def __init__(self, address: int, position: int) -> None:
+        self.address = address
+        self.position = position
+        """The lane's flat index in the access."""
+
+
+class AddressSpace:
+    def __init__(self, regions: Iterable[Region], find_more: Callable[[], Iterable[Region]] = tuple) -> None:
+        """`find_more` lists every other live allocation. It is slow, so it is called only once an address misses."""
+        self._regions: list[Region] = []
+        self._starts: list[int] = []
+        self._find_more: Callable[[], Iterable[Region]] | None = find_more
+        self.version = 0
+        """Grows whenever memory may have changed."""
+        self.watching = False
+        """While set, a store compares before it writes, so that `version` grows only on a real change."""
+        self.add(regions)
+
+    def add(self, regions: Iterable[Region]) -> None:
+        merged: list[Region] = []
+        for region in sorted([*self._regions, *regions], key=lambda region: region.start):
+            if not merged or region.start >= merged[-1].end:
+                merged += [region] if len(region.data) else []
+            elif region.end > merged[-1].end:
+                merged[-1] = Region.of_host(merged[-1].name, merged[-1].start, region.end - merged[-1].start)
+        self._regions, self._starts = merged, [region.start for region in merged]
+
+    def locate(self, base: int, offsets: Array, active: Flags | None, width: int) -> list[Piece]:
+        """Split an access at `base + offsets` by region, or raise `WildAddress`. At least one lane is active."""
+        if active is not None:
+            offsets = np.where(active, offsets, offsets.flat[active.argmax()])
+        low, high = base + int(offsets.min()), base + int(offsets.max()) + width
+        at = bisect_right(self._starts, low) - 1
+        if at < 0 or high > self._regions[at].end:
+            return self._locate_each(offsets.astype(np.int64) + base, active, width)
+        region = self._regions[at]
+        if offsets.dtype == np.uint32 and len(region.data) < 1 << 30:
+            inside = (offsets + np.uint32((base - region.start) & 0xFFFFFFFF)).view(np.int32)
+        else:
+            inside = offsets.astype(np.int64, copy=False) + (base - region.start)
+        return [Piece(region, inside, active)]
+
+    def _locate_each(self, addresses: Array, active: Flags | None, width: int) -> list[Piece]:
+        which = np.searchsorted(self._starts, addresses, side="right") - 1
+        ends = np.array([region.end for region in self._regions] + [-(1 << 62)])
+        wild = (which < 0) | (addresses > ends[which] - width)
+        if wild.any():
+            if self._find_more is None:
+                position = int((wild if active is None else wild & active).argmax())
+                raise WildAddress(int(addresses.flat[position]), position)
+            find_more, self._find_more = self._find_more, None
+            self.add(find_more())
+            return self._locate_each(addresses, active, width)
+        pieces = []
+        for at in np.unique(which):
+            region, here = self._regions[at], which == at
+            lanes = here if active is None else here & active
+            pieces.append(Piece(region, np.where(here, addresses - region.start, 0), lanes))
+        return pieces
+
+    def describe(self, address: int) -> str:
+        """Where a wild address lies, relative to the nearest named region."""
+        named = [region for region in self._regions if region.name and region.start < CODE_BASE]
+        near = min(named, key=lambda r: max(r.start - address, address - r.end), default=None)
+        if near is None or max(near.start - address, address - near.end) > _NEARBY:
+            return f"at {address % (1 << 64):#x}, outside every live tensor"
+        return f"at byte {address - near.start:,} of {near.name}, whose storage holds {len(near.data):,} bytes"

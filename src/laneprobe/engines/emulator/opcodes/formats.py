@@ -1,0 +1,87 @@
+"""Floating-point formats narrower than 32 bits: from codes to float32 and back."""
+
+from functools import cache
+
+import ml_dtypes
+import numpy as np
+
+from laneprobe.arrays import Array
+
+# By the names in AMD's mnemonics. gfx942 has its own 8-bit formats, with no infinity and no negative zero.
+_TYPES = {
+    "f16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "fp8": ml_dtypes.float8_e4m3fn,
+    "bf8": ml_dtypes.float8_e5m2,
+    "fp8uz": ml_dtypes.float8_e4m3fnuz,
+    "bf8uz": ml_dtypes.float8_e5m2fnuz,
+    "fp6": ml_dtypes.float6_e2m3fn,
+    "bf6": ml_dtypes.float6_e3m2fn,
+    "fp4": ml_dtypes.float4_e2m1fn,
+    "e8m0": ml_dtypes.float8_e8m0fnu,
+}
+
+
+def format_on(target: str, name: str) -> str:
+    return f"{name}uz" if target == "gfx942" and name in ("fp8", "bf8") else name
+
+
+def bits_of(name: str) -> int:
+    return 32 if name == "f32" else int(ml_dtypes.finfo(_TYPES[name]).bits)
+
+
+def largest(name: str) -> float:
+    return float(ml_dtypes.finfo(_TYPES[name]).max)
+
+
+@cache
+def _values(name: str) -> Array:
+    dtype = np.dtype(_TYPES[name])
+    with np.errstate(invalid="ignore"):
+        return np.arange(1 << bits_of(name)).astype(f"u{dtype.itemsize}").view(dtype).astype(np.float32)
+
+
+def widen(name: str, codes: Array) -> Array:
+    """The float32 values of codes that have no bit set above the format's own."""
+    if name == "f32":
+        return codes.view(np.float32)
+    if name == "bf16":
+        return np.asarray(codes.astype(np.uint32, copy=False) << 16).view(np.float32)
+    return _values(name).take(codes)
+
+
+def narrow(name: str, values: Array) -> Array:
+    """The codes of the nearest values, ties to even, as 32-bit words."""
+    if name == "f32":
+        return np.asarray(values, np.float32).view(np.uint32)
+    dtype = np.dtype(_TYPES[name])
+    return np.asarray(values).astype(dtype).view(f"u{dtype.itemsize}").astype(np.uint32)
+
+
+def saturate(name: str, values: Array, infinities_too: bool = False) -> Array:
+    """The values, with those that overflow the format moved to its largest."""
+    clipped = np.clip(values, -largest(name), largest(name))
+    return np.asarray(clipped if infinities_too else np.where(np.isinf(values), values, clipped))
+
+
+def unpack(words: Array, bits: int) -> Array:
+    """The fields of a run of words, lowest first. Both words and fields lie on the first axis."""
+    fields = []
+    for at in range(0, 32 * len(words), bits):
+        word, shift = divmod(at, 32)
+        field = words[word] >> shift
+        if shift + bits > 32:
+            field = field | words[word + 1] << (32 - shift)
+        fields.append(field & ((1 << bits) - 1))
+    return np.stack(fields)
+
+
+def pack(fields: Array, bits: int) -> Array:
+    """The inverse of `unpack`."""
+    words = np.zeros((-(-len(fields) * bits // 32), *fields.shape[1:]), np.uint32)
+    for at, field in enumerate(fields):
+        word, shift = divmod(at * bits, 32)
+        words[word] |= field << shift
+        if shift + bits > 32:
+            words[word + 1] |= field >> (32 - shift)
+    return words

@@ -1,0 +1,67 @@
+"""A kernel's machine code with what a launch needs to know about it, whichever reader produced it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from laneprobe.engines.emulator.instruction import Instruction
+
+# The emulator's own memory lies above every host address, and below the 48 bits that a buffer descriptor holds.
+CODE_BASE = 0x9000_0000_0000
+DATA_BASE = CODE_BASE + (1 << 30)
+RUNTIME_BASE = CODE_BASE + (1 << 32)
+
+# Fields of the MODE register.
+KEEP_F32_DENORMAL_INPUTS, KEEP_F32_DENORMAL_OUTPUTS, CLAMP_F16_OVERFLOW = 1 << 4, 1 << 5, 1 << 23
+_MODE_FIELDS = (
+    ("float_round_mode_32", 0, 0),
+    ("float_round_mode_16_64", 2, 0),
+    ("float_denorm_mode_32", 4, 3),
+    ("float_denorm_mode_16_64", 6, 3),
+    ("dx10_clamp", 8, 1),
+    ("ieee_mode", 9, 1),
+    ("fp16_overflow", 23, 0),
+)
+
+
+class Argument(NamedTuple):
+    offset: int
+    size: int
+    kind: str
+    """The code object's `value_kind`: `by_value`, `global_buffer`, `hidden_block_count_x` and so on."""
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    instructions: tuple[Instruction, ...]
+    entry: int
+    """The index of the kernel's first instruction."""
+    descriptor: Mapping[str, int]
+    """The kernel descriptor, by the names of its `.amdhsa_` directives."""
+    arguments: tuple[Argument, ...]
+    data: bytes = b""
+    """Constants and variables, loaded at `DATA_BASE`."""
+
+    @cached_property
+    def index_at(self) -> dict[int, int]:
+        return {instruction.address: index for index, instruction in enumerate(self.instructions)}
+
+    @cached_property
+    def vector_registers(self) -> list[int]:
+        """The vector registers that the code names."""
+        operands = {o for instruction in self.instructions for o in instruction.operands if o.kind == "vector"}
+        return sorted({0} | {operand.index + i for operand in operands for i in range(operand.count)})
+
+    @cached_property
+    def initial_mode(self) -> int:
+        return sum(self.descriptor.get(name, default) << shift for name, shift, default in _MODE_FIELDS)
+
+    def may_set_mode(self, bits: int, to: int) -> bool:
+        """Whether these bits of MODE can ever differ from `to`."""
+        return self._writes_mode or self.initial_mode & bits != to
+
+    @cached_property
+    def _writes_mode(self) -> bool:
+        return any(instruction.mnemonic.startswith("s_setreg") for instruction in self.instructions)

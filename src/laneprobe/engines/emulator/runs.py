@@ -1,0 +1,114 @@
+"""Cuts a program into runs of straight code, and binds each run's instructions when a wave first reaches it."""
+
+from dataclasses import dataclass
+
+from laneprobe.engines.emulator.faults import Trap
+from laneprobe.engines.emulator.instruction import Instruction
+from laneprobe.engines.emulator.steps.context import Context
+from laneprobe.engines.emulator.steps.control import Exit, bind_exit, branch_target
+from laneprobe.engines.emulator.steps.lanes import bind_indexed_move, bind_lanes
+from laneprobe.engines.emulator.steps.lds import bind_lds
+from laneprobe.engines.emulator.steps.matrix import bind_matrix
+from laneprobe.engines.emulator.steps.narrow import bind_narrow
+from laneprobe.engines.emulator.steps.packed import bind_packed
+from laneprobe.engines.emulator.steps.scalar import bind_scalar
+from laneprobe.engines.emulator.steps.scalar_memory import bind_scalar_memory
+from laneprobe.engines.emulator.steps.vector import bind_vector
+from laneprobe.engines.emulator.steps.vector_memory import bind_vector_memory
+from laneprobe.engines.emulator.waves import Cohort, Step
+
+_BINDERS = (
+    bind_scalar,
+    bind_packed,
+    bind_vector,
+    bind_lanes,
+    bind_lds,
+    bind_vector_memory,
+    bind_scalar_memory,
+    bind_matrix,
+    bind_narrow,
+)
+
+# These order, hint or wait. The emulator finishes each instruction before the next, and has no caches.
+WITHOUT_EFFECT = frozenset({
+    "s_nop", "v_nop", "ds_nop", "s_waitcnt", "s_sleep", "s_wakeup", "s_setprio", "s_incperflevel", "s_decperflevel",
+    "s_ttracedata", "v_clrexcp", "s_icache_inv", "s_dcache_inv", "s_dcache_inv_vol", "s_dcache_wb", "s_dcache_wb_vol",
+    "buffer_inv", "buffer_invl2", "buffer_wbl2", "buffer_wbinvl1", "buffer_wbinvl1_vol", "s_set_gpr_idx_off",
+})  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Run:
+    steps: tuple[tuple[int, Step], ...]
+    """Each with its instruction's index."""
+    last: int
+    """The index of the last instruction."""
+    exit: Exit
+    ends_at_barrier: bool
+    polls: bool
+    """It reads memory in a way that sees other waves' writes, so a loop around it may be waiting for one."""
+
+
+class Runs(dict[int, Run]):
+    """The runs of a program, by the index of their first instruction."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self._context = context
+        self.program = context.program
+        # Waves that took different paths meet again at a branch's target, so a run must start there.
+        self._starts = {branch_target(instruction, self.program) for instruction in self.program.instructions}
+
+    def __missing__(self, start: int) -> Run:
+        instructions = self.program.instructions
+        steps: list[tuple[int, Step]] = []
+        index, indexing = start, ""
+        while True:
+            instruction = instructions[index]
+            try:
+                leave = bind_exit(self.program, index)
+                if leave is None and instruction.mnemonic not in WITHOUT_EFFECT:
+                    indexed = indexing and instruction.mnemonic.startswith("v_")
+                    steps.append(
+                        (
+                            index,
+                            bind_indexed_move(instruction, indexing) if indexed else bind(instruction, self._context),
+                        )
+                    )
+                if leave is None and index + 1 == len(instructions):
+                    raise Trap("is followed by no instruction")
+            except Trap as trap:
+                # The instructions before it still run, so that what they measure is kept.
+                leave = _raising(trap)
+            if instruction.mnemonic in ("s_set_gpr_idx_on", "s_set_gpr_idx_off"):
+                indexing = instruction.operands[-1].text if instruction.operands else ""
+            if leave is not None or index + 1 in self._starts:
+                break
+            index += 1
+        polls = any(map(_polls, instructions[start : index + 1]))
+        self[start] = Run(
+            tuple(steps), index, leave or (lambda waves: index + 1), instruction.mnemonic == "s_barrier", polls
+        )
+        return self[start]
+
+
+def bind(instruction: Instruction, context: Context) -> Step:
+    if instruction.mnemonic == "s_sendmsg" and "MSG_INTERRUPT" in instruction.operands[0].text:
+        return lambda waves: waves.batch.around.interrupt()
+    for binder in _BINDERS:
+        if step := binder(instruction, context):
+            return step
+    raise Trap("is an opcode that the emulator does not implement")
+
+
+def _raising(trap: Trap) -> Exit:
+    def leave(waves: Cohort) -> int:
+        raise Trap(str(trap))
+
+    return leave
+
+
+def _polls(instruction: Instruction) -> bool:
+    name = instruction.mnemonic
+    coherent = bool({"glc", "sc0", "sc1"} & instruction.modifiers.keys())
+    return name == "s_sleep" or "_rtn" in name or (coherent and ("_load_" in name or "_atomic_" in name))

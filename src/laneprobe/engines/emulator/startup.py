@@ -1,0 +1,123 @@
+"""What a card gives a kernel at its start: the argument block, the dispatch packet and the first registers."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from laneprobe.engines.emulator.faults import KernelFault
+from laneprobe.engines.emulator.instruction import EXEC, MODE, PRIVATE_APERTURE, SHARED_APERTURE
+from laneprobe.engines.emulator.memory import Region
+from laneprobe.engines.emulator.program import DATA_BASE, RUNTIME_BASE, Program
+from laneprobe.engines.emulator.steps.vector_memory import PER_LANE_DESCRIPTOR
+from laneprobe.engines.emulator.waves import LANES, Batch, pack_lanes
+
+Triple = tuple[int, int, int]
+
+_ARGUMENTS, _PACKET, _QUEUE, HOSTCALL_BASE = (RUNTIME_BASE + (at << 24) for at in range(4))
+_PADDING = 256
+"""Wide scalar loads may run past the last argument."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    grid: Triple
+    """In blocks."""
+    block: Triple
+    """In threads."""
+    arguments: Sequence[bytes]
+    dynamic_lds: int = 0
+
+    @property
+    def blocks(self) -> int:
+        return self.grid[0] * self.grid[1] * self.grid[2]
+
+    @property
+    def threads(self) -> int:
+        return self.block[0] * self.block[1] * self.block[2]
+
+
+class Startup:
+    def __init__(self, program: Program, launch: Launch) -> None:
+        self._program, self._launch = program, launch
+        self._argument_block = self._pack_arguments()
+        self._user_words = np.array(self._user_registers(), np.uint32)[:, None]
+        thread = np.arange(-(-launch.threads // LANES) * LANES, dtype=np.uint32).reshape(-1, LANES)
+        x, y, _ = launch.block
+        self._thread_ids = thread % x | (thread // x % y) << 10 | (thread // (x * y)) << 20
+        self._exec = pack_lanes(thread < launch.threads)
+
+    def regions(self) -> list[Region]:
+        launch, descriptor = self._launch, self._program.descriptor
+        threads = (blocks * size % (1 << 32) for blocks, size in zip(launch.grid, launch.block, strict=True))
+        sizes = (
+            descriptor.get("private_segment_fixed_size", 0),
+            descriptor.get("group_segment_fixed_size", 0) + launch.dynamic_lds,
+        )
+        packet = struct.pack("<6H5I4Q", 2, 3, *launch.block, 0, *threads, *sizes, 0, _ARGUMENTS, 0, 0)
+        queue = bytes(0x40) + struct.pack("<2I", SHARED_APERTURE, PRIVATE_APERTURE)
+        own = {_ARGUMENTS: self._argument_block, _PACKET: packet, _QUEUE: queue}
+        regions = [
+            Region("", start, np.frombuffer(bytearray(data) + bytes(_PADDING), np.uint8), False)
+            for start, data in own.items()
+        ]
+        return [*regions, Region("", DATA_BASE, np.frombuffer(bytearray(self._program.data), np.uint8))]
+
+    def prepare(self, batch: Batch, first_block: int) -> None:
+        """Set the batch's registers for the blocks from `first_block` on."""
+        per_block, (width, height, _) = batch.waves_per_block, self._launch.grid
+        blocks = batch.size // per_block
+        numbers = first_block + np.arange(blocks)
+        batch.block_ids = np.stack([numbers % width, numbers // width % height, numbers // (width * height)])
+        scalars, descriptor = batch.scalars, self._program.descriptor
+        scalars[:] = 0
+        scalars[: len(self._user_words)] = self._user_words
+        at = descriptor.get("user_sgpr_count", len(self._user_words))
+        for axis, ids in zip("xyz", batch.block_ids, strict=True):
+            if descriptor.get(f"system_sgpr_workgroup_id_{axis}", axis == "x"):
+                scalars[at] = ids.repeat(per_block)
+                at += 1
+        scalars[EXEC : EXEC + 2].reshape(2, blocks, per_block)[:] = self._exec[:, None]
+        scalars[MODE] = self._program.initial_mode
+        batch.vectors[0].reshape(blocks, per_block, LANES)[:] = self._thread_ids
+
+    def _pack_arguments(self) -> bytes:
+        launch, program = self._launch, self._program
+        hidden = {
+            "hidden_hostcall_buffer": HOSTCALL_BASE,
+            "hidden_dynamic_lds_size": launch.dynamic_lds,
+            "hidden_grid_dims": 3,
+        }
+        for axis, blocks, threads in zip("xyz", launch.grid, launch.block, strict=True):
+            hidden |= {f"hidden_block_count_{axis}": blocks, f"hidden_group_size_{axis}": threads}
+        explicit = [argument for argument in program.arguments if not argument.kind.startswith("hidden_")]
+        if [argument.size for argument in explicit] != [len(value) for value in launch.arguments]:
+            raise KernelFault(f"the arguments of this launch do not have the sizes that kernel {program.name} declares")
+        block = bytearray(max((offset + size for offset, size, _ in program.arguments), default=0))
+        given = iter(launch.arguments)
+        for offset, size, kind in program.arguments:
+            block[offset : offset + size] = (
+                hidden.get(kind, 0).to_bytes(size, "little") if kind.startswith("hidden_") else next(given)
+            )
+        return bytes(block)
+
+    def _user_registers(self) -> list[int]:
+        descriptor = self._program.descriptor
+        # In the order that the hardware loads them. Scratch has no address of its own here, so its bases are 0.
+        offers = {
+            "private_segment_buffer": [0, 0, 0xFFFFFFFF, PER_LANE_DESCRIPTOR],
+            "dispatch_ptr": _words(_PACKET),
+            "queue_ptr": _words(_QUEUE),
+            "kernarg_segment_ptr": _words(_ARGUMENTS),
+            "dispatch_id": _words(0),
+            "flat_scratch_init": _words(0),
+            "private_segment_size": [descriptor.get("private_segment_fixed_size", 0)],
+        }
+        words = [word for name, offer in offers.items() if descriptor.get(f"user_sgpr_{name}") for word in offer]
+        length, offset = (descriptor.get(f"user_sgpr_kernarg_preload_{name}", 0) for name in ("length", "offset"))
+        return words + list(struct.unpack_from(f"<{length}I", self._argument_block + bytes(_PADDING), 4 * offset))
+
+
+def _words(value: int) -> list[int]:
+    return [value & 0xFFFFFFFF, value >> 32]

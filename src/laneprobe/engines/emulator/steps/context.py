@@ -1,0 +1,28 @@
+"""What binding an instruction needs to know beyond the instruction itself."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from laneprobe.engines.emulator.faults import Unsupported
+from laneprobe.engines.emulator.instruction import Instruction
+from laneprobe.engines.emulator.program import Program
+from laneprobe.targets.model import Target
+from laneprobe.targets.operations import Space
+
+
+@dataclass(frozen=True)
+class Context:
+    program: Program
+    target: Target
+    site_numbers: Mapping[tuple[int, Space], int]
+    """By the instruction's address and the space that it reaches."""
+
+    def site(self, instruction: Instruction, space: Space) -> int | None:
+        return self.site_numbers.get((instruction.address, space))
+
+
+def allow_modifiers(instruction: Instruction, *understood: str) -> None:
+    """Refuse an instruction with any other modifier, since ignoring one would compute something else."""
+    for name in instruction.modifiers:
+        if name not in understood:
+            raise Unsupported(f"the modifier {name}")

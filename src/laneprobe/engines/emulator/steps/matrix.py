@@ -1,0 +1,156 @@
+"""Steps of the matrix cores (MFMA): D = A x B + C for each block, with the matrices spread over a wave's lanes.
+
+Lane `i + M * (block + blocks * g)` holds the g-th run of row i of A, and B is laid out alike by column. D and C hold
+four consecutive rows of one column in consecutive registers (one row, for doubles). EXEC does not apply.
+"""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from laneprobe.arrays import Array
+from laneprobe.engines.emulator.instruction import Instruction, Operand
+from laneprobe.engines.emulator.opcodes import formats
+from laneprobe.engines.emulator.steps.context import Context, allow_modifiers
+from laneprobe.engines.emulator.steps.operands import Reader, code_reader, dtype_of, join_words, reader, words_reader
+from laneprobe.engines.emulator.waves import LANE_NUMBERS, LANES, Cohort, Step
+
+_MFMA = re.compile(
+    r"v_mfma(_scale)?_([fi]32|f64)_(\d+)x\d+x\d+(?:_\d+b)?_?(f8f6f4|x?f32|f64|b?f16|i8|[fb][pf]8)(?:_(\w\w8)|_1k)?"
+)
+_MIXED_FORMATS = ("fp8", "bf8", "fp6", "bf6", "fp4")
+_SCALE_RUN = 32
+_CHUNK_WAVES = 64
+"""Products of this many waves stay in the CPU's cache until they are added."""
+
+# The lane from which each lane takes B, by the `blgp` modifier.
+_B_LANES = (
+    None,
+    *(LANE_NUMBERS % 32 + start for start in (0, 32)),
+    (LANE_NUMBERS + 16) % LANES,
+    *(LANE_NUMBERS % 16 + start for start in (0, 16, 32, 48)),
+)
+
+
+class _Shape(NamedTuple):
+    side: int
+    blocks: int
+
+
+def bind_matrix(instruction: Instruction, context: Context) -> Step | None:
+    parts = _MFMA.fullmatch(instruction.mnemonic)
+    if parts is None:
+        return None
+    allow_modifiers(instruction, "cbsz", "abid", "blgp", "neg", "op_sel", "op_sel_hi")
+    kind, side, a_format = parts[2], int(parts[3]), parts[4]
+    destination, a, b, c, *scales = instruction.operands
+    shape = _Shape(side, destination.count * LANES * 4 // dtype_of(kind).itemsize // side**2)
+    cbsz, blgp = instruction.number("cbsz"), instruction.number("blgp")
+    if a_format == "f8f6f4":
+        read_a, read_b = _factor(a, _MIXED_FORMATS[cbsz], shape, True), _factor(b, _MIXED_FORMATS[blgp], shape, True)
+        if scales:
+            read_a, read_b = _scaled(read_a, instruction, 0, shape), _scaled(read_b, instruction, 1, shape)
+    else:
+        a_format, b_format = (formats.format_on(context.target.name, name) for name in (a_format, parts[5] or a_format))
+        own_block = LANE_NUMBERS // side % shape.blocks
+        a_lanes = LANE_NUMBERS + side * ((own_block >> cbsz << cbsz) + instruction.number("abid") - own_block)
+        read_a = _factor(a, a_format, shape, lanes=a_lanes if cbsz else None)
+        read_b = _factor(b, b_format, shape, lanes=_B_LANES[blgp])
+    if kind == "f64":
+        return _double_step(instruction, read_a, read_b, shape)
+    return _step(destination, read_a, read_b, c, kind, shape)
+
+
+def _factor(operand: Operand, name: str, shape: _Shape, split: bool = False, lanes: Array | None = None) -> Reader:
+    """A or B as [wave, block, k, row or column]. With `split`, 8-bit values hold the two halves of k in two runs."""
+    words, values = words_reader(operand), _decoder(name)
+    runs = 2 if split and name.endswith("8") else 1
+    groups = LANES // (shape.side * shape.blocks)
+
+    def read(waves: Cohort) -> Array:
+        held = values(words(waves) if lanes is None else words(waves).take(lanes, axis=-1))
+        if split:
+            spread = held.reshape(runs, -1, waves.size, groups, shape.blocks, shape.side).transpose(2, 4, 0, 3, 1, 5)
+        else:
+            # A and B agree on the order of k, so any order will do, and this one moves the longest runs.
+            spread = held.reshape(-1, waves.size, groups, shape.blocks, shape.side).transpose(1, 3, 0, 2, 4)
+        return spread.reshape(waves.size, shape.blocks, -1, shape.side)
+
+    return read
+
+
+def _decoder(name: str) -> Callable[[Array], Array]:
+    """From a run of registers to their values, both on the first axis."""
+    if name == "f64":
+        return lambda words: join_words(words[0], words[1]).view(np.float64)[None]
+    if name.endswith("f32"):
+        # xf32 keeps ten bits of the fraction.
+        return lambda words: (words & 0xFFFFE000 if name == "xf32" else words).view(np.float32)
+    if name == "i8":
+        # Sums of these products stay below 2**24, so float32 holds them exactly.
+        return lambda words: formats.unpack(words, 8).astype(np.int8).astype(np.float32)
+    return lambda words: formats.widen(name, formats.unpack(words, formats.bits_of(name)))
+
+
+def _scaled(read: Reader, instruction: Instruction, at: int, shape: _Shape) -> Reader:
+    codes = code_reader(instruction.operands[4 + at], "u32")
+    shift = 8 * (instruction.numbers("op_sel")[at] + 2 * instruction.numbers("op_sel_hi")[at])
+
+    def scaled(waves: Cohort) -> Array:
+        scales = np.broadcast_to(formats.widen("e8m0", codes(waves) >> shift & 0xFF), (waves.size, LANES))
+        # In doubles, because a value times its scale may leave float32 while the product does not.
+        per_k = scales.reshape(waves.size, 1, -1, shape.side).repeat(_SCALE_RUN, axis=2).astype(np.float64)
+        return np.asarray(read(waves) * per_k)
+
+    return scaled
+
+
+def _step(destination: Operand, read_a: Reader, read_b: Reader, c: Operand, kind: str, shape: _Shape) -> Step:
+    dtype, registers = dtype_of(kind), slice(destination.index, destination.index + destination.count)
+    read_c = words_reader(c) if c.kind == "vector" else reader(c, kind)
+    side, blocks = shape
+    # Products are [wave, block, row, column]. Rows and blocks split into a part that picks the register, and a part
+    # that picks the lane.
+    split = (1, blocks, 1, 1, 4, 4) if side == 4 else (blocks, 1, side * side // (4 * LANES), LANES // side, 4, side)
+    order = (1, 3, 5, 0, 2, 4, 6)
+    # C may be updated in place only if no register of D is another register of C.
+    in_place = c.kind != "vector" or c.index == destination.index or abs(c.index - destination.index) >= c.count
+
+    def step(waves: Cohort) -> None:
+        a, b, addend = read_a(waves).swapaxes(-1, -2), read_b(waves), read_c(waves).view(dtype)
+        direct = in_place and isinstance(waves.rows, slice)
+        total = (
+            waves.vectors[registers, waves.rows]
+            if direct
+            else np.empty((destination.count, waves.size, LANES), np.uint32)
+        )
+        for start in range(0, waves.size, _CHUNK_WAVES):
+            chunk = slice(start, start + _CHUNK_WAVES)
+            product = np.matmul(a[chunk], b[chunk]).astype(dtype, copy=False).reshape(-1, *split).transpose(order)
+            part = addend[:, chunk].reshape(product.shape) if c.kind == "vector" else addend
+            np.add(product, part, out=total[:, chunk].view(dtype).reshape(product.shape))
+        if not direct:
+            waves.vectors[registers, waves.rows] = total
+
+    return step
+
+
+def _double_step(instruction: Instruction, read_a: Reader, read_b: Reader, shape: _Shape) -> Step:
+    destination, _, _, c = instruction.operands
+    negate_a, negate_b, negate_c, _ = instruction.numbers("neg")
+    read_c = words_reader(c) if c.kind == "vector" else reader(c, "f64")
+
+    def step(waves: Cohort) -> None:
+        product = np.matmul(read_a(waves).swapaxes(-1, -2), read_b(waves)) * (-1) ** (negate_a + negate_b)
+        # Rows go across the lanes first, then from register to register.
+        by_lane = product.swapaxes(1, 2).reshape(waves.size, -1, LANES).swapaxes(0, 1)
+        addend = read_c(waves)
+        if c.kind == "vector":
+            addend = join_words(addend[0::2], addend[1::2]).view(np.float64)
+        total = np.ascontiguousarray(by_lane + addend * (-1) ** negate_c).view(np.uint32)
+        words = total.reshape(-1, waves.size, LANES, 2).transpose(0, 3, 1, 2).reshape(-1, waves.size, LANES)
+        waves.vectors[destination.index : destination.index + destination.count, waves.rows] = words
+
+    return step

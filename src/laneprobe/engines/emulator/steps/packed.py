@@ -1,0 +1,130 @@
+"""Steps of the VOP3P encoding: two values to a lane, mixed-precision multiply-add, and dot products."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from laneprobe.arrays import Array
+from laneprobe.engines.emulator.instruction import Instruction, Operand, constant
+from laneprobe.engines.emulator.opcodes import fused
+from laneprobe.engines.emulator.opcodes.table import Opcode
+from laneprobe.engines.emulator.steps.context import Context, allow_modifiers
+from laneprobe.engines.emulator.steps.operands import HIGH_HALF, LOW_HALF, Reader, constant_code, insert, reader
+from laneprobe.engines.emulator.steps.vector import VECTOR, flushing, result_encoder, with_modifiers
+from laneprobe.engines.emulator.waves import Cohort, Step
+
+_MODIFIERS = ("op_sel", "op_sel_hi", "neg_lo", "neg_hi", "clamp")
+_SIDES = (("op_sel", 0, "neg_lo"), ("op_sel_hi", 1, "neg_hi"))
+
+
+def bind_packed(instruction: Instruction, context: Context) -> Step | None:
+    name, operands = instruction.mnemonic, instruction.operands
+    if name == "v_pk_fmac_f16":
+        return bind_packed(replace(instruction, mnemonic="v_pk_fma_f16", operands=(*operands, operands[0])), context)
+    if name == "v_pk_mov_b32":
+        bind = _move
+    elif name.startswith("v_pk_") and name.replace("pk_", "") in VECTOR:
+        bind = _both_sides
+    elif re.fullmatch(r"v_fma_mix(_f32|lo_f16|hi_f16)", name):
+        bind = _mixed
+    elif name.startswith("v_dot2_") and name in VECTOR:
+        bind = _dot2
+    else:
+        return None
+    allow_modifiers(instruction, *_MODIFIERS)
+    return bind(instruction, context)
+
+
+def _part(operand: Operand, kind: str, upper: bool, negate: bool = False) -> Reader:
+    """One of the two values of a packed source."""
+    operand = replace(operand, negate=negate)
+    if kind.endswith("16"):
+        return reader(operand, kind, HIGH_HALF if upper else LOW_HALF)
+    if not upper:
+        return reader(operand, kind)
+    if operand.kind == "constant":
+        return reader(replace(operand, value=-1 if isinstance(operand.value, int) and operand.value < 0 else 0), kind)
+    return reader(replace(operand, index=operand.index + 1), kind)
+
+
+def _side(instruction: Instruction, side: int, at: int, kind: str) -> Reader:
+    select, default, negate = _SIDES[side]
+    upper, negated = instruction.numbers(select, default)[at], instruction.numbers(negate)[at]
+    return _part(instruction.operands[1 + at], kind, bool(upper), bool(negated))
+
+
+def _both_sides(instruction: Instruction, context: Context) -> Step:
+    opcode = VECTOR[instruction.mnemonic.replace("pk_", "")]
+    function, encode = with_modifiers(opcode, instruction), result_encoder(opcode.results[0], context)
+    sides = [
+        [flushing(_side(instruction, side, at, kind), kind, context) for at, kind in enumerate(opcode.sources)]
+        for side in (0, 1)
+    ]
+    register, halves = instruction.operands[0].index, opcode.results[0].endswith("16")
+
+    def step(waves: Cohort) -> None:
+        low, high = [encode(waves, function(*[read(waves) for read in readers])) for readers in sides]
+        if halves:
+            waves.write(register, low | high << 16)
+        else:
+            waves.write(register, low)
+            waves.write(register + 1, high)
+
+    return step
+
+
+def _move(instruction: Instruction, context: Context) -> Step:
+    destination, *sources = instruction.operands
+    low, high = (_part(source, "u32", bool(instruction.numbers("op_sel")[at])) for at, source in enumerate(sources))
+
+    def step(waves: Cohort) -> None:
+        second = high(waves).copy()
+        waves.write(destination.index, low(waves))
+        waves.write(destination.index + 1, second)
+
+    return step
+
+
+def _mixed(instruction: Instruction, context: Context) -> Step:
+    destination, *sources = instruction.operands
+    is_half, upper = instruction.numbers("op_sel_hi"), instruction.numbers("op_sel")
+    readers = [
+        reader(source, "f16", HIGH_HALF if upper[at] else LOW_HALF) if is_half[at] else reader(source, "f32")
+        for at, source in enumerate(sources)
+    ]
+    kind = instruction.mnemonic[-3:]
+    function, encode = with_modifiers(Opcode((kind,), (), fused.fma32), instruction), result_encoder(kind, context)
+    field = HIGH_HALF if "mixhi" in instruction.mnemonic else LOW_HALF
+
+    def step(waves: Cohort) -> None:
+        code = encode(waves, function(*[read(waves) for read in readers]))
+        if kind == "f16":
+            code = insert(waves.vectors[destination.index, waves.rows], field, code)
+        waves.write(destination.index, code)
+
+    return step
+
+
+def _dot2(instruction: Instruction, context: Context) -> Step:
+    opcode = VECTOR[instruction.mnemonic]
+    destination, *factors, addend = instruction.operands
+    if instruction.mnemonic.endswith("f16"):
+        # A constant factor is in the 16-bit format, and bfloat16 is the upper half of a float.
+        kind, shift = ("f32", 16) if instruction.mnemonic.endswith("bf16") else ("f16", 0)
+        factors = [
+            constant(constant_code(f.value, kind) >> shift) if isinstance(f.value, float) else f for f in factors
+        ]
+        instruction = replace(instruction, operands=(destination, *factors, addend))
+    halves = [[_side(instruction, side, at, "u16") for side in (0, 1)] for at in (0, 1)]
+    read_addend = _part(addend, opcode.sources[2], upper=False, negate=bool(instruction.numbers("neg_lo")[2]))
+    function, encode = with_modifiers(opcode, instruction), result_encoder(opcode.results[0], context)
+
+    def word(waves: Cohort, low: Reader, high: Reader) -> Array:
+        return np.asarray(low(waves) | high(waves).astype(np.uint32) << 16)
+
+    def step(waves: Cohort) -> None:
+        total = function(word(waves, *halves[0]), word(waves, *halves[1]), read_addend(waves))
+        waves.write(destination.index, encode(waves, total))
+
+    return step

@@ -1,0 +1,167 @@
+"""What a memory instruction does once its addresses are known: move data between registers and bytes."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from laneprobe.arrays import Array, Flags
+from laneprobe.engines.emulator import storage
+from laneprobe.engines.emulator.faults import Trap
+from laneprobe.engines.emulator.instruction import Instruction, Operand
+from laneprobe.engines.emulator.memory import Piece, Region, WildAddress
+from laneprobe.engines.emulator.opcodes import atomics
+from laneprobe.engines.emulator.steps.operands import HIGH_HALF, LOW_HALF, Reader, insert, join_words, split_words
+from laneprobe.engines.emulator.waves import LANES, Cohort
+from laneprobe.measurements.sites import Gap
+from laneprobe.targets.operations import Operation
+
+Transfer: TypeAlias = Callable[[Cohort, Sequence[Piece]], None]
+"""Acts on the pieces of one access. Enabled lanes that are in none of them load zero."""
+
+_VERBS = {"read": "reads", "write": "writes", "read/write": "updates"}
+
+
+def in_global(
+    waves: Cohort, site: int | None, operation: Operation, base: int, offsets: Array, active: Flags | None
+) -> list[Piece]:
+    """Find and measure an access at `base + offsets`."""
+    if active is not None and not active.any():
+        return []
+    memory = waves.batch.around.memory
+    try:
+        pieces = memory.locate(base, offsets, active, operation.width)
+    except WildAddress as wild:
+        raise wild_access(waves, operation, wild.address, wild.position, offsets.shape[1]) from None
+    counted = [piece for piece in pieces if piece.region.counted]
+    if len(counted) == 1:
+        waves.observe(site, operation, counted[0].offsets, counted[0].lanes, counted[0].region.device_address)
+    elif counted:
+        addresses = np.select(
+            [piece.lanes for piece in counted], [p.offsets + p.region.device_address for p in counted]
+        )  # type: ignore[misc]
+        waves.observe(site, operation, addresses, np.any([piece.lanes for piece in counted], axis=0))  # type: ignore[arg-type]
+    return pieces
+
+
+def wild_access(waves: Cohort, operation: Operation, address: int, position: int, lanes: int) -> Trap:
+    place = waves.batch.around.memory.describe(address)
+    return Trap(f"{_VERBS[operation.direction]} {operation.width} bytes {place}", *divmod(position, lanes))
+
+
+def in_lds(waves: Cohort, operation: Operation, addresses: Array, active: Flags | None) -> list[Piece]:
+    """Find an access to each wave's own block's LDS."""
+    batch = waves.batch
+    checked = _within(batch.lds_size, "the block's LDS", operation, addresses, active)
+    if checked is None:
+        return []
+    return [Piece(Region("", 0, batch.lds, counted=False), checked + batch.lds_starts[waves.rows], active)]
+
+
+def in_scratch(
+    waves: Cohort, instruction: Instruction, operation: Operation, addresses: Array, active: Flags | None
+) -> list[Piece]:
+    """Find an access to each lane's own scratch memory."""
+    batch = waves.batch
+    checked = _within(
+        batch.scratch_size, "the lane's scratch", operation, np.broadcast_to(addresses, (waves.size, LANES)), active
+    )
+    if checked is None:
+        return []
+    batch.around.gaps.add(Gap(instruction.location, instruction.mnemonic, "scratch memory (register spills and stack)"))
+    starts = (waves.wave_numbers[:, None] * LANES + np.arange(LANES)) * batch.scratch_size
+    return [Piece(Region("", 0, batch.scratch, counted=False), checked + starts, active)]
+
+
+def _within(size: int, memory: str, operation: Operation, addresses: Array, active: Flags | None) -> Array | None:
+    """The unsigned addresses with those of idle lanes made safe, or None if all are idle."""
+    if active is not None:
+        if not active.any():
+            return None
+        addresses = addresses * active
+    if (highest := int(addresses.max())) + operation.width > size:
+        reason = f"{_VERBS[operation.direction]} {operation.width} bytes at byte {highest:,} of {memory}"
+        raise Trap(f"{reason}, which holds {size:,} bytes", *divmod(int(addresses.argmax()), LANES))
+    return addresses
+
+
+def gather(waves: Cohort, pieces: Sequence[Piece], width: int) -> Array:
+    """The words that each lane loads, on the first axis."""
+    if len(pieces) == 1 and (pieces[0].lanes is None or pieces[0].lanes is waves.lanes):
+        return storage.load(pieces[0].region.data, pieces[0].offsets, width)
+    words = np.zeros((-(-width // 4), waves.size, LANES), np.uint32)
+    for region, offsets, lanes in pieces:
+        words |= storage.load(region.data, offsets, width) * lanes
+    return words
+
+
+def scatter(waves: Cohort, pieces: Sequence[Piece], width: int, words: Array) -> None:
+    memory = waves.batch.around.memory
+    for region, offsets, lanes in pieces:
+        chosen = words
+        if lanes is not None:
+            at = np.flatnonzero(lanes)
+            offsets, chosen = offsets.take(at), words.reshape(len(words), -1).take(at, axis=1)
+        # LDS and scratch, which start at 0, are part of the waves' own state.
+        before = storage.load(region.data, offsets, width) if memory.watching and region.start else None
+        storage.store(region.data, offsets, width, chosen)
+        if region.start and (before is None or (before != storage.load(region.data, offsets, width)).any()):
+            memory.version += 1
+
+
+def extended(mnemonic: str, words: Array, width: int) -> Array:
+    """Loaded words, with a short signed value's sign extended."""
+    if width < 4 and any(part in mnemonic for part in ("sbyte", "sshort", "_i8", "_i16")):
+        spare = 32 - 8 * width
+        return np.asarray((words << spare).view(np.int32) >> spare).view(np.uint32)
+    return words
+
+
+def loader(mnemonic: str, destination: Operand, width: int) -> Transfer:
+    registers = slice(destination.index, destination.index + destination.count)
+    half = None if "d16" not in mnemonic else HIGH_HALF if mnemonic.endswith("_hi") else LOW_HALF
+
+    def load(waves: Cohort, pieces: Sequence[Piece]) -> None:
+        words = extended(mnemonic, gather(waves, pieces, width), width)
+        waves.write(registers, words if half is None else insert(waves.vectors[registers, waves.rows], half, words))
+
+    return load
+
+
+def storer(mnemonic: str, read: Reader, width: int) -> Transfer:
+    if mnemonic.endswith("d16_hi"):
+        return lambda waves, pieces: scatter(waves, pieces, width, read(waves) >> 16)
+    return lambda waves, pieces: scatter(waves, pieces, width, read(waves))
+
+
+def updater(mnemonic: str, destination: Operand | None, sources: Sequence[int], width: int) -> Transfer:
+    """An atomic. `sources` holds the first register of each operand, and `destination` takes the old value."""
+    atomic = atomics.find_atomic(mnemonic, width)
+
+    def operand(waves: Cohort, at: int) -> Array:
+        low = waves.vectors[at, waves.rows]
+        return (low if width == 4 else join_words(low, waves.vectors[at + 1, waves.rows])).view(atomic.dtype).ravel()
+
+    def update(waves: Cohort, pieces: Sequence[Piece]) -> None:
+        operands = [operand(waves, at) for at in sources]
+        found = np.zeros(waves.size * LANES, atomic.dtype)
+        for region, offsets, lanes in pieces:
+            at = slice(None) if lanes is None else np.flatnonzero(lanes)
+            if np.bitwise_or.reduce(offsets, axis=None) % width:
+                raise Trap(
+                    f"needs an address that is a multiple of {width}", *divmod(int((offsets % width).argmax()), LANES)
+                )
+            cells = np.ndarray(len(region.data) // width, atomic.dtype, region.data)
+            arguments = atomic, cells, offsets.ravel()[at] // width, [values[at] for values in operands]
+            memory, changed = waves.batch.around.memory, True
+            if destination is None and not memory.watching:
+                atomics.apply_unseen(*arguments)
+            else:
+                found[at], changed = atomics.apply(*arguments)
+            memory.version += changed and region.start != 0
+        if destination is not None:
+            values = found.reshape(waves.size, LANES)
+            words = values.view(np.uint32) if width == 4 else split_words(values)
+            waves.write(slice(destination.index, destination.index + width // 4), words)
+
+    return update

@@ -1,0 +1,147 @@
+"""The state of running waves: a batch of whole blocks, and the cohort of its waves that runs an instruction."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from laneprobe.arrays import Array, Flags
+from laneprobe.engines.emulator.instruction import EXEC, SCALAR_REGISTERS, VECTOR_REGISTERS
+from laneprobe.engines.emulator.memory import AddressSpace
+from laneprobe.measurements.counters import AccessBatch
+from laneprobe.measurements.sites import Gap
+from laneprobe.targets.operations import Operation
+
+LANES = 64
+LANE_NUMBERS = np.arange(LANES)
+
+
+@dataclass
+class Surroundings:
+    """What the waves of one launch share."""
+
+    memory: AddressSpace
+    measured_sites: frozenset[int] = frozenset()
+    observe: Callable[[AccessBatch], None] = lambda batch: None
+    interrupt: Callable[[], None] = lambda: None
+    """Called when a wave asks the host for a service."""
+    gaps: set[Gap] = field(default_factory=set)
+    instructions: int = 0
+    """Wave-instructions run so far."""
+
+
+class Batch:
+    """Registers, LDS and scratch memory of some whole blocks. It is reused for further blocks of the grid."""
+
+    def __init__(
+        self, around: Surroundings, blocks: int, waves_per_block: int, lds_size: int, scratch_size: int
+    ) -> None:
+        self.around = around
+        self.waves_per_block = waves_per_block
+        self.size = blocks * waves_per_block
+        # Pages of registers that the code never names are never touched, so they take no memory.
+        self.vectors = np.zeros((VECTOR_REGISTERS, self.size, LANES), np.uint32)
+        self.scalars = np.zeros((SCALAR_REGISTERS, self.size), np.uint32)
+        self.lds_size = lds_size
+        self.lds = np.zeros(blocks * lds_size, np.uint8)
+        self.lds_starts = (np.arange(self.size, dtype=np.uint32) // waves_per_block * lds_size)[:, None]
+        self.scratch_size = scratch_size
+        self.scratch = np.zeros(self.size * LANES * scratch_size, np.uint8)
+        self.block_ids = np.zeros((3, blocks), np.int64)
+        self.measured: Flags | None = None
+        """The waves whose blocks pass the filters, or None for all."""
+
+
+class Cohort:
+    """The waves of a batch that are at one instruction. Values have a row per wave."""
+
+    __slots__ = ("_lanes", "_lanes_known", "_word_mask", "batch", "rows", "scalars", "size", "vectors")
+
+    def __init__(self, batch: Batch, waves: Array) -> None:
+        self.batch = batch
+        self.vectors, self.scalars = batch.vectors, batch.scalars
+        self.size = len(waves)
+        first, last = int(waves[0]), int(waves[-1])
+        # A slice gives views where an index array gives copies.
+        self.rows: slice | Array = slice(first, last + 1) if last - first + 1 == self.size else waves
+        self._lanes: Flags | None = None
+        self._word_mask: Array | None = None
+        self._lanes_known = False
+
+    @property
+    def lanes(self) -> Flags | None:
+        """The lanes that EXEC enables, or None for all."""
+        if not self._lanes_known:
+            mask = self.scalars[EXEC : EXEC + 2, self.rows]
+            self._lanes = None if mask.min() == 0xFFFFFFFF else unpack_lanes(mask)
+            self._word_mask = None
+            self._lanes_known = True
+        return self._lanes
+
+    @property
+    def enabled(self) -> Flags:
+        lanes = self.lanes
+        return np.ones((self.size, LANES), bool) if lanes is None else lanes
+
+    @property
+    def wave_numbers(self) -> Array:
+        """Each wave's row in the batch."""
+        return np.arange(self.batch.size)[self.rows]
+
+    def exec_changed(self) -> None:
+        self._lanes_known = False
+
+    def write(self, register: int | slice, words: Array, only: Flags | None = None) -> None:
+        """Write vector registers in the lanes that EXEC enables, or in `only` those given."""
+        if only is not None:
+            mask = word_mask(only)
+        elif (lanes := self.lanes) is None:
+            self.vectors[register, self.rows] = words
+            return
+        else:
+            if self._word_mask is None:
+                self._word_mask = word_mask(lanes)
+            mask = self._word_mask
+        self.vectors[register, self.rows] = blend(mask, words, self.vectors[register, self.rows])
+
+    def observe(
+        self, site: int | None, operation: Operation, offsets: Array, active: Flags | None, base: int = 0
+    ) -> None:
+        """Hand an access to the measurements, if the filters select it."""
+        batch = self.batch
+        if site is None or site not in batch.around.measured_sites:
+            return
+        if batch.measured is not None:
+            chosen = batch.measured[self.rows]
+            if not chosen.any():
+                return
+            offsets, active = offsets[chosen], None if active is None else active[chosen]
+        batch.around.observe(AccessBatch(site, operation, offsets, active, base, batch.waves_per_block))
+
+
+Step: TypeAlias = Callable[[Cohort], None]
+"""An instruction, bound to its operands."""
+
+
+def unpack_lanes(mask: Array) -> Flags:
+    """A flag per lane, from the two words of a lane mask."""
+    return (
+        np.unpackbits(np.ascontiguousarray(mask.T).view(np.uint8).ravel(), bitorder="little")
+        .view(bool)
+        .reshape(-1, LANES)
+    )
+
+
+def pack_lanes(flags: Flags) -> Array:
+    return np.packbits(flags.ravel(), bitorder="little").view(np.uint32).reshape(-1, 2).T
+
+
+def word_mask(flags: Flags) -> Array:
+    return np.negative(flags.view(np.int8)).astype(np.uint32)
+
+
+def blend(mask: Array, chosen: Array, other: Array) -> Array:
+    """The bits of `chosen` under the mask and of `other` elsewhere. Several times faster than `np.where`."""
+    blended: Array = other ^ ((other ^ chosen) & mask)
+    return blended
