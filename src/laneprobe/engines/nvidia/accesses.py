@@ -1,0 +1,204 @@
+"""Finds a function's memory accesses, and gathers them into stretches that one probe prices together."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from laneprobe.engines.nvidia.ptx import Function, Statement
+from laneprobe.measurements.selection import Selection
+from laneprobe.measurements.sites import Gap, Site
+from laneprobe.targets.model import Target
+from laneprobe.targets.operations import Operation, ptx_operation
+
+SITES_PER_BANK = 32
+"""Lane i of a bank's registers counts the bank's i-th site."""
+_PATTERNS_PER_STRETCH = 8
+"""Each keeps an address in registers until the probe."""
+_CONTROL = ("bra", "brx", "ret", "exit", "call", "trap")
+_ADDRESS = re.compile(r"\[\s*([%\w$]+)\s*(?:\+?\s*(-?\s*\w+))?\s*\]")
+_NAME = re.compile(r"[%\w$]+")
+
+# Opcodes that touch memory without a lane's address in a space that we price. The first match gives the reason.
+_UNMEASURED = (
+    (r"cp\.(reduce\.)?async\.bulk(?!\.(commit|wait)_group)", "a TMA copy is addressed by descriptor, not by lane"),
+    (
+        r"wgmma\.mma_async|tcgen05\.(mma|cp)",
+        "tensor-core operands in shared memory are addressed by descriptor, not by lane",
+    ),
+    (r"(ld|st)\..*\b(param|const)\b", None),
+    (r"(ld|st)\..*\blocal\b", "local memory (a thread's stack)"),
+    (r"(ld|st|atom|red)\..*shared::cluster", "shared memory of other blocks in the cluster"),
+    (
+        r"(ld|ldu|st|atom|red|ldmatrix|stmatrix|multimem|tex|tld4|suld|sust|sured)\.|wmma\.(load|store)",
+        "this form of access has no probe",
+    ),
+)
+_ASYNC_WRITE = "the shared side of cp.async is not served by lane"
+
+
+class Value(NamedTuple):
+    """A register as it was after some number of writes, or a symbol, plus a constant."""
+
+    name: str
+    writes: int
+    offset: int = 0
+
+
+class Access(NamedTuple):
+    number: int
+    statement: Statement
+    operation: Operation
+    base: str
+    offset: int
+    source_size: str | None
+    """The operand of `cp.async` that says whether the lane reads at all."""
+    address_class: Value
+    """Equal for two accesses whose addresses differ by an amount that cannot change the price."""
+    lanes_class: tuple[object, ...]
+    """Equal for two accesses with the same active lanes."""
+
+
+@dataclass
+class Stretch:
+    """Accesses to one space, with no branch between them and within one bank."""
+
+    accesses: list[Access] = field(default_factory=list)
+
+    def patterns(self) -> list[list[Access]]:
+        """The accesses that must cost the same."""
+        groups: dict[object, list[Access]] = {}
+        for access in self.accesses:
+            groups.setdefault((access.address_class, access.lanes_class, access.operation), []).append(access)
+        return list(groups.values())
+
+    def takes(self, access: Access) -> bool:
+        addresses = {other.address_class for other in (*self.accesses, access)}
+        return (
+            self.accesses[0].number // SITES_PER_BANK == access.number // SITES_PER_BANK
+            and len(addresses) <= _PATTERNS_PER_STRETCH
+        )
+
+
+class Survey:
+    """The sites and gaps of a module, numbered across its functions."""
+
+    def __init__(self, target: Target, selection: Selection) -> None:
+        self.sites: list[Site] = []
+        self.gaps: list[Gap] = []
+        self._target, self._selection = target, selection
+
+    def stretches(self, function: Function) -> list[Stretch]:
+        found: list[Stretch] = []
+        for block in _straight_blocks(function):
+            values = _Values()
+            latest: dict[str, Stretch] = {}
+            for statement in block:
+                if access := self._access(function, statement, values):
+                    space = access.operation.space
+                    if space not in latest or not latest[space].takes(access):
+                        latest[space] = Stretch()
+                        found.append(latest[space])
+                    latest[space].accesses.append(access)
+                values.apply(statement)
+        return found
+
+    def _access(self, function: Function, statement: Statement, values: "_Values") -> Access | None:
+        opcode, operands, copies = statement.opcode, statement.operands, statement.verb == "cp"
+        addresses = [operand for operand in operands if operand.startswith("[")]
+        if not (addresses or "mma" in opcode or "tcgen05" in opcode) or not self._selection.covers(statement.location):
+            return None
+        operation = ptx_operation(opcode, _integer(operands[2]) if copies and len(operands) > 2 else None)
+        address = _ADDRESS.fullmatch(addresses[-1]) if addresses else None
+        offset = _integer(address[2] or "0") if address else None
+        priced = operation is not None and (
+            operation.space == "global" or operation.bank_class in self._target.bank_rules
+        )
+        if not priced or operation is None or address is None or offset is None:
+            if reason := next((reason for pattern, reason in _UNMEASURED if re.match(pattern, opcode)), None):
+                self.gaps.append(Gap(statement.location, opcode, reason))
+            return None
+        source_size = None
+        if copies:
+            self.gaps.append(Gap(statement.location, opcode, _ASYNC_WRITE))
+            source_size = operands[3] if len(operands) > 3 + ("cache_hint" in opcode) else None
+        start = values.of(address[1])
+        period = self._target.line_size if operation.space == "global" else 4
+        guard = statement.guard and (statement.guard[0] == "!", values.of(statement.guard.lstrip("!")))
+        lanes_class = guard, source_size and values.of(source_size), "matrix" in opcode and operation.bank_class
+        self.sites.append(Site(statement.location, opcode, operation))
+        address_class = start._replace(offset=(start.offset + offset) % period)
+        return Access(
+            len(self.sites) - 1, statement, operation, address[1], offset, source_size, address_class, lanes_class
+        )
+
+
+class _Values:
+    """Follows moves and additions of constants through straight code."""
+
+    def __init__(self) -> None:
+        self._writes: Counter[str] = Counter()
+        self._derived: dict[str, Value] = {}
+
+    def of(self, name: str) -> Value:
+        return self._derived.get(name) or Value(name, self._writes[name])
+
+    def apply(self, statement: Statement) -> None:
+        if not statement.operands or statement.operands[0].startswith("["):
+            return
+        destination, *sources = statement.operands
+        derived = None
+        if (
+            statement.guard is None
+            and statement.depth == 0
+            and sources
+            and re.fullmatch(r"%[a-z]+\d+|[A-Za-z_$][\w$]*", sources[0])
+        ):
+            source = self.of(sources[0])
+            if re.fullmatch(r"mov\.[bsu](32|64)", statement.opcode):
+                derived = source
+            elif re.fullmatch(r"add\.[su](32|64)", statement.opcode) and (step := _integer(sources[1])) is not None:
+                derived = source._replace(offset=source.offset + step)
+        for name in _NAME.findall(destination):
+            self._writes[name] += 1
+            self._derived.pop(name, None)
+        if derived is not None and _NAME.fullmatch(destination):
+            self._derived[destination] = derived
+
+
+def _integer(text: str) -> int | None:
+    try:
+        return int(text.replace(" ", "").removesuffix("U"), 0)
+    except ValueError:
+        return None
+
+
+def _branch_targets(function: Function) -> set[str]:
+    return {name for s in function.statements if s.verb == "bra" or s.opcode == ".branchtargets" for name in s.operands}
+
+
+def _straight_blocks(function: Function) -> Iterator[list[Statement]]:
+    targets = _branch_targets(function)
+    block: list[Statement] = []
+    for statement in function.statements:
+        if statement.verb in _CONTROL or (statement.opcode == ":" and statement.operands[0] in targets):
+            yield block
+            block = []
+        elif statement.opcode != ":":
+            block.append(statement)
+    yield block
+
+
+def loop_spans(function: Function) -> list[tuple[int, int]]:
+    """The parts of the text that a backward branch repeats."""
+    labels: dict[str, int] = {}
+    spans = []
+    for statement in function.statements:
+        if statement.opcode == ":":
+            labels[statement.operands[0]] = statement.start
+        elif statement.verb == "bra" and statement.operands[0] in labels:
+            spans.append((labels[statement.operands[0]], statement.end))
+        elif statement.verb == "brx":
+            spans.append((function.body_start, statement.end))
+    return spans

@@ -1,0 +1,34 @@
+"""The counters of one launch, as probes write them and the host reads them.
+
+A launch adds into `ROWS` rows, picked by SM so that warps seldom contend. A row holds a run of 64-bit counters for each
+field, one per site. Each field but the first is a difference that is 0 for a clean site, which saves its atomic.
+"""
+
+from collections.abc import Sequence
+
+from laneprobe.engines.nvidia.code import Code
+from laneprobe.engines.nvidia.prices import Price
+from laneprobe.measurements.counters import Counts
+
+ROWS = 32
+FIELDS = 4
+
+
+def differences(code: Code, price: Price, sector_size: int) -> list[str]:
+    """Executions, `used` beyond one each, `used` beyond the ideal and, for global memory, bytes fetched in vain."""
+    ran = code.word("min.u32", price.lanes, 1)
+    fields = [ran, code.word("sub.u32", price.used, ran), code.word("sub.u32", price.used, price.ideal)]
+    if price.bytes_used is not None:
+        fields.append(code.word("sub.u32", code.word("mul.lo.u32", price.used, sector_size), price.bytes_used))
+    return fields
+
+
+def decode(sums: Sequence[int], is_global: Sequence[bool], sector_size: int) -> dict[int, Counts]:
+    """The counts of each site that ran, from the sum of the rows."""
+    counts = {}
+    for site, in_global in enumerate(is_global):
+        executions, more, excess, in_vain = sums[site :: len(is_global)]
+        used = executions + more
+        if executions:
+            counts[site] = Counts(executions, used, used - excess, (used * sector_size - in_vain) * in_global, 0)
+    return counts

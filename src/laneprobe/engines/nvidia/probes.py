@@ -1,0 +1,251 @@
+"""The probe of a stretch of accesses.
+
+Its fast path needs the whole warp. It reduces each access to a few lane masks, hands those of site i to lane i, and
+prices all sites at once into registers that are added to memory only at the end. A global access is settled there if
+its addresses do not fall from lane to lane, and a shared one if no two lanes of a group meet in a bank. Other
+accesses, and all those of a warp that has diverged, go to `prices` one by one.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from laneprobe.engines.nvidia import prices
+from laneprobe.engines.nvidia.accesses import SITES_PER_BANK, Access
+from laneprobe.engines.nvidia.code import Code
+from laneprobe.engines.nvidia.counters import FIELDS, ROWS, differences
+from laneprobe.engines.nvidia.prices import ALL_LANES, WARP, Price
+from laneprobe.engines.nvidia.ptx import Function
+from laneprobe.targets.cost import PASS_BYTES
+from laneprobe.targets.model import BankRule, Target
+
+COUNTERS = "%lp_counters"
+"""The address of the launch's rows, or 0 in a block that is not measured."""
+_EXECUTIONS_IN_REGISTERS = 1 << 21
+"""Past this many, a site's 32-bit sums could overflow, so the warp adds straight to memory."""
+
+
+class Pattern(NamedTuple):
+    """Accesses that cost the same, with copies of the operands of the first."""
+
+    accesses: Sequence[Access]
+    address: str
+    active: str | None
+    """None when every lane that runs the access takes part."""
+
+    @property
+    def owners(self) -> int:
+        """The lanes that count these accesses."""
+        return sum(1 << access.number % SITES_PER_BANK for access in self.accesses)
+
+    @property
+    def width(self) -> int:
+        return self.accesses[0].operation.width
+
+
+@dataclass
+class Probe:
+    hot: str
+    cold: str
+    """Reached only by a branch from `hot`, to which it returns."""
+
+
+class Prober:
+    """Writes the probes of one function."""
+
+    def __init__(self, code: Code, function: Function, target: Target, sites: int) -> None:
+        self._code, self._function, self._target, self._sites = code, function, target, sites
+        self.banks: dict[int, list[str]] = {}
+
+    def capture(self, accesses: Sequence[Access]) -> Pattern:
+        """Copy an access's operands, to stand just before it. `ptxas` drops the copies that it does not need."""
+        code, access = self._code, accesses[0]
+        kind = self._function.register_type(access.base)
+        if access.operation.space == "global":
+            base = code.wide("cvt.u64.u32" if kind and kind.endswith("32") else "mov.u64", access.base)
+            address = code.wide("add.s64", base, access.offset)
+        else:
+            base = code.word("cvt.u32.u64" if kind and kind.endswith("64") else "mov.u32", access.base)
+            address = code.word("add.s32", base, access.offset)
+        conditions = []
+        if guard := access.statement.guard:
+            conditions.append(code.flag("not.pred" if guard[0] == "!" else "mov.pred", guard.lstrip("!")))
+        if size := access.source_size:
+            ignores = self._function.register_type(size) == "pred"
+            conditions.append(code.flag("not.pred", size) if ignores else code.flag("setp.ne.u32", size, 0))
+        if access.operation.space == "lds" and (lanes := self._rule(access).groups[-1][-1] + 1) < WARP:
+            conditions.append(code.flag("setp.lt.u32", code.word("mov.u32", "%laneid"), lanes))
+        active = conditions.pop() if conditions else None
+        for condition in conditions:
+            active = code.flag("and.pred", active, condition)
+        return Pattern(accesses, address, active)
+
+    def probe(self, patterns: Sequence[Pattern], in_loop: bool) -> Probe:
+        code, first = self._code, patterns[0].accesses[0]
+        bank = self.banks.setdefault(first.number // SITES_PER_BANK, [code.register("b32") for _ in range(FIELDS)])
+        slow, done = code.new_label(), code.new_label()
+        members, unsettled = code.word("activemask.b32"), code.word("mov.b32", ALL_LANES)
+        direct = code.flag("setp.ne.u32", members, ALL_LANES)
+        if in_loop:
+            full = code.flag("setp.ge.or.u32", bank[0], _EXECUTIONS_IN_REGISTERS, direct)
+            direct = code.flag("vote.sync.any.pred", full, members)
+        code.line("bra.uni", slow, when=direct)
+        price, doubtful = (self._ordered_sectors if first.operation.space == "global" else self._free_passes)(patterns)
+        self._accumulate(bank, differences(code, price, self._target.line_size), f"!{doubtful}")
+        code.line("vote.sync.ballot.b32", unsettled, doubtful, ALL_LANES)
+        code.line("bra.uni", slow, when=code.flag("setp.ne.u32", unsettled, 0))
+        code.place(done)
+        hot = code.take()
+        code.place(slow)
+        for pattern in patterns:
+            self._settle(pattern, bank, unsettled, members, direct)
+        code.line("bra.uni", done)
+        return Probe(hot, code.take())
+
+    def clear(self, bank: int) -> None:
+        for register in self.banks[bank]:
+            self._code.line("mov.b32", register, 0)
+
+    def flush(self, bank: int) -> None:
+        """Add a bank to memory. Each lane acts alone, so this is right wherever it stands."""
+        lane = self._code.word("mov.u32", "%laneid")
+        own = self._code.wide("mad.wide.u32", lane, 8, self._row())
+        self._add_to_memory(own, bank * SITES_PER_BANK, self.banks[bank], self._code.flag("setp.ne.u64", COUNTERS, 0))
+
+    def _rule(self, access: Access) -> BankRule:
+        return self._target.bank_rules[access.operation.bank_class]
+
+    def _owns(self, owners: int) -> str:
+        code = self._code
+        return code.flag("setp.ne.u32", code.word("and.b32", code.word("mov.u32", "%lanemask_eq"), owners), 0)
+
+    def _deal(
+        self, patterns: Iterable[Pattern], value_of: Callable[[Pattern], str | int], rest: int | None = None
+    ) -> str:
+        """A register in which each lane has the value of the site that it counts, and other lanes `rest` if given."""
+        owners: dict[str | int, int] = {}
+        for pattern in patterns:
+            value = value_of(pattern)
+            owners[value] = owners.get(value, 0) | pattern.owners
+        dealt = self._code.word("mov.b32", owners.popitem()[0] if rest is None else rest)
+        for value, lanes in owners.items():
+            dealt = self._code.word("selp.b32", value, dealt, self._owns(lanes))
+        return dealt
+
+    def _active_lanes(self, patterns: Sequence[Pattern]) -> str:
+        flags = {pattern.accesses[0].lanes_class: pattern.active for pattern in patterns}
+        masks = {
+            key: self._code.word("vote.sync.ballot.b32", flag, ALL_LANES) if flag else ALL_LANES
+            for key, flag in flags.items()
+        }
+        return self._deal(patterns, lambda pattern: masks[pattern.accesses[0].lanes_class], rest=0)  # type: ignore[return-value]
+
+    def _busy_runs(self, lanes: str, ends: str) -> str:
+        """How many runs of lanes hold an active one, given a bit at each run's last lane. A carry does the search."""
+        code = self._code
+        inner = code.word("not.b32", ends)
+        carried = code.word("add.u32", code.word("and.b32", lanes, inner), inner)
+        return code.word("popc.b32", code.word("and.b32", code.word("or.b32", carried, lanes), ends))
+
+    def _ordered_sectors(self, patterns: Sequence[Pattern]) -> tuple[Price, str]:
+        code, size = self._code, self._target.line_size
+        addresses = {pattern.accesses[0].address_class: pattern.address for pattern in patterns}
+        steps = {key: self._steps(address) for key, address in addresses.items()}
+        lanes, width = self._active_lanes(patterns), self._deal(patterns, lambda pattern: pattern.width)
+        sector_ends = self._deal(patterns, lambda pattern: steps[pattern.accesses[0].address_class][0])
+        address_ends = self._deal(patterns, lambda pattern: steps[pattern.accesses[0].address_class][1])
+        falls = code.word("and.b32", sector_ends, code.word("not.b32", address_ends))
+        used, distinct = (
+            self._busy_runs(lanes, code.word("or.b32", ends, 1 << 31)) for ends in (sector_ends, address_ends)
+        )
+        price = Price(
+            lanes, used, prices.fewest(code, used, lanes, width, size), code.word("mul.lo.u32", distinct, width)
+        )
+        return price, code.flag("setp.ne.u32", code.word("min.u32", falls, lanes), 0)
+
+    def _steps(self, address: str) -> tuple[str, str]:
+        """The lanes after which the sector changes, and those after which the address rises.
+
+        Where the address falls or its upper half changes, only the first mask has the bit, as it otherwise never does.
+        """
+        code = self._code
+        low, high = code.register("b32"), code.register("b32")
+        code.line("mov.b64", f"{{{low}, {high}}}", address)
+        next_low, next_high = (code.word("shfl.sync.down.b32", half, 1, WARP - 1, ALL_LANES) for half in (low, high))
+        far = code.flag("setp.ne.u32", high, next_high)
+        falls = code.flag("setp.lt.or.u32", next_low, low, far)
+        leaves = code.flag("setp.ge.or.u32", code.word("xor.b32", low, next_low), self._target.line_size, falls)
+        rises = code.flag("setp.gt.and.u32", next_low, low, f"!{far}")
+        return code.word("vote.sync.ballot.b32", leaves, ALL_LANES), code.word("vote.sync.ballot.b32", rises, ALL_LANES)
+
+    def _free_passes(self, patterns: Sequence[Pattern]) -> tuple[Price, str]:
+        code = self._code
+        rules = {pattern.owners: self._rule(pattern.accesses[0]) for pattern in patterns}
+        lanes, width = self._active_lanes(patterns), self._deal(patterns, lambda pattern: pattern.width)
+        used = self._busy_runs(
+            lanes, self._deal(patterns, lambda p: sum(1 << group[-1] for group in rules[p.owners].groups))
+        )
+        banks = self._deal(patterns, self._banks_met)
+        doubtful = code.flag("setp.lt.u32", code.word("popc.b32", banks), code.word("popc.b32", lanes))
+        if pairing := sum(owners for owners, rule in rules.items() if rule.pairs):
+            # Idle lanes pair with any address.
+            doubtful = code.flag(
+                "or.pred", doubtful, code.flag("setp.ne.and.u32", lanes, ALL_LANES, self._owns(pairing))
+            )
+        return Price(lanes, used, prices.fewest(code, used, lanes, width, PASS_BYTES)), doubtful
+
+    def _banks_met(self, pattern: Pattern) -> str | int:
+        """A bit for each bank that each group uses: as many bits as active lanes if there is no conflict."""
+        code, access = self._code, pattern.accesses[0]
+        rule, size = self._rule(access), prices.group_size(self._rule(access))
+        if rule.rounds > 1:
+            return 0
+        if size == WARP and rule.broadcasts and self._function.register_type(access.address_class.name) is None:
+            # One fixed address for all lanes.
+            return ALL_LANES
+        bank = code.word("bfe.u32", pattern.address, prices.slot_shift(pattern.width), prices.log2(size))
+        bit = code.word(
+            "shl.b32", 1, code.word("or.b32", bank, code.word("and.b32", code.word("mov.u32", "%laneid"), WARP - size))
+        )
+        return code.word(
+            "redux.sync.or.b32", code.word("selp.b32", bit, 0, pattern.active) if pattern.active else bit, ALL_LANES
+        )
+
+    def _settle(self, pattern: Pattern, bank: Sequence[str], unsettled: str, members: str, direct: str) -> None:
+        code, access, size = self._code, pattern.accesses[0], self._target.line_size
+        to_memory, done = code.new_label(), code.new_label()
+        code.line("bra.uni", done, when=code.flag("setp.eq.u32", code.word("and.b32", unsettled, pattern.owners), 0))
+        active = pattern.active or code.flag("setp.eq.u32", 0, 0)
+        if access.operation.space == "global":
+            price = prices.sectors(code, pattern.address, active, members, pattern.width, size)
+        else:
+            price = prices.passes(code, pattern.address, active, members, pattern.width, self._rule(access))
+        fields = differences(code, price, size)
+        code.line("bra.uni", to_memory, when=direct)
+        self._accumulate(bank, fields, self._owns(pattern.owners))
+        code.line("bra.uni", done)
+        code.place(to_memory)
+        is_first = code.flag("setp.eq.u32", code.word("and.b32", members, code.word("mov.u32", "%lanemask_lt")), 0)
+        row, adds = self._row(), code.flag("setp.ne.and.u64", COUNTERS, 0, is_first)
+        for each in pattern.accesses:
+            self._add_to_memory(row, each.number, fields, adds)
+        code.place(done)
+
+    def _accumulate(self, bank: Sequence[str], fields: Sequence[str], when: str) -> None:
+        for register, value in zip(bank, fields, strict=False):
+            self._code.line("add.u32", register, register, value, when=when)
+
+    def _row(self) -> str:
+        code = self._code
+        return code.wide(
+            "mad.wide.u32",
+            code.word("and.b32", code.word("mov.u32", "%smid"), ROWS - 1),
+            8 * FIELDS * self._sites,
+            COUNTERS,
+        )
+
+    def _add_to_memory(self, row: str, site: int, fields: Sequence[str], when: str) -> None:
+        code = self._code
+        for field, value in enumerate(fields):
+            place, amount = f"[{row}+{8 * (field * self._sites + site)}]", code.wide("cvt.u64.u32", value)
+            code.line("red.global.add.u64", place, amount, when=code.flag("setp.ne.and.u32", value, 0, when))

@@ -1,0 +1,118 @@
+"""Just enough of a PTX parser to find functions and statements, with their places in the text."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from laneprobe.engines.locations import CallerPaths, LocationReader
+from laneprobe.errors import LaneprobeError
+from laneprobe.measurements.sites import Frame, Location, borrow_lines
+
+_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_HEADER = re.compile(
+    r"\.(entry|func)\b(?:\s*\.attribute\(.*?\)\))?\s*(?:\([^)]*\))?\s*([\w$%]+)\s*(?:\(([^)]*)\))?[^{;]*([{;])"
+)
+_TOKEN = re.compile(r"\s*(?:(?P<loc>\.loc\b[^\n]*)|(?P<brace>[{}])|(?P<label>[\w$]+)\s*:(?!:)|(?P<statement>[^;]*);)")
+_STATEMENT = re.compile(r"(?:@(!?\s*[%\w$]+)\s+)?([\w.:]*)\s*(.*)", re.DOTALL)
+_OPERAND = re.compile(r"(?:\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,])+")
+
+
+@dataclass
+class Statement:
+    opcode: str
+    """`:` for a label, whose name is its only operand."""
+    operands: tuple[str, ...]
+    guard: str | None
+    start: int
+    end: int
+    depth: int
+    """How many scopes inside the function's own it lies."""
+    location: Location = field(default_factory=Location)
+
+    @property
+    def verb(self) -> str:
+        return self.opcode.partition(".")[0]
+
+
+@dataclass
+class Function:
+    kind: Literal["entry", "func"]
+    name: str
+    parameters: list[str]
+    parameters_end: int
+    """Where a further parameter would go, or where the list would if there is none."""
+    has_list: bool
+    body_start: int = 0
+    body_end: int = 0
+    """Both are 0 for a declaration."""
+    statements: list[Statement] = field(default_factory=list)
+    _types: dict[str, str] = field(default_factory=dict)
+
+    def register_type(self, name: str) -> str | None:
+        """Such as `b64` or `pred`. None if no register has this name."""
+        return self._types.get(name) or self._types.get(name.rstrip("0123456789") + "<>")
+
+    def declare(self, statement: Statement) -> None:
+        words = " ".join((statement.opcode, *statement.operands)).replace(".", " .").split()
+        kind = [word[1:] for word in words if word.startswith(".")][-1]
+        self._types |= {re.sub(r"<\d+>", "<>", word): kind for word in words if not word.startswith(".")}
+
+
+def parse(text: str, caller_paths: CallerPaths) -> list[Function]:
+    bare = _COMMENT.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
+    locations, functions, at = LocationReader(text, caller_paths), [], 0
+    while header := _HEADER.search(bare, at):
+        listed = header[3] is not None
+        names = [
+            parameter.split()[-1].partition("[")[0] for parameter in (header[3] or "").split(",") if parameter.strip()
+        ]
+        function = Function(
+            "entry" if header[1] == "entry" else "func", header[2], names, header.end(3 if listed else 2), listed
+        )
+        at = header.end()
+        if header[4] == "{":
+            function.body_start = at
+            _read_body(function, text, bare, locations)
+            at = function.body_end
+        functions.append(function)
+    return functions
+
+
+def _read_body(function: Function, text: str, bare: str, locations: LocationReader) -> None:
+    stack: tuple[Frame, ...] = ()
+    stacks, depth = [], 0
+    for token in _tokens(bare, function):
+        if token["loc"]:
+            stack = locations.stack(text[token.start("loc") : token.end("loc")]) or stack
+            continue
+        if token["brace"]:
+            depth += 1 if token["brace"] == "{" else -1
+            if depth < 0:
+                function.body_end = token.start("brace")
+                break
+            continue
+        if token["label"]:
+            statement = Statement(":", (token["label"],), None, token.start("label"), token.end(), depth)
+        else:
+            parts = _STATEMENT.fullmatch(token["statement"])
+            assert parts is not None
+            operands = tuple(filter(None, map(str.strip, _OPERAND.findall(parts[3]))))
+            statement = Statement(
+                parts[2], operands, parts[1] and parts[1].replace(" ", ""), token.start("statement"), token.end(), depth
+            )
+        if statement.opcode.startswith(".reg"):
+            function.declare(statement)
+        else:
+            function.statements.append(statement)
+            stacks.append(stack)
+    for statement, location in zip(function.statements, borrow_lines(stacks), strict=True):
+        statement.location = location
+
+
+def _tokens(bare: str, function: Function) -> Iterator[re.Match[str]]:
+    at = function.body_start
+    while token := _TOKEN.match(bare, at):
+        yield token
+        at = token.end()
+    raise LaneprobeError(f"the PTX of {function.name} has no end")

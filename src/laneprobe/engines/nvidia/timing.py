@@ -1,0 +1,51 @@
+"""Dispatch times from the device's events, read when they are ready and never waited for."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from ctypes import byref, c_float, c_void_p
+
+from laneprobe.engines.nvidia import driver
+
+_NON_BLOCKING = 1
+
+
+class DeviceTimer:
+    """Its card's context must be current for each call."""
+
+    def __init__(self) -> None:
+        self.context = driver.create("cuCtxGetCurrent")
+        self._spare: list[c_void_p] = []
+        self._pending: deque[tuple[int, c_void_p, c_void_p]] = deque()
+        # An event on an idle stream ties the device's clock to the host's.
+        stream = driver.create("cuStreamCreate", _NON_BLOCKING)
+        self._anchor = self._record(stream.value or 0)
+        driver.call("cuEventSynchronize", self._anchor)
+        self._anchor_ns = time.time_ns()
+        driver.call("cuStreamDestroy_v2", stream)
+
+    def time(self, dispatch: int, stream: int, launch: Callable[[], None]) -> None:
+        start = self._record(stream)
+        launch()
+        self._pending.append((dispatch, start, self._record(stream)))
+
+    def arrived(self) -> Iterator[tuple[int, int, int]]:
+        """Each finished dispatch, with its start and end on the host's clock."""
+        while self._pending and driver.status_of("cuEventQuery", self._pending[0][2]) == 0:
+            dispatch, start, end = self._pending.popleft()
+            start_ns = self._anchor_ns + _between(self._anchor, start)
+            yield dispatch, start_ns, start_ns + _between(start, end)
+            # The driver gives single-precision differences, so each is taken from the dispatch before.
+            self._spare += [self._anchor, end]
+            self._anchor, self._anchor_ns = start, start_ns
+
+    def _record(self, stream: int) -> c_void_p:
+        event = self._spare.pop() if self._spare else driver.create("cuEventCreate", 0)
+        driver.call("cuEventRecord", event, c_void_p(stream))
+        return event
+
+
+def _between(first: c_void_p, second: c_void_p) -> int:
+    milliseconds = c_float()
+    driver.call("cuEventElapsedTime", byref(milliseconds), first, second)
+    return round(milliseconds.value * 1e6)
