@@ -1,0 +1,4 @@
+"""An analyzer interprets measurements and puts the result into the profile. It knows nothing of engines."""
+
+MEMORY_ANALYSIS = "MemoryAnalysis"
+NAMES = (MEMORY_ANALYSIS,)

@@ -1,0 +1,1 @@
+"""Reports turn a profile into text for people and for scripts."""
