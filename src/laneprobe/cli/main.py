@@ -1,0 +1,37 @@
+"""The entry point: picks the command, and turns known errors into one line and an exit status."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from laneprobe.cli.options import SUBCOMMANDS, parse
+from laneprobe.errors import LaneprobeError, UsageError, say
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    name = words.pop(0) if words and words[0] in SUBCOMMANDS else "run"
+    try:
+        options = parse(name, words)
+        # Each command is imported only when it is chosen, so that `--help` answers at once.
+        status: int = import_module(f"laneprobe.cli.{name}").execute(options)
+    except LaneprobeError as error:
+        say(str(error))
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        status = -signal.SIGINT
+    return status if status >= 0 else _end_by_signal(-status)
+
+
+def _end_by_signal(number: int) -> int:
+    """End as the program did, so that whoever waits for us sees the same signal."""
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if number != signal.SIGKILL:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
+    os.kill(os.getpid(), number)
+    return 128 + number

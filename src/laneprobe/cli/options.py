@@ -1,0 +1,156 @@
+"""The command line's grammar. Values are checked where they are used, all before the program starts."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from laneprobe import __version__
+from laneprobe.errors import UsageError
+from laneprobe.frontends.settings import DEFAULT_STEP_LIMIT
+
+SUBCOMMANDS = ("demo", "report")
+DEFAULT_TARGET = "gfx942"
+
+Adder = Callable[..., argparse.Action]
+
+_USAGE = """laneprobe [options] -- COMMAND...
+       laneprobe report FILE [-t FORMAT] [-l FILE] [-v]
+       laneprobe demo"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see {self.prog} --help)")
+
+
+def parse(name: str, words: Sequence[str]) -> argparse.Namespace:
+    if name != "run":
+        return (report_parser() if name == "report" else demo_parser()).parse_args(words)
+    split = words.index("--") if "--" in words else len(words)
+    parser = run_parser()
+    options, unknown = parser.parse_known_args(words[:split])
+    options.command = list(words[split + 1 :])
+    if flags := [word for word in unknown if word.startswith("-") and unknown[0].startswith("-")]:
+        parser.error(f"unknown option {flags[0]}")
+    if unknown and options.command:
+        parser.error(f"unexpected argument {unknown[0]!r} before --")
+    if not options.command:
+        parser.error("no program to run: put its command after --, as in laneprobe -i -- python kernel.py")
+    return options
+
+
+def run_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        "laneprobe",
+        _USAGE,
+        "Run a Triton program, and name the lines that waste memory bandwidth or collide on shared-memory banks.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"laneprobe {__version__}")
+    add = parser.add_argument_group("what to measure").add_argument
+    add(
+        "-a",
+        "--analyzers",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="MemoryAnalysis, in any letter case; implies -i",
+    )
+    add(
+        "-i",
+        "--instrumented",
+        action="store_true",
+        help="count memory accesses; without -i or -a, only time dispatches",
+    )
+    add = parser.add_argument_group("where to run").add_argument
+    add(
+        "--engine",
+        choices=("auto", "emulator", "gpu"),
+        default="auto",
+        help="auto: an NVIDIA GPU if there is one and no --target is given, else the emulator",
+    )
+    _add_target(add)
+    add(
+        "--step-limit",
+        metavar="N",
+        help=f"stop an emulated launch when a wave has run N instructions (default {DEFAULT_STEP_LIMIT:,})",
+    )
+    add = parser.add_argument_group("filters").add_argument
+    add("-k", "--kernels", metavar="REGEX", help="only kernels whose name holds a match")
+    add(
+        "-d",
+        "--dispatches",
+        choices=("all", "1", "random"),
+        default="all",
+        help="every launch of a kernel (default), its first, or one at random",
+    )
+    add(
+        "--instrumentation-scope",
+        action="append",
+        metavar="SCOPE",
+        help="only these lines: FILE[:N,N:M,...][;FILE...], where N:M leaves M out",
+    )
+    add(
+        "--instrumentation-scope-file",
+        action="append",
+        metavar="FILE",
+        help="the same from a file, an entry a line, with # comments",
+    )
+    for axis in "xyz":
+        add(f"--filter-{axis}", metavar="N[:M]", help=f"only blocks with this {axis} index, or from N up to but not M")
+    add = _add_output(parser, saves=True)
+    add("-e", "--env-dump", action="store_true", help="print the variables that are set for the program")
+    add = parser.add_argument_group("accepted from Omniprobe command lines").add_argument
+    add(
+        "-c",
+        "--cache-location",
+        metavar="FOLDER",
+        help="not needed: Triton's cache is neither read for this nor changed",
+    )
+    add("--library-filter", metavar="FILE", help="checked, but selects HIP libraries and so no Triton kernel")
+    return parser
+
+
+def report_parser() -> argparse.ArgumentParser:
+    parser = _Parser("laneprobe report", description="Report on a profile that was saved with -o.", allow_abbrev=False)
+    parser.add_argument("profile", metavar="FILE")
+    _add_output(parser, saves=False)
+    return parser
+
+
+def demo_parser() -> argparse.ArgumentParser:
+    about = "Analyse a wasteful kernel and its fix on the emulator. Needs no GPU, PyTorch or Triton."
+    parser = _Parser("laneprobe demo", description=about, allow_abbrev=False)
+    _add_target(parser.add_argument)
+    _add_output(parser, saves=True)
+    return parser
+
+
+def _add_target(add: Adder) -> None:
+    add(
+        "--target",
+        metavar="NAME",
+        help=f"what to emulate: gfx90a, gfx942, gfx950 or a card such as mi300x (default {DEFAULT_TARGET})",
+    )
+
+
+def _add_output(parser: argparse.ArgumentParser, saves: bool) -> Adder:
+    add = parser.add_argument_group("output").add_argument
+    add(
+        "-t",
+        "--log-format",
+        type=str.lower,
+        choices=("text", "csv", "json"),
+        help="default: text, or csv for dispatch times",
+    )
+    add(
+        "-l",
+        "--log-location",
+        metavar="FILE",
+        default="console",
+        help="write the report to a file, or to the console (default)",
+    )
+    if saves:
+        add("-o", "--output", metavar="FILE", help="also save the profile, for laneprobe report")
+    add("-v", "--verbose", action="store_true", help="show clean sites too, and what was instrumented")
+    return add

@@ -1,0 +1,68 @@
+"""Launches the demo's two kernels from their bundled assembly, and words the outcome."""
+
+import struct
+from pathlib import Path
+
+import numpy as np
+
+from laneprobe.engines.emulator.assembly import read_assembly
+from laneprobe.engines.emulator.memory import AddressSpace, Region
+from laneprobe.engines.emulator.startup import Launch
+from laneprobe.errors import LaneprobeError
+from laneprobe.frontends.emulation import EmulatedKernel
+from laneprobe.frontends.session import Session
+from laneprobe.frontends.settings import Settings
+from laneprobe.profiles.reader import Profile
+
+FOLDER = Path(__file__).parent
+SIDE, TILE, WARPS, LDS_BYTES = 512, 256, 4, 16
+# Each kernel's constexpr, and the columns that one of its blocks sums.
+KERNELS = {"column_sum": ("ROWS", 1), "column_sum_fixed": ("COLUMNS", TILE)}
+FOLDER_MARK = '"<demo>"'
+"""Stands in the bundled assembly for the folder of kernels.py."""
+
+
+def assembly_path(name: str, target: str) -> Path:
+    return FOLDER / "compiled" / f"{name}.{target}.s"
+
+
+def launch_both(settings: Settings) -> None:
+    session = Session(settings)
+    matrix = np.random.default_rng(0).integers(-100, 100, (SIDE, SIDE)).astype(np.float32)
+    folder = '"' + "".join(f"\\{byte:03o}" for byte in bytes(FOLDER)) + '"'
+    for name, (constexpr, columns) in KERNELS.items():
+        text = assembly_path(name, settings.target).read_text().replace(FOLDER_MARK, folder)
+        kernel = EmulatedKernel(session, read_assembly(text, name), {constexpr: str(TILE)})
+        sums = np.zeros(SIDE, np.float32)
+        regions = [
+            Region.of_host(label, array.ctypes.data, array.nbytes) for label, array in (("x", matrix), ("out", sums))
+        ]
+        arguments = (
+            [struct.pack("<Q", region.start) for region in regions] + [struct.pack("<i", SIDE)] * 2 + [bytes(8)] * 2
+        )
+        kernel.launch(Launch((SIDE // columns, 1, 1), (WARPS * 64, 1, 1), arguments, LDS_BYTES), AddressSpace(regions))
+        if not np.array_equal(sums, matrix.sum(axis=0)):
+            raise LaneprobeError(f"the emulator computed wrong sums in {name}")
+
+
+def opening(target: str) -> str:
+    return (
+        f"Two Triton kernels sum the columns of a {SIDE} x {SIDE} float32 matrix. Their {target} machine\n"
+        "code runs here on the CPU, and both give the right sums. One of them wastes bandwidth."
+    )
+
+
+def ending(profile: Profile) -> str:
+    loads = {
+        access.kernel.name: access for access in profile.accesses() if access.site.instruction.startswith("buffer_load")
+    }
+    wasteful, fixed = (loads[name] for name in KERNELS)
+    return (
+        "\n=== The fix ===\n"
+        "In column_sum, neighbouring lanes read down a column, so each one fetches a cache line of its own.\n"
+        "In column_sum_fixed they read along a row:\n\n"
+        f"    {(profile.source_line(fixed.site.place.frame) or '').strip()}\n\n"
+        f"That load uses {fixed.used:,} cache lines in place of {wasteful.used:,}, "
+        f"and {fixed.share_used:.0%} of the bytes it fetches.\n\n"
+        "Next, your own program: laneprobe -a MemoryAnalysis -- python my_kernel.py"
+    )

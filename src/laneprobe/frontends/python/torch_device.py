@@ -1,0 +1,138 @@
+"""Makes `device="cuda"` work on the CPU, so that a script runs unchanged under the emulator.
+
+Every tensor really lives on the CPU, and PyTorch's own code is told so. To the program, a tensor is on `cuda:0` unless
+its storage is marked as the host's. Moving between the two copies, as on a card, because kernels write in place.
+"""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import Any
+
+import torch
+import torch.utils._device
+from torch.overrides import TorchFunctionMode
+
+from laneprobe.frontends.python.torch_cuda import called_by_torch, install_stand_ins, names_card
+from laneprobe.targets.names import find_target
+
+_HOST_MARK = "_laneprobe_on_host"
+_CARD = torch.device("cuda", 0)
+
+# What a tensor on the card answers, by the attribute or method that asks.
+_ANSWERS = {
+    torch.Tensor.device.__get__: _CARD,
+    torch.Tensor.is_cuda.__get__: True,
+    torch.Tensor.is_cpu.__get__: False,
+    torch.Tensor.get_device: 0,
+}
+_NAME_DEVICES = (torch.device, torch._C._nn._parse_to)
+
+
+def _tensors(values: Any) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            yield value
+        elif isinstance(value, list | tuple) and value and isinstance(value[0], torch.Tensor):
+            yield from _tensors(value)
+
+
+def _storage(tensor: Any) -> Any:
+    try:
+        return tensor.untyped_storage()
+    except (RuntimeError, NotImplementedError):
+        return None
+
+
+def _on_host(tensor: Any) -> bool:
+    return tensor.is_meta or hasattr(_storage(tensor), _HOST_MARK)
+
+
+def _mark_host(result: Any) -> Any:
+    for tensor in _tensors((result,)):
+        if not tensor.is_meta and (storage := _storage(tensor)) is not None:
+            setattr(storage, _HOST_MARK, True)
+    return result
+
+
+class _CardOnCpu(TorchFunctionMode):  # type: ignore[misc]
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in _ANSWERS and not called_by_torch(sys._getframe(1)) and not _on_host(args[0]):
+            return _ANSWERS[function]
+        return _call(function, args, dict(kwargs or {}))
+
+
+def _call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if function in _NAME_DEVICES:
+        return function(*args, **kwargs)
+    if function is torch.Tensor.record_stream:
+        return None
+    if function is torch.Tensor.pin_memory:
+        return _mark_host(args[0].clone())
+    if function in (torch.Tensor.cuda, torch.Tensor.cpu):
+        function, args, kwargs = torch.Tensor.to, args[:1], {"device": function.__name__}
+    elif function is torch.Tensor.to and len(args) > 1 and isinstance(args[1], str | int | torch.device):
+        kwargs |= dict(zip(("device", "dtype", "non_blocking", "copy"), args[1:], strict=False))
+        args = args[:1]
+    kwargs.pop("pin_memory", None)
+    given = list(_tensors((*args, *kwargs.values())))
+    if kwargs.get("device") is not None:
+        to_host = not names_card(kwargs["device"])
+        kwargs["device"] = kwargs["device"] if to_host else "cpu"
+    elif function is torch.Tensor.to and len(given) == 2:
+        to_host = _on_host(given[1])
+    else:
+        result = function(*args, **kwargs)
+        is_new = not given and function in torch.utils._device._device_constructors()
+        on_host = not names_card(torch.utils._device.CURRENT_DEVICE) if is_new else all(map(_on_host, given))
+        return _mark_host(result) if on_host else result
+    result = function(*args, **kwargs)
+    if isinstance(result, torch.Tensor) and _is_borrowed(result, given, to_host):
+        result = result.clone()
+    return _mark_host(result) if to_host else result
+
+
+def _is_borrowed(result: Any, given: list[Any], to_host: bool) -> bool:
+    """Whether the result shares memory with something on the other side: a tensor, or a numpy array."""
+    storage = _storage(result)
+    if storage is None or any(storage is _storage(tensor) for tensor in given):
+        return storage is not None and _on_host(result) != to_host
+    return not to_host and not storage.resizable()
+
+
+def _within_mode(function: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(function)
+    def within(*args: Any, **kwargs: Any) -> Any:
+        with _CardOnCpu():
+            return function(*args, **kwargs)
+
+    return within
+
+
+def _giving_host_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
+    return wraps(function)(lambda *args, **kwargs: _mark_host(function(*args, **kwargs)))
+
+
+def _with_default_device(context: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    """`torch.set_default_device` adds the device after the mode above has seen the call, so it is mapped again here."""
+    kwargs = dict(kwargs or {})
+    if function not in torch.utils._device._device_constructors() or kwargs.get("device") is not None:
+        return function(*args, **kwargs)
+    return _call(function, args, kwargs | {"device": context.device})
+
+
+def present_cpu_as_cuda(target: str) -> None:
+    install_stand_ins(find_target(target))
+    _CardOnCpu().__enter__()
+    # A mode holds for one thread, and not inside the calls that it handles, of which `backward` is one.
+    torch.autograd._engine_run_backward = _within_mode(torch.autograd._engine_run_backward)
+    start = threading.Thread.start
+
+    def start_within_mode(thread: threading.Thread) -> None:
+        thread.run = _within_mode(thread.run)  # type: ignore[method-assign]
+        start(thread)
+
+    threading.Thread.start = start_within_mode  # type: ignore[assignment]
+    torch.utils._device.DeviceContext.__torch_function__ = _with_default_device
+    torch.from_numpy = _giving_host_tensors(torch.from_numpy)

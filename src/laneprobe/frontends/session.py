@@ -1,0 +1,92 @@
+"""One process's part in a run: which of its launches are measured, and where their results go."""
+
+import os
+import random
+import re
+import threading
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from laneprobe.errors import say
+from laneprobe.frontends.settings import Settings
+from laneprobe.measurements.sites import Gap, Site
+from laneprobe.profiles.shards import ShardWriter
+from laneprobe.recording import KernelInfo, Recorder
+
+OUT_OF_SCOPE = "the instrumentation scope matches nothing in it"
+_NOT_DRAWN = "left out by --dispatches random"
+
+Grid = tuple[int, int, int]
+
+
+class Plan(NamedTuple):
+    """What can be measured in a kernel."""
+
+    sites: Mapping[int, Site]
+    gaps: Iterable[Gap] = ()
+    obstacle: str | None = None
+    """Why nothing can."""
+
+
+class Session:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._pattern = None if settings.kernels is None else re.compile(settings.kernels)
+        self._start()
+        os.register_at_fork(after_in_child=self._start)
+
+    def _start(self) -> None:
+        self._recorder: Recorder | None = None
+        self._lock = threading.RLock()
+        self._seen: Counter[str] = Counter()
+        self._drawn: dict[str, int] = {}
+        self._announced: set[KernelInfo] = set()
+        # A generator of our own, since drawing from the program's would change its results.
+        self._random = random.Random()
+
+    @property
+    def recorder(self) -> Recorder:
+        with self._lock:
+            if self._recorder is None:
+                self._recorder = Recorder(ShardWriter.of_this_process(Path(self.settings.folder)))
+            return self._recorder
+
+    def filtered_out(self, name: str, grid: Grid) -> str | None:
+        """Why the filters leave this launch out, if they do. Ask once for each launch."""
+        settings = self.settings
+        if self._pattern and not self._pattern.search(name):
+            return "its name does not match --kernels"
+        if 0 in grid:
+            return "its grid is empty"
+        if settings.analyzers and not settings.selection.meets(grid):
+            return "no block of its grid passes --filter-x, --filter-y and --filter-z"
+        with self._lock:
+            self._seen[name] += 1
+            if settings.dispatches == "1" and self._seen[name] > 1:
+                return "left out by --dispatches 1"
+            # The nth launch replaces the one drawn before with chance 1/n, which gives all the same chance.
+            if settings.dispatches == "random" and self._random.randrange(self._seen[name]):
+                return _NOT_DRAWN
+        return None
+
+    def skip(self, kernel: KernelInfo, grid: Grid, reason: str) -> None:
+        self.recorder.dispatch(kernel, grid, reason)
+
+    def begin(self, kernel: KernelInfo, grid: Grid, plan: Plan | None = None) -> int:
+        """Record a launch that passed the filters, and give its number. With no plan, it is only timed."""
+        recorder = self.recorder
+        with self._lock:
+            if plan is not None and kernel not in self._announced:
+                self._announced.add(kernel)
+                recorder.sites(kernel, plan.sites)
+                recorder.gaps(kernel, plan.gaps)
+                if self.settings.verbose:
+                    say(f"Found instrumented alternative for {kernel.name} ({len(plan.sites)} sites)")
+            dispatch = recorder.dispatch(kernel, grid)
+            if self.settings.dispatches == "random":
+                if kernel.name in self._drawn:
+                    recorder.withdraw(self._drawn[kernel.name], _NOT_DRAWN)
+                self._drawn[kernel.name] = dispatch
+        return dispatch

@@ -1,0 +1,53 @@
+"""What the command asks of the profiled processes. It reaches them in one environment variable."""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from laneprobe.measurements.selection import ScopeEntry, Selection
+
+VARIABLE = "LANEPROBE_SETTINGS"
+DEFAULT_STEP_LIMIT = 5_000_000
+
+Engine = Literal["emulator", "nvidia"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    engine: Engine
+    target: str
+    folder: str
+    """Where each process writes its shard."""
+    analyzers: tuple[str, ...] = ()
+    """Empty to time dispatches."""
+    kernels: str | None = None
+    """A regular expression in Python's syntax."""
+    dispatches: Literal["all", "1", "random"] = "all"
+    selection: Selection = field(default_factory=Selection)
+    step_limit: int = DEFAULT_STEP_LIMIT
+    verbose: bool = False
+
+    def encode(self) -> str:
+        return json.dumps(asdict(self), separators=(",", ":"))
+
+    @classmethod
+    def from_environment(cls) -> "Settings":
+        fields = json.loads(os.environ[VARIABLE])
+        scope, blocks = fields["selection"]["scope"], fields["selection"]["blocks"]
+        entries = None if scope is None else tuple(ScopeEntry(e["path"], tuple(map(tuple, e["lines"]))) for e in scope)
+        selection = Selection(entries, tuple(span and tuple(span) for span in blocks))
+        return cls(**fields | {"analyzers": tuple(fields["analyzers"]), "selection": selection})
+
+    def cache_folder(self, name: str) -> Path:
+        """A folder for compiled code, apart from the user's Triton cache. It lasts one run if the home is read-only."""
+        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        folder = Path(os.environ.get("LANEPROBE_CACHE_DIR") or Path(home, "laneprobe"), name)
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(folder, os.W_OK):
+            folder = Path(self.folder, name)
+            folder.mkdir(exist_ok=True)
+        return folder

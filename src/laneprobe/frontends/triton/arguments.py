@@ -1,0 +1,94 @@
+"""Turns the Python values of a launch into the kernel's argument bytes, and the memory that they point to."""
+
+import gc
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from laneprobe.engines.emulator.faults import KernelFault
+from laneprobe.engines.emulator.memory import Region
+
+_FLOATS = {"fp16": "<f2", "fp32": "<f4", "f32": "<f4", "fp64": "<f8"}
+_ALIGNMENT = 256
+
+
+class Arguments:
+    """Holds every storage that it hands to the emulator, so that none is freed during the launch."""
+
+    def __init__(self, signature: Mapping[str, Any], values: Sequence[Any]) -> None:
+        self.encoded: list[bytes] = []
+        self.regions: list[Region] = []
+        self._held: list[object] = []
+        for (name, kind), value in zip(signature.items(), values, strict=True):
+            self._add(str(name), kind, value)
+
+    def add_scratch(self, size: int) -> None:
+        """One of the two hidden pointers that follow the kernel's own arguments."""
+        block = np.zeros(size + _ALIGNMENT, np.uint8)
+        start = block.ctypes.data + -block.ctypes.data % _ALIGNMENT if size else 0
+        self._held.append(block)
+        self.regions += [Region.of_host("Triton's scratch memory", start, size)] if size else []
+        self.encoded.append(start.to_bytes(8, "little"))
+
+    def other_tensors(self) -> Iterator[Region]:
+        """Every live tensor storage, for kernels that follow pointers held in memory."""
+        if (torch := sys.modules.get("torch")) is None:
+            return
+        for item in gc.get_objects():
+            if issubclass(type(item), torch.Tensor | torch.UntypedStorage) and (
+                region := self._region("another tensor", item)
+            ):
+                yield region
+
+    def _add(self, name: str, kind: Any, value: Any) -> None:
+        if isinstance(kind, tuple):
+            for at, (part_kind, part) in enumerate(zip(kind, value, strict=True)):
+                self._add(f"{name}[{at}]", part_kind, part)
+        elif kind.startswith("tensordesc"):
+            self._add_descriptor(name, value)
+        elif kind.startswith("*"):
+            self._add_pointer(name, value)
+        elif kind == "bf16":
+            self.encoded.append(np.array(value, "<f4").tobytes()[2:])
+        elif kind in _FLOATS:
+            with np.errstate(over="ignore"):
+                self.encoded.append(np.array(value, _FLOATS[kind]).tobytes())
+        elif kind != "constexpr":
+            size = max(int(kind[1:]) // 8, 1)
+            self.encoded.append((int(value) % (1 << 8 * size)).to_bytes(size, "little"))
+
+    def _add_pointer(self, name: str, value: Any) -> None:
+        if hasattr(value, "data_ptr") and (region := self._region(name, value)):
+            self.regions.append(region)
+        elif getattr(value, "is_meta", False):
+            raise KernelFault(f"the argument {name} is a meta tensor, which has no memory")
+        address = value.data_ptr() if hasattr(value, "data_ptr") else value or 0
+        self.encoded.append(address.to_bytes(8, "little"))
+
+    def _add_descriptor(self, name: str, descriptor: Any) -> None:
+        """CDNA has no tensor descriptors, so Triton passes one's fields. Later versions pass a second flag."""
+        flags = [descriptor.padding == "nan"]
+        if hasattr(descriptor, "round_f32_to_tf32"):
+            flags.append(descriptor.round_f32_to_tf32)
+        self._add_pointer(name, descriptor.base)
+        shape, strides = descriptor.shape, descriptor.strides
+        for kind, fields in (("i64", shape), ("i64", strides), ("i1", flags), ("i32", shape), ("i64", strides)):
+            for field in fields:
+                self._add(name, kind, field)
+
+    def _region(self, name: str, holder: Any) -> Region | None:
+        """The memory of a tensor, a storage, a reinterpreted tensor, or any object with `data_ptr` and `nbytes`."""
+        if hasattr(holder, "base") and not hasattr(holder, "nbytes"):
+            return self._region(name, holder.base)
+        try:
+            storage = holder.untyped_storage() if hasattr(holder, "untyped_storage") else holder
+            if str(getattr(storage, "device", "cpu")) != "cpu":
+                return None
+            start, size = storage.data_ptr(), storage.nbytes() if callable(storage.nbytes) else storage.nbytes
+        except (AttributeError, RuntimeError, NotImplementedError):
+            # Sparse and fake tensors have no memory to point to.
+            return None
+        self._held.append(storage)
+        return Region.of_host(name, start, size) if start and size else None

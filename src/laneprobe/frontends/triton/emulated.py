@@ -1,0 +1,141 @@
+"""A Triton driver for a card that is not there: Triton compiles for it as usual, and launches go to the emulator."""
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.backends.driver import DriverBase
+
+from laneprobe.engines.emulator.assembly import read_assembly
+from laneprobe.engines.emulator.memory import AddressSpace
+from laneprobe.engines.emulator.startup import Launch
+from laneprobe.frontends.emulation import EmulatedKernel
+from laneprobe.frontends.session import Session
+from laneprobe.frontends.settings import Settings
+from laneprobe.frontends.triton.arguments import Arguments
+from laneprobe.frontends.triton.compiled import caller_paths, specialization
+from laneprobe.targets.model import Target
+from laneprobe.targets.names import find_target
+
+_MAX_THREADS = 1024
+_MODULE = _FUNCTION = 1
+_REGISTERS = 128
+
+
+def install_driver(settings: Settings) -> None:
+    # A plain run would not compile for this card, so nothing of it may reach the user's cache.
+    triton.knobs.cache.dir = str(settings.cache_folder("triton"))
+    triton.knobs.compilation.store_binary_only = False
+    triton.knobs.compilation.disable_line_info = False
+    driver = _Driver(find_target(settings.target))
+    triton.runtime.driver._default = driver
+    triton.runtime.driver.set_active(driver)
+
+
+class Launcher:
+    def __init__(self, session: Session, kernel: Any) -> None:
+        program = read_assembly(kernel.asm["amdgcn"], kernel.name, caller_paths(kernel.asm))
+        self._kernel = EmulatedKernel(session, program, specialization(kernel))
+        self._signature, self._metadata = kernel.src.signature, kernel.metadata
+
+    def __call__(
+        self,
+        x: int,
+        y: int,
+        z: int,
+        stream: int,
+        function: int,
+        packed: Any,
+        about: Any,
+        enter: Any,
+        leave: Any,
+        *values: Any,
+    ) -> None:
+        metadata, grid = self._metadata, (max(int(x), 0), max(int(y), 0), max(int(z), 0))
+        arguments = Arguments(self._signature, values)
+        for name in ("global_scratch_size", "profile_scratch_size"):
+            arguments.add_scratch((getattr(metadata, name, 0) or 0) * grid[0] * grid[1] * grid[2])
+        launch = Launch(
+            grid, (metadata.num_warps * metadata.target.warp_size, 1, 1), arguments.encoded, metadata.shared
+        )
+        if enter is not None:
+            enter(about)
+        self._kernel.launch(launch, AddressSpace(arguments.regions, arguments.other_tensors))
+        if leave is not None:
+            leave(about)
+
+
+class _Utilities:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+
+    def get_device_properties(self, device: int) -> dict[str, object]:
+        target = self._target
+        return {
+            "arch": target.name,
+            "warpSize": target.wave_size,
+            "max_shared_mem": target.shared_bytes,
+            "multiprocessor_count": target.compute_units,
+            "max_num_regs": 65536,
+            "max_threads_per_sm": 2048,
+            "cooperativeLaunch": 1,
+            "sm_clock_rate": 2_100_000,
+            "mem_clock_rate": 1_300_000,
+            "mem_bus_width": 8192,
+        }
+
+    def load_binary(self, name: str, binary: bytes, shared: int, device: int) -> tuple[int, int, int, int, int]:
+        return _MODULE, _FUNCTION, _REGISTERS, 0, _MAX_THREADS
+
+    def unload_module(self, module: int) -> None: ...
+
+
+def _same_time(
+    launch: Callable[[], object], quantiles: Sequence[float] | None = None, **_: object
+) -> float | list[float]:
+    """The emulator has no timings. All configurations that compile and fit tie, so the autotuner takes the first."""
+    launch()
+    return [1.0] * len(quantiles) if quantiles else 1.0
+
+
+class _Driver(DriverBase):  # type: ignore[misc]
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self.utils = _Utilities(target)
+
+    def launcher_cls(self, source: Any, metadata: Any) -> Callable[..., None]:
+        """Triton's own launcher gets only the autotuner's trials, which need not run."""
+        return lambda *arguments: None
+
+    @classmethod
+    def is_active(cls) -> bool:
+        return True
+
+    def map_python_to_cpp_type(self, kind: str) -> Any:
+        return import_module("triton.backends.amd.driver").ty_to_cpp(kind)
+
+    def get_current_target(self) -> Any:
+        return GPUTarget("hip", self._target.name, self._target.wave_size)
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def set_current_device(self, device: int) -> None: ...
+
+    def get_current_stream(self, device: int | None = None) -> int:
+        return 0
+
+    def get_active_torch_device(self) -> Any:
+        return import_module("torch").device("cuda", 0)
+
+    def get_device_interface(self) -> Any:
+        return import_module("torch").cuda
+
+    def get_benchmarker(self) -> Callable[..., Any]:
+        return _same_time
+
+    def get_empty_cache_for_benchmark(self) -> None: ...
+
+    def clear_cache(self, cache: None) -> None: ...
