@@ -3,10 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from laneprobe.engines.nvidia.ptx import Function, Statement
+from laneprobe.engines.nvidia.fusion import safe_places
+from laneprobe.engines.nvidia.ptx import NAME, Function, Statement
+from laneprobe.engines.nvidia.sinking import with_sunk_loads
 from laneprobe.measurements.selection import Selection
 from laneprobe.measurements.sites import Gap, Site
 from laneprobe.targets.model import Target
@@ -16,9 +18,9 @@ SITES_PER_BANK = 32
 """Lane i of a bank's registers counts the bank's i-th site."""
 _PATTERNS_PER_STRETCH = 8
 """Each keeps an address in registers until the probe."""
-_CONTROL = ("bra", "brx", "ret", "exit", "call", "trap")
+# `.param` opens the sequence that leads to a call, into which nothing may be put.
+_ENDS_STRAIGHT_CODE = re.compile(r"(bra|brx|ret|exit|call|trap|\.param)\b")
 _ADDRESS = re.compile(r"\[\s*([%\w$]+)\s*(?:\+?\s*(-?\s*\w+))?\s*\]")
-_NAME = re.compile(r"[%\w$]+")
 
 # Opcodes that touch memory without a lane's address in a space that we price. The first match gives the reason.
 _UNMEASURED = (
@@ -64,7 +66,8 @@ class Access(NamedTuple):
 class Stretch:
     """Accesses to one space, with no branch between them and within one bank."""
 
-    accesses: list[Access] = field(default_factory=list)
+    accesses: list[Access]
+    probe_after: Statement
 
     def patterns(self) -> list[list[Access]]:
         """The accesses that must cost the same."""
@@ -91,16 +94,18 @@ class Survey:
 
     def stretches(self, function: Function) -> list[Stretch]:
         found: list[Stretch] = []
-        for block in _straight_blocks(function):
+        for written in _straight_blocks(function):
+            block = with_sunk_loads(function, written)
             values = _Values()
             latest: dict[str, Stretch] = {}
-            for statement in block:
+            for statement, place in zip(block, safe_places(block), strict=True):
                 if access := self._access(function, statement, values):
                     space = access.operation.space
                     if space not in latest or not latest[space].takes(access):
-                        latest[space] = Stretch()
+                        latest[space] = Stretch([], statement)
                         found.append(latest[space])
                     latest[space].accesses.append(access)
+                    latest[space].probe_after = block[place]
                 values.apply(statement)
         return found
 
@@ -145,7 +150,7 @@ class _Values:
         return self._derived.get(name) or Value(name, self._writes[name])
 
     def apply(self, statement: Statement) -> None:
-        if not statement.operands or statement.operands[0].startswith("["):
+        if not statement.writes:
             return
         destination, *sources = statement.operands
         derived = None
@@ -160,10 +165,10 @@ class _Values:
                 derived = source
             elif re.fullmatch(r"add\.[su](32|64)", statement.opcode) and (step := _integer(sources[1])) is not None:
                 derived = source._replace(offset=source.offset + step)
-        for name in _NAME.findall(destination):
+        for name in statement.writes:
             self._writes[name] += 1
             self._derived.pop(name, None)
-        if derived is not None and _NAME.fullmatch(destination):
+        if derived is not None and NAME.fullmatch(destination):
             self._derived[destination] = derived
 
 
@@ -182,7 +187,7 @@ def _straight_blocks(function: Function) -> Iterator[list[Statement]]:
     targets = _branch_targets(function)
     block: list[Statement] = []
     for statement in function.statements:
-        if statement.verb in _CONTROL or (statement.opcode == ":" and statement.operands[0] in targets):
+        if _ENDS_STRAIGHT_CODE.match(statement.opcode) or (statement.opcode == ":" and statement.operands[0] in targets):
             yield block
             block = []
         elif statement.opcode != ":":

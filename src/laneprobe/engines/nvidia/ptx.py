@@ -9,6 +9,7 @@ from laneprobe.engines.locations import CallerPaths, LocationReader
 from laneprobe.errors import LaneprobeError
 from laneprobe.measurements.sites import Frame, Location, borrow_lines
 
+NAME = re.compile(r"[%\w$]+")
 _COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _HEADER = re.compile(
     r"\.(entry|func)\b(?:\s*\.attribute\(.*?\)\))?\s*(?:\([^)]*\))?\s*([\w$%]+)\s*(?:\(([^)]*)\))?[^{;]*([{;])"
@@ -33,6 +34,15 @@ class Statement:
     @property
     def verb(self) -> str:
         return self.opcode.partition(".")[0]
+
+    @property
+    def writes(self) -> list[str]:
+        """Every name that it may write. For a few opcodes, such as `bar`, these are really sources."""
+        return NAME.findall(self.operands[0]) if self.operands and not self.operands[0].startswith("[") else []
+
+    @property
+    def reads(self) -> list[str]:
+        return NAME.findall(" ".join(self.operands[bool(self.writes) :]))
 
 
 @dataclass

@@ -89,9 +89,9 @@ class _FunctionRewrite:
     def insertions(self, stretches: Sequence[Stretch], blocks: Sequence[Span | None]) -> Insertions:
         function, code, prober = self._function, self._code, self._prober
         ends = {}
-        for stretch in sorted(stretches, key=lambda stretch: stretch.accesses[-1].number):
+        for stretch in sorted(stretches, key=lambda stretch: stretch.probe_after.end):
             ends[stretch.accesses[0].number // SITES_PER_BANK] = self._probe(stretch)
-        for bank, end in list(ends.items())[:-1]:
+        for bank, end in sorted(ends.items())[:-1]:
             # Emptying a bank after its last site frees its registers for the rest of the function.
             if not self._in_loop(end):
                 prober.flush(bank)
@@ -109,12 +109,12 @@ class _FunctionRewrite:
         return [(function.body_start, code.declarations() + own_register + prologue), *self._insertions]
 
     def _probe(self, stretch: Stretch) -> int:
-        """Gives the place of the probe, which follows the stretch's last access."""
+        """Gives the place of the probe."""
         patterns = []
         for accesses in stretch.patterns():
             patterns.append(self._prober.capture(accesses))
             self._insert(accesses[0].statement.start)
-        last = stretch.accesses[-1].statement
+        last = stretch.probe_after
         probe = self._prober.probe(patterns, self._in_loop(last.end))
         if last.depth == 0:
             self._cold.append(probe.cold)

@@ -2,7 +2,8 @@
 
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import triton
@@ -17,8 +18,21 @@ _TESTED = ((3, 6), (3, 9))
 _OURS = "_laneprobe_launcher"
 
 
-class _Trials(threading.local):
-    running = False
+class _ThreadState(threading.local):
+    bare = False
+
+
+_thread = _ThreadState()
+
+
+@contextmanager
+def bare_launches() -> Iterator[None]:
+    """Within this, the thread's launches go to Triton's own launcher and are not recorded."""
+    outer, _thread.bare = _thread.bare, True
+    try:
+        yield
+    finally:
+        _thread.bare = outer
 
 
 def install(settings: Settings) -> None:
@@ -44,24 +58,17 @@ def install(settings: Settings) -> None:
 
 
 def _route_launches(make_launcher: Callable[[Any, Any], Callable[..., None]]) -> None:
-    """The autotuner's trials go to Triton's own launcher, so that they are timed bare and stay out of the report."""
-    stock_run, bench, trials = CompiledKernel.run.fget, Autotuner._bench, _Trials()
+    stock_run = CompiledKernel.run.fget
 
     def run(kernel: Any) -> Any:
         stock = stock_run(kernel)
         # Without a module, the kernel failed to load, and Triton's launcher raises the reason.
-        if trials.running or kernel.module is None:
+        if _thread.bare or kernel.module is None:
             return stock
         if _OURS not in vars(kernel):
             setattr(kernel, _OURS, make_launcher(kernel, stock))
         return getattr(kernel, _OURS)
 
-    def bench_bare(*args: Any, **kwargs: Any) -> Any:
-        outer, trials.running = trials.running, True
-        try:
-            return bench(*args, **kwargs)
-        finally:
-            trials.running = outer
-
     CompiledKernel.run = property(run)
-    Autotuner._bench = bench_bare
+    # The autotuner must pick its winner from bare timings, and its trials are not the program's launches.
+    Autotuner._bench = bare_launches()(Autotuner._bench)

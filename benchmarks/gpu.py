@@ -1,0 +1,55 @@
+"""Kernel time with probes against bare, for each kernel of the suite at full size. Runs under laneprobe."""
+
+import statistics
+import sys
+from pathlib import Path
+
+import torch
+import triton  # noqa: F401 - laneprobe attaches when this is imported, and its hooks only after that
+
+from laneprobe.frontends.triton.hooks import bare_launches
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "workloads"))
+import triton_suite
+
+ROUNDS, LAUNCHES = 7, 10
+HEAD_START_CYCLES = 10_000_000
+
+
+def microseconds(launch):
+    """The device's time for one launch. With probes, that includes the kernel that sums the counters."""
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    # The host queues every launch while the device sleeps, so that its own time does not count.
+    torch.cuda._sleep(HEAD_START_CYCLES)
+    start.record()
+    for _ in range(LAUNCHES):
+        launch()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) * 1e3 / LAUNCHES
+
+
+def main():
+    print(f"{torch.cuda.get_device_name()}, median of {ROUNDS} rounds of {LAUNCHES} launches")
+    print(f"{'kernel':<12}{'bare us':>10}{'probed us':>11}{'ratio':>8}  outputs")
+    ratios = []
+    for name, case in triton_suite.cases("cuda", full=True).items():
+        launch, out, _ = case()
+        with bare_launches():
+            launch()
+        expected = out.clone()
+        out.zero_()
+        launch()
+        same = torch.equal(out.view(torch.uint8), expected.view(torch.uint8))
+        bare, probed = [], []
+        for _ in range(ROUNDS):
+            with bare_launches():
+                bare.append(microseconds(launch))
+            probed.append(microseconds(launch))
+        bare, probed = statistics.median(bare), statistics.median(probed)
+        ratios.append(probed / bare)
+        print(f"{name:<12}{bare:>10.1f}{probed:>11.1f}{ratios[-1]:>8.2f}  {'identical' if same else 'DIFFERENT'}")
+    print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, worst {max(ratios):.2f}")
+
+
+main()

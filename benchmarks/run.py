@@ -1,0 +1,40 @@
+"""laneprobe's benchmarks.
+
+    python benchmarks/run.py [emulator] [gpu]
+
+With no name it runs the emulator's, and the GPU's if there is a card. Each part runs in a process of its own.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from laneprobe.engines.nvidia.driver import first_card
+
+HERE = Path(__file__).parent
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+LANEPROBE = [sys.executable, "-m", "laneprobe", "-a", "MemoryAnalysis", "-l", os.devnull]
+
+
+def emulator():
+    core = min(os.sched_getaffinity(0))
+    for part in ("speed", "memory"):
+        subprocess.run(
+            [*LANEPROBE, "--engine", "emulator", "--", sys.executable, HERE / "emulator.py", part],
+            env=os.environ | ONE_THREAD,
+            preexec_fn=lambda: os.sched_setaffinity(0, {core}),
+            check=True,
+        )
+
+
+def gpu():
+    subprocess.run([*LANEPROBE, "--engine", "gpu", "--", sys.executable, HERE / "gpu.py"], check=True)
+
+
+if __name__ == "__main__":
+    parts = {"emulator": emulator, "gpu": gpu}
+    if unknown := set(sys.argv[1:]) - set(parts):
+        sys.exit(f"unknown benchmark {min(unknown)!r}; choose from {', '.join(parts)}")
+    for name in sys.argv[1:] or ["emulator", *(["gpu"] if first_card() else [])]:
+        parts[name]()

@@ -1,0 +1,22 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_caches(tmp_path_factory):
+    """Keep compiled kernels out of the home folder, and share them among the tests and their workers."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LANEPROBE_CACHE_DIR", os.environ.get("LANEPROBE_CACHE_DIR") or str(shared / "laneprobe-cache"))
+        patch.setenv("TRITON_CACHE_DIR", str(shared / "triton-cache"))
+        patch.setenv("TRITON_DEFAULT_FP_FUSION", "1")
+        patch.setenv("OMP_NUM_THREADS", "1")
+        for name in ("INSTRUMENTATION_SCOPE", "INSTRUMENTATION_SCOPE_FILE"):
+            patch.delenv(name, raising=False)
+        yield

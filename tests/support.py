@@ -1,0 +1,62 @@
+"""Running the real command, and reading what it wrote."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+WORKLOADS = ROOT / "workloads"
+PROGRAMS = ROOT / "tests" / "programs"
+DATA = ROOT / "tests" / "data"
+SUITE = WORKLOADS / "triton_suite.py"
+SUITE_KERNELS = [
+    "add", "strided", "gather", "transpose", "softmax", "rmsnorm", "column_sum", "histogram", "matmul", "attention",
+]  # fmt: skip
+AMD_TARGETS = ["gfx90a", "gfx942", "gfx950"]
+LANEPROBE = [sys.executable, "-m", "laneprobe"]
+PYTHON = sys.executable
+
+
+def laneprobe(*arguments, env=None, **options):
+    command = [*LANEPROBE, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), timeout=900, **options)
+
+
+def analyse(folder, *arguments, status=0, **options):
+    """Run MemoryAnalysis, and give the finished process with the JSON report as `records`."""
+    report = folder / "report.jsonl"
+    done = laneprobe("-a", "MemoryAnalysis", "-t", "json", "-l", report, *arguments, **options)
+    assert done.returncode == status, done.stdout[-3000:] + done.stderr[-6000:]
+    done.records = [json.loads(line) for line in report.read_text().splitlines()]
+    return done
+
+
+def total(records, field, **wanted):
+    """The sum of a field over the accesses that have the wanted values. `kernel` selects records."""
+    kernel = wanted.pop("kernel", None)
+    accesses = [access for record in records if kernel in (None, record["kernel"]) for access in record["accesses"]]
+    return sum(access[field] for access in accesses if wanted.items() <= access.items())
+
+
+def write_program(folder, body, name="program.py"):
+    path = folder / name
+    path.write_text("import torch\nimport triton\nimport triton.language as tl\n" + textwrap.dedent(body))
+    return path
+
+
+def line_of(path, marker):
+    (line,) = [number for number, text in enumerate(Path(path).read_text().splitlines(), 1) if marker in text]
+    return line
+
+
+def read_csv(path):
+    with open(path, newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def offsets(text):
+    return [None if word == "-" else int(word) for word in text.split()]
