@@ -56,7 +56,10 @@ def memory(_):
     """The process's peak, less its tensors. Python, PyTorch and Triton are in it."""
     x, y, out = (torch.ones(1 << 28, dtype=torch.int8) for _ in range(3))
     a, b, c = (torch.ones(2048, 2048, dtype=torch.float16) for _ in range(3))
-    launches = {f"add, {blocks:,} blocks": (suite.add[(blocks,)], x, y, out, blocks * 64, 64) for blocks in (1 << 6, 1 << 14, 1 << 22)}
+    launches = {
+        f"add, {blocks:,} blocks": (suite.add[(blocks,)], x, y, out, blocks * 64, 64)
+        for blocks in (1 << 6, 1 << 14, 1 << 22)
+    }
     launches["matmul 2048"] = (suite.matmul[(16, 16)], a, b, c, 2048, 128, 128, 32)
     tensors = sum(tensor.nbytes for tensor in (x, y, out, a, b, c))
     for name, (launch, *arguments) in launches.items():

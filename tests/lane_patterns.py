@@ -48,7 +48,10 @@ def random_access(rng: random.Random, width: int, may_idle: bool = True) -> list
         lambda lane: sorted(few)[lane],
     ])  # fmt: skip
     cut, chance = rng.randrange(33), rng.random()
-    active = rng.choice([lambda lane: True] * 3 + [lambda lane: lane < cut, lambda lane: lane >= cut, lambda lane: rng.random() < chance])
+    active = rng.choice(
+        [lambda lane: True] * 3
+        + [lambda lane: lane < cut, lambda lane: lane >= cut, lambda lane: rng.random() < chance]
+    )
     return [element(lane) % count * width if active(lane) or not may_idle else None for lane in range(32)]
 
 
@@ -60,7 +63,9 @@ def random_table(seed: int, rows: int) -> np.ndarray:
         for lanes, opcode in zip(row, ACCESSES, strict=True):
             access = random_access(rng, ptx_operation(opcode).width, "matrix" not in opcode)
             previous = np.maximum.accumulate([offset or 0 for offset in access])
-            lanes[:] = [~int(before) if offset is None else offset for offset, before in zip(access, previous, strict=True)]
+            lanes[:] = [
+                ~int(before) if offset is None else offset for offset, before in zip(access, previous, strict=True)
+            ]
     return table
 
 

@@ -15,7 +15,14 @@ def assemble(ptx: str, architecture: str = "sm_90a") -> bytes:
         source, cubin = Path(folder, "module.ptx"), Path(folder, "module.cubin")
         source.write_text(ptx)
         newer = ".version 9" in ptx or int(architecture[3:].rstrip("a")) >= 100
-        command = [tool("ptxas-blackwell" if newer else "ptxas"), "-lineinfo", f"-arch={architecture}", source, "-o", cubin]
+        command = [
+            tool("ptxas-blackwell" if newer else "ptxas"),
+            "-lineinfo",
+            f"-arch={architecture}",
+            source,
+            "-o",
+            cubin,
+        ]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == 0 and not done.stderr, done.stderr
         return cubin.read_bytes()

@@ -45,7 +45,9 @@ def lines(done):
 def test_counts_are_those_worked_out_by_hand(run, line_size):
     done = run()
     assert done.stdout == "right\n"
-    assert [(record["dispatch_id"], record["dispatch_count"]) for record in done.records] == [(n, 1) for n in (1, 2, 3, 4)]
+    assert [(record["dispatch_id"], record["dispatch_count"]) for record in done.records] == [
+        (n, 1) for n in (1, 2, 3, 4)
+    ]
     for record, blocks in zip(done.records, (2, 4, 8), strict=False):
         assert record["metadata"]["gpu_info"]["cache_line_size"] == line_size
         fields = ("cache_lines_used", "cache_lines_needed", "excess_cache_lines", "bytes_used")
@@ -63,8 +65,12 @@ def test_a_library_access_is_shown_at_the_calling_line_and_a_helper_at_its_own(r
         (str(COPIES), line_of(COPIES, "# calls the helper"))
     ]
     inside = [access for access in record["accesses"] if access["inlined_from"]]
-    assert {(access["source_file"], access["line"]) for access in inside} == {(str(COPIES), line_of(COPIES, "# library call"))}
-    assert all(Path(frame["source_file"]).match("triton/language/*.py") for one in inside for frame in one["inlined_from"])
+    assert {(access["source_file"], access["line"]) for access in inside} == {
+        (str(COPIES), line_of(COPIES, "# library call"))
+    }
+    assert all(
+        Path(frame["source_file"]).match("triton/language/*.py") for one in inside for frame in one["inlined_from"]
+    )
 
 
 def test_kernel_filter_searches_the_name_and_lists_the_rest(run):
@@ -75,7 +81,10 @@ def test_kernel_filter_searches_the_name_and_lists_the_rest(run):
 
 def test_first_dispatch_of_each_kernel(run):
     done = run("-d", "1")
-    assert [(record["kernel"], record["dispatch_id"]) for record in done.records] == [("copy_strided", 1), ("sum_rows", 4)]
+    assert [(record["kernel"], record["dispatch_id"]) for record in done.records] == [
+        ("copy_strided", 1),
+        ("sum_rows", 4),
+    ]
     assert "copy_strided, 2 dispatches: left out by --dispatches 1" in done.stderr
 
 
@@ -113,7 +122,8 @@ def test_scope_that_matches_nothing_instruments_nothing_and_says_so(run):
 
 
 @pytest.mark.parametrize(
-    ("ending", "status"), [("exception", 1), ("exit", 7), ("segfault", -signal.SIGSEGV), ("kill", -signal.SIGKILL), ("wild", 1)]
+    ("ending", "status"),
+    [("exception", 1), ("exit", 7), ("segfault", -signal.SIGSEGV), ("kill", -signal.SIGKILL), ("wild", 1)],
 )
 def test_a_crash_keeps_what_was_measured(run, ending, status):
     done = run(program=(COPIES, ending), status=status)
@@ -158,7 +168,9 @@ def test_functions_that_are_not_inlined_are_measured(run):
 @pytest.mark.triton
 def test_tensors_reached_through_a_table_of_pointers(run, line_size):
     done = run(program=(FEATURES, "pointer_table"))
-    assert total(done.records, "bytes_used", line=line_of(FEATURES, "# through the table"), isa_bytes=4) == 3 * BLOCK_BYTES
+    assert (
+        total(done.records, "bytes_used", line=line_of(FEATURES, "# through the table"), isa_bytes=4) == 3 * BLOCK_BYTES
+    )
 
 
 @pytest.mark.triton

@@ -38,4 +38,6 @@ def test_probes_count_what_the_model_counts(case, monkeypatch):
 
     counted = counters.decode(rows.sum(0).tolist(), [site.operation.space == "global" for site in probed.sites], 32)
     got = [(site.instruction, *counted[at][:4]) for at, site in enumerate(probed.sites)]
-    assert got == [(site.instruction, *want) for site, want in zip(probed.sites, expected_counts(table, base), strict=True)]
+    assert got == [
+        (site.instruction, *want) for site, want in zip(probed.sites, expected_counts(table, base), strict=True)
+    ]

@@ -35,7 +35,7 @@ class Kernel:
                 for one in (operation, flat_in_lds(name, operation)) if name.startswith("flat_") else (operation,):
                     numbers[instruction.address, one.space] = len(self.sites)
                     self.sites.append(Site(instruction.location, name, one))
-        self._runs = Runs(Context(program, target, numbers))
+        self.runs = Runs(Context(program, target, numbers))
 
     def run(
         self, launch: Launch, around: Surroundings, step_limit: int, measured_blocks: tuple[Span | None, ...] = ()
@@ -45,7 +45,7 @@ class Kernel:
             return
         _raise_heap_thresholds()
         with np.errstate(all="ignore"):
-            _Grid(self, self._runs, launch, around, step_limit, measured_blocks).run()
+            _Grid(self, launch, around, step_limit, measured_blocks).run()
 
 
 def _raise_heap_thresholds() -> None:
@@ -59,13 +59,12 @@ class _Grid:
     def __init__(
         self,
         kernel: Kernel,
-        runs: Runs,
         launch: Launch,
         around: Surroundings,
         step_limit: int,
         measured_blocks: tuple[Span | None, ...],
     ) -> None:
-        self._runs, self._launch, self._around = runs, launch, around
+        self._runs, self._launch, self._around = kernel.runs, launch, around
         self._step_limit, self._measured_blocks = step_limit, measured_blocks
         program, descriptor = kernel.program, kernel.program.descriptor
         self._startup = Startup(program, launch)

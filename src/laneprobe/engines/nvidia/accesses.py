@@ -187,7 +187,9 @@ def _straight_blocks(function: Function) -> Iterator[list[Statement]]:
     targets = _branch_targets(function)
     block: list[Statement] = []
     for statement in function.statements:
-        if _ENDS_STRAIGHT_CODE.match(statement.opcode) or (statement.opcode == ":" and statement.operands[0] in targets):
+        if _ENDS_STRAIGHT_CODE.match(statement.opcode) or (
+            statement.opcode == ":" and statement.operands[0] in targets
+        ):
             yield block
             block = []
         elif statement.opcode != ":":

@@ -25,7 +25,9 @@ def safe_places(block: Sequence[Statement]) -> list[int]:
         last_use |= dict.fromkeys(used, at)
         if _SUM.match(statement.opcode):
             fusable |= used
-        made = frozenset([at] if _PRODUCT.match(statement.opcode) else used if _PASSES_ON.match(statement.opcode) else ())
+        made = frozenset(
+            [at] if _PRODUCT.match(statement.opcode) else used if _PASSES_ON.match(statement.opcode) else ()
+        )
         for name in statement.writes:
             products[name] = made | products.get(name, frozenset()) if statement.guard else made
     places: list[int] = []

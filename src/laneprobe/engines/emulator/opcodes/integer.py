@@ -41,9 +41,12 @@ def _permute_bytes(high: Array, low: Array, selectors: Array) -> Array:
     def byte(selector: Array) -> Array:
         if selector.ndim == 0 and selector < 8:
             return np.asarray((high if selector >= 4 else low) >> (8 * (int(selector) & 3)))
+        filler = np.asarray((selector > 12) * np.uint32(0xFF))
+        if selector.ndim == 0 and selector >= 12:
+            return filler
         source = _pair(high, low)
         sign = (source >> (16 * (selector & 3) + 15) & 1) * 0xFF
-        return np.select([selector < 8, selector < 12, selector == 12], [source >> (8 * selector), sign, 0], 0xFF)
+        return np.where(selector < 8, source >> (8 * selector), np.where(selector < 12, sign, filler))
 
     if selectors.min() == selectors.max():
         selectors = np.asarray(selectors.flat[0])

@@ -1,0 +1,33 @@
+import pytest
+from support import AMD_TARGETS
+
+from laneprobe.frontends.session import Session
+from laneprobe.frontends.settings import DEFAULT_STEP_LIMIT, Settings
+
+
+class Card:
+    """Compiles Triton kernels for a target, and runs them on the emulator in this process, with CPU tensors."""
+
+    def __init__(self, target, folder):
+        self.target, self.folder = target, folder
+
+    def run(self, kernel, grid, *arguments, step_limit=DEFAULT_STEP_LIMIT, **options):
+        """Gives the kernel's assembly."""
+        from laneprobe.frontends.triton import emulated
+
+        settings = Settings("emulator", self.target, str(self.folder), ("MemoryAnalysis",), step_limit=step_limit)
+        emulated.install_driver(settings)
+        kernel.device_caches.clear()
+        compiled = kernel.warmup(*arguments, grid=grid, **options)
+        values = [*arguments, *(options[name] for name in kernel.arg_names[len(arguments) :])]
+        launch = emulated.Launcher(Session(settings), compiled)
+        launch(*(*grid, 1, 1)[:3], 0, 0, None, None, None, None, *values)
+        return compiled.asm["amdgcn"]
+
+
+@pytest.fixture(params=AMD_TARGETS)
+def card(request, tmp_path):
+    import torch
+
+    torch.manual_seed(0)
+    return Card(request.param, tmp_path)
