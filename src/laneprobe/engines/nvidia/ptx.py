@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
-from laneprobe.engines.locations import CallerPaths, LocationReader
+from laneprobe.engines.locations import FindFile, LocationReader
 from laneprobe.errors import LaneprobeError
 from laneprobe.measurements.sites import Frame, Location, borrow_lines
 
 NAME = re.compile(r"[%\w$]+")
 _COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_INLINE_ASM = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 _HEADER = re.compile(
     r"\.(entry|func)\b(?:\s*\.attribute\(.*?\)\))?\s*(?:\([^)]*\))?\s*([\w$%]+)\s*(?:\(([^)]*)\))?[^{;]*([{;])"
 )
@@ -59,6 +61,15 @@ class Function:
     statements: list[Statement] = field(default_factory=list)
     _types: dict[str, str] = field(default_factory=dict)
 
+    @cached_property
+    def readers(self) -> dict[str, list[Statement]]:
+        """The statements that read each register."""
+        found: dict[str, list[Statement]] = {}
+        for statement in self.statements:
+            for name in statement.reads:
+                found.setdefault(name, []).append(statement)
+        return found
+
     def register_type(self, name: str) -> str | None:
         """Such as `b64` or `pred`. None if no register has this name."""
         return self._types.get(name) or self._types.get(name.rstrip("0123456789") + "<>")
@@ -69,9 +80,11 @@ class Function:
         self._types |= {re.sub(r"<\d+>", "<>", word): kind for word in words if not word.startswith(".")}
 
 
-def parse(text: str, caller_paths: CallerPaths) -> list[Function]:
-    bare = _COMMENT.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
-    locations, functions, at = LocationReader(text, caller_paths), [], 0
+def parse(text: str, find_file: FindFile | None) -> list[Function]:
+    # Later LLVMs number the lines of an inline asm block as if they were the source's next lines.
+    bare = _INLINE_ASM.sub(lambda block: re.sub(r"\.loc\b.*", _blank, block[0]), text)
+    bare = _COMMENT.sub(lambda found: found[1] or _blank(found), bare)
+    locations, functions, at = LocationReader(text, find_file), [], 0
     while header := _HEADER.search(bare, at):
         listed = header[3] is not None
         names = [
@@ -87,6 +100,11 @@ def parse(text: str, caller_paths: CallerPaths) -> list[Function]:
             at = function.body_end
         functions.append(function)
     return functions
+
+
+def _blank(found: re.Match[str]) -> str:
+    """Spaces in its place, so that all else stays where it is."""
+    return re.sub(r"[^\n]", " ", found[0])
 
 
 def _read_body(function: Function, text: str, bare: str, locations: LocationReader) -> None:

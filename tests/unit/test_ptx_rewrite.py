@@ -1,0 +1,174 @@
+"""The rewritten PTX, assembled with the `ptxas` of Triton's wheel. What it counts is tested on a card."""
+
+import re
+import sys
+from collections import Counter
+
+import pytest
+import torch
+import triton
+from lane_patterns import ACCESSES, REPEAT_DISTANCES, table_kernel
+from ptxas import assemble, disassemble
+from support import PROGRAMS, SUITE_KERNELS, WORKLOADS, read_csv
+from triton.backends.compiler import GPUTarget
+
+from laneprobe.engines.nvidia.accesses import Survey
+from laneprobe.engines.nvidia.device import collector_ptx
+from laneprobe.engines.nvidia.ptx import parse
+from laneprobe.engines.nvidia.rewrite import instrument
+from laneprobe.frontends.triton import assembler
+from laneprobe.frontends.triton.source_files import SourceFiles
+from laneprobe.measurements.selection import ScopeEntry, Selection
+from laneprobe.targets.nvidia import H100
+
+sys.path += [str(WORKLOADS), str(PROGRAMS)]
+import features
+import triton_suite
+
+pytestmark = pytest.mark.triton
+
+
+@pytest.fixture
+def compile_launch(monkeypatch):
+    """Calls a function that launches a kernel, and gives that kernel compiled for a card that is not there."""
+
+    class Driver:
+        def __init__(self, capability):
+            self.get_current_target = lambda: GPUTarget("cuda", capability, 32)
+            self.get_current_device = lambda: f"sm_{capability}"
+            self.get_current_stream = lambda device: 0
+
+    def compile_launch(launch, capability=90):
+        compiled, run = [], triton.JITFunction.run
+        with monkeypatch.context() as patch:
+            patch.setattr(triton.runtime.driver, "_active", Driver(capability))
+            patch.setattr(triton.JITFunction, "run", lambda *a, warmup, **k: compiled.append(run(*a, warmup=True, **k)))
+            launch()
+        return compiled[0]
+
+    return compile_launch
+
+
+def probe(kernel, selection=None):
+    return instrument(kernel.asm["ptx"], H100, selection or Selection(), SourceFiles(kernel))
+
+
+@pytest.mark.parametrize("name", SUITE_KERNELS)
+def test_each_kernel_of_the_suite_assembles_with_probes(compile_launch, name, tmp_path):
+    kernel = compile_launch(triton_suite.cases("cpu", full=False)[name]()[0])
+    probed = probe(kernel, Selection(blocks=((0, 4), None, (0, 1))))
+    assert "VOTE" in disassemble(assembler.assemble(probed.ptx, kernel.metadata, tmp_path))
+    rows = [
+        row for row in read_csv(WORKLOADS / "triton_suite.h100.csv") if row["kernel"] == name and int(row["sectors"])
+    ]
+    shown = [site.location.stack[site.location.user_depth] for site in probed.sites]
+    assert {frame.file for frame in shown} == {triton_suite.__file__}
+    in_global = {
+        frame.line for frame, site in zip(shown, probed.sites, strict=True) if site.operation.space == "global"
+    }
+    assert in_global == {int(row["line"]) for row in rows}
+    original = iter(probed.ptx.split())
+    assert all(word in original for word in kernel.asm["ptx"].split())
+
+
+@pytest.mark.parametrize("capability", [80, 100])
+def test_other_cards(compile_launch, capability, tmp_path):
+    kernel = compile_launch(triton_suite.cases("cpu", full=False)["matmul"]()[0], capability)
+    for ptx in (probe(kernel).ptx, collector_ptx()):
+        assert assembler.assemble(ptx, kernel.metadata, tmp_path).startswith(b"\x7fELF")
+
+
+def test_a_function_that_is_not_inlined_gets_the_counters(compile_launch, tmp_path):
+    kernel = compile_launch(lambda: features.calls_twice[(1,)](torch.zeros(2), torch.zeros(2)))
+    probed = probe(kernel)
+    assert [site.operation.direction for site in probed.sites] == ["read", "write"]
+    assert assembler.assemble(probed.ptx, kernel.metadata, tmp_path).startswith(b"\x7fELF")
+
+
+def test_a_scope_selects_sites_by_any_frame(compile_launch):
+    kernel = compile_launch(triton_suite.cases("cpu", full=False)["softmax"]()[0])
+    assert {site.operation.space for site in probe(kernel, Selection((ScopeEntry("", ((52, 53),)),))).sites} == {"lds"}
+    assert probe(kernel, Selection((ScopeEntry("other.py"),))).sites == []
+
+
+def test_code_that_ptxas_refuses_gives_one_line(compile_launch, tmp_path, capsys):
+    kernel = compile_launch(triton_suite.cases("cpu", full=False)["add"]()[0])
+    with pytest.raises(Exception, match=r"^ptxas refused the probed code: [^\n]*frobnicate[^\n]*$"):
+        assembler.assemble(kernel.asm["ptx"].replace("ret;", "frobnicate;"), kernel.metadata, tmp_path)
+    assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize("divergent", [False, True])
+def test_every_kind_of_access_assembles(divergent):
+    probed = instrument(table_kernel(1, divergent), H100, Selection((ScopeEntry("table.cu", ((1, 100),)),)))
+    assert [site.instruction for site in probed.sites] == [opcode for opcode in ACCESSES for _ in REPEAT_DISTANCES]
+    assert "MATCH" in disassemble(assemble(probed.ptx))
+
+
+def module(body):
+    return f""".version 8.0
+.target sm_90a
+.address_size 64
+.visible .entry k(.param .u64 data, .param .u64 counters)
+{{
+.reg .b32 %r<10>; .reg .b64 %rd<4>; .reg .pred %p<2>;
+ld.param.u64 %rd1, [data]; mov.u32 %r1, %tid.x; mad.wide.u32 %rd2, %r1, 4, %rd1; shl.b32 %r9, %r1, 2;
+setp.eq.u32 %p1, %r1, 0;
+{body}
+ret;
+}}"""
+
+
+@pytest.mark.parametrize("product", ["mul.f32 %r4, %r2, %r3", "div.full.f32 %r7, %r2, %r3; neg.f32 %r4, %r7"])
+def test_probes_leave_fused_multiply_adds_fused(product):
+    ptx = module(
+        f"ld.shared.v2.b32 {{%r2, %r3}}, [%r9]; {product}; ld.global.b32 %r5, [%rd2];"
+        "add.f32 %r6, %r4, %r5; st.shared.b32 [%r9], %r6;"
+    )
+    probed = instrument(ptx, H100, Selection()).ptx
+    bare, with_probes = (Counter(re.findall("FFMA|FMUL|FADD", disassemble(assemble(text)))) for text in (ptx, probed))
+    assert with_probes == bare and bare["FFMA"] == 1
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        "",
+        "mov.b32 %r3, %r2; mov.b32 %r2, %r3;",
+        "st.global.b32 [%rd2+512], %r1;",
+        "bar.sync 0;",
+        "ex2.approx.f32 %r2, %r2;",
+        "st.shared.b32 [%r9+4], %r1;",
+    ],
+)
+def test_a_load_is_counted_under_the_last_guard_exactly_when_ptxas_moves_it_there(between):
+    ptx = module(f"ld.shared.b32 %r2, [%r9]; {between} @%p1 st.global.b32 [%rd2], %r2;")
+    moved = re.search(r"@!?P\d EXIT.*LDS", disassemble(assemble(ptx)), re.DOTALL) is not None
+    probed = instrument(ptx, H100, Selection()).ptx
+    assert (len(re.findall(r"mov\.pred %lp_p\d+, %p1;", probed)) == 2) == moved
+
+
+@pytest.mark.parametrize("tail", ["", "bar.sync 0;\nst.global.b32 [%rd2+8192], %r1;"])
+@pytest.mark.parametrize("second_guard", ["%p0", "%p1"])
+@pytest.mark.parametrize("second", ["st.global.b32", "atom.global.add.u32 %r6,"])
+@pytest.mark.parametrize("first", ["st.global.b32", "atom.global.add.u32 %r5,", "red.global.add.u32"])
+def test_loads_are_counted_under_a_guard_exactly_when_ptxas_moves_them_behind_it(first, second, second_guard, tail):
+    ptx = module(
+        "setp.lt.u32 %p0, %r1, 7;\nld.shared.b32 %r2, [%r9+4];\nld.shared.b32 %r3, [%r9+516];\n"
+        f"@%p1 {first} [%rd2], %r2;\n@{second_guard} {second} [%rd2+512], %r3;\n{tail}"
+    )
+    behind = re.split(r"@!?P\d (?:EXIT|BRA|(?=LDS))", disassemble(assemble(ptx)), maxsplit=1)[1:]
+    moved = {int(offset, 16) for offset in re.findall(r"LDS.*\+(0x\w+)\]", "".join(behind))}
+    (function,) = parse(ptx, None)
+    loads = [one for stretch in Survey(H100, Selection()).stretches(function) for one in stretch.accesses]
+    assert {load.offset for load in loads if load.operation.space == "lds" and load.statement.guard} == moved
+
+
+def test_accesses_without_a_probe_are_listed():
+    probed = instrument(
+        module("ld.b32 %r2, [%rd2]; st.local.b32 [%rd1], %r2; ld.shared::cluster.b32 %r3, [%r9];"), H100, Selection()
+    )
+    assert (probed.sites, [gap.instruction for gap in probed.gaps]) == (
+        [],
+        ["ld.b32", "st.local.b32", "ld.shared::cluster.b32"],
+    )
