@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -71,6 +72,15 @@ def test_a_library_access_is_shown_at_the_calling_line_and_a_helper_at_its_own(r
     assert all(
         Path(frame["source_file"]).match("triton/language/*.py") for one in inside for frame in one["inlined_from"]
     )
+
+
+@pytest.mark.triton
+def test_a_copied_script_is_named_although_the_cache_holds_the_code_of_the_original(run, tmp_path):
+    run()
+    copied = shutil.copy(COPIES, tmp_path / "renamed.py")
+    done = run("--instrumentation-scope", "renamed.py", program=(copied,))
+    frames = [frame for record in done.records for one in record["accesses"] for frame in (one, *one["called_from"])]
+    assert {frame["source_file"] for frame in frames} == {str(copied)}
 
 
 def test_kernel_filter_searches_the_name_and_lists_the_rest(run):

@@ -241,7 +241,8 @@ def test_six_bit_floats_survive_a_round_trip():
     values = np.random.default_rng(0).integers(-15, 16, (32, 1, 64)).astype(np.float32)
     machine.v[:16], machine.v[16:32] = values[0::2].view(np.uint32), values[1::2].view(np.uint32)
     machine.run(
-        "v_cvt_scalef32_2xpk16_fp6_f32 v[32:37], v[0:15], v[16:31], 2.0; v_cvt_scalef32_pk32_f32_fp6 v[40:71], v[32:37], 2.0"
+        "v_cvt_scalef32_2xpk16_fp6_f32 v[32:37], v[0:15], v[16:31], 2.0;"
+        "v_cvt_scalef32_pk32_f32_fp6 v[40:71], v[32:37], 2.0"
     )
     assert np.array_equal(machine.v[40:72].view(np.float32), values)
 
@@ -278,7 +279,8 @@ def test_short_and_paired_lds_accesses():
     machine.v[0], machine.v[1], machine.v[2], machine.v[6] = 8 * LANE, 0x80F07001, 5, OLD
     machine.run(
         "ds_write2st64_b32 v0, v1, v2 offset0:2 offset1:4; ds_read2_b32 v[4:5], v0 offset0:128 offset1:129;"
-        "ds_read_i8_d16_hi v6, v0 offset:514; ds_read_b32 v7, v0 offset:513; ds_cmpst_rtn_b32 v8, v0, v2, v1 offset:1024;"
+        "ds_read_i8_d16_hi v6, v0 offset:514; ds_read_b32 v7, v0 offset:513;"
+        "ds_cmpst_rtn_b32 v8, v0, v2, v1 offset:1024;"
         "ds_read_u16 v9, v0 offset:1026"
     )
     assert machine.v[4:10, 0, 3].tolist() == [0x80F07001, 0, 0xFFF0BBBB, 0x0080F070, 5, 0x80F0]

@@ -134,7 +134,8 @@ def test_float_operations_are_exact(card, dtype):
     a, b = any_bits(dtype), any_bits(dtype)
     expected = {
         "+": a + b, "-": a - b, "*": a * b, "neg": -a, "abs": a.abs(), "where": torch.where(a > b, a, b),
-        "min": a.fmin(b), "max": a.fmax(b), "max with NaN": a.maximum(b), "<": a < b, ">=": a >= b, "==": a == b, "!=": a != b,
+        "min": a.fmin(b), "max": a.fmax(b), "max with NaN": a.maximum(b),
+        "<": a < b, ">=": a >= b, "==": a == b, "!=": a != b,
     }  # fmt: skip
     out = torch.zeros(len(expected), N, dtype=a.dtype)
     card.run(exact_operations, (1,), a, b, out)
@@ -189,7 +190,8 @@ def test_transcendental_functions(card, dtype, tolerance):
         "exp": x.exp(), "exp2": x.exp2(), "log": p.log(), "log2": p.log2(), "sqrt": p.sqrt(), "rsqrt": p.rsqrt(),
         "sin": x.sin(), "cos": (narrow_p * 1e7).double().cos(), "erf": x.erf(), "sigmoid": x.sigmoid(),
         "tanh": x.tanh(), "pow": p**x, "atan2": x.atan2(p), "log1p": p.log1p(), "expm1": x.expm1(),
-        "lgamma": (p + 3).lgamma(), "j0": sum((x * torch.sin(torch.tensor(torch.pi * k / 64, dtype=x.dtype))).cos() for k in range(64)) / 64,
+        "lgamma": (p + 3).lgamma(),
+        "j0": sum((x * torch.sin(torch.tensor(torch.pi * k / 64, dtype=x.dtype))).cos() for k in range(64)) / 64,
         "tan": x.tan(), "asinh": x.asinh(), "trunc": x.trunc(),
     }  # fmt: skip
     out = torch.zeros(len(expected), N, dtype=dtype)

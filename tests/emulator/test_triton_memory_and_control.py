@@ -246,9 +246,8 @@ def test_device_print_and_assert(card, capsys):
 @triton.jit
 def graphics(x_ptr):
     x = tl.load(x_ptr + tl.arange(0, 64))
-    y = tl.inline_asm_elementwise(
-        "v_screen_partition_4se_b32 $0, $1", "=v,v", [x], tl.float32, True, 1
-    )  # unknown opcode
+    code: tl.constexpr = "v_screen_partition_4se_b32 $0, $1"
+    y = tl.inline_asm_elementwise(code, "=v,v", [x], tl.float32, True, 1)  # unknown opcode
     tl.store(x_ptr + tl.arange(0, 64), y)
 
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 from collections.abc import Mapping, Sequence
 
 from laneprobe.errors import UsageError
@@ -17,8 +18,6 @@ _FORWARDED = {
     signal.SIGALRM,
 }
 _SENT_BY_KERNEL = 0x80
-# Python ignores these for itself, and the program must not inherit that.
-_RESTORED = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 def check_command(command: Sequence[str]) -> None:
@@ -37,19 +36,25 @@ def run_program(command: Sequence[str], variables: Mapping[str, str]) -> int:
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     try:
         try:
-            child = os.posix_spawnp(
-                command[0], command, {**os.environ, **variables}, setsigmask=mask, setsigdef=_RESTORED
+            child = subprocess.Popen(
+                command,
+                env={**os.environ, **variables},
+                close_fds=False,
+                preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
             )
         except OSError as error:
             raise UsageError(f"cannot run {command[0]!r}: {error.strerror}") from None
-        while True:
-            ended, status = os.waitpid(child, os.WNOHANG)
-            if ended:
-                return os.waitstatus_to_exitcode(status)
+        while child.poll() is None:
             sent = signal.sigtimedwait(awaited, 1)
             # The terminal signals the whole process group, so the program has had those already.
-            if sent and sent.si_signo != signal.SIGCHLD and sent.si_code != _SENT_BY_KERNEL and sent.si_pid != child:
-                os.kill(child, sent.si_signo)
+            if (
+                sent
+                and sent.si_signo != signal.SIGCHLD
+                and sent.si_code != _SENT_BY_KERNEL
+                and sent.si_pid != child.pid
+            ):
+                child.send_signal(sent.si_signo)
+        return child.returncode
     finally:
         # A signal that ended the program must not also cut the report short.
         while signal.sigtimedwait(awaited, 0):

@@ -3,12 +3,13 @@
 import codecs
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable
+from functools import cache
 
 from laneprobe.measurements.sites import Frame
 
-CallerPaths = Mapping[Frame, str]
-"""Full paths for the frames that a comment gives by base name."""
+FindFile = Callable[[Frame], str]
+"""A frontend's better knowledge of a frame's file, which the listing may give by base name or by an old path."""
 
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
 _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+(".*)$', re.MULTILINE)
@@ -24,13 +25,13 @@ def quoted_bytes(text: str) -> list[bytes]:
 class LocationReader:
     """Turns each `.loc` of one listing, taken in order, into an inline stack."""
 
-    def __init__(self, text: str, caller_paths: CallerPaths) -> None:
+    def __init__(self, text: str, find_file: FindFile | None) -> None:
         self._files = {
             int(number): os.path.normpath(os.path.join(*map(os.fsdecode, quoted_bytes(names)[:2])))
             for number, names in _FILE.findall(text)
         }
         self._by_base_name = {os.path.basename(path): path for path in reversed(self._files.values())}
-        self._caller_paths = caller_paths
+        self._find_file = cache(find_file) if find_file else lambda frame: frame.file
         self._stacks: dict[Frame, tuple[Frame, ...]] = {}
 
     def stack(self, line: str) -> tuple[Frame, ...] | None:
@@ -50,7 +51,8 @@ class LocationReader:
         return self._stacks[frame]
 
     def _frame(self, file: str, line: str, column: str | None) -> Frame:
-        return Frame(self._files.get(int(file), ""), int(line), int(column or 0))
+        return self._with_path(Frame(self._files.get(int(file), ""), int(line), int(column or 0)))
 
     def _with_path(self, frame: Frame) -> Frame:
-        return frame._replace(file=self._caller_paths.get(frame) or self._by_base_name.get(frame.file, frame.file))
+        file = self._find_file(frame)
+        return frame._replace(file=self._by_base_name.get(file, file))

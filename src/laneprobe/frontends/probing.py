@@ -113,7 +113,8 @@ class Cards:
     def _finish(self) -> None:
         """Wait for the cards, and record all that they finished. One that has faulted gives what it had before."""
         with self._lock:
-            for user in (*self._counters.values(), *self._timers.values()):
+            users: list[DeviceCounters | DeviceTimer] = [*self._counters.values(), *self._timers.values()]
+            for user in users:
                 if driver.status_of("cuCtxPushCurrent_v2", user.context) == 0:
                     if driver.status_of("cuCtxSynchronize") == 0 and isinstance(user, DeviceTimer):
                         self._record_times(user)

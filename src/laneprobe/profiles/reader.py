@@ -134,7 +134,9 @@ class Profile:
 
     def _rows(self, query: str, *parameters: object) -> Iterator[Any]:
         try:
-            yield from self._database.execute(query, parameters)
+            # Not `yield from`, which would close the cursor when it is dropped, perhaps after the database.
+            for row in self._database.execute(query, parameters):  # noqa: UP028
+                yield row
         except sqlite3.ProgrammingError:
             raise
         except sqlite3.DatabaseError as error:

@@ -46,7 +46,7 @@ def amd_operation(mnemonic: str) -> Operation | None:
         return Operation("global", "read/write", 8 if atomic[1] or atomic[2] else 4)
     if move := _DS_MOVE.fullmatch(mnemonic):
         direction: Direction = "read" if move[1] == "read" else "write"
-        family = "two" if move[2] else "transpose" if move[4] else direction
+        family: str = "two" if move[2] else "transpose" if move[4] else direction
         return _shared(direction, int(move[3]) // 8, family, 2 if move[2] else 1)
     if atomic := _DS_ATOMIC.fullmatch(mnemonic):
         verb, two, kind, bits = atomic.groups()

@@ -5,7 +5,7 @@ import struct
 
 from laneprobe.engines.emulator.instruction import decode
 from laneprobe.engines.emulator.program import CODE_BASE, DATA_BASE, Argument, Program
-from laneprobe.engines.locations import CallerPaths, LocationReader, quoted_bytes
+from laneprobe.engines.locations import FindFile, LocationReader, quoted_bytes
 from laneprobe.errors import LaneprobeError
 from laneprobe.measurements.sites import Frame, Location, borrow_lines
 
@@ -18,10 +18,10 @@ _DISTANCE = re.compile(rf"\(({_SYMBOL})-({_SYMBOL})\)(&4294967295|>>32)")
 _INTEGER_SIZES = {".byte": 1, ".short": 2, ".long": 4, ".quad": 8}
 
 
-def read_assembly(text: str, name: str, caller_paths: CallerPaths | None = None) -> Program:
+def read_assembly(text: str, name: str, find_file: FindFile | None = None) -> Program:
     """The program of the kernel `name`, with any functions that it calls."""
     code, _, metadata = text.partition(".amdgpu_metadata")
-    listing = _Listing(LocationReader(code, caller_paths or {}))
+    listing = _Listing(LocationReader(code, find_file))
     for line in code.split("\n"):
         listing.read(line)
     if name not in listing.symbols or name not in listing.descriptors:

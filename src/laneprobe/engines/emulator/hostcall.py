@@ -79,12 +79,12 @@ def format_message(message: bytes) -> bytes:
         flags, size, kind = specifier.groups()
         if kind == b"%":
             return kind
-        flags = re.sub(rb"\*", lambda _: b"%d" % struct.unpack("<i4x", next(words, bytes(8))), flags)
+        flags = re.sub(rb"\*", lambda _: b"%d" % struct.unpack("<i4x", next(words, bytes(8)))[0], flags)
         if kind == b"s":
             return (b"%" + flags + kind) % _string(words)
         word = next(words, bytes(8))
         if kind in b"eEfFgGaA":
-            value = struct.unpack("<d", word)[0]
+            value: float = struct.unpack("<d", word)[0]
             return value.hex().encode() if kind in b"aA" else (b"%" + flags + kind) % value
         width = 8 if kind == b"p" else {None: 4, b"h": 2, b"hh": 1}.get(size, 8)
         number = int.from_bytes(word[:width], "little", signed=kind in b"di")

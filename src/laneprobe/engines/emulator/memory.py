@@ -85,6 +85,7 @@ class AddressSpace:
         if at < 0 or high > self._regions[at].end:
             return self._locate_each(offsets.astype(np.int64) + base, active, width)
         region = self._regions[at]
+        inside: Array
         if offsets.dtype == np.uint32 and len(region.data) < 1 << 30:
             inside = (offsets + np.uint32((base - region.start) & 0xFFFFFFFF)).view(np.int32)
         else:

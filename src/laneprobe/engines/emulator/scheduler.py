@@ -66,6 +66,7 @@ class Scheduler:
         """Run one run of code. A cohort that is `alone`, holding every live wave, goes on until it splits or rests."""
         rows, memory, runs = waves.rows, self.batch.around.memory, self._runs
         steps, loops, index = 0, 0, place
+        allowed = self._step_limit - int(self._steps[rows].max())
         try:
             while True:
                 run = runs[place]
@@ -76,6 +77,8 @@ class Scheduler:
                 index = run.last
                 steps += index + 1 - place
                 following = run.exit(waves)
+                if steps > allowed:
+                    raise self._over_limit(waves, index)
                 if not alone or not isinstance(following, int) or following == END:
                     break
                 if following <= index:
@@ -104,11 +107,11 @@ class Scheduler:
         self._loops[looping] += np.where(in_vain, _LOOPS_PER_ROUND, loops)
         self._polled_version[looping] = _NOT_POLLING
         self.waiting |= bool(in_vain.any())
-        if self._steps[looping].max() > self._step_limit:
-            reason = (
-                f"a wave passed the limit of {self._step_limit:,} instructions; if it is meant to, raise --step-limit"
-            )
-            raise self._fault(index, int(self._steps.argmax()), None, reason)
+
+    def _over_limit(self, waves: Cohort, index: int) -> KernelFault:
+        wave = int(waves.wave_numbers[self._steps[waves.rows].argmax()])
+        reason = f"a wave passed the limit of {self._step_limit:,} instructions; if it is meant to, raise --step-limit"
+        return self._fault(index, wave, None, reason)
 
     def _open_barriers(self) -> None:
         """A barrier opens when every wave of its block has arrived or ended."""

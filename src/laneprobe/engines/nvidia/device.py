@@ -61,7 +61,7 @@ class DeviceCounters:
     def collect(self, stream: int, sites: int, mailbox_offset: int) -> None:
         """Queue the sum of the stream's rows behind the launch that fills them."""
         count = FIELDS * sites
-        self._values[:] = self._rows[stream][0], self._mailbox + mailbox_offset, count
+        self._values[:] = [self._rows[stream][0], self._mailbox + mailbox_offset, count]
         blocks = -(-count // _THREADS)
         driver.call(
             "cuLaunchKernel", self._collect, blocks, 1, 1, _THREADS, 1, 1, 0, c_void_p(stream), self._parameters, None

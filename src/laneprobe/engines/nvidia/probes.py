@@ -138,7 +138,7 @@ class Prober:
             key: self._code.word("vote.sync.ballot.b32", flag, ALL_LANES) if flag else ALL_LANES
             for key, flag in flags.items()
         }
-        return self._deal(patterns, lambda pattern: masks[pattern.accesses[0].lanes_class], rest=0)  # type: ignore[return-value]
+        return self._deal(patterns, lambda pattern: masks[pattern.accesses[0].lanes_class], rest=0)
 
     def _busy_runs(self, lanes: str, ends: str) -> str:
         """How many runs of lanes hold an active one, given a bit at each run's last lane. A carry does the search."""

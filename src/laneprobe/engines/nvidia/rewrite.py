@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from laneprobe.engines.locations import CallerPaths
+from laneprobe.engines.locations import FindFile
 from laneprobe.engines.nvidia.accesses import SITES_PER_BANK, Stretch, Survey, loop_spans
 from laneprobe.engines.nvidia.code import Code
 from laneprobe.engines.nvidia.probes import COUNTERS, Prober
@@ -25,9 +25,9 @@ class Instrumented:
     gaps: Sequence[Gap]
 
 
-def instrument(ptx: str, target: Target, selection: Selection, caller_paths: CallerPaths | None = None) -> Instrumented:
+def instrument(ptx: str, target: Target, selection: Selection, find_file: FindFile | None = None) -> Instrumented:
     """The module with probes. Its kernels take the address of the counters in their last parameter."""
-    functions, survey = parse(ptx, caller_paths or {}), Survey(target, selection)
+    functions, survey = parse(ptx, find_file), Survey(target, selection)
     stretches = {function.name: survey.stretches(function) for function in functions if function.body_end}
     callees = _probed_callees(functions, stretches)
     insertions: Insertions = []

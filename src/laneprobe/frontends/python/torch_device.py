@@ -8,11 +8,12 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from functools import wraps
+from types import FrameType
 from typing import Any
 
 import torch
 import torch.utils._device
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
 from laneprobe.frontends.python.torch_cuda import called_by_torch, install_stand_ins, names_card
 from laneprobe.targets.names import find_target
@@ -56,9 +57,15 @@ def _mark_host(result: Any) -> Any:
     return result
 
 
+def _caller() -> FrameType:
+    """The code whose call reached the mode."""
+    frame = sys._getframe(2)
+    return frame.f_back or frame if frame.f_code is _with_default_device.__code__ else frame
+
+
 class _CardOnCpu(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function in _ANSWERS and not called_by_torch(sys._getframe(1)) and not _on_host(args[0]):
+        if function in _ANSWERS and not called_by_torch(_caller()) and not _on_host(args[0]):
             return _ANSWERS[function]
         return _call(function, args, dict(kwargs or {}))
 
@@ -115,11 +122,14 @@ def _giving_host_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _with_default_device(context: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-    """`torch.set_default_device` adds the device after the mode above has seen the call, so it is mapped again here."""
+    """`with torch.device` adds the device before the mode above sees a call, and `set_default_device` after."""
     kwargs = dict(kwargs or {})
     if function not in torch.utils._device._device_constructors() or kwargs.get("device") is not None:
         return function(*args, **kwargs)
-    return _call(function, args, kwargs | {"device": context.device})
+    kwargs["device"] = context.device
+    if any(isinstance(mode, _CardOnCpu) for mode in _get_current_function_mode_stack()):
+        return function(*args, **kwargs)
+    return _call(function, args, kwargs)
 
 
 def present_cpu_as_cuda(target: str) -> None:

@@ -9,13 +9,15 @@ from triton.backends.compiler import GPUTarget
 from triton.backends.driver import DriverBase
 
 from laneprobe.engines.emulator.assembly import read_assembly
+from laneprobe.engines.emulator.faults import KernelFault
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.startup import Launch
 from laneprobe.frontends.emulation import EmulatedKernel
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import Settings
 from laneprobe.frontends.triton.arguments import Arguments
-from laneprobe.frontends.triton.compiled import caller_paths, specialization
+from laneprobe.frontends.triton.source_files import SourceFiles
+from laneprobe.frontends.triton.specialization import specialization
 from laneprobe.targets.model import Target
 from laneprobe.targets.names import find_target
 
@@ -36,7 +38,7 @@ def install_driver(settings: Settings) -> None:
 
 class Launcher:
     def __init__(self, session: Session, kernel: Any) -> None:
-        program = read_assembly(kernel.asm["amdgcn"], kernel.name, caller_paths(kernel.asm))
+        program = read_assembly(kernel.asm["amdgcn"], kernel.name, SourceFiles(kernel))
         self._kernel = EmulatedKernel(session, program, specialization(kernel))
         self._signature, self._metadata = kernel.src.signature, kernel.metadata
 
@@ -62,7 +64,11 @@ class Launcher:
         )
         if enter is not None:
             enter(about)
-        self._kernel.launch(launch, AddressSpace(arguments.regions, arguments.other_tensors))
+        try:
+            self._kernel.launch(launch, AddressSpace(arguments.regions, arguments.other_tensors))
+        except KernelFault as fault:
+            # The emulator's own frames would only bury the program's.
+            raise fault.with_traceback(None) from None
         if leave is not None:
             leave(about)
 

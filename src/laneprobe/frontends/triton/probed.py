@@ -16,7 +16,8 @@ from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.probing import Cards
 from laneprobe.frontends.session import OUT_OF_SCOPE, Plan
 from laneprobe.frontends.triton.assembler import assemble
-from laneprobe.frontends.triton.compiled import caller_paths, specialization
+from laneprobe.frontends.triton.source_files import SourceFiles
+from laneprobe.frontends.triton.specialization import specialization
 from laneprobe.recording import KernelInfo
 from laneprobe.targets import nvidia
 
@@ -26,7 +27,7 @@ _OLDEST_CAPABILITY = 80
 class Launcher:
     def __init__(self, cards: Cards, kernel: Any, stock: Any) -> None:
         self._cards, self._session, self._stock = cards, cards.session, stock
-        self._metadata, self._asm = kernel.metadata, kernel.asm
+        self._metadata, self._asm, self._files = kernel.metadata, kernel.asm, SourceFiles(kernel)
         self._device = triton.runtime.driver.active.get_current_device()
         self._info = KernelInfo(
             kernel.name, specialization(kernel), "nvidia", nvidia.target_for(kernel.metadata.target.arch)
@@ -80,7 +81,7 @@ class Launcher:
             raise LaneprobeError("Triton kept no PTX for it (TRITON_STORE_BINARY_ONLY)")
         if metadata.profile_scratch_size:
             raise LaneprobeError("Triton's own instrumentation is in it")
-        probed = instrument(self._asm["ptx"], self._info.target, settings.selection, caller_paths(self._asm))
+        probed = instrument(self._asm["ptx"], self._info.target, settings.selection, self._files)
         if not probed.sites:
             return Plan({}, probed.gaps, OUT_OF_SCOPE if settings.selection.scope and not probed.gaps else None)
         build = partial(assemble, metadata=metadata, cache=settings.cache_folder("probed"))

@@ -89,7 +89,7 @@ def parts(value: Array, bits: int) -> list[Array]:
 
 def join(fields: list[Array], bits: int) -> Array:
     """The word whose fields these are, from the lowest up."""
-    word = np.zeros((), np.uint32)
+    word: Array = np.zeros((), np.uint32)
     for at, value in enumerate(fields):
         word = word | (value.astype(np.uint32) & ((1 << bits) - 1)) << (at * bits)
     return word

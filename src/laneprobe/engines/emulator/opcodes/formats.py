@@ -1,6 +1,7 @@
 """Floating-point formats narrower than 32 bits: from codes to float32 and back."""
 
 from functools import cache
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -26,19 +27,23 @@ def format_on(target: str, name: str) -> str:
     return f"{name}uz" if target == "gfx942" and name in ("fp8", "bf8") else name
 
 
+def _limits(name: str) -> Any:
+    return ml_dtypes.finfo(_TYPES[name])  # type: ignore[no-untyped-call]
+
+
 def bits_of(name: str) -> int:
-    return 32 if name == "f32" else int(ml_dtypes.finfo(_TYPES[name]).bits)
+    return 32 if name == "f32" else int(_limits(name).bits)
 
 
 def largest(name: str) -> float:
-    return float(ml_dtypes.finfo(_TYPES[name]).max)
+    return float(_limits(name).max)
 
 
 @cache
 def _values(name: str) -> Array:
     dtype = np.dtype(_TYPES[name])
     with np.errstate(invalid="ignore"):
-        return np.arange(1 << bits_of(name)).astype(f"u{dtype.itemsize}").view(dtype).astype(np.float32)
+        return np.asarray(np.arange(1 << bits_of(name)).astype(f"u{dtype.itemsize}").view(dtype), np.float32)
 
 
 def widen(name: str, codes: Array) -> Array:

@@ -13,11 +13,11 @@ def fma16(a: Array, b: Array, c: Array) -> Array:
 
 
 def fma32(a: Array, b: Array, c: Array, scale: Array | None = None) -> Array:
-    product = np.multiply(a, b, dtype=np.float64)
-    total = np.asarray(product + c)
+    product, addend = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)
+    total = np.asarray(product + addend)
     # The product is exact. Rounding the sum twice goes wrong only if the first rounding lands on a tie of the second.
     if (total.view(np.uint64).astype(np.uint32) << 3 == 1 << 31).any():
-        total = _add_to_odd(product, c.astype(np.float64))
+        total = _add_to_odd(product, addend)
     return np.asarray(total if scale is None else np.ldexp(total, scale)).astype(np.float32)
 
 
@@ -75,6 +75,9 @@ def div_scale(value: Array, denominator: Array, numerator: Array) -> tuple[Array
     below, above = _biased_exponent(denominator), _biased_exponent(numerator)
     far = 3 * info.maxexp // 4
     huge, tiny = above - below >= far, above - below <= -far
+    ordinary = (below > 0) & (below < 2 * info.maxexp - 3) & ~(huge | tiny) & (above > info.nmant + 1)
+    if (ordinary | (numerator == 0)).all():
+        return np.where(numerator == 0, np.nan, value), huge | tiny
     is_denominator = value == denominator
     cases = [huge, below == 0, below >= 2 * info.maxexp - 3, tiny, above <= info.nmant + 1]
     shifts = [

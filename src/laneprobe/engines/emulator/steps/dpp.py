@@ -1,5 +1,7 @@
 """Data-parallel primitives: an instruction whose first source comes from another lane."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from laneprobe.arrays import Array, Flags
@@ -11,7 +13,7 @@ _LANE, _ROW, _COLUMN = LANE_NUMBERS, LANE_NUMBERS & ~15, LANE_NUMBERS & 15
 _NONE = -1
 
 # The lane that each lane reads, by the modifier and its number.
-_SOURCES = {
+_SOURCES: dict[str, Callable[[int], Array]] = {
     "row_shl": lambda n: np.where(_COLUMN + n < 16, _LANE + n, _NONE),
     "row_shr": lambda n: np.where(n <= _COLUMN, _LANE - n, _NONE),
     "row_ror": lambda n: _ROW + (_COLUMN - n) % 16,
@@ -47,7 +49,7 @@ class Shuffle:
         codes, complete = code_reader(operand, kind), bool(self._exists.all())
 
         def read(waves: Cohort) -> Array:
-            shuffled = codes(waves).take(self._sources, axis=1)
+            shuffled: Array = codes(waves).take(self._sources, axis=1)
             if waves.lanes is not None:
                 shuffled *= self._exists & waves.lanes.take(self._sources, axis=1)
             elif self._reads_zero and not complete:

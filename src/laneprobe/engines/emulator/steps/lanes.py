@@ -119,7 +119,7 @@ def _swizzle_sources(pattern: str) -> Array:
     if mode == "QUAD_PERM":
         return np.asarray((lane & ~3) + np.array(numbers)[lane & 3])
     if mode in ("SWAP", "REVERSE"):
-        return lane ^ (numbers[0] - (mode == "REVERSE"))
+        return np.asarray(lane ^ (numbers[0] - (mode == "REVERSE")))
     if mode == "BROADCAST":
         return lane & -numbers[0] | numbers[1]
     if mode == "ROTATE":

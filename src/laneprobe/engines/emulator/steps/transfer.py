@@ -37,10 +37,9 @@ def in_global(
     if len(counted) == 1:
         waves.observe(site, operation, counted[0].offsets, counted[0].lanes, counted[0].region.device_address)
     elif counted:
-        addresses = np.select(
-            [piece.lanes for piece in counted], [p.offsets + p.region.device_address for p in counted]
-        )  # type: ignore[misc]
-        waves.observe(site, operation, addresses, np.any([piece.lanes for piece in counted], axis=0))  # type: ignore[arg-type]
+        lanes = [np.asarray(piece.lanes) for piece in counted]
+        addresses = np.select(lanes, [piece.offsets + piece.region.device_address for piece in counted])
+        waves.observe(site, operation, addresses, np.any(lanes, axis=0))
     return pieces
 
 

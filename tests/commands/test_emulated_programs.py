@@ -1,0 +1,116 @@
+"""Whole programs on the emulator."""
+
+import os
+import re
+
+import pytest
+from support import AMD_TARGETS, PROGRAMS, PYTHON, SUITE, SUITE_KERNELS, analyse, laneprobe, total, write_program
+
+N = 98_432
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize("target", AMD_TARGETS)
+def test_the_suite_passes_its_own_checks_with_the_counts_worked_out_by_hand(tmp_path, target):
+    done = analyse(tmp_path, "--target", target, "--", PYTHON, SUITE)
+    assert done.stdout.splitlines() == [f"{name} ok" for name in SUITE_KERNELS]
+    assert {record["metadata"]["gpu_info"]["architecture"] for record in done.records} == {target}
+
+    def lines(line):
+        return tuple(total(done.records, f"cache_lines_{field}", line=line) for field in ("used", "needed"))
+
+    for contiguous in (19, 20, 21, 34, 36):
+        assert lines(contiguous) == (N * 4 // 128,) * 2
+    assert lines(27) == (N * 4 // 128, -(-N // 8 * 4 // 128))
+    assert lines(35) == (N, N * 4 // 128)
+    assert lines(43) == lines(44) == (256 * 256 * 4 // 128,) * 2
+    assert lines(76)[0] == 32 * lines(76)[1]
+    # Each of the 128 rows has twelve full waves and one of 13 lanes, at whatever alignment 781 floats give it.
+    starts = [(4 * (781 * row + first), 4 * min(64, 781 - first)) for row in range(128) for first in range(0, 781, 64)]
+    assert lines(51) == (sum((start + size - 1) // 128 - start // 128 + 1 for start, size in starts), 128 * 25)
+    assert total(done.records, "bytes_used", kernel="matmul", access_type="read") >= 4 * 256 * 256 * 2
+
+
+def test_the_text_report_ranks_the_waste():
+    done = laneprobe("-a", "MemoryAnalysis", "-i", "-c", "~/.triton/cache", "--engine", "emulator", "--", PYTHON, SUITE)
+    assert done.returncode == 0, done.stderr
+    lines, banks = done.stdout.split("=== L2 cache line use report ===")[1].split("=== Bank conflicts report ===")
+    for section, figure in ((lines, r"([\d,]+) in excess"), (banks, r"([\d,]+) bank conflict")):
+        waste = [int(number.replace(",", "")) for number in re.findall(figure, section)]
+        assert waste == sorted(waste, reverse=True) and waste[-1] > 0
+    assert re.search(
+        rf"{SUITE}:27:\d+ in strided \[BLOCK=256, num_warps=4\]\n"
+        r"    x = tl.load\(x_ptr \+ at \* stride, mask=at < n\)\n +\^\n"
+        r"    buffer_load_dword: read of 4 bytes, 193 executions\n"
+        r"    3,076 cache lines used, 385 needed, 2,691 in excess; 12.5% of the fetched bytes used\n",
+        lines,
+    )
+    assert ":19:" not in lines
+
+
+def test_clean_sites_are_shown_only_when_verbose():
+    quiet, verbose = (
+        laneprobe("-i", *flags, "--target", "mi300x", "--", PYTHON, SUITE, "add") for flags in ((), ("-v",))
+    )
+    for done in (quiet, verbose):
+        assert "No excess cache lines used for global memory accesses" in done.stdout
+        assert "No bank conflicts found" in done.stdout
+    assert "triton_suite.py:19:" in verbose.stdout and "triton_suite.py:19:" not in quiet.stdout
+    assert "Found instrumented alternative for add" in verbose.stderr
+
+
+@pytest.mark.triton
+def test_a_script_that_says_cuda_runs_unchanged(tmp_path):
+    done = analyse(tmp_path, "--engine", "emulator", "--", PYTHON, PROGRAMS / "says_cuda.py")
+    assert done.stdout == "[0, 2, 4] cpu\n"
+
+
+COPY = """
+@triton.jit
+def copy(x_ptr, out_ptr):
+    tl.store(out_ptr + tl.arange(0, 64), tl.load(x_ptr + tl.arange(0, 64)))  # \x1b[31m=1+1 <ü>
+"""
+
+
+def test_counts_do_not_depend_on_where_the_host_put_a_tensor(tmp_path):
+    program = write_program(
+        tmp_path,
+        COPY
+        + """
+memory = bytearray(1024)
+for start in range(0, 128, 16):
+    copy[(1,)](torch.frombuffer(memory, dtype=torch.float32, offset=start), torch.empty(64), num_warps=1)
+copy[(1,)](torch.zeros(128)[4:], torch.empty(64), num_warps=1)
+""",
+    )
+    records = analyse(tmp_path, "--engine", "emulator", "--", PYTHON, program).records
+    assert [total([record], "cache_lines_used", access_type="read") for record in records] == [2] * 8 + [3]
+
+
+@pytest.mark.triton
+def test_odd_paths_and_source_text_stay_text(tmp_path):
+    folder = tmp_path / 'a "b"; ü 中'
+    folder.mkdir()
+    program = write_program(folder, COPY + "copy[(1,)](torch.zeros(64), torch.zeros(64))", "=k ü.py")
+    done = analyse(tmp_path, "--engine", "emulator", "-o", tmp_path / "saved", "--", PYTHON, program)
+    assert {(one["source_file"], one["source_line"][-13:]) for one in done.records[0]["accesses"]} == {
+        (str(program), "\x1b[31m=1+1 <ü>")
+    }
+    text = laneprobe("report", tmp_path / "saved", "-v").stdout
+    assert "# \\x1b[31m=1+1 <ü>" in text and "\x1b" not in text
+
+
+def test_a_fault_names_the_line_and_the_step_limit_is_adjustable():
+    done = laneprobe("-i", "--engine", "emulator", "--step-limit", "60", "--", PYTHON, SUITE, "add", "rmsnorm")
+    assert (done.returncode, done.stdout.splitlines()[0]) == (1, "add ok")
+    assert re.search(
+        r"rmsnorm, 1 dispatch, measured in part: .*triton_suite.py:[56]\d:.* limit of 60 instructions", done.stdout
+    )
+
+
+def test_a_sitecustomize_of_the_user_still_runs(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import builtins\nbuiltins.GREETING = 'hello'\n")
+    program = write_program(tmp_path, COPY + "copy[(1,)](torch.zeros(64), torch.zeros(64))\nprint(GREETING)")
+    path = os.pathsep.join(filter(None, (str(tmp_path), os.environ.get("PYTHONPATH"))))
+    done = analyse(tmp_path, "--engine", "emulator", "--", "sh", "-c", f"{PYTHON} {program}", env={"PYTHONPATH": path})
+    assert (done.stdout, len(done.records)) == ("hello\n", 1)

@@ -1,0 +1,139 @@
+"""Saved profiles, the demo that makes one, and the reports that read them."""
+
+import csv
+import io
+import json
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import pytest
+from support import AMD_TARGETS, DATA, PYTHON, laneprobe, line_of
+
+import laneprobe as package
+from laneprobe.demo import story
+from laneprobe.profiles.records import Kernel
+from laneprobe.profiles.shards import ShardWriter, merge
+
+SAMPLE = DATA / "format-1.laneprobe"
+
+
+def without(modules, *arguments):
+    """Run the command where these modules cannot be imported."""
+    code = f"import sys; sys.modules.update(dict.fromkeys({modules})); import laneprobe.__main__"
+    return subprocess.run([PYTHON, "-c", code, *map(str, arguments)], capture_output=True, text=True)
+
+
+def edited_sample(tmp_path, statement):
+    path = shutil.copyfile(SAMPLE, tmp_path / "edited")
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(statement)
+    return path
+
+
+@pytest.mark.parametrize("target", AMD_TARGETS)
+def test_the_demo_needs_neither_triton_nor_pytorch(target):
+    done = without(["triton", "torch"], "demo", "--target", target)
+    assert (done.returncode, done.stderr) == (0, "")
+    source = story.FOLDER / "kernels.py"
+    assert f"{source}:{line_of(source, 'rows * width + column')}:" in done.stdout
+    assert f"{512 * 512:,} cache lines used, {512 * 512 // 32:,} needed" in done.stdout
+    assert "    total += tl.load(x_ptr + row * width + columns)\n" in done.stdout
+
+
+@pytest.mark.parametrize("format", ["text", "csv", "json"])
+def test_a_saved_profile_gives_the_report_of_its_run(tmp_path, format):
+    laneprobe("demo", "-t", format, "-l", tmp_path / "report", "-o", tmp_path / "saved")
+    again = without(["triton", "torch", "numpy"], "report", tmp_path / "saved", "-t", format)
+    assert again.stdout == (tmp_path / "report").read_text() and "column_sum" in again.stdout
+
+
+def test_the_sample_of_format_1_opens_whole():
+    """It was saved on another machine, whose source files are not here."""
+    expected = [json.loads(line) for line in (DATA / "format-1.jsonl").read_text().splitlines()]
+    got = [json.loads(line) for line in laneprobe("report", SAMPLE, "-t", "json").stdout.splitlines()]
+
+    def holds(new, old):
+        if isinstance(old, dict):
+            return all(holds(new[key], value) for key, value in old.items())
+        return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
+
+    assert holds(got, expected)
+    with package.load(SAMPLE) as profile:
+        worst = profile.accesses()[0]
+        assert (worst.kernel.name, worst.site.place.frame.line, worst.used, worst.ideal) == (
+            "gather",
+            35,
+            2 * 98_432,
+            2 * 3076,
+        )
+        assert profile.source_line(worst.site.place.frame) == "    x = tl.load(x_ptr + index, mask=at < n)"
+        assert [(one.kernel_name, one.dispatches) for one in profile.omissions()] == [("add", 2)]
+        assert {gap.kernel.name for gap in profile.gaps} == {"matmul"}
+        assert (profile.engine, profile.architecture, profile.exit_status) == ("emulator", "gfx950", 0)
+
+
+def test_csv_and_json_hold_the_same_numbers():
+    rows = list(csv.DictReader(io.StringIO(laneprobe("report", SAMPLE, "-t", "csv").stdout)))
+    records = map(json.loads, laneprobe("report", SAMPLE, "-t", "json").stdout.splitlines())
+    accesses = [access | record for record in records for access in record["accesses"]]
+    fields = [
+        "kernel",
+        "dispatch_id",
+        "line",
+        "column",
+        "isa_instruction",
+        "cache_lines_used",
+        "bank_passes",
+        "source_line",
+    ]
+    assert [[row[field] for field in fields] for row in rows] == [
+        [str(one[field]) for field in fields] for one in accesses
+    ]
+
+
+def test_csv_cells_do_not_become_formulas(tmp_path):
+    path = edited_sample(tmp_path, """UPDATE sources SET text = '=HYPERLINK("x"), 1'""")
+    rows = csv.DictReader(io.StringIO(laneprobe("report", path, "-t", "csv").stdout))
+    assert {row["source_line"] for row in rows} == {"""'=HYPERLINK("x"), 1"""}
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data: b"", "is not a laneprobe profile"),
+        (lambda data: b'{"kernel": "add"}', "is not a laneprobe profile"),
+        (lambda data: data[: len(data) // 2], "is truncated"),
+        (lambda data: data[:200] + bytes(len(data) - 200), "is damaged"),
+        ("PRAGMA application_id = 7", "is not a laneprobe profile"),
+        ("PRAGMA user_version = 99", "has format 99"),
+        ("DELETE FROM sites", "is damaged"),
+        ("UPDATE sites SET stack = '[1]'", "is damaged"),
+    ],
+)
+def test_a_file_that_is_no_good_profile_is_refused_in_one_line(tmp_path, damage, cause):
+    path = edited_sample(tmp_path, damage if isinstance(damage, str) else "")
+    if callable(damage):
+        path.write_bytes(damage(path.read_bytes()))
+    done = laneprobe("report", path)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1) and cause in done.stderr
+
+
+def test_a_report_does_not_overwrite_its_profile(tmp_path):
+    path = edited_sample(tmp_path, "")
+    assert laneprobe("report", path, "-l", path).returncode == 2
+    assert path.read_bytes() == SAMPLE.read_bytes()
+
+
+def test_a_torn_record_costs_only_its_own_dispatch(tmp_path):
+    shard = ShardWriter.of_this_process(tmp_path)
+    kernel = shard.add_kernel(Kernel("k", (), "emulator", "gfx942", 128))
+    for _ in range(2):
+        shard.set_tally(shard.add_dispatch(kernel, (1, 1, 1)), ())
+    shard.path.write_bytes(shard.path.read_bytes()[:-3])
+    run = {"command": [], "exit_status": -9, "analyzers": [], "engine": "", "architecture": "", "filters": {}}
+    merge(tmp_path, tmp_path / "profile", run)
+    with package.load(tmp_path / "profile") as profile:
+        assert [dispatch.measured for dispatch in profile.dispatches()] == [True, False]
+        assert "before the launch's results arrived" in profile.omissions()[0].note
