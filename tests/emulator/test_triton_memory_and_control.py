@@ -91,7 +91,10 @@ def test_colliding_atomics(card, addressing, verb, dtype):
         )
 
 
-def test_exchange_and_bitwise_atomics(card):
+def test_exchange_and_bitwise_atomics(card, monkeypatch):
+    if triton.__version__.startswith("3.6"):
+        # It cannot compile an exchange as a buffer atomic.
+        monkeypatch.setenv("AMDGCN_USE_BUFFER_OPS", "0")
     index, values = torch.randint(64, (512,), dtype=torch.int32), torch.randint(1 << 30, (512,), dtype=torch.int32)
     cells, found = (
         torch.tensor([0, 0, -1], dtype=torch.int32).repeat_interleave(64),
@@ -176,6 +179,7 @@ def meet(arrived_ptr, out_ptr):
     tl.store(out_ptr + tl.program_id(0), tl.atomic_add(arrived_ptr, 0))
 
 
+@pytest.mark.skipif(triton.__version__.startswith("3.6"), reason="it hoists a volatile load out of its loop")
 def test_blocks_that_wait_for_later_ones_go_on_if_the_card_holds_them_all(card, monkeypatch):
     arrived, out = torch.zeros(1, dtype=torch.int32), torch.zeros(300, dtype=torch.int32)
     card.run(meet, (300,), arrived, out)
