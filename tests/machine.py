@@ -21,7 +21,9 @@ class Machine:
     def __init__(self, target="gfx950", waves=1):
         self.target, self.memory = find_target(target), np.zeros(4096, np.uint8)
         self.counters = SiteCounters(self.target)
-        around = Surroundings(AddressSpace([Region("memory", MEMORY_START, self.memory)]), observe=self.counters.add)
+        around = Surroundings(
+            AddressSpace([Region("memory", MEMORY_START, self.memory)]), observers=[self.counters.add]
+        )
         self.batch = Batch(around, 1, waves, lds_size=4096, scratch_size=64)
         self.v, self.s, self.lds = self.batch.vectors, self.batch.scalars, self.batch.lds
         self.s[MODE] = 0x3F0

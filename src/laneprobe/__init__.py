@@ -7,14 +7,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from laneprobe.analyzers.custom import Accesses, Analyzer
     from laneprobe.errors import LaneprobeError
     from laneprobe.profiles.reader import Profile, load
     from laneprobe.targets.cost import Cost, cost
 
 __version__ = "0.1.0"
-__all__ = ["Cost", "LaneprobeError", "Profile", "cost", "load"]
+__all__ = ["Accesses", "Analyzer", "Cost", "LaneprobeError", "Profile", "cost", "load"]
 
 _HOMES = {
+    "Accesses": "analyzers.custom",
+    "Analyzer": "analyzers.custom",
     "Cost": "targets.cost",
     "cost": "targets.cost",
     "LaneprobeError": "errors",

@@ -1,4 +1,22 @@
-"""An analyzer interprets measurements and puts the result into the profile. It knows nothing of engines."""
+"""An analyzer asks for measurements and turns them into the profile's records. It knows nothing of engines."""
 
-MEMORY_ANALYSIS = "MemoryAnalysis"
-NAMES = (MEMORY_ANALYSIS,)
+from collections.abc import Iterable
+
+from laneprobe.measurements.kinds import Wanted
+from laneprobe.profiles import names
+
+_WANTS = {
+    names.MEMORY_ANALYSIS: Wanted.COUNTS,
+    names.HEATMAP: Wanted.PAGES,
+    names.BLOCK_ANALYSIS: Wanted.VISITS,
+    names.ADDRESS_LOGGER: Wanted.ACCESS_LOG,
+    names.BLOCK_LOGGER: Wanted.VISIT_LOG,
+}
+
+
+def wanted_by(analyzers: Iterable[str]) -> Wanted:
+    """A custom analyzer reads the log of accesses."""
+    wanted = Wanted.NOTHING
+    for name in analyzers:
+        wanted |= _WANTS.get(name, Wanted.ACCESS_LOG)
+    return wanted

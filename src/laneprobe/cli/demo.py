@@ -1,29 +1,31 @@
 """`laneprobe demo`: the main job, on a bundled kernel and its fix."""
 
-import tempfile
 from argparse import Namespace
-from pathlib import Path
 
-from laneprobe.analyzers import MEMORY_ANALYSIS
 from laneprobe.cli.engine import emulated_target
 from laneprobe.cli.output import Output
+from laneprobe.cli.results import finish, scratch_folder
 from laneprobe.demo import story
 from laneprobe.frontends.settings import Settings
+from laneprobe.profiles.builder import Builder
+from laneprobe.profiles.names import MEMORY_ANALYSIS
 
 
 def execute(options: Namespace) -> int:
     output, target = Output(options), emulated_target(options.target)
+    output.check_format([MEMORY_ANALYSIS])
     run = {
         "command": ["laneprobe", "demo"],
         "exit_status": 0,
-        "analyzers": [MEMORY_ANALYSIS],
         "engine": "emulator",
         "architecture": target,
         "filters": {},
     }
-    with tempfile.TemporaryDirectory(prefix="laneprobe-") as folder:
-        story.launch_both(Settings("emulator", target, folder, (MEMORY_ANALYSIS,), verbose=options.verbose))
-        with output.merged(Path(folder), run) as profile:
+    with scratch_folder() as folder:
+        story.launch_both(Settings("emulator", target, str(folder), (MEMORY_ANALYSIS,), verbose=options.verbose))
+        builder = Builder(folder / "profile")
+        finish(builder, folder, run, {MEMORY_ANALYSIS: None})
+        with output.saving(builder.path) as profile:
             if output.is_text_on_console:
                 print(story.opening(target))
             output.report(profile)

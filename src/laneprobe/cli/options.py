@@ -7,6 +7,7 @@ from typing import NoReturn
 from laneprobe import __version__
 from laneprobe.errors import UsageError
 from laneprobe.frontends.settings import DEFAULT_STEP_LIMIT
+from laneprobe.profiles.names import BUILT_IN
 
 SUBCOMMANDS = ("demo", "report")
 DEFAULT_TARGET = "gfx942"
@@ -14,7 +15,7 @@ DEFAULT_TARGET = "gfx942"
 Adder = Callable[..., argparse.Action]
 
 _USAGE = """laneprobe [options] -- COMMAND...
-       laneprobe report FILE [-t FORMAT] [-l FILE] [-v]
+       laneprobe report FILE [-a NAME...] [-t FORMAT] [-l FILE] [-v]
        laneprobe demo"""
 
 
@@ -54,7 +55,7 @@ def run_parser() -> argparse.ArgumentParser:
         nargs="+",
         action="extend",
         metavar="NAME",
-        help="MemoryAnalysis, in any letter case; implies -i",
+        help=f"{', '.join(BUILT_IN)}, in any letter case, or a .py file of your own; implies -i",
     )
     add(
         "-i",
@@ -62,6 +63,7 @@ def run_parser() -> argparse.ArgumentParser:
         action="store_true",
         help="count memory accesses; without -i or -a, only time dispatches",
     )
+    add("--page-size", metavar="BYTES", help="for Heatmap: a power of two, such as 4096, 64K or 2MiB (default 1MiB)")
     add = parser.add_argument_group("where to run").add_argument
     add(
         "--engine",
@@ -114,6 +116,14 @@ def run_parser() -> argparse.ArgumentParser:
 def report_parser() -> argparse.ArgumentParser:
     parser = _Parser("laneprobe report", description="Report on a profile that was saved with -o.", allow_abbrev=False)
     parser.add_argument("profile", metavar="FILE")
+    parser.add_argument(
+        "-a",
+        "--analyzers",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="only these of the profile's analyzers, or a custom one to run on its trace",
+    )
     _add_output(parser, saves=False)
     return parser
 
@@ -140,8 +150,8 @@ def _add_output(parser: argparse.ArgumentParser, saves: bool) -> Adder:
         "-t",
         "--log-format",
         type=str.lower,
-        choices=("text", "csv", "json"),
-        help="default: text, or csv for dispatch times",
+        choices=("text", "csv", "json", "parquet"),
+        help="default: by the ending of -l; else csv for dispatch times and logs, and text for the rest",
     )
     add(
         "-l",

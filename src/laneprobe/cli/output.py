@@ -3,28 +3,30 @@
 import io
 import os
 import shutil
-import sqlite3
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TextIO
 
-from laneprobe import __version__
 from laneprobe.errors import LaneprobeError, UsageError, say
+from laneprobe.profiles import names
 from laneprobe.profiles.reader import Profile, load
-from laneprobe.profiles.shards import merge
-from laneprobe.reports.omissions import not_measured
 from laneprobe.reports.rows import write_csv, write_json
 from laneprobe.reports.text import write_text
+from laneprobe.reports.timing import EMULATED
+from laneprobe.reports.wording import counted, not_measured
+
+_FORMATS_BY_ENDING = {".csv": "csv", ".json": "json", ".jsonl": "json", ".parquet": "parquet"}
 
 
 class Output:
     def __init__(self, options: Namespace, inputs: Iterable[str] = ()) -> None:
         """Raises `UsageError` if a file cannot be written, or is one of the `inputs`."""
-        self._format, self._verbose = options.log_format, options.verbose
+        self._format = options.log_format or _FORMATS_BY_ENDING.get(Path(options.log_location).suffix.lower())
+        self._verbose = options.verbose
         saved = getattr(options, "output", None)
         self._report = None if options.log_location == "console" else _writable(options.log_location, "-l", inputs)
         self._profile = None if saved is None else _writable(saved, "-o", inputs)
@@ -35,39 +37,66 @@ class Output:
     def is_text_on_console(self) -> bool:
         return self._report is None and self._format in (None, "text")
 
+    @property
+    def disk(self) -> Path | None:
+        """A folder on the disk that the user chose for the results. The temporary folder may be small, or in memory."""
+        files = [path for path in (self._profile, self._report) if path and not _is_stream(path)]
+        return Path(os.path.realpath(files[0])).parent if files else None
+
+    def check_format(self, analyzers: Iterable[str]) -> None:
+        if self._format == "parquet" and not set(analyzers) & set(names.LOGGERS):
+            raise UsageError(f"Parquet holds a trace, so it needs -a {' or '.join(names.LOGGERS)}")
+        if self._format == "parquet" and self._report is None:
+            raise UsageError("-t parquet needs a file: add -l FILE")
+
     @contextmanager
-    def merged(self, folder: Path, run: Mapping[str, object]) -> Iterator[Profile]:
+    def saving(self, path: Path) -> Iterator[Profile]:
         """The profile of a finished run. It is saved after the block, so that one failure does not cost both files."""
-        path = folder / "profile"
-        try:
-            merge(folder, path, {"laneprobe": __version__, **run})
-        except (OSError, sqlite3.Error) as error:
-            raise LaneprobeError(f"cannot build the profile in {folder}: {error}") from None
         try:
             with load(path) as profile:
                 yield profile
         finally:
             if self._profile:
                 with path.open("rb") as source, _replacing(self._profile) as file:
-                    shutil.copyfileobj(source, file)
+                    shutil.copyfileobj(source, file, 1 << 20)
 
-    def report(self, profile: Profile) -> None:
-        chosen = self._format or ("text" if profile.analyzers else "csv")
-        with self._opened() as out:
-            if chosen == "text":
-                write_text(profile, out, self._verbose)
-            else:
-                (write_csv if chosen == "csv" else write_json)(profile, out)
+    def report(self, profile: Profile, analyzers: Sequence[str] | None = None) -> None:
+        if analyzers is None:
+            analyzers = profile.analyzers or ([] if profile.failures else [names.DISPATCH_TIMING])
+        is_for_scripts = analyzers and set(analyzers) <= {names.DISPATCH_TIMING, *names.LOGGERS}
+        chosen = self._format or ("csv" if is_for_scripts else "text")
+        if chosen == "parquet":
+            self._write_parquet(profile, analyzers)
+        else:
+            with self._opened(self._report) as out:
+                if chosen == "text":
+                    write_text(profile, analyzers, out, self._verbose)
+                else:
+                    (write_csv if chosen == "csv" else write_json)(profile, analyzers, out)
         if chosen != "text":
             for line in not_measured(profile):
                 say(f"not measured: {line}")
-            if not profile.analyzers and profile.engine == "emulator":
-                say("these are the emulator's times on this CPU, not a card's")
+            if names.DISPATCH_TIMING in analyzers and profile.engine == "emulator":
+                say(EMULATED[0].lower() + EMULATED[1:])
+
+    def _write_parquet(self, profile: Profile, analyzers: Sequence[str]) -> None:
+        """The file takes the trace, and the console the other analyzers."""
+        from laneprobe.reports.traces import write_parquet
+
+        assert self._report is not None
+        with _replacing(self._report) as file:
+            write_parquet(profile, [name for name in analyzers if name in names.LOGGERS], file)
+        if names.ADDRESS_LOGGER in analyzers:
+            addresses = counted(profile.trace_size().addresses, "lane address", "lane addresses")
+            say(f"wrote {addresses} to {self._report}")
+        if others := [name for name in analyzers if name not in names.LOGGERS]:
+            with self._opened(None) as out:
+                write_text(profile, others, out, self._verbose)
 
     @contextmanager
-    def _opened(self) -> Iterator[TextIO]:
-        if self._report:
-            with _replacing(self._report) as file:
+    def _opened(self, path: Path | None) -> Iterator[TextIO]:
+        if path:
+            with _replacing(path) as file:
                 out = io.TextIOWrapper(file, "utf-8", "backslashreplace", "")
                 yield out
                 out.detach()

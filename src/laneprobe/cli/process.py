@@ -4,7 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from laneprobe.errors import UsageError
 
@@ -29,8 +29,11 @@ def check_command(command: Sequence[str]) -> None:
         raise UsageError(f"cannot run {name!r}: {cause}{hint}")
 
 
-def run_program(command: Sequence[str], variables: Mapping[str, str]) -> int:
-    """Gives its exit status, or minus the signal that ended it. It inherits every open file, stdin among them."""
+def run_program(command: Sequence[str], variables: Mapping[str, str], started: Callable[[], None]) -> int:
+    """Gives its exit status, or minus the signal that ended it. It inherits every open file, stdin among them.
+
+    Threads that `started` starts leave those signals to this one.
+    """
     awaited = {*_FORWARDED, signal.SIGCHLD}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
@@ -44,6 +47,7 @@ def run_program(command: Sequence[str], variables: Mapping[str, str]) -> int:
             )
         except OSError as error:
             raise UsageError(f"cannot run {command[0]!r}: {error.strerror}") from None
+        started()
         while child.poll() is None:
             sent = signal.sigtimedwait(awaited, 1)
             # The terminal signals the whole process group, so the program has had those already.

@@ -5,81 +5,102 @@ import re
 import shlex
 import signal
 import sys
-import tempfile
 from argparse import Namespace
+from contextlib import ExitStack
 from pathlib import Path
 
-from laneprobe import analyzers
+from laneprobe.analyzers import wanted_by
+from laneprobe.analyzers.loading import choose
 from laneprobe.cli import filters
 from laneprobe.cli.engine import choose_engine
 from laneprobe.cli.output import Output
 from laneprobe.cli.process import check_command, run_program
+from laneprobe.cli.results import finish, scratch_folder
 from laneprobe.errors import LaneprobeError, UsageError, printable, say
 from laneprobe.frontends.python.environment import variables
-from laneprobe.frontends.settings import DEFAULT_STEP_LIMIT, Settings
-from laneprobe.measurements.sites import Frame
+from laneprobe.frontends.settings import DEFAULT_PAGE_SIZE, DEFAULT_STEP_LIMIT, Settings
+from laneprobe.measurements.kinds import Wanted
+from laneprobe.profiles.builder import Builder
+from laneprobe.profiles.names import HEATMAP, MEMORY_ANALYSIS
 from laneprobe.profiles.reader import Profile
+
+_PAGE_BITS = range(5, 41)
 
 
 def execute(options: Namespace) -> int:
-    names, pattern, selection = _analyzers(options), filters.kernel_pattern(options.kernels), filters.selection(options)
-    step_limit = _step_limit(options.step_limit)
+    chosen = choose(options.analyzers or [MEMORY_ANALYSIS] * options.instrumented)
+    pattern, selection = filters.kernel_pattern(options.kernels), filters.selection(options)
+    step_limit, page_size = _step_limit(options.step_limit), _page_size(options.page_size)
     if options.library_filter is not None:
         filters.check_library_filter(options.library_filter)
-    inputs = [*options.command, *(options.instrumentation_scope_file or ()), options.library_filter or ""]
-    output = Output(options, inputs)
+    typed = [*(options.analyzers or ()), *(options.instrumentation_scope_file or ()), options.library_filter or ""]
+    output = Output(options, [*options.command, *typed])
+    output.check_format(chosen)
     check_command(options.command)
     engine, target = choose_engine(options.engine, options.target)
-    if options.library_filter is not None:
-        say("--library-filter selects HIP libraries, so it has no effect on Triton kernels")
-    if not names and (selection.scope or any(selection.blocks)):
-        say("scopes and block filters have no effect on dispatch times; add -i to count memory accesses")
-    with tempfile.TemporaryDirectory(prefix="laneprobe-", ignore_cleanup_errors=True) as folder:
+    logs = bool(wanted_by(chosen) & Wanted.LOGS)
+    with ExitStack() as stack:
+        folder = stack.enter_context(scratch_folder())
+        builder = Builder((stack.enter_context(scratch_folder(output.disk)) if logs else folder) / "profile")
+        narrowing = pattern, options.dispatches, selection
         settings = Settings(
-            engine, target, folder, names, pattern, options.dispatches, selection, step_limit, options.verbose
+            engine, target, str(folder), tuple(chosen), *narrowing, step_limit, options.verbose, page_size
         )
-        status = _run(options, settings)
-        run = {
-            "command": options.command,
-            "exit_status": status,
-            "analyzers": names,
-            "engine": engine,
-            "architecture": target,
-            "filters": _filters_in_force(options, settings),
-        }
+        _name_idle_flags(options, settings)
+        status, lost = _run(options, settings, builder if logs else None)
+        run = {"command": options.command, "exit_status": status, "engine": engine, "architecture": target}
         try:
-            with output.merged(Path(folder), run) as profile:
+            if lost:
+                raise lost
+            finish(builder, folder, run | {"filters": _filters_in_force(options, settings)}, chosen)
+            with output.saving(builder.path) as profile:
                 output.report(profile)
                 _explain_silence(profile, settings)
+                return status or int(bool(profile.failures))
         except LaneprobeError as error:
             say(str(error))
             return status or 1
-    return status
 
 
-def _run(options: Namespace, settings: Settings) -> int:
-    added = variables(settings)
+def _name_idle_flags(options: Namespace, settings: Settings) -> None:
+    if options.library_filter is not None:
+        say("--library-filter selects HIP libraries, so it has no effect on Triton kernels")
+    if not settings.analyzers and (settings.selection.scope or any(settings.selection.blocks)):
+        say("scopes and block filters have no effect on dispatch times; add -i to count memory accesses")
+    if options.page_size is not None and HEATMAP not in settings.analyzers:
+        say(f"--page-size has no effect without -a {HEATMAP}")
+
+
+def _run(options: Namespace, settings: Settings, trace: Builder | None) -> tuple[int, LaneprobeError | None]:
+    """Gives the program's status, and why its trace was lost if it was."""
+    added, capture, lost = variables(settings), None, None
     if options.env_dump:
         for name, value in added.items():
             print(printable(f"{name}={shlex.quote(value)}"), file=sys.stderr, flush=True)
-    status = run_program(options.command, added)
+    if trace:
+        from laneprobe.recording.capture import Capture
+
+        capture = Capture(Path(settings.folder), trace)
+    status = run_program(options.command, added, capture.start if capture else lambda: None)
+    if capture:
+        lost = capture.finish()
     if settings.engine == "nvidia":
         from laneprobe.frontends.probing import collect_leftovers
 
-        collect_leftovers(Path(settings.folder))
+        collect_leftovers(Path(settings.folder), settings.analyzers)
     if status < 0:
         say(f"the program ended on signal {-status} ({signal.strsignal(-status)}); the report holds what came before")
-    return status
+    return status, lost
 
 
-def _analyzers(options: Namespace) -> tuple[str, ...]:
-    known = {name.lower(): name for name in analyzers.NAMES}
-    given = [name for word in options.analyzers or () for name in re.split(r"[,\s]+", word.strip(", "))]
-    for name in given:
-        if name.lower() not in known:
-            raise UsageError(f"unknown analyzer {name!r}; this version has {', '.join(analyzers.NAMES)}")
-    default = [analyzers.MEMORY_ANALYSIS] if options.instrumented else []
-    return tuple(dict.fromkeys([known[name.lower()] for name in given] or default))
+def _page_size(text: str | None) -> int:
+    if text is None:
+        return DEFAULT_PAGE_SIZE
+    parts = re.fullmatch(r"([0-9]{1,13})\s*(?:([KMG])I?)?B?", re.sub(r"[_,](?=\d{3})", "", text.strip().upper()))
+    size = int(parts[1]) << 10 * " KMG".index(parts[2] or " ") if parts else 0
+    if size not in (1 << bits for bits in _PAGE_BITS):
+        raise UsageError(f"--page-size needs a power of two from 32 bytes, such as 4096, 64K or 2MiB, not {text!r}")
+    return size
 
 
 def _step_limit(text: str | None) -> int:
@@ -113,10 +134,7 @@ def _explain_silence(profile: Profile, settings: Settings) -> None:
     ):
         say("--kernels matched no kernel, so nothing was measured")
         return
-    places = [access.site.place for access in profile.accesses()] + [gap.place for gap in profile.gaps]
-    frames = {Frame(*frame) for place in places for frame in place.stack}
-    for entry in (settings.selection.scope or ()) if settings.analyzers else ():
-        if not any(map(entry.covers, frames)):
-            say(
-                f"the scope {filters.spelled_entry(entry)} matched no memory access, so nothing was instrumented for it"
-            )
+    for at, entry in enumerate(settings.selection.scope or ()) if settings.analyzers else ():
+        if not (settings.scope_mark(at).exists() and profile.measured_dispatches()):
+            what = "code" if wanted_by(settings.analyzers) & Wanted.BLOCKS else "memory access"
+            say(f"the scope {filters.spelled_entry(entry)} matched no {what}, so nothing was instrumented for it")

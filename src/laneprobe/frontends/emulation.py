@@ -1,39 +1,51 @@
 """Runs one launch on the emulator, and records what the session asks for."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 
 from laneprobe.engines.emulator.faults import KernelFault
 from laneprobe.engines.emulator.kernel import Kernel
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.program import Program
 from laneprobe.engines.emulator.startup import Launch
-from laneprobe.engines.emulator.waves import Surroundings
+from laneprobe.engines.emulator.waves import LANES, Surroundings
 from laneprobe.frontends.session import OUT_OF_SCOPE, Plan, Session
 from laneprobe.measurements.counters import SiteCounters
-from laneprobe.recording import KernelInfo
+from laneprobe.measurements.events import EventLog
+from laneprobe.measurements.kinds import Wanted
+from laneprobe.measurements.pages import PageCounters, Tensor
+from laneprobe.measurements.results import Results
+from laneprobe.measurements.sites import Block
+from laneprobe.measurements.visits import VisitCounters
+from laneprobe.recording.recorder import KernelInfo
 from laneprobe.targets.names import find_target
+
+_RING_RECORDS = 1 << 14
 
 
 class EmulatedKernel:
     def __init__(self, session: Session, program: Program, specialization: Mapping[str, str]) -> None:
         self._session, self._selection = session, session.settings.selection
-        self._kernel = Kernel(program, find_target(session.settings.target))
-        self._info = KernelInfo(program.name, specialization, "emulator", self._kernel.target)
-        sites = {
-            number: site for number, site in enumerate(self._kernel.sites) if self._selection.covers(site.location)
-        }
-        self._plan = Plan(sites, obstacle=None if sites or self._selection.scope is None else OUT_OF_SCOPE)
+        target, wanted = find_target(session.settings.target), session.wanted
+        self._kernel = Kernel(program, target, self._covers if wanted & Wanted.BLOCKS else None)
+        self._info = KernelInfo(program.name, specialization, "emulator", target)
+        every_site = enumerate(self._kernel.sites if wanted & Wanted.SITES else ())
+        sites = {number: site for number, site in every_site if self._selection.covers(site.location)}
+        is_empty = not (sites or self._kernel.blocks) and self._selection.scope is not None
+        self._plan = Plan(sites, self._kernel.blocks, obstacle=OUT_OF_SCOPE if is_empty and wanted else None)
 
-    def launch(self, launch: Launch, memory: AddressSpace) -> int:
-        """Gives the number of wave-instructions that ran."""
+    def _covers(self, block: Block) -> bool:
+        return self._selection.covers_any(block.locations)
+
+    def launch(self, launch: Launch, memory: AddressSpace, tensors: Callable[[], Iterable[Tensor]] = tuple) -> int:
+        """`tensors` gives the tensor arguments, at their host addresses. Returns the wave-instructions that ran."""
         session, around = self._session, Surroundings(memory)
-        skipped = session.filtered_out(self._info.name, launch.grid)
-        if skipped := skipped or (self._plan.obstacle if session.settings.analyzers else None):
+        if skipped := session.filtered_out(self._info.name, launch.grid) or self._plan.obstacle:
             session.skip(self._info, launch.grid, skipped)
             self._run(launch, around)
-        elif session.settings.analyzers:
-            self._count(launch, around)
+        elif session.wanted:
+            self._measure(launch, around, tensors)
         else:
             self._time(launch, around)
         return around.instructions
@@ -50,20 +62,50 @@ class EmulatedKernel:
             raise
         self._session.recorder.times(dispatch, start, time.time_ns())
 
-    def _count(self, launch: Launch, around: Surroundings) -> None:
-        recorder, counters = self._session.recorder, SiteCounters(self._kernel.target)
-        around.measured_sites, around.observe = frozenset(self._plan.sites), counters.add
-        dispatch = self._session.begin(self._info, launch.grid, self._plan)
+    def _measure(self, launch: Launch, around: Surroundings, tensors: Callable[[], Iterable[Tensor]]) -> None:
+        session, partial = self._session, None
+        dispatch = session.begin(self._info, launch.grid, self._plan)
+        results = self._watch(around, dispatch, tensors)
         try:
             self._run(launch, around)
         except BaseException as error:
-            recorder.counts(dispatch, counters.totals(), str(error) or f"stopped by {type(error).__name__}")
+            partial = str(error) or f"stopped by {type(error).__name__}"
             raise
         finally:
-            gaps = (gap for gap in around.gaps if self._selection.covers(gap.location))
-            recorder.gaps(self._info, sorted(gaps, key=lambda gap: gap.location.stack))
-        if self._selection.scope is not None and not counters.totals():
+            gaps = (
+                gap for gap in around.gaps if session.wanted & Wanted.SITES and self._selection.covers(gap.location)
+            )
+            session.recorder.gaps(self._info, sorted(gaps, key=lambda gap: gap.location.stack))
+            session.recorder.results(dispatch, session.settings.analyzers, results(partial))
+        if self._selection.scope is not None and not around.observed:
             # Loads of the kernel's own arguments carry lines too, and prove to be no sites only as they run.
-            recorder.withdraw(dispatch, OUT_OF_SCOPE)
-        else:
-            recorder.counts(dispatch, counters.totals())
+            session.recorder.withdraw(dispatch, OUT_OF_SCOPE)
+
+    def _watch(
+        self, around: Surroundings, dispatch: int, tensors: Callable[[], Iterable[Tensor]]
+    ) -> Callable[[str | None], Results]:
+        """Attach each wanted measurement. Gives what collects them, given why they are partial."""
+        session, wanted, plan = self._session, self._session.wanted, self._plan
+        around.measured_sites = frozenset(plan.sites)
+        counts = pages = visits = None
+        if Wanted.COUNTS in wanted:
+            counts = SiteCounters(self._kernel.target)
+            around.observers.append(counts.add)
+        if Wanted.PAGES in wanted:
+            placed = [tensor._replace(start=around.memory.device_address(tensor.start)) for tensor in tensors()]
+            pages = PageCounters(placed, session.settings.page_size)
+            around.observers.append(pages.add)
+        if Wanted.VISITS in wanted:
+            visits = VisitCounters(plan.blocks, LANES)
+            around.visitors.append(visits.add)
+        if wanted & Wanted.LOGS:
+            outlet = session.outlet(0, Path(session.settings.folder), LANES, _RING_RECORDS)
+            log = EventLog(outlet.ring, dispatch, *outlet.first_points(self._info, plan.sites, plan.blocks))
+            around.observers += [log.add_access] * (Wanted.ACCESS_LOG in wanted)
+            around.visitors += [log.add_visit] * (Wanted.VISIT_LOG in wanted)
+        return lambda partial: Results(
+            counts.totals() if counts else None,
+            pages.totals() if pages else None,
+            visits.totals() if visits else None,
+            partial,
+        )

@@ -3,7 +3,7 @@
 import atexit
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from ctypes import c_void_p
 from pathlib import Path
@@ -14,8 +14,9 @@ from laneprobe.engines.nvidia.mailbox import Mailbox
 from laneprobe.engines.nvidia.timing import DeviceTimer
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.session import Grid, Plan, Session
+from laneprobe.measurements.results import Results
 from laneprobe.profiles.shards import SUFFIX, ShardWriter
-from laneprobe.recording import KernelInfo, Recorder
+from laneprobe.recording.recorder import KernelInfo, Recorder
 
 _SHARED_MEMORY = Path("/dev/shm")
 _PORTABLE_AND_MAPPED = 3
@@ -26,7 +27,7 @@ def _mailbox_path(shard: Path) -> Path:
     return _SHARED_MEMORY / f"{shard.parent.name}-{shard.stem}"
 
 
-def collect_leftovers(folder: Path) -> None:
+def collect_leftovers(folder: Path, analyzers: Sequence[str]) -> None:
     """In the parent, after the run: record the results that a process left in its mailbox when it died."""
     for shard in folder.glob(f"*{SUFFIX}"):
         path = _mailbox_path(shard)
@@ -35,7 +36,7 @@ def collect_leftovers(folder: Path) -> None:
                 writer = ShardWriter(shard)
                 recorder = Recorder(writer)
                 for dispatch, counts in Mailbox(path).arrived(past_missing=True):
-                    recorder.counts(dispatch, counts)
+                    recorder.results(dispatch, analyzers, Results(counts))
                 writer.close()
             finally:
                 path.unlink()
@@ -104,7 +105,7 @@ class Cards:
 
     def _record_counts(self, past_missing: bool) -> None:
         for dispatch, counts in self._mailbox.arrived(past_missing) if self._mailbox else ():
-            self.session.recorder.counts(dispatch, counts)
+            self.session.recorder.results(dispatch, self.session.settings.analyzers, Results(counts))
 
     def _record_times(self, timer: DeviceTimer) -> None:
         for dispatch, start, end in timer.arrived():

@@ -5,15 +5,18 @@ import random
 import re
 import threading
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from laneprobe.analyzers import wanted_by
 from laneprobe.errors import say
 from laneprobe.frontends.settings import Settings
-from laneprobe.measurements.sites import Gap, Site
+from laneprobe.measurements.sites import Block, Gap, Site
 from laneprobe.profiles.shards import ShardWriter
-from laneprobe.recording import KernelInfo, Recorder
+from laneprobe.recording.outlet import Outlet
+from laneprobe.recording.recorder import KernelInfo, Recorder
 
 OUT_OF_SCOPE = "the instrumentation scope matches nothing in it"
 _NOT_DRAWN = "left out by --dispatches random"
@@ -25,14 +28,15 @@ class Plan(NamedTuple):
     """What can be measured in a kernel."""
 
     sites: Mapping[int, Site]
-    gaps: Iterable[Gap] = ()
+    blocks: Mapping[int, Block]
+    gaps: Sequence[Gap] = ()
     obstacle: str | None = None
     """Why nothing can."""
 
 
 class Session:
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings, self.wanted = settings, wanted_by(settings.analyzers)
         self._pattern = None if settings.kernels is None else re.compile(settings.kernels)
         self._start()
         os.register_at_fork(after_in_child=self._start)
@@ -43,6 +47,7 @@ class Session:
         self._seen: Counter[str] = Counter()
         self._drawn: dict[str, int] = {}
         self._announced: set[KernelInfo] = set()
+        self._outlets: dict[int, Outlet] = {}
         # A generator of our own, since drawing from the program's would change its results.
         self._random = random.Random()
 
@@ -52,6 +57,16 @@ class Session:
             if self._recorder is None:
                 self._recorder = Recorder(ShardWriter.of_this_process(Path(self.settings.folder)))
             return self._recorder
+
+    def outlet(self, device: int, ring_folder: Path, lanes: int, capacity: int) -> Outlet:
+        """Where the events of a device go."""
+        with self._lock:
+            if device not in self._outlets:
+                shard = self.recorder.path
+                name = f"{shard.stem}-{device}"
+                ring = ring_folder / f"{shard.parent.name}-{name}.ring"
+                self._outlets[device] = Outlet(shard.with_name(name), ring, lanes, capacity)
+            return self._outlets[device]
 
     def filtered_out(self, name: str, grid: Grid) -> str | None:
         """Why the filters leave this launch out, if they do. Ask once for each launch."""
@@ -79,14 +94,25 @@ class Session:
         recorder = self.recorder
         with self._lock:
             if plan is not None and kernel not in self._announced:
-                self._announced.add(kernel)
-                recorder.sites(kernel, plan.sites)
-                recorder.gaps(kernel, plan.gaps)
-                if self.settings.verbose:
-                    say(f"Found instrumented alternative for {kernel.name} ({len(plan.sites)} sites)")
+                self._announce(kernel, plan)
             dispatch = recorder.dispatch(kernel, grid)
             if self.settings.dispatches == "random":
                 if kernel.name in self._drawn:
                     recorder.withdraw(self._drawn[kernel.name], _NOT_DRAWN)
                 self._drawn[kernel.name] = dispatch
         return dispatch
+
+    def _announce(self, kernel: KernelInfo, plan: Plan) -> None:
+        self._announced.add(kernel)
+        self.recorder.describe(kernel, plan.sites, plan.blocks)
+        self.recorder.gaps(kernel, plan.gaps)
+        if self.settings.verbose:
+            say(
+                f"Found instrumented alternative for {kernel.name} ({len(plan.sites)} sites, {len(plan.blocks)} blocks)"
+            )
+        locations = [site.location for site in plan.sites.values()] + [gap.location for gap in plan.gaps]
+        locations += [location for block in plan.blocks.values() for location in block.locations]
+        for at, entry in enumerate(self.settings.selection.scope or ()):
+            if any(entry.covers(frame) for location in locations for frame in location.stack):
+                with suppress(OSError):
+                    self.settings.scope_mark(at).touch()

@@ -11,6 +11,7 @@ from laneprobe.measurements.selection import ScopeEntry, Selection
 
 VARIABLE = "LANEPROBE_SETTINGS"
 DEFAULT_STEP_LIMIT = 5_000_000
+DEFAULT_PAGE_SIZE = 1 << 20
 
 Engine = Literal["emulator", "nvidia"]
 
@@ -29,6 +30,7 @@ class Settings:
     selection: Selection = field(default_factory=Selection)
     step_limit: int = DEFAULT_STEP_LIMIT
     verbose: bool = False
+    page_size: int = DEFAULT_PAGE_SIZE
 
     def encode(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))
@@ -40,6 +42,10 @@ class Settings:
         entries = None if scope is None else tuple(ScopeEntry(e["path"], tuple(map(tuple, e["lines"]))) for e in scope)
         selection = Selection(entries, tuple(span and tuple(span) for span in blocks))
         return cls(**fields | {"analyzers": tuple(fields["analyzers"]), "selection": selection})
+
+    def scope_mark(self, entry: int) -> Path:
+        """A file that a process makes when this entry of the scope matches its code."""
+        return Path(self.folder, f"scope-{entry}")
 
     def cache_folder(self, name: str) -> Path:
         """A folder for compiled code, apart from the user's Triton cache. It lasts one run if the home is read-only."""

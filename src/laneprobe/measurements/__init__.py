@@ -1,1 +1,1 @@
-"""What engines produce and analyzers read: sites, batches of accesses, and counters."""
+"""What engines produce and analyzers read. Each kind has a numpy reference, which device probes are tested against."""

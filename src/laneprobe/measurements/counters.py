@@ -1,5 +1,6 @@
 """Site counters: what each site of one launch cost, summed over its waves."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,8 @@ class AccessBatch(NamedTuple):
     """A device address that is a multiple of the line size."""
     period: int
     """Waves per block. Rows this far apart often repeat a pattern; the counts do not depend on it."""
+    origins: Callable[[], Array] = lambda: np.zeros((4, 1), np.int64)
+    """Gives each wave's block x, y and z, and its number in the block, as four rows."""
 
 
 _REMEMBERED_PATTERNS = 2048

@@ -1,5 +1,6 @@
 """Which sites and which blocks of a launch are measured."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from laneprobe.measurements.sites import Frame, Location
@@ -31,6 +32,9 @@ class Selection:
     def covers(self, location: Location) -> bool:
         """Whether the scope holds any frame of the inline stack."""
         return self.scope is None or any(entry.covers(frame) for entry in self.scope for frame in location.stack)
+
+    def covers_any(self, locations: Iterable[Location]) -> bool:
+        return any(map(self.covers, locations))
 
     def meets(self, grid: tuple[int, int, int]) -> bool:
         """Whether any block of the grid is measured."""

@@ -1,4 +1,4 @@
-"""A site is one static instruction that addresses memory, with its place in the source."""
+"""The parts of a kernel that are measured, with their places in the source. A site is one memory instruction."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -43,6 +43,20 @@ class Site:
     location: Location
     instruction: str
     operation: Operation
+    second_offset: int | None = None
+    """For AMD's `read2` and `write2`: the distance from each lane's first address to its second."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """A basic block: straight code that a wave enters only at its start."""
+
+    locations: tuple[Location, ...]
+    """One for each instruction."""
+
+    @property
+    def instructions(self) -> int:
+        return len(self.locations)
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,36 @@
 
 import json
 import os
-import sqlite3
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from laneprobe.errors import UsageError
-from laneprobe.profiles.records import Access, Dispatch, Gap, Kernel, Omission, Place, Site, SourceFrame
-from laneprobe.profiles.schema import APPLICATION_ID, FORMAT_VERSION
+from laneprobe.profiles import sums
+from laneprobe.profiles.database import Database
+from laneprobe.profiles.records import (
+    Access,
+    Block,
+    BlockUse,
+    Dispatch,
+    Gap,
+    Kernel,
+    Omission,
+    Page,
+    Place,
+    Site,
+    SourceFrame,
+    TensorUse,
+    TraceSize,
+    UnitLoad,
+)  # fmt: skip
+from laneprobe.profiles.shards import storable
 
-_HEADER_BYTES = 100
-_MEASURED = "(tally IS NOT NULL OR end_ns IS NOT NULL)"
+if TYPE_CHECKING:
+    import pyarrow
+
+_MEASURED = "(analyzers IS NOT NULL)"
 
 
 def load(path: str | os.PathLike[str]) -> "Profile":
@@ -26,13 +44,13 @@ class Profile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        _check_header(path)
-        self._database = sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True, check_same_thread=False)
+        self._database = Database(path)
+        self._rows, self.damaged = self._database.rows, self._database.damaged
         try:
             self._read_tables()
         except (ValueError, TypeError, KeyError) as error:
             self.close()
-            raise error if isinstance(error, UsageError) else self._damaged(error) from None
+            raise error if isinstance(error, UsageError) else self.damaged(error) from None
         self._tallied = lru_cache(maxsize=256)(self._read_tally)
 
     def _read_tables(self) -> None:
@@ -46,14 +64,23 @@ class Profile:
         self.architecture: str = run["architecture"]
         self.filters: dict[str, str] = dict(run["filters"])
         """The flags that narrowed what was measured, with their values."""
+        self.failures: dict[str, str] = dict(run.get("failures", {}))
+        """The custom analyzers that gave no results, each with the cause."""
         self._kernels = {
             number: Kernel(name, tuple(json.loads(specialization).items()), *rest)
             for number, name, specialization, *rest in self._rows("SELECT * FROM kernels")
         }
         self._sites = {(row[0], row[1]): Site(_place(*row[2:5]), *row[5:]) for row in self._rows("SELECT * FROM sites")}
+        self._blocks = {
+            (kernel, number): Block(number, tuple(SourceFrame(*frame) for frame in json.loads(lines)), instructions)
+            for kernel, number, lines, instructions in self._rows("SELECT * FROM blocks")
+        }
         gaps = (Gap(self._kernels[row[0]], _place(*row[1:4]), *row[4:]) for row in self._rows("SELECT * FROM gaps"))
         self.gaps: tuple[Gap, ...] = tuple(dict.fromkeys(gaps))
         """The instructions of measured kernels that touch memory and were not counted."""
+        self._gaps: dict[Kernel, list[Gap]] = {}
+        for gap in self.gaps:
+            self._gaps.setdefault(gap.kernel, []).append(gap)
 
     def close(self) -> None:
         self._database.close()
@@ -66,14 +93,15 @@ class Profile:
 
     def dispatches(self) -> Iterator[Dispatch]:
         """Every launch that was seen, measured or not."""
-        columns = (
-            f"id, process, kernel, count, grid_x, grid_y, grid_z, submitted_ns, start_ns, end_ns, {_MEASURED}, note"
-        )
-        for row in self._rows(f"SELECT {columns} FROM dispatches ORDER BY id"):
-            number, process, kernel, count, x, y, z, submitted, start, end, measured, note = row
-            yield Dispatch(
-                number, process, self._kernel(kernel), count, (x, y, z), submitted, start, end, bool(measured), note
-            )
+        return map(self._dispatch, self._rows("SELECT * FROM dispatches ORDER BY id"))
+
+    def dispatch(self, number: int) -> Dispatch | None:
+        return next(map(self._dispatch, self._rows("SELECT * FROM dispatches WHERE id = ?", number)), None)
+
+    def _dispatch(self, row: Any) -> Dispatch:
+        number, process, kernel, count, x, y, z, submitted, start, end, analyzers, _, note = row
+        launch = number, process, self._kernel(kernel), count, (x, y, z)
+        return Dispatch(*launch, submitted, start, end, analyzers is not None, note, _names(analyzers))
 
     def measured_dispatches(self) -> dict[Kernel, int]:
         """How many launches of each kernel were measured."""
@@ -103,9 +131,72 @@ class Profile:
             )
         )
 
+    def gaps_of(self, kernel: Kernel) -> tuple[Gap, ...]:
+        return tuple(self._gaps.get(kernel, ()))
+
+    def sites(self, dispatch: Dispatch) -> dict[int, Site]:
+        """The sites of the dispatch's kernel, by the numbers that the trace gives them."""
+        rows = self._rows("SELECT kernel, number FROM sites JOIN dispatches USING (kernel) WHERE id = ?", dispatch.id)
+        return {number: self._sites[kernel, number] for kernel, number in rows}
+
+    def pages(self, dispatch: Dispatch | None = None) -> tuple[Page, ...]:
+        """Heatmap's pages, in one dispatch or summed for each kernel."""
+        name = "(SELECT name FROM tensors WHERE tensors.dispatch = pages.dispatch AND number = tensor)"
+        return sums.pages(self._of_kernels(f"start, size, {name}, reads, writes, atomics", "pages", dispatch))
+
+    def tensors(self, dispatch: Dispatch | None = None) -> tuple[TensorUse, ...]:
+        columns = "name, start, size, bytes_read, bytes_written, distinct_read, distinct_written, touched"
+        return sums.tensors(self._of_kernels(columns, "tensors", dispatch))
+
+    def blocks(self, dispatch: Dispatch | None = None) -> tuple[BlockUse, ...]:
+        """BasicBlockAnalysis of each block that ran, in one dispatch or summed for each kernel."""
+        columns = "kernel, block, visits, lanes, duration, shortest, longest, histogram"
+        rows = self._of_kernels(columns, "block_visits", dispatch)
+        try:
+            return sums.blocks((kernel, self._blocks[row[0], row[1]], row[2:]) for kernel, row in rows)
+        except (KeyError, TypeError, json.JSONDecodeError):
+            raise self.damaged("its blocks are not described") from None
+
+    def unit_loads(self, dispatch: Dispatch | None = None) -> tuple[UnitLoad, ...]:
+        """What ran on each SM. The emulator has none."""
+        return sums.unit_loads(self._of_kernels("unit, visits, duration", "unit_loads", dispatch))
+
+    def results(self, analyzer: str, dispatch: Dispatch) -> list[dict[str, Any]]:
+        """The rows that a custom analyzer gave."""
+        found = self._rows("SELECT rows FROM results WHERE dispatch = ? AND analyzer = ?", dispatch.id, analyzer)
+        return [row for (rows,) in found for row in json.loads(rows)]
+
+    def trace(self) -> "Iterator[pyarrow.Table]":
+        """The logged events, a bounded table at a time. The events of each wave keep their order."""
+        from laneprobe.profiles.traces import decode
+
+        for chunk in self.trace_chunks():
+            try:
+                table = decode(chunk)
+            except ValueError as error:
+                raise self.damaged(error) from None
+            yield table
+
+    def trace_chunks(self) -> Iterator[bytes]:
+        """The same tables, each as a Parquet file."""
+        return (chunk for (chunk,) in self._rows("SELECT parquet FROM trace ORDER BY id"))
+
+    def trace_spans(self) -> list[tuple[int, int]]:
+        """The lowest and highest dispatch id in each of those tables."""
+        return list(self._rows("SELECT first_dispatch, last_dispatch FROM trace ORDER BY id"))
+
+    def trace_size(self) -> TraceSize:
+        totals = next(self._rows("SELECT sum(accesses), sum(entries), sum(addresses) FROM trace"))
+        return TraceSize(*(total or 0 for total in totals))
+
+    def _of_kernels(self, columns: str, table: str, dispatch: Dispatch | None) -> Iterator[tuple[Kernel, Any]]:
+        query = f"SELECT kernel, {columns} FROM {table} JOIN dispatches ON id = dispatch WHERE {_MEASURED}"
+        rows = self._rows(query) if dispatch is None else self._rows(f"{query} AND id = ?", dispatch.id)
+        return ((self._kernel(row[0]), row[1:]) for row in rows)
+
     def source_line(self, frame: SourceFrame) -> str | None:
         """The text of a line as it was during the run, or None if the file could not be read."""
-        file = frame.source_file.encode(errors="backslashreplace").decode()
+        file = storable(frame.source_file)
         return next(
             (text for (text,) in self._rows("SELECT text FROM sources WHERE file = ? AND line = ?", file, frame.line)),
             None,
@@ -120,7 +211,7 @@ class Profile:
         numbers: dict[tuple[Kernel, Site], set[int]] = {}
         for kernel, number, *counts in rows:
             if (kernel, number) not in self._sites:
-                raise self._damaged("it counts a site that it does not describe")
+                raise self.damaged("it counts a site that it does not describe")
             key = self._kernel(kernel), self._sites[kernel, number]
             sums[key] = [a + b for a, b in zip(sums.get(key, [0] * len(counts)), counts, strict=True)]
             numbers.setdefault(key, set()).add(number)
@@ -129,21 +220,13 @@ class Profile:
 
     def _kernel(self, number: int) -> Kernel:
         if number not in self._kernels:
-            raise self._damaged("it names a kernel that it does not describe")
+            raise self.damaged("it names a kernel that it does not describe")
         return self._kernels[number]
 
-    def _rows(self, query: str, *parameters: object) -> Iterator[Any]:
-        try:
-            # Not `yield from`, which would close the cursor when it is dropped, perhaps after the database.
-            for row in self._database.execute(query, parameters):  # noqa: UP028
-                yield row
-        except sqlite3.ProgrammingError:
-            raise
-        except sqlite3.DatabaseError as error:
-            raise self._damaged(error) from None
 
-    def _damaged(self, cause: object) -> UsageError:
-        return UsageError(f"the profile {self.path} is damaged: {cause}")
+@lru_cache(maxsize=64)
+def _names(analyzers: str | None) -> tuple[str, ...]:
+    return tuple(json.loads(analyzers or "[]"))
 
 
 def _place(stack: str, shown: int, approximate: int) -> Place:
@@ -151,24 +234,3 @@ def _place(stack: str, shown: int, approximate: int) -> Place:
     if frames and not 0 <= shown < len(frames):
         raise ValueError("a site shows a frame that it does not have")
     return Place(frames, shown, bool(approximate))
-
-
-def _check_header(path: Path) -> None:
-    try:
-        if path.exists() and not path.is_file():
-            raise UsageError(f"cannot read the profile {path}: it is not a file")
-        with path.open("rb") as file:
-            header = file.read(_HEADER_BYTES)
-    except OSError as error:
-        raise UsageError(f"cannot read the profile {path}: {error.strerror}") from None
-    page_size, pages, version, application = (
-        int.from_bytes(header[a:b], "big") for a, b in ((16, 18), (28, 32), (60, 64), (68, 72))
-    )
-    if not header.startswith(b"SQLite format 3\0") or application != APPLICATION_ID:
-        raise UsageError(f"{path} is not a laneprobe profile; save one with -o")
-    if version > FORMAT_VERSION:
-        raise UsageError(
-            f"the profile {path} has format {version}, and this laneprobe reads up to {FORMAT_VERSION}; upgrade it"
-        )
-    if path.stat().st_size < page_size * pages:
-        raise UsageError(f"the profile {path} is truncated")

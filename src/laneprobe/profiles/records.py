@@ -1,6 +1,6 @@
 """What a profile holds, as typed records."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 
@@ -42,6 +42,14 @@ class Kernel:
     architecture: str
     cache_line_size: int
 
+    @property
+    def wave_size(self) -> int:
+        return 32 if self.engine == "nvidia" else 64
+
+    @property
+    def duration_unit(self) -> Literal["cycles", "instructions"]:
+        return "instructions" if self.engine == "emulator" else "cycles"
+
 
 @dataclass(frozen=True)
 class Site:
@@ -53,6 +61,8 @@ class Site:
     """What one lane moves."""
     evidence: str | None
     """How well the bank rule is known: `counter`, `document` or `inferred`. None for global memory."""
+    second_offset: int | None = field(default=None, compare=False)
+    """For AMD's `read2` and `write2`: the distance from each lane's first address to its second."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +114,8 @@ class Dispatch:
     measured: bool
     note: str | None
     """Why it was not measured or, if it was, why the counts are partial."""
+    analyzers: tuple[str, ...] = ()
+    """Those that measured it."""
 
 
 @dataclass(frozen=True)
@@ -114,3 +126,93 @@ class Omission:
     dispatches: int
     partial: bool
     note: str
+
+
+@dataclass(frozen=True)
+class Page:
+    """The lane accesses that fell into one page of global memory."""
+
+    kernel: Kernel
+    start_address: int
+    size: int
+    tensors: tuple[str, ...]
+    """The tensor arguments that were accessed in it."""
+    reads: int
+    writes: int
+    atomics: int
+
+    @property
+    def accesses(self) -> int:
+        return self.reads + self.writes + self.atomics
+
+
+@dataclass(frozen=True)
+class TensorUse:
+    """What a kernel did with a tensor argument. An atomic both reads and writes."""
+
+    kernel: Kernel
+    name: str
+    """Arguments that overlap count as one tensor, with all their names."""
+    start_address: int | None
+    """None for a sum over dispatches in which it differed."""
+    size: int
+    """The bytes from its first element to the end of its last."""
+    bytes_read: int
+    bytes_written: int
+    distinct_bytes_read: int
+    distinct_bytes_written: int
+    bytes_touched: int
+
+    @property
+    def times_reread(self) -> float:
+        """How often a byte that was read was read again in the same launch, on average."""
+        return self.bytes_read / self.distinct_bytes_read - 1 if self.distinct_bytes_read else 0.0
+
+
+@dataclass(frozen=True)
+class Block:
+    """A basic block of a kernel."""
+
+    number: int
+    lines: tuple[SourceFrame, ...]
+    """In the order of the code."""
+    instructions: int
+
+
+@dataclass(frozen=True)
+class BlockUse:
+    """The visits of waves to a block. Durations are in the kernel's `duration_unit`."""
+
+    kernel: Kernel
+    block: Block
+    visits: int
+    active_lanes: int
+    duration: int
+    share: float
+    """Of the duration of all the kernel's blocks that were measured."""
+    min: int
+    median: int
+    p90: int
+    p99: int
+    max: int
+
+    @property
+    def branchiness(self) -> float:
+        return 1 - self.active_lanes / (self.kernel.wave_size * self.visits)
+
+
+@dataclass(frozen=True)
+class UnitLoad:
+    """What ran on one SM."""
+
+    kernel: Kernel
+    unit: int
+    visits: int
+    duration: int
+
+
+class TraceSize(NamedTuple):
+    accesses: int
+    entries: int
+    """Into blocks."""
+    addresses: int

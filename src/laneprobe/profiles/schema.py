@@ -12,7 +12,7 @@ CREATE TABLE kernels (
 CREATE TABLE sites (
     kernel INTEGER NOT NULL, number INTEGER NOT NULL, stack TEXT NOT NULL, shown INTEGER NOT NULL,
     approximate INTEGER NOT NULL, instruction TEXT NOT NULL, memory_space TEXT NOT NULL, access_type TEXT NOT NULL,
-    bytes INTEGER NOT NULL, evidence TEXT, PRIMARY KEY (kernel, number)
+    bytes INTEGER NOT NULL, evidence TEXT, second_offset INTEGER, PRIMARY KEY (kernel, number)
 );
 CREATE TABLE gaps (
     kernel INTEGER NOT NULL, stack TEXT NOT NULL, shown INTEGER NOT NULL, approximate INTEGER NOT NULL,
@@ -21,11 +21,41 @@ CREATE TABLE gaps (
 CREATE TABLE dispatches (
     id INTEGER PRIMARY KEY, process INTEGER NOT NULL, kernel INTEGER NOT NULL, count INTEGER NOT NULL,
     grid_x INTEGER NOT NULL, grid_y INTEGER NOT NULL, grid_z INTEGER NOT NULL, submitted_ns INTEGER NOT NULL,
-    start_ns INTEGER, end_ns INTEGER, tally INTEGER, note TEXT
+    start_ns INTEGER, end_ns INTEGER, analyzers TEXT, tally INTEGER, note TEXT
 );
 CREATE TABLE memory_counts (
     tally INTEGER NOT NULL, site INTEGER NOT NULL, executions INTEGER NOT NULL, used INTEGER NOT NULL,
     ideal INTEGER NOT NULL, bytes_used INTEGER NOT NULL, misaligned INTEGER NOT NULL, PRIMARY KEY (tally, site)
+) WITHOUT ROWID;
+CREATE TABLE pages (
+    dispatch INTEGER NOT NULL, start INTEGER NOT NULL, size INTEGER NOT NULL, tensor INTEGER, reads INTEGER NOT NULL,
+    writes INTEGER NOT NULL, atomics INTEGER NOT NULL
+);
+CREATE INDEX pages_by_dispatch ON pages (dispatch);
+CREATE TABLE tensors (
+    dispatch INTEGER NOT NULL, number INTEGER NOT NULL, name TEXT NOT NULL, start INTEGER NOT NULL,
+    size INTEGER NOT NULL, bytes_read INTEGER NOT NULL, bytes_written INTEGER NOT NULL, distinct_read INTEGER NOT NULL,
+    distinct_written INTEGER NOT NULL, touched INTEGER NOT NULL, PRIMARY KEY (dispatch, number)
+) WITHOUT ROWID;
+CREATE TABLE blocks (
+    kernel INTEGER NOT NULL, number INTEGER NOT NULL, lines TEXT NOT NULL, instructions INTEGER NOT NULL,
+    PRIMARY KEY (kernel, number)
+) WITHOUT ROWID;
+CREATE TABLE block_visits (
+    dispatch INTEGER NOT NULL, block INTEGER NOT NULL, visits INTEGER NOT NULL, lanes INTEGER NOT NULL,
+    duration INTEGER NOT NULL, shortest INTEGER NOT NULL, longest INTEGER NOT NULL, histogram TEXT NOT NULL,
+    PRIMARY KEY (dispatch, block)
+) WITHOUT ROWID;
+CREATE TABLE unit_loads (
+    dispatch INTEGER NOT NULL, unit INTEGER NOT NULL, visits INTEGER NOT NULL, duration INTEGER NOT NULL,
+    PRIMARY KEY (dispatch, unit)
+) WITHOUT ROWID;
+CREATE TABLE trace (
+    id INTEGER PRIMARY KEY, first_dispatch INTEGER NOT NULL, last_dispatch INTEGER NOT NULL, accesses INTEGER NOT NULL,
+    entries INTEGER NOT NULL, addresses INTEGER NOT NULL, parquet BLOB NOT NULL
+);
+CREATE TABLE results (
+    dispatch INTEGER NOT NULL, analyzer TEXT NOT NULL, rows TEXT NOT NULL, PRIMARY KEY (dispatch, analyzer)
 ) WITHOUT ROWID;
 CREATE TABLE sources (file TEXT NOT NULL, line INTEGER NOT NULL, text TEXT NOT NULL, PRIMARY KEY (file, line));
 """

@@ -1,70 +1,73 @@
 """Each process appends its results to a shard of its own, and the parent merges the shards into a profile.
 
-A shard is JSON Lines, `[kind, *fields]`, with ids that count from 1 in each shard. A record is written with one system
-call as soon as it is known, so a process that dies loses nothing that it had measured.
+A shard is JSON Lines, `[kind, *fields]`. Kernels count from 1 in each shard, and dispatches across the run. A record is
+written with one system call as soon as it is known, so a process that dies loses nothing that it had measured.
 """
 
 import json
 import os
-import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from laneprobe.errors import LaneprobeError
-from laneprobe.profiles.records import Kernel, Place, Site
-from laneprobe.profiles.schema import APPLICATION_ID, FORMAT_VERSION, TABLES
+from laneprobe.errors import LaneprobeError, say
+from laneprobe.profiles.records import Block, Kernel, Place, Site
 
 SUFFIX = ".shard"
 UNFINISHED = "the program ended before the launch's results arrived"
+_COUNTER = "dispatches"
+"""A file that grows by a byte for each launch of any process."""
+_APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_CLOEXEC
 _REMEMBERED_TALLIES = 1024
 
+Rows = Sequence[Sequence[object]]
 Tally = tuple[tuple[int, ...], ...]
 """The rows of `memory_counts` for one dispatch, without their first column."""
 
 
 class ShardWriter:
+    """It raises nothing into the program when the disk is full. The parent learns of that from `read_all`."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_CLOEXEC, 0o600)
-        self._kernels = self._dispatches = 0
+        self._kernels = 0
         self._tallies: dict[Tally, int] = {}
+        self._files: tuple[int, ...] = ()
+        try:
+            self._files = os.open(path, _APPEND, 0o600), os.open(path.with_name(_COUNTER), _APPEND, 0o600)
+        except OSError as error:
+            self.give_up(error)
 
     @classmethod
     def of_this_process(cls, folder: Path) -> "ShardWriter":
         return cls(folder / f"{time.time_ns():020d}-{os.getpid()}{SUFFIX}")
 
     def close(self) -> None:
-        os.close(self._file)
+        files, self._files = self._files, ()
+        for file in files:
+            os.close(file)
+
+    def give_up(self, error: OSError) -> None:
+        say(f"cannot record results in {self.path.parent}: {error.strerror}; the program goes on unmeasured")
+        self.close()
+        with suppress(OSError):
+            # Renaming takes no space.
+            self.path.rename(self.path.with_suffix(".lost"))
 
     def add_kernel(self, kernel: Kernel) -> int:
         self._kernels += 1
-        specialization = json.dumps(dict(kernel.specialization))
-        self._write(
-            "kernel",
-            self._kernels,
-            kernel.name,
-            specialization,
-            kernel.engine,
-            kernel.architecture,
-            kernel.cache_line_size,
-        )
+        target = kernel.engine, kernel.architecture, kernel.cache_line_size
+        self._write("kernel", self._kernels, kernel.name, json.dumps(dict(kernel.specialization)), *target)
         return self._kernels
 
     def add_site(self, kernel: int, number: int, site: Site) -> None:
-        self._write(
-            "site",
-            kernel,
-            number,
-            *_place(site.place),
-            site.instruction,
-            site.memory_space,
-            site.access_type,
-            site.bytes,
-            site.evidence,
-        )
+        access = site.instruction, site.memory_space, site.access_type, site.bytes
+        self._write("site", kernel, number, *_place(site.place), *access, site.evidence, site.second_offset)
+
+    def add_block(self, kernel: int, block: Block) -> None:
+        self._write("block", kernel, block.number, json.dumps(block.lines), block.instructions)
 
     def add_gap(self, kernel: int, place: Place, instruction: str, reason: str) -> None:
         self._write("gap", kernel, *_place(place), instruction, reason)
@@ -73,21 +76,25 @@ class ShardWriter:
         self._write("source", file, line, text)
 
     def add_dispatch(self, kernel: int, grid: Sequence[int], note: str = UNFINISHED) -> int:
-        self._dispatches += 1
-        self._write("dispatch", self._dispatches, kernel, *grid, time.time_ns(), note)
-        return self._dispatches
+        self._append(1, b".")
+        dispatch = os.lseek(self._files[1], 0, os.SEEK_CUR) if self._files else 0
+        self._write("dispatch", dispatch, kernel, *grid, time.time_ns(), note)
+        return dispatch
 
-    def set_tally(self, dispatch: int, tally: Tally, note: str | None = None) -> None:
+    def add_rows(self, table: str, dispatch: int, rows: Rows) -> None:
+        self._write(table, dispatch, rows)
+
+    def set_measured(self, dispatch: int, analyzers: Sequence[str], tally: Tally | None, note: str | None) -> None:
         """Dispatches with equal counts share a tally, which takes the id of the first of them."""
-        if tally not in self._tallies:
+        if tally is not None and tally not in self._tallies:
             if len(self._tallies) == _REMEMBERED_TALLIES:
                 self._tallies.clear()
             self._tallies[tally] = dispatch
             self._write("tally", dispatch, tally)
-        self._write("counted", dispatch, self._tallies[tally], note)
+        self._write("measured", dispatch, json.dumps(analyzers), None if tally is None else self._tallies[tally], note)
 
-    def set_times(self, dispatch: int, start_ns: int, end_ns: int, note: str | None = None) -> None:
-        self._write("timed", dispatch, start_ns, end_ns, note)
+    def set_times(self, dispatch: int, start_ns: int, end_ns: int) -> None:
+        self._write("timed", dispatch, start_ns, end_ns)
 
     def withdraw(self, dispatch: int, note: str) -> None:
         """Leave a dispatch out after all, whether or not its results have arrived."""
@@ -95,74 +102,38 @@ class ShardWriter:
 
     def _write(self, *record: object) -> None:
         # A line starts with its newline, so that one appended after a torn record still stands alone.
-        data = b"\n" + json.dumps(record, separators=(",", ":")).encode()
+        self._append(0, b"\n" + json.dumps(record, separators=(",", ":")).encode())
+
+    def _append(self, file: int, data: bytes) -> None:
         try:
-            while data:
-                data = data[os.write(self._file, data) :]
+            while data and self._files:
+                data = data[os.write(self._files[file], data) :]
         except OSError as error:
-            raise LaneprobeError(f"cannot record results in {self.path.parent}: {error.strerror}") from None
+            self.give_up(error)
 
 
 def _place(place: Place) -> tuple[str, int, bool]:
     return json.dumps(place.stack), place.shown, place.approximate
 
 
-def merge(folder: Path, path: Path, run: Mapping[str, object]) -> None:
-    """Write a new profile at `path` from the shards in `folder`. Dispatch ids go on from one process to the next."""
-    with closing(sqlite3.connect(path)) as database:
-        database.executescript(
-            f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA application_id = {APPLICATION_ID};"
-            f"PRAGMA user_version = {FORMAT_VERSION}; {TABLES}"
-        )
-        database.executemany("INSERT INTO run VALUES (?, ?)", [(key, json.dumps(value)) for key, value in run.items()])
-        for shard in sorted(folder.glob(f"*{SUFFIX}")):
-            _merge_shard(database, int(shard.stem.partition("-")[2]), _records(shard))
-        database.commit()
+def read_all(folder: Path) -> Iterator[tuple[int, Iterator[list[Any]]]]:
+    """The process and the records of each shard."""
+    if any(folder.glob("*.lost")):
+        raise LaneprobeError(f"results were lost because {folder.parent} is full; free some space, or set TMPDIR")
+    for shard in sorted(folder.glob(f"*{SUFFIX}")):
+        yield int(shard.stem.partition("-")[2]), _records(shard)
 
 
 def _records(shard: Path) -> Iterator[list[Any]]:
     with shard.open("rb") as lines:
         for line in lines:
             try:
-                yield [_storable(field) for field in json.loads(line)]
+                yield [storable(field) for field in json.loads(line)]
             except ValueError:
-                # Torn by a kill or a full disk. Its dispatch keeps the note that says its results did not arrive.
+                # Torn by a kill. Its dispatch keeps the note that says its results did not arrive.
                 continue
 
 
-def _storable(field: object) -> object:
+def storable(field: Any) -> Any:
+    """A file name that is not UTF-8 holds surrogates, which neither SQLite nor Parquet takes."""
     return field.encode(errors="backslashreplace").decode() if isinstance(field, str) and not field.isascii() else field
-
-
-def _merge_shard(database: sqlite3.Connection, process: int, records: Iterable[list[Any]]) -> None:
-    kernels, dispatches = (
-        database.execute(f"SELECT coalesce(max(id), 0) FROM {table}").fetchone()[0]
-        for table in ("kernels", "dispatches")
-    )
-    withdrawn = []
-    for kind, first, *rest in filter(None, records):
-        match kind:
-            case "kernel" | "site" | "gap":
-                database.execute(f"INSERT INTO {kind}s VALUES (?{', ?' * len(rest)})", (kernels + first, *rest))
-            case "source":
-                database.execute("INSERT OR IGNORE INTO sources VALUES (?, ?, ?)", (first, *rest))
-            case "dispatch":
-                row = (dispatches + first, process, kernels + rest[0], *rest[1:])
-                database.execute("INSERT INTO dispatches VALUES (?, ?, ?, 1, ?, ?, ?, ?, NULL, NULL, NULL, ?)", row)
-            case "tally":
-                rows = [(dispatches + first, *counts) for counts in rest[0]]
-                database.executemany("INSERT OR IGNORE INTO memory_counts VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
-            case "counted":
-                database.execute(
-                    "UPDATE dispatches SET tally = ?, note = ? WHERE id = ?",
-                    (dispatches + rest[0], rest[1], dispatches + first),
-                )
-            case "timed":
-                database.execute(
-                    "UPDATE dispatches SET start_ns = ?, end_ns = ?, note = ? WHERE id = ?", (*rest, dispatches + first)
-                )
-            case "withdrawn":
-                withdrawn.append((*rest, dispatches + first))
-    database.executemany(
-        "UPDATE dispatches SET tally = NULL, start_ns = NULL, end_ns = NULL, note = ? WHERE id = ?", withdrawn
-    )

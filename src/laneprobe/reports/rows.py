@@ -1,104 +1,93 @@
-"""Reports for scripts: JSON Lines and CSV, dispatch by dispatch, with clean sites too."""
+"""Reports for scripts: JSON Lines and CSV, dispatch by dispatch."""
 
 import csv
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TextIO
 
+from laneprobe.profiles import names
 from laneprobe.profiles.reader import Profile
-from laneprobe.profiles.records import Access, Dispatch, Gap, Kernel
+from laneprobe.profiles.records import Dispatch, SourceFrame
+from laneprobe.reports.sections import section
+from laneprobe.reports.wording import inert
 
-_TIMING_COLUMNS = ("kernel", "dispatch", "startNs", "endNs")
-_ACCESS_COLUMNS = (
-    "source_file", "line", "column", "memory_space", "access_type", "isa_instruction", "isa_bytes", "execution_count",
-    "cache_lines_used", "cache_lines_needed", "excess_cache_lines", "bank_conflicts", "bank_passes", "bytes_used",
-    "misaligned_executions", "instruction_count", "approximate_line", "rule_evidence", "inlined_from", "called_from",
-    "source_line",
-)  # fmt: skip
 _DISPATCH_COLUMNS = ("kernel", "dispatch_id", "dispatch_count", "engine", "architecture", "cache_line_size")
 
 
-def write_json(profile: Profile, out: TextIO) -> None:
-    gaps: dict[Kernel, list[Gap]] = {}
-    for gap in profile.gaps:
-        gaps.setdefault(gap.kernel, []).append(gap)
-    for dispatch in _measured(profile):
-        kernel = dispatch.kernel
-        record: dict[str, object] = {
-            "analyzer": profile.analyzers[0] if profile.analyzers else "DispatchTiming",
-            "kernel": kernel.name,
-            "dispatch_id": dispatch.id,
-            "dispatch_count": dispatch.count,
-            "metadata": {
-                "engine": kernel.engine,
-                "gpu_info": {"architecture": kernel.architecture, "cache_line_size": kernel.cache_line_size},
-                "specialization": dict(kernel.specialization),
-                "grid": dispatch.grid,
-                "process": dispatch.process,
-                "filters": profile.filters,
-            },
-        }
-        if profile.analyzers:
-            record["accesses"] = [_fields(profile, access) for access in profile.accesses(dispatch)]
-            record["not_measured"] = [
-                gap.place.frame._asdict() | {"isa_instruction": gap.instruction, "reason": gap.reason}
-                for gap in gaps.get(kernel, ())
-            ]
-            record["incomplete"] = dispatch.note
+def write_json(profile: Profile, analyzers: Sequence[str], out: TextIO) -> None:
+    sections = {analyzer: section(analyzer) for analyzer in analyzers if analyzer not in names.LOGGERS}
+    for dispatch in profile.dispatches() if sections else ():
+        for analyzer, own in sections.items():
+            if _measured(dispatch, analyzer):
+                record = {"analyzer": analyzer, **_about(profile, dispatch), **own.fields(profile, dispatch)}
+                print(json.dumps(_with_named_frames(record)), file=out)
+    if loggers := [analyzer for analyzer in analyzers if analyzer in names.LOGGERS]:
+        from laneprobe.reports import traces
+
+        traces.write_json(profile, loggers, out)
+
+
+def write_csv(profile: Profile, analyzers: Sequence[str], out: TextIO) -> None:
+    """Each analyzer has a table of its own, after an empty line."""
+    for at, analyzer in enumerate(analyzers):
+        out.write("\n" * bool(at))
+        if analyzer in names.LOGGERS:
+            from laneprobe.reports import traces
+
+            traces.write_csv(profile, analyzer, out)
         else:
-            record |= dict(zip(_TIMING_COLUMNS, _times(dispatch), strict=True))
-        print(json.dumps(record), file=out)
+            csv.writer(out, lineterminator="\n").writerows(map(_cell, row) for row in _table(profile, analyzer))
 
 
-def write_csv(profile: Profile, out: TextIO) -> None:
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow((*_DISPATCH_COLUMNS, *_ACCESS_COLUMNS) if profile.analyzers else _TIMING_COLUMNS)
-    for dispatch in _measured(profile):
+def _table(profile: Profile, analyzer: str) -> Iterator[Sequence[object]]:
+    own, shared = section(analyzer), 0 if analyzer == names.DISPATCH_TIMING else len(_DISPATCH_COLUMNS)
+
+    def rows() -> Iterator[tuple[Dispatch, dict[str, object]]]:
+        measured = (dispatch for dispatch in profile.dispatches() if _measured(dispatch, analyzer))
+        return ((dispatch, dict(row)) for dispatch in measured for row in own.rows(profile, dispatch))
+
+    columns = own.columns or tuple({column: None for _, row in rows() for column in row})
+    yield (*_DISPATCH_COLUMNS[:shared], *columns)
+    for dispatch, row in rows():
         kernel = dispatch.kernel
-        if not profile.analyzers:
-            writer.writerow(map(_cell, _times(dispatch)))
-        shared = kernel.name, dispatch.id, dispatch.count, kernel.engine, kernel.architecture, kernel.cache_line_size
-        for access in profile.accesses(dispatch):
-            writer.writerow(map(_cell, (*shared, *_fields(profile, access).values())))
+        about = kernel.name, dispatch.id, dispatch.count, kernel.engine, kernel.architecture, kernel.cache_line_size
+        yield (*about[:shared], *map(row.get, columns))
 
 
-def _measured(profile: Profile) -> Iterator[Dispatch]:
-    return (dispatch for dispatch in profile.dispatches() if dispatch.measured)
+def _measured(dispatch: Dispatch, analyzer: str) -> bool:
+    if analyzer in (*names.BUILT_IN, *dispatch.analyzers):
+        return analyzer in dispatch.analyzers
+    # A custom analyzer that was added later saw what the logger did.
+    return dispatch.measured if analyzer == names.DISPATCH_TIMING else names.ADDRESS_LOGGER in dispatch.analyzers
 
 
-def _times(dispatch: Dispatch) -> tuple[object, ...]:
-    return dispatch.kernel.name, dispatch.submitted_ns, dispatch.start_ns, dispatch.end_ns
+def _about(profile: Profile, dispatch: Dispatch) -> dict[str, object]:
+    kernel = dispatch.kernel
+    return {
+        "kernel": kernel.name,
+        "dispatch_id": dispatch.id,
+        "dispatch_count": dispatch.count,
+        "metadata": {
+            "engine": kernel.engine,
+            "gpu_info": {"architecture": kernel.architecture, "cache_line_size": kernel.cache_line_size},
+            "specialization": dict(kernel.specialization),
+            "grid": dispatch.grid,
+            "process": dispatch.process,
+            "filters": profile.filters,
+        },
+        "incomplete": dispatch.note,
+    }
 
 
-def _fields(profile: Profile, access: Access) -> dict[str, object]:
-    site, place = access.site, access.site.place
-    costs = access.used, access.ideal, access.waste
-    lines, banks = (costs, (0, 0)) if site.memory_space == "global" else ((0, 0, 0), (access.waste, access.used))
-    values = (
-        *place.frame,
-        site.memory_space,
-        site.access_type,
-        site.instruction,
-        site.bytes,
-        access.executions,
-        *lines,
-        *banks,
-        access.bytes_used,
-        access.misaligned,
-        access.instructions,
-        place.approximate,
-        site.evidence,
-        [frame._asdict() for frame in place.inlined_from],
-        [frame._asdict() for frame in place.called_from],
-        (profile.source_line(place.frame) or "").strip(),
-    )
-    return dict(zip(_ACCESS_COLUMNS, values, strict=True))
+def _with_named_frames(value: object) -> object:
+    if isinstance(value, SourceFrame):
+        return value._asdict()
+    if isinstance(value, dict):
+        return {key: _with_named_frames(item) for key, item in value.items()}
+    return list(map(_with_named_frames, value)) if isinstance(value, list) else value
 
 
 def _cell(value: object) -> object:
     if isinstance(value, list):
-        value = "; ".join("{source_file}:{line}:{column}".format(**frame) for frame in value)
-    if isinstance(value, bool):
-        return int(value)
-    # A spreadsheet would run text that starts like a formula.
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+        value = "; ".join("{}:{}:{}".format(*item) if isinstance(item, SourceFrame) else str(item) for item in value)
+    return int(value) if isinstance(value, bool) else inert(value) if isinstance(value, str) else value

@@ -1,7 +1,10 @@
 """A loaded kernel, and the launch of a grid of it in batches of blocks."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from laneprobe.engines.emulator.blocks import basic_blocks
 from laneprobe.engines.emulator.faults import KernelFault
 from laneprobe.engines.emulator.hostcall import Hostcalls
 from laneprobe.engines.emulator.program import Program
@@ -9,9 +12,10 @@ from laneprobe.engines.emulator.runs import Runs
 from laneprobe.engines.emulator.scheduler import Scheduler
 from laneprobe.engines.emulator.startup import HOSTCALL_BASE, Launch, Startup
 from laneprobe.engines.emulator.steps.context import Context
+from laneprobe.engines.emulator.steps.lds import second_offset
 from laneprobe.engines.emulator.waves import LANES, Batch, Surroundings
 from laneprobe.measurements.selection import Span
-from laneprobe.measurements.sites import Site
+from laneprobe.measurements.sites import Block, Site
 from laneprobe.targets.model import Target
 from laneprobe.targets.operations import Space, amd_operation, flat_in_lds
 
@@ -25,8 +29,14 @@ _DYNAMIC_STACK_BYTES = 1024
 
 
 class Kernel:
-    def __init__(self, program: Program, target: Target) -> None:
+    def __init__(self, program: Program, target: Target, measures: Callable[[Block], bool] | None = None) -> None:
+        """`measures` picks the basic blocks whose visits are observed. With None, there are none."""
         self.program, self.target = program, target
+        self.blocks: dict[int, Block] = {}
+        marks = {}
+        for number, (mark, block) in enumerate(basic_blocks(program) if measures else ()):
+            if measures and measures(block):
+                self.blocks[number], marks[mark] = block, number
         self.sites: list[Site] = []
         numbers: dict[tuple[int, Space], int] = {}
         for instruction in program.instructions:
@@ -34,8 +44,8 @@ class Kernel:
             if operation := amd_operation(name):
                 for one in (operation, flat_in_lds(name, operation)) if name.startswith("flat_") else (operation,):
                     numbers[instruction.address, one.space] = len(self.sites)
-                    self.sites.append(Site(instruction.location, name, one))
-        self.runs = Runs(Context(program, target, numbers))
+                    self.sites.append(Site(instruction.location, name, one, second_offset(instruction, one)))
+        self.runs = Runs(Context(program, target, numbers, marks))
 
     def run(
         self, launch: Launch, around: Surroundings, step_limit: int, measured_blocks: tuple[Span | None, ...] = ()

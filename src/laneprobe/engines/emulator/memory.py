@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ from laneprobe.arrays import Array, Flags
 from laneprobe.engines.emulator.program import CODE_BASE
 
 _NEARBY = 1 << 32
+_ALIGNMENT = 256
+"""Cards align allocations to this or more, and hosts often to 64."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +24,7 @@ class Region:
     data: Array
     counted: bool = True
     """False for memory that belongs to the launch and not to the program, such as the kernel's arguments."""
+    placed_at: int | None = None
 
     @classmethod
     def of_host(cls, name: str, start: int, size: int) -> "Region":
@@ -35,8 +38,8 @@ class Region:
 
     @property
     def device_address(self) -> int:
-        """Where the region lies for counting. Cards align allocations to 256 bytes or more, and hosts often to 64."""
-        return self.start << 8
+        """Where the region lies for counting. One that was not placed is spread out above all host addresses."""
+        return (1 << 52 | self.start << 5) & -_ALIGNMENT if self.placed_at is None else self.placed_at
 
 
 class Piece(NamedTuple):
@@ -66,6 +69,16 @@ class AddressSpace:
         self.watching = False
         """While set, a store compares before it writes, so that `version` grows only on a real change."""
         self.add(regions)
+        free = 0
+        for at, region in enumerate(self._regions):
+            # As near to the host's address as the alignment and the region before allow.
+            self._regions[at] = replace(region, placed_at=max(region.start, free + _ALIGNMENT - 1) & -_ALIGNMENT)
+            free = self._regions[at].device_address + len(region.data)
+
+    def device_address(self, address: int) -> int:
+        """What reports call a host address in one of the regions."""
+        at = bisect_right(self._starts, address) - 1
+        return address if at < 0 else address - self._starts[at] + self._regions[at].device_address
 
     def add(self, regions: Iterable[Region]) -> None:
         merged: list[Region] = []
@@ -73,7 +86,8 @@ class AddressSpace:
             if not merged or region.start >= merged[-1].end:
                 merged += [region] if len(region.data) else []
             elif region.end > merged[-1].end:
-                merged[-1] = Region.of_host(merged[-1].name, merged[-1].start, region.end - merged[-1].start)
+                whole = Region.of_host(merged[-1].name, merged[-1].start, region.end - merged[-1].start)
+                merged[-1] = replace(merged[-1], data=whole.data)
         self._regions, self._starts = merged, [region.start for region in merged]
 
     def locate(self, base: int, offsets: Array, active: Flags | None, width: int) -> list[Piece]:

@@ -1,6 +1,7 @@
 """Cuts a program into runs of straight code, and binds each run's instructions when a wave first reaches it."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from laneprobe.engines.emulator.faults import Trap
 from laneprobe.engines.emulator.instruction import Instruction
@@ -65,6 +66,8 @@ class Runs(dict[int, Run]):
         index, indexing = start, ""
         while True:
             instruction = instructions[index]
+            if index in self._context.block_marks:
+                steps.append((index, partial(Cohort.visit, block=self._context.block_marks[index])))
             try:
                 leave = bind_exit(self.program, index)
                 if leave is None and instruction.mnemonic not in WITHOUT_EFFECT:

@@ -11,6 +11,7 @@ from laneprobe.engines.emulator.instruction import EXEC, SCALAR_REGISTERS, VECTO
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.measurements.counters import AccessBatch
 from laneprobe.measurements.sites import Gap
+from laneprobe.measurements.visits import VisitBatch
 from laneprobe.targets.operations import Operation
 
 LANES = 64
@@ -23,7 +24,10 @@ class Surroundings:
 
     memory: AddressSpace
     measured_sites: frozenset[int] = frozenset()
-    observe: Callable[[AccessBatch], None] = lambda batch: None
+    observers: list[Callable[[AccessBatch], None]] = field(default_factory=list)
+    visitors: list[Callable[[VisitBatch], None]] = field(default_factory=list)
+    observed: bool = False
+    """Whether any of those has been called."""
     interrupt: Callable[[], None] = lambda: None
     """Called when a wave asks the host for a service."""
     gaps: set[Gap] = field(default_factory=set)
@@ -117,7 +121,27 @@ class Cohort:
             if not chosen.any():
                 return
             offsets, active = offsets[chosen], None if active is None else active[chosen]
-        batch.around.observe(AccessBatch(site, operation, offsets, active, base, batch.waves_per_block))
+        accesses = AccessBatch(site, operation, offsets, active, base, batch.waves_per_block, self._origins)
+        for observer in batch.around.observers:
+            observer(accesses)
+        batch.around.observed = True
+
+    def visit(self, block: int) -> None:
+        """Hand an entry into a basic block to the measurements, for the waves that the filters select."""
+        batch, waves, active = self.batch, self.size, self.lanes
+        if batch.measured is not None:
+            chosen = batch.measured[self.rows]
+            waves, active = int(np.count_nonzero(chosen)), None if active is None else active[chosen]
+        for visitor in batch.around.visitors if waves else ():
+            visitor(VisitBatch(block, waves, active, self._origins))
+            batch.around.observed = True
+
+    def _origins(self) -> Array:
+        batch, waves = self.batch, self.wave_numbers
+        blocks, within = np.divmod(
+            waves if batch.measured is None else waves[batch.measured[waves]], batch.waves_per_block
+        )
+        return np.vstack([batch.block_ids[:, blocks], within])
 
 
 Step: TypeAlias = Callable[[Cohort], None]

@@ -5,16 +5,13 @@ After the two positions come entries of 64-bit words: the dispatch, its number o
 site that says whether it is global, and then the sums. The GPU adds 1 to each sum, so that 0 means "not yet".
 """
 
-import mmap
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-
-import numpy as np
 
 from laneprobe.arrays import Array
 from laneprobe.engines.nvidia.counters import FIELDS, decode
 from laneprobe.measurements.counters import Counts
+from laneprobe.measurements.mapped import mapped_words
 
 _WORDS = 1 << 20
 _OLDEST, _NEXT, _RING = 0, 1, 2
@@ -27,14 +24,7 @@ _CANCELLED = (1 << 64) - 1
 class Mailbox:
     def __init__(self, path: Path | None, words: int = _WORDS) -> None:
         """Opens the file, or makes it. With no path, the mailbox is private to this process."""
-        if path is None:
-            self._map = mmap.mmap(-1, 8 * words)
-        else:
-            with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600), "r+b") as file:
-                if not os.fstat(file.fileno()).st_size:
-                    os.posix_fallocate(file.fileno(), 0, 8 * words)
-                self._map = mmap.mmap(file.fileno(), 0)
-        self.words = np.frombuffer(self._map, np.uint64)
+        self.words = mapped_words(path, words)
         self._ring = self.words[_RING:]
 
     def reserve(self, dispatch: int, is_global: Sequence[bool], sector_size: int) -> int | None:

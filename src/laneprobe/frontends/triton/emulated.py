@@ -18,6 +18,7 @@ from laneprobe.frontends.settings import Settings
 from laneprobe.frontends.triton.arguments import Arguments
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.specialization import specialization
+from laneprobe.frontends.triton.tensors import tensor_arguments
 from laneprobe.targets.model import Target
 from laneprobe.targets.names import find_target
 
@@ -65,7 +66,8 @@ class Launcher:
         if enter is not None:
             enter(about)
         try:
-            self._kernel.launch(launch, AddressSpace(arguments.regions, arguments.other_tensors))
+            memory = AddressSpace(arguments.regions, arguments.other_tensors)
+            self._kernel.launch(launch, memory, lambda: tensor_arguments(self._signature, values))
         except KernelFault as fault:
             # The emulator's own frames would only bury the program's.
             raise fault.with_traceback(None) from None

@@ -18,7 +18,8 @@ from laneprobe.frontends.session import OUT_OF_SCOPE, Plan
 from laneprobe.frontends.triton.assembler import assemble
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.specialization import specialization
-from laneprobe.recording import KernelInfo
+from laneprobe.measurements.results import Results
+from laneprobe.recording.recorder import KernelInfo
 from laneprobe.targets import nvidia
 
 _OLDEST_CAPABILITY = 80
@@ -56,7 +57,9 @@ class Launcher:
         elif not session.settings.analyzers:
             self._cards.time(self._info, grid, self._device, stream, bare)
         elif not self._plan.sites:
-            session.recorder.counts(session.begin(self._info, grid, self._plan), {})
+            session.recorder.results(
+                session.begin(self._info, grid, self._plan), session.settings.analyzers, Results({})
+            )
             bare()
         else:
 
@@ -71,7 +74,7 @@ class Launcher:
         try:
             return self._load_probed()
         except (LaneprobeError, RuntimeError, triton.OutOfResources) as error:
-            return Plan({}, obstacle=f"it ran bare, because {error}")
+            return Plan({}, {}, obstacle=f"it ran bare, because {error}")
 
     def _load_probed(self) -> Plan:
         metadata, settings = self._metadata, self._session.settings
@@ -83,14 +86,14 @@ class Launcher:
             raise LaneprobeError("Triton's own instrumentation is in it")
         probed = instrument(self._asm["ptx"], self._info.target, settings.selection, self._files)
         if not probed.sites:
-            return Plan({}, probed.gaps, OUT_OF_SCOPE if settings.selection.scope and not probed.gaps else None)
+            return Plan({}, {}, probed.gaps, OUT_OF_SCOPE if settings.selection.scope and not probed.gaps else None)
         build = partial(assemble, metadata=metadata, cache=settings.cache_folder("probed"))
         self._cards.prepare(self._device, build)
         load = triton.runtime.driver.active.utils.load_binary
         _, self._function, _, _, most_threads = load(metadata.name, build(probed.ptx), metadata.shared, self._device)
         if most_threads < metadata.num_warps * self._info.target.wave_size:
             raise LaneprobeError("with probes it needs too many registers")
-        return Plan(dict(enumerate(probed.sites)), probed.gaps)
+        return Plan(dict(enumerate(probed.sites)), {}, probed.gaps)
 
     @cached_property
     def _with_counters(self) -> Any:

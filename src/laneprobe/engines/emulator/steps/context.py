@@ -16,6 +16,8 @@ class Context:
     target: Target
     site_numbers: Mapping[tuple[int, Space], int]
     """By the instruction's address and the space that it reaches."""
+    block_marks: Mapping[int, int]
+    """The number of each measured basic block, by the index of the instruction before which its visits count."""
 
     def site(self, instruction: Instruction, space: Space) -> int | None:
         return self.site_numbers.get((instruction.address, space))

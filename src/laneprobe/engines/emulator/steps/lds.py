@@ -31,12 +31,12 @@ def bind_lds(instruction: Instruction, context: Context) -> Step | None:
     if operation.addresses == 1:
         accesses = [(instruction.number("offset"), _transfer(name, operation, destination, operands))]
     else:
-        unit, words = operation.width * (64 if "st64" in name else 1), operation.width // 4
+        words = operation.width // 4
         halves = [
             destination and replace(destination, index=destination.index + at * words, count=words) for at in (0, 1)
         ]
         accesses = [
-            (unit * instruction.number(f"offset{at}"), _transfer(name, operation, halves[at], operands[at : at + 1]))
+            (_offset(instruction, operation, at), _transfer(name, operation, halves[at], operands[at : at + 1]))
             for at in (0, 1)
         ]
     site = context.site(instruction, "lds")
@@ -50,6 +50,16 @@ def bind_lds(instruction: Instruction, context: Context) -> Step | None:
             move(waves, pieces)
 
     return step
+
+
+def _offset(instruction: Instruction, operation: Operation, address: int) -> int:
+    return operation.width * (64 if "st64" in instruction.mnemonic else 1) * instruction.number(f"offset{address}")
+
+
+def second_offset(instruction: Instruction, operation: Operation) -> int | None:
+    if operation.addresses == 1:
+        return None
+    return _offset(instruction, operation, 1) - _offset(instruction, operation, 0)
 
 
 def _own_word(waves: Cohort) -> Array:

@@ -1,15 +1,15 @@
-"""Where engines meet analyzers: a process's measurements go through the analyzers into its shard of the profile."""
+"""A process's measurements go through the analyzers into its shard of the profile."""
 
 import linecache
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from laneprobe.analyzers import memory
-from laneprobe.measurements.counters import Counts
-from laneprobe.measurements.sites import Gap, Location, Site
+from laneprobe.analyzers import places, tables
+from laneprobe.measurements.results import Results
+from laneprobe.measurements.sites import Block, Gap, Site
 from laneprobe.profiles import records
 from laneprobe.profiles.shards import UNFINISHED, ShardWriter
 from laneprobe.targets.model import Target
@@ -32,7 +32,6 @@ class Recorder:
         self._shard = shard
         self._lock = threading.Lock()
         self._numbers: WeakKeyDictionary[KernelInfo, int] = WeakKeyDictionary()
-        self._described: set[int] = set()
         self._gaps: set[tuple[int, Gap]] = set()
         self._lines: set[tuple[str, int]] = set()
 
@@ -45,15 +44,17 @@ class Recorder:
         with self._lock:
             return self._shard.add_dispatch(self._number(kernel), grid, skipped or UNFINISHED)
 
-    def sites(self, kernel: KernelInfo, sites: Mapping[int, Site]) -> None:
-        """Describe the sites that the kernel's counts refer to. Only the first call for a kernel does anything."""
+    def describe(self, kernel: KernelInfo, sites: Mapping[int, Site], blocks: Mapping[int, Block]) -> None:
+        """Describe the sites and blocks that the kernel's results refer to."""
         with self._lock:
             number = self._number(kernel)
-            if number not in self._described:
-                self._described.add(number)
-                for index, site in sites.items():
-                    self._keep_source(site.location)
-                    self._shard.add_site(number, index, memory.describe(site, kernel.target))
+            for index, site in sites.items():
+                self._keep_source(site.location.stack)
+                self._shard.add_site(number, index, places.describe_site(site, kernel.target))
+            for index, block in blocks.items():
+                described = places.describe_block(index, block)
+                self._keep_source(described.lines)
+                self._shard.add_block(number, described)
 
     def gaps(self, kernel: KernelInfo, gaps: Iterable[Gap]) -> None:
         with self._lock:
@@ -61,12 +62,15 @@ class Recorder:
             for gap in gaps:
                 if (number, gap) not in self._gaps:
                     self._gaps.add((number, gap))
-                    self._keep_source(gap.location)
-                    self._shard.add_gap(number, memory.place_of(gap.location), gap.instruction, gap.reason)
+                    self._keep_source(gap.location.stack)
+                    self._shard.add_gap(number, places.place_of(gap.location), gap.instruction, gap.reason)
 
-    def counts(self, dispatch: int, counts: Mapping[int, Counts], partial: str | None = None) -> None:
+    def results(self, dispatch: int, analyzers: Sequence[str], results: Results) -> None:
         with self._lock:
-            self._shard.set_tally(dispatch, memory.tally(counts), partial)
+            for table, rows in tables.tables(results):
+                self._shard.add_rows(table, dispatch, rows)
+            tally = None if results.counts is None else tables.tally(results.counts)
+            self._shard.set_measured(dispatch, analyzers, tally, results.partial)
 
     def times(self, dispatch: int, start_ns: int, end_ns: int) -> None:
         with self._lock:
@@ -83,9 +87,9 @@ class Recorder:
             self._numbers[kernel] = self._shard.add_kernel(record)
         return self._numbers[kernel]
 
-    def _keep_source(self, location: Location) -> None:
-        for frame in location.stack:
-            if (frame.file, frame.line) not in self._lines:
-                self._lines.add((frame.file, frame.line))
-                if text := linecache.getline(frame.file, frame.line).rstrip("\r\n"):
-                    self._shard.add_source(frame.file, frame.line, text)
+    def _keep_source(self, frames: Iterable[tuple[str, int, int]]) -> None:
+        for file, line, _ in frames:
+            if (file, line) not in self._lines:
+                self._lines.add((file, line))
+                if text := linecache.getline(file, line).rstrip("\r\n"):
+                    self._shard.add_source(file, line, text)

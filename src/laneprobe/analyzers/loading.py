@@ -1,0 +1,106 @@
+"""Finds the analyzers that a command line names: built-in ones, Python files and entry points."""
+
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from laneprobe.errors import LaneprobeError, UsageError
+from laneprobe.profiles import names
+
+if TYPE_CHECKING:
+    from laneprobe.analyzers.custom import Analyzer
+
+ENTRY_POINTS = "laneprobe.analyzers"
+_GUIDE = "docs/custom-analyzers.md"
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+
+Chosen = dict[str, "type[Analyzer] | None"]
+"""By name, with the class of each custom one."""
+
+
+def choose(words: Iterable[str], known: Iterable[str] = names.BUILT_IN) -> Chosen:
+    """`known` names need no code."""
+    by_case = {name.lower(): name for name in known}
+    chosen: Chosen = {}
+    for given in _separate(words):
+        if given.lower() in by_case:
+            chosen[by_case[given.lower()]] = None
+            continue
+        for name, analyzer in _find(given, by_case.values()).items():
+            if name.lower() in map(str.lower, (*names.BUILT_IN, names.DISPATCH_TIMING, *chosen)):
+                raise UsageError(f"{given} defines {name}, which is the name of another analyzer; rename its class")
+            chosen[name] = analyzer
+    return chosen
+
+
+def _separate(words: Iterable[str]) -> Iterable[str]:
+    """A word may be a list, unless it is a path with a comma or a space in it."""
+    lists = (
+        [word] if os.path.exists(os.path.expanduser(word)) else re.split(r"[,\s]+", word.strip(", ")) for word in words
+    )
+    return dict.fromkeys(name for names in lists for name in names)
+
+
+def _find(given: str, known: Iterable[str]) -> "dict[str, type[Analyzer]]":
+    from importlib.metadata import entry_points
+
+    if re.search(r"\.so(\.\d+)*$", given):
+        raise UsageError(f"{given} is an Omniprobe handler, which cannot be loaded; write it in Python: see {_GUIDE}")
+    if given.endswith(".py") or "/" in given:
+        return _from_file(given)
+    installed = entry_points(group=ENTRY_POINTS)
+    for entry in installed:
+        if entry.name.lower() == given.lower():
+            with blamed_on(given, UsageError):
+                loaded = entry.load()
+            if not _is_analyzer(loaded):
+                raise UsageError(
+                    f"the entry point {entry.value} is no subclass of laneprobe.Analyzer with an add method"
+                )
+            return {entry.name: loaded}
+    choices = ", ".join([*known, *sorted(installed.names)])
+    raise UsageError(f"unknown analyzer {given!r}; choose from {choices}, or name a .py file")
+
+
+def _from_file(given: str) -> "dict[str, type[Analyzer]]":
+    path = os.path.abspath(os.path.expanduser(given))
+    try:
+        with open(path, "rb") as file:
+            source = file.read()
+    except OSError as error:
+        raise UsageError(f"cannot read the analyzer {given}: {error.strerror}") from None
+    module = ModuleType(f"laneprobe_analyzer_{len(sys.modules)}")
+    module.__file__, sys.modules[module.__name__] = path, module
+    # Last, so that it finds the modules beside it, and they hide none of ours.
+    sys.path.append(os.path.dirname(path))
+    with blamed_on(given, UsageError):
+        exec(compile(source, path, "exec"), vars(module))
+    own = [one for one in vars(module).values() if _is_analyzer(one) and one.__module__ == module.__name__]
+    if not (found := {one.__name__: one for one in own if not one.__name__.startswith("_")}):
+        raise UsageError(f"{given} defines no subclass of laneprobe.Analyzer with an add method; see {_GUIDE}")
+    return found
+
+
+def _is_analyzer(thing: object) -> bool:
+    from laneprobe.analyzers.custom import Analyzer
+
+    return isinstance(thing, type) and issubclass(thing, Analyzer) and thing.add is not Analyzer.add
+
+
+@contextmanager
+def blamed_on(analyzer: str, kind: type[LaneprobeError] = LaneprobeError) -> Iterator[None]:
+    """Runs a user's code. What it prints stays out of the report, and what it raises becomes one line."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)[1:]
+        theirs = [frame for frame in frames if not frame.filename.startswith(_PACKAGE)]
+        in_file = [frame for frame in theirs if frame.filename == theirs[0].filename]
+        place = f" at {in_file[-1].filename}:{in_file[-1].lineno}" if in_file else ""
+        raise kind(f"the analyzer {analyzer} failed{place}: {type(error).__name__}: {error}") from None

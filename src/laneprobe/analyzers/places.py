@@ -1,0 +1,30 @@
+"""How the profile describes the sites and blocks that all analyzers refer to."""
+
+from laneprobe.measurements.sites import Block, Location, Site
+from laneprobe.profiles import records
+from laneprobe.targets.model import Target
+
+
+def place_of(location: Location) -> records.Place:
+    stack = tuple(records.SourceFrame(*frame) for frame in location.stack)
+    return records.Place(stack, location.user_depth, location.approximate)
+
+
+def describe_site(site: Site, target: Target) -> records.Site:
+    operation = site.operation
+    evidence = target.bank_rules[operation.bank_class].evidence.value if operation.space == "lds" else None
+    moved = operation.width * operation.addresses
+    place = place_of(site.location)
+    return records.Site(
+        place, site.instruction, operation.space, operation.direction, moved, evidence, site.second_offset
+    )
+
+
+def describe_block(number: int, block: Block) -> records.Block:
+    """Each line once, in the order of the code. Borrowed lines count only if the block has no others."""
+    known = [location for location in block.locations if location.stack]
+    lines: dict[tuple[str, int], records.SourceFrame] = {}
+    for location in [location for location in known if not location.approximate] or known:
+        frame = place_of(location).frame
+        lines.setdefault(frame[:2], frame)
+    return records.Block(number, tuple(lines.values()), block.instructions)

@@ -1,0 +1,44 @@
+"""MemoryAnalysis, Heatmap and BasicBlockAnalysis: the rows that a launch's reduced results add to the profile."""
+
+import json
+from collections.abc import Iterator, Mapping
+
+from laneprobe.measurements.counters import Counts
+from laneprobe.measurements.pages import DIRECTIONS, PageCounts
+from laneprobe.measurements.results import Results
+from laneprobe.measurements.visits import VisitCounts, middle_of
+from laneprobe.profiles.shards import Rows, Tally
+
+
+def tally(counts: Mapping[int, Counts]) -> Tally:
+    return tuple((site, *one) for site, one in sorted(counts.items()))
+
+
+def tables(results: Results) -> Iterator[tuple[str, Rows]]:
+    """Rows by table, without their first column, which is the dispatch."""
+    if results.pages is not None:
+        yield from _heatmap(results.pages)
+    if results.visits is not None:
+        yield from _blocks(results.visits)
+
+
+def _heatmap(counts: PageCounts) -> Iterator[tuple[str, Rows]]:
+    pages = []
+    moved = [[0, 0] for _ in counts.tensors]
+    for (page, tensor), cell in sorted(counts.cells.items()):
+        lanes, (read, written, updated) = cell[: len(DIRECTIONS)], cell[len(DIRECTIONS) :]
+        pages.append((page * counts.page_size, counts.page_size, None if tensor < 0 else tensor, *lanes))
+        if tensor >= 0:
+            moved[tensor][0] += read + updated
+            moved[tensor][1] += written + updated
+    yield "pages", pages
+    yield "tensors", [(at, *tensor, *moved[at], *counts.touched[at]) for at, tensor in enumerate(counts.tensors)]
+
+
+def _blocks(counts: VisitCounts) -> Iterator[tuple[str, Rows]]:
+    rows = []
+    for block, (*sums, histogram) in counts.blocks.items():
+        durations = [(middle_of(bucket), visits) for bucket, visits in sorted(histogram.items())]
+        rows.append((block, *sums, json.dumps(durations, separators=(",", ":"))))
+    yield "block_visits", rows
+    yield "unit_loads", [(unit, *load) for unit, load in counts.units.items()]

@@ -1,0 +1,56 @@
+"""Takes a run from its shards to a finished profile, with the results of custom analyzers in it."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from laneprobe import __version__
+from laneprobe.analyzers.loading import Chosen
+from laneprobe.errors import LaneprobeError, UsageError, say
+from laneprobe.profiles import names
+from laneprobe.profiles.builder import Builder
+from laneprobe.profiles.reader import load
+
+
+@contextmanager
+def scratch_folder(within: Path | None = None) -> Iterator[Path]:
+    try:
+        folder = tempfile.TemporaryDirectory(prefix=".laneprobe-", dir=within, ignore_cleanup_errors=True)
+    except OSError as error:
+        raise UsageError(f"cannot make a folder for the results: {error.strerror}; set TMPDIR") from None
+    with folder as name:
+        yield Path(name)
+
+
+def finish(builder: Builder, shards: Path, run: Mapping[str, object], chosen: Chosen) -> None:
+    with closing(builder):
+        builder.set_run({"laneprobe": __version__, "analyzers": list(chosen), **run})
+        builder.merge(shards)
+        if any(chosen.values()):
+            run_custom(builder, chosen)
+            if names.ADDRESS_LOGGER not in chosen:
+                builder.drop_accesses()
+
+
+def run_custom(builder: Builder, chosen: Chosen) -> None:
+    """One that fails is named, and costs no other its results."""
+    from laneprobe.analyzers.replay import replay
+
+    failures = {}
+    with load(builder.path) as profile, tempfile.TemporaryFile("w+", dir=builder.path.parent) as waiting:
+        for name, kind in chosen.items():
+            start = waiting.tell()
+            try:
+                # The profile cannot be written while it is read.
+                waiting.writelines(
+                    f"{row}\t{own}\t{rows}\n" for row, own, rows in (replay(profile, name, kind) if kind else ())
+                )
+            except LaneprobeError as error:
+                say(str(error))
+                failures[name] = str(error)
+                waiting.truncate(waiting.seek(start))
+        analyzers = [name for name in dict.fromkeys((*profile.analyzers, *chosen)) if name not in failures]
+        waiting.seek(0)
+        builder.add_results(line.split("\t") for line in waiting)
+    builder.set_run({"analyzers": analyzers, "failures": failures})

@@ -1,0 +1,121 @@
+"""Logged events, and the ring that takes them from a running kernel to the laneprobe command.
+
+A record is eight header words and then the active lanes' addresses. Every word is written with its top bit set, and the
+reader clears what it has taken. So a record is whole once it has enough words that are not 0, in whatever order they
+arrived, and a GPU needs no fence. The ring's first word is its limit: record n may be written once n is below it.
+"""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from laneprobe.arrays import Array, Flags
+from laneprobe.measurements.counters import AccessBatch
+from laneprobe.measurements.mapped import mapped_words
+from laneprobe.measurements.visits import VisitBatch
+
+TAG = 1 << 63
+HEADER = np.dtype([
+    ("point", "<u4"), ("addresses", "<u4"), ("dispatch", "<u8"), ("timestamp", "<u8"), ("exec_low", "<u8"),
+    ("exec_high", "<u8"), ("x", "<u4"), ("wave", "<u4"), ("y", "<u4"), ("z", "<u4"), ("unit", "<u8"),
+])  # fmt: skip
+"""A point is a site or a block, numbered across the kernels of one ring."""
+HEADER_WORDS = HEADER.itemsize // 8
+CONTROL_WORDS = 16
+_NO_LIMIT = 1 << 62
+_WAIT_SECONDS = 0.0005
+
+
+class Ring:
+    def __init__(self, path: Path, lanes: int, capacity: int = 0) -> None:
+        """Makes a ring for `capacity` records, a power of two, or with none opens one."""
+        self.lanes = lanes
+        self.words = mapped_words(path, CONTROL_WORDS + capacity * (HEADER_WORDS + lanes))
+        self._slots = self.words[CONTROL_WORDS:].reshape(-1, HEADER_WORDS + lanes)
+        self.capacity = len(self._slots)
+        self.position = 0
+        if capacity:
+            self.words[0] = capacity
+
+    def put(self, records: Array) -> None:
+        """Write records, waiting for the reader while the ring is full."""
+        while len(records):
+            at = self.position % self.capacity
+            room = min(int(self.words[0]) - self.position, self.capacity - at, len(records))
+            self._slots[at : at + room] = records[:room]
+            self.position, records = self.position + room, records[room:]
+            if not room:
+                time.sleep(_WAIT_SECONDS)
+
+    def take(self, most: int) -> Array:
+        """The next whole records, up to the first that is still being written."""
+        at = self.position % self.capacity
+        window = self._slots[at : at + most]
+        records = window[: _leading(window[:, 0] != 0)].copy()
+        if np.count_nonzero(records) != _lengths(records).sum():
+            records = records[: _leading(np.count_nonzero(records, axis=1) == _lengths(records))]
+        if len(records):
+            window[: len(records)] = 0
+            self.position += len(records)
+            self.words[0] = self.position + self.capacity
+        return records
+
+    def take_rest(self) -> Array:
+        """Once the writer has gone: the whole records that lie past one which it never finished."""
+        records = np.roll(self._slots, -(self.position % self.capacity), axis=0)
+        whole: Array = records[(records[:, 0] != 0) & (np.count_nonzero(records, axis=1) == _lengths(records))]
+        return whole
+
+    def abandon(self) -> None:
+        """Nobody will read on, so no writer may wait."""
+        self.words[0] = _NO_LIMIT
+
+
+def _leading(flags: Flags) -> int:
+    return len(flags) if flags.all() else int(flags.argmin())
+
+
+def _lengths(records: Array) -> Array:
+    return np.asarray(HEADER_WORDS + (records[:, 0] >> 32 & 0xFF))
+
+
+def unpack(records: Array) -> tuple[Array, Array]:
+    """The records' headers, and all their addresses in a row."""
+    headers = (records[:, :HEADER_WORDS] & (TAG - 1)).view(HEADER)[:, 0]
+    slots = records[:, HEADER_WORDS:]
+    is_full = headers["addresses"].min() == slots.shape[1]
+    return headers, ((slots if is_full else slots[slots != 0]) & (TAG - 1)).ravel()
+
+
+class EventLog:
+    """Logs the batches of one emulated launch. A timestamp is the batch's place in the order in which they ran."""
+
+    def __init__(self, ring: Ring, dispatch: int, first_site: int, first_block: int) -> None:
+        self._ring, self._dispatch, self._first_site, self._first_block = ring, dispatch, first_site, first_block
+        self._clock = 0
+
+    def add_access(self, batch: AccessBatch) -> None:
+        addresses = batch.offsets.astype(np.int64) + batch.base
+        active = np.ones(addresses.shape, bool) if batch.active is None else batch.active
+        self._add(self._first_site + batch.site, active, batch.origins, addresses[active].view(np.uint64))
+
+    def add_visit(self, batch: VisitBatch) -> None:
+        active = np.ones((batch.waves, self._ring.lanes), bool) if batch.active is None else batch.active
+        self._add(self._first_block + batch.block, active, batch.origins, None)
+
+    def _add(self, point: int, active: Flags, origins: Callable[[], Array], addresses: Array | None) -> None:
+        lanes = np.count_nonzero(active, axis=1)
+        headers = np.zeros(len(active), HEADER)
+        headers["point"], headers["dispatch"], headers["timestamp"] = point, self._dispatch, self._clock
+        headers["x"], headers["y"], headers["z"], headers["wave"] = origins()
+        masks = (active << np.arange(active.shape[1], dtype=np.uint64)).sum(axis=1, dtype=np.uint64)
+        headers["exec_low"], headers["exec_high"] = masks & 0xFFFFFFFF, masks >> 32
+        records = np.zeros((len(active), HEADER_WORDS + self._ring.lanes), np.uint64)
+        if addresses is not None:
+            headers["addresses"] = lanes
+            records[:, HEADER_WORDS:][np.arange(self._ring.lanes) < lanes[:, None]] = addresses | TAG
+        records[:, :HEADER_WORDS] = headers.view(np.uint64).reshape(-1, HEADER_WORDS) | TAG
+        self._ring.put(records if lanes.all() else records[lanes > 0])
+        self._clock += 1

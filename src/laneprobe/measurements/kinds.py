@@ -1,0 +1,16 @@
+"""The kinds of measurement that an analyzer can ask an engine for."""
+
+from enum import Flag, auto
+
+
+class Wanted(Flag):
+    NOTHING = 0
+    COUNTS = auto()
+    PAGES = auto()
+    VISITS = auto()
+    ACCESS_LOG = auto()
+    VISIT_LOG = auto()
+
+    SITES = COUNTS | PAGES | ACCESS_LOG
+    BLOCKS = VISITS | VISIT_LOG
+    LOGS = ACCESS_LOG | VISIT_LOG

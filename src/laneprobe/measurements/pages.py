@@ -1,0 +1,103 @@
+"""Page counts: where in global memory a launch's lanes went, and how much of each tensor they touched.
+
+An access belongs to the page and the tensor of its first byte.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from laneprobe.arrays import Array
+from laneprobe.measurements.counters import AccessBatch
+
+DIRECTIONS = ("read", "write", "read/write")
+READ_MARK, WRITE_MARK = 1, 2
+_MARKS = dict(zip(DIRECTIONS, (READ_MARK, WRITE_MARK, READ_MARK | WRITE_MARK), strict=True))
+_WIDEST_ACCESS = 64
+_CHUNK = 1 << 24
+
+
+class Tensor(NamedTuple):
+    """The span of a tensor argument, from its first element to the end of its last."""
+
+    name: str
+    start: int
+    size: int
+
+
+class Touched(NamedTuple):
+    """Distinct bytes."""
+
+    read: int
+    written: int
+    either: int
+
+
+class PageCounts(NamedTuple):
+    page_size: int
+    tensors: Sequence[Tensor]
+    touched: Sequence[Touched]
+    cells: Mapping[tuple[int, int], Sequence[int]]
+    """By page number and tensor index, which is -1 outside them all: lanes in each direction, then bytes in each."""
+
+
+def disjoint(tensors: Iterable[Tensor]) -> list[Tensor]:
+    """The tensors in the order of their addresses. Those that overlap become one, with all their names."""
+    merged: list[Tensor] = []
+    for tensor in sorted((tensor for tensor in tensors if tensor.size), key=lambda tensor: tensor.start):
+        if merged and tensor.start < merged[-1].start + merged[-1].size:
+            name, start, size = merged[-1]
+            merged[-1] = Tensor(f"{name}, {tensor.name}", start, max(size, tensor.start + tensor.size - start))
+        else:
+            merged.append(tensor)
+    return merged
+
+
+class PageCounters:
+    def __init__(self, tensors: Iterable[Tensor], page_size: int) -> None:
+        self._tensors, self._page_size = disjoint(tensors), page_size
+        self._bounds = np.array([edge for _, start, size in self._tensors for edge in (start, start + size)], np.int64)
+        # A byte of marks for each byte. Those of untouched pages take no memory.
+        self._marks = [np.zeros(tensor.size + _WIDEST_ACCESS, np.uint8) for tensor in self._tensors]
+        self._cells: dict[tuple[int, int], list[int]] = {}
+
+    def add(self, batch: AccessBatch) -> None:
+        if batch.operation.space != "global":
+            return
+        offsets = batch.offsets.ravel() if batch.active is None else batch.offsets[batch.active]
+        addresses = offsets.astype(np.int64) + batch.base
+        if not len(addresses):
+            return
+        low, high = np.searchsorted(self._bounds, (addresses.min(), addresses.max()), "right").tolist()
+        if low == high:
+            self._add(batch, low, addresses)
+            return
+        regions = np.searchsorted(self._bounds, addresses, "right")
+        for region in np.unique(regions).tolist():
+            self._add(batch, region, addresses[regions == region])
+
+    def totals(self) -> PageCounts:
+        return PageCounts(self._page_size, self._tensors, [_touched(marks) for marks in self._marks], self._cells)
+
+    def _add(self, batch: AccessBatch, region: int, addresses: Array) -> None:
+        """Odd regions are the tensors, and even ones lie between them."""
+        tensor = region // 2 if region % 2 else -1
+        direction, width = batch.operation.direction, batch.operation.width
+        column = DIRECTIONS.index(direction)
+        pages, lanes = np.unique(addresses // self._page_size, return_counts=True)
+        for page, count in zip(pages.tolist(), lanes.tolist(), strict=True):
+            cell = self._cells.setdefault((page, tensor), [0] * 2 * len(DIRECTIONS))
+            cell[column] += count
+            cell[len(DIRECTIONS) + column] += count * width
+        if tensor >= 0:
+            marks, step = self._marks[tensor], min(width & -width, 8)
+            words: Array = np.ndarray(len(marks) - step + 1, f"u{step}", marks, strides=(1,))
+            pattern = np.full(step, _MARKS[direction], np.uint8).view(words.dtype)
+            for within in range(0, width, step):
+                words[addresses + (within - self._tensors[tensor].start)] |= pattern
+
+
+def _touched(marks: Array) -> Touched:
+    chunks = [marks[at : at + _CHUNK] for at in range(0, len(marks), _CHUNK)]
+    return Touched(*(sum(int(np.count_nonzero(chunk & mark)) for chunk in chunks) for mark in _MARKS.values()))

@@ -1,0 +1,17 @@
+"""All that was reduced from one launch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from laneprobe.measurements.counters import Counts
+from laneprobe.measurements.pages import PageCounts
+from laneprobe.measurements.visits import VisitCounts
+
+
+@dataclass
+class Results:
+    counts: Mapping[int, Counts] | None = None
+    pages: PageCounts | None = None
+    visits: VisitCounts | None = None
+    partial: str | None = None
+    """Why they do not cover the whole launch."""

@@ -1,0 +1,74 @@
+"""Block visits: how often waves entered each basic block, with how many lanes, and how long they stayed.
+
+Durations are kept in a histogram whose buckets are exact below 32, and above that a sixteenth of an octave wide.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from laneprobe.arrays import Array, Flags
+from laneprobe.measurements.sites import Block
+
+PRECISION_BITS = 4
+BUCKETS = 512
+LONGEST = (1 << 35) - 1
+"""A longer duration falls into the last bucket too."""
+
+
+def bucket_of(duration: int) -> int:
+    duration = min(duration, LONGEST)
+    shift = max(duration.bit_length() - 1 - PRECISION_BITS, 0)
+    return (shift << PRECISION_BITS) + (duration >> shift)
+
+
+def middle_of(bucket: int) -> int:
+    shift = max((bucket >> PRECISION_BITS) - 1, 0)
+    return (bucket - (shift << PRECISION_BITS) << shift) + (1 << shift) // 2
+
+
+class Visits(NamedTuple):
+    visits: int
+    lanes: int
+    total: int
+    shortest: int
+    longest: int
+    histogram: Mapping[int, int]
+    """Visits by bucket."""
+
+
+class VisitCounts(NamedTuple):
+    blocks: Mapping[int, Visits]
+    units: Mapping[int, tuple[int, int]]
+    """The visits and total duration on each SM. Empty for the emulator, which has none."""
+
+
+class VisitBatch(NamedTuple):
+    """Some waves entering one block."""
+
+    block: int
+    waves: int
+    active: Flags | None
+    origins: Callable[[], Array]
+
+
+class VisitCounters:
+    """Counts visits, with a block's number of instructions in place of its duration."""
+
+    def __init__(self, blocks: Mapping[int, Block], wave_size: int) -> None:
+        self._blocks, self._wave_size = blocks, wave_size
+        self._sums: dict[int, list[int]] = {}
+
+    def add(self, batch: VisitBatch) -> None:
+        sums = self._sums.setdefault(batch.block, [0, 0])
+        sums[0] += batch.waves if batch.active is None else int(np.count_nonzero(batch.active.any(axis=1)))
+        sums[1] += batch.waves * self._wave_size if batch.active is None else int(np.count_nonzero(batch.active))
+
+    def totals(self) -> VisitCounts:
+        counts = {}
+        for number, (visits, lanes) in sorted(self._sums.items()):
+            length = self._blocks[number].instructions
+            if visits:
+                counts[number] = Visits(visits, lanes, visits * length, length, length, {bucket_of(length): visits})
+        return VisitCounts(counts, {})

@@ -1,0 +1,136 @@
+"""Builds a profile: its trace while the program runs, and the rest from the shards once it has ended."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from laneprobe.errors import LaneprobeError
+from laneprobe.profiles import shards
+from laneprobe.profiles.names import ADDRESS_LOGGER
+from laneprobe.profiles.schema import APPLICATION_ID, FORMAT_VERSION, TABLES
+
+_BY_DISPATCH = ("pages", "tensors", "block_visits", "unit_loads")
+
+
+class Chunk(NamedTuple):
+    """A row of the table `trace`."""
+
+    first_dispatch: int
+    last_dispatch: int
+    accesses: int
+    entries: int
+    addresses: int
+    parquet: bytes
+
+
+class Builder:
+    """For one thread at a time. Each method raises `LaneprobeError` if the disk is full."""
+
+    def __init__(self, path: Path) -> None:
+        """Starts a profile, or goes on with one that exists."""
+        self.path, is_new = path, not path.exists()
+        with self._writing():
+            self._database = sqlite3.connect(path, check_same_thread=False, isolation_level=None)
+            self._database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;")
+            if is_new:
+                self._database.executescript(
+                    f"PRAGMA page_size = 16384; PRAGMA application_id = {APPLICATION_ID};"
+                    f"PRAGMA user_version = {FORMAT_VERSION}; {TABLES}"
+                )
+
+    def close(self) -> None:
+        self._database.close()
+
+    def add_chunk(self, chunk: Chunk) -> None:
+        with self._writing():
+            self._insert("trace", [(None, *chunk)])
+
+    def drop_accesses(self) -> None:
+        """Remove the logged accesses, which only custom analyzers wanted."""
+        with self._writing():
+            self._database.execute("DELETE FROM trace WHERE entries = 0")
+            for (number,) in self._database.execute("SELECT id FROM trace WHERE accesses > 0").fetchall():
+                self._filter_chunk(number, "analyzer", [ADDRESS_LOGGER])
+            self._database.execute("VACUUM")
+
+    def add_results(self, rows: Iterable[Sequence[object]]) -> None:
+        """Rows of the table `results`."""
+        with self._writing(), self._transaction():
+            self._database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?)", rows)
+
+    def set_run(self, facts: Mapping[str, object]) -> None:
+        with self._writing():
+            rows = [(key, json.dumps(value)) for key, value in facts.items()]
+            self._database.executemany("INSERT OR REPLACE INTO run VALUES (?, ?)", rows)
+
+    def merge(self, folder: Path) -> None:
+        with self._writing(), self._transaction():
+            self._database.execute("CREATE TEMP TABLE withdrawn (dispatch INTEGER PRIMARY KEY, note TEXT)")
+            for process, records in shards.read_all(folder):
+                self._merge_shard(process, records)
+            self._withdraw()
+
+    def _merge_shard(self, process: int, records: Iterable[list[Any]]) -> None:
+        execute = self._database.execute
+        kernels = execute("SELECT coalesce(max(id), 0) FROM kernels").fetchone()[0]
+        for kind, first, *rest in records:
+            match kind:
+                case "kernel" | "site" | "gap" | "block":
+                    self._insert(f"{kind}s", [(kernels + first, *rest)])
+                case "source":
+                    self._insert("sources", [(first, *rest)])
+                case "dispatch":
+                    row = (first, process, kernels + rest[0], 1, *rest[1:5], None, None, None, None, rest[5])
+                    self._insert("dispatches", [row])
+                case "tally":
+                    self._insert("memory_counts", [(first, *counts) for counts in rest[0]])
+                case "measured":
+                    execute("UPDATE dispatches SET analyzers = ?, tally = ?, note = ? WHERE id = ?", (*rest, first))
+                case "timed":
+                    change = "analyzers = '[]', start_ns = ?, end_ns = ?, note = NULL"
+                    execute(f"UPDATE dispatches SET {change} WHERE id = ?", (*rest, first))
+                case "withdrawn":
+                    self._insert("withdrawn", [(first, *rest)])
+                case table if table in _BY_DISPATCH:
+                    self._insert(table, [(first, *row) for row in rest[0]])
+
+    def _withdraw(self) -> None:
+        execute, gone = self._database.execute, "(SELECT dispatch FROM withdrawn)"
+        execute(
+            "UPDATE dispatches SET analyzers = NULL, tally = NULL, start_ns = NULL, end_ns = NULL,"
+            f" note = (SELECT note FROM withdrawn WHERE dispatch = id) WHERE id IN {gone}"
+        )
+        for table in _BY_DISPATCH:
+            execute(f"DELETE FROM {table} WHERE dispatch IN {gone}")
+        for number, *span in execute("SELECT id, first_dispatch, last_dispatch FROM trace").fetchall():
+            if within := [row[0] for row in execute("SELECT * FROM withdrawn WHERE dispatch BETWEEN ? AND ?", span)]:
+                self._filter_chunk(number, "dispatch_id", within)
+
+    def _filter_chunk(self, number: int, column: str, unwanted: Sequence[object]) -> None:
+        from laneprobe.profiles import traces
+
+        (parquet,) = self._database.execute("SELECT parquet FROM trace WHERE id = ?", (number,)).fetchone()
+        self._database.execute("DELETE FROM trace WHERE id = ?", (number,))
+        if len(kept := traces.without(traces.decode(parquet), column, unwanted)):
+            self._insert("trace", [(number, *traces.chunk_of(kept))])
+
+    def _insert(self, table: str, rows: list[tuple[Any, ...]]) -> None:
+        if rows:
+            self._database.executemany(f"INSERT OR IGNORE INTO {table} VALUES (?{', ?' * (len(rows[0]) - 1)})", rows)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        self._database.execute("BEGIN")
+        yield
+        self._database.execute("COMMIT")
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            cause = "the disk is full, or a limit on file size was reached" if "disk" in str(error) else error
+            raise LaneprobeError(f"cannot write the results in {self.path.parent.parent}: {cause}") from None

@@ -1,0 +1,12 @@
+"""The names under which a profile holds the results of the built-in analyzers."""
+
+MEMORY_ANALYSIS = "MemoryAnalysis"
+HEATMAP = "Heatmap"
+BLOCK_ANALYSIS = "BasicBlockAnalysis"
+ADDRESS_LOGGER = "AddressLogger"
+BLOCK_LOGGER = "BasicBlockLogger"
+DISPATCH_TIMING = "DispatchTiming"
+"""What reports call a run with no analyzer."""
+
+LOGGERS = (ADDRESS_LOGGER, BLOCK_LOGGER)
+BUILT_IN = (MEMORY_ANALYSIS, HEATMAP, BLOCK_ANALYSIS, *LOGGERS)

@@ -1,0 +1,73 @@
+"""Sums the rows of Heatmap and BasicBlockAnalysis, of one dispatch or of many, into records."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from laneprobe.profiles.records import Block, BlockUse, Kernel, Page, TensorUse, UnitLoad
+
+KernelRows = Iterable[tuple[Kernel, Any]]
+
+
+def _add(sums: dict[Any, list[int]], key: object, values: Iterable[int]) -> None:
+    values = list(values)
+    sums[key] = [a + b for a, b in zip(sums[key], values, strict=True)] if key in sums else values
+
+
+def pages(rows: KernelRows) -> tuple[Page, ...]:
+    sums: dict[tuple[Kernel, int, int], list[int]] = {}
+    tensors: dict[tuple[Kernel, int, int], dict[str, None]] = {}
+    for kernel, (start, size, tensor, *counts) in rows:
+        _add(sums, (kernel, start, size), counts)
+        tensors.setdefault((kernel, start, size), {}).update({} if tensor is None else {tensor: None})
+    return tuple(Page(*key, tuple(tensors[key]), *counts) for key, counts in sums.items())
+
+
+def tensors(rows: KernelRows) -> tuple[TensorUse, ...]:
+    sums: dict[tuple[Kernel, str], list[int]] = {}
+    starts: dict[tuple[Kernel, str], set[int]] = {}
+    for kernel, (name, start, *counts) in rows:
+        _add(sums, (kernel, name), counts)
+        if len(known := starts.setdefault((kernel, name), set())) < 2:
+            known.add(start)
+    return tuple(
+        TensorUse(*key, min(starts[key]) if len(starts[key]) == 1 else None, *counts) for key, counts in sums.items()
+    )
+
+
+def blocks(rows: Iterable[tuple[Kernel, Block, Any]]) -> tuple[BlockUse, ...]:
+    sums: dict[tuple[Kernel, Block], list[int]] = {}
+    extremes: dict[tuple[Kernel, Block], tuple[int, int]] = {}
+    histograms: dict[tuple[Kernel, Block], Counter[int]] = {}
+    totals: Counter[Kernel] = Counter()
+    for kernel, block, (visits, lanes, total, shortest, longest, histogram) in rows:
+        key = kernel, block
+        _add(sums, key, (visits, lanes, total))
+        low, high = extremes.get(key, (shortest, longest))
+        extremes[key] = min(low, shortest), max(high, longest)
+        histograms.setdefault(key, Counter()).update(dict(json.loads(histogram)))
+        totals[kernel] += total
+    uses = []
+    for key, (visits, lanes, total) in sums.items():
+        low, high = extremes[key]
+        median, p90, p99 = (min(max(_percentile(histograms[key], rank), low), high) for rank in (50, 90, 99))
+        uses.append(BlockUse(*key, visits, lanes, total, total / (totals[key[0]] or 1), low, median, p90, p99, high))
+    return tuple(uses)
+
+
+def _percentile(histogram: Mapping[int, int], rank: int) -> int:
+    """The least duration that this many in a hundred visits do not exceed."""
+    wanted, seen = rank * sum(histogram.values()), 0
+    for duration, visits in sorted(histogram.items()):
+        seen += 100 * visits
+        if seen >= wanted:
+            return duration
+    return 0
+
+
+def unit_loads(rows: KernelRows) -> tuple[UnitLoad, ...]:
+    sums: dict[tuple[Kernel, int], list[int]] = {}
+    for kernel, (unit, *counts) in rows:
+        _add(sums, (kernel, unit), counts)
+    return tuple(UnitLoad(*key, *counts) for key, counts in sums.items())

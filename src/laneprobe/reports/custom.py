@@ -1,0 +1,24 @@
+"""A custom analyzer: the rows that it gave for each dispatch."""
+
+from collections.abc import Iterator
+
+from laneprobe.profiles.reader import Profile
+from laneprobe.reports.section import Section
+from laneprobe.reports.wording import INDENT, heading, table, title
+
+
+def section(analyzer: str) -> Section:
+    def text(profile: Profile, verbose: bool) -> Iterator[str]:
+        yield from heading(analyzer)
+        for dispatch in profile.dispatches():
+            if rows := profile.results(analyzer, dispatch):
+                columns = list({column: None for row in rows for column in row})
+                yield from ("", f"Dispatch {dispatch.id}, {title(dispatch.kernel)}")
+                yield from (INDENT + line for line in table(columns, [list(map(row.get, columns)) for row in rows]))
+
+    return Section(
+        text,
+        lambda profile, dispatch: {"results": profile.results(analyzer, dispatch)},
+        lambda profile, dispatch: profile.results(analyzer, dispatch),
+        None,
+    )
