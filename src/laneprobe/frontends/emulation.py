@@ -10,9 +10,10 @@ from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.program import Program
 from laneprobe.engines.emulator.startup import Launch
 from laneprobe.engines.emulator.waves import LANES, Surroundings
+from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.session import OUT_OF_SCOPE, Plan, Session
 from laneprobe.measurements.counters import SiteCounters
-from laneprobe.measurements.events import EventLog
+from laneprobe.measurements.events import EventLog, Ring
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.pages import PageCounters, Tensor
 from laneprobe.measurements.results import Results
@@ -41,7 +42,7 @@ class EmulatedKernel:
     def launch(self, launch: Launch, memory: AddressSpace, tensors: Callable[[], Iterable[Tensor]] = tuple) -> int:
         """`tensors` gives the tensor arguments, at their host addresses. Returns the wave-instructions that ran."""
         session, around = self._session, Surroundings(memory)
-        if skipped := session.filtered_out(self._info.name, launch.grid) or self._plan.obstacle:
+        if skipped := session.filtered_out(self._info.name, launch.grid) or self._obstacle():
             session.skip(self._info, launch.grid, skipped)
             self._run(launch, around)
         elif session.wanted:
@@ -49,6 +50,19 @@ class EmulatedKernel:
         else:
             self._time(launch, around)
         return around.instructions
+
+    def _obstacle(self) -> str | None:
+        try:
+            if self._session.wanted & Wanted.LOGS and not self._plan.obstacle:
+                self._log_ends()
+        except LaneprobeError as error:
+            return str(error)
+        return self._plan.obstacle
+
+    def _log_ends(self) -> tuple[Ring, int, int]:
+        """The ring, and the points of site 0 and block 0. Only the first call can fail."""
+        outlet = self._session.outlet(0, Path(self._session.settings.folder), LANES, _RING_RECORDS)
+        return outlet.ring, *outlet.first_points(self._info, self._plan.sites, self._plan.blocks)
 
     def _run(self, launch: Launch, around: Surroundings) -> None:
         self._kernel.run(launch, around, self._session.settings.step_limit, self._selection.blocks)
@@ -99,8 +113,8 @@ class EmulatedKernel:
             visits = VisitCounters(plan.blocks, LANES)
             around.visitors.append(visits.add)
         if wanted & Wanted.LOGS:
-            outlet = session.outlet(0, Path(session.settings.folder), LANES, _RING_RECORDS)
-            log = EventLog(outlet.ring, dispatch, *outlet.first_points(self._info, plan.sites, plan.blocks))
+            ring, first_site, first_block = self._log_ends()
+            log = EventLog(ring, dispatch, first_site, first_block)
             around.observers += [log.add_access] * (Wanted.ACCESS_LOG in wanted)
             around.visitors += [log.add_visit] * (Wanted.VISIT_LOG in wanted)
         return lambda partial: Results(

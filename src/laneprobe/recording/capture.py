@@ -21,7 +21,7 @@ from laneprobe.errors import LaneprobeError
 from laneprobe.measurements.events import Ring
 from laneprobe.profiles import traces
 from laneprobe.profiles.builder import Builder, Chunk
-from laneprobe.recording.outlet import INDEX_SUFFIX, READER_LOCK
+from laneprobe.recording.outlet import INDEX_SUFFIX, LOSS_MARK, READER_LOCK
 
 _CHUNK_LANES = 1 << 20
 _MOST_ENCODERS = 12
@@ -105,6 +105,8 @@ class Capture:
             return LaneprobeError(f"cannot keep the trace: {self._failure.strerror}")
         if self._failure is not None and not isinstance(self._failure, LaneprobeError):
             raise self._failure
+        if self._failure is None and (mark := self._folder / LOSS_MARK).is_symlink():
+            return LaneprobeError(f"cannot keep the trace in {os.readlink(mark)}")
         return self._failure
 
     def _run(self) -> None:

@@ -23,13 +23,15 @@ from laneprobe.recording.recorder import KernelInfo
 
 INDEX_SUFFIX = ".points"
 READER_LOCK = "reader"
+LOSS_MARK = "unlogged"
+"""A link that a process leaves when it cannot log. It holds the cause as its target, which takes no disk block."""
 
 
 class Outlet:
     def __init__(self, index: Path, ring: Path, lanes: int, capacity: int) -> None:
         """`index` is a path in the run's folder. Raises `LaneprobeError` if there is no room."""
         self._firsts: WeakKeyDictionary[KernelInfo, tuple[int, int]] = WeakKeyDictionary()
-        self._points = 0
+        self._points, self._folder = 0, index.parent
         try:
             self.ring = Ring(ring, lanes, capacity)
             self._index = index.with_suffix(".draft").open("w")
@@ -38,7 +40,7 @@ class Outlet:
             index.with_suffix(".draft").rename(index.with_suffix(INDEX_SUFFIX))
         except OSError as error:
             ring.unlink(missing_ok=True)
-            raise LaneprobeError(f"its log needs a buffer in {ring.parent}: {error.strerror}") from None
+            raise self._lost(f"its log needs a buffer in {ring.parent}", ring.parent, error) from None
         threading.Thread(target=self._outlive_reader, args=(index.with_name(READER_LOCK),), daemon=True).start()
 
     def first_points(
@@ -54,9 +56,16 @@ class Outlet:
             try:
                 print(json.dumps(points), file=self._index, flush=True)
             except OSError as error:
-                raise LaneprobeError(f"its log cannot be described: {error.strerror}") from None
+                raise self._lost("its log cannot be described", self._folder, error) from None
             self._firsts[kernel] = first_site, first_block
         return self._firsts[kernel]
+
+    def _lost(self, what: str, folder: Path, error: OSError) -> LaneprobeError:
+        """Tells the command, so that it takes no trace with a hole in it for a whole one."""
+        with suppress(OSError):
+            place = folder.parent if folder == self._folder else folder
+            (self._folder / LOSS_MARK).symlink_to(f"{place}: {error.strerror}")
+        return LaneprobeError(f"{what}: {error.strerror}")
 
     def _outlive_reader(self, lock: Path) -> None:
         with suppress(OSError), lock.open() as file:
