@@ -16,6 +16,7 @@ SUITE = WORKLOADS / "triton_suite.py"
 SUITE_KERNELS = [
     "add", "strided", "gather", "transpose", "softmax", "rmsnorm", "column_sum", "histogram", "matmul", "attention",
 ]  # fmt: skip
+ANALYZERS = ["MemoryAnalysis", "Heatmap", "BasicBlockAnalysis", "AddressLogger", "BasicBlockLogger"]
 AMD_TARGETS = ["gfx90a", "gfx942", "gfx950"]
 LANEPROBE = [sys.executable, "-m", "laneprobe"]
 PYTHON = sys.executable
@@ -33,6 +34,22 @@ def analyse(folder, *arguments, status=0, **options):
     assert done.returncode == status, done.stdout[-3000:] + done.stderr[-6000:]
     done.records = [json.loads(line) for line in report.read_text().splitlines()]
     return done
+
+
+def measure(folder, analyzers, *arguments, status=0, **options):
+    """Give the finished process, with its saved `profile` and the JSON objects of each analyzer as `records`."""
+    report, profile = folder / "report.jsonl", folder / "run.laneprobe"
+    done = laneprobe("-a", *analyzers, "-l", report, "-o", profile, *arguments, **options)
+    assert done.returncode == status, done.stdout[-3000:] + done.stderr[-6000:]
+    done.profile, done.records = profile, {}
+    for record in map(json.loads, report.read_text().splitlines()):
+        done.records.setdefault(record["analyzer"], []).append(record)
+    return done
+
+
+def complaints(done):
+    """The lines of stderr, but for the one that names the engine."""
+    return [line for line in done.stderr.splitlines() if not line.startswith("laneprobe: engine ")]
 
 
 def total(records, field, **wanted):

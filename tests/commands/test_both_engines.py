@@ -16,16 +16,6 @@ LOAD, STORE = line_of(COPIES, "# strided load"), line_of(COPIES, "# plain store"
 BLOCK_BYTES = 256 * 4
 
 
-@pytest.fixture(params=["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
-def engine(request):
-    return request.param
-
-
-@pytest.fixture
-def line_size(engine):
-    return 128 if engine == "emulator" else 32
-
-
 @pytest.fixture
 def run(engine, tmp_path):
     def run(*flags, program=(COPIES,), **options):
