@@ -1,6 +1,6 @@
 """laneprobe's benchmarks.
 
-    python benchmarks/run.py [emulator] [gpu]
+    python benchmarks/run.py [emulator] [emulator-trace] [gpu] [gpu-trace]
 
 With no name it runs the emulator's, and the GPU's if there is a card. Each part runs in a process of its own.
 """
@@ -9,6 +9,8 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+
+import traces
 
 from laneprobe.engines.nvidia.driver import first_card
 
@@ -33,8 +35,13 @@ def gpu():
 
 
 if __name__ == "__main__":
-    parts = {"emulator": emulator, "gpu": gpu}
+    parts = {
+        "emulator": emulator,
+        "emulator-trace": lambda: traces.measure("emulator", (25 << 20, 100 << 20)),
+        "gpu": gpu,
+        "gpu-trace": lambda: traces.measure("gpu", (100 << 20, 1000 << 20, 4000 << 20)),
+    }
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"unknown benchmark {min(unknown)!r}; choose from {', '.join(parts)}")
-    for name in sys.argv[1:] or ["emulator", *(["gpu"] if first_card() else [])]:
+    for name in sys.argv[1:] or [name for name in parts if name.startswith("emulator") or first_card()]:
         parts[name]()

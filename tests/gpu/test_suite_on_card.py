@@ -47,9 +47,12 @@ def test_what_is_not_addressed_by_lane_is_listed(suite):
     assert {gap["isa_instruction"].split(".")[0] for gap in matmul["not_measured"]} == {"wgmma", "cp"}
 
 
-def test_outputs_are_bit_identical_to_a_bare_run(tmp_path):
+@pytest.mark.parametrize("more", [(), ("-a", "Heatmap", "BasicBlockAnalysis", "AddressLogger", "BasicBlockLogger")])
+def test_outputs_are_bit_identical_to_a_bare_run(tmp_path, more):
     command = [PYTHON, PROGRAMS / "digests.py"]
     bare = subprocess.run(command, capture_output=True, text=True, check=True)
-    probed = analyse(tmp_path, "--", *command)
+    probed = analyse(tmp_path, *more, "--", *command)
     assert probed.stdout == bare.stdout
-    assert len(probed.records) == len(bare.stdout.splitlines()) > len(SUITE_KERNELS)
+    assert (
+        len({record["dispatch_id"] for record in probed.records}) == len(bare.stdout.splitlines()) > len(SUITE_KERNELS)
+    )

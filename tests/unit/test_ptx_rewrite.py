@@ -13,11 +13,12 @@ from support import PROGRAMS, SUITE_KERNELS, WORKLOADS, read_csv
 from triton.backends.compiler import GPUTarget
 
 from laneprobe.engines.nvidia.accesses import Survey
-from laneprobe.engines.nvidia.device import collector_ptx
+from laneprobe.engines.nvidia.device import helpers_ptx
 from laneprobe.engines.nvidia.ptx import parse
 from laneprobe.engines.nvidia.rewrite import instrument
 from laneprobe.frontends.triton import assembler
 from laneprobe.frontends.triton.source_files import SourceFiles
+from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.selection import ScopeEntry, Selection
 from laneprobe.targets.nvidia import H100
 
@@ -26,6 +27,8 @@ import features
 import triton_suite
 
 pytestmark = pytest.mark.triton
+
+EVERYTHING = Wanted.SITES | Wanted.BLOCKS
 
 
 @pytest.fixture
@@ -49,8 +52,8 @@ def compile_launch(monkeypatch):
     return compile_launch
 
 
-def probe(kernel, selection=None):
-    return instrument(kernel.asm["ptx"], H100, selection or Selection(), SourceFiles(kernel))
+def probe(kernel, selection=None, wanted=Wanted.COUNTS):
+    return instrument(kernel.asm["ptx"], H100, selection or Selection(), SourceFiles(kernel), wanted)
 
 
 @pytest.mark.parametrize("name", SUITE_KERNELS)
@@ -71,16 +74,28 @@ def test_each_kernel_of_the_suite_assembles_with_probes(compile_launch, name, tm
     assert all(word in original for word in kernel.asm["ptx"].split())
 
 
+@pytest.mark.parametrize("name", SUITE_KERNELS)
+def test_every_kind_of_probe_assembles_at_once_and_blocks_hold_every_instruction(compile_launch, name, tmp_path):
+    kernel = compile_launch(triton_suite.cases("cpu", full=False)[name]()[0])
+    probed = probe(kernel, wanted=EVERYTHING)
+    assert assembler.assemble(probed.ptx, kernel.metadata, tmp_path).startswith(b"\x7fELF")
+    (function,) = parse(kernel.asm["ptx"], None)
+    assert sum(block.instructions for block in probed.blocks) == sum(
+        s.opcode[0] not in ".:" for s in function.statements
+    )
+
+
 @pytest.mark.parametrize("capability", [80, 100])
 def test_other_cards(compile_launch, capability, tmp_path):
     kernel = compile_launch(triton_suite.cases("cpu", full=False)["matmul"]()[0], capability)
-    for ptx in (probe(kernel).ptx, collector_ptx()):
+    for ptx in (probe(kernel, wanted=EVERYTHING).ptx, helpers_ptx()):
         assert assembler.assemble(ptx, kernel.metadata, tmp_path).startswith(b"\x7fELF")
 
 
-def test_a_function_that_is_not_inlined_gets_the_counters(compile_launch, tmp_path):
+@pytest.mark.parametrize("wanted", [Wanted.COUNTS, EVERYTHING])
+def test_a_function_that_is_not_inlined_gets_the_counters(compile_launch, wanted, tmp_path):
     kernel = compile_launch(lambda: features.calls_twice[(1,)](torch.zeros(2), torch.zeros(2)))
-    probed = probe(kernel)
+    probed = probe(kernel, wanted=wanted)
     assert [site.operation.direction for site in probed.sites] == ["read", "write"]
     assert assembler.assemble(probed.ptx, kernel.metadata, tmp_path).startswith(b"\x7fELF")
 
@@ -100,7 +115,9 @@ def test_code_that_ptxas_refuses_gives_one_line(compile_launch, tmp_path, capsys
 
 @pytest.mark.parametrize("divergent", [False, True])
 def test_every_kind_of_access_assembles(divergent):
-    probed = instrument(table_kernel(1, divergent), H100, Selection((ScopeEntry("table.cu", ((1, 100),)),)))
+    probed = instrument(
+        table_kernel(1, divergent), H100, Selection((ScopeEntry("table.cu", ((1, 100),)),)), None, EVERYTHING
+    )
     assert [site.instruction for site in probed.sites] == [opcode for opcode in ACCESSES for _ in REPEAT_DISTANCES]
     assert "MATCH" in disassemble(assemble(probed.ptx))
 
@@ -120,12 +137,13 @@ ret;
 
 
 @pytest.mark.parametrize("product", ["mul.f32 %r4, %r2, %r3", "div.full.f32 %r7, %r2, %r3; neg.f32 %r4, %r7"])
-def test_probes_leave_fused_multiply_adds_fused(product):
+@pytest.mark.parametrize("wanted", [Wanted.COUNTS, EVERYTHING])
+def test_probes_leave_fused_multiply_adds_fused(product, wanted):
     ptx = module(
         f"ld.shared.v2.b32 {{%r2, %r3}}, [%r9]; {product}; ld.global.b32 %r5, [%rd2];"
         "add.f32 %r6, %r4, %r5; st.shared.b32 [%r9], %r6;"
     )
-    probed = instrument(ptx, H100, Selection()).ptx
+    probed = instrument(ptx, H100, Selection(), None, wanted).ptx
     bare, with_probes = (Counter(re.findall("FFMA|FMUL|FADD", disassemble(assemble(text)))) for text in (ptx, probed))
     assert with_probes == bare and bare["FFMA"] == 1
 
@@ -162,6 +180,17 @@ def test_loads_are_counted_under_a_guard_exactly_when_ptxas_moves_them_behind_it
     (function,) = parse(ptx, None)
     loads = [one for stretch in Survey(H100, Selection()).stretches(function) for one in stretch.accesses]
     assert {load.offset for load in loads if load.operation.space == "lds" and load.statement.guard} == moved
+
+
+def test_blocks_end_at_branches_and_their_targets_but_not_inside_inline_assembly():
+    ptx = module(
+        '@%p1 bra END;\nLOOP:\n.pragma "nounroll";\nadd.u32 %r1, %r1, 1;\nUNUSED:\n'
+        "{\nWAIT:\nld.volatile.global.u32 %r2, [%rd2];\nsetp.eq.u32 %p0, %r2, 0;\n@%p0 bra WAIT;\n}\n"
+        "setp.lt.u32 %p0, %r1, 99;\n@%p0 bra LOOP;\nst.global.u32 [%rd2], %r1;\nEND:"
+    )
+    probed = instrument(ptx, H100, Selection(), None, Wanted.BLOCKS)
+    assert [block.instructions for block in probed.blocks] == [6, 6, 1, 1]
+    assert disassemble(assemble(probed.ptx)).count("SR_CLOCKLO") == 8
 
 
 def test_accesses_without_a_probe_are_listed():

@@ -29,7 +29,7 @@ _WAIT_SECONDS = 0.0005
 
 
 class Ring:
-    def __init__(self, path: Path, lanes: int, capacity: int = 0) -> None:
+    def __init__(self, path: Path | None, lanes: int, capacity: int = 0) -> None:
         """Makes a ring for `capacity` records, a power of two, or with none opens one."""
         self.lanes = lanes
         self.words = mapped_words(path, CONTROL_WORDS + capacity * (HEADER_WORDS + lanes))

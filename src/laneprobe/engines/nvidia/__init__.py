@@ -1,5 +1,6 @@
-"""The NVIDIA engine rewrites PTX so that a kernel counts its own accesses, and reduces the counts on the device.
+"""The NVIDIA engine rewrites PTX so that a kernel measures itself, and reduces the results on the device.
 
-`ptx` parses a module, `accesses` finds its sites, `probes` holds the cost model in PTX, and `rewrite` puts them
-together. `device` owns the counters on a card, and `mailbox` brings their sums to the host.
+`ptx` parses a module, and `accesses` and `blocks` find its sites and basic blocks. `probes` (counts), `pages`, `visits`
+and `logs` each write one kind of probe, and `rewrite` puts them in. Counts alone reach the host through `device` and
+`mailbox`, with no waiting; anything more goes through a `workspace`, which `awaited` reads back.
 """

@@ -60,6 +60,8 @@ class Access(NamedTuple):
     """Equal for two accesses whose addresses differ by an amount that cannot change the price."""
     lanes_class: tuple[object, ...]
     """Equal for two accesses with the same active lanes."""
+    probe_after: Statement
+    """The first statement that a probe of this access may follow."""
 
 
 @dataclass
@@ -67,7 +69,10 @@ class Stretch:
     """Accesses to one space, with no branch between them and within one bank."""
 
     accesses: list[Access]
-    probe_after: Statement
+
+    @property
+    def probe_after(self) -> Statement:
+        return self.accesses[-1].probe_after
 
     def patterns(self) -> list[list[Access]]:
         """The accesses that must cost the same."""
@@ -99,17 +104,16 @@ class Survey:
             values = _Values()
             latest: dict[str, Stretch] = {}
             for statement, place in zip(block, safe_places(block), strict=True):
-                if access := self._access(function, statement, values):
+                if access := self._access(function, statement, block[place], values):
                     space = access.operation.space
                     if space not in latest or not latest[space].takes(access):
-                        latest[space] = Stretch([], statement)
+                        latest[space] = Stretch([])
                         found.append(latest[space])
                     latest[space].accesses.append(access)
-                    latest[space].probe_after = block[place]
                 values.apply(statement)
         return found
 
-    def _access(self, function: Function, statement: Statement, values: "_Values") -> Access | None:
+    def _access(self, function: Function, statement: Statement, after: Statement, values: "_Values") -> Access | None:
         opcode, operands, copies = statement.opcode, statement.operands, statement.verb == "cp"
         addresses = [operand for operand in operands if operand.startswith("[")]
         if not (addresses or "mma" in opcode or "tcgen05" in opcode) or not self._selection.covers(statement.location):
@@ -134,9 +138,8 @@ class Survey:
         lanes_class = guard, source_size and values.of(source_size), "matrix" in opcode and operation.bank_class
         self.sites.append(Site(statement.location, opcode, operation))
         address_class = start._replace(offset=(start.offset + offset) % period)
-        return Access(
-            len(self.sites) - 1, statement, operation, address[1], offset, source_size, address_class, lanes_class
-        )
+        number = len(self.sites) - 1
+        return Access(number, statement, operation, address[1], offset, source_size, address_class, lanes_class, after)
 
 
 class _Values:
@@ -179,12 +182,8 @@ def _integer(text: str) -> int | None:
         return None
 
 
-def _branch_targets(function: Function) -> set[str]:
-    return {name for s in function.statements if s.verb == "bra" or s.opcode == ".branchtargets" for name in s.operands}
-
-
 def _straight_blocks(function: Function) -> Iterator[list[Statement]]:
-    targets = _branch_targets(function)
+    targets = function.branch_targets
     block: list[Statement] = []
     for statement in function.statements:
         if _ENDS_STRAIGHT_CODE.match(statement.opcode) or (

@@ -42,6 +42,11 @@ class Code:
     def declarations(self) -> str:
         return "".join(f"\n\t.reg .{kind} {prefix}<{self._used[kind] + 1}>;" for kind, prefix in _PREFIXES.items())
 
+    def kernel(self, name: str, *parameters: str) -> str:
+        """All that was written, as a kernel with 64-bit parameters."""
+        signature = ", ".join(f".param .u64 {parameter}" for parameter in parameters)
+        return f".visible .entry {name}({signature})\n{{{self.declarations()}{self.take()}\tret;\n}}\n"
+
     def _result(self, kind: str, instruction: str, sources: tuple[object, ...]) -> str:
         result = self.register(kind)
         self.line(instruction, result, *sources)

@@ -3,11 +3,18 @@
 import ctypes
 from ctypes import byref, c_char_p, c_int, c_void_p
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from laneprobe.errors import LaneprobeError
 
+if TYPE_CHECKING:
+    from laneprobe.arrays import Array
+
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+_NOT_READY = 600
+_NON_BLOCKING = 1
+_PORTABLE_AND_MAPPED = 3
+NO_TIMING = 2
 
 
 class DriverError(LaneprobeError):
@@ -68,6 +75,38 @@ def enter_context(device: int) -> None:
     """Make the device's primary context current, if this thread has none yet."""
     if not create("cuCtxGetCurrent"):
         call("cuCtxSetCurrent", create("cuDevicePrimaryCtxRetain", number("cuDeviceGet", device)))
+
+
+def new_stream() -> c_void_p:
+    """One that waits for no other."""
+    return create("cuStreamCreate", _NON_BLOCKING)
+
+
+def is_pending(event: c_void_p) -> bool:
+    return status_of("cuEventQuery", event) == _NOT_READY
+
+
+def pin(memory: "Array") -> None:
+    """Let every card reach it."""
+    call("cuMemHostRegister_v2", c_void_p(memory.ctypes.data), c_void_p(memory.nbytes), _PORTABLE_AND_MAPPED)
+
+
+def device_address(pinned: "Array") -> int:
+    return create("cuMemHostGetDevicePointer_v2", c_void_p(pinned.ctypes.data), 0).value or 0
+
+
+class SmallKernel:
+    """One of laneprobe's own, whose parameters are all 64 bits wide. For one thread at a time."""
+
+    def __init__(self, module: c_void_p, name: str, threads: int) -> None:
+        self._function, self._threads = create("cuModuleGetFunction", module, name.encode()), threads
+        self._values = (ctypes.c_uint64 * 8)()
+        self._parameters = (c_void_p * 8)(*(ctypes.addressof(self._values) + 8 * at for at in range(8)))
+
+    def __call__(self, blocks: int, stream: int, *values: int) -> None:
+        self._values[: len(values)] = list(values)
+        shape = blocks, 1, 1, self._threads, 1, 1
+        call("cuLaunchKernel", self._function, *shape, 0, c_void_p(stream), self._parameters, None)
 
 
 def is_capturing(stream: int) -> bool:

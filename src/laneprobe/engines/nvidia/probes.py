@@ -8,39 +8,20 @@ accesses, and all those of a warp that has diverged, go to `prices` one by one.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from laneprobe.engines.nvidia import prices
 from laneprobe.engines.nvidia.accesses import SITES_PER_BANK, Access
 from laneprobe.engines.nvidia.code import Code
 from laneprobe.engines.nvidia.counters import FIELDS, ROWS, differences
+from laneprobe.engines.nvidia.header import COUNTERS
+from laneprobe.engines.nvidia.operands import Pattern
 from laneprobe.engines.nvidia.prices import ALL_LANES, WARP, Price
 from laneprobe.engines.nvidia.ptx import Function
 from laneprobe.targets.cost import PASS_BYTES
 from laneprobe.targets.model import BankRule, Target
 
-COUNTERS = "%lp_counters"
-"""The address of the launch's rows, or 0 in a block that is not measured."""
 _EXECUTIONS_IN_REGISTERS = 1 << 21
 """Past this many, a site's 32-bit sums could overflow, so the warp adds straight to memory."""
-
-
-class Pattern(NamedTuple):
-    """Accesses that cost the same, with copies of the operands of the first."""
-
-    accesses: Sequence[Access]
-    address: str
-    active: str | None
-    """None when every lane that runs the access takes part."""
-
-    @property
-    def owners(self) -> int:
-        """The lanes that count these accesses."""
-        return sum(1 << access.number % SITES_PER_BANK for access in self.accesses)
-
-    @property
-    def width(self) -> int:
-        return self.accesses[0].operation.width
 
 
 @dataclass
@@ -56,29 +37,6 @@ class Prober:
     def __init__(self, code: Code, function: Function, target: Target, sites: int) -> None:
         self._code, self._function, self._target, self._sites = code, function, target, sites
         self.banks: dict[int, list[str]] = {}
-
-    def capture(self, accesses: Sequence[Access]) -> Pattern:
-        """Copy an access's operands, to stand just before it. `ptxas` drops the copies that it does not need."""
-        code, access = self._code, accesses[0]
-        kind = self._function.register_type(access.base)
-        if access.operation.space == "global":
-            base = code.wide("cvt.u64.u32" if kind and kind.endswith("32") else "mov.u64", access.base)
-            address = code.wide("add.s64", base, access.offset)
-        else:
-            base = code.word("cvt.u32.u64" if kind and kind.endswith("64") else "mov.u32", access.base)
-            address = code.word("add.s32", base, access.offset)
-        conditions = []
-        if guard := access.statement.guard:
-            conditions.append(code.flag("not.pred" if guard[0] == "!" else "mov.pred", guard.lstrip("!")))
-        if size := access.source_size:
-            ignores = self._function.register_type(size) == "pred"
-            conditions.append(code.flag("not.pred", size) if ignores else code.flag("setp.ne.u32", size, 0))
-        if access.operation.space == "lds" and (lanes := self._rule(access).groups[-1][-1] + 1) < WARP:
-            conditions.append(code.flag("setp.lt.u32", code.word("mov.u32", "%laneid"), lanes))
-        active = conditions.pop() if conditions else None
-        for condition in conditions:
-            active = code.flag("and.pred", active, condition)
-        return Pattern(accesses, address, active)
 
     def probe(self, patterns: Sequence[Pattern], in_loop: bool) -> Probe:
         code, first = self._code, patterns[0].accesses[0]

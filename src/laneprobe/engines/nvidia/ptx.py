@@ -38,6 +38,11 @@ class Statement:
         return self.opcode.partition(".")[0]
 
     @property
+    def callee(self) -> str | None:
+        names = (name for name in self.operands if not name.startswith("("))
+        return next(names, None) if self.verb == "call" else None
+
+    @property
     def writes(self) -> list[str]:
         """Every name that it may write. For a few opcodes, such as `bar`, these are really sources."""
         return NAME.findall(self.operands[0]) if self.operands and not self.operands[0].startswith("[") else []
@@ -69,6 +74,11 @@ class Function:
             for name in statement.reads:
                 found.setdefault(name, []).append(statement)
         return found
+
+    @cached_property
+    def branch_targets(self) -> set[str]:
+        branches = (one for one in self.statements if one.verb == "bra" or one.opcode == ".branchtargets")
+        return {name for branch in branches for name in branch.operands}
 
     def register_type(self, name: str) -> str | None:
         """Such as `b64` or `pred`. None if no register has this name."""

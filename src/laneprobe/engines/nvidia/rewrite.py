@@ -1,20 +1,27 @@
 """Puts probes into a PTX module. Nothing of the original is removed or reordered."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from laneprobe.engines.locations import FindFile
-from laneprobe.engines.nvidia.accesses import SITES_PER_BANK, Stretch, Survey, loop_spans
+from laneprobe.engines.nvidia import logs, pages
+from laneprobe.engines.nvidia.accesses import SITES_PER_BANK, Access, Stretch, Survey, loop_spans
+from laneprobe.engines.nvidia.blocks import PlacedBlock, basic_blocks
 from laneprobe.engines.nvidia.code import Code
-from laneprobe.engines.nvidia.probes import COUNTERS, Prober
+from laneprobe.engines.nvidia.header import COUNTERS
+from laneprobe.engines.nvidia.operands import Pattern, capture
+from laneprobe.engines.nvidia.probes import Prober
 from laneprobe.engines.nvidia.ptx import Function, Statement, parse
+from laneprobe.engines.nvidia.visits import Stopwatch
 from laneprobe.errors import LaneprobeError
+from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.selection import Selection, Span
-from laneprobe.measurements.sites import Gap, Site
+from laneprobe.measurements.sites import Block, Gap, Site
 from laneprobe.targets.model import Target
 
 Insertions = list[tuple[int, str]]
+"""Those at one place keep their order."""
 
 
 @dataclass(frozen=True)
@@ -22,48 +29,47 @@ class Instrumented:
     ptx: str
     sites: Sequence[Site]
     """In the order of their counters."""
+    blocks: Sequence[Block]
     gaps: Sequence[Gap]
 
 
-def instrument(ptx: str, target: Target, selection: Selection, find_file: FindFile | None = None) -> Instrumented:
+def instrument(
+    ptx: str, target: Target, selection: Selection, find_file: FindFile | None = None, wanted: Wanted = Wanted.COUNTS
+) -> Instrumented:
     """The module with probes. Its kernels take the address of the counters in their last parameter."""
     functions, survey = parse(ptx, find_file), Survey(target, selection)
-    stretches = {function.name: survey.stretches(function) for function in functions if function.body_end}
-    callees = _probed_callees(functions, stretches)
+    stretches: dict[str, list[Stretch]] = {}
+    placed: dict[str, dict[int, PlacedBlock]] = {}
+    blocks: list[Block] = []
+    for function in (function for function in functions if function.body_end):
+        stretches[function.name] = survey.stretches(function) if wanted & Wanted.SITES else []
+        every = basic_blocks(function) if wanted & Wanted.BLOCKS else ()
+        own = [one for one in every if selection.covers_any(one.block.locations)]
+        placed[function.name] = dict(enumerate(own, len(blocks)))
+        blocks += [one.block for one in own]
+    callees = _probed_callees(functions, {name for name in stretches if stretches[name] or placed[name]})
     insertions: Insertions = []
     for function in functions:
         if function.name in callees:
             parameter = f".reg .b64 {COUNTERS}"
-            insertions.append(
-                (
-                    function.parameters_end,
-                    ", " * bool(function.parameters) + parameter if function.has_list else f"({parameter})",
-                )
-            )
+            listed = ", " * bool(function.parameters) + parameter if function.has_list else f"({parameter})"
+            insertions.append((function.parameters_end, listed))
         if function.body_end and (function.kind == "entry" or function.name in callees):
-            prober = _FunctionRewrite(function, target, len(survey.sites))
-            insertions += prober.insertions(stretches[function.name], selection.blocks)
-            insertions += [_pass_counters(ptx, call) for call in function.statements if _callee(call) in callees]
+            rewrite = _FunctionRewrite(function, target, len(survey.sites), wanted)
+            insertions += rewrite.insertions(stretches[function.name], placed[function.name], callees, selection.blocks)
+            insertions += [_pass_counters(ptx, call) for call in function.statements if call.callee in callees]
     pieces, at = [], 0
     for place, text in sorted(insertions, key=lambda insertion: insertion[0]):
         pieces += [ptx[at:place], text]
         at = place
-    return Instrumented("".join(pieces) + ptx[at:], survey.sites, survey.gaps)
+    return Instrumented("".join(pieces) + ptx[at:], survey.sites, blocks, survey.gaps)
 
 
-def _callee(statement: Statement) -> str | None:
-    return (
-        next((name for name in statement.operands if not name.startswith("(")), None)
-        if statement.verb == "call"
-        else None
-    )
-
-
-def _probed_callees(functions: Sequence[Function], stretches: dict[str, list[Stretch]]) -> set[str]:
-    """The device functions that need the counters: those with sites, and those that call one that does."""
-    defined = [function for function in functions if function.kind == "func" and function.body_end]
-    callees = {function.name for function in defined if stretches[function.name]}
-    while more := {f.name for f in defined if f.name not in callees and callees & set(map(_callee, f.statements))}:
+def _probed_callees(functions: Sequence[Function], probed: Collection[str]) -> set[str]:
+    """The device functions that need the counters: those with probes, and those that call one that does."""
+    calls = {f.name: {one.callee for one in f.statements} for f in functions if f.kind == "func" and f.body_end}
+    callees = {name for name in calls if name in probed}
+    while more := {name for name in calls if name not in callees and callees & calls[name]}:
         callees |= more
     for function in functions:
         for statement in function.statements:
@@ -79,24 +85,33 @@ def _pass_counters(ptx: str, call: Statement) -> tuple[int, str]:
 
 
 class _FunctionRewrite:
-    def __init__(self, function: Function, target: Target, sites: int) -> None:
-        self._function, self._code = function, Code()
+    def __init__(self, function: Function, target: Target, sites: int, wanted: Wanted) -> None:
+        self._function, self._target, self._wanted, self._code = function, target, wanted, Code()
         self._prober = Prober(self._code, function, target, sites)
+        self._watch = Stopwatch(self._code) if Wanted.VISITS in wanted else None
         self._loops = loop_spans(function)
         self._insertions: Insertions = []
         self._cold: list[str] = []
 
-    def insertions(self, stretches: Sequence[Stretch], blocks: Sequence[Span | None]) -> Insertions:
-        function, code, prober = self._function, self._code, self._prober
-        ends = {}
-        for stretch in sorted(stretches, key=lambda stretch: stretch.probe_after.end):
-            ends[stretch.accesses[0].number // SITES_PER_BANK] = self._probe(stretch)
-        for bank, end in sorted(ends.items())[:-1]:
-            # Emptying a bank after its last site frees its registers for the rest of the function.
-            if not self._in_loop(end):
-                prober.flush(bank)
-                prober.clear(bank)
-                self._insert(end)
+    def insertions(
+        self,
+        stretches: Sequence[Stretch],
+        blocks: Mapping[int, PlacedBlock],
+        callees: Collection[str],
+        spans: Sequence[Span | None],
+    ) -> Insertions:
+        function, code = self._function, self._code
+        for number, block in blocks.items():
+            self._enter(number, block, callees)
+        if self._wanted & (Wanted.PAGES | Wanted.ACCESS_LOG):
+            for access in sorted((one for stretch in stretches for one in stretch.accesses), key=lambda a: a.number):
+                self._follow(access)
+        if Wanted.COUNTS in self._wanted:
+            self._count(stretches)
+        if self._watch:
+            for number, block in blocks.items():
+                self._watch.stop(number)
+                self._insert(block.end)
         for statement in function.statements:
             if statement.verb in ("ret", "exit"):
                 self._flush_all(statement.guard)
@@ -104,26 +119,56 @@ class _FunctionRewrite:
         self._flush_all(None)
         code.line("ret")
         self._insertions.append((function.body_end, code.take() + "".join(self._cold)))
-        prologue = self._prologue(blocks)
+        prologue = self._prologue(spans)
         own_register = f"\n\t.reg .b64 {COUNTERS};" * (function.kind == "entry")
         return [(function.body_start, code.declarations() + own_register + prologue), *self._insertions]
 
-    def _probe(self, stretch: Stretch) -> int:
-        """Gives the place of the probe."""
-        patterns = []
-        for accesses in stretch.patterns():
-            patterns.append(self._prober.capture(accesses))
-            self._insert(accesses[0].statement.start)
+    def _enter(self, number: int, block: PlacedBlock, callees: Collection[str]) -> None:
+        if Wanted.VISIT_LOG in self._wanted:
+            logs.log_visit(self._code, number)
+        if self._watch:
+            self._watch.start()
+        self._insert(block.start)
+        # A callee with probes times its own blocks.
+        for callee, *places in block.calls:
+            self._insertions += [(place, self._toggle()) for place in places if callee in callees]
+
+    def _follow(self, access: Access) -> None:
+        """The probes that take one access at a time."""
+        pattern = self._capture([access])
+        if Wanted.PAGES in self._wanted and access.operation.space == "global":
+            pages.probe(self._code, pattern)
+        if Wanted.ACCESS_LOG in self._wanted:
+            logs.log_access(self._code, pattern)
+        self._insert_untimed(access.probe_after.end, self._code.take())
+
+    def _count(self, stretches: Sequence[Stretch]) -> None:
+        ends = {}
+        for stretch in sorted(stretches, key=lambda stretch: stretch.probe_after.end):
+            self._price(stretch)
+            ends[stretch.accesses[0].number // SITES_PER_BANK] = stretch.probe_after.end
+        for bank, end in sorted(ends.items())[:-1]:
+            # Emptying a bank after its last site frees its registers for the rest of the function.
+            if not self._in_loop(end):
+                self._prober.flush(bank)
+                self._prober.clear(bank)
+                self._insert_untimed(end, self._code.take())
+
+    def _price(self, stretch: Stretch) -> None:
         last = stretch.probe_after
-        probe = self._prober.probe(patterns, self._in_loop(last.end))
+        probe = self._prober.probe([self._capture(alike) for alike in stretch.patterns()], self._in_loop(last.end))
         if last.depth == 0:
             self._cold.append(probe.cold)
-            self._insertions.append((last.end, probe.hot))
+            self._insert_untimed(last.end, probe.hot)
         else:
             # A label inside a scope cannot be reached from outside it.
             past = self._code.new_label()
-            self._insertions.append((last.end, f"{probe.hot}\tbra {past};{probe.cold}{past}:\n"))
-        return last.end
+            self._insert_untimed(last.end, f"{probe.hot}\tbra {past};{probe.cold}{past}:\n")
+
+    def _capture(self, accesses: Sequence[Access]) -> Pattern:
+        pattern = capture(self._code, self._function, self._target, accesses)
+        self._insert(accesses[0].statement.start)
+        return pattern
 
     def _flush_all(self, guard: str | None) -> None:
         past = self._code.new_label()
@@ -134,11 +179,11 @@ class _FunctionRewrite:
         if guard:
             self._code.place(past)
 
-    def _prologue(self, blocks: Sequence[Span | None]) -> str:
+    def _prologue(self, spans: Sequence[Span | None]) -> str:
         code = self._code
         if self._function.kind == "entry":
             code.line("ld.param.u64", COUNTERS, f"[{self._function.parameters[-1]}]")
-            for axis, span in zip("xyz", blocks, strict=True):
+            for axis, span in zip("xyz", spans, strict=True):
                 if span:
                     place = code.word("sub.u32", code.word("mov.u32", f"%ctaid.{axis}"), span[0])
                     code.line("selp.b64", COUNTERS, COUNTERS, 0, code.flag("setp.lt.u32", place, span[1] - span[0]))
@@ -151,3 +196,11 @@ class _FunctionRewrite:
 
     def _insert(self, place: int) -> None:
         self._insertions.append((place, self._code.take()))
+
+    def _insert_untimed(self, place: int, probe: str) -> None:
+        self._insertions.append((place, self._toggle() + probe + self._toggle() if probe.strip() else ""))
+
+    def _toggle(self) -> str:
+        if self._watch:
+            self._watch.toggle()
+        return self._code.take() if self._watch else ""

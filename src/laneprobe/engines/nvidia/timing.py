@@ -7,18 +7,15 @@ from ctypes import byref, c_float, c_void_p
 
 from laneprobe.engines.nvidia import driver
 
-_NON_BLOCKING = 1
-
 
 class DeviceTimer:
     """Its card's context must be current for each call."""
 
     def __init__(self) -> None:
-        self.context = driver.create("cuCtxGetCurrent")
         self._spare: list[c_void_p] = []
         self._pending: deque[tuple[int, c_void_p, c_void_p]] = deque()
         # An event on an idle stream ties the device's clock to the host's.
-        stream = driver.create("cuStreamCreate", _NON_BLOCKING)
+        stream = driver.new_stream()
         self._anchor = self._record(stream.value or 0)
         driver.call("cuEventSynchronize", self._anchor)
         self._anchor_ns = time.time_ns()

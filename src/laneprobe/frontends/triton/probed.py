@@ -13,16 +13,20 @@ import triton
 from laneprobe.engines.nvidia import driver
 from laneprobe.engines.nvidia.rewrite import instrument
 from laneprobe.errors import LaneprobeError
-from laneprobe.frontends.probing import Cards
+from laneprobe.frontends.probing import Cards, Submission
 from laneprobe.frontends.session import OUT_OF_SCOPE, Plan
 from laneprobe.frontends.triton.assembler import assemble
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.specialization import specialization
+from laneprobe.frontends.triton.tensors import tensor_arguments
+from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.results import Results
 from laneprobe.recording.recorder import KernelInfo
 from laneprobe.targets import nvidia
 
 _OLDEST_CAPABILITY = 80
+_VALUES = 4
+"""The kernel's values follow its metadata, the launch's, and two hooks."""
 
 
 class Launcher:
@@ -33,6 +37,7 @@ class Launcher:
         self._info = KernelInfo(
             kernel.name, specialization(kernel), "nvidia", nvidia.target_for(kernel.metadata.target.arch)
         )
+        self._signature = kernel.src.signature
         self._function = 0
         self._counters = 0
 
@@ -51,15 +56,15 @@ class Launcher:
                 if driver.is_capturing(stream)
                 else None
             )
-        if skipped := skipped or (self._plan.obstacle if session.settings.analyzers else None):
+        asked = Submission(self._info, grid, self._device, stream, bare)
+        if skipped := skipped or (self._plan.obstacle if session.wanted else None):
             session.skip(self._info, grid, skipped)
             bare()
-        elif not session.settings.analyzers:
-            self._cards.time(self._info, grid, self._device, stream, bare)
-        elif not self._plan.sites:
-            session.recorder.results(
-                session.begin(self._info, grid, self._plan), session.settings.analyzers, Results({})
-            )
+        elif not session.wanted:
+            self._cards.time(asked)
+        elif not (self._plan.sites or self._plan.blocks):
+            results = Results({} if Wanted.COUNTS in session.wanted else None)
+            session.recorder.results(session.begin(self._info, grid, self._plan), session.settings.analyzers, results)
             bare()
         else:
 
@@ -67,7 +72,7 @@ class Launcher:
                 self._counters = counters
                 self._with_counters(x, y, z, stream, self._function, *rest)
 
-            self._cards.count(self._info, grid, self._plan, self._device, stream, launch)
+            self._cards.measure(asked, self._plan, lambda: tensor_arguments(self._signature, rest[_VALUES:]), launch)
 
     @cached_property
     def _plan(self) -> Plan:
@@ -84,8 +89,8 @@ class Launcher:
             raise LaneprobeError("Triton kept no PTX for it (TRITON_STORE_BINARY_ONLY)")
         if metadata.profile_scratch_size:
             raise LaneprobeError("Triton's own instrumentation is in it")
-        probed = instrument(self._asm["ptx"], self._info.target, settings.selection, self._files)
-        if not probed.sites:
+        probed = instrument(self._asm["ptx"], self._info.target, settings.selection, self._files, self._session.wanted)
+        if not (probed.sites or probed.blocks):
             return Plan({}, {}, probed.gaps, OUT_OF_SCOPE if settings.selection.scope and not probed.gaps else None)
         build = partial(assemble, metadata=metadata, cache=settings.cache_folder("probed"))
         self._cards.prepare(self._device, build)
@@ -93,7 +98,7 @@ class Launcher:
         _, self._function, _, _, most_threads = load(metadata.name, build(probed.ptx), metadata.shared, self._device)
         if most_threads < metadata.num_warps * self._info.target.wave_size:
             raise LaneprobeError("with probes it needs too many registers")
-        return Plan(dict(enumerate(probed.sites)), {}, probed.gaps)
+        return Plan(dict(enumerate(probed.sites)), dict(enumerate(probed.blocks)), probed.gaps)
 
     @cached_property
     def _with_counters(self) -> Any:

@@ -1,0 +1,104 @@
+"""Launches that have a workspace of their own. The host waits for each, so that few workspaces exist at a time."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from ctypes import c_void_p
+from typing import NamedTuple
+
+import numpy as np
+
+from laneprobe.engines.nvidia import driver, logs, pages
+from laneprobe.engines.nvidia.header import Field
+from laneprobe.engines.nvidia.workspace import Workspace
+from laneprobe.measurements.events import Ring
+from laneprobe.measurements.results import Results
+
+_PATIENCE_SECONDS = 1.0
+"""After this the program goes on, because the kernel may be waiting for one that it has yet to launch."""
+_MARK_BLOCKS = 512
+
+
+class _Pending(NamedTuple):
+    dispatch: int
+    workspace: Workspace
+    address: c_void_p
+    ended: c_void_p
+
+
+class AwaitedLaunches:
+    """Its card's context must be current for each call."""
+
+    def __init__(self, module: c_void_p) -> None:
+        """`module` holds `pages.mark_counter`."""
+        self._count_marks = driver.SmallKernel(module, "laneprobe_count_marks", pages.MARK_THREADS)
+        self._stream = driver.new_stream()
+        self._pending: deque[_Pending] = deque()
+        self._ring: dict[Field, int] = {}
+
+    def ring_fields(self, ring: Ring) -> Mapping[Field, int]:
+        """What probes need to write into the card's ring."""
+        if not self._ring:
+            cursor = driver.create("cuMemAlloc_v2", c_void_p(logs.CURSOR_BYTES))
+            driver.call("cuMemsetD8Async", cursor, 0, c_void_p(logs.CURSOR_BYTES), self._stream)
+            driver.call("cuStreamSynchronize", self._stream)
+            driver.pin(ring.words)
+            places = {Field.RING: driver.device_address(ring.words), Field.CURSOR: cursor.value or 0}
+            self._ring = {**places, Field.RING_MASK: ring.capacity - 1}
+        return self._ring
+
+    def allocate(self, workspace: Workspace, stream: int) -> c_void_p:
+        return driver.create("cuMemAllocAsync", c_void_p(8 * workspace.size), c_void_p(stream))
+
+    def run(
+        self,
+        dispatch: int,
+        workspace: Workspace,
+        memory: c_void_p,
+        log: Mapping[Field, int],
+        stream: int,
+        launch: Callable[[int], None],
+    ) -> None:
+        """Takes over the `memory` that `allocate` gave. `launch` starts the kernel, given its counters' address."""
+        address, queue = memory.value or 0, c_void_p(stream)
+        opening = workspace.opening(address, {Field.DISPATCH: dispatch, **log})
+        try:
+            driver.call("cuMemsetD8Async", memory, 0, c_void_p(8 * workspace.size), queue)
+            driver.call("cuMemcpyHtoDAsync_v2", memory, opening.tobytes(), c_void_p(opening.nbytes), queue)
+            launch(address + 8 * workspace.counters)
+        except BaseException:
+            driver.status_of("cuMemFreeAsync", memory, queue)
+            raise
+        try:
+            for marks, sums, words in workspace.marks(address):
+                self._count_marks(min(-(-words // pages.MARK_THREADS), _MARK_BLOCKS), stream, marks, sums, words)
+            ended = driver.create("cuEventCreate", driver.NO_TIMING)
+            driver.call("cuEventRecord", ended, queue)
+        except driver.DriverError:
+            # The kernel has faulted already, which the program learns from its own next call.
+            return
+        self._pending.append(_Pending(dispatch, workspace, memory, ended))
+        started = time.monotonic()
+        while driver.is_pending(ended) and (waited := time.monotonic() - started) < _PATIENCE_SECONDS:
+            time.sleep(waited / 16)
+
+    def arrived(self) -> Iterator[tuple[int, Results]]:
+        """The results of the launches that have ended. After a fault there are none to read."""
+        for _ in range(len(self._pending)):
+            pending = self._pending.popleft()
+            if driver.is_pending(pending.ended):
+                self._pending.append(pending)
+            elif results := self._read(pending):
+                yield pending.dispatch, results
+
+    def _read(self, pending: _Pending) -> Results | None:
+        words = np.empty(pending.workspace.result_size, np.uint64)
+        copy = c_void_p(words.ctypes.data), pending.address, c_void_p(words.nbytes), self._stream
+        try:
+            driver.call("cuMemcpyDtoHAsync_v2", *copy)
+            driver.call("cuMemFreeAsync", pending.address, self._stream)
+            driver.call("cuStreamSynchronize", self._stream)
+            driver.call("cuEventDestroy_v2", pending.ended)
+        except driver.DriverError:
+            return None
+        return pending.workspace.decode(words)

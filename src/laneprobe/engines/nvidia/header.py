@@ -1,0 +1,43 @@
+"""How probes find their launch's memory: one pointer, with the rows of counters after it and a header before it.
+
+A launch that only counts has no header.
+"""
+
+from enum import IntEnum
+
+from laneprobe.engines.nvidia.code import Code
+
+COUNTERS = "%lp_counters"
+"""That pointer, or 0 in a block that is not measured."""
+
+
+class Field(IntEnum):
+    """The header's 64-bit words, by their distance from the pointer."""
+
+    DISPATCH = -1
+    FIRST_SITE = -2
+    FIRST_BLOCK = -3
+    RING = -4
+    RING_MASK = -5
+    CURSOR = -6
+    PAGE_SHIFT = -7
+    CELLS = -8
+    CELL_MASK = -9
+    TENSORS = -10
+    PAGES_LOST = -11
+    VISITS = -12
+
+
+def place_of(field: Field) -> str:
+    return f"[{COUNTERS}+{8 * field.value}]"
+
+
+def read(code: Code, field: Field) -> str:
+    return code.wide("ld.global.u64", place_of(field))
+
+
+def skip_unmeasured(code: Code) -> str:
+    """Gives the label to which a block that is not measured jumps. The caller places it."""
+    done = code.new_label()
+    code.line("bra.uni", done, when=code.flag("setp.eq.u64", COUNTERS, 0))
+    return done

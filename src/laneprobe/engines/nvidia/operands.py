@@ -1,0 +1,53 @@
+"""Copies of an access's operands, which a probe reads after the access may have overwritten them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from laneprobe.engines.nvidia.accesses import SITES_PER_BANK, Access
+from laneprobe.engines.nvidia.code import Code
+from laneprobe.engines.nvidia.prices import WARP
+from laneprobe.engines.nvidia.ptx import Function
+from laneprobe.targets.model import Target
+
+
+class Pattern(NamedTuple):
+    """Accesses that cost the same, with copies of the operands of the first."""
+
+    accesses: Sequence[Access]
+    address: str
+    """64 bits wide for global memory, and 32 for shared."""
+    active: str | None
+    """None when every lane that runs the access takes part."""
+
+    @property
+    def owners(self) -> int:
+        """The lanes that count these accesses."""
+        return sum(1 << access.number % SITES_PER_BANK for access in self.accesses)
+
+    @property
+    def width(self) -> int:
+        return self.accesses[0].operation.width
+
+
+def capture(code: Code, function: Function, target: Target, accesses: Sequence[Access]) -> Pattern:
+    """To stand just before the first access. `ptxas` drops the copies that it does not need."""
+    access = accesses[0]
+    operation, kind = access.operation, function.register_type(access.base)
+    if operation.space == "global":
+        base = code.wide("cvt.u64.u32" if kind and kind.endswith("32") else "mov.u64", access.base)
+        address = code.wide("add.s64", base, access.offset)
+    else:
+        base = code.word("cvt.u32.u64" if kind and kind.endswith("64") else "mov.u32", access.base)
+        address = code.word("add.s32", base, access.offset)
+    conditions = []
+    if guard := access.statement.guard:
+        conditions.append(code.flag("not.pred" if guard[0] == "!" else "mov.pred", guard.lstrip("!")))
+    if size := access.source_size:
+        ignores = function.register_type(size) == "pred"
+        conditions.append(code.flag("not.pred", size) if ignores else code.flag("setp.ne.u32", size, 0))
+    if operation.space == "lds" and (lanes := target.bank_rules[operation.bank_class].groups[-1][-1] + 1) < WARP:
+        conditions.append(code.flag("setp.lt.u32", code.word("mov.u32", "%laneid"), lanes))
+    active = conditions.pop() if conditions else None
+    for condition in conditions:
+        active = code.flag("and.pred", active, condition)
+    return Pattern(accesses, address, active)

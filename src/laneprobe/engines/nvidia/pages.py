@@ -1,0 +1,133 @@
+"""Page counts on the device. It mirrors `measurements.pages`.
+
+A hash table has a cell for each page of each tensor. Each tensor also has marks: a 64-bit word for every 32 bytes, with
+a bit for each byte that was read in its low half, and for each that was written in its high half.
+"""
+
+from collections.abc import Sequence
+
+from laneprobe.arrays import Array
+from laneprobe.engines.nvidia import header
+from laneprobe.engines.nvidia.code import Code
+from laneprobe.engines.nvidia.header import Field
+from laneprobe.engines.nvidia.operands import Pattern
+from laneprobe.measurements.pages import DIRECTIONS, Tensor
+
+CELL_WORDS = 8
+"""The key, lanes in each direction, then bytes in each."""
+TENSOR_WORDS = 3
+"""An entry of the list of tensors: the start, the size, and where the marks of address 0 would be. Size 0 ends it."""
+MARKED_BYTES = 32
+MARK_THREADS = 256
+_TAG_BITS = 12
+_OUTSIDE = 1
+"""A key is the page, then a tag that is never 0: this one, or a later one for each tensor."""
+_MOST_TRIES = 256
+_MOST_CELLS = 1 << 22
+_SPREAD = 0x9E3779B97F4A7C15
+
+
+def cells_for(tensors: Sequence[Tensor], page_size: int) -> int:
+    """A power of two, with room to spare for memory that is no argument's."""
+    pages = sum(tensor.size // page_size + 2 for tensor in tensors) + min(max((4 << 30) // page_size, 4096), 1 << 17)
+    return min(1 << (pages * 3 // 2).bit_length(), _MOST_CELLS)
+
+
+def mark_words(tensor: Tensor) -> int:
+    return (tensor.start + tensor.size - 1) // MARKED_BYTES - tensor.start // MARKED_BYTES + 1
+
+
+def decode(words: Array) -> dict[tuple[int, int], Sequence[int]]:
+    table = words.reshape(-1, CELL_WORDS)
+    return {
+        (key >> _TAG_BITS, key % (1 << _TAG_BITS) - _OUTSIDE - 1): counts
+        for key, *counts, _ in table[table[:, 0] != 0].tolist()
+    }
+
+
+def probe(code: Code, pattern: Pattern) -> None:
+    done = header.skip_unmeasured(code)
+    members, active = code.word("activemask.b32"), pattern.active or code.flag("setp.eq.u32", 0, 0)
+    code.line("bra.uni", done, when="!" + code.flag("vote.sync.any.pred", active, members))
+    column = DIRECTIONS.index(pattern.accesses[0].operation.direction)
+    tag, marks = _find_tensor(code, pattern.address)
+    _mark(code, pattern, marks, (1, 1 << 32, 1 << 32 | 1)[column], code.flag("setp.ne.and.u64", tag, _OUTSIDE, active))
+    page = code.wide("shr.u64", pattern.address, code.word("cvt.u32.u64", header.read(code, Field.PAGE_SHIFT)))
+    key = code.wide("selp.b64", code.wide("mad.lo.u64", page, 1 << _TAG_BITS, tag), 0, active)
+    peers = code.word("match.any.sync.b64", key, members)
+    leads = code.flag("setp.eq.and.u32", code.word("and.b32", peers, code.word("mov.u32", "%lanemask_lt")), 0, active)
+    cell, homeless = _find_cell(code, key, leads, members)
+    adds, lanes = code.flag("xor.pred", leads, homeless), code.word("popc.b32", peers)
+    for word, amount in ((1 + column, 1), (1 + len(DIRECTIONS) + column, pattern.width)):
+        code.line("red.global.add.u64", f"[{cell}+{8 * word}]", code.wide("mul.wide.u32", lanes, amount), when=adds)
+    code.line("st.global.u64", header.place_of(Field.PAGES_LOST), 1, when=homeless)
+    code.line("bar.warp.sync", members)
+    code.place(done)
+
+
+def _find_tensor(code: Code, address: str) -> tuple[str, str]:
+    """The tag and the marks of the tensor that holds each lane's address."""
+    tag, next_tag, marks = code.wide("mov.u64", _OUTSIDE), code.wide("mov.u64", _OUTSIDE), code.wide("mov.u64", 0)
+    entry, again = header.read(code, Field.TENSORS), code.new_label()
+    code.place(again)
+    code.line('.pragma "nounroll"')
+    start, size, own_marks = (code.wide("ld.global.u64", f"[{entry}+{8 * word}]") for word in range(TENSOR_WORDS))
+    inside = code.flag("setp.lt.u64", code.wide("sub.u64", address, start), size)
+    code.line("add.u64", next_tag, next_tag, 1)
+    code.line("selp.b64", tag, next_tag, tag, inside)
+    code.line("selp.b64", marks, own_marks, marks, inside)
+    code.line("add.u64", entry, entry, 8 * TENSOR_WORDS)
+    code.line("bra.uni", again, when=code.flag("setp.ne.u64", size, 0))
+    return tag, marks
+
+
+def _mark(code: Code, pattern: Pattern, marks: str, halves: int, when: str) -> None:
+    """An access is aligned to its width, so it lies within one word."""
+    within = code.word("and.b32", code.word("cvt.u32.u64", pattern.address), MARKED_BYTES - 1)
+    bits = code.wide("shl.b64", hex(((1 << pattern.width) - 1) * halves), within)
+    word = code.wide("mad.lo.u64", code.wide("div.u64", pattern.address, MARKED_BYTES), 8, marks)
+    code.line("red.global.or.b64", f"[{word}]", bits, when=when)
+
+
+def _find_cell(code: Code, key: str, leads: str, members: str) -> tuple[str, str]:
+    """The cell of each leading lane's key, and which of those lanes found the table full."""
+    cells, mask = header.read(code, Field.CELLS), header.read(code, Field.CELL_MASK)
+    index = code.wide("shr.u64", code.wide("mul.lo.u64", key, hex(_SPREAD)), 40)
+    tries, searches, again = code.word("mov.u32", 0), code.flag("mov.pred", leads), code.new_label()
+    code.place(again)
+    code.line('.pragma "nounroll"')
+    cell = code.wide("mad.lo.u64", code.wide("and.b64", index, mask), 8 * CELL_WORDS, cells)
+    holder = code.wide("mov.u64", key)
+    code.line("ld.volatile.global.u64", holder, f"[{cell}]", when=searches)
+    code.line(
+        "atom.global.cas.b64", holder, f"[{cell}]", 0, key, when=code.flag("setp.eq.and.u64", holder, 0, searches)
+    )
+    code.line("setp.ne.and.u64", searches, holder, key, code.flag("setp.ne.u64", holder, 0))
+    code.line("add.u64", index, index, 1, when=searches)
+    code.line("add.u32", tries, tries, 1)
+    goes_on = code.flag("setp.lt.and.u32", tries, _MOST_TRIES, searches)
+    code.line("bra.uni", again, when=code.flag("vote.sync.any.pred", goes_on, members))
+    return cell, searches
+
+
+def mark_counter() -> str:
+    """A kernel that adds the bytes read, written and either, of one tensor's marks, to three sums."""
+    code, again, done = Code(), "$again", "$done"
+    marks, sums, count = (code.wide("ld.param.u64", f"[{name}]") for name in ("marks", "sums", "count"))
+    block, thread, blocks = (code.word("mov.u32", name) for name in ("%ctaid.x", "%tid.x", "%nctaid.x"))
+    at = code.wide("cvt.u64.u32", code.word("mad.lo.u32", block, MARK_THREADS, thread))
+    totals = [code.word("mov.u32", 0) for _ in DIRECTIONS]
+    code.place(again)
+    code.line("bra", done, when=code.flag("setp.ge.u64", at, count))
+    read, written = code.register("b32"), code.register("b32")
+    code.line("ld.global.v2.b32", f"{{{read}, {written}}}", f"[{code.wide('mad.lo.u64', at, 8, marks)}]")
+    for total, bits in zip(totals, (read, written, code.word("or.b32", read, written)), strict=True):
+        code.line("add.u32", total, total, code.word("popc.b32", bits))
+    code.line("mad.wide.u32", at, blocks, MARK_THREADS, at)
+    code.line("bra", again)
+    code.place(done)
+    is_first = code.flag("setp.eq.u32", code.word("mov.u32", "%laneid"), 0)
+    for word, total in enumerate(totals):
+        amount = code.wide("cvt.u64.u32", code.word("redux.sync.add.u32", total, -1))
+        code.line("red.global.add.u64", f"[{sums}+{8 * word}]", amount, when=is_first)
+    return code.kernel("laneprobe_count_marks", "marks", "sums", "count")

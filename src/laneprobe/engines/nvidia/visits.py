@@ -1,0 +1,82 @@
+"""Block visits on the device, timed by the SM's clock. It mirrors `measurements.visits`.
+
+Each block has a row of sums for every SM, and then a few histograms that the SMs share.
+"""
+
+import numpy as np
+
+from laneprobe.arrays import Array
+from laneprobe.engines.nvidia import header
+from laneprobe.engines.nvidia.code import Code
+from laneprobe.engines.nvidia.header import Field
+from laneprobe.engines.nvidia.prices import WARP
+from laneprobe.measurements.visits import BUCKETS, LONGEST, PRECISION_BITS, VisitCounts, Visits
+
+_UNITS, _ROW_WORDS, _HISTOGRAMS = 256, 8, 8
+_VISITS, _TOTAL, _IDLE_LANES, _NOT_SHORTEST, _LONGEST = range(5)
+"""The shortest is kept inverted, so that it too starts at 0."""
+BLOCK_WORDS = _UNITS * _ROW_WORDS + _HISTOGRAMS * BUCKETS
+
+
+class Stopwatch:
+    """Times the blocks of one function. Its own work lies between one block's `stop` and the next one's `start`."""
+
+    def __init__(self, code: Code) -> None:
+        self._code = code
+        self._members, self._started = code.register("b32"), code.register("b64")
+
+    def start(self) -> None:
+        self._code.line("activemask.b32", self._members)
+        self._code.line("mov.u64", self._started, "%clock64")
+
+    def toggle(self) -> None:
+        """Pause or resume. While paused, the register holds the time so far in place of the start."""
+        self._code.line("sub.u64", self._started, self._code.wide("mov.u64", "%clock64"), self._started)
+
+    def stop(self, block: int) -> None:
+        code = self._code
+        self.toggle()
+        done = header.skip_unmeasured(code)
+        # A warp that was moved to another SM meets another clock.
+        duration = code.wide("max.s64", self._started, 0)
+        unit = code.word("and.b32", code.word("mov.u32", "%smid"), _UNITS - 1)
+        table = code.wide("add.u64", header.read(code, Field.VISITS), 8 * BLOCK_WORDS * block)
+        row = code.wide("mad.wide.u32", unit, 8 * _ROW_WORDS, table)
+        bucket = code.word("mad.lo.u32", code.word("and.b32", unit, _HISTOGRAMS - 1), BUCKETS, _bucket(code, duration))
+        count = f"[{code.wide('mad.wide.u32', bucket, 8, table)}+{8 * _UNITS * _ROW_WORDS}]"
+        idle = code.wide("cvt.u64.u32", code.word("popc.b32", code.word("not.b32", self._members)))
+        leads = code.flag("setp.eq.u32", code.word("and.b32", self._members, code.word("mov.u32", "%lanemask_lt")), 0)
+        for operation, place, value, when in (
+            ("add", count, 1, leads),
+            ("add", f"[{row}+{8 * _VISITS}]", 1, leads),
+            ("add", f"[{row}+{8 * _TOTAL}]", duration, leads),
+            ("max", f"[{row}+{8 * _NOT_SHORTEST}]", code.wide("not.b64", duration), leads),
+            ("max", f"[{row}+{8 * _LONGEST}]", duration, leads),
+            ("add", f"[{row}+{8 * _IDLE_LANES}]", idle, code.flag("setp.ne.and.u64", idle, 0, leads)),
+        ):
+            code.line(f"red.global.{operation}.u64", place, value, when=when)
+        code.place(done)
+
+
+def _bucket(code: Code, duration: str) -> str:
+    capped = code.wide("min.u64", duration, LONGEST)
+    top_bit = code.word("bfind.u64", code.wide("or.b64", capped, 1 << PRECISION_BITS))
+    shift = code.word("sub.u32", top_bit, PRECISION_BITS)
+    return code.word(
+        "mad.lo.u32", shift, 1 << PRECISION_BITS, code.word("cvt.u32.u64", code.wide("shr.u64", capped, shift))
+    )
+
+
+def decode(words: Array) -> VisitCounts:
+    tables = words.reshape(-1, BLOCK_WORDS)
+    rows = tables[:, : _UNITS * _ROW_WORDS].reshape(-1, _UNITS, _ROW_WORDS)
+    histograms = tables[:, _UNITS * _ROW_WORDS :].reshape(-1, _HISTOGRAMS, BUCKETS).sum(axis=1)
+    blocks = {}
+    for block, (own, histogram) in enumerate(zip(rows, histograms, strict=True)):
+        visits, total, idle = (int(own[:, field].sum()) for field in (_VISITS, _TOTAL, _IDLE_LANES))
+        if visits:
+            extremes = int(~own[:, _NOT_SHORTEST].max()), int(own[:, _LONGEST].max())
+            counts = {bucket: int(histogram[bucket]) for bucket in np.flatnonzero(histogram).tolist()}
+            blocks[block] = Visits(visits, WARP * visits - idle, total, *extremes, counts)
+    loads = rows[:, :, [_VISITS, _TOTAL]].sum(axis=0).tolist()
+    return VisitCounts(blocks, {unit: (visits, total) for unit, (visits, total) in enumerate(loads) if visits})

@@ -1,0 +1,74 @@
+"""The device memory of one launch that measures more than counts: where each part lies, and what it says afterwards."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from laneprobe.arrays import Array
+from laneprobe.engines.nvidia import counters, pages, visits
+from laneprobe.engines.nvidia.header import Field
+from laneprobe.measurements.kinds import Wanted
+from laneprobe.measurements.pages import PageCounts, Tensor, Touched, disjoint
+from laneprobe.measurements.results import Results
+
+_PAGES_LOST = "it touched more pages than the heatmap can count; choose a larger --page-size"
+_TOUCHED_WORDS = len(Touched._fields)
+
+
+class Workspace:
+    """Places and sizes count 64-bit words. All but the opening words start as 0."""
+
+    def __init__(
+        self,
+        wanted: Wanted,
+        is_global: Sequence[bool],
+        sector_size: int,
+        blocks: int,
+        tensors: Iterable[Tensor],
+        page_size: int,
+    ) -> None:
+        self._wanted, self._is_global, self._sector_size, self._page_size = wanted, is_global, sector_size, page_size
+        self._tensors = disjoint(tensors) if Wanted.PAGES in wanted else []
+        self._cell_count = pages.cells_for(self._tensors, page_size) if Wanted.PAGES in wanted else 0
+        sizes = (
+            pages.TENSOR_WORDS * (len(self._tensors) + 1) + len(Field),
+            counters.ROWS * counters.FIELDS * len(is_global) * (Wanted.COUNTS in wanted),
+            _TOUCHED_WORDS * len(self._tensors),
+            pages.CELL_WORDS * self._cell_count,
+            visits.BLOCK_WORDS * blocks * (Wanted.VISITS in wanted),
+            *map(pages.mark_words, self._tensors),
+        )
+        self.counters, self._touched, self._cells, self._visits, *self._marks = accumulate(sizes)
+        self.result_size, self.size = self._marks[0], self._marks[-1]
+        """The marks come last, and never leave the device."""
+
+    def opening(self, address: int, log: Mapping[Field, int]) -> Array:
+        """The list of tensors and the header, for a workspace at this address."""
+        words = [0] * self.counters
+        for at, (tensor, marks) in enumerate(zip(self._tensors, self._marks, strict=False)):
+            from_zero = (address + 8 * (marks - tensor.start // pages.MARKED_BYTES)) % (1 << 64)
+            words[pages.TENSOR_WORDS * at : pages.TENSOR_WORDS * (at + 1)] = tensor.start, tensor.size, from_zero
+        places = {Field.TENSORS: 0, Field.CELLS: self._cells, Field.VISITS: self._visits}
+        fields = {Field.PAGE_SHIFT: self._page_size.bit_length() - 1, Field.CELL_MASK: max(self._cell_count - 1, 0)}
+        for field, value in {**{name: address + 8 * at for name, at in places.items()}, **fields, **log}.items():
+            words[field] = value
+        return np.array(words, np.uint64)
+
+    def marks(self, address: int) -> Iterator[tuple[int, int, int]]:
+        """The arguments of `pages.mark_counter` for each tensor."""
+        for at, (tensor, marks) in enumerate(zip(self._tensors, self._marks, strict=False)):
+            yield address + 8 * marks, address + 8 * (self._touched + _TOUCHED_WORDS * at), pages.mark_words(tensor)
+
+    def decode(self, words: Array) -> Results:
+        results = Results(partial=_PAGES_LOST if words[self.counters + Field.PAGES_LOST] else None)
+        if Wanted.COUNTS in self._wanted:
+            rows = words[self.counters : self._touched].reshape(counters.ROWS, counters.FIELDS * len(self._is_global))
+            results.counts = counters.decode(rows.sum(axis=0).tolist(), self._is_global, self._sector_size)
+        if Wanted.PAGES in self._wanted:
+            touched = [Touched(*row) for row in words[self._touched : self._cells].reshape(-1, _TOUCHED_WORDS).tolist()]
+            cells = pages.decode(words[self._cells : self._visits])
+            results.pages = PageCounts(self._page_size, self._tensors, touched, cells)
+        if Wanted.VISITS in self._wanted:
+            results.visits = visits.decode(words[self._visits : self.result_size])
+        return results
