@@ -16,6 +16,7 @@ from laneprobe.engines.nvidia.driver import first_card
 
 HERE = Path(__file__).parent
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+TRACES = [(pattern, mebi << 20) for mebi in (100, 2000) for pattern in ("strided", "scattered")]
 LANEPROBE = [sys.executable, "-m", "laneprobe", "-a", "MemoryAnalysis", "-l", os.devnull]
 
 
@@ -37,9 +38,9 @@ def gpu():
 if __name__ == "__main__":
     parts = {
         "emulator": emulator,
-        "emulator-trace": lambda: traces.measure("emulator", (25 << 20, 100 << 20)),
+        "emulator-trace": lambda: traces.measure("emulator", TRACES[:2]),
         "gpu": gpu,
-        "gpu-trace": lambda: traces.measure("gpu", (100 << 20, 1000 << 20, 4000 << 20)),
+        "gpu-trace": lambda: traces.measure("gpu", TRACES),
     }
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"unknown benchmark {min(unknown)!r}; choose from {', '.join(parts)}")
