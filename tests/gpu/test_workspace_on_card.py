@@ -26,13 +26,14 @@ from laneprobe.targets.nvidia import H100
 pytestmark = pytest.mark.gpu
 
 WARPS, ROWS_PER_WARP, PAGE, FIRST_BLOCK = 16, 2, 256, 1000
+SMALL_RING, LARGE_RING = 64, 1 << 14
 EVERYTHING = Wanted.SITES | Wanted.BLOCKS
 
 
 class Run:
-    """The table kernel with every kind of probe, and a ring much smaller than its log."""
+    """The table kernel with every kind of probe."""
 
-    def __init__(self, divergent):
+    def __init__(self, divergent, ring_records):
         import torch
 
         memory = torch.zeros(SPAN, dtype=torch.uint8, device="cuda")
@@ -45,12 +46,12 @@ class Run:
         kernel, awaited = driver.SmallKernel(module, "table", 32), AwaitedLaunches(helpers)
         is_global = [site.operation.space == "global" for site in self.probed.sites]
         space = Workspace(EVERYTHING, is_global, 32, len(self.probed.blocks), self.tensors, PAGE)
-        ring, taken, ended = Ring(None, 32, 64), [], threading.Event()
+        ring, taken, ended = Ring(None, 32, ring_records), [], threading.Event()
 
         def read():
             while not ended.is_set():
                 taken.extend(ring.take(64))
-            taken.extend([*ring.take(64), *ring.take(64)])
+            taken.extend([*ring.take(ring_records), *ring.take(ring_records)])
 
         log = {**awaited.ring_fields(ring), Field.FIRST_BLOCK: FIRST_BLOCK}
         reader = threading.Thread(target=read, daemon=True)
@@ -75,9 +76,9 @@ class Run:
             yield AccessBatch(number, site.operation, offsets + REPEAT_DISTANCES[distance], active, self.base, 1)
 
 
-@pytest.fixture(scope="module", params=["predicated", "divergent"])
+@pytest.fixture(scope="module", params=[(False, SMALL_RING), (True, LARGE_RING)], ids=["predicated", "divergent"])
 def run(request):
-    return Run(request.param == "divergent")
+    return Run(*request.param)
 
 
 def test_counts_beside_other_probes(run):
@@ -93,7 +94,13 @@ def test_pages_and_touched_bytes(run):
 
 def test_a_full_table_of_pages_is_reported(monkeypatch):
     monkeypatch.setattr(pages, "_MOST_CELLS", 8)
-    assert "--page-size" in Run(divergent=False).results.partial
+    assert "--page-size" in Run(False, LARGE_RING).results.partial
+
+
+def test_a_divergent_warp_that_waits_for_the_ring_loses_no_address_and_is_reported():
+    run = Run(True, SMALL_RING)
+    assert len(run.addresses) == sum(batch.active.sum() for batch in run.batches())
+    assert "divergent warp" in run.results.partial
 
 
 def test_the_log_holds_every_address_in_each_warps_order(run):

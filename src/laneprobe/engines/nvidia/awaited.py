@@ -39,8 +39,9 @@ class AwaitedLaunches:
     def ring_fields(self, ring: Ring) -> Mapping[Field, int]:
         """What probes need to write into the card's ring."""
         if not self._ring:
-            cursor = driver.create("cuMemAlloc_v2", c_void_p(logs.CURSOR_BYTES))
-            driver.call("cuMemsetD8Async", cursor, 0, c_void_p(logs.CURSOR_BYTES), self._stream)
+            start = logs.new_cursor(ring.capacity)
+            cursor = driver.create("cuMemAlloc_v2", c_void_p(len(start)))
+            driver.call("cuMemcpyHtoDAsync_v2", cursor, start, c_void_p(len(start)), self._stream)
             driver.call("cuStreamSynchronize", self._stream)
             driver.pin(ring.words)
             places = {Field.RING: driver.device_address(ring.words), Field.CURSOR: cursor.value or 0}

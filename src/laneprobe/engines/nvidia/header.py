@@ -26,6 +26,7 @@ class Field(IntEnum):
     TENSORS = -10
     PAGES_LOST = -11
     VISITS = -12
+    MAY_HAVE_SPLIT = -13
 
 
 def place_of(field: Field) -> str:
@@ -34,6 +35,11 @@ def place_of(field: Field) -> str:
 
 def read(code: Code, field: Field) -> str:
     return code.wide("ld.global.u64", place_of(field))
+
+
+def note_waiting(code: Code, members: str) -> None:
+    """For a loop that polls memory. There `ptxas` lets the lanes that took another branch run on, for good."""
+    code.line("st.global.u64", place_of(Field.MAY_HAVE_SPLIT), 1, when=code.flag("setp.ne.u32", members, -1))
 
 
 def skip_unmeasured(code: Code) -> str:

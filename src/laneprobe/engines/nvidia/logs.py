@@ -11,9 +11,12 @@ from laneprobe.engines.nvidia.operands import Pattern
 from laneprobe.engines.nvidia.prices import WARP
 from laneprobe.measurements.events import CONTROL_WORDS, HEADER_WORDS, TAG
 
-CURSOR_BYTES = 256
 _LIMIT_OFFSET = 128
 _SLEEP_NS = 2000
+
+
+def new_cursor(capacity: int) -> bytes:
+    return bytes(_LIMIT_OFFSET) + capacity.to_bytes(8, "little")
 
 
 def log_access(code: Code, pattern: Pattern) -> None:
@@ -88,16 +91,21 @@ def _claim(code: Code, members: str) -> str:
     is_first = code.flag("setp.eq.u32", _rank(code, members), 0)
     number, again, ready = code.wide("mov.u64", 0), code.new_label(), code.new_label()
     code.line("atom.global.add.u64", number, f"[{cursor}]", 1, when=is_first)
+    limit = code.register("b64")
+
+    def must_wait() -> str:
+        code.line("ld.volatile.global.u64", limit, f"[{cursor}+{_LIMIT_OFFSET}]")
+        return code.flag("vote.sync.any.pred", code.flag("setp.ge.and.u64", number, limit, is_first), members)
+
+    code.line("bra.uni", ready, when=f"!{must_wait()}")
     code.place(again)
     code.line('.pragma "nounroll"')
-    limit = code.wide("ld.volatile.global.u64", f"[{cursor}+{_LIMIT_OFFSET}]")
-    waits = code.flag("setp.ge.and.u64", number, limit, is_first)
-    code.line("bra.uni", ready, when="!" + code.flag("vote.sync.any.pred", waits, members))
     polls, raised = code.flag("setp.eq.and.u64", number, limit, is_first), code.wide("mov.u64", 0)
     code.line("ld.volatile.global.u64", raised, f"[{ring}]", when=polls)
     code.line("st.volatile.global.u64", f"[{cursor}+{_LIMIT_OFFSET}]", raised, when=polls)
+    header.note_waiting(code, members)
     code.line("nanosleep.u32", _SLEEP_NS)
-    code.line("bra.uni", again)
+    code.line("bra.uni", again, when=must_wait())
     code.place(ready)
     slot = code.word("cvt.u32.u64", code.wide("and.b64", number, header.read(code, Field.RING_MASK)))
     first_lane = code.word("clz.b32", code.word("brev.b32", members))

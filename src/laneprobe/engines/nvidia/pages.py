@@ -61,7 +61,6 @@ def probe(code: Code, pattern: Pattern) -> None:
     for word, amount in ((1 + column, 1), (1 + len(DIRECTIONS) + column, pattern.width)):
         code.line("red.global.add.u64", f"[{cell}+{8 * word}]", code.wide("mul.wide.u32", lanes, amount), when=adds)
     code.line("st.global.u64", header.place_of(Field.PAGES_LOST), 1, when=homeless)
-    code.line("bar.warp.sync", members)
     code.place(done)
 
 
@@ -93,20 +92,35 @@ def _find_cell(code: Code, key: str, leads: str, members: str) -> tuple[str, str
     """The cell of each leading lane's key, and which of those lanes found the table full."""
     cells, mask = header.read(code, Field.CELLS), header.read(code, Field.CELL_MASK)
     index = code.wide("shr.u64", code.wide("mul.lo.u64", key, hex(_SPREAD)), 40)
-    tries, searches, again = code.word("mov.u32", 0), code.flag("mov.pred", leads), code.new_label()
-    code.place(again)
-    code.line('.pragma "nounroll"')
-    cell = code.wide("mad.lo.u64", code.wide("and.b64", index, mask), 8 * CELL_WORDS, cells)
-    holder = code.wide("mov.u64", key)
-    code.line("ld.volatile.global.u64", holder, f"[{cell}]", when=searches)
-    code.line(
-        "atom.global.cas.b64", holder, f"[{cell}]", 0, key, when=code.flag("setp.eq.and.u64", holder, 0, searches)
-    )
-    code.line("setp.ne.and.u64", searches, holder, key, code.flag("setp.ne.u64", holder, 0))
-    code.line("add.u64", index, index, 1, when=searches)
-    code.line("add.u32", tries, tries, 1)
-    goes_on = code.flag("setp.lt.and.u32", tries, _MOST_TRIES, searches)
-    code.line("bra.uni", again, when=code.flag("vote.sync.any.pred", goes_on, members))
+    tries, searches, cell = code.word("mov.u32", 0), code.flag("mov.pred", leads), code.register("b64")
+
+    def goes_on(holder: str) -> str:
+        """Step past another key's cell. Gives whether any lane has to."""
+        code.line("setp.ne.and.u64", searches, holder, key, code.flag("setp.ne.u64", holder, 0))
+        steps = code.flag("setp.lt.and.u32", tries, _MOST_TRIES, searches)
+        code.line("add.u32", tries, tries, 1, when=steps)
+        return code.flag("vote.sync.any.pred", steps, members)
+
+    def claim() -> str:
+        again = code.new_label()
+        code.place(again)
+        code.line('.pragma "nounroll"')
+        at = code.wide("and.b64", code.wide("add.u64", index, code.wide("cvt.u64.u32", tries)), mask)
+        code.line("mad.lo.u64", cell, at, 8 * CELL_WORDS, cells)
+        holder = code.wide("mov.u64", key)
+        # A key never changes, so a stale read can only give 0.
+        code.line("ld.global.u64", holder, f"[{cell}]", when=leads)
+        code.line("bra.uni", again, when=goes_on(holder))
+        code.line("atom.global.cas.b64", holder, f"[{cell}]", 0, key, when=code.flag("setp.eq.u64", holder, 0))
+        return goes_on(holder)
+
+    # Only a warp that loses the race for a cell enters a loop with an atomic in it.
+    lost, found = code.new_label(), code.new_label()
+    code.line("bra.uni", found, when=f"!{claim()}")
+    code.place(lost)
+    header.note_waiting(code, members)
+    code.line("bra.uni", lost, when=claim())
+    code.place(found)
     return cell, searches
 
 

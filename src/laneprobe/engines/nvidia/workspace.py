@@ -12,7 +12,10 @@ from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.pages import PageCounts, Tensor, Touched, disjoint
 from laneprobe.measurements.results import Results
 
-_PAGES_LOST = "it touched more pages than the heatmap can count; choose a larger --page-size"
+_WARNINGS = {
+    Field.PAGES_LOST: "it touched more pages than the heatmap can count; choose a larger --page-size",
+    Field.MAY_HAVE_SPLIT: "a probe made a divergent warp wait, so it may have gone on in parts, each counted as a wave",
+}
 _TOUCHED_WORDS = len(Touched._fields)
 
 
@@ -61,7 +64,8 @@ class Workspace:
             yield address + 8 * marks, address + 8 * (self._touched + _TOUCHED_WORDS * at), pages.mark_words(tensor)
 
     def decode(self, words: Array) -> Results:
-        results = Results(partial=_PAGES_LOST if words[self.counters + Field.PAGES_LOST] else None)
+        warnings = [text for field, text in _WARNINGS.items() if words[self.counters + field]]
+        results = Results(partial="; ".join(warnings) or None)
         if Wanted.COUNTS in self._wanted:
             rows = words[self.counters : self._touched].reshape(counters.ROWS, counters.FIELDS * len(self._is_global))
             results.counts = counters.decode(rows.sum(axis=0).tolist(), self._is_global, self._sector_size)
