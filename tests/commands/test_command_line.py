@@ -19,6 +19,7 @@ FILES = {
     "binary.txt": b"\x89PNG\xff\x00",
     "list.json": b'{"exclude": "*.so"}',
     "kept.txt": b"kept",
+    "mine.py": b"import laneprobe\nclass Mine(laneprobe.Analyzer): add = print",
 }
 
 
@@ -28,6 +29,20 @@ FILES = {
         (["--frobnicate"], "unknown option --frobnicate"),
         (["stray"], "unexpected argument 'stray'"),
         (["-a", "Nonsense"], "unknown analyzer 'Nonsense'"),
+        (["-a", " , "], "-a needs the name of an analyzer"),
+        (
+            ["-a", "libMemoryAnalysis64.so"],
+            "an Omniprobe handler, which cannot be loaded; write it in Python: see docs/",
+        ),
+        (["-a", "missing.py"], "cannot read the analyzer missing.py: No such file"),
+        (["-a", "./comments.txt"], "defines no subclass of laneprobe.Analyzer"),
+        (["-a", "./bad.txt"], "the analyzer ./bad.txt failed"),
+        (["-a", "Heatmap,mine.py", "-l", "mine.py"], "would overwrite an input"),
+        (["--page-size", "1000"], "--page-size needs a power of two"),
+        (["--page-size", "16"], "from 32 to 1024G"),
+        (["--page-size", "0.5M"], "not '0.5M'"),
+        (["-a", "Heatmap", "-l", "new.parquet"], "Parquet holds a trace"),
+        (["-a", "AddressLogger", "-t", "parquet"], "-t parquet needs a file"),
         (["-k", "(open"], "--kernels '(open' is not a regular expression"),
         (["-d", "2"], "invalid choice: '2'"),
         (["-t", "xml"], "invalid choice: 'xml'"),
@@ -68,6 +83,23 @@ def test_bad_input_is_refused_in_one_line_before_the_program_starts(tmp_path, fl
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert done.stderr.startswith("laneprobe: ") and cause in done.stderr
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == FILES
+
+
+def settings_of(*flags):
+    return json.loads(laneprobe(*flags, "-l", os.devnull, "--", "printenv", "LANEPROBE_SETTINGS").stdout)
+
+
+@pytest.mark.parametrize("size", ["65,536", "64k", " 64 KiB", "64KB", "0x10000"])
+def test_page_sizes_as_people_type_them(size):
+    assert settings_of("-a", "Heatmap", "--page-size", size)["page_size"] == 65536
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["heatmap", ",", "MEMORYANALYSIS"], ["Heatmap;MemoryAnalysis,"], ["Heatmap", "-a", "MemoryAnalysis heatmap"]],
+)
+def test_lists_of_analyzers_as_people_type_them(words):
+    assert settings_of("-a", *words)["analyzers"] == ["Heatmap", "MemoryAnalysis"]
 
 
 def scope_of(*flags):

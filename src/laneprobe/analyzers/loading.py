@@ -27,7 +27,7 @@ def choose(words: Iterable[str], known: Iterable[str] = names.BUILT_IN) -> Chose
     """`known` names need no code."""
     by_case = {name.lower(): name for name in known}
     chosen: Chosen = {}
-    for given in _separate(words):
+    for given in separate(words):
         if given.lower() in by_case:
             chosen[by_case[given.lower()]] = None
             continue
@@ -38,12 +38,21 @@ def choose(words: Iterable[str], known: Iterable[str] = names.BUILT_IN) -> Chose
     return chosen
 
 
-def _separate(words: Iterable[str]) -> Iterable[str]:
-    """A word may be a list, unless it is a path with a comma or a space in it."""
-    lists = (
-        [word] if os.path.exists(os.path.expanduser(word)) else re.split(r"[,\s]+", word.strip(", ")) for word in words
-    )
-    return dict.fromkeys(name for names in lists for name in names)
+def separate(words: Iterable[str]) -> list[str]:
+    """Each name and path once. A word may be a list, unless it is a path with a comma or a space in it."""
+    words = list(words)
+    found: dict[str, str] = {}
+    for word in words:
+        for name in [word] if os.path.exists(os.path.expanduser(word)) else re.findall(r"[^,;\s]+", word):
+            name = os.path.expanduser(name)
+            found.setdefault(os.path.realpath(name) if _is_path(name) else name.lower(), name)
+    if words and not found:
+        raise UsageError("-a needs the name of an analyzer")
+    return list(found.values())
+
+
+def _is_path(given: str) -> bool:
+    return given.lower().endswith(".py") or "/" in given
 
 
 def _find(given: str, known: Iterable[str]) -> "dict[str, type[Analyzer]]":
@@ -51,7 +60,7 @@ def _find(given: str, known: Iterable[str]) -> "dict[str, type[Analyzer]]":
 
     if re.search(r"\.so(\.\d+)*$", given):
         raise UsageError(f"{given} is an Omniprobe handler, which cannot be loaded; write it in Python: see {_GUIDE}")
-    if given.endswith(".py") or "/" in given:
+    if _is_path(given):
         return _from_file(given)
     installed = entry_points(group=ENTRY_POINTS)
     for entry in installed:
@@ -68,7 +77,7 @@ def _find(given: str, known: Iterable[str]) -> "dict[str, type[Analyzer]]":
 
 
 def _from_file(given: str) -> "dict[str, type[Analyzer]]":
-    path = os.path.abspath(os.path.expanduser(given))
+    path = os.path.abspath(given)
     try:
         with open(path, "rb") as file:
             source = file.read()

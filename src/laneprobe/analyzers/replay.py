@@ -36,7 +36,8 @@ def _batches(profile: Profile, table: pa.Table) -> Iterator[tuple[Dispatch, Acce
     table = table.sort_by("dispatch_id")
     numbers, starts, counts = np.unique(table["dispatch_id"].to_numpy(), return_index=True, return_counts=True)
     for number, start, count in zip(numbers.tolist(), starts, counts, strict=True):
-        if dispatch := profile.dispatch(number):
+        # A launch that was killed has half a trace, and no report would mark its results as partial.
+        if (dispatch := profile.dispatch(number)) and dispatch.measured:
             yield dispatch, _accesses(profile, dispatch, table.slice(start, count))
 
 

@@ -5,7 +5,7 @@ from argparse import Namespace
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from laneprobe.analyzers.loading import Chosen, choose
+from laneprobe.analyzers.loading import Chosen, choose, separate
 from laneprobe.cli.output import Output
 from laneprobe.cli.results import run_custom, scratch_folder
 from laneprobe.errors import LaneprobeError, UsageError
@@ -15,7 +15,7 @@ from laneprobe.profiles.reader import load
 
 
 def execute(options: Namespace) -> int:
-    output = Output(options, [options.profile, *(options.analyzers or ())])
+    output = Output(options, [options.profile, *separate(options.analyzers or ())])
     with ExitStack() as stack:
         profile = stack.enter_context(load(options.profile))
         chosen = choose(options.analyzers or (), dict.fromkeys((*names.BUILT_IN, *profile.analyzers)))

@@ -38,7 +38,11 @@ def run_custom(builder: Builder, chosen: Chosen) -> None:
     from laneprobe.analyzers.replay import replay
 
     failures = {}
-    with load(builder.path) as profile, tempfile.TemporaryFile("w+", dir=builder.path.parent) as waiting:
+    with (
+        builder.writing(),
+        load(builder.path) as profile,
+        tempfile.TemporaryFile("w+", dir=builder.path.parent) as waiting,
+    ):
         for name, kind in chosen.items():
             start = waiting.tell()
             try:

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from laneprobe.analyzers import wanted_by
-from laneprobe.analyzers.loading import choose
+from laneprobe.analyzers.loading import choose, separate
 from laneprobe.cli import filters
 from laneprobe.cli.engine import choose_engine
 from laneprobe.cli.output import Output
@@ -33,8 +33,8 @@ def execute(options: Namespace) -> int:
     step_limit, page_size = _step_limit(options.step_limit), _page_size(options.page_size)
     if options.library_filter is not None:
         filters.check_library_filter(options.library_filter)
-    typed = [*(options.analyzers or ()), *(options.instrumentation_scope_file or ()), options.library_filter or ""]
-    output = Output(options, [*options.command, *typed])
+    filter_files = [*(options.instrumentation_scope_file or ()), options.library_filter or ""]
+    output = Output(options, [*options.command, *separate(options.analyzers or ()), *filter_files])
     output.check_format(chosen)
     check_command(options.command)
     engine, target = choose_engine(options.engine, options.target)
@@ -96,10 +96,13 @@ def _run(options: Namespace, settings: Settings, trace: Builder | None) -> tuple
 def _page_size(text: str | None) -> int:
     if text is None:
         return DEFAULT_PAGE_SIZE
-    parts = re.fullmatch(r"([0-9]{1,13})\s*(?:([KMG])I?)?B?", re.sub(r"[_,](?=\d{3})", "", text.strip().upper()))
-    size = int(parts[1]) << 10 * " KMG".index(parts[2] or " ") if parts else 0
+    plain, size = re.sub(r"[_,](?=\d{3})", "", text.strip().upper()), 0
+    if re.fullmatch(r"0X[0-9A-F]+", plain):
+        size = int(plain, 16)
+    elif parts := re.fullmatch(r"([0-9]{1,13})\s*(?:([KMG])I?)?B?", plain):
+        size = int(parts[1]) << 10 * " KMG".index(parts[2] or " ")
     if size not in (1 << bits for bits in _PAGE_BITS):
-        raise UsageError(f"--page-size needs a power of two from 32 bytes, such as 4096, 64K or 2MiB, not {text!r}")
+        raise UsageError(f"--page-size needs a power of two from 32 to 1024G, such as 4096, 64K or 2MiB, not {text!r}")
     return size
 
 

@@ -32,7 +32,7 @@ class Builder:
     def __init__(self, path: Path) -> None:
         """Starts a profile, or goes on with one that exists."""
         self.path, is_new = path, not path.exists()
-        with self._writing():
+        with self.writing():
             self._database = sqlite3.connect(path, check_same_thread=False, isolation_level=None)
             self._database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;")
             if is_new:
@@ -45,12 +45,12 @@ class Builder:
         self._database.close()
 
     def add_chunk(self, chunk: Chunk) -> None:
-        with self._writing():
+        with self.writing():
             self._insert("trace", [(None, *chunk)])
 
     def drop_accesses(self) -> None:
         """Remove the logged accesses, which only custom analyzers wanted."""
-        with self._writing():
+        with self.writing():
             self._database.execute("DELETE FROM trace WHERE entries = 0")
             for (number,) in self._database.execute("SELECT id FROM trace WHERE accesses > 0").fetchall():
                 self._filter_chunk(number, "analyzer", [ADDRESS_LOGGER])
@@ -58,16 +58,16 @@ class Builder:
 
     def add_results(self, rows: Iterable[Sequence[object]]) -> None:
         """Rows of the table `results`."""
-        with self._writing(), self._transaction():
+        with self.writing(), self._transaction():
             self._database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?)", rows)
 
     def set_run(self, facts: Mapping[str, object]) -> None:
-        with self._writing():
+        with self.writing():
             rows = [(key, json.dumps(value)) for key, value in facts.items()]
             self._database.executemany("INSERT OR REPLACE INTO run VALUES (?, ?)", rows)
 
     def merge(self, folder: Path) -> None:
-        with self._writing(), self._transaction():
+        with self.writing(), self._transaction():
             self._database.execute("CREATE TEMP TABLE withdrawn (dispatch INTEGER PRIMARY KEY, note TEXT)")
             for process, records in shards.read_all(folder):
                 self._merge_shard(process, records)
@@ -128,9 +128,11 @@ class Builder:
         self._database.execute("COMMIT")
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def writing(self) -> Iterator[None]:
+        """For whatever writes the profile, or a file beside it."""
         try:
             yield
         except (OSError, sqlite3.Error) as error:
             cause = "the disk is full, or a limit on file size was reached" if "disk" in str(error) else error
+            cause = getattr(error, "strerror", None) or cause
             raise LaneprobeError(f"cannot write the results in {self.path.parent.parent}: {cause}") from None
