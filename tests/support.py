@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[1]
 WORKLOADS = ROOT / "workloads"
 PROGRAMS = ROOT / "tests" / "programs"
 DATA = ROOT / "tests" / "data"
+SAMPLE = DATA / "format-1.laneprobe"
 SUITE = WORKLOADS / "triton_suite.py"
 SUITE_KERNELS = [
     "add", "strided", "gather", "transpose", "softmax", "rmsnorm", "column_sum", "histogram", "matmul", "attention",

@@ -16,7 +16,7 @@ from laneprobe import cost
 SWEEPS = PROGRAMS / "sweeps.py"
 LOAD, STORE = line_of(SWEEPS, "# in the loop"), line_of(SWEEPS, "# after the loop")
 TRIPS = {1: 3, 2: 5, 3: 7}
-"""Of each dispatch of `sweep`, which has 4 blocks of 256 lanes."""
+"""Of each dispatch of `sweep`, which has 4 blocks of 256 lanes. From 8 trips on, AMD's unrolled copy would run."""
 RAISE_TO, INTERLEAVE, FROM_TABLE = 4, 5, 6
 PAGE = 256
 """Tensors start on such a boundary on both engines, so their pages are the same in every run."""

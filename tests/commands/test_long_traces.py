@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from support import DATA, PROGRAMS, PYTHON, complaints, laneprobe
+from support import PROGRAMS, PYTHON, SAMPLE, complaints, laneprobe
 
 THREADS = 16 * 256
 EARLIER = b"the output of an earlier run"
@@ -71,7 +71,7 @@ def test_a_full_disk_is_one_line_and_costs_neither_the_program_nor_earlier_outpu
 @pytest.mark.parametrize("format", ["csv", "json", "parquet"])
 def test_a_trace_that_cannot_be_written_out(tmp_path, format):
     (tmp_path / "trace").write_bytes(EARLIER)
-    report = "report", DATA / "format-1.laneprobe", "-a", "AddressLogger", "-t", format, "-l"
+    report = "report", SAMPLE, "-a", "AddressLogger", "-t", format, "-l"
     for path, limit, cause in (
         ("/dev/full", None, "No space left on device"),
         (tmp_path / "trace", small_disk(4096), "File too large"),

@@ -9,14 +9,13 @@ import subprocess
 from contextlib import closing
 
 import pytest
-from support import AMD_TARGETS, DATA, PYTHON, laneprobe, line_of
+from support import AMD_TARGETS, DATA, PYTHON, SAMPLE, laneprobe, line_of
 
 import laneprobe as package
 from laneprobe.demo import story
+from laneprobe.profiles.builder import Builder
 from laneprobe.profiles.records import Kernel
-from laneprobe.profiles.shards import ShardWriter, merge
-
-SAMPLE = DATA / "format-1.laneprobe"
+from laneprobe.profiles.shards import ShardWriter
 
 
 def without(modules, *arguments):
@@ -50,33 +49,44 @@ def test_a_saved_profile_gives_the_report_of_its_run(tmp_path, format):
 
 
 def test_the_sample_of_format_1_opens_whole():
-    """It was saved on another machine, whose source files are not here."""
+    """It was saved on another machine, whose source files are not here. Of the trace, only first rows are kept."""
     expected = [json.loads(line) for line in (DATA / "format-1.jsonl").read_text().splitlines()]
-    got = [json.loads(line) for line in laneprobe("report", SAMPLE, "-t", "json").stdout.splitlines()]
+    firsts = {}
+    for record in map(json.loads, without(["triton", "torch"], "report", SAMPLE, "-t", "json").stdout.splitlines()):
+        firsts.setdefault((record["analyzer"], record["dispatch_id"]), record)
 
     def holds(new, old):
         if isinstance(old, dict):
             return all(holds(new[key], value) for key, value in old.items())
         return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
 
-    assert holds(got, expected)
+    assert holds(list(firsts.values()), expected)
     with package.load(SAMPLE) as profile:
-        worst = profile.accesses()[0]
-        assert (worst.kernel.name, worst.site.place.frame.line, worst.used, worst.ideal) == (
-            "gather",
-            35,
-            2 * 98_432,
-            2 * 3076,
-        )
-        assert profile.source_line(worst.site.place.frame) == "    x = tl.load(x_ptr + index, mask=at < n)"
+        # Two launches of two blocks, whose 1,024 lanes each fetch 4 bytes from a line of their own.
+        (scattered,) = [access for access in profile.accesses() if access.site.place.frame.line == 35]
+        assert (scattered.kernel.name, scattered.used, scattered.ideal) == ("gather", 4096, 4096 * 4 // 128)
+        assert profile.source_line(scattered.site.place.frame) == "    x = tl.load(x_ptr + index, mask=at < n)"
         assert [(one.kernel_name, one.dispatches) for one in profile.omissions()] == [("add", 2)]
         assert {gap.kernel.name for gap in profile.gaps} == {"matmul"}
         assert (profile.engine, profile.architecture, profile.exit_status) == ("emulator", "gfx950", 0)
+        rows = [row for table in profile.trace() for row in table.to_pylist()]
+        lanes = sum(len(row["addresses"]) for row in rows if row["memory_space"] == "global")
+        assert lanes == sum(page.accesses for page in profile.pages()) > 0
+        assert sum(row["bb_id"] is not None for row in rows) == sum(use.visits for use in profile.blocks()) > 0
+        assert {row["source_file"] for row in rows} == {"/project/triton_suite.py"}
+
+
+@pytest.mark.parametrize("format", ["text", "csv", "json"])
+def test_all_but_the_trace_is_reported_with_the_standard_library(format):
+    analyzers = "MemoryAnalysis", "Heatmap", "BasicBlockAnalysis", "ReuseDistance"
+    done = without(["triton", "torch", "numpy", "pyarrow"], "report", SAMPLE, "-t", format, "-a", *analyzers)
+    assert done.returncode == 0, done.stderr
+    assert all(word in done.stdout for word in ("buffer_load", "index_ptr", "branchiness", "median_distance"))
 
 
 def test_csv_and_json_hold_the_same_numbers():
-    rows = list(csv.DictReader(io.StringIO(laneprobe("report", SAMPLE, "-t", "csv").stdout)))
-    records = map(json.loads, laneprobe("report", SAMPLE, "-t", "json").stdout.splitlines())
+    rows = list(csv.DictReader(io.StringIO(laneprobe("report", SAMPLE, "-a", "MemoryAnalysis", "-t", "csv").stdout)))
+    records = map(json.loads, laneprobe("report", SAMPLE, "-a", "MemoryAnalysis", "-t", "json").stdout.splitlines())
     accesses = [access | record for record in records for access in record["accesses"]]
     fields = [
         "kernel",
@@ -95,7 +105,7 @@ def test_csv_and_json_hold_the_same_numbers():
 
 def test_csv_cells_do_not_become_formulas(tmp_path):
     path = edited_sample(tmp_path, """UPDATE sources SET text = '=HYPERLINK("x"), 1'""")
-    rows = csv.DictReader(io.StringIO(laneprobe("report", path, "-t", "csv").stdout))
+    rows = csv.DictReader(io.StringIO(laneprobe("report", path, "-a", "MemoryAnalysis", "-t", "csv").stdout))
     assert {row["source_line"] for row in rows} == {"""'=HYPERLINK("x"), 1"""}
 
 
@@ -109,6 +119,8 @@ def test_csv_cells_do_not_become_formulas(tmp_path):
         ("PRAGMA application_id = 7", "is not a laneprobe profile"),
         ("PRAGMA user_version = 99", "has format 99"),
         ("DELETE FROM sites", "is damaged"),
+        ("DELETE FROM blocks", "is damaged"),
+        ("UPDATE trace SET parquet = substr(parquet, 1, 999)", "is damaged"),
         ("UPDATE sites SET stack = '[1]'", "is damaged"),
     ],
 )
@@ -118,6 +130,12 @@ def test_a_file_that_is_no_good_profile_is_refused_in_one_line(tmp_path, damage,
         path.write_bytes(damage(path.read_bytes()))
     done = laneprobe("report", path)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1) and cause in done.stderr
+
+
+def test_an_analyzer_that_the_profile_lacks_is_refused(tmp_path):
+    laneprobe("demo", "-o", tmp_path / "saved")
+    done = laneprobe("report", tmp_path / "saved", "-a", "heatmap")
+    assert (done.returncode, done.stdout) == (2, "") and "needs a profile that was made with -a Heatmap" in done.stderr
 
 
 def test_a_report_does_not_overwrite_its_profile(tmp_path):
@@ -130,10 +148,12 @@ def test_a_torn_record_costs_only_its_own_dispatch(tmp_path):
     shard = ShardWriter.of_this_process(tmp_path)
     kernel = shard.add_kernel(Kernel("k", (), "emulator", "gfx942", 128))
     for _ in range(2):
-        shard.set_tally(shard.add_dispatch(kernel, (1, 1, 1)), ())
+        shard.set_measured(shard.add_dispatch(kernel, (1, 1, 1)), ["Heatmap"], None, None)
     shard.path.write_bytes(shard.path.read_bytes()[:-3])
     run = {"command": [], "exit_status": -9, "analyzers": [], "engine": "", "architecture": "", "filters": {}}
-    merge(tmp_path, tmp_path / "profile", run)
+    with closing(Builder(tmp_path / "profile")) as builder:
+        builder.set_run(run)
+        builder.merge(tmp_path)
     with package.load(tmp_path / "profile") as profile:
         assert [dispatch.measured for dispatch in profile.dispatches()] == [True, False]
         assert "before the launch's results arrived" in profile.omissions()[0].note

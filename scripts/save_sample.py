@@ -1,0 +1,82 @@
+"""Save the sample of the current profile format, and its JSON report, in tests/data. It needs PyTorch and Triton.
+
+The sample of a format that has been released must never change: it proves that later versions still open it.
+"""
+
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
+
+import pyarrow as pa
+
+from laneprobe.profiles import names, traces
+from laneprobe.profiles.schema import FORMAT_VERSION
+
+ROOT = Path(__file__).resolve().parents[1]
+SAMPLE = ROOT / "tests" / "data" / f"format-{FORMAT_VERSION}.laneprobe"
+LANEPROBE = [sys.executable, "-m", "laneprobe"]
+FLAGS = ["--target", "gfx950", "-k", "gather|softmax|matmul", "--filter-x", "0:2"]
+PROGRAM = [sys.executable, "triton_suite.py", "add", "gather", "softmax", "matmul", "--repeat", "2"]
+
+
+def record(project: Path) -> Path:
+    for file in ("workloads/triton_suite.py", "examples/reuse_distance.py"):
+        shutil.copy(ROOT / file, project)
+    analyzers = ["-a", *names.BUILT_IN, "reuse_distance.py"]
+    command = [*LANEPROBE, *analyzers, *FLAGS, "-l", os.devnull, "-o", "saved", "--", *PROGRAM]
+    subprocess.run(command, cwd=project, check=True)
+    return project / "saved"
+
+
+def mover(project: Path) -> Callable[[object], object]:
+    """Gives what takes this machine's paths out of a value of the profile."""
+    triton = find_spec("triton")
+    assert triton and triton.origin
+    packages = Path(triton.origin).parents[1]
+    places = {sys.executable: "python", str(project): "/project", str(packages): "/project/site-packages"}
+
+    def moved(value: object) -> object:
+        if isinstance(value, bytes):
+            table = traces.decode(value)
+            files = pa.array(map(moved, table["source_file"].to_pylist()), pa.string())
+            return traces.encode(table.set_column(table.schema.get_field_index("source_file"), "source_file", files))
+        if isinstance(value, str):
+            for old, new in places.items():
+                value = value.replace(old, new)
+        return value
+
+    return moved
+
+
+def rewrite(path: Path, moved: Callable[[object], object]) -> None:
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.create_function("moved", 1, moved)
+        for (table,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            columns = [name for (name,) in database.execute("SELECT name FROM pragma_table_info(?)", (table,))]
+            database.execute(f"UPDATE {table} SET " + ", ".join(f"{name} = moved({name})" for name in columns))
+        database.executescript("PRAGMA page_size = 1024; VACUUM")
+
+
+def report(path: Path) -> str:
+    """Of the trace, which is long as text, only each logger's first row in each dispatch."""
+    firsts: dict[tuple[str, int], str] = {}
+    for line in subprocess.check_output([*LANEPROBE, "report", path, "-t", "json"], text=True).splitlines(True):
+        fields = json.loads(line)
+        firsts.setdefault((fields["analyzer"], fields["dispatch_id"]), line)
+    return "".join(firsts.values())
+
+
+with tempfile.TemporaryDirectory() as folder:
+    project = Path(folder).resolve()
+    saved = record(project)
+    rewrite(saved, mover(project))
+    SAMPLE.with_suffix(".jsonl").write_text(report(saved))
+    shutil.copyfile(saved, SAMPLE)
