@@ -194,9 +194,9 @@ def test_launching_a_compiled_kernel_and_an_empty_grid(run):
     assert "its grid is empty" in done.stderr
 
 
-def test_a_forked_process_is_merged(tmp_path):
+def test_a_forked_process_is_merged_in_the_order_of_the_launches(tmp_path):
     done = analyse(tmp_path, "--engine", "emulator", "--", PYTHON, FEATURES, "fork")
-    assert [total([record], "bytes_used") // (2 * BLOCK_BYTES) for record in done.records] == [1, 4, 2]
+    assert [total([record], "bytes_used") // (2 * BLOCK_BYTES) for record in done.records] == [1, 2, 4]
     assert [record["dispatch_id"] for record in done.records] == [1, 2, 3]
 
 
