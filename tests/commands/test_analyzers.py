@@ -108,7 +108,7 @@ def essence(done, analyzer):
 
 
 @pytest.mark.triton
-def test_the_cost_model_on_the_trace_gives_memory_analysis(suite, wave_size):
+def test_the_cost_model_on_the_trace_gives_memory_analysis(suite, engine, wave_size):
     target = suite.records["MemoryAnalysis"][0]["metadata"]["gpu_info"]["architecture"]
 
     @cache
@@ -134,7 +134,9 @@ def test_the_cost_model_on_the_trace_gives_memory_analysis(suite, wave_size):
             )
             counted[key] += one["execution_count"], used, waste
     assert {key: list(sums) for key, sums in priced.items()} == {key: list(sums) for key, sums in counted.items()}
-    assert {key[3] for key, sums in priced.items() if sums[2]} == {"global", "lds"}
+    assert {key[3] for key in priced} == {"global", "lds"}
+    # Nsight Compute too finds no conflict in the suite.
+    assert {key[3] for key, sums in priced.items() if sums[2]} == {"global", *["lds"] * (engine == "emulator")}
 
 
 @pytest.mark.triton

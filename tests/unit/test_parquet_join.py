@@ -4,7 +4,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from laneprobe.profiles.parquet import join
+from laneprobe.profiles.parquet import Joiner
+
+
+def join(empty, files, out):
+    joiner = Joiner(out)
+    for file in files:
+        joiner.add(file)
+    joiner.finish(empty)
 
 
 def part(number, rows):

@@ -6,10 +6,10 @@ import shutil
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, TextIO
+from typing import IO, TYPE_CHECKING, TextIO
 
 from laneprobe.errors import LaneprobeError, UsageError, say
 from laneprobe.profiles import names
@@ -19,6 +19,10 @@ from laneprobe.reports.text import write_text
 from laneprobe.reports.timing import EMULATED
 from laneprobe.reports.wording import counted, not_measured
 
+if TYPE_CHECKING:
+    from laneprobe.profiles.builder import Chunk
+    from laneprobe.reports.traces import ParquetTrace
+
 _FORMATS_BY_ENDING = {".csv": "csv", ".json": "json", ".jsonl": "json", ".parquet": "parquet"}
 
 
@@ -27,6 +31,8 @@ class Output:
         """Raises `UsageError` if a file cannot be written, or is one of the `inputs`."""
         self._format = options.log_format or _FORMATS_BY_ENDING.get(Path(options.log_location).suffix.lower())
         self._verbose = options.verbose
+        self._trace: ParquetTrace | None = None
+        self._trace_file = ExitStack()
         saved = getattr(options, "output", None)
         self._report = None if options.log_location == "console" else _writable(options.log_location, "-l", inputs)
         self._profile = None if saved is None else _writable(saved, "-o", inputs)
@@ -79,16 +85,30 @@ class Output:
             if names.DISPATCH_TIMING in analyzers and profile.engine == "emulator":
                 say(EMULATED[0].lower() + EMULATED[1:])
 
-    def _write_parquet(self, profile: Profile, analyzers: Sequence[str]) -> None:
-        """The file takes the trace, and the console the other analyzers."""
-        from laneprobe.reports.traces import write_parquet
+    def start_trace(self, stack: ExitStack) -> "Callable[[Chunk], None] | None":
+        """What takes the trace during the run, if the Parquet file alone wants it. `stack` drops an unfinished file."""
+        if self._format != "parquet" or self._profile or self._report is None or _is_stream(self._report):
+            return None
+        stack.callback(self._drop_trace)
+        return self._open_trace().add_chunk
+
+    def _drop_trace(self) -> None:
+        with suppress(LaneprobeError), self._trace_file:
+            raise LaneprobeError("the trace is unfinished")
+
+    def _open_trace(self) -> "ParquetTrace":
+        from laneprobe.reports.traces import ParquetTrace
 
         assert self._report is not None
-        with _replacing(self._report) as file:
-            write_parquet(profile, [name for name in analyzers if name in names.LOGGERS], file)
+        self._trace = self._trace or ParquetTrace(self._trace_file.enter_context(_replacing(self._report)))
+        return self._trace
+
+    def _write_parquet(self, profile: Profile, analyzers: Sequence[str]) -> None:
+        """The file takes the trace, and the console the other analyzers."""
+        with self._trace_file:
+            addresses = self._open_trace().finish(profile, [name for name in analyzers if name in names.LOGGERS])
         if names.ADDRESS_LOGGER in analyzers:
-            addresses = counted(profile.trace_size().addresses, "lane address", "lane addresses")
-            say(f"wrote {addresses} to {self._report}")
+            say(f"wrote {counted(addresses, 'lane address', 'lane addresses')} to {self._report}")
         if others := [name for name in analyzers if name not in names.LOGGERS]:
             with self._opened(None) as out:
                 write_text(profile, others, out, self._verbose)

@@ -6,6 +6,7 @@ import shlex
 import signal
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from laneprobe.errors import LaneprobeError, UsageError, printable, say
 from laneprobe.frontends.python.environment import variables
 from laneprobe.frontends.settings import DEFAULT_PAGE_SIZE, DEFAULT_STEP_LIMIT, Settings
 from laneprobe.measurements.kinds import Wanted
-from laneprobe.profiles.builder import Builder
+from laneprobe.profiles.builder import Builder, Chunk
 from laneprobe.profiles.names import HEATMAP, MEMORY_ANALYSIS
 from laneprobe.profiles.reader import Profile
 
@@ -47,7 +48,10 @@ def execute(options: Namespace) -> int:
             engine, target, str(folder), tuple(chosen), *narrowing, step_limit, options.verbose, page_size
         )
         _name_idle_flags(options, settings)
-        status, lost = _run(options, settings, builder if logs else None)
+        # Custom analyzers read the trace again, and a random draw takes rows back.
+        is_final = not any(chosen.values()) and options.dispatches != "random"
+        store = (output.start_trace(stack) if is_final else None) or builder.add_chunk
+        status, lost = _run(options, settings, store if logs else None)
         run = {"command": options.command, "exit_status": status, "engine": engine, "architecture": target}
         try:
             if lost:
@@ -71,16 +75,18 @@ def _name_idle_flags(options: Namespace, settings: Settings) -> None:
         say(f"--page-size has no effect without -a {HEATMAP}")
 
 
-def _run(options: Namespace, settings: Settings, trace: Builder | None) -> tuple[int, LaneprobeError | None]:
+def _run(
+    options: Namespace, settings: Settings, store: Callable[[Chunk], None] | None
+) -> tuple[int, LaneprobeError | None]:
     """Gives the program's status, and why its trace was lost if it was."""
     added, capture, lost = variables(settings), None, None
     if options.env_dump:
         for name, value in added.items():
             print(printable(f"{name}={shlex.quote(value)}"), file=sys.stderr, flush=True)
-    if trace:
+    if store:
         from laneprobe.recording.capture import Capture
 
-        capture = Capture(Path(settings.folder), trace)
+        capture = Capture(Path(settings.folder), store)
     status = run_program(options.command, added, capture.start if capture else lambda: None)
     if capture:
         lost = capture.finish()

@@ -7,7 +7,6 @@ the footer's length and the mark again. Joining copies the row groups and moves 
 import io
 import shutil
 import tempfile
-from collections.abc import Iterable
 from typing import IO, Any
 
 _MARK = b"PAR1"
@@ -22,27 +21,34 @@ Struct = dict[int, list[Any]]
 """The type and value of each field. A list is its elements' type and its elements."""
 
 
-def join(empty: bytes, files: Iterable[bytes], out: IO[bytes]) -> None:
-    """`empty` is a file with no rows, which gives the schema and the metadata."""
-    footer = _split(empty)[1]
-    position, groups = out.write(_MARK), 0
-    # The descriptions of the row groups wait on disk, so that memory stays bounded.
-    with tempfile.SpooledTemporaryFile(1 << 24) as described:
-        for file in files:
-            body, own = _split(file)
-            footer[_FILE_ROWS][1] += own[_FILE_ROWS][1]
-            for group in own[_FILE_GROUPS][1][1]:
-                _move(group, position - len(_MARK))
-                described.write(_encoded(_STRUCT, group))
-                groups += 1
-            position += out.write(body)
+class Joiner:
+    def __init__(self, out: IO[bytes]) -> None:
+        self._out, self._position = out, out.write(_MARK)
+        self._rows = self._groups = 0
+        # The descriptions of the row groups wait on disk, so that memory stays bounded.
+        self._described = tempfile.SpooledTemporaryFile(1 << 24)  # noqa: SIM115
+
+    def add(self, file: bytes) -> None:
+        body, footer = _split(file)
+        self._rows += footer[_FILE_ROWS][1]
+        for group in footer[_FILE_GROUPS][1][1]:
+            _move(group, self._position - len(_MARK))
+            self._described.write(_encoded(_STRUCT, group))
+            self._groups += 1
+        self._position += self._out.write(body)
+
+    def finish(self, empty: bytes) -> None:
+        """`empty` is a file with no rows, which gives the schema and the metadata."""
+        footer, out = _split(empty)[1], self._out
+        footer[_FILE_ROWS][1] = self._rows
         before = _encoded(_STRUCT, {number: footer[number] for number in footer if number < _FILE_GROUPS})[:-1]
-        before += _field_start(_LIST, _FILE_GROUPS) + _list_start(_STRUCT, groups)
+        before += _field_start(_LIST, _FILE_GROUPS) + _list_start(_STRUCT, self._groups)
         after = _encoded(_STRUCT, {number: footer[number] for number in footer if number > _FILE_GROUPS})
-        length = out.write(before) + described.tell()
-        described.seek(0)
-        shutil.copyfileobj(described, out)
-    out.write(after + (length + len(after)).to_bytes(4, "little") + _MARK)
+        length = out.write(before) + self._described.tell()
+        with self._described as described:
+            described.seek(0)
+            shutil.copyfileobj(described, out)
+        out.write(after + (length + len(after)).to_bytes(4, "little") + _MARK)
 
 
 def _split(file: bytes) -> tuple[memoryview, Struct]:

@@ -1,7 +1,7 @@
-"""The laneprobe command's end of the rings: it moves logged events into the profile while the program runs.
+"""The laneprobe command's end of the rings: it moves logged events to disk while the program runs.
 
-One thread empties the rings, and a pool encodes what it takes. When the pool falls behind, the rings fill and the
-kernels wait, so no record is lost and memory stays bounded.
+One thread empties the rings, a pool encodes what it takes, and another thread stores that. When they fall behind, the
+rings fill and the kernels wait, so no record is lost and memory stays bounded.
 """
 
 import fcntl
@@ -10,6 +10,7 @@ import os
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from laneprobe.arrays import Array
 from laneprobe.errors import LaneprobeError
 from laneprobe.measurements.events import Ring
 from laneprobe.profiles import traces
-from laneprobe.profiles.builder import Builder, Chunk
+from laneprobe.profiles.builder import Chunk
 from laneprobe.recording.outlet import INDEX_SUFFIX, LOSS_MARK, READER_LOCK
 
 _CHUNK_LANES = 1 << 20
@@ -79,14 +80,15 @@ def _encode(taken: list[Array], points: dict[int, Point]) -> Chunk:
 
 
 class Capture:
-    def __init__(self, folder: Path, builder: Builder) -> None:
+    def __init__(self, folder: Path, store: Callable[[Chunk], None]) -> None:
         """To be made before the program starts."""
-        self._folder, self._builder = folder, builder
+        self._folder, self._store = folder, store
         self._lock = (folder / READER_LOCK).open("w")
         fcntl.flock(self._lock, fcntl.LOCK_EX)
         self._encoders = min(len(os.sched_getaffinity(0)), _MOST_ENCODERS)
         self._pool = ThreadPoolExecutor(self._encoders)
-        self._encoding: deque[Future[Chunk]] = deque()
+        self._writer = ThreadPoolExecutor(1)
+        self._storing: deque[Future[None]] = deque()
         self._sources: list[_Source] = []
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._has_ended = False
@@ -117,7 +119,7 @@ class Capture:
             self._scan()
             for source in list(self._sources):
                 self._retire(source)
-            self._store(leaving=0)
+            self._wait(leaving=0)
         except Exception as error:
             self._failure = error
         finally:
@@ -126,6 +128,7 @@ class Capture:
             for source in self._sources:
                 source.close()
             self._pool.shutdown(cancel_futures=True)
+            self._writer.shutdown(cancel_futures=True)
 
     def _scan(self) -> None:
         self._sources += [_Source(index) for index in sorted(self._folder.glob(f"*{INDEX_SUFFIX}"))]
@@ -155,9 +158,10 @@ class Capture:
 
     def _submit(self, taken: list[Array], points: dict[int, Point]) -> None:
         if any(map(len, taken)):
-            self._encoding.append(self._pool.submit(_encode, taken, points))
-            self._store(leaving=self._encoders + 2)
+            encoding = self._pool.submit(_encode, taken, points)
+            self._storing.append(self._writer.submit(lambda: self._store(encoding.result())))
+            self._wait(leaving=self._encoders + 2)
 
-    def _store(self, leaving: int) -> None:
-        while len(self._encoding) > leaving:
-            self._builder.add_chunk(self._encoding.popleft().result())
+    def _wait(self, leaving: int) -> None:
+        while self._storing and (len(self._storing) > leaving or self._storing[0].done()):
+            self._storing.popleft().result()

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from laneprobe.errors import UsageError
 from laneprobe.profiles import names, parquet, traces
+from laneprobe.profiles.builder import Chunk
 from laneprobe.profiles.reader import Profile
 from laneprobe.reports.wording import inert
 
@@ -18,16 +19,29 @@ _KINDS = {"read": "1", "write": "2", "readwrite": "3"}
 _ROWS_AT_ONCE = 4096
 
 
-def write_parquet(profile: Profile, loggers: Sequence[str], out: IO[bytes]) -> None:
-    about = {"engine": profile.engine, "architecture": profile.architecture, "filters": json.dumps(profile.filters)}
-    chunks = profile.trace_chunks()
-    size = profile.trace_size()
-    if any(rows and name not in loggers for name, rows in zip(names.LOGGERS, size, strict=False)):
-        chunks = (traces.encode(_only(table, loggers[0])) for table in profile.trace())
-    try:
-        parquet.join(traces.encode(traces.SCHEMA.empty_table(), about), chunks, out)
-    except (ValueError, IndexError, KeyError) as error:
-        raise error if isinstance(error, UsageError) else profile.damaged("its trace is not Parquet") from None
+class ParquetTrace:
+    """Takes its rows from a profile, or chunk by chunk from a run whose profile then need not hold them."""
+
+    def __init__(self, out: IO[bytes]) -> None:
+        self._joiner, self._addresses = parquet.Joiner(out), 0
+
+    def add_chunk(self, chunk: Chunk) -> None:
+        self._joiner.add(chunk.parquet)
+        self._addresses += chunk.addresses
+
+    def finish(self, profile: Profile, loggers: Sequence[str]) -> int:
+        """Gives the number of lane addresses, if AddressLogger is among the loggers."""
+        chunks, size = profile.trace_chunks(), profile.trace_size()
+        if any(rows and name not in loggers for name, rows in zip(names.LOGGERS, size, strict=False)):
+            chunks = (traces.encode(_only(table, loggers[0])) for table in profile.trace())
+        try:
+            for chunk in chunks:
+                self._joiner.add(chunk)
+        except (ValueError, IndexError, KeyError) as error:
+            raise error if isinstance(error, UsageError) else profile.damaged("its trace is not Parquet") from None
+        about = {"engine": profile.engine, "architecture": profile.architecture, "filters": json.dumps(profile.filters)}
+        self._joiner.finish(traces.encode(traces.SCHEMA.empty_table(), about))
+        return self._addresses + size.addresses
 
 
 def write_csv(profile: Profile, logger: str, out: TextIO) -> None:
