@@ -36,8 +36,9 @@ def test_probes_count_what_the_model_counts(case, monkeypatch):
     parameters = (ctypes.c_void_p * 3)(*(ctypes.addressof(values) + 8 * at for at in range(3)))
     driver.call("cuLaunchKernel", function, WARPS, 1, 1, 32, 1, 1, 0, None, parameters, None)
 
-    counted = counters.decode(rows.sum(0).tolist(), [site.operation.space == "global" for site in probed.sites], 32)
-    got = [(site.instruction, *counted[at][:4]) for at, site in enumerate(probed.sites)]
+    counted = counters.decode(rows.sum(0).tolist(), counters.tags_of(probed.sites), 32)
+    got = [(site.instruction, *counted[at][:4]) for at, site in probed.sites.items()]
     assert got == [
-        (site.instruction, *want) for site, want in zip(probed.sites, expected_counts(table, base), strict=True)
+        (site.instruction, *want)
+        for site, want in zip(probed.sites.values(), expected_counts(table, base), strict=True)
     ]

@@ -11,6 +11,7 @@ from ptxas import assemble
 
 from laneprobe.engines.nvidia import driver, pages
 from laneprobe.engines.nvidia.awaited import AwaitedLaunches
+from laneprobe.engines.nvidia.counters import tags_of
 from laneprobe.engines.nvidia.device import helpers_ptx
 from laneprobe.engines.nvidia.header import Field
 from laneprobe.engines.nvidia.rewrite import instrument
@@ -44,8 +45,7 @@ class Run:
         offsets, modules = torch.from_numpy(self.table).cuda(), (helpers_ptx(), self.probed.ptx)
         helpers, module = (driver.create("cuModuleLoadData", assemble(ptx)) for ptx in modules)
         kernel, awaited = driver.SmallKernel(module, "table", 32), AwaitedLaunches(helpers)
-        is_global = [site.operation.space == "global" for site in self.probed.sites]
-        space = Workspace(EVERYTHING, is_global, 32, len(self.probed.blocks), self.tensors, PAGE)
+        space = Workspace(EVERYTHING, tags_of(self.probed.sites), 32, list(self.probed.blocks), self.tensors, PAGE)
         ring, taken, ended = Ring(None, 32, ring_records), [], threading.Event()
 
         def read():
@@ -67,8 +67,8 @@ class Run:
 
     def batches(self):
         """What each site was told to access."""
-        for number, site in enumerate(self.probed.sites):
-            which, distance = divmod(number, len(REPEAT_DISTANCES))
+        for at, (number, site) in enumerate(self.probed.sites.items()):
+            which, distance = divmod(at, len(REPEAT_DISTANCES))
             offsets = self.table[:, which].astype(np.int64)
             active = offsets >= 0
             if "matrix" in site.instruction:

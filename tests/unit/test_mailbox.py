@@ -15,8 +15,8 @@ def post(mailbox, offset):
 def test_results_come_in_order_as_the_ring_wraps():
     mailbox, received = Mailbox(None, words=2 + 31), []
     for dispatch in range(1, 20, 2):
-        first, second = (mailbox.reserve(number, [True, False], 32) for number in (dispatch, dispatch + 1))
-        assert mailbox.reserve(99, [True, False], 32) is None
+        first, second = (mailbox.reserve(number, [1, 2], 32) for number in (dispatch, dispatch + 1))
+        assert mailbox.reserve(99, [1, 2], 32) is None
         post(mailbox, second)
         assert list(mailbox.arrived()) == []
         post(mailbox, first)
@@ -26,7 +26,7 @@ def test_results_come_in_order_as_the_ring_wraps():
 
 def test_another_process_finds_what_had_arrived(tmp_path):
     mailbox = Mailbox(tmp_path / "mailbox", words=100)
-    failed, _, finished = (mailbox.reserve(dispatch, [True, False], 32) for dispatch in (1, 2, 3))
+    failed, _, finished = (mailbox.reserve(dispatch, [1, 2], 32) for dispatch in (1, 2, 3))
     mailbox.cancel(failed, 2)
     post(mailbox, finished)
     assert list(Mailbox(tmp_path / "mailbox").arrived(past_missing=True)) == [(3, COUNTS)]

@@ -64,10 +64,10 @@ def test_each_kernel_of_the_suite_assembles_with_probes(compile_launch, name, tm
     rows = [
         row for row in read_csv(WORKLOADS / "triton_suite.h100.csv") if row["kernel"] == name and int(row["sectors"])
     ]
-    shown = [site.location.stack[site.location.user_depth] for site in probed.sites]
+    shown = [site.location.stack[site.location.user_depth] for site in probed.sites.values()]
     assert {frame.file for frame in shown} == {triton_suite.__file__}
     in_global = {
-        frame.line for frame, site in zip(shown, probed.sites, strict=True) if site.operation.space == "global"
+        frame.line for frame, site in zip(shown, probed.sites.values(), strict=True) if site.operation.space == "global"
     }
     assert in_global == {int(row["line"]) for row in rows}
     original = iter(probed.ptx.split())
@@ -80,7 +80,7 @@ def test_every_kind_of_probe_assembles_at_once_and_blocks_hold_every_instruction
     probed = probe(kernel, wanted=EVERYTHING)
     assert assembler.assemble(probed.ptx, kernel.metadata, tmp_path).startswith(b"\x7fELF")
     (function,) = parse(kernel.asm["ptx"], None)
-    assert sum(block.instructions for block in probed.blocks) == sum(
+    assert sum(block.instructions for block in probed.blocks.values()) == sum(
         s.opcode[0] not in ".:" for s in function.statements
     )
 
@@ -96,14 +96,18 @@ def test_other_cards(compile_launch, capability, tmp_path):
 def test_a_function_that_is_not_inlined_gets_the_counters(compile_launch, wanted, tmp_path):
     kernel = compile_launch(lambda: features.calls_twice[(1,)](torch.zeros(2), torch.zeros(2)))
     probed = probe(kernel, wanted=wanted)
-    assert [site.operation.direction for site in probed.sites] == ["read", "write"]
+    assert [site.operation.direction for site in probed.sites.values()] == ["read", "write"]
     assert assembler.assemble(probed.ptx, kernel.metadata, tmp_path).startswith(b"\x7fELF")
 
 
 def test_a_scope_selects_sites_by_any_frame(compile_launch):
     kernel = compile_launch(triton_suite.cases("cpu", full=False)["softmax"]()[0])
-    assert {site.operation.space for site in probe(kernel, Selection((ScopeEntry("", ((52, 53),)),))).sites} == {"lds"}
-    assert probe(kernel, Selection((ScopeEntry("other.py"),))).sites == []
+    assert {
+        site.operation.space for site in probe(kernel, Selection((ScopeEntry("", ((52, 53),)),))).sites.values()
+    } == {"lds"}
+    part, whole = (probe(kernel, Selection(scope), EVERYTHING) for scope in ((ScopeEntry("", ((52, 53),)),), None))
+    assert part.sites.items() < whole.sites.items() and part.blocks.items() <= whole.blocks.items()
+    assert probe(kernel, Selection((ScopeEntry("other.py"),))).sites == {}
 
 
 def test_code_that_ptxas_refuses_gives_one_line(compile_launch, tmp_path, capsys):
@@ -118,7 +122,9 @@ def test_every_kind_of_access_assembles(divergent):
     probed = instrument(
         table_kernel(1, divergent), H100, Selection((ScopeEntry("table.cu", ((1, 100),)),)), None, EVERYTHING
     )
-    assert [site.instruction for site in probed.sites] == [opcode for opcode in ACCESSES for _ in REPEAT_DISTANCES]
+    assert [site.instruction for site in probed.sites.values()] == [
+        opcode for opcode in ACCESSES for _ in REPEAT_DISTANCES
+    ]
     assert "MATCH" in disassemble(assemble(probed.ptx))
 
 
@@ -189,7 +195,7 @@ def test_blocks_end_at_branches_and_their_targets_but_not_inside_inline_assembly
         "setp.lt.u32 %p0, %r1, 99;\n@%p0 bra LOOP;\nst.global.u32 [%rd2], %r1;\nEND:"
     )
     probed = instrument(ptx, H100, Selection(), None, Wanted.BLOCKS)
-    assert [block.instructions for block in probed.blocks] == [6, 6, 1, 1]
+    assert [block.instructions for block in probed.blocks.values()] == [6, 6, 1, 1]
     assert disassemble(assemble(probed.ptx)).count("SR_CLOCKLO") == 8
 
 
@@ -198,6 +204,6 @@ def test_accesses_without_a_probe_are_listed():
         module("ld.b32 %r2, [%rd2]; st.local.b32 [%rd1], %r2; ld.shared::cluster.b32 %r3, [%r9];"), H100, Selection()
     )
     assert (probed.sites, [gap.instruction for gap in probed.gaps]) == (
-        [],
+        {},
         ["ld.b32", "st.local.b32", "ld.shared::cluster.b32"],
     )

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from laneprobe.engines.nvidia import driver
 from laneprobe.engines.nvidia.awaited import AwaitedLaunches
+from laneprobe.engines.nvidia.counters import tags_of
 from laneprobe.engines.nvidia.device import DeviceCounters, helpers_ptx
 from laneprobe.engines.nvidia.header import Field
 from laneprobe.engines.nvidia.mailbox import Mailbox
@@ -110,15 +111,15 @@ class Cards:
         self, asked: Submission, plan: Plan, tensors: Callable[[], Iterable[Tensor]], launch: Callable[[int], None]
     ) -> None:
         """`launch` starts the probed kernel, given the address of its counters."""
-        is_global = [site.operation.space == "global" for site in plan.sites.values()]
+        tags = tags_of(plan.sites)
         with self._lock:
             card = self._card(asked.device)
             if card.counters:
-                self._count(card.counters, asked, plan, is_global, launch)
+                self._count(card.counters, asked, plan, tags, launch)
             elif card.awaited:
                 session, sector_size = self.session, asked.kernel.target.line_size
                 space = Workspace(
-                    session.wanted, is_global, sector_size, len(plan.blocks), tensors(), session.settings.page_size
+                    session.wanted, tags, sector_size, list(plan.blocks), tensors(), session.settings.page_size
                 )
                 self._await(card.awaited, asked, plan, space, launch)
             self._record(card)
@@ -128,23 +129,23 @@ class Cards:
         counters: DeviceCounters,
         asked: Submission,
         plan: Plan,
-        is_global: Sequence[bool],
+        tags: Sequence[int],
         launch: Callable[[int], None],
     ) -> None:
         mailbox, kernel = self._mailbox, asked.kernel
         assert mailbox is not None
         dispatch = self.session.begin(kernel, asked.grid, plan)
-        offset = mailbox.reserve(dispatch, is_global, kernel.target.line_size)
+        offset = mailbox.reserve(dispatch, tags, kernel.target.line_size)
         if offset is None:
             self._finish()
-            offset = mailbox.reserve(dispatch, is_global, kernel.target.line_size)
+            offset = mailbox.reserve(dispatch, tags, kernel.target.line_size)
         if offset is None:
             raise LaneprobeError(f"kernel {kernel.name} has too many sites; narrow it with --instrumentation-scope")
         try:
-            launch(counters.rows(asked.stream, len(is_global)))
-            counters.collect(asked.stream, len(is_global), offset)
+            launch(counters.rows(asked.stream, len(tags)))
+            counters.collect(asked.stream, len(tags), offset)
         except Exception as error:
-            mailbox.cancel(offset, len(is_global))
+            mailbox.cancel(offset, len(tags))
             self.session.recorder.withdraw(dispatch, f"the launch failed: {error}")
             raise
 

@@ -50,6 +50,8 @@ class Value(NamedTuple):
 
 class Access(NamedTuple):
     number: int
+    """Its place among the counters."""
+    site: int
     statement: Statement
     operation: Operation
     base: str
@@ -93,7 +95,9 @@ class Survey:
     """The sites and gaps of a module, numbered across its functions."""
 
     def __init__(self, target: Target, selection: Selection) -> None:
-        self.sites: list[Site] = []
+        self.sites: dict[int, Site] = {}
+        """In the order of their counters, by numbers that do not depend on the scope."""
+        self._candidates = 0
         self.gaps: list[Gap] = []
         self._target, self._selection = target, selection
 
@@ -116,7 +120,10 @@ class Survey:
     def _access(self, function: Function, statement: Statement, after: Statement, values: "_Values") -> Access | None:
         opcode, operands, copies = statement.opcode, statement.operands, statement.verb == "cp"
         addresses = [operand for operand in operands if operand.startswith("[")]
-        if not (addresses or "mma" in opcode or "tcgen05" in opcode) or not self._selection.covers(statement.location):
+        if not (addresses or "mma" in opcode or "tcgen05" in opcode):
+            return None
+        site, self._candidates = self._candidates, self._candidates + 1
+        if not self._selection.covers(statement.location):
             return None
         operation = ptx_operation(opcode, _integer(operands[2]) if copies and len(operands) > 2 else None)
         address = _ADDRESS.fullmatch(addresses[-1]) if addresses else None
@@ -136,10 +143,12 @@ class Survey:
         period = self._target.line_size if operation.space == "global" else 4
         guard = statement.guard and (statement.guard[0] == "!", values.of(statement.guard.lstrip("!")))
         lanes_class = guard, source_size and values.of(source_size), "matrix" in opcode and operation.bank_class
-        self.sites.append(Site(statement.location, opcode, operation))
+        self.sites[site] = Site(statement.location, opcode, operation)
         address_class = start._replace(offset=(start.offset + offset) % period)
         number = len(self.sites) - 1
-        return Access(number, statement, operation, address[1], offset, source_size, address_class, lanes_class, after)
+        return Access(
+            number, site, statement, operation, address[1], offset, source_size, address_class, lanes_class, after
+        )
 
 
 class _Values:

@@ -4,11 +4,12 @@ A launch adds into `ROWS` rows, picked by SM so that warps seldom contend. A row
 field, one per site. Each field but the first is a difference that is 0 for a clean site, which saves its atomic.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from laneprobe.engines.nvidia.code import Code
 from laneprobe.engines.nvidia.prices import Price
 from laneprobe.measurements.counters import Counts
+from laneprobe.measurements.sites import Site
 
 ROWS = 32
 FIELDS = 4
@@ -23,12 +24,17 @@ def differences(code: Code, price: Price, sector_size: int) -> list[str]:
     return fields
 
 
-def decode(sums: Sequence[int], is_global: Sequence[bool], sector_size: int) -> dict[int, Counts]:
+def tags_of(sites: Mapping[int, Site]) -> list[int]:
+    """What `decode` needs to know of each site: twice its number, plus 1 if it is global."""
+    return [2 * number + (site.operation.space == "global") for number, site in sites.items()]
+
+
+def decode(sums: Sequence[int], tags: Sequence[int], sector_size: int) -> dict[int, Counts]:
     """The counts of each site that ran, from the sum of the rows."""
     counts = {}
-    for site, in_global in enumerate(is_global):
-        executions, more, excess, in_vain = sums[site :: len(is_global)]
-        used = executions + more
+    for at, tag in enumerate(tags):
+        executions, more, excess, in_vain = sums[at :: len(tags)]
+        used, (site, in_global) = executions + more, divmod(tag, 2)
         if executions:
             counts[site] = Counts(executions, used, used - excess, (used * sector_size - in_vain) * in_global, 0)
     return counts

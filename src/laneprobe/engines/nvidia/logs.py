@@ -22,7 +22,7 @@ def new_cursor(capacity: int) -> bytes:
 def log_access(code: Code, pattern: Pattern) -> None:
     access = pattern.accesses[0]
     address = pattern.address if access.operation.space == "global" else code.wide("cvt.u64.u32", pattern.address)
-    _log(code, Field.FIRST_SITE, access.number, pattern.active, address)
+    _log(code, Field.FIRST_SITE, access.site, pattern.active, address)
 
 
 def log_visit(code: Code, block: int) -> None:

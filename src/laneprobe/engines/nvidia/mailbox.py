@@ -1,8 +1,8 @@
 """A ring of launch results that the GPU writes and the host reads, with no synchronisation between them.
 
 It is a file in shared memory, so the parent can still read the results that a crashed program had not collected.
-After the two positions come entries of 64-bit words: the dispatch, its number of sites, the sector size, a word per
-site that says whether it is global, and then the sums. The GPU adds 1 to each sum, so that 0 means "not yet".
+After the two positions come entries of 64-bit words: the dispatch, its number of sites, the sector size, a tag for each
+site, and then the sums. The GPU adds 1 to each sum, so that 0 means "not yet".
 """
 
 from collections.abc import Iterator, Sequence
@@ -27,9 +27,9 @@ class Mailbox:
         self.words = mapped_words(path, words)
         self._ring = self.words[_RING:]
 
-    def reserve(self, dispatch: int, is_global: Sequence[bool], sector_size: int) -> int | None:
+    def reserve(self, dispatch: int, tags: Sequence[int], sector_size: int) -> int | None:
         """The byte offset at which the GPU is to write the sums, or None while the ring is too full."""
-        sites, capacity = len(is_global), len(self._ring)
+        sites, capacity = len(tags), len(self._ring)
         size, position = _entry_size(sites), int(self.words[_NEXT])
         left = capacity - position % capacity
         skipped = left if left < size else 0
@@ -38,7 +38,7 @@ class Mailbox:
         self._ring[position % capacity] = _SKIP
         start = (position + skipped) % capacity
         sums = start + _HEADER + sites
-        self._ring[start:sums] = dispatch, sites, sector_size, *is_global
+        self._ring[start:sums] = dispatch, sites, sector_size, *tags
         self._ring[sums : start + size] = 0
         self.words[_NEXT] = position + skipped + size
         return 8 * (_RING + sums)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 
 from laneprobe.engines.locations import FindFile
 from laneprobe.engines.nvidia import logs, pages
@@ -27,9 +28,9 @@ Insertions = list[tuple[int, str]]
 @dataclass(frozen=True)
 class Instrumented:
     ptx: str
-    sites: Sequence[Site]
-    """In the order of their counters."""
-    blocks: Sequence[Block]
+    sites: Mapping[int, Site]
+    blocks: Mapping[int, Block]
+    """Both in the order of their counters."""
     gaps: Sequence[Gap]
 
 
@@ -40,13 +41,13 @@ def instrument(
     functions, survey = parse(ptx, find_file), Survey(target, selection)
     stretches: dict[str, list[Stretch]] = {}
     placed: dict[str, dict[int, PlacedBlock]] = {}
-    blocks: list[Block] = []
+    numbers = count()
     for function in (function for function in functions if function.body_end):
         stretches[function.name] = survey.stretches(function) if wanted & Wanted.SITES else []
         every = basic_blocks(function) if wanted & Wanted.BLOCKS else ()
-        own = [one for one in every if selection.covers_any(one.block.locations)]
-        placed[function.name] = dict(enumerate(own, len(blocks)))
-        blocks += [one.block for one in own]
+        numbered = zip(every, numbers, strict=False)
+        placed[function.name] = {number: one for one, number in numbered if selection.covers_any(one.block.locations)}
+    blocks = {number: one.block for own in placed.values() for number, one in own.items()}
     callees = _probed_callees(functions, {name for name in stretches if stretches[name] or placed[name]})
     insertions: Insertions = []
     for function in functions:
@@ -55,7 +56,7 @@ def instrument(
             listed = ", " * bool(function.parameters) + parameter if function.has_list else f"({parameter})"
             insertions.append((function.parameters_end, listed))
         if function.body_end and (function.kind == "entry" or function.name in callees):
-            rewrite = _FunctionRewrite(function, target, len(survey.sites), wanted)
+            rewrite = _FunctionRewrite(function, target, len(survey.sites), list(blocks), wanted)
             insertions += rewrite.insertions(stretches[function.name], placed[function.name], callees, selection.blocks)
             insertions += [_pass_counters(ptx, call) for call in function.statements if call.callee in callees]
     pieces, at = [], 0
@@ -85,10 +86,10 @@ def _pass_counters(ptx: str, call: Statement) -> tuple[int, str]:
 
 
 class _FunctionRewrite:
-    def __init__(self, function: Function, target: Target, sites: int, wanted: Wanted) -> None:
+    def __init__(self, function: Function, target: Target, sites: int, blocks: Sequence[int], wanted: Wanted) -> None:
         self._function, self._target, self._wanted, self._code = function, target, wanted, Code()
         self._prober = Prober(self._code, function, target, sites)
-        self._watch = Stopwatch(self._code) if Wanted.VISITS in wanted else None
+        self._watch = Stopwatch(self._code, blocks) if Wanted.VISITS in wanted else None
         self._loops = loop_spans(function)
         self._insertions: Insertions = []
         self._cold: list[str] = []

@@ -3,6 +3,8 @@
 Each block has a row of sums for every SM, and then a few histograms that the SMs share.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from laneprobe.arrays import Array
@@ -21,8 +23,9 @@ BLOCK_WORDS = _UNITS * _ROW_WORDS + _HISTOGRAMS * BUCKETS
 class Stopwatch:
     """Times the blocks of one function. Its own work lies between one block's `stop` and the next one's `start`."""
 
-    def __init__(self, code: Code) -> None:
-        self._code = code
+    def __init__(self, code: Code, blocks: Sequence[int]) -> None:
+        """`blocks` are the numbers of the module's blocks, in the order of their tables."""
+        self._code, self._blocks = code, blocks
         self._members, self._started = code.register("b32"), code.register("b64")
 
     def start(self) -> None:
@@ -40,7 +43,7 @@ class Stopwatch:
         # A warp that was moved to another SM meets another clock.
         duration = code.wide("max.s64", self._started, 0)
         unit = code.word("and.b32", code.word("mov.u32", "%smid"), _UNITS - 1)
-        table = code.wide("add.u64", header.read(code, Field.VISITS), 8 * BLOCK_WORDS * block)
+        table = code.wide("add.u64", header.read(code, Field.VISITS), 8 * BLOCK_WORDS * self._blocks.index(block))
         row = code.wide("mad.wide.u32", unit, 8 * _ROW_WORDS, table)
         bucket = code.word("mad.lo.u32", code.word("and.b32", unit, _HISTOGRAMS - 1), BUCKETS, _bucket(code, duration))
         count = f"[{code.wide('mad.wide.u32', bucket, 8, table)}+{8 * _UNITS * _ROW_WORDS}]"
@@ -67,12 +70,12 @@ def _bucket(code: Code, duration: str) -> str:
     )
 
 
-def decode(words: Array) -> VisitCounts:
+def decode(words: Array, numbers: Sequence[int]) -> VisitCounts:
     tables = words.reshape(-1, BLOCK_WORDS)
     rows = tables[:, : _UNITS * _ROW_WORDS].reshape(-1, _UNITS, _ROW_WORDS)
     histograms = tables[:, _UNITS * _ROW_WORDS :].reshape(-1, _HISTOGRAMS, BUCKETS).sum(axis=1)
     blocks = {}
-    for block, (own, histogram) in enumerate(zip(rows, histograms, strict=True)):
+    for block, own, histogram in zip(numbers, rows, histograms, strict=True):
         visits, total, idle = (int(own[:, field].sum()) for field in (_VISITS, _TOTAL, _IDLE_LANES))
         if visits:
             extremes = int(~own[:, _NOT_SHORTEST].max()), int(own[:, _LONGEST].max())

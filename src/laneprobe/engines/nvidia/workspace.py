@@ -25,21 +25,22 @@ class Workspace:
     def __init__(
         self,
         wanted: Wanted,
-        is_global: Sequence[bool],
+        tags: Sequence[int],
         sector_size: int,
-        blocks: int,
+        blocks: Sequence[int],
         tensors: Iterable[Tensor],
         page_size: int,
     ) -> None:
-        self._wanted, self._is_global, self._sector_size, self._page_size = wanted, is_global, sector_size, page_size
+        self._wanted, self._tags, self._sector_size, self._page_size = wanted, tags, sector_size, page_size
+        self._blocks = blocks
         self._tensors = disjoint(tensors) if Wanted.PAGES in wanted else []
         self._cell_count = pages.cells_for(self._tensors, page_size) if Wanted.PAGES in wanted else 0
         sizes = (
             pages.TENSOR_WORDS * (len(self._tensors) + 1) + len(Field),
-            counters.ROWS * counters.FIELDS * len(is_global) * (Wanted.COUNTS in wanted),
+            counters.ROWS * counters.FIELDS * len(tags) * (Wanted.COUNTS in wanted),
             _TOUCHED_WORDS * len(self._tensors),
             pages.CELL_WORDS * self._cell_count,
-            visits.BLOCK_WORDS * blocks * (Wanted.VISITS in wanted),
+            visits.BLOCK_WORDS * len(blocks) * (Wanted.VISITS in wanted),
             *map(pages.mark_words, self._tensors),
         )
         self.counters, self._touched, self._cells, self._visits, *self._marks = accumulate(sizes)
@@ -67,12 +68,12 @@ class Workspace:
         warnings = [text for field, text in _WARNINGS.items() if words[self.counters + field]]
         results = Results(partial="; ".join(warnings) or None)
         if Wanted.COUNTS in self._wanted:
-            rows = words[self.counters : self._touched].reshape(counters.ROWS, counters.FIELDS * len(self._is_global))
-            results.counts = counters.decode(rows.sum(axis=0).tolist(), self._is_global, self._sector_size)
+            rows = words[self.counters : self._touched].reshape(counters.ROWS, counters.FIELDS * len(self._tags))
+            results.counts = counters.decode(rows.sum(axis=0).tolist(), self._tags, self._sector_size)
         if Wanted.PAGES in self._wanted:
             touched = [Touched(*row) for row in words[self._touched : self._cells].reshape(-1, _TOUCHED_WORDS).tolist()]
             cells = pages.decode(words[self._cells : self._visits])
             results.pages = PageCounts(self._page_size, self._tensors, touched, cells)
         if Wanted.VISITS in self._wanted:
-            results.visits = visits.decode(words[self._visits : self.result_size])
+            results.visits = visits.decode(words[self._visits : self.result_size], self._blocks)
         return results

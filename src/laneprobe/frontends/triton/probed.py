@@ -98,7 +98,7 @@ class Launcher:
         _, self._function, _, _, most_threads = load(metadata.name, build(probed.ptx), metadata.shared, self._device)
         if most_threads < metadata.num_warps * self._info.target.wave_size:
             raise LaneprobeError("with probes it needs too many registers")
-        return Plan(dict(enumerate(probed.sites)), dict(enumerate(probed.blocks)), probed.gaps)
+        return Plan(probed.sites, probed.blocks, probed.gaps)
 
     @cached_property
     def _with_counters(self) -> Any:
