@@ -77,6 +77,11 @@ def run_parser() -> argparse.ArgumentParser:
         metavar="N",
         help=f"stop an emulated launch when a wave has run N instructions (default {DEFAULT_STEP_LIMIT:,})",
     )
+    add(
+        "--sample-blocks",
+        metavar="N",
+        help="emulate only N blocks of each launch: fast, but counts are estimates and outputs incomplete",
+    )
     add = parser.add_argument_group("filters").add_argument
     add("-k", "--kernels", metavar="REGEX", help="only kernels whose name holds a match")
     add(

@@ -31,7 +31,8 @@ _PAGE_BITS = range(5, 41)
 def execute(options: Namespace) -> int:
     chosen = choose(options.analyzers or [MEMORY_ANALYSIS] * options.instrumented)
     pattern, selection = filters.kernel_pattern(options.kernels), filters.selection(options)
-    step_limit, page_size = _step_limit(options.step_limit), _page_size(options.page_size)
+    step_limit = _whole_number("--step-limit", options.step_limit) or DEFAULT_STEP_LIMIT
+    sample, page_size = _whole_number("--sample-blocks", options.sample_blocks), _page_size(options.page_size)
     if options.library_filter is not None:
         filters.check_library_filter(options.library_filter)
     filter_files = [*(options.instrumentation_scope_file or ()), options.library_filter or ""]
@@ -45,7 +46,7 @@ def execute(options: Namespace) -> int:
         builder = Builder((stack.enter_context(scratch_folder(output.disk)) if logs else folder) / "profile")
         narrowing = pattern, options.dispatches, selection
         settings = Settings(
-            engine, target, str(folder), tuple(chosen), *narrowing, step_limit, options.verbose, page_size
+            engine, target, str(folder), tuple(chosen), *narrowing, step_limit, options.verbose, page_size, sample
         )
         _name_idle_flags(options, settings)
         # Custom analyzers read the trace again, and a random draw takes rows back.
@@ -112,11 +113,11 @@ def _page_size(text: str | None) -> int:
     return size
 
 
-def _step_limit(text: str | None) -> int:
+def _whole_number(flag: str, text: str | None) -> int | None:
     if text is None:
-        return DEFAULT_STEP_LIMIT
+        return None
     if not re.fullmatch(r"[1-9][0-9]{0,17}", digits := re.sub(r"[_,](?=\d{3})", "", text.strip())):
-        raise UsageError(f"--step-limit needs a whole number from 1, not {text!r}")
+        raise UsageError(f"{flag} needs a whole number from 1, not {text!r}")
     return int(digits)
 
 

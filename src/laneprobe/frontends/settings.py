@@ -31,6 +31,8 @@ class Settings:
     step_limit: int = DEFAULT_STEP_LIMIT
     verbose: bool = False
     page_size: int = DEFAULT_PAGE_SIZE
+    sample_blocks: int | None = None
+    """The most blocks of a launch that the emulator runs."""
 
     def encode(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))
