@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 import triton
+import triton.language as tl
 
 from laneprobe.frontends.emulation import EmulatedKernel
 
@@ -21,9 +22,9 @@ EmulatedKernel.launch = lambda *arguments: ran.append(launch_uncounted(*argument
 
 
 def seconds(launch):
-    start = time.perf_counter()
+    start = time.process_time()
     launch()
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def matmul(side):
@@ -38,18 +39,83 @@ def attention(heads, length):
     return lambda: suite.attention[(length // 64, heads)](q, k, v, out, length, D=64, BLOCK=64), out, expected
 
 
+@triton.jit
+def stream(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    total = tl.zeros([BLOCK], tl.float32)
+    for start in range(0, n, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        total += tl.load(x_ptr + at, mask=at < n, other=0)
+    tl.store(out_ptr, tl.sum(total))
+
+
+@triton.jit
+def recurrence(c_ptr, out_ptr, steps, BLOCK: tl.constexpr):
+    c = tl.load(c_ptr + tl.arange(0, BLOCK))
+    x = tl.zeros([BLOCK], tl.float32)
+    for _ in range(steps):
+        x = x * x + c
+    tl.store(out_ptr + tl.arange(0, BLOCK), x)
+
+
+@triton.jit
+def deep_dot(a_ptr, b_ptr, out_ptr, depth, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    total = tl.zeros([BLOCK, BLOCK], tl.float32)
+    for start in range(0, depth, BLOCK):
+        a = tl.load(a_ptr + at[:, None] * depth + start + at[None, :])
+        b = tl.load(b_ptr + (start + at[:, None]) * BLOCK + at[None, :])
+        total = tl.dot(a, b, total)
+    tl.store(out_ptr + at[:, None] * BLOCK + at[None, :], total)
+
+
+@triton.jit
+def row_by_row(x_ptr, out_ptr, rows, BLOCK: tl.constexpr):
+    """Its waves part in every pass, as one of them stores the row's result."""
+    for row in range(rows):
+        x = tl.load(x_ptr + row * BLOCK + tl.arange(0, BLOCK))
+        tl.store(out_ptr + row, tl.log(tl.sum(tl.exp(x))))
+
+
+def few_waves():
+    """One block of four waves, with a long loop."""
+
+    def stream_case():
+        x, out = torch.rand(1 << 24), torch.empty(1)
+        return lambda: stream[(1,)](x, out, len(x), BLOCK=256), out, x.sum()[None]
+
+    def recurrence_case():
+        c, out = torch.rand(256) / 5, torch.empty(256)
+        return lambda: recurrence[(1,)](c, out, 200_000, BLOCK=256), out, 0.5 - (0.25 - c).sqrt()
+
+    def dot_case():
+        a, b, out = torch.randn(32, 1 << 18).half(), torch.randn(1 << 18, 32).half(), torch.empty(32, 32)
+        return lambda: deep_dot[(1,)](a, b, out, len(b), BLOCK=32), out, a.float() @ b.float()
+
+    def rows_case():
+        x, out = torch.randn(4096, 256), torch.empty(4096)
+        return lambda: row_by_row[(1,)](x, out, len(x), BLOCK=256), out, x.logsumexp(1)
+
+    return {"stream": stream_case, "recurrence": recurrence_case, "deep_dot": dot_case, "row_by_row": rows_case}
+
+
 def speed(names):
-    cases = suite.cases("cpu", full=True) | {"matmul": lambda: matmul(1024), "attention": lambda: attention(8, 1024)}
-    print(f"Triton {triton.__version__}, best of {REPEATS} launches after a first that compiles")
-    print(f"{'kernel':<12}{'wave-instructions':>19}{'first s':>9}{'best s':>8}{'M/s':>7}")
+    large = suite.cases("cpu", full=True) | {"matmul": lambda: matmul(1024), "attention": lambda: attention(8, 1024)}
+    print(f"Triton {triton.__version__}, CPU time, best of {REPEATS} launches after a first that compiles")
+    for title, cases in (("large launches", large), ("four waves", few_waves())):
+        if chosen := {name: case for name, case in cases.items() if name in names or not names}:
+            table(title, chosen)
+
+
+def table(title, cases):
+    print(f"{title:<14}{'wave-instructions':>19}{'first s':>9}{'best s':>8}{'M/s':>7}")
     instructions = elapsed = 0
-    for name in names or cases:
-        launch, out, expected = cases[name]()
+    for name, case in cases.items():
+        launch, out, expected = case()
         first, best = seconds(launch), min(seconds(launch) for _ in range(REPEATS))
         torch.testing.assert_close(out.float(), expected.float(), rtol=2e-2, atol=2e-2)
-        print(f"{name:<12}{ran[-1]:>19,}{first:>9.2f}{best:>8.2f}{ran[-1] / best / 1e6:>7.1f}", flush=True)
+        print(f"{name:<14}{ran[-1]:>19,}{first:>9.2f}{best:>8.2f}{ran[-1] / best / 1e6:>7.1f}", flush=True)
         instructions, elapsed = instructions + ran[-1], elapsed + best
-    print(f"{'all':<12}{instructions:>19,}{'':>9}{elapsed:>8.2f}{instructions / elapsed / 1e6:>7.1f}")
+    print(f"{'all':<14}{instructions:>19,}{'':>9}{elapsed:>8.2f}{instructions / elapsed / 1e6:>7.1f}")
 
 
 def memory(_):
