@@ -2,27 +2,33 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
+from weakref import WeakSet
 
 from laneprobe.engines.emulator.faults import KernelFault
 from laneprobe.engines.emulator.kernel import Kernel
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.program import Program
+from laneprobe.engines.emulator.sampling import Sample, draw
 from laneprobe.engines.emulator.startup import Launch
 from laneprobe.engines.emulator.waves import LANES, Surroundings
-from laneprobe.errors import LaneprobeError
+from laneprobe.errors import LaneprobeError, say
+from laneprobe.frontends import estimates
 from laneprobe.frontends.session import OUT_OF_SCOPE, Plan, Session
 from laneprobe.measurements.counters import SiteCounters
 from laneprobe.measurements.events import EventLog, Ring
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.pages import PageCounters, Tensor
 from laneprobe.measurements.results import Results
+from laneprobe.measurements.selection import Selection
 from laneprobe.measurements.sites import Block
 from laneprobe.measurements.visits import VisitCounters
 from laneprobe.recording.recorder import KernelInfo
 from laneprobe.targets.names import find_target
 
 _RING_RECORDS = 1 << 14
+_warned_of_sampling: WeakSet[Session] = WeakSet()
 
 
 class EmulatedKernel:
@@ -42,14 +48,26 @@ class EmulatedKernel:
     def launch(self, launch: Launch, memory: AddressSpace, tensors: Callable[[], Iterable[Tensor]] = tuple) -> int:
         """`tensors` gives the tensor arguments, at their host addresses. Returns the wave-instructions that ran."""
         session, around = self._session, Surroundings(memory)
-        if skipped := session.filtered_out(self._info.name, launch.grid) or self._obstacle():
-            session.skip(self._info, launch.grid, skipped)
-            self._run(launch, around)
+        skipped = session.filtered_out(self._info.name, launch.grid) or self._obstacle()
+        sample = self._sample(launch, is_measured=bool(session.wanted) and not skipped)
+        if skipped:
+            note = f"{skipped}; {estimates.unmeasured_note(sample, launch.blocks)}" if sample else skipped
+            session.skip(self._info, launch.grid, note)
+            self._run(launch, around, sample)
         elif session.wanted:
-            self._measure(launch, around, tensors)
+            self._measure(launch, around, sample, tensors)
         else:
-            self._time(launch, around)
+            self._time(launch, around, sample)
         return around.instructions
+
+    def _sample(self, launch: Launch, is_measured: bool) -> Sample | None:
+        session = self._session
+        selection = self._selection if is_measured else Selection()
+        sample = draw(launch.grid, session.settings.sample_blocks, selection.blocks)
+        if sample and session not in _warned_of_sampling:
+            _warned_of_sampling.add(session)
+            say(estimates.warning(self._info.name, sample, launch.blocks))
+        return sample
 
     def _obstacle(self) -> str | None:
         try:
@@ -64,41 +82,55 @@ class EmulatedKernel:
         outlet = self._session.outlet(0, Path(self._session.settings.folder), LANES, _RING_RECORDS)
         return outlet.ring, *outlet.first_points(self._info, self._plan.sites, self._plan.blocks)
 
-    def _run(self, launch: Launch, around: Surroundings) -> None:
-        self._kernel.run(launch, around, self._session.settings.step_limit, self._selection.blocks)
+    def _run(self, launch: Launch, around: Surroundings, sample: Sample | None) -> None:
+        self._kernel.run(launch, around, self._session.settings.step_limit, self._selection.blocks, sample)
 
-    def _time(self, launch: Launch, around: Surroundings) -> None:
+    def _time(self, launch: Launch, around: Surroundings, sample: Sample | None) -> None:
         dispatch, start = self._session.begin(self._info, launch.grid), time.time_ns()
         try:
-            self._run(launch, around)
+            self._run(launch, around, sample)
         except KernelFault as fault:
             self._session.recorder.withdraw(dispatch, str(fault))
             raise
         self._session.recorder.times(dispatch, start, time.time_ns())
+        if sample:
+            self._session.recorder.results(dispatch, (), Results(partial=estimates.timed_note(sample, launch.blocks)))
 
-    def _measure(self, launch: Launch, around: Surroundings, tensors: Callable[[], Iterable[Tensor]]) -> None:
-        session, partial = self._session, None
+    def _measure(
+        self, launch: Launch, around: Surroundings, sample: Sample | None, tensors: Callable[[], Iterable[Tensor]]
+    ) -> None:
+        session, stopped = self._session, None
         dispatch = session.begin(self._info, launch.grid, self._plan)
-        results = self._watch(around, dispatch, tensors)
+        collect = self._watch(around, dispatch, tensors)
         try:
-            self._run(launch, around)
+            self._run(launch, around, sample)
         except BaseException as error:
-            partial = str(error) or f"stopped by {type(error).__name__}"
+            stopped = str(error) or f"stopped by {type(error).__name__}"
             raise
         finally:
             gaps = (
                 gap for gap in around.gaps if session.wanted & Wanted.SITES and self._selection.covers(gap.location)
             )
             session.recorder.gaps(self._info, sorted(gaps, key=lambda gap: gap.location.stack))
-            session.recorder.results(dispatch, session.settings.analyzers, results(partial))
+            results = self._qualified(collect(), launch, sample, stopped)
+            session.recorder.results(dispatch, session.settings.analyzers, results)
         if self._selection.scope is not None and not around.observed:
             # Loads of the kernel's own arguments carry lines too, and prove to be no sites only as they run.
             session.recorder.withdraw(dispatch, OUT_OF_SCOPE)
 
+    def _qualified(self, results: Results, launch: Launch, sample: Sample | None, stopped: str | None) -> Results:
+        """The results with the note that says why they do not cover the whole launch, if they do not."""
+        if sample is None:
+            return replace(results, partial=stopped)
+        if stopped:
+            return replace(results, partial=f"{stopped}; {estimates.stopped_note(sample, launch.blocks)}")
+        note = estimates.measured_note(sample, launch.blocks, self._session.wanted)
+        return replace(estimates.scaled(results, sample), partial=note)
+
     def _watch(
         self, around: Surroundings, dispatch: int, tensors: Callable[[], Iterable[Tensor]]
-    ) -> Callable[[str | None], Results]:
-        """Attach each wanted measurement. Gives what collects them, given why they are partial."""
+    ) -> Callable[[], Results]:
+        """Attach each wanted measurement. Gives what collects them."""
         session, wanted, plan = self._session, self._session.wanted, self._plan
         around.measured_sites = frozenset(plan.sites)
         counts = pages = visits = None
@@ -117,9 +149,8 @@ class EmulatedKernel:
             log = EventLog(ring, dispatch, first_site, first_block)
             around.observers += [log.add_access] * (Wanted.ACCESS_LOG in wanted)
             around.visitors += [log.add_visit] * (Wanted.VISIT_LOG in wanted)
-        return lambda partial: Results(
+        return lambda: Results(
             counts.totals() if counts else None,
             pages.totals() if pages else None,
             visits.totals() if visits else None,
-            partial,
         )

@@ -1,6 +1,7 @@
 """A loaded kernel, and the launch of a grid of it in batches of blocks."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -8,7 +9,9 @@ from laneprobe.engines.emulator.blocks import basic_blocks
 from laneprobe.engines.emulator.faults import KernelFault
 from laneprobe.engines.emulator.hostcall import Hostcalls
 from laneprobe.engines.emulator.program import Program
+from laneprobe.engines.emulator.progress import Progress
 from laneprobe.engines.emulator.runs import Runs
+from laneprobe.engines.emulator.sampling import Sample
 from laneprobe.engines.emulator.scheduler import Scheduler
 from laneprobe.engines.emulator.startup import HOSTCALL_BASE, Launch, Startup
 from laneprobe.engines.emulator.steps.context import Context
@@ -48,19 +51,30 @@ class Kernel:
         self.runs = Runs(Context(program, target, numbers, marks))
 
     def run(
-        self, launch: Launch, around: Surroundings, step_limit: int, measured_blocks: tuple[Span | None, ...] = ()
+        self,
+        launch: Launch,
+        around: Surroundings,
+        step_limit: int,
+        measured_blocks: tuple[Span | None, ...] = (),
+        sample: Sample | None = None,
     ) -> None:
-        """Run the whole grid, or raise `KernelFault`. `step_limit` bounds the instructions of any one wave."""
+        """Run the grid or its sample, or raise `KernelFault`. `step_limit` bounds the instructions of any one wave."""
         if not launch.blocks:
             return
         _raise_heap_thresholds()
         with np.errstate(all="ignore"):
-            _Grid(self, launch, around, step_limit, measured_blocks).run()
+            _Grid(self, launch, around, step_limit, measured_blocks, sample).run()
 
 
 def _raise_heap_thresholds() -> None:
     """glibc maps and unmaps each large temporary array afresh, until it has once freed a larger block."""
     np.empty(16 << 20, np.uint8)
+
+
+def _serve(progress: Progress, hostcalls: Hostcalls) -> None:
+    """What the kernel prints must not land behind the line of progress."""
+    progress.clear()
+    hostcalls.serve()
 
 
 class _Grid:
@@ -73,8 +87,10 @@ class _Grid:
         around: Surroundings,
         step_limit: int,
         measured_blocks: tuple[Span | None, ...],
+        sample: Sample | None,
     ) -> None:
-        self._runs, self._launch, self._around = kernel.runs, launch, around
+        self._sample, self._blocks = sample, sample.size if sample else launch.blocks
+        self._runs, self._around = kernel.runs, around
         self._step_limit, self._measured_blocks = step_limit, measured_blocks
         program, descriptor = kernel.program, kernel.program.descriptor
         self._startup = Startup(program, launch)
@@ -91,25 +107,33 @@ class _Grid:
             4 * len(program.vector_registers) + self._scratch_size
         )
         self._batch_blocks = max(
-            1, min(launch.blocks, _BATCH_WAVES // self._waves_per_block, _BATCH_BYTES // block_bytes)
+            1, min(self._blocks, _BATCH_WAVES // self._waves_per_block, _BATCH_BYTES // block_bytes)
         )
         resident_blocks = min(
-            launch.blocks,
+            self._blocks,
             _RESIDENT_BYTES // block_bytes,
             kernel.target.compute_units * _WAVES_PER_COMPUTE_UNIT // self._waves_per_block,
         )
         self._most_batches = max(1, -(-resident_blocks // self._batch_blocks))
         self._spare: list[Batch] = []
         self._started = 0
+        self._progress = Progress(program.name, self._blocks)
+        around.report_progress = self._progress.update
         around.memory.add(self._startup.regions())
         if any(instruction.mnemonic == "s_sendmsg" for instruction in program.instructions):
             waves = self._most_batches * self._batch_blocks * self._waves_per_block
-            around.interrupt = Hostcalls(around.memory, HOSTCALL_BASE, waves).serve
+            around.interrupt = partial(_serve, self._progress, Hostcalls(around.memory, HOSTCALL_BASE, waves))
 
     def run(self) -> None:
+        try:
+            self._run_batches()
+        finally:
+            self._progress.clear()
+
+    def _run_batches(self) -> None:
         running: list[Scheduler] = []
-        while running or self._started < self._launch.blocks:
-            can_start = self._started < self._launch.blocks and len(running) < self._most_batches
+        while running or self._started < self._blocks:
+            can_start = self._started < self._blocks and len(running) < self._most_batches
             if can_start and all(batch.waiting or batch.stuck for batch in running):
                 running.append(self._start_batch())
             elif all(batch.stuck for batch in running):
@@ -117,23 +141,28 @@ class _Grid:
             for batch in running:
                 if not batch.stuck:
                     batch.run_round()
-            self._spare += [batch.batch for batch in running if batch.finished]
-            running = [batch for batch in running if not batch.finished]
+            for batch in [batch for batch in running if batch.finished]:
+                running.remove(batch)
+                self._spare.append(batch.batch)
+                self._progress.finished_blocks += batch.waves // self._waves_per_block
 
     def _why_stuck(self) -> str:
         why = "its waves repeat a loop in which nothing changes"
-        if self._started < self._launch.blocks:
-            why += f", and {self._launch.blocks - self._started:,} blocks cannot start until some of them end"
+        if self._started < self._blocks:
+            why += f", and {self._blocks - self._started:,} blocks cannot start until some of them end"
+        if self._sample:
+            why += "; it may be waiting for blocks that --sample-blocks left out"
         return why
 
     def _start_batch(self) -> Scheduler:
         shape = self._batch_blocks, self._waves_per_block, self._lds_size, self._scratch_size
         batch = self._spare.pop() if self._spare else Batch(self._around, *shape)
-        self._startup.prepare(batch, self._started)
+        numbers = self._started + np.arange(self._batch_blocks)
+        self._startup.prepare(batch, self._sample.numbers.take(numbers, mode="clip") if self._sample else numbers)
         spans = [(ids, span) for ids, span in zip(batch.block_ids, self._measured_blocks, strict=False) if span]
         if spans:
             chosen = np.all([(start <= ids) & (ids < stop) for ids, (start, stop) in spans], axis=0)
             batch.measured = chosen.repeat(self._waves_per_block)
-        blocks = min(self._batch_blocks, self._launch.blocks - self._started)
+        blocks = min(self._batch_blocks, self._blocks - self._started)
         self._started += blocks
         return Scheduler(batch, self._runs, blocks * self._waves_per_block, self._step_limit)

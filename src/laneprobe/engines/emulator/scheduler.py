@@ -20,7 +20,7 @@ _NOT_POLLING = -1
 class Scheduler:
     def __init__(self, batch: Batch, runs: Runs, waves: int, step_limit: int) -> None:
         """Runs the first `waves` waves of the batch, whose registers are ready, from the program's entry."""
-        self.batch = batch
+        self.batch, self.waves = batch, waves
         self._runs = runs
         self._step_limit = step_limit
         self._places = np.where(np.arange(batch.size) < waves, runs.program.entry, END)
@@ -64,7 +64,8 @@ class Scheduler:
 
     def _run(self, waves: Cohort, place: int, alone: bool) -> None:
         """Run one run of code. A cohort that is `alone`, holding every live wave, goes on until it splits or rests."""
-        rows, memory, runs = waves.rows, self.batch.around.memory, self._runs
+        around = self.batch.around
+        rows, memory, runs = waves.rows, around.memory, self._runs
         steps, loops, index = 0, 0, place
         allowed = self._step_limit - int(self._steps[rows].max())
         try:
@@ -76,6 +77,8 @@ class Scheduler:
                     step(waves)
                 index = run.last
                 steps += index + 1 - place
+                around.instructions += (index + 1 - place) * waves.size
+                around.report_progress(around.instructions)
                 following = run.exit(waves)
                 if steps > allowed:
                     raise self._over_limit(waves, index)
@@ -89,8 +92,6 @@ class Scheduler:
         except Trap as trap:
             wave = int(waves.wave_numbers[trap.wave])
             raise self._fault(index, wave, trap.lane, f"{runs.program.instructions[index].mnemonic} {trap}") from None
-        finally:
-            self.batch.around.instructions += steps * waves.size
         self._places[rows] = following
         self._steps[rows] += steps
         if np.min(following) <= index:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from laneprobe.arrays import Array
 from laneprobe.engines.emulator.faults import KernelFault
 from laneprobe.engines.emulator.instruction import EXEC, MODE, PRIVATE_APERTURE, SHARED_APERTURE
 from laneprobe.engines.emulator.memory import Region
@@ -64,11 +65,10 @@ class Startup:
         ]
         return [*regions, Region("", DATA_BASE, np.frombuffer(bytearray(self._program.data), np.uint8))]
 
-    def prepare(self, batch: Batch, first_block: int) -> None:
-        """Set the batch's registers for the blocks from `first_block` on."""
+    def prepare(self, batch: Batch, numbers: Array) -> None:
+        """Set the batch's registers for the blocks with these numbers."""
         per_block, (width, height, _) = batch.waves_per_block, self._launch.grid
         blocks = batch.size // per_block
-        numbers = first_block + np.arange(blocks)
         batch.block_ids = np.stack([numbers % width, numbers // width % height, numbers // (width * height)])
         scalars, descriptor = batch.scalars, self._program.descriptor
         scalars[:] = 0

@@ -33,6 +33,7 @@ class Surroundings:
     gaps: set[Gap] = field(default_factory=set)
     instructions: int = 0
     """Wave-instructions run so far."""
+    report_progress: Callable[[int], None] = lambda instructions: None
 
 
 class Batch:
