@@ -44,7 +44,9 @@ class Ring:
         while len(records):
             at = self.position % self.capacity
             room = min(int(self.words[0]) - self.position, self.capacity - at, len(records))
-            self._slots[at : at + room] = records[:room]
+            # A copy may store some bytes twice, so the reader must not start on a record until the copy has ended.
+            self._slots[at : at + room, 1:] = records[:room, 1:]
+            self._slots[at : at + room, 0] = records[:room, 0]
             self.position, records = self.position + room, records[room:]
             if not room:
                 time.sleep(_WAIT_SECONDS)
