@@ -1,31 +1,30 @@
-"""Stand-ins for `torch.cuda` that describe the emulated card. The emulator is synchronous, so streams do nothing."""
+"""Stand-ins for `torch.cuda` and `torch.accelerator` that describe the emulated card.
+
+The emulator is synchronous, so streams do nothing.
+"""
 
 import os
-import sys
 import time
-from collections.abc import Callable
+import uuid
+from collections import defaultdict
 from contextlib import nullcontext
-from functools import wraps
-from types import FrameType, ModuleType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 
+from laneprobe.frontends.python.torch_stand_ins import on_cpu, replace, returning
 from laneprobe.targets.model import Target
 
 _HIP_VERSION = "7.0.0"
-
-
-def called_by_torch(caller: FrameType) -> bool:
-    return str(caller.f_globals.get("__name__")).partition(".")[0] == "torch"
-
-
-def names_card(device: object) -> bool:
-    return isinstance(device, int) or str(device).partition(":")[0] == "cuda"
-
-
-def _on_cpu(device: object) -> object:
-    return "cpu" if names_card(device) else device
+_DOING_NOTHING = """
+    init synchronize _sleep set_device set_device_index set_stream set_sync_debug_mode empty_cache ipc_collect
+    set_per_process_memory_fraction reset_peak_memory_stats reset_accumulated_memory_stats reset_max_memory_allocated
+    reset_max_memory_cached
+"""
+_GIVING_ZERO = """
+    current_device current_device_index memory_allocated max_memory_allocated memory_reserved max_memory_reserved
+"""
 
 
 class Event:
@@ -47,7 +46,7 @@ class Event:
 
 
 class Stream:
-    cuda_stream = 0
+    cuda_stream = stream_id = device_index = priority = 0
     device = torch.device("cuda", 0)
 
     def __init__(self, *args: object, **kwargs: object) -> None: ...
@@ -72,8 +71,20 @@ class Stream:
     def wait_stream(self, stream: object) -> None: ...
 
 
+class Scope(nullcontext[None]):
+    """Selects a device or a stream, of which there is only one."""
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        super().__init__()
+
+
+class Graph:
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise RuntimeError("CUDA graphs are not available on laneprobe's emulator: launch the kernels directly")
+
+
 def _answers(target: Target) -> dict[str, object]:
-    """What each function of `torch.cuda` returns, whatever its arguments."""
+    """What each function returns, whatever its arguments."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     name, capability = f"AMD Instinct {target.cards[0].upper()} (emulated)", (9, int(target.name[4]))
     properties = SimpleNamespace(
@@ -88,46 +99,29 @@ def _answers(target: Target) -> dict[str, object]:
         regs_per_multiprocessor=65536,
         shared_memory_per_block=target.shared_bytes,
         shared_memory_per_multiprocessor=target.shared_bytes,
+        shared_memory_per_block_optin=target.shared_bytes,
+        max_threads_per_block=1024,
         L2_cache_size=4 << 20,
+        is_integrated=0,
+        is_multi_gpu_board=0,
+        uuid=uuid.UUID(int=0),
     )
-    nothing = ("init", "synchronize", "set_device", "set_stream", "empty_cache", "reset_peak_memory_stats")
-    zero = ("current_device", "memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
     return {
-        **dict.fromkeys(nothing),
-        **dict.fromkeys(zero, 0),
+        **dict.fromkeys(_DOING_NOTHING.split()),
+        **dict.fromkeys(_GIVING_ZERO.split(), 0),
         **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported"), True),
         **dict.fromkeys(("current_stream", "default_stream"), Stream()),
-        **dict.fromkeys(("stream", "device", "device_of"), nullcontext()),
+        **dict.fromkeys(("mem_get_info", "get_memory_info"), (memory, memory)),
+        "current_accelerator": torch.device("cuda"),
+        "memory_stats": defaultdict(int),
+        "memory_summary": "The emulator keeps no statistics of memory.",
         "device_count": 1,
         "is_current_stream_capturing": False,
         "get_device_name": name,
         "get_device_capability": capability,
         "get_device_properties": properties,
         "get_arch_list": [target.name],
-        "mem_get_info": (memory, memory),
     }
-
-
-def _replace(module: ModuleType, name: str, stand_in: object) -> None:
-    """Show the program a stand-in, while PyTorch's own modules go on seeing the real attribute."""
-    if not vars(type(module)).get("_has_stand_ins"):
-        module.__class__ = type("module", (type(module),), {"_has_stand_ins": True})
-
-    def get(module: ModuleType) -> object:
-        return vars(module)[name] if called_by_torch(sys._getframe(1)) else stand_in
-
-    def put(module: ModuleType, value: object) -> None:
-        nonlocal stand_in
-        if called_by_torch(sys._getframe(1)):
-            vars(module)[name] = value
-        else:
-            stand_in = value
-
-    setattr(type(module), name, property(get, put, lambda module: None))
-
-
-def _returning(answer: object) -> Callable[..., object]:
-    return lambda *args, **kwargs: answer
 
 
 class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
@@ -137,33 +131,47 @@ class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
 
 class Generator(torch._C.Generator, metaclass=_AnyGenerator):  # type: ignore[misc]
     def __new__(cls, device: object = "cpu") -> Any:
-        return torch._C.Generator(_on_cpu(device))
+        return torch._C.Generator(on_cpu(device))
 
 
 def _load(file: object, map_location: object = None, *args: Any, **kwargs: Any) -> Any:
-    return torch.serialization.load(file, _on_cpu(map_location or "cpu"), *args, **kwargs)
+    return torch.serialization.load(file, on_cpu(map_location or "cpu"), *args, **kwargs)
+
+
+def _share_random_numbers() -> None:
+    """The card's generator is the CPU's. PyTorch's own code is told so too, since `fork_rng` saves its state."""
+    generator = torch.default_generator
+    replace(torch.cuda, "default_generators", (generator,))
+    replace(torch.cuda, "initial_seed", generator.initial_seed)
+    for name in ("manual_seed", "manual_seed_all"):
+        replace(torch.cuda, name, generator.manual_seed)
+    replace(torch.cuda, "get_rng_state_all", lambda: [generator.get_state()])
+    replace(torch.cuda, "set_rng_state_all", lambda states: generator.set_state(next(iter(states))))
+    torch.cuda.get_rng_state = lambda device=None: generator.get_state()
+    torch.cuda.set_rng_state = lambda new_state, device=None: generator.set_state(new_state)
 
 
 def install_stand_ins(target: Target) -> None:
-    for name, answer in _answers(target).items():
-        _replace(torch.cuda, name, _returning(answer))
-    classes = {"Event": Event, "Stream": Stream, "ExternalStream": Stream}
-    # Random numbers come from the CPU's generator.
-    seeding = dict.fromkeys(("manual_seed", "manual_seed_all"), torch.default_generator.manual_seed)
-    for name, stand_in in (classes | seeding).items():
-        _replace(torch.cuda, name, stand_in)
-    for name in ("range_push", "range_pop", "mark"):
-        setattr(torch.cuda.nvtx, name, _returning(0))
-    _replace(torch.version, "hip", _HIP_VERSION)
-    _replace(torch.version, "cuda", None)
-    _replace(torch, "Generator", Generator)
-    _replace(torch, "load", _load)
-    initialise = torch.autocast.__init__
-
-    @wraps(initialise)
-    def initialise_on_cpu(self: Any, device_type: str, dtype: object = None, *args: Any, **kwargs: Any) -> None:
-        initialise(
-            self, _on_cpu(device_type), dtype or (torch.float16 if names_card(device_type) else None), *args, **kwargs
-        )
-
-    torch.autocast.__init__ = initialise_on_cpu
+    stand_ins: dict[str, object] = {
+        **{name: returning(answer) for name, answer in _answers(target).items()},
+        **dict.fromkeys(("device", "device_of", "device_index", "stream", "StreamContext"), Scope),
+        **dict.fromkeys(("Stream", "ExternalStream"), Stream),
+        **dict.fromkeys(("CUDAGraph", "Graph", "graph", "graph_pool_handle", "make_graphed_callables"), Graph),
+        "Event": Event,
+    }
+    for module in (torch.cuda, torch.cuda.memory, torch.cuda.streams, torch.cuda.graphs, torch.accelerator):
+        for name, stand_in in stand_ins.items():
+            replace(module, name, stand_in)
+    for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
+        setattr(torch.cuda.nvtx, name, returning(0))
+    for name in ("start", "stop"):
+        setattr(torch.cuda.profiler, name, returning(None))
+    _share_random_numbers()
+    replace(torch.version, "hip", _HIP_VERSION)
+    replace(torch.version, "cuda", None)
+    replace(torch.backends.cuda, "is_built", returning(True))
+    for name, stand_in in {"Generator": Generator, "Event": Event, "Stream": Stream, "load": _load}.items():
+        replace(torch, name, stand_in)
+    device_module = torch.get_device_module
+    replace(torch, "get_device_module", lambda device=None: device_module("cuda" if device is None else device))
+    torch._C._cuda_getCurrentRawStream = returning(Stream.cuda_stream)

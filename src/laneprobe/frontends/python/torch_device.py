@@ -15,7 +15,9 @@ import torch
 import torch.utils._device
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
-from laneprobe.frontends.python.torch_cuda import called_by_torch, install_stand_ins, names_card
+from laneprobe.frontends.python import torch_autocast, torch_compile, torch_distributed, torch_operators
+from laneprobe.frontends.python.torch_cuda import install_stand_ins
+from laneprobe.frontends.python.torch_stand_ins import called_by_torch, names_card
 from laneprobe.targets.names import find_target
 
 _HOST_MARK = "_laneprobe_on_host"
@@ -65,9 +67,18 @@ def _caller() -> FrameType:
 
 class _CardOnCpu(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return _traced_call(function, args, dict(kwargs or {}))
         if function in _ANSWERS and not called_by_torch(_caller()) and not _on_host(args[0]):
             return _ANSWERS[function]
         return _call(function, args, dict(kwargs or {}))
+
+
+def _traced_call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """What PyTorch's tracer can follow, within `torch.cond` and the like. Its tensors have no storage to mark."""
+    if kwargs.get("device") is not None:
+        kwargs["device"] = "cpu"
+    return function(*args, **kwargs)
 
 
 def _call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -77,7 +88,13 @@ def _call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return None
     if function is torch.Tensor.pin_memory:
         return _mark_host(args[0].clone())
-    if function in (torch.Tensor.cuda, torch.Tensor.cpu):
+    function = torch_operators.AS_ON_CARD.get(function, function)
+    args = torch_autocast.widened(function, args, kwargs)
+    if function is torch.Tensor.type_as:
+        function, args, kwargs = torch.Tensor.to, (*args, *kwargs.values()), {}
+    elif function is torch.Tensor.type and len(args) > 1 and (dtype := _card_dtype(args[1])):
+        function, args, kwargs = torch.Tensor.to, args[:1], {"device": "cuda", "dtype": dtype}
+    elif function in (torch.Tensor.cuda, torch.Tensor.cpu):
         function, args, kwargs = torch.Tensor.to, args[:1], {"device": function.__name__}
     elif function is torch.Tensor.to and len(args) > 1 and isinstance(args[1], str | int | torch.device):
         kwargs |= dict(zip(("device", "dtype", "non_blocking", "copy"), args[1:], strict=False))
@@ -100,6 +117,13 @@ def _call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return _mark_host(result) if to_host else result
 
 
+def _card_dtype(kind: Any) -> Any:
+    """The dtype of a class such as `torch.cuda.HalfTensor`, given as itself or by name."""
+    if isinstance(kind, str) and kind.startswith("torch.cuda."):
+        kind = getattr(torch.cuda, kind.removeprefix("torch.cuda."), None)
+    return kind.dtype if getattr(kind, "is_cuda", False) else None
+
+
 def _is_borrowed(result: Any, given: list[Any], to_host: bool) -> bool:
     """Whether the result shares memory with something on the other side: a tensor, or a numpy array."""
     storage = _storage(result)
@@ -115,6 +139,11 @@ def _within_mode(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*args, **kwargs)
 
     return within
+
+
+def _any_on_card(args: Any, kwargs: dict[str, Any]) -> bool:
+    given = list(_tensors((*args, *kwargs.values())))
+    return not given or not all(map(_on_host, given))
 
 
 def _giving_host_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -134,6 +163,10 @@ def _with_default_device(context: Any, function: Any, types: Any, args: Any = ()
 
 def present_cpu_as_cuda(target: str) -> None:
     install_stand_ins(find_target(target))
+    torch_autocast.install()
+    torch_compile.install()
+    torch_distributed.install()
+    torch_operators.install(_within_mode, _any_on_card)
     _CardOnCpu().__enter__()
     # A mode holds for one thread, and not inside the calls that it handles, of which `backward` is one.
     torch.autograd._engine_run_backward = _within_mode(torch.autograd._engine_run_backward)

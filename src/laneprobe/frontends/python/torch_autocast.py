@@ -1,0 +1,77 @@
+"""Mixed precision for the emulated card, built on the CPU's. It decides the types that kernels are given."""
+
+import sys
+from functools import wraps
+from typing import Any
+
+import torch
+from torch.amp import autocast_mode
+
+from laneprobe.frontends.python.torch_stand_ins import called_by_torch, names_card, on_cpu
+
+# What a card runs in float32 (ATen/autocast_mode.h), and the CPU does not. The CPU has the losses already.
+_NAMES_IN_FLOAT32 = """
+    acos asin cosh sinh tan erfinv exp expm1 log log2 log10 log1p reciprocal rsqrt pow __pow__ __rpow__ __rdiv__
+    softplus softmax softmin log_softmax logsumexp layer_norm rms_norm group_norm cosine_similarity
+    sum prod cumsum cumprod norm normalize linalg_vector_norm renorm dist pdist interpolate
+"""
+_IN_FLOAT32 = frozenset(_NAMES_IN_FLOAT32.split())
+
+
+def widened(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The arguments of a call, after any cast to float32 that a card would make. Changes `kwargs` in place."""
+    if getattr(function, "__name__", None) not in _IN_FLOAT32 or not torch.is_autocast_enabled("cuda"):
+        return args
+    if kwargs.get("dtype") is not None or kwargs.get("out") is not None:
+        return args
+    kwargs.update({name: _widen(value) for name, value in kwargs.items()})
+    return tuple(map(_widen, args))
+
+
+def _widen(value: Any) -> Any:
+    is_narrow = isinstance(value, torch.Tensor) and value.dtype in (torch.float16, torch.bfloat16)
+    return value.float() if is_narrow else value
+
+
+def _mirror_autocast() -> None:
+    """A region for the card is one for the CPU, and also sets the card's state, which libraries ask for."""
+    initialise, enter, leave = torch.autocast.__init__, torch.autocast.__enter__, torch.autocast.__exit__
+
+    @wraps(initialise)
+    def initialise_on_cpu(self: Any, device_type: str, dtype: object = None, *args: Any, **kwargs: Any) -> None:
+        # PyTorch's own code sees CPU tensors, and names the CPU to restore a region, as `checkpoint` does.
+        self._for_card = names_card(device_type) or (device_type == "cpu" and called_by_torch(sys._getframe(1)))
+        if names_card(device_type) and dtype is None:
+            dtype = torch.get_autocast_dtype("cuda")
+        initialise(self, on_cpu(device_type), dtype, *args, **kwargs)
+
+    def set_state(enabled: bool, dtype: object) -> None:
+        torch.set_autocast_enabled("cuda", enabled)
+        torch.set_autocast_dtype("cuda", dtype)
+
+    def enter_on_both(self: Any) -> Any:
+        self._outer_state = torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")
+        if self._for_card:
+            set_state(self._enabled, self.fast_dtype)
+        return enter(self)
+
+    def leave_on_both(self: Any, *error: object) -> Any:
+        set_state(*self._outer_state)
+        return leave(self, *error)
+
+    torch.autocast.__init__ = initialise_on_cpu
+    torch.autocast.__enter__ = wraps(enter)(enter_on_both)
+    torch.autocast.__exit__ = wraps(leave)(leave_on_both)
+
+
+def install() -> None:
+    _mirror_autocast()
+    cast, initialise = autocast_mode._cast, torch.amp.GradScaler.__init__
+    # `custom_fwd(cast_inputs=...)` casts only the tensors on the device that it names.
+    autocast_mode._cast = lambda value, device_type, dtype: cast(value, on_cpu(device_type), dtype)
+
+    @wraps(initialise)
+    def initialise_on_cpu(self: Any, device: str = "cuda", *args: Any, **kwargs: Any) -> None:
+        initialise(self, on_cpu(device), *args, **kwargs)
+
+    torch.amp.GradScaler.__init__ = initialise_on_cpu

@@ -1,0 +1,39 @@
+"""Collectives between processes that each have an emulated card. Gloo does the work of NCCL."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import torch
+
+from laneprobe.frontends.python.torch_stand_ins import on_cpu
+
+_CHANGES: dict[str, Callable[[Any], object]] = {
+    "backend": lambda backend: "gloo" if "nccl" in str(backend).lower() else backend,
+    "device_type": on_cpu,
+    **dict.fromkeys(("device_id", "device_ids", "output_device", "pg_options"), lambda value: None),
+}
+
+
+def _without_cards(function: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        bound = inspect.signature(function).bind(*args, **kwargs)
+        for name in _CHANGES.keys() & bound.arguments.keys():
+            bound.arguments[name] = _CHANGES[name](bound.arguments[name])
+        return function(*bound.args, **bound.kwargs)
+
+    return call
+
+
+def install() -> None:
+    distributed = torch.distributed
+    if not distributed.is_available():
+        return
+    for name in ("init_process_group", "new_group", "barrier"):
+        setattr(distributed, name, _without_cards(getattr(distributed, name)))
+    distributed.init_device_mesh = _without_cards(distributed.init_device_mesh)
+    distributed.device_mesh.init_device_mesh = distributed.init_device_mesh
+    parallel = torch.nn.parallel.DistributedDataParallel
+    parallel.__init__ = _without_cards(parallel.__init__)

@@ -1,0 +1,133 @@
+"""What training code and kernel libraries ask of a card, beyond tensors. Prints the name of each part that holds."""
+
+import torch
+import torch.distributed as distributed
+import torch.nn.functional as F
+import triton
+import triton.language as tl
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.checkpoint import checkpoint
+
+
+@triton.heuristics({"BLOCK": lambda arguments: triton.next_power_of_2(arguments["n"])})
+@triton.jit
+def double(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    tl.store(out_ptr + at, 2 * tl.load(x_ptr + at, mask=at < n), mask=at < n)
+
+
+def doubled(x: torch.Tensor) -> torch.Tensor:
+    assert x.is_cuda
+    out = torch.empty(x.shape, dtype=x.dtype, device="cuda")
+    double[(1,)](x.contiguous(), out, x.numel(), num_warps=1)
+    return out
+
+
+def part(function):
+    function(torch.randn(6, 6, device="cuda"))
+    print(function.__name__)
+
+
+@part
+def custom_operators(x):
+    anywhere = torch.library.custom_op("mine::anywhere", doubled, mutates_args=())
+    card_only = torch.library.custom_op("mine::card_only", doubled, mutates_args=(), device_types="cuda")
+    library = torch.library.Library("mine", "FRAGMENT")
+    library.define("both(Tensor x) -> Tensor")
+    library.impl("both", doubled, "CUDA")
+    library.impl("both", lambda x: -x, "CPU")
+    for operator in (anywhere, card_only, torch.ops.mine.both):
+        assert torch.equal(operator(x), 2 * x) and operator(x).is_cuda
+    assert torch.equal(torch.ops.mine.both(x.cpu()), -x.cpu())
+
+
+class InFloat32(torch.autograd.Function):
+    @staticmethod
+    @torch.amp.custom_fwd(device_type="cuda", cast_inputs=torch.float32)
+    def forward(context, x):
+        assert not torch.is_autocast_enabled()
+        return doubled(x)
+
+
+class Square(torch.autograd.Function):
+    @staticmethod
+    @torch.amp.custom_fwd(device_type="cuda")
+    def forward(context, x):
+        return x @ x
+
+    @staticmethod
+    @torch.amp.custom_bwd(device_type="cuda")
+    def backward(context, gradient):
+        assert (gradient.float() @ gradient.float()).dtype == torch.bfloat16
+        return gradient
+
+
+@part
+def mixed_precision(x):
+    with torch.autocast("cuda", torch.bfloat16):
+        assert torch.is_autocast_enabled() and torch.get_autocast_dtype("cuda") == torch.bfloat16
+        narrow = Square.apply(x.requires_grad_())
+        assert narrow.dtype == narrow.relu().dtype == narrow.sum(dtype=torch.bfloat16).dtype == torch.bfloat16
+        wide = InFloat32.apply(narrow), narrow.softmax(0), F.layer_norm(narrow, (6,)), narrow**2, narrow.sum()
+        assert {one.dtype for one in wide} == {torch.float32}
+        again = checkpoint(lambda x: (x @ x).softmax(0).square().sum(), x, use_reentrant=False)
+    # Recomputing checks that each saved tensor has the type that it had the first time.
+    assert torch.autograd.grad(again, x)[0].any()
+    assert not torch.is_autocast_enabled() and narrow.softmax(0).dtype == torch.bfloat16
+    scaler = torch.amp.GradScaler(init_scale=8.0)
+    scaler.scale(narrow.sum()).backward()
+    assert (x.grad == 8).all()
+
+
+@part
+def operators_of_cards(x):
+    half = x.half()
+    exact = half.float() @ half.float()
+    assert torch.equal(torch.mm(half, half, out_dtype=torch.float32), exact)
+    torch.testing.assert_close(torch.addmm(x, half, half, out_dtype=torch.float32, beta=2), exact + 2 * x)
+    assert torch.histc(torch.tensor([0, 1, 1], device="cuda"), 2).tolist() == [1, 2]
+    with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+        attended = F.scaled_dot_product_attention(*[x[None, None]] * 3, scale=1)
+    torch.testing.assert_close(attended[0, 0], (x @ x.T).softmax(1) @ x)
+    assert torch.ones(1).type_as(x).is_cuda and torch.ones(1).type("torch.cuda.HalfTensor").dtype == torch.float16
+
+
+@part
+def random_state(x):
+    state = torch.cuda.get_rng_state()
+    with torch.random.fork_rng(devices=[0]):
+        first = torch.rand_like(x)
+    assert torch.equal(torch.rand_like(x), first)
+    torch.cuda.set_rng_state(state)
+    assert torch.equal(torch.rand_like(x), first)
+
+
+@part
+def accelerator(x):
+    assert torch.accelerator.current_accelerator().type == "cuda" and torch.get_device_module() is torch.cuda
+    with torch.accelerator.device_index(0), torch.cuda.stream(torch.Stream("cuda")):
+        torch.accelerator.synchronize()
+    assert torch.cuda.memory.max_memory_allocated() == torch.cuda.memory_stats()["allocated_bytes.all.peak"] == 0
+
+
+@part
+def compiled(x):
+    model = nn.Sequential(nn.Linear(6, 6), nn.GELU()).cuda()
+    fast = torch.compile(model, mode="reduce-overhead")
+    assert fast._orig_mod is model and torch.equal(fast(x), model(x))
+    assert torch.equal(torch.compile(fullgraph=True)(lambda x: doubled(x + 1))(x), 2 * (x + 1))
+    assert torch.equal(torch.cond(x.abs().sum() > 0, lambda x: x + 1, lambda x: x - 1, (x,)), x + 1)
+
+
+@part
+def collectives(x):
+    distributed.init_process_group("nccl", store=distributed.HashStore(), rank=0, world_size=1, device_id=x.device)
+    model = nn.parallel.DistributedDataParallel(nn.Linear(6, 1).cuda(), device_ids=[0])
+    model(x).sum().backward()
+    assert model.module.bias.grad.tolist() == [6]
+    distributed.barrier(device_ids=[0])
+    distributed.destroy_process_group()
+
+
+torch.cuda.CUDAGraph()
