@@ -5,9 +5,8 @@ import sys
 from pathlib import Path
 
 import torch
-import triton  # noqa: F401 - laneprobe attaches when this is imported, and its hooks only after that
 
-from laneprobe.frontends.triton.hooks import bare_launches
+from laneprobe.frontends.modes import bare_launches
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "workloads"))
 import triton_suite

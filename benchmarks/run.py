@@ -1,6 +1,6 @@
 """laneprobe's benchmarks.
 
-    python benchmarks/run.py [emulator] [emulator-trace] [gpu] [gpu-trace]
+    python benchmarks/run.py [emulator] [emulator-trace] [dispatches] [gpu] [gpu-trace] [gpu-training] [gpu-suite]
 
 With no name it runs the emulator's, and the GPU's if there is a card. Each part runs in a process of its own.
 """
@@ -10,6 +10,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import dispatches
+import programs
 import traces
 
 from laneprobe.engines.nvidia.driver import first_card
@@ -39,10 +41,13 @@ if __name__ == "__main__":
     parts = {
         "emulator": emulator,
         "emulator-trace": lambda: traces.measure("emulator", TRACES[:2]),
+        "dispatches": dispatches.measure,
         "gpu": gpu,
+        "gpu-training": programs.training,
+        "gpu-suite": programs.suite,
         "gpu-trace": lambda: traces.measure("gpu", TRACES),
     }
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"unknown benchmark {min(unknown)!r}; choose from {', '.join(parts)}")
-    for name in sys.argv[1:] or [name for name in parts if name.startswith("emulator") or first_card()]:
+    for name in sys.argv[1:] or [name for name in parts if not name.startswith("gpu") or first_card()]:
         parts[name]()

@@ -201,19 +201,6 @@ def test_a_forked_process_is_merged_in_the_order_of_the_launches(tmp_path):
 
 
 @pytest.mark.gpu
-def test_a_captured_launch_runs_bare_and_is_listed(tmp_path):
-    done = analyse(tmp_path, "--", PYTHON, FEATURES, "graph")
-    assert kernels(done) == ["increment"]
-    assert "captured into a CUDA graph" in done.stderr
-
-
-@pytest.mark.gpu
-def test_kernels_of_torch_compile_are_measured(tmp_path):
-    done = analyse(tmp_path, "--", PYTHON, FEATURES, "compiled")
-    assert total(done.records, "bytes_used", access_type="read") >= 1024 * 512 * 4
-
-
-@pytest.mark.gpu
 def test_more_launches_than_the_mailbox_holds(tmp_path):
     done = analyse(tmp_path, "--", PYTHON, FEATURES, "many")
     assert [total([record], "bytes_used") for record in done.records] == [2 * BLOCK_BYTES] * 100_000

@@ -150,7 +150,15 @@ def test_a_torn_record_costs_only_its_own_dispatch(tmp_path):
     for _ in range(2):
         shard.set_measured(shard.add_dispatch(kernel, (1, 1, 1)), ["Heatmap"], None, None)
     shard.path.write_bytes(shard.path.read_bytes()[:-3])
-    run = {"command": [], "exit_status": -9, "analyzers": [], "engine": "", "architecture": "", "filters": {}}
+    run = {
+        "runs": [],
+        "command": [],
+        "exit_status": -9,
+        "analyzers": [],
+        "engine": "",
+        "architecture": "",
+        "filters": {},
+    }
     with closing(Builder(tmp_path / "profile")) as builder:
         builder.set_run(run)
         builder.merge(tmp_path)

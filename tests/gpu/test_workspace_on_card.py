@@ -57,7 +57,7 @@ class Run:
         reader = threading.Thread(target=read, daemon=True)
         reader.start()
         launch = lambda counters: kernel(WARPS, 0, offsets.data_ptr(), self.base, counters)  # noqa: E731
-        awaited.run(7, space, awaited.allocate(space, 0), log, 0, launch)
+        awaited.run(7, space, log, 0, launch)
         torch.cuda.synchronize()
         ended.set()
         reader.join()

@@ -100,20 +100,6 @@ def fork():
     increment[(4,)](x, BLOCK=256)
 
 
-def graph():
-    x, captured = torch.zeros(256, device="cuda"), torch.cuda.CUDAGraph()
-    increment[(1,)](x, BLOCK=256)
-    with torch.cuda.graph(captured):
-        increment[(1,)](x, BLOCK=256)
-    captured.replay()
-    assert (x == 2).all()
-
-
-def compiled():
-    x = torch.randn(1024, 512, device="cuda")
-    torch.testing.assert_close(torch.compile(lambda x: (x.T.relu() + 1).sum(1))(x), (x.T.relu() + 1).sum(1))
-
-
 def prepared():
     x = torch.zeros(256, device="cuda")
     increment.warmup(x, BLOCK=256, grid=(1,))[(1, 1, 1)](x, 256)

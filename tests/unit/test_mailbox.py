@@ -1,32 +1,46 @@
 """The ring of results, with this test in the GPU's place."""
 
-from laneprobe.engines.nvidia.mailbox import Mailbox
+from laneprobe.engines.nvidia.mailbox import Form, Mailbox, read_entry
 from laneprobe.measurements.counters import Counts
 
-# One global site and one shared: executions, used beyond those, used beyond the ideal, bytes in vain.
+# Site 0 is global and site 4 shared: executions, used beyond those, used beyond the ideal, bytes in vain.
+FORM = Form([1, 8], 32)
 SUMS = [2, 3, 6, 1, 4, 0, 100, 0]
-COUNTS = {0: Counts(2, 8, 4, 8 * 32 - 100, 0), 1: Counts(3, 4, 4, 0, 0)}
+COUNTS = {0: Counts(2, 8, 4, 8 * 32 - 100, 0), 4: Counts(3, 4, 4, 0, 0)}
 
 
-def post(mailbox, offset):
-    mailbox.words[offset // 8 :][: len(SUMS)] = [value + 1 for value in SUMS]
+def post(mailbox, offset, launches=1):
+    mailbox.words[offset // 8 :][: len(SUMS) + 1] = [value + 1 for value in (*SUMS, launches)]
+
+
+def arrived(mailbox, **options):
+    return [(dispatch, *read_entry(entry)) for dispatch, entry in mailbox.arrived(**options)]
 
 
 def test_results_come_in_order_as_the_ring_wraps():
-    mailbox, received = Mailbox(None, words=2 + 31), []
+    mailbox, received = Mailbox(None, words=2 + 41), []
     for dispatch in range(1, 20, 2):
-        first, second = (mailbox.reserve(number, [1, 2], 32) for number in (dispatch, dispatch + 1))
-        assert mailbox.reserve(99, [1, 2], 32) is None
+        first, second = (mailbox.reserve(number, FORM) for number in (dispatch, dispatch + 1))
+        assert mailbox.reserve(99, FORM) is None
         post(mailbox, second)
-        assert list(mailbox.arrived()) == []
+        assert arrived(mailbox) == []
         post(mailbox, first)
-        received += mailbox.arrived()
-    assert received == [(dispatch, COUNTS) for dispatch in range(1, 21)]
+        received += arrived(mailbox)
+    assert received == [(dispatch, COUNTS, 1) for dispatch in range(1, 21)]
+
+
+def test_an_entry_that_has_arrived_in_part_is_not_read():
+    mailbox = Mailbox(None, words=100)
+    offset = mailbox.reserve(1, FORM)
+    post(mailbox, offset)
+    mailbox.words[offset // 8 + 2] = 0
+    assert arrived(mailbox) == []
 
 
 def test_another_process_finds_what_had_arrived(tmp_path):
     mailbox = Mailbox(tmp_path / "mailbox", words=100)
-    failed, _, finished = (mailbox.reserve(dispatch, [1, 2], 32) for dispatch in (1, 2, 3))
-    mailbox.cancel(failed, 2)
-    post(mailbox, finished)
-    assert list(Mailbox(tmp_path / "mailbox").arrived(past_missing=True)) == [(3, COUNTS)]
+    failed, _, replayed = (mailbox.reserve(dispatch, FORM) for dispatch in (1, 2, 3))
+    mailbox.cancel(failed, FORM)
+    post(mailbox, replayed, launches=9)
+    assert arrived(Mailbox(tmp_path / "mailbox"), past_missing=True) == [(2, {}, 0), (3, COUNTS, 9)]
+    assert arrived(mailbox, past_missing=True) == []

@@ -15,7 +15,7 @@ from triton.backends.compiler import GPUTarget
 from laneprobe.engines.nvidia.accesses import Survey
 from laneprobe.engines.nvidia.device import helpers_ptx
 from laneprobe.engines.nvidia.ptx import parse
-from laneprobe.engines.nvidia.rewrite import instrument
+from laneprobe.engines.nvidia.rewrite import instrument, keep_occupancy
 from laneprobe.frontends.triton import assembler
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.measurements.kinds import Wanted
@@ -24,6 +24,7 @@ from laneprobe.targets.nvidia import H100
 
 sys.path += [str(WORKLOADS), str(PROGRAMS)]
 import features
+import hopper
 import triton_suite
 
 pytestmark = pytest.mark.triton
@@ -83,6 +84,16 @@ def test_every_kind_of_probe_assembles_at_once_and_blocks_hold_every_instruction
     assert sum(block.instructions for block in probed.blocks.values()) == sum(
         s.opcode[0] not in ".:" for s in function.statements
     )
+
+
+@pytest.mark.parametrize("name", hopper.cases("cpu", 4))
+def test_special_kernels_assemble_and_those_whose_blocks_wait_keep_their_registers(compile_launch, name, tmp_path):
+    kernel = compile_launch(hopper.cases("cpu", 4)[name]()[0])
+    probed = probe(kernel).ptx
+    limited = keep_occupancy(kernel.asm["ptx"], probed, 35, kernel.metadata.launch_cooperative_grid)
+    assert (limited != probed) == (name in ("cooperative", "spinning"))
+    code = disassemble(assembler.assemble(limited, kernel.metadata, tmp_path))
+    assert limited == probed or max(map(int, re.findall(r"\bR(\d+)", code))) < 40
 
 
 @pytest.mark.parametrize("capability", [80, 100])

@@ -15,7 +15,7 @@ DEFAULT_TARGET = "gfx942"
 Adder = Callable[..., argparse.Action]
 
 _USAGE = """laneprobe [options] -- COMMAND...
-       laneprobe report FILE [-a NAME...] [-t FORMAT] [-l FILE] [-v]
+       laneprobe report FILE... [-a NAME...] [-t FORMAT] [-l FILE] [-o FILE] [-v]
        laneprobe demo"""
 
 
@@ -26,7 +26,7 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(name: str, words: Sequence[str]) -> argparse.Namespace:
     if name != "run":
-        return (report_parser() if name == "report" else demo_parser()).parse_args(words)
+        return (report_parser() if name == "report" else demo_parser()).parse_intermixed_args(words)
     split = words.index("--") if "--" in words else len(words)
     parser = run_parser()
     options, unknown = parser.parse_known_args(words[:split])
@@ -64,6 +64,12 @@ def run_parser() -> argparse.ArgumentParser:
         help="count memory accesses; without -i or -a, only time dispatches",
     )
     add("--page-size", metavar="BYTES", help="for Heatmap: a power of two, such as 4096, 64K or 2MiB (default 1MiB)")
+    add(
+        "--autotune",
+        choices=("winner", "all"),
+        default="winner",
+        help="all: also analyse each configuration of @triton.autotune once, and show them side by side",
+    )
     add = parser.add_argument_group("where to run").add_argument
     add(
         "--engine",
@@ -105,7 +111,7 @@ def run_parser() -> argparse.ArgumentParser:
     )
     for axis in "xyz":
         add(f"--filter-{axis}", metavar="N[:M]", help=f"only blocks with this {axis} index, or from N up to but not M")
-    add = _add_output(parser, saves=True)
+    add = _add_output(parser)
     add("-e", "--env-dump", action="store_true", help="print the variables that are set for the program")
     add = parser.add_argument_group("accepted from Omniprobe command lines").add_argument
     add(
@@ -119,8 +125,8 @@ def run_parser() -> argparse.ArgumentParser:
 
 
 def report_parser() -> argparse.ArgumentParser:
-    parser = _Parser("laneprobe report", description="Report on a profile that was saved with -o.", allow_abbrev=False)
-    parser.add_argument("profile", metavar="FILE")
+    parser = _Parser("laneprobe report", description="Report on profiles that were saved with -o.", allow_abbrev=False)
+    parser.add_argument("profiles", metavar="FILE", nargs="+", help="several are merged")
     parser.add_argument(
         "-a",
         "--analyzers",
@@ -129,7 +135,7 @@ def report_parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="only these of the profile's analyzers, or a custom one to run on its trace",
     )
-    _add_output(parser, saves=False)
+    _add_output(parser)
     return parser
 
 
@@ -137,7 +143,7 @@ def demo_parser() -> argparse.ArgumentParser:
     about = "Analyse a wasteful kernel and its fix on the emulator. Needs no GPU, PyTorch or Triton."
     parser = _Parser("laneprobe demo", description=about, allow_abbrev=False)
     _add_target(parser.add_argument)
-    _add_output(parser, saves=True)
+    _add_output(parser)
     return parser
 
 
@@ -149,7 +155,7 @@ def _add_target(add: Adder) -> None:
     )
 
 
-def _add_output(parser: argparse.ArgumentParser, saves: bool) -> Adder:
+def _add_output(parser: argparse.ArgumentParser) -> Adder:
     add = parser.add_argument_group("output").add_argument
     add(
         "-t",
@@ -165,7 +171,6 @@ def _add_output(parser: argparse.ArgumentParser, saves: bool) -> Adder:
         default="console",
         help="write the report to a file, or to the console (default)",
     )
-    if saves:
-        add("-o", "--output", metavar="FILE", help="also save the profile, for laneprobe report")
+    add("-o", "--output", metavar="FILE", help="also save the profile; here and in -l, {rank} is the job's rank")
     add("-v", "--verbose", action="store_true", help="show clean sites too, and what was instrumented")
     return add

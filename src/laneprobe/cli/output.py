@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -12,8 +13,10 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, TextIO
 
 from laneprobe.errors import LaneprobeError, UsageError, say
+from laneprobe.frontends.ranks import launched_as
 from laneprobe.profiles import names
 from laneprobe.profiles.reader import Profile, load
+from laneprobe.reports import other_kernels
 from laneprobe.reports.rows import write_csv, write_json
 from laneprobe.reports.text import write_text
 from laneprobe.reports.timing import EMULATED
@@ -33,7 +36,7 @@ class Output:
         self._verbose = options.verbose
         self._trace: ParquetTrace | None = None
         self._trace_file = ExitStack()
-        saved = getattr(options, "output", None)
+        saved = options.output
         self._report = None if options.log_location == "console" else _writable(options.log_location, "-l", inputs)
         self._profile = None if saved is None else _writable(saved, "-o", inputs)
         if self._profile and self._report and _same_file(self._profile, self._report):
@@ -82,6 +85,8 @@ class Output:
         if chosen != "text":
             for line in not_measured(profile):
                 say(f"not measured: {line}")
+            if profile.other_kernels():
+                say(f"not measured: {other_kernels.summary(profile)}")
             if names.DISPATCH_TIMING in analyzers and profile.engine == "emulator":
                 say(EMULATED[0].lower() + EMULATED[1:])
 
@@ -131,6 +136,19 @@ class Output:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             if not isinstance(error, BrokenPipeError):
                 raise LaneprobeError(f"cannot write the report: {error.strerror}") from None
+
+
+def for_own_rank(name: str | None) -> str | None:
+    """Fills the rank in. Ranks that were all given one name each add theirs, so that none replaces another's file."""
+    rank, has_others = launched_as()
+    if not name or name == "console":
+        return name
+    own, placeholders = re.subn(r"\{rank\}|%r", str(rank or 0), name, flags=re.IGNORECASE)
+    if placeholders or not has_others or _is_stream(Path(name)) or re.search(rf"(?<!\d)0*{rank}\D*$", name):
+        return own
+    stem, ending = os.path.splitext(name)
+    say(f"{name} has no {{rank}}, so this rank writes {stem}.rank{rank}{ending}")
+    return f"{stem}.rank{rank}{ending}"
 
 
 def _same_file(first: Path, second: Path) -> bool:

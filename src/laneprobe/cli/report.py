@@ -1,4 +1,4 @@
-"""`laneprobe report FILE`: any report, from a saved profile."""
+"""`laneprobe report FILE...`: any report, from saved profiles."""
 
 import shutil
 from argparse import Namespace
@@ -12,31 +12,35 @@ from laneprobe.errors import LaneprobeError, UsageError
 from laneprobe.profiles import names
 from laneprobe.profiles.builder import Builder
 from laneprobe.profiles.reader import load
+from laneprobe.profiles.union import unite
 
 
 def execute(options: Namespace) -> int:
-    output = Output(options, [options.profile, *separate(options.analyzers or ())])
+    paths = [Path(name) for name in options.profiles]
+    output = Output(options, [*options.profiles, *separate(options.analyzers or ())])
     with ExitStack() as stack:
-        profile = stack.enter_context(load(options.profile))
-        chosen = choose(options.analyzers or (), dict.fromkeys((*names.BUILT_IN, *profile.analyzers)))
+        with load(paths[0]) as first:
+            held = first.analyzers
+        chosen = choose(options.analyzers or (), dict.fromkeys((*names.BUILT_IN, *held)))
         for name, custom in chosen.items():
-            if (needed := names.ADDRESS_LOGGER if custom else name) not in profile.analyzers:
-                raise UsageError(f"{name} needs a profile that was made with -a {needed}, and {profile.path} was not")
-        output.check_format(chosen or profile.analyzers)
-        if any(chosen.values()):
-            profile = stack.enter_context(
-                load(_with_custom(profile.path, stack.enter_context(scratch_folder()), chosen))
-            )
-        output.report(profile, [name for name in chosen if name not in profile.failures] if chosen else None)
-        return int(bool(chosen.keys() & profile.failures.keys()))
+            if (needed := names.ADDRESS_LOGGER if custom else name) not in held:
+                raise UsageError(f"{name} needs a profile that was made with -a {needed}, and {paths[0]} was not")
+        output.check_format(chosen or held)
+        path = paths[0]
+        if paths[1:] or any(chosen.values()):
+            path = _working_copy(paths, stack.enter_context(scratch_folder(output.disk)) / "profile", chosen)
+        with output.saving(path) as profile:
+            output.report(profile, [name for name in chosen if name not in profile.failures] if chosen else None)
+            return int(bool(chosen.keys() & profile.failures.keys()))
 
 
-def _with_custom(saved: Path, folder: Path, chosen: Chosen) -> Path:
-    """A copy of the profile, since a saved one never changes."""
+def _working_copy(saved: list[Path], path: Path, chosen: Chosen) -> Path:
+    """A saved profile never changes."""
     try:
-        path = shutil.copyfile(saved, folder / "profile")
+        unite(saved, path) if saved[1:] else shutil.copyfile(saved[0], path)
     except OSError as error:
-        raise LaneprobeError(f"cannot copy the profile to {folder.parent}: {error.strerror}") from None
-    with closing(Builder(path)) as builder:
-        run_custom(builder, chosen)
+        raise LaneprobeError(f"cannot copy the profile to {path.parent.parent}: {error.strerror}") from None
+    if any(chosen.values()):
+        with closing(Builder(path)) as builder:
+            run_custom(builder, chosen)
     return path

@@ -1,5 +1,6 @@
 """Takes a run from its shards to a finished profile, with the results of custom analyzers in it."""
 
+import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -25,8 +26,12 @@ def scratch_folder(within: Path | None = None) -> Iterator[Path]:
 
 def finish(builder: Builder, shards: Path, run: Mapping[str, object], chosen: Chosen) -> None:
     with closing(builder):
-        builder.set_run({"laneprobe": __version__, "analyzers": list(chosen), **run})
+        builder.set_run({"laneprobe": __version__, "runs": [os.urandom(8).hex()], "analyzers": list(chosen), **run})
         builder.merge(shards)
+        if run["engine"] == "nvidia":
+            from laneprobe.frontends.python.other_kernels import add_to_profile
+
+            add_to_profile(shards, builder)
         if any(chosen.values()):
             run_custom(builder, chosen)
             if names.ADDRESS_LOGGER not in chosen:

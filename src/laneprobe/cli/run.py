@@ -14,7 +14,7 @@ from laneprobe.analyzers import wanted_by
 from laneprobe.analyzers.loading import choose, separate
 from laneprobe.cli import filters
 from laneprobe.cli.engine import choose_engine
-from laneprobe.cli.output import Output
+from laneprobe.cli.output import Output, for_own_rank
 from laneprobe.cli.process import check_command, run_program
 from laneprobe.cli.results import finish, scratch_folder
 from laneprobe.errors import LaneprobeError, UsageError, printable, say
@@ -22,7 +22,7 @@ from laneprobe.frontends.python.environment import variables
 from laneprobe.frontends.settings import DEFAULT_PAGE_SIZE, DEFAULT_STEP_LIMIT, Settings
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.profiles.builder import Builder, Chunk
-from laneprobe.profiles.names import HEATMAP, MEMORY_ANALYSIS
+from laneprobe.profiles.names import HEATMAP, MEMORY_ANALYSIS, SAMPLE_FLAG
 from laneprobe.profiles.reader import Profile
 
 _PAGE_BITS = range(5, 41)
@@ -36,17 +36,29 @@ def execute(options: Namespace) -> int:
     if options.library_filter is not None:
         filters.check_library_filter(options.library_filter)
     filter_files = [*(options.instrumentation_scope_file or ()), options.library_filter or ""]
+    options.output, options.log_location = for_own_rank(options.output), for_own_rank(options.log_location)
     output = Output(options, [*options.command, *separate(options.analyzers or ()), *filter_files])
     output.check_format(chosen)
     check_command(options.command)
     engine, target = choose_engine(options.engine, options.target)
+    if sample and engine != "emulator":
+        raise UsageError(f"{SAMPLE_FLAG} is for the emulator; add --engine emulator, or use --filter-x on a card")
     logs = bool(wanted_by(chosen) & Wanted.LOGS)
     with ExitStack() as stack:
         folder = stack.enter_context(scratch_folder())
         builder = Builder((stack.enter_context(scratch_folder(output.disk)) if logs else folder) / "profile")
         narrowing = pattern, options.dispatches, selection
         settings = Settings(
-            engine, target, str(folder), tuple(chosen), *narrowing, step_limit, options.verbose, page_size, sample
+            engine,
+            target,
+            str(folder),
+            tuple(chosen),
+            *narrowing,
+            step_limit,
+            options.verbose,
+            page_size,
+            sample,
+            options.autotune,
         )
         _name_idle_flags(options, settings)
         # Custom analyzers read the trace again, and a random draw takes rows back.
@@ -92,7 +104,7 @@ def _run(
     if capture:
         lost = capture.finish()
     if settings.engine == "nvidia":
-        from laneprobe.frontends.probing import collect_leftovers
+        from laneprobe.frontends.counting import collect_leftovers
 
         collect_leftovers(Path(settings.folder), settings.analyzers)
     if status < 0:
@@ -123,6 +135,7 @@ def _whole_number(flag: str, text: str | None) -> int | None:
 
 def _filters_in_force(options: Namespace, settings: Settings) -> dict[str, str]:
     flags = {"--kernels": options.kernels, "--dispatches": options.dispatches if options.dispatches != "all" else None}
+    flags[SAMPLE_FLAG] = settings.sample_blocks and str(settings.sample_blocks)
     if settings.analyzers:
         flags["--instrumentation-scope"] = ";".join(map(filters.spelled_entry, settings.selection.scope or ()))
         for axis, span in zip("xyz", settings.selection.blocks, strict=True):

@@ -9,9 +9,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakSet
 
 from laneprobe.analyzers import wanted_by
 from laneprobe.errors import say
+from laneprobe.frontends.modes import mode
+from laneprobe.frontends.ranks import own_rank
 from laneprobe.frontends.settings import Settings
 from laneprobe.measurements.sites import Block, Gap, Site
 from laneprobe.profiles.shards import ShardWriter
@@ -46,16 +49,18 @@ class Session:
         self._lock = threading.RLock()
         self._seen: Counter[str] = Counter()
         self._drawn: dict[str, int] = {}
-        self._announced: set[KernelInfo] = set()
+        self._announced: WeakSet[KernelInfo] = WeakSet()
         self._outlets: dict[int, Outlet] = {}
         # A generator of our own, since drawing from the program's would change its results.
         self._random = random.Random()
 
     @property
     def recorder(self) -> Recorder:
+        if self._recorder is not None:
+            return self._recorder
         with self._lock:
             if self._recorder is None:
-                self._recorder = Recorder(ShardWriter.of_this_process(Path(self.settings.folder)))
+                self._recorder = Recorder(ShardWriter.of_this_process(Path(self.settings.folder)), own_rank)
             return self._recorder
 
     def outlet(self, device: int, ring_folder: Path, lanes: int, capacity: int) -> Outlet:
@@ -77,6 +82,8 @@ class Session:
             return "its grid is empty"
         if settings.analyzers and not settings.selection.meets(grid):
             return "no block of its grid passes --filter-x, --filter-y and --filter-z"
+        if settings.dispatches == "all" or mode.trial:
+            return None
         with self._lock:
             self._seen[name] += 1
             if settings.dispatches == "1" and self._seen[name] > 1:
@@ -96,7 +103,7 @@ class Session:
             if plan is not None and kernel not in self._announced:
                 self._announce(kernel, plan)
             dispatch = recorder.dispatch(kernel, grid)
-            if self.settings.dispatches == "random":
+            if self.settings.dispatches == "random" and not mode.trial:
                 if kernel.name in self._drawn:
                     recorder.withdraw(self._drawn[kernel.name], _NOT_DRAWN)
                 self._drawn[kernel.name] = dispatch

@@ -33,6 +33,7 @@ class Settings:
     page_size: int = DEFAULT_PAGE_SIZE
     sample_blocks: int | None = None
     """The most blocks of a launch that the emulator runs."""
+    autotune: Literal["winner", "all"] = "winner"
 
     def encode(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))

@@ -56,6 +56,20 @@ class Builder:
                 self._filter_chunk(number, "analyzer", [ADDRESS_LOGGER])
             self._database.execute("VACUUM")
 
+    def columns(self, table: str) -> list[str]:
+        return [row[1] for row in self._database.execute(f"PRAGMA table_info({table})")]
+
+    def add_rows(self, table: str, rows: Iterable[Sequence[object]]) -> None:
+        places = ", ".join("?" * len(self.columns(table)))
+        with self.writing(), self._transaction():
+            self._database.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({places})", rows)
+
+    def add_other_kernels(self, process: int, counts: Iterable[tuple[str, int, bool]]) -> None:
+        """Takes the counts of all a process's kernels, and keeps those of which it has no dispatch."""
+        query = "SELECT name FROM kernels WHERE id IN (SELECT kernel FROM dispatches WHERE process = ?)"
+        own = {name for (name,) in self._database.execute(query, (process,))}
+        self.add_rows("other_kernels", [(process, *row) for row in counts if row[0] not in own])
+
     def add_results(self, rows: Iterable[Sequence[object]]) -> None:
         """Rows of the table `results`."""
         with self.writing(), self._transaction():
@@ -76,19 +90,31 @@ class Builder:
     def _merge_shard(self, process: int, records: Iterable[list[Any]]) -> None:
         execute = self._database.execute
         kernels = execute("SELECT coalesce(max(id), 0) FROM kernels").fetchone()[0]
+        rank = None
         for kind, first, *rest in records:
             match kind:
+                case "dispatch":
+                    row = first, process, kernels + rest[0], *rest[1:5], rest[5] or shards.UNFINISHED, rank
+                    execute("INSERT INTO dispatches VALUES (?, ?, ?, 1, ?, ?, ?, ?, NULL, NULL, NULL, NULL, ?, ?)", row)
+                case "same":
+                    earlier = "SELECT analyzers, tally, note FROM dispatches WHERE id = ?"
+                    execute(
+                        f"UPDATE dispatches SET (analyzers, tally, note) = ({earlier}) WHERE id = ?", (*rest, first)
+                    )
                 case "kernel" | "site" | "gap" | "block":
                     self._insert(f"{kind}s", [(kernels + first, *rest)])
                 case "source":
                     self._insert("sources", [(first, *rest)])
-                case "dispatch":
-                    row = (first, process, kernels + rest[0], 1, *rest[1:5], None, None, None, None, rest[5])
-                    self._insert("dispatches", [row])
+                case "rank" if first != rank:
+                    rank = first
+                    execute("UPDATE dispatches SET rank = ? WHERE kernel > ?", (rank, kernels))
                 case "tally":
                     self._insert("memory_counts", [(first, *counts) for counts in rest[0]])
                 case "measured":
-                    execute("UPDATE dispatches SET analyzers = ?, tally = ?, note = ? WHERE id = ?", (*rest, first))
+                    execute(
+                        "UPDATE dispatches SET (analyzers, tally, note, count) = (?, ?, ?, ?) WHERE id = ?",
+                        (*rest, first),
+                    )
                 case "timed":
                     change = "analyzers = '[]', start_ns = ?, end_ns = ?, note = NULL"
                     execute(f"UPDATE dispatches SET {change} WHERE id = ?", (*rest, first))

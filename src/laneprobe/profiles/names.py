@@ -8,5 +8,10 @@ BLOCK_LOGGER = "BasicBlockLogger"
 DISPATCH_TIMING = "DispatchTiming"
 """What reports call a run with no analyzer."""
 
+TRIAL = "autotune_round"
+"""The key in a kernel's specialization that marks a trial of a configuration."""
+SAMPLE_FLAG = "--sample-blocks"
+"""Among a profile's filters, it means that counts are estimates."""
+
 LOGGERS = (ADDRESS_LOGGER, BLOCK_LOGGER)
 BUILT_IN = (MEMORY_ANALYSIS, HEATMAP, BLOCK_ANALYSIS, *LOGGERS)

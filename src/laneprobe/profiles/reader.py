@@ -18,6 +18,8 @@ from laneprobe.profiles.records import (
     Gap,
     Kernel,
     Omission,
+    Origin,
+    OtherKernel,
     Page,
     Place,
     Site,
@@ -66,9 +68,11 @@ class Profile:
         """The flags that narrowed what was measured, with their values."""
         self.failures: dict[str, str] = dict(run.get("failures", {}))
         """The custom analyzers that gave no results, each with the cause."""
+        self.runs: tuple[str, ...] = tuple(run["runs"])
+        """A random name for each run that it holds. A merged profile has several."""
         self._kernels = {
-            number: Kernel(name, tuple(json.loads(specialization).items()), *rest)
-            for number, name, specialization, *rest in self._rows("SELECT * FROM kernels")
+            number: Kernel(name, tuple(json.loads(settings).items()), engine, architecture, line_size, _origin(origin))
+            for number, name, settings, engine, architecture, line_size, origin in self._rows("SELECT * FROM kernels")
         }
         self._sites = {(row[0], row[1]): Site(_place(*row[2:5]), *row[5:]) for row in self._rows("SELECT * FROM sites")}
         self._blocks = {
@@ -99,9 +103,9 @@ class Profile:
         return next(map(self._dispatch, self._rows("SELECT * FROM dispatches WHERE id = ?", number)), None)
 
     def _dispatch(self, row: Any) -> Dispatch:
-        number, process, kernel, count, x, y, z, submitted, start, end, analyzers, _, note = row
+        number, process, kernel, count, x, y, z, submitted, start, end, analyzers, _, note, rank = row
         launch = number, process, self._kernel(kernel), count, (x, y, z)
-        return Dispatch(*launch, submitted, start, end, analyzers is not None, note, _names(analyzers))
+        return Dispatch(*launch, submitted, start, end, analyzers is not None, note, _names(analyzers), rank)
 
     def measured_dispatches(self) -> dict[Kernel, int]:
         """How many launches of each kernel were measured."""
@@ -109,6 +113,15 @@ class Profile:
         for kernel, count in self._rows(f"SELECT kernel, sum(count) FROM dispatches WHERE {_MEASURED} GROUP BY kernel"):
             totals[self._kernel(kernel)] = totals.get(self._kernel(kernel), 0) + count
         return totals
+
+    def ranks(self) -> dict[int, int]:
+        """How many launches were measured on each rank. Empty unless the program ran as a parallel job."""
+        return dict(self._rows(f"SELECT rank, sum(count * {_MEASURED}) FROM dispatches WHERE rank NOT NULL GROUP BY 1"))
+
+    def other_kernels(self) -> list[OtherKernel]:
+        """The most launched first. They are counted only for PyTorch programs on a card."""
+        query = "SELECT name, sum(launches), min(is_complete) FROM other_kernels GROUP BY 1 ORDER BY 2 DESC"
+        return [OtherKernel(name, launches, bool(is_complete)) for name, launches, is_complete in self._rows(query)]
 
     def omissions(self) -> list[Omission]:
         """The launches that were not measured, or only in part."""
@@ -227,6 +240,10 @@ class Profile:
 @lru_cache(maxsize=64)
 def _names(analyzers: str | None) -> tuple[str, ...]:
     return tuple(json.loads(analyzers or "[]"))
+
+
+def _origin(text: str | None) -> Origin | None:
+    return Origin(*(tuple(json.loads(text)[field]) for field in Origin._fields)) if text else None
 
 
 def _place(stack: str, shown: int, approximate: int) -> Place:

@@ -33,6 +33,13 @@ class Place:
         return self.stack[self.shown + 1 :]
 
 
+class Origin(NamedTuple):
+    """What `torch.compile` made a kernel from."""
+
+    operations: tuple[str, ...]
+    source_nodes: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Kernel:
     name: str
@@ -41,6 +48,7 @@ class Kernel:
     engine: str
     architecture: str
     cache_line_size: int
+    origin: Origin | None = None
 
     @property
     def wave_size(self) -> int:
@@ -107,6 +115,7 @@ class Dispatch:
     process: int
     kernel: Kernel
     count: int
+    """1, or the replays of the graph that it was captured into."""
     grid: tuple[int, int, int]
     submitted_ns: int
     start_ns: int | None
@@ -116,6 +125,8 @@ class Dispatch:
     """Why it was not measured or, if it was, why the counts are partial."""
     analyzers: tuple[str, ...] = ()
     """Those that measured it."""
+    rank: int | None = None
+    """Of its process, in a parallel job."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +137,16 @@ class Omission:
     dispatches: int
     partial: bool
     note: str
+
+
+@dataclass(frozen=True)
+class OtherKernel:
+    """A kernel that Triton did not launch, and that was only counted."""
+
+    name: str
+    launches: int
+    is_complete: bool
+    """False if graphs replayed it too, or a profiler took over the count."""
 
 
 @dataclass(frozen=True)

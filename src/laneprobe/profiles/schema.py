@@ -7,7 +7,7 @@ TABLES = """
 CREATE TABLE run (key TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE kernels (
     id INTEGER PRIMARY KEY, name TEXT NOT NULL, specialization TEXT NOT NULL,
-    engine TEXT NOT NULL, architecture TEXT NOT NULL, cache_line_size INTEGER NOT NULL
+    engine TEXT NOT NULL, architecture TEXT NOT NULL, cache_line_size INTEGER NOT NULL, origin TEXT
 );
 CREATE TABLE sites (
     kernel INTEGER NOT NULL, number INTEGER NOT NULL, stack TEXT NOT NULL, shown INTEGER NOT NULL,
@@ -21,7 +21,7 @@ CREATE TABLE gaps (
 CREATE TABLE dispatches (
     id INTEGER PRIMARY KEY, process INTEGER NOT NULL, kernel INTEGER NOT NULL, count INTEGER NOT NULL,
     grid_x INTEGER NOT NULL, grid_y INTEGER NOT NULL, grid_z INTEGER NOT NULL, submitted_ns INTEGER NOT NULL,
-    start_ns INTEGER, end_ns INTEGER, analyzers TEXT, tally INTEGER, note TEXT
+    start_ns INTEGER, end_ns INTEGER, analyzers TEXT, tally INTEGER, note TEXT, rank INTEGER
 );
 CREATE TABLE memory_counts (
     tally INTEGER NOT NULL, site INTEGER NOT NULL, executions INTEGER NOT NULL, used INTEGER NOT NULL,
@@ -57,5 +57,8 @@ CREATE TABLE trace (
 CREATE TABLE results (
     dispatch INTEGER NOT NULL, analyzer TEXT NOT NULL, rows TEXT NOT NULL, PRIMARY KEY (dispatch, analyzer)
 ) WITHOUT ROWID;
+CREATE TABLE other_kernels (
+    process INTEGER NOT NULL, name TEXT NOT NULL, launches INTEGER NOT NULL, is_complete INTEGER NOT NULL
+);
 CREATE TABLE sources (file TEXT NOT NULL, line INTEGER NOT NULL, text TEXT NOT NULL, PRIMARY KEY (file, line));
 """

@@ -59,8 +59,13 @@ class ShardWriter:
     def add_kernel(self, kernel: Kernel) -> int:
         self._kernels += 1
         target = kernel.engine, kernel.architecture, kernel.cache_line_size
-        self._write("kernel", self._kernels, kernel.name, json.dumps(dict(kernel.specialization)), *target)
+        origin = kernel.origin and json.dumps(kernel.origin._asdict())
+        self._write("kernel", self._kernels, kernel.name, json.dumps(dict(kernel.specialization)), *target, origin)
         return self._kernels
+
+    def set_rank(self, rank: int) -> None:
+        """For all of the shard's dispatches."""
+        self._write("rank", rank)
 
     def add_site(self, kernel: int, number: int, site: Site) -> None:
         access = site.instruction, site.memory_space, site.access_type, site.bytes
@@ -75,23 +80,32 @@ class ShardWriter:
     def add_source(self, file: str, line: int, text: str) -> None:
         self._write("source", file, line, text)
 
-    def add_dispatch(self, kernel: int, grid: Sequence[int], note: str = UNFINISHED) -> int:
+    def add_dispatch(self, kernel: int, grid: Sequence[int], note: str | None = None) -> int:
+        """With no note, its results are to follow."""
         self._append(1, b".")
         dispatch = os.lseek(self._files[1], 0, os.SEEK_CUR) if self._files else 0
-        self._write("dispatch", dispatch, kernel, *grid, time.time_ns(), note)
+        # This and `set_same` run for every launch, so they do without the JSON encoder.
+        (x, y, z), reason = grid, json.dumps(note) if note else "null"
+        self._append(0, f'\n["dispatch",{dispatch},{kernel},{x},{y},{z},{time.time_ns()},{reason}]'.encode())
         return dispatch
 
     def add_rows(self, table: str, dispatch: int, rows: Rows) -> None:
         self._write(table, dispatch, rows)
 
-    def set_measured(self, dispatch: int, analyzers: Sequence[str], tally: Tally | None, note: str | None) -> None:
+    def set_measured(
+        self, dispatch: int, analyzers: Sequence[str], tally: Tally | None, note: str | None, count: int = 1
+    ) -> None:
         """Dispatches with equal counts share a tally, which takes the id of the first of them."""
         if tally is not None and tally not in self._tallies:
             if len(self._tallies) == _REMEMBERED_TALLIES:
                 self._tallies.clear()
             self._tallies[tally] = dispatch
             self._write("tally", dispatch, tally)
-        self._write("measured", dispatch, json.dumps(analyzers), None if tally is None else self._tallies[tally], note)
+        shared = None if tally is None else self._tallies[tally]
+        self._write("measured", dispatch, json.dumps(analyzers), shared, note, count)
+
+    def set_same(self, dispatch: int, earlier: int) -> None:
+        self._append(0, f'\n["same",{dispatch},{earlier}]'.encode())
 
     def set_times(self, dispatch: int, start_ns: int, end_ns: int) -> None:
         self._write("timed", dispatch, start_ns, end_ns)

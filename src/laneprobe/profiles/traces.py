@@ -51,6 +51,10 @@ def without(table: pa.Table, column: str, values: Sequence[object]) -> pa.Table:
     return table.filter(pc.invert(pc.is_in(table[column], pa.array(values))))
 
 
+def renumbered(table: pa.Table, by: int) -> pa.Table:
+    return table.set_column(SCHEMA.get_field_index("dispatch_id"), "dispatch_id", pc.add(table["dispatch_id"], by))
+
+
 def decode(chunk: bytes) -> pa.Table:
     try:
         return pq.ParquetFile(pa.BufferReader(chunk)).read()

@@ -2,7 +2,7 @@
 
 import linecache
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -11,7 +11,7 @@ from laneprobe.analyzers import places, tables
 from laneprobe.measurements.results import Results
 from laneprobe.measurements.sites import Block, Gap, Site
 from laneprobe.profiles import records
-from laneprobe.profiles.shards import UNFINISHED, ShardWriter
+from laneprobe.profiles.shards import ShardWriter
 from laneprobe.targets.model import Target
 
 
@@ -23,13 +23,14 @@ class KernelInfo:
     specialization: Mapping[str, str]
     engine: str
     target: Target
+    origin: records.Origin | None = None
 
 
 class Recorder:
     """Safe to call from several threads. A forked process needs one of its own."""
 
-    def __init__(self, shard: ShardWriter) -> None:
-        self._shard = shard
+    def __init__(self, shard: ShardWriter, find_rank: Callable[[], int | None] = lambda: None) -> None:
+        self._shard, self._find_rank = shard, find_rank
         self._lock = threading.Lock()
         self._numbers: WeakKeyDictionary[KernelInfo, int] = WeakKeyDictionary()
         self._gaps: set[tuple[int, Gap]] = set()
@@ -42,7 +43,7 @@ class Recorder:
     def dispatch(self, kernel: KernelInfo, grid: tuple[int, int, int], skipped: str | None = None) -> int:
         """Note a launch, and give its number. Unless it is `skipped` for a reason, its results are to follow."""
         with self._lock:
-            return self._shard.add_dispatch(self._number(kernel), grid, skipped or UNFINISHED)
+            return self._shard.add_dispatch(self._number(kernel), grid, skipped)
 
     def describe(self, kernel: KernelInfo, sites: Mapping[int, Site], blocks: Mapping[int, Block]) -> None:
         """Describe the sites and blocks that the kernel's results refer to."""
@@ -65,12 +66,17 @@ class Recorder:
                     self._keep_source(gap.location.stack)
                     self._shard.add_gap(number, places.place_of(gap.location), gap.instruction, gap.reason)
 
-    def results(self, dispatch: int, analyzers: Sequence[str], results: Results) -> None:
+    def results(self, dispatch: int, analyzers: Sequence[str], results: Results, launches: int = 1) -> None:
         with self._lock:
             for table, rows in tables.tables(results):
                 self._shard.add_rows(table, dispatch, rows)
             tally = None if results.counts is None else tables.tally(results.counts)
-            self._shard.set_measured(dispatch, analyzers, tally, results.partial)
+            self._shard.set_measured(dispatch, analyzers, tally, results.partial, launches)
+
+    def same_results(self, dispatch: int, earlier: int) -> None:
+        """For a launch that only counted, and gave exactly what an earlier one did."""
+        with self._lock:
+            self._shard.set_same(dispatch, earlier)
 
     def times(self, dispatch: int, start_ns: int, end_ns: int) -> None:
         with self._lock:
@@ -83,7 +89,10 @@ class Recorder:
     def _number(self, kernel: KernelInfo) -> int:
         if kernel not in self._numbers:
             specialization, target = tuple(kernel.specialization.items()), kernel.target
-            record = records.Kernel(kernel.name, specialization, kernel.engine, target.name, target.line_size)
+            hardware = kernel.engine, target.name, target.line_size
+            record = records.Kernel(kernel.name, specialization, *hardware, kernel.origin)
+            if (rank := self._find_rank()) is not None:
+                self._shard.set_rank(rank)
             self._numbers[kernel] = self._shard.add_kernel(record)
         return self._numbers[kernel]
 

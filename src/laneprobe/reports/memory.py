@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from laneprobe.errors import printable
 from laneprobe.profiles.reader import Profile
-from laneprobe.profiles.records import Access, Dispatch
+from laneprobe.profiles.records import Access, Dispatch, Kernel
 from laneprobe.reports.section import Fields, Section
+from laneprobe.reports.trials import side_by_side
 from laneprobe.reports.wording import INDENT, counted, heading, location, title
 
 _COLUMNS = (
@@ -29,6 +30,7 @@ def _text(profile: Profile, verbose: bool) -> Iterator[str]:
             yield all_clean
         shown = [access for access in in_space if verbose or access.waste or access.misaligned]
         yield from _entries(profile, shown, figures)
+    yield from side_by_side(profile)
 
 
 def _entries(profile: Profile, accesses: Sequence[Access], figures: Callable[[Access], Iterator[str]]) -> Iterator[str]:
@@ -39,10 +41,17 @@ def _entries(profile: Profile, accesses: Sequence[Access], figures: Callable[[Ac
         details = list(_source(profile, access))
         details += [f"inside {frame.source_file}:{frame.line}" for frame in place.inlined_from[-1:]]
         details += [f"called from {frame.source_file}:{frame.line}" for frame in place.called_from]
+        details += _origin(access.kernel)
         instructions = f" ({access.instructions} instructions)" * (access.instructions > 1)
         moved = f"{site.access_type} of {counted(site.bytes, 'byte')}"
         details.append(f"{site.instruction}{instructions}: {moved}, {counted(access.executions, 'execution')}")
         yield from (INDENT + line for line in (*details, *figures(access)))
+
+
+def _origin(kernel: Kernel) -> Iterator[str]:
+    if kernel.origin and kernel.origin.operations:
+        nodes = f" (source nodes: {', '.join(kernel.origin.source_nodes)})" * bool(kernel.origin.source_nodes)
+        yield f"made by torch.compile from {', '.join(kernel.origin.operations)}{nodes}"
 
 
 def _source(profile: Profile, access: Access) -> Iterator[str]:

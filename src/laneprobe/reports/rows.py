@@ -11,7 +11,16 @@ from laneprobe.profiles.records import Dispatch, SourceFrame
 from laneprobe.reports.sections import section
 from laneprobe.reports.wording import inert
 
-_DISPATCH_COLUMNS = ("kernel", "dispatch_id", "dispatch_count", "engine", "architecture", "cache_line_size")
+_DISPATCH_COLUMNS = (
+    "kernel",
+    "dispatch_id",
+    "dispatch_count",
+    "engine",
+    "architecture",
+    "cache_line_size",
+    "rank",
+    "specialization",
+)
 
 
 def write_json(profile: Profile, analyzers: Sequence[str], out: TextIO) -> None:
@@ -51,7 +60,8 @@ def _table(profile: Profile, analyzer: str) -> Iterator[Sequence[object]]:
     for dispatch, row in rows():
         kernel = dispatch.kernel
         about = kernel.name, dispatch.id, dispatch.count, kernel.engine, kernel.architecture, kernel.cache_line_size
-        yield (*about[:shared], *map(row.get, columns))
+        settings = [f"{name}={value}" for name, value in kernel.specialization]
+        yield (*(*about, dispatch.rank, settings)[:shared], *map(row.get, columns))
 
 
 def _measured(dispatch: Dispatch, analyzer: str) -> bool:
@@ -73,6 +83,8 @@ def _about(profile: Profile, dispatch: Dispatch) -> dict[str, object]:
             "specialization": dict(kernel.specialization),
             "grid": dispatch.grid,
             "process": dispatch.process,
+            "rank": dispatch.rank,
+            "origin": kernel.origin and kernel.origin._asdict(),
             "filters": profile.filters,
         },
         "incomplete": dispatch.note,

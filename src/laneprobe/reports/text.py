@@ -6,6 +6,7 @@ from typing import TextIO
 from laneprobe.errors import printable
 from laneprobe.profiles import names
 from laneprobe.profiles.reader import Profile
+from laneprobe.reports import other_kernels
 from laneprobe.reports.rows import write_csv
 from laneprobe.reports.sections import section
 from laneprobe.reports.wording import counted, heading, not_measured
@@ -24,7 +25,7 @@ def write_text(profile: Profile, analyzers: Sequence[str], out: TextIO, verbose:
             write(section(analyzer).text(profile, verbose))
     write(heading("Not measured"))
     write(not_measured(profile))
-    write(["Work that Triton did not launch, such as PyTorch's own operations and vendor libraries"])
+    write(other_kernels.lines(profile, verbose))
 
 
 def _opening(profile: Profile) -> Iterator[str]:
@@ -34,5 +35,12 @@ def _opening(profile: Profile) -> Iterator[str]:
     yield ""
     yield f"laneprobe measured {dispatches} of {counted(len({kernel.name for kernel in kernels}), 'kernel')}"
     yield from (f"Engine: {engine}, target {architecture}" for engine, architecture in sorted(sources))
-    if profile.filters:
-        yield "Only what passes " + " ".join(f"{flag} {value}" for flag, value in profile.filters.items())
+    if len(ranks := profile.ranks()) > 1:
+        fewest, most = min(ranks.values()), max(ranks.values())
+        each = f"{fewest:,} to " * (fewest < most) + counted(most, "dispatch", "dispatches")
+        yield f"Summed over {len(ranks):,} ranks, from {min(ranks)} to {max(ranks)}, with {each} each"
+    filters = dict(profile.filters)
+    if sample := filters.pop(names.SAMPLE_FLAG, None):
+        yield f"ESTIMATES: launches ran at most {sample} of their blocks, so the program's outputs are incomplete too"
+    if filters:
+        yield "Only what passes " + " ".join(f"{flag} {value}" for flag, value in filters.items())

@@ -61,10 +61,11 @@ def write_json(profile: Profile, loggers: Sequence[str], out: TextIO) -> None:
     for rows in _slices(profile, loggers):
         is_access = rows["analyzer"][0].as_py() == names.ADDRESS_LOGGER
         dispatch = profile.dispatch(rows["dispatch_id"][0].as_py())
-        line_size = dispatch and dispatch.kernel.cache_line_size
+        card = dispatch and {name: getattr(dispatch.kernel, name) for name in ("architecture", "cache_line_size")}
         about = {
             "engine": profile.engine,
-            "gpu_info": {"architecture": profile.architecture, "cache_line_size": line_size},
+            "gpu_info": card,
+            "rank": dispatch and dispatch.rank,
         }
         parts = ['{"kernel": ', _each(rows["kernel_name"], json.dumps)]
         for name in rows.schema.names:

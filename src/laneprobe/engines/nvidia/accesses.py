@@ -20,6 +20,7 @@ _PATTERNS_PER_STRETCH = 8
 """Each keeps an address in registers until the probe."""
 # `.param` opens the sequence that leads to a call, into which nothing may be put.
 _ENDS_STRAIGHT_CODE = re.compile(r"(bra|brx|ret|exit|call|trap|\.param)\b")
+_POLL = re.compile(r"(?!.*shared)(atom\.|ld\..*\b(volatile|acquire|relaxed|cv)\b)")
 _ADDRESS = re.compile(r"\[\s*([%\w$]+)\s*(?:\+?\s*(-?\s*\w+))?\s*\]")
 
 # Opcodes that touch memory without a lane's address in a space that we price. The first match gives the reason.
@@ -29,6 +30,7 @@ _UNMEASURED = (
         r"wgmma\.mma_async|tcgen05\.(mma|cp)",
         "tensor-core operands in shared memory are addressed by descriptor, not by lane",
     ),
+    (r"mbarrier\.|cp\.async\.mbarrier|tensormap\.", "barrier objects and tensor descriptors have no probe"),
     (r"(ld|st)\..*\b(param|const)\b", None),
     (r"(ld|st)\..*\blocal\b", "local memory (a thread's stack)"),
     (r"(ld|st|atom|red)\..*shared::cluster", "shared memory of other blocks in the cluster"),
@@ -203,6 +205,13 @@ def _straight_blocks(function: Function) -> Iterator[list[Statement]]:
         elif statement.opcode != ":":
             block.append(statement)
     yield block
+
+
+def polls(function: Function) -> bool:
+    """Whether a loop reads what other blocks may write. If so, its blocks may count on running at the same time."""
+    loops = loop_spans(function)
+    reads = (one for one in function.statements if _POLL.match(one.opcode))
+    return any(start <= one.start <= end for one in reads for start, end in loops)
 
 
 def loop_spans(function: Function) -> list[tuple[int, int]]:

@@ -48,19 +48,11 @@ class AwaitedLaunches:
             self._ring = {**places, Field.RING_MASK: ring.capacity - 1}
         return self._ring
 
-    def allocate(self, workspace: Workspace, stream: int) -> c_void_p:
-        return driver.create("cuMemAllocAsync", c_void_p(8 * workspace.size), c_void_p(stream))
-
     def run(
-        self,
-        dispatch: int,
-        workspace: Workspace,
-        memory: c_void_p,
-        log: Mapping[Field, int],
-        stream: int,
-        launch: Callable[[int], None],
+        self, dispatch: int, workspace: Workspace, log: Mapping[Field, int], stream: int, launch: Callable[[int], None]
     ) -> None:
-        """Takes over the `memory` that `allocate` gave. `launch` starts the kernel, given its counters' address."""
+        """`launch` starts the kernel, given its counters' address."""
+        memory = driver.create("cuMemAllocAsync", c_void_p(8 * workspace.size), c_void_p(stream))
         address, queue = memory.value or 0, c_void_p(stream)
         opening = workspace.opening(address, {Field.DISPATCH: dispatch, **log})
         try:

@@ -1,13 +1,15 @@
 """The counters on one card: rows for each stream, and the small kernel that sums them into the mailbox."""
 
+from collections.abc import Hashable
 from ctypes import c_void_p
+from functools import reduce
 
 from laneprobe.engines.nvidia import driver, pages
 from laneprobe.engines.nvidia.code import Code
 from laneprobe.engines.nvidia.counters import FIELDS, ROWS
 
 _THREADS = 64
-_LEAST_SITES = 256
+_LEAST_SITES = 128
 
 
 def helpers_ptx() -> str:
@@ -16,45 +18,52 @@ def helpers_ptx() -> str:
 
 
 def _collector() -> str:
-    """A thread per counter sums its column of the rows, clears it for the next launch, and posts the sum plus 1."""
-    code = Code()
-    rows, sums, count = (code.wide("ld.param.u64", f"[{name}]") for name in ("rows", "sums", "count"))
+    """A thread per counter sums its column of the rows, and clears it for the next launch. One more counts the launch.
+
+    Each posts its sum plus 1 or, if it `adds`, adds its sum to what was posted before.
+    """
+    code, post = Code(), "$post"
+    rows, sums, count, adds = (code.wide("ld.param.u64", f"[{name}]") for name in ("rows", "sums", "count", "adds"))
     block, thread = code.word("mov.u32", "%ctaid.x"), code.word("mov.u32", "%tid.x")
     column = code.wide("cvt.u64.u32", code.word("mad.lo.u32", block, _THREADS, thread))
-    code.line("ret", when=code.flag("setp.ge.u64", column, count))
+    code.line("ret", when=code.flag("setp.gt.u64", column, count))
+    own, before, total = code.wide("mad.lo.u64", column, 8, sums), code.wide("mov.u64", 1), code.wide("mov.u64", 1)
+    code.line("ld.volatile.global.u64", before, f"[{own}]", when=code.flag("setp.ne.u64", adds, 0))
+    code.line("bra", post, when=code.flag("setp.eq.u64", column, count))
     places = [code.wide("mad.lo.u64", code.wide("mad.lo.u64", count, row, column), 8, rows) for row in range(ROWS)]
-    total = code.wide("mov.u64", 1)
-    for value in [code.wide("ld.global.u64", f"[{place}]") for place in places]:
-        total = code.wide("add.u64", total, value)
+    values = [code.wide("ld.global.u64", f"[{place}]") for place in places]
+    code.line("mov.u64", total, reduce(lambda first, second: code.wide("add.u64", first, second), values))
     for place in places:
         code.line("st.global.u64", f"[{place}]", 0)
-    code.line("st.global.u64", f"[{code.wide('mad.lo.u64', column, 8, sums)}]", total)
-    return code.kernel("laneprobe_collect", "rows", "sums", "count")
+    code.place(post)
+    code.line("st.volatile.global.u64", f"[{own}]", code.wide("add.u64", total, code.wide("max.u64", before, 1)))
+    return code.kernel("laneprobe_collect", "rows", "sums", "count", "adds")
 
 
 class DeviceCounters:
     """Its card's context must be current for each call."""
 
-    def __init__(self, module: c_void_p, mailbox_address: int) -> None:
-        """`module` is `helpers_ptx` loaded, and the address is the card's."""
-        self._mailbox = mailbox_address
+    def __init__(self, module: c_void_p) -> None:
+        """`module` is `helpers_ptx` loaded."""
         self._collect = driver.SmallKernel(module, "laneprobe_collect", _THREADS)
-        self._rows: dict[int, tuple[int, int]] = {}
+        self._own_stream = driver.new_stream()
+        self._rows: dict[Hashable, tuple[int, int]] = {}
 
-    def rows(self, stream: int, sites: int) -> int:
-        """The address of cleared rows. Launches on one stream run in order, so they can share them."""
-        address, room = self._rows.get(stream, (0, 0))
+    def rows(self, queue: Hashable, sites: int) -> int:
+        """The address of cleared rows. The launches of one queue run in order, so they can share them."""
+        address, room = self._rows.get(queue, (0, 0))
         if room < sites:
-            # Freeing the old ones would wait for the device.
+            # Freeing the old ones would wait for the device, and a graph may still use them.
             room = max(2 * sites, _LEAST_SITES)
             size = c_void_p(8 * FIELDS * ROWS * room)
-            memory = driver.create("cuMemAlloc_v2", size)
-            driver.call("cuMemsetD8Async", memory, 0, size, c_void_p(stream))
+            with driver.beside_captures():
+                memory = driver.create("cuMemAlloc_v2", size)
+                driver.call("cuMemsetD8Async", memory, 0, size, self._own_stream)
+                driver.call("cuStreamSynchronize", self._own_stream)
             address = memory.value or 0
-            self._rows[stream] = address, room
+            self._rows[queue] = address, room
         return address
 
-    def collect(self, stream: int, sites: int, mailbox_offset: int) -> None:
-        """Queue the sum of the stream's rows behind the launch that fills them."""
-        count = FIELDS * sites
-        self._collect(-(-count // _THREADS), stream, self._rows[stream][0], self._mailbox + mailbox_offset, count)
+    def collect(self, stream: int, rows: int, sites: int, sums: int, adds: bool) -> None:
+        """Queue the sum of the rows behind the launch that fills them."""
+        self._collect(FIELDS * sites // _THREADS + 1, stream, rows, sums, FIELDS * sites, adds)

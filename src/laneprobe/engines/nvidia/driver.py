@@ -1,6 +1,8 @@
 """The few calls of the CUDA driver that the engine makes."""
 
 import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_void_p
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,7 +16,9 @@ _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 _NOT_READY = 600
 _NON_BLOCKING = 1
 _PORTABLE_AND_MAPPED = 3
+_RELAXED = 2
 NO_TIMING = 2
+PER_THREAD_STREAM = 2
 
 
 class DriverError(LaneprobeError):
@@ -109,7 +113,20 @@ class SmallKernel:
         call("cuLaunchKernel", self._function, *shape, 0, c_void_p(stream), self._parameters, None)
 
 
-def is_capturing(stream: int) -> bool:
-    status = c_int()
-    # The default stream gives an error while another is captured, and must then be left alone too.
-    return bool(status_of("cuStreamIsCapturing", c_void_p(stream), byref(status)) or status.value)
+def capture_of(stream: int) -> int:
+    """The number of the graph capture that the stream is in. It is 0 for none, and -1 if the driver will not say."""
+    status, number = c_int(), ctypes.c_uint64()
+    if _library().cuStreamGetCaptureInfo_v2(c_void_p(stream), byref(status), byref(number), None, None, None):
+        return -1
+    return number.value + 1 if status.value else 0
+
+
+@contextmanager
+def beside_captures() -> Iterator[None]:
+    """Lets this thread allocate and wait without spoiling a graph that is being captured."""
+    mode = c_int(_RELAXED)
+    call("cuThreadExchangeStreamCaptureMode", byref(mode))
+    try:
+        yield
+    finally:
+        status_of("cuThreadExchangeStreamCaptureMode", byref(mode))

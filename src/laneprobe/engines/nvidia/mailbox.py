@@ -1,71 +1,90 @@
-"""A ring of launch results that the GPU writes and the host reads, with no synchronisation between them.
+"""Launch results that the GPU writes and the host reads, with no synchronisation between them.
 
-It is a file in shared memory, so the parent can still read the results that a crashed program had not collected.
-After the two positions come entries of 64-bit words: the dispatch, its number of sites, the sector size, a tag for each
-site, and then the sums. The GPU adds 1 to each sum, so that 0 means "not yet".
+They lie in files in shared memory, so the parent can still read what a crashed program had not collected. An entry is
+64-bit words: the dispatch, its number of sites, the sector size, a tag for each site, the sums, and last the number of
+launches in them. The GPU's sums are 1 too high, so that 0 means "not yet".
 """
 
+import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from laneprobe.arrays import Array
 from laneprobe.engines.nvidia.counters import FIELDS, decode
 from laneprobe.measurements.counters import Counts
 from laneprobe.measurements.mapped import mapped_words
 
-_WORDS = 1 << 20
-_OLDEST, _NEXT, _RING = 0, 1, 2
+_OLDEST, _NEXT, _ENTRIES = 0, 1, 2
 _HEADER = 3
 _SKIP = 0
 """In place of a dispatch: the entry did not fit before the end of the ring, and follows at its start."""
 _CANCELLED = (1 << 64) - 1
 
 
+class Form:
+    """The entry of one kernel, before its launch."""
+
+    def __init__(self, tags: Sequence[int], sector_size: int) -> None:
+        self.sites, self.size, self.sums = len(tags), _entry_size(len(tags)), _HEADER + len(tags)
+        blank = struct.pack(f"{self.sums}Q", _CANCELLED, len(tags), sector_size, *tags).ljust(8 * self.size, b"\0")
+        self.words = memoryview(blank).cast("Q")
+
+
+def read_entry(entry: bytes) -> tuple[dict[int, Counts], int]:
+    """The counts and the number of launches, from an entry without its first word."""
+    sites, sector_size, *words, launches = memoryview(entry).cast("Q").tolist()
+    return decode([max(word - 1, 0) for word in words[sites:]], words[:sites], sector_size), max(launches - 1, 0)
+
+
 class Mailbox:
-    def __init__(self, path: Path | None, words: int = _WORDS) -> None:
+    """A ring of entries. One that a graph adds to at every replay is simply left in it until the end."""
+
+    def __init__(self, path: Path | None, words: int = 0) -> None:
         """Opens the file, or makes it. With no path, the mailbox is private to this process."""
         self.words = mapped_words(path, words)
-        self._ring = self.words[_RING:]
+        view = self.words.data.cast("B").cast("Q")
+        self._ends, self._ring = view[:_ENTRIES], view[_ENTRIES:]
 
-    def reserve(self, dispatch: int, tags: Sequence[int], sector_size: int) -> int | None:
+    def reserve(self, dispatch: int, form: Form) -> int | None:
         """The byte offset at which the GPU is to write the sums, or None while the ring is too full."""
-        sites, capacity = len(tags), len(self._ring)
-        size, position = _entry_size(sites), int(self.words[_NEXT])
-        left = capacity - position % capacity
-        skipped = left if left < size else 0
-        if position + skipped + size - int(self.words[_OLDEST]) > capacity:
+        ring, position = self._ring, self._ends[_NEXT]
+        start = position % len(ring)
+        skipped = len(ring) - start if start + form.size > len(ring) else 0
+        if position + skipped + form.size - self._ends[_OLDEST] > len(ring):
             return None
-        self._ring[position % capacity] = _SKIP
-        start = (position + skipped) % capacity
-        sums = start + _HEADER + sites
-        self._ring[start:sums] = dispatch, sites, sector_size, *tags
-        self._ring[sums : start + size] = 0
-        self.words[_NEXT] = position + skipped + size
-        return 8 * (_RING + sums)
+        if skipped:
+            ring[start], start = _SKIP, 0
+        ring[start : start + form.size] = form.words
+        ring[start] = dispatch or _CANCELLED
+        self._ends[_NEXT] = position + skipped + form.size
+        return 8 * (_ENTRIES + start + form.sums)
 
-    def cancel(self, offset: int, sites: int) -> None:
+    def cancel(self, offset: int, form: Form) -> None:
         """Give up a reserved entry that no launch will fill."""
-        self.words[offset // 8 - sites - _HEADER] = _CANCELLED
+        self._ring[offset // 8 - _ENTRIES - form.sums] = _CANCELLED
 
-    def arrived(self, past_missing: bool = False) -> Iterator[tuple[int, dict[int, Counts]]]:
-        """The results that have arrived, oldest first. It stops at one that has not, unless asked to go past it."""
-        position, end = int(self.words[_OLDEST]), int(self.words[_NEXT])
-        while position < end:
-            start = position % len(self._ring)
-            if self._ring[start] == _SKIP:
-                position += len(self._ring) - start
+    def arrived(self, past_missing: bool = False) -> Iterator[tuple[int, bytes]]:
+        """Each dispatch with the rest of its entry, oldest first. It stops at one that has not arrived.
+
+        Asked to go past those, it gives them with no launch in them.
+        """
+        ring, ends = self._ring, self._ends
+        while (position := ends[_OLDEST]) < ends[_NEXT]:
+            start = position % len(ring)
+            if (dispatch := ring[start]) == _SKIP:
+                ends[_OLDEST] = position + len(ring) - start
                 continue
-            dispatch, sites, sector_size = self._ring[start : start + _HEADER].tolist()
-            body: Array = self._ring[start + _HEADER : start + _entry_size(sites)]
+            sites = ring[start + 1]
+            end = start + _entry_size(sites)
             if dispatch != _CANCELLED:
-                if body[-1] and body[sites:].all():
-                    yield dispatch, decode((body[sites:] - 1).tolist(), body[:sites].tolist(), sector_size)
-                elif not past_missing:
+                if ring[end - 1] and all(ring[start + _HEADER + sites : end].tolist()):
+                    yield dispatch, ring[start + 1 : end].tobytes()
+                elif past_missing:
+                    yield dispatch, ring[start + 1 : end - 1].tobytes() + bytes(8)
+                else:
                     return
             # Only now, so that a crash while a result is being recorded repeats it and does not lose it.
-            position += _entry_size(sites)
-            self.words[_OLDEST] = position
+            ends[_OLDEST] = position + end - start
 
 
 def _entry_size(sites: int) -> int:
-    return _HEADER + sites * (1 + FIELDS)
+    return _HEADER + sites * (1 + FIELDS) + 1

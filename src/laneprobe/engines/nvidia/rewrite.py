@@ -7,7 +7,7 @@ from itertools import count
 
 from laneprobe.engines.locations import FindFile
 from laneprobe.engines.nvidia import logs, pages
-from laneprobe.engines.nvidia.accesses import SITES_PER_BANK, Access, Stretch, Survey, loop_spans
+from laneprobe.engines.nvidia.accesses import SITES_PER_BANK, Access, Stretch, Survey, loop_spans, polls
 from laneprobe.engines.nvidia.blocks import PlacedBlock, basic_blocks
 from laneprobe.engines.nvidia.code import Code
 from laneprobe.engines.nvidia.header import COUNTERS
@@ -20,6 +20,8 @@ from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.selection import Selection, Span
 from laneprobe.measurements.sites import Block, Gap, Site
 from laneprobe.targets.model import Target
+
+_REGISTER_STEP, _REGISTERS_AT_FULL_OCCUPANCY = 8, 32
 
 Insertions = list[tuple[int, str]]
 """Those at one place keep their order."""
@@ -64,6 +66,14 @@ def instrument(
         pieces += [ptx[at:place], text]
         at = place
     return Instrumented("".join(pieces) + ptx[at:], survey.sites, blocks, survey.gaps)
+
+
+def keep_occupancy(original: str, probed: str, registers: int, is_cooperative: bool) -> str:
+    """Holds probes to the kernel's own registers if its blocks may wait for each other, so that as many run at once."""
+    if ".maxnreg" in probed or not (is_cooperative or any(map(polls, parse(original, None)))):
+        return probed
+    limit = max(-(-registers // _REGISTER_STEP) * _REGISTER_STEP, _REGISTERS_AT_FULL_OCCUPANCY)
+    return re.sub(r"(\.entry\s+[\w$]+\s*\([^)]*\))", rf"\1\n.maxnreg {limit}", probed)
 
 
 def _probed_callees(functions: Sequence[Function], probed: Collection[str]) -> set[str]:

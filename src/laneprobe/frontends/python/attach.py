@@ -1,29 +1,46 @@
-"""Called inside the profiled process, just after it has imported Triton or PyTorch."""
+"""Called inside the profiled process, just after it has imported a module that `boot/watch.py` lists."""
 
+import importlib.util
 import sys
+from types import ModuleType
 
 from laneprobe.errors import LaneprobeError, say
 from laneprobe.frontends.settings import Settings
 
 
-def attach(package: str) -> None:
-    settings = Settings.from_environment()
+def attach(module: ModuleType) -> None:
+    settings, name = Settings.from_environment(), module.__name__
     try:
-        if package == "triton":
+        _check_environment(settings)
+        if name == "triton":
             from laneprobe.frontends.triton.hooks import install
 
             install(settings)
-        elif settings.engine == "emulator":
+        elif name.startswith("torch._inductor"):
+            from laneprobe.frontends.python import inductor
+
+            inductor.attach(module)
+        elif settings.engine == "nvidia":
+            from laneprobe.frontends.python import other_kernels
+
+            other_kernels.count_from_first_use(settings) if name == "torch" else other_kernels.give_way()
+        elif name == "torch":
             from laneprobe.frontends.python.torch_device import present_cpu_as_cuda
 
             present_cpu_as_cuda(settings.target)
     except ImportError as error:
         # As an ImportError it would pass for a missing Triton, which many programs quietly do without.
-        if error.name in ("numpy", "ml_dtypes"):
-            message = (
-                f"the program's Python lacks {error.name}: run {sys.executable} -m pip install 'numpy>=2' ml_dtypes"
-            )
-        else:
-            message = f"cannot attach to {package}: {error}"
-        say(message)
-        raise LaneprobeError(message) from error
+        say(message := f"cannot attach to {name}: {error}")
+        raise LaneprobeError(message) from None
+
+
+def _check_environment(settings: Settings) -> None:
+    """The program's Python need not be laneprobe's, and need not have it installed."""
+    emulates = settings.engine == "emulator"
+    lacking = ["ml_dtypes"] * (emulates and not importlib.util.find_spec("ml_dtypes"))
+    if not importlib.util.find_spec("numpy") or (emulates and importlib.import_module("numpy").__version__ < "2"):
+        lacking.append("'numpy>=2'")
+    if lacking:
+        raise ImportError(
+            f"the program's Python lacks a package; run {sys.executable} -m pip install {' '.join(lacking)}"
+        )

@@ -10,6 +10,7 @@ def variables(settings: Settings) -> dict[str, str]:
     boot = str(Path(__file__).with_name("boot"))
     added = {
         VARIABLE: settings.encode(),
+        "LANEPROBE_WATCH": os.path.join(boot, "watch.py"),
         "PYTHONPATH": os.pathsep.join(filter(None, (boot, os.environ.get("PYTHONPATH")))),
     }
     if settings.engine == "nvidia":

@@ -1,6 +1,6 @@
 """A Triton driver for a card that is not there: Triton compiles for it as usual, and launches go to the emulator."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -13,11 +13,11 @@ from laneprobe.engines.emulator.faults import KernelFault
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.startup import Launch
 from laneprobe.frontends.emulation import EmulatedKernel
+from laneprobe.frontends.modes import mode
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import Settings
 from laneprobe.frontends.triton.arguments import Arguments
 from laneprobe.frontends.triton.source_files import SourceFiles
-from laneprobe.frontends.triton.specialization import specialization
 from laneprobe.frontends.triton.tensors import tensor_arguments
 from laneprobe.targets.model import Target
 from laneprobe.targets.names import find_target
@@ -38,9 +38,9 @@ def install_driver(settings: Settings) -> None:
 
 
 class Launcher:
-    def __init__(self, session: Session, kernel: Any) -> None:
+    def __init__(self, session: Session, kernel: Any, specialization: Mapping[str, str]) -> None:
         program = read_assembly(kernel.asm["amdgcn"], kernel.name, SourceFiles(kernel))
-        self._kernel = EmulatedKernel(session, program, specialization(kernel))
+        self._kernel = EmulatedKernel(session, program, specialization)
         self._signature, self._metadata = kernel.src.signature, kernel.metadata
 
     def __call__(
@@ -56,6 +56,9 @@ class Launcher:
         leave: Any,
         *values: Any,
     ) -> None:
+        if mode.bare:
+            # A trial is only timed, and the emulator has no timings.
+            return
         metadata, grid = self._metadata, (max(int(x), 0), max(int(y), 0), max(int(z), 0))
         arguments = Arguments(self._signature, values)
         for name in ("global_scratch_size", "profile_scratch_size"):
@@ -103,7 +106,7 @@ class _Utilities:
 def _same_time(
     launch: Callable[[], object], quantiles: Sequence[float] | None = None, **_: object
 ) -> float | list[float]:
-    """The emulator has no timings. All configurations that compile and fit tie, so the autotuner takes the first."""
+    """The emulator has no timings. Whatever is compared by time ties."""
     launch()
     return [1.0] * len(quantiles) if quantiles else 1.0
 
@@ -114,7 +117,7 @@ class _Driver(DriverBase):  # type: ignore[misc]
         self.utils = _Utilities(target)
 
     def launcher_cls(self, source: Any, metadata: Any) -> Callable[..., None]:
-        """Triton's own launcher gets only the autotuner's trials, which need not run."""
+        """Triton makes one, but every launch goes to ours."""
         return lambda *arguments: None
 
     @classmethod

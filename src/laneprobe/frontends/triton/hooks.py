@@ -1,38 +1,25 @@
 """Puts laneprobe between Triton and every launch of a compiled kernel."""
 
 import re
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import triton
 from triton.compiler.compiler import CompiledKernel
-from triton.runtime.autotuner import Autotuner
 
 from laneprobe.errors import say
+from laneprobe.frontends.modes import mode
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import Settings
+from laneprobe.frontends.triton import autotuning
+from laneprobe.frontends.triton.specialization import specialization
+from laneprobe.profiles.names import TRIAL
 
 _TESTED = ((3, 6), (3, 9))
 _OURS = "_laneprobe_launcher"
 
-
-class _ThreadState(threading.local):
-    bare = False
-
-
-_thread = _ThreadState()
-
-
-@contextmanager
-def bare_launches() -> Iterator[None]:
-    """Within this, the thread's launches go to Triton's own launcher and are not recorded."""
-    outer, _thread.bare = _thread.bare, True
-    try:
-        yield
-    finally:
-        _thread.bare = outer
+MakeLauncher = Callable[[Any, Any, Mapping[str, str]], Callable[..., None]]
+"""From a compiled kernel, Triton's own launcher and the specialization."""
 
 
 def install(settings: Settings) -> None:
@@ -48,27 +35,28 @@ def install(settings: Settings) -> None:
         from laneprobe.frontends.triton import emulated
 
         emulated.install_driver(settings)
-        _route_launches(lambda kernel, stock: emulated.Launcher(session, kernel))
+        _route_launches(lambda kernel, stock, named: emulated.Launcher(session, kernel, named))
     else:
         from laneprobe.frontends.probing import Cards
         from laneprobe.frontends.triton import probed
 
         cards = Cards(session)
-        _route_launches(lambda kernel, stock: probed.Launcher(cards, kernel, stock))
+        _route_launches(lambda kernel, stock, named: probed.Launcher(cards, kernel, stock, named))
+    autotuning.install(has_timings=settings.engine != "emulator", analyses_all=settings.autotune == "all")
 
 
-def _route_launches(make_launcher: Callable[[Any, Any], Callable[..., None]]) -> None:
+def _route_launches(make_launcher: MakeLauncher) -> None:
     stock_run = CompiledKernel.run.fget
 
     def run(kernel: Any) -> Any:
         stock = stock_run(kernel)
         # Without a module, the kernel failed to load, and Triton's launcher raises the reason.
-        if _thread.bare or kernel.module is None:
+        if kernel.module is None:
             return stock
+        if mode.trial:
+            return make_launcher(kernel, stock, specialization(kernel) | {TRIAL: str(mode.trial)})
         if _OURS not in vars(kernel):
-            setattr(kernel, _OURS, make_launcher(kernel, stock))
+            setattr(kernel, _OURS, make_launcher(kernel, stock, specialization(kernel)))
         return getattr(kernel, _OURS)
 
     CompiledKernel.run = property(run)
-    # The autotuner must pick its winner from bare timings, and its trials are not the program's launches.
-    Autotuner._bench = bare_launches()(Autotuner._bench)

@@ -5,19 +5,24 @@ address of their counters from it, so the copy has the signature of the original
 """
 
 import copy
+from collections.abc import Mapping
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton
 
 from laneprobe.engines.nvidia import driver
-from laneprobe.engines.nvidia.rewrite import instrument
+from laneprobe.engines.nvidia.counters import tags_of
+from laneprobe.engines.nvidia.mailbox import Form
+from laneprobe.engines.nvidia.rewrite import instrument, keep_occupancy
 from laneprobe.errors import LaneprobeError
-from laneprobe.frontends.probing import Cards, Submission
-from laneprobe.frontends.session import OUT_OF_SCOPE, Plan
+from laneprobe.frontends.counting import COUNTS_ALONE
+from laneprobe.frontends.modes import mode
+from laneprobe.frontends.probing import Cards, Queue
+from laneprobe.frontends.python.inductor import origin_of
+from laneprobe.frontends.session import OUT_OF_SCOPE, Grid, Plan
 from laneprobe.frontends.triton.assembler import assemble
 from laneprobe.frontends.triton.source_files import SourceFiles
-from laneprobe.frontends.triton.specialization import specialization
 from laneprobe.frontends.triton.tensors import tensor_arguments
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.results import Results
@@ -29,16 +34,25 @@ _VALUES = 4
 """The kernel's values follow its metadata, the launch's, and two hooks."""
 
 
+class _Variant(NamedTuple):
+    """The kernel with probes."""
+
+    plan: Plan
+    function: int = 0
+    """0 if it has none."""
+    form: Form | None = None
+    """None if they do more than count."""
+
+
 class Launcher:
-    def __init__(self, cards: Cards, kernel: Any, stock: Any) -> None:
+    def __init__(self, cards: Cards, kernel: Any, stock: Any, specialization: Mapping[str, str]) -> None:
         self._cards, self._session, self._stock = cards, cards.session, stock
         self._metadata, self._asm, self._files = kernel.metadata, kernel.asm, SourceFiles(kernel)
+        self._signature, self._registers = kernel.src.signature, kernel.n_regs
         self._device = triton.runtime.driver.active.get_current_device()
-        self._info = KernelInfo(
-            kernel.name, specialization(kernel), "nvidia", nvidia.target_for(kernel.metadata.target.arch)
-        )
-        self._signature = kernel.src.signature
-        self._function = 0
+        target = nvidia.target_for(kernel.metadata.target.arch)
+        source = getattr(getattr(kernel.src, "fn", None), "src", "")
+        self._info = KernelInfo(kernel.name, specialization, "nvidia", target, origin_of(source))
         self._counters = 0
 
     def __getattr__(self, name: str) -> Any:
@@ -46,59 +60,93 @@ class Launcher:
         return getattr(object.__getattribute__(self, "_stock"), name)
 
     def __call__(self, x: int, y: int, z: int, stream: int, function: int, *rest: Any) -> None:
-        session, grid = self._session, (max(int(x), 0), max(int(y), 0), max(int(z), 0))
-        bare = partial(self._stock, x, y, z, stream, function, *rest)
-        skipped = session.filtered_out(self._info.name, grid)
-        if not skipped:
-            driver.enter_context(self._device)
-            skipped = (
-                "it was captured into a CUDA graph, whose replays are not measured"
-                if driver.is_capturing(stream)
-                else None
-            )
-        asked = Submission(self._info, grid, self._device, stream, bare)
-        if skipped := skipped or (self._plan.obstacle if session.wanted else None):
-            session.skip(self._info, grid, skipped)
-            bare()
-        elif not session.wanted:
-            self._cards.time(asked)
-        elif not (self._plan.sites or self._plan.blocks):
-            results = Results({} if Wanted.COUNTS in session.wanted else None)
-            session.recorder.results(session.begin(self._info, grid, self._plan), session.settings.analyzers, results)
-            bare()
-        else:
-
-            def launch(counters: int) -> None:
+        def launch(counters: int = 0, probed: int = 0) -> None:
+            if probed:
                 self._counters = counters
-                self._with_counters(x, y, z, stream, self._function, *rest)
+            (self._with_counters if probed else self._stock)(x, y, z, stream, probed or function, *rest)
 
-            self._cards.measure(asked, self._plan, lambda: tensor_arguments(self._signature, rest[_VALUES:]), launch)
+        # PyTorch keeps this launcher, so its trials come here too.
+        if mode.bare:
+            return launch()
+        session, grid = self._session, (max(int(x), 0) * self._metadata.num_ctas, max(int(y), 0), max(int(z), 0))
+        if not (skipped := session.filtered_out(self._info.name, grid)):
+            driver.enter_context(self._device)
+            skipped = self._measure(
+                grid, Queue(self._device, stream, driver.capture_of(stream)), launch, rest[_VALUES:]
+            )
+        if skipped:
+            session.skip(self._info, grid, skipped)
+            launch()
+        return None
+
+    def _measure(self, grid: Grid, queue: Queue, launch: Any, values: tuple[Any, ...]) -> str | None:
+        """Launches the kernel, or gives the reason why that is left to the caller."""
+        session = self._session
+        if queue.capture and (queue.capture < 0 or Wanted.COUNTS not in session.wanted):
+            return COUNTS_ALONE
+        if not session.settings.analyzers:
+            self._cards.time(session.begin(self._info, grid), queue, launch)
+            return None
+        plan, function, form = self._counting_variant if queue.capture else self._variant
+        if plan.obstacle:
+            return plan.obstacle
+        if queue.capture and not function:
+            return "it was captured into a CUDA graph and has no access by lane, so its replays are not counted"
+        dispatch = session.begin(self._info, grid, self._variant.plan if not self._variant.plan.obstacle else plan)
+        try:
+            if form:
+                self._cards.count(dispatch, form, queue, partial(launch, probed=function))
+            elif function:
+                tensors = tensor_arguments(self._signature, values)
+                self._cards.measure(dispatch, self._info, plan, tensors, queue, partial(launch, probed=function))
+            else:
+                session.recorder.results(dispatch, session.settings.analyzers, Results())
+                launch()
+        except (LaneprobeError, RuntimeError) as error:
+            # If the fault is the program's, the bare launch raises it again.
+            session.recorder.withdraw(dispatch, f"it ran bare, because with probes: {error}")
+            launch()
+        except Exception as error:
+            session.recorder.withdraw(dispatch, f"the launch failed: {error}")
+            raise
+        return None
 
     @cached_property
-    def _plan(self) -> Plan:
-        try:
-            return self._load_probed()
-        except (LaneprobeError, RuntimeError, triton.OutOfResources) as error:
-            return Plan({}, {}, obstacle=f"it ran bare, because {error}")
+    def _variant(self) -> _Variant:
+        return self._build(self._session.wanted)
 
-    def _load_probed(self) -> Plan:
-        metadata, settings = self._metadata, self._session.settings
+    @cached_property
+    def _counting_variant(self) -> _Variant:
+        return self._variant if self._session.wanted == Wanted.COUNTS else self._build(Wanted.COUNTS)
+
+    def _build(self, wanted: Wanted) -> _Variant:
+        try:
+            with driver.beside_captures():
+                return self._load_probed(wanted)
+        except (LaneprobeError, RuntimeError, triton.OutOfResources) as error:
+            return _Variant(Plan({}, {}, obstacle=f"it ran bare, because {error}"))
+
+    def _load_probed(self, wanted: Wanted) -> _Variant:
+        metadata, settings, target = self._metadata, self._session.settings, self._info.target
         if metadata.target.arch < _OLDEST_CAPABILITY:
             raise LaneprobeError("probes need compute capability 8.0 or later")
         if "ptx" not in self._asm:
             raise LaneprobeError("Triton kept no PTX for it (TRITON_STORE_BINARY_ONLY)")
         if metadata.profile_scratch_size:
             raise LaneprobeError("Triton's own instrumentation is in it")
-        probed = instrument(self._asm["ptx"], self._info.target, settings.selection, self._files, self._session.wanted)
+        probed = instrument(self._asm["ptx"], target, settings.selection, self._files, wanted)
         if not (probed.sites or probed.blocks):
-            return Plan({}, {}, probed.gaps, OUT_OF_SCOPE if settings.selection.scope and not probed.gaps else None)
+            is_outside = settings.selection.scope and not probed.gaps
+            return _Variant(Plan({}, {}, probed.gaps, OUT_OF_SCOPE if is_outside else None))
         build = partial(assemble, metadata=metadata, cache=settings.cache_folder("probed"))
         self._cards.prepare(self._device, build)
+        ptx = keep_occupancy(self._asm["ptx"], probed.ptx, self._registers, metadata.launch_cooperative_grid)
         load = triton.runtime.driver.active.utils.load_binary
-        _, self._function, _, _, most_threads = load(metadata.name, build(probed.ptx), metadata.shared, self._device)
-        if most_threads < metadata.num_warps * self._info.target.wave_size:
+        _, function, _, _, most_threads = load(metadata.name, build(ptx), metadata.shared, self._device)
+        if most_threads < metadata.num_warps * target.wave_size:
             raise LaneprobeError("with probes it needs too many registers")
-        return Plan(probed.sites, probed.blocks, probed.gaps)
+        form = Form(tags_of(probed.sites), target.line_size) if wanted == Wanted.COUNTS else None
+        return _Variant(Plan(probed.sites, probed.blocks, probed.gaps), function, form)
 
     @cached_property
     def _with_counters(self) -> Any:

@@ -56,7 +56,8 @@ class SourceFiles:
     def _functions(self) -> list[tuple[str, range]]:
         """The file and lines of the kernel, and then of each function that it may call."""
         roots = [getattr(self._source, "fn", None), *getattr(self._source, "constants", {}).values()]
-        found = [root for root in roots if isinstance(root, JITFunction)]
+        # PyTorch strips the Python function from a kernel that it compiled in another process.
+        found = [root for root in roots if isinstance(root, JITFunction) and root.fn is not None]
         for function in found:
             found += {
                 id(other): other for other in _named_by(function) if all(other is not known for known in found)

@@ -1,0 +1,46 @@
+"""Time and memory of recording, merging and reporting many dispatches. No kernel runs, so this is laneprobe's share."""
+
+import os
+import sys
+import tempfile
+import time
+
+from traces import run_with_peak
+
+from laneprobe.frontends.session import Plan, Session
+from laneprobe.frontends.settings import Settings
+from laneprobe.measurements.counters import Counts
+from laneprobe.measurements.results import Results
+from laneprobe.measurements.sites import Frame, Location, Site
+from laneprobe.recording.recorder import KernelInfo
+from laneprobe.targets.names import find_target
+from laneprobe.targets.operations import ptx_operation
+
+SITES = 4
+
+
+def record(dispatches):
+    """Every launch has counts of its own, so that none are shared."""
+    session, kernel = Session(Settings.from_environment()), KernelInfo("k", {}, "nvidia", find_target("sm_90"))
+    load = "ld.global.b32"
+    sites = {at: Site(Location((Frame(__file__, at + 1, 1),)), load, ptx_operation(load)) for at in range(SITES)}
+    for number in range(1, dispatches + 1):
+        counts = dict.fromkeys(sites, Counts(number, 8 * number, 4 * number, 128 * number, 0))
+        dispatch = session.begin(kernel, (number, 1, 1), Plan(sites, {}))
+        session.recorder.results(dispatch, session.settings.analyzers, Results(counts))
+
+
+def measure():
+    print(f"Recording, merging, saving and reporting dispatches of {SITES} sites, all with different counts")
+    print(f"{'dispatches':>11}{'seconds':>9}{'us each':>9}{'peak MiB':>10}")
+    for dispatches in (100_000, 1_000_000):
+        with tempfile.TemporaryDirectory() as folder:
+            flags, started = ["--engine", "emulator", "-i", "-l", os.devnull, "-o", f"{folder}/saved"], time.time()
+            program = [sys.executable, __file__, str(dispatches)]
+            peak = run_with_peak([sys.executable, "-m", "laneprobe", *flags, "--", *program])
+            seconds = time.time() - started
+        print(f"{dispatches:>11,}{seconds:>9.1f}{seconds / dispatches * 1e6:>9.0f}{peak >> 20:>10,}")
+
+
+if __name__ == "__main__":
+    record(int(sys.argv[1]))

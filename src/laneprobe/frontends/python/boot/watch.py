@@ -1,0 +1,64 @@
+"""Runs at the start of every Python process under the command, and does nothing until that imports Triton or PyTorch.
+
+It must parse in any Python 3, so that one which is too old gets a clear message.
+"""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+
+_WATCHED = (
+    "torch",
+    "triton",
+    "torch._inductor.async_compile",
+    "torch._inductor.autotune_process",
+    "torch._inductor.runtime.benchmarking",
+    "torch._inductor.runtime.triton_heuristics",
+    # Profilers, to which the count of other kernels gives way.
+    "triton.profiler",
+    "cupti",
+)
+_OLDEST_PYTHON = (3, 10)
+
+
+def _attach(module: ModuleType) -> None:
+    if sys.version_info < _OLDEST_PYTHON:
+        sys.stderr.write("laneprobe: " + sys.executable + " is too old to be measured; use Python 3.10 or later\n")
+        return
+    if "laneprobe" not in sys.modules:
+        # The program's environment may hold no laneprobe, or another version.
+        package = os.path.normpath(os.path.join(__file__, "..", "..", "..", "..", "__init__.py"))
+        spec = importlib.util.spec_from_file_location("laneprobe", package)
+        assert spec is not None and spec.loader is not None
+        sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[spec.name])
+    importlib.import_module("laneprobe.frontends.python.attach").attach(module)
+
+
+class LaneprobeImportWatch:
+    """Lets the other finders find a watched module, and attaches once it has been imported."""
+
+    def find_spec(
+        self, name: str, path: "Sequence[str] | None" = None, target: object = None
+    ) -> "importlib.machinery.ModuleSpec | None":
+        if name not in _WATCHED:
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
+        if spec is not None and spec.loader is not None:
+            execute = spec.loader.exec_module
+
+            def execute_and_attach(module: ModuleType) -> None:
+                execute(module)
+                if module.__name__ == name:
+                    _attach(module)
+
+            spec.loader.exec_module = execute_and_attach  # type: ignore[method-assign]
+        return spec
+
+
+if not any(type(finder).__name__ == LaneprobeImportWatch.__name__ for finder in sys.meta_path):
+    sys.meta_path.insert(0, LaneprobeImportWatch())

@@ -1,0 +1,55 @@
+"""In a PyTorch program on a card: counts the kernels that Triton did not launch, until a profiler wants their hook."""
+
+import functools
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from laneprobe.engines.nvidia.other_kernels import LaunchCounter, read_counts
+from laneprobe.errors import LaneprobeError
+from laneprobe.frontends.modes import bare_listeners
+from laneprobe.frontends.settings import Settings
+from laneprobe.profiles.builder import Builder
+
+_SUFFIX = ".launches"
+
+
+class _Hook:
+    counter: LaunchCounter | None = None
+    is_wanted_by_another = False
+
+
+def count_from_first_use(settings: Settings) -> None:
+    torch = sys.modules["torch"]
+
+    def start() -> None:
+        # Without it, the report still says that such kernels are not measured.
+        with suppress(LaneprobeError, OSError):
+            if not (_Hook.is_wanted_by_another or _Hook.counter):
+                path = Path(settings.folder, f"{os.getpid()}{_SUFFIX}")
+                _Hook.counter = LaunchCounter(path, settings.cache_folder("native"))
+                bare_listeners.append(_Hook.counter.pause)
+
+    torch.cuda._lazy_call(start)
+    stock = torch.autograd.profiler._prepare_profiler
+
+    @functools.wraps(stock)
+    def prepare_profiler(*arguments: Any, **named: Any) -> Any:
+        give_way()
+        return stock(*arguments, **named)
+
+    torch.autograd.profiler._prepare_profiler = prepare_profiler
+
+
+def give_way() -> None:
+    _Hook.is_wanted_by_another = True
+    if _Hook.counter:
+        _Hook.counter.give_way()
+
+
+def add_to_profile(folder: Path, builder: Builder) -> None:
+    """In the parent, once the shards are merged."""
+    for path in sorted(folder.glob(f"*{_SUFFIX}")):
+        builder.add_other_kernels(int(path.stem), read_counts(path))

@@ -1,0 +1,70 @@
+"""Joins saved profiles, such as those of a job's ranks, into one."""
+
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from laneprobe.errors import UsageError
+from laneprobe.profiles.builder import Builder
+from laneprobe.profiles.database import Database
+from laneprobe.profiles.reader import load
+
+# The columns that hold the id of a kernel, and those that hold the id of a dispatch.
+_KERNEL_IDS = {"kernels": "id", "sites": "kernel", "gaps": "kernel", "blocks": "kernel", "dispatches": "kernel"}
+_DISPATCH_IDS = {
+    "dispatches": ("id", "tally"),
+    "memory_counts": ("tally",),
+    **dict.fromkeys(("pages", "tensors", "block_visits", "unit_loads", "results"), ("dispatch",)),
+}
+_TABLES = tuple(dict.fromkeys((*_KERNEL_IDS, *_DISPATCH_IDS, "sources", "other_kernels")))
+
+
+def unite(paths: Sequence[Path], goal: Path) -> None:
+    """Dispatches are numbered on, in the order of the files. Raises `UsageError` if their sums would mislead."""
+    run = _common_facts(paths)
+    kernels = dispatches = 0
+    with closing(Builder(goal)) as builder:
+        builder.set_run(run)
+        for path in paths:
+            with closing(Database(path)) as source:
+                try:
+                    _append(source, builder, kernels, dispatches)
+                except (ValueError, TypeError, sqlite3.Error) as error:
+                    raise error if isinstance(error, UsageError) else source.damaged(error) from None
+                kernels += next(source.rows("SELECT coalesce(max(id), 0) FROM kernels"))[0]
+                dispatches += next(source.rows("SELECT coalesce(max(id), 0) FROM dispatches"))[0]
+
+
+def _common_facts(paths: Sequence[Path]) -> dict[str, object]:
+    facts: dict[str, object] = {}
+    shared: dict[str, object] = {}
+    architectures: dict[str, None] = {}
+    failures: dict[str, str] = {}
+    seen: dict[str, Path] = {}
+    for path in paths:
+        with load(path) as profile:
+            own = {"engines": profile.engine, "analyzers": set(profile.analyzers), "filters": profile.filters}
+            shared = shared or dict(own)
+            if differing := [name for name in own if own[name] != shared[name]]:
+                raise UsageError(f"cannot merge {paths[0]} and {path}: they were made with different {differing[0]}")
+            for run in profile.runs:
+                if run in seen:
+                    raise UsageError(f"{seen[run]} and {path} hold the same run, which would count twice")
+                seen[run] = path
+            first = {name: getattr(profile, name) for name in ("command", "analyzers", "engine", "filters")}
+            facts = first | facts | {"exit_status": facts.get("exit_status") or profile.exit_status}
+            architectures |= dict.fromkeys(profile.architecture.split(", "))
+            failures |= profile.failures
+    return facts | {"architecture": ", ".join(architectures), "failures": failures, "runs": list(seen)}
+
+
+def _append(source: Database, builder: Builder, kernels: int, dispatches: int) -> None:
+    for table in _TABLES:
+        moves = {_KERNEL_IDS.get(table): kernels} | dict.fromkeys(_DISPATCH_IDS.get(table, ()), dispatches)
+        columns = (f'"{name}" + {moves[name]}' if name in moves else f'"{name}"' for name in builder.columns(table))
+        builder.add_rows(table, source.rows(f"SELECT {', '.join(columns)} FROM {table}"))
+    for (parquet,) in source.rows("SELECT parquet FROM trace ORDER BY id"):
+        from laneprobe.profiles import traces
+
+        builder.add_chunk(traces.chunk_of(traces.renumbered(traces.decode(parquet), dispatches)))

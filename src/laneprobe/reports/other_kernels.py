@@ -1,0 +1,42 @@
+"""The kernels that Triton did not launch. They are only counted."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from laneprobe.profiles.reader import Profile
+from laneprobe.reports.wording import INDENT, counted
+
+_MOST_SHOWN = 8
+_WHAT = "Work that Triton did not launch, such as PyTorch's own operations and vendor libraries"
+
+
+def summary(profile: Profile) -> str:
+    others = profile.other_kernels()
+    launches = _launches(sum(one.launches for one in others), all(one.is_complete for one in others))
+    return f"{_WHAT}: {launches} of {counted(len(others), 'kernel')}" if others else _WHAT
+
+
+def lines(profile: Profile, verbose: bool) -> Iterator[str]:
+    yield summary(profile)
+    launches, incomplete = Counter[str](), set()
+    for one in profile.other_kernels():
+        name = one.name if verbose else _short(one.name)
+        launches[name] += one.launches
+        incomplete |= set() if one.is_complete else {name}
+    for name, count in launches.most_common(None if verbose else _MOST_SHOWN):
+        yield f"{INDENT}{name}, {_launches(count, name not in incomplete)}"
+    if not verbose and len(launches) > _MOST_SHOWN:
+        yield f"{INDENT}and {len(launches) - _MOST_SHOWN:,} more; -v shows all"
+
+
+def _launches(count: int, is_complete: bool) -> str:
+    return "at least " * (not is_complete) + counted(count, "launch", "launches")
+
+
+def _short(name: str) -> str:
+    """A C++ name without its result, template arguments and parameters."""
+    plain, removed = name.replace("(anonymous namespace)::", ""), 1
+    while removed:
+        plain, removed = re.subn(r"<[^<>]*>|\([^()]*\)", "", plain)
+    return (plain.split() or [name])[-1]
