@@ -49,8 +49,9 @@ def measure(folder, analyzers, *arguments, status=0, **options):
 
 
 def complaints(done):
-    """The lines of stderr, but for the one that names the engine."""
-    return [line for line in done.stderr.splitlines() if not line.startswith("laneprobe: engine ")]
+    """The lines of stderr, but for those that every run has."""
+    usual = "laneprobe: engine ", "laneprobe: not measured: Work that Triton did not launch"
+    return [line for line in done.stderr.splitlines() if not line.startswith(usual)]
 
 
 def total(records, field, **wanted):

@@ -39,7 +39,8 @@ def test_other_kernels_are_counted_by_name_without_the_autotuners(tmp_path):
     with package.load(tmp_path / "saved") as profile:
         others = profile.other_kernels()
     assert [one.launches for one in others if "erfinv" in one.name] == [11], done.stderr
-    assert [one.launches for one in others if re.search("gemm|nvjet", one.name)] == [5]
+    # cuBLAS may split a product between two kernels.
+    assert {one.launches for one in others if re.search("gemm|nvjet", one.name)} == {5}
     assert all(one.is_complete and one.launches <= 11 and "increment" not in one.name for one in others)
     assert "at::native::" in done.stdout.partition("=== Not measured ===")[2]
 
@@ -57,11 +58,13 @@ def test_special_kernels_run_correctly_and_are_measured(tmp_path, more):
     written = {name: total([one], "bytes_used", access_type="write") for name, one in records.items()}
     blocks = records["spinning"]["metadata"]["grid"][0]
     assert written == {
-        **dict.fromkeys(("clusters", "warp_specialization"), 4 * 512 * 512),
+        "clusters": 4 * 512 * 512,
+        "warp_specialization": 0,
         **dict.fromkeys(("gluon_partitions", "most_threads", "most_registers", "maxnreg"), 4 << 17),
         **dict.fromkeys(("cooperative", "spinning"), 4 * blocks),
     }
     assert total([records["gluon_partitions"]], "bytes_used", access_type="read") == 4 << 17
+    assert total([records["warp_specialization"]], "bank_passes", access_type="write") >= 2 * 512 * 512 // 128
     reasons = " ".join(gap["reason"] for gap in records["warp_specialization"]["not_measured"])
     assert "TMA" in reasons and "tensor-core" in reasons
 

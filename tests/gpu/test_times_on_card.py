@@ -12,21 +12,24 @@ pytestmark = pytest.mark.gpu
 TIMED = PROGRAMS / "timed.py"
 
 
+def ratio(uses, cost):
+    first, second = (
+        sum(cost(use) for use in uses if line in [frame.line for frame in use.block.lines])
+        for line in (line_of(TIMED, "# first loop"), line_of(TIMED, "# second loop"))
+    )
+    return second / first
+
+
 def test_block_times_have_the_ratio_of_the_loops_work(tmp_path):
     done = laneprobe("-a", "BasicBlockAnalysis", "-o", tmp_path / "saved", "--", PYTHON, TIMED, "loops")
     assert done.returncode == 0, done.stderr
-    ratios = []
     with package.load(tmp_path / "saved") as profile:
-        for dispatch in profile.dispatches():
-            uses = profile.blocks(dispatch)
-            first, second = (
-                sum(use.duration for use in uses if line in [frame.line for frame in use.block.lines])
-                for line in (line_of(TIMED, "# first loop"), line_of(TIMED, "# second loop"))
-            )
-            ratios.append(second / first)
-            assert sum(load.duration for load in profile.unit_loads(dispatch)) == sum(use.duration for use in uses)
-    print(ratios, done.stdout)
-    assert ratios == pytest.approx([3, 3, 3], rel=0.1)
+        by_trips, by_body, crowded = map(profile.blocks, profile.dispatches())
+        assert sum(load.duration for load in profile.unit_loads()) == sum(use.duration for use in profile.blocks())
+    assert ratio(by_trips, lambda use: use.duration) == pytest.approx(3, rel=0.1)
+    assert ratio(by_body, lambda use: use.duration) == pytest.approx(3, rel=0.1)
+    # On a full SM new warps wait for older ones, so time is not work. A visit that did not wait still shows the work.
+    assert ratio(crowded, lambda use: use.visits * use.min) == pytest.approx(3, rel=0.1)
 
 
 def test_timing_waits_for_no_launch_and_agrees_with_the_hosts_clock():

@@ -50,8 +50,10 @@ class Run:
 
         def read():
             while not ended.is_set():
-                taken.extend(ring.take(64))
-            taken.extend([*ring.take(ring_records), *ring.take(ring_records)])
+                if (records := ring.view(len(taken), 16)) is not None:
+                    taken.extend(records.copy())
+                    ring.release(len(taken) - 16, 16)
+            taken.extend(ring.whole_ones(len(taken), ring_records))
 
         log = {**awaited.ring_fields(ring), Field.FIRST_BLOCK: FIRST_BLOCK}
         reader = threading.Thread(target=read, daemon=True)

@@ -6,7 +6,6 @@ import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 SIDE, TILE, DEPTH = 512, 128, 64
 
@@ -23,12 +22,15 @@ def clustered(a_ptr, b_ptr, c_ptr, SIDE: tl.constexpr, TILE: tl.constexpr, DEPTH
 
 
 @triton.jit
-def specialized(a, b, c_ptr, SIDE: tl.constexpr, TILE: tl.constexpr, DEPTH: tl.constexpr):
+def specialized(a_ptr, b_ptr, c_ptr, SIDE: tl.constexpr, TILE: tl.constexpr, DEPTH: tl.constexpr):
+    a = tl.make_tensor_descriptor(a_ptr, [SIDE, SIDE], [SIDE, 1], [TILE, DEPTH])
+    b = tl.make_tensor_descriptor(b_ptr, [SIDE, SIDE], [SIDE, 1], [TILE, DEPTH])
+    c = tl.make_tensor_descriptor(c_ptr, [SIDE, SIDE], [SIDE, 1], [TILE, TILE])
     row, column = tl.program_id(0) * TILE, tl.program_id(1) * TILE
     total = tl.zeros((TILE, TILE), tl.float32)
     for start in tl.range(0, SIDE, DEPTH, warp_specialize=True):
-        total = tl.dot(a.load([row, start]), b.load([start, column]), total)
-    tl.store(c_ptr + (row + tl.arange(0, TILE))[:, None] * SIDE + (column + tl.arange(0, TILE))[None, :], total)
+        total = tl.dot(a.load([row, start]), b.load([column, start]).T, total)
+    c.store([row, column], total.to(tl.float16))
 
 
 @gluon.jit
@@ -80,9 +82,8 @@ def cases(device, blocks_at_once):
         return lambda: clustered[tiles](a, b, c, SIDE, TILE, DEPTH, num_ctas=2), c, product
 
     def warp_specialization():
-        c = torch.zeros_like(product)
-        parts = TensorDescriptor.from_tensor(a, [TILE, DEPTH]), TensorDescriptor.from_tensor(b, [DEPTH, TILE])
-        return lambda: specialized[tiles](*parts, c, SIDE, TILE, DEPTH), c, product
+        c = torch.zeros_like(a)
+        return lambda: specialized[tiles](a, b.T.contiguous(), c, SIDE, TILE, DEPTH), c, product.half()
 
     def gluon_partitions():
         out = torch.zeros_like(x)
@@ -99,17 +100,18 @@ def cases(device, blocks_at_once):
 
     return {
         "clusters": clusters,
-        "warp_specialization": warp_specialization,
         "gluon_partitions": gluon_partitions,
         "most_threads": lambda: limited(1 << 16, num_warps=32),
         "most_registers": lambda: limited(1 << 15, num_warps=4),
         "maxnreg": lambda: limited(1 << 12, maxnreg=32),
         "cooperative": lambda: waiting(launch_cooperative_grid=True),
         "spinning": waiting,
+        "warp_specialization": warp_specialization,
     }
 
 
 if __name__ == "__main__":
+    triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device="cuda"))
     for name, case in cases("cuda", 16 * torch.cuda.get_device_properties(0).multi_processor_count).items():
         launch, out, expected = case()
         launch()

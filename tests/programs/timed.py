@@ -11,25 +11,21 @@ SLEEP_CYCLES = 2_000_000_000
 
 
 @triton.jit
-def two_loops(x_ptr, first_trips, second_trips, FIRST: tl.constexpr, SECOND: tl.constexpr, rounds=1):
+def two_loops(x_ptr, first_trips, second_trips, FIRST: tl.constexpr, SECOND: tl.constexpr):
     at = tl.program_id(0) * 128 + tl.arange(0, 128)
     x = tl.load(x_ptr + at)
-    for _ in range(rounds):
-        for _ in range(first_trips):
-            for _ in tl.static_range(FIRST):
-                x = x * x + 0.25  # first loop
-        for _ in range(second_trips):
-            for _ in tl.static_range(SECOND):
-                x = x * x + 0.125  # second loop
+    for _ in range(first_trips):
+        for _ in tl.static_range(FIRST):
+            x = x * x + 0.25  # first loop
+    for _ in range(second_trips):
+        for _ in tl.static_range(SECOND):
+            x = x * x + 0.125  # second loop
     tl.store(x_ptr + at, x)
 
 
 def loops():
-    """The second loop does three times the work of the first: by its trips, by its body, and on a full card.
-
-    A full SM makes new warps wait, so there the loops take turns, and neither gets all of the waiting.
-    """
-    for blocks, *work in ((64, 512, 1536, 64, 64, 1), (64, 512, 512, 64, 192, 1), (4096, 4, 12, 64, 64, 64)):
+    """The second loop does three times the work of the first: by its trips, by its body, and on a full card."""
+    for blocks, *work in ((64, 512, 1536, 64, 64), (64, 512, 512, 64, 192), (4096, 64, 192, 64, 64)):
         two_loops[(blocks,)](torch.zeros(blocks * 128, device="cuda"), *work)
 
 

@@ -35,30 +35,39 @@ def points(taken):
 
 
 @pytest.mark.parametrize("late", range(RECORD_WORDS))
-def test_a_record_waits_for_its_last_word_and_holds_back_those_after_it(writer, reader, late):
+def test_records_wait_for_their_last_word(writer, reader, late):
     writer.put(records([1, 4, 2]))
     at = CONTROL_WORDS + RECORD_WORDS + late
     word, writer.words[at] = writer.words[at], 0
-    assert [points(reader.take(CAPACITY)) for _ in range(2)] == [[1], []]
+    assert (points(reader.view(0, 1)), reader.view(0, 3)) == ([1], None)
     writer.words[at] = word
-    headers, addresses = unpack(reader.take(CAPACITY))
+    headers, addresses = unpack(reader.view(1, 2))
     assert (headers["point"].tolist(), addresses.tolist()) == ([4, 2], [0, 1, 2, 3, 0, 1])
 
 
 def test_whole_records_behind_one_that_a_killed_writer_tore_are_kept_in_order(writer, reader):
     writer.put(records(range(6)))
-    reader.take(CAPACITY)
+    reader.release(0, 6)
     writer.put(records(range(6, 11)))
     writer.words[CONTROL_WORDS + 6 * RECORD_WORDS + 3] = 0
-    assert (points(reader.take(CAPACITY)), points(reader.take_rest())) == ([], [7, 8, 9, 10])
+    assert points(reader.whole_ones(6, CAPACITY)) == [7, 8, 9, 10]
+
+
+def test_room_comes_back_in_order_and_an_old_lap_is_not_taken_for_a_new_one(writer, reader):
+    writer.put(records(range(CAPACITY)))
+    reader.release(2, 2)
+    assert (writer.words[0], reader.has_begun(CAPACITY + 1)) == (CAPACITY, False)
+    reader.release(0, 2)
+    assert writer.words[0] == CAPACITY + 4
 
 
 def test_a_writer_that_laps_the_ring_waits_for_the_reader(writer, reader):
-    thread = threading.Thread(target=writer.put, args=(records(range(100)),), daemon=True)
-    thread.start()
+    threading.Thread(target=writer.put, args=(records(range(100)),), daemon=True).start()
     seen = []
-    while thread.is_alive() or reader.position < writer.position:
-        seen += points(reader.take(3))
+    while len(seen) < 100:
+        if (pair := reader.view(len(seen), 2)) is not None:
+            seen += points(pair)
+            reader.release(len(seen) - 2, 2)
     assert seen == list(range(100))
 
 

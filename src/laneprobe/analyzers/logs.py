@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 
 from laneprobe.arrays import Array
-from laneprobe.measurements.events import unpack
 from laneprobe.profiles.traces import SCHEMA
 
 Point = dict[str, Any]
 """The columns that all events of one site or block share."""
 
 
-def trace_table(records: Array, points: Mapping[int, Point]) -> pa.Table:
-    headers, addresses = unpack(records)
-    numbers, which = np.unique(headers["point"], return_inverse=True)
+def trace_table(headers: Array, addresses: Array, points: Mapping[int, Point]) -> pa.Table:
+    """From what `measurements.events.unpack` gives."""
+    is_present = np.bincount(headers["point"]) > 0
+    numbers, which = np.flatnonzero(is_present), (np.cumsum(is_present, dtype=np.int32) - 1)[headers["point"]]
     masks = headers["exec_low"] | headers["exec_high"] << 32
     ends = np.zeros(len(headers) + 1, np.int32)
     np.cumsum(headers["addresses"], out=ends[1:])

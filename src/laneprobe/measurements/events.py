@@ -5,6 +5,7 @@ reader clears what it has taken. So a record is whole once it has enough words t
 arrived, and a GPU needs no fence. The ring's first word is its limit: record n may be written once n is below it.
 """
 
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -36,6 +37,8 @@ class Ring:
         self._slots = self.words[CONTROL_WORDS:].reshape(-1, HEADER_WORDS + lanes)
         self.capacity = len(self._slots)
         self.position = 0
+        self._released: dict[int, int] = {}
+        self._lock = threading.Lock()
         if capacity:
             self.words[0] = capacity
 
@@ -51,22 +54,31 @@ class Ring:
             if not room:
                 time.sleep(_WAIT_SECONDS)
 
-    def take(self, most: int) -> Array:
-        """The next whole records, up to the first that is still being written."""
-        at = self.position % self.capacity
-        window = self._slots[at : at + most]
-        records = window[: _leading(window[:, 0] != 0)].copy()
-        if np.count_nonzero(records) != _lengths(records).sum():
-            records = records[: _leading(np.count_nonzero(records, axis=1) == _lengths(records))]
-        if len(records):
-            window[: len(records)] = 0
-            self.position += len(records)
-            self.words[0] = self.position + self.capacity
-        return records
+    def has_begun(self, record: int) -> bool:
+        """Whether this record's writer has started. If so, all earlier ones have a writer too."""
+        return record < self.words[0] and bool(self._slots[record % self.capacity, 0])
 
-    def take_rest(self) -> Array:
-        """Once the writer has gone: the whole records that lie past one which it never finished."""
-        records = np.roll(self._slots, -(self.position % self.capacity), axis=0)
+    def view(self, start: int, count: int) -> Array | None:
+        """Records that do not cross the end of the ring, in place, or None while any is still being written."""
+        records = self._slots[start % self.capacity :][:count]
+        if not records[:, 0].all():
+            return None
+        # In this order, since words only arrive.
+        expected = _lengths(records).sum()
+        return records if np.count_nonzero(records) == expected else None
+
+    def release(self, start: int, count: int) -> None:
+        """Give viewed records back, in any order and from any thread."""
+        self._slots[start % self.capacity :][:count] = 0
+        with self._lock:
+            self._released[start] = count
+            while self.position in self._released:
+                self.position += self._released.pop(self.position)
+            self.words[0] = max(self.position + self.capacity, int(self.words[0]))
+
+    def whole_ones(self, start: int, count: int) -> Array:
+        """Once the writers have gone: a copy of these records, without those that they never finished."""
+        records = self._slots[np.arange(start, start + count) % self.capacity]
         whole: Array = records[(records[:, 0] != 0) & (np.count_nonzero(records, axis=1) == _lengths(records))]
         return whole
 
@@ -75,19 +87,15 @@ class Ring:
         self.words[0] = _NO_LIMIT
 
 
-def _leading(flags: Flags) -> int:
-    return len(flags) if flags.all() else int(flags.argmin())
-
-
 def _lengths(records: Array) -> Array:
     return np.asarray(HEADER_WORDS + (records[:, 0] >> 32 & 0xFF))
 
 
 def unpack(records: Array) -> tuple[Array, Array]:
-    """The records' headers, and all their addresses in a row."""
+    """The records' headers, and all their addresses in a row. Both are copies."""
     headers = (records[:, :HEADER_WORDS] & (TAG - 1)).view(HEADER)[:, 0]
     slots = records[:, HEADER_WORDS:]
-    is_full = headers["addresses"].min() == slots.shape[1]
+    is_full = (headers["addresses"] == slots.shape[1]).all()
     return headers, ((slots if is_full else slots[slots != 0]) & (TAG - 1)).ravel()
 
 

@@ -19,18 +19,20 @@ SCHEMA = pa.schema({
 })  # fmt: skip
 ACCESS_COLUMNS = tuple(SCHEMA.names[SCHEMA.names.index("site") :])
 """The columns that are empty for an entry into a block, as `bb_id` is for an access."""
-_DIFFERENCED = dict.fromkeys(("addresses.list.element", "timestamp", "block_idx_x"), "DELTA_BINARY_PACKED")
+_TEXTS = [field.name for field in SCHEMA if field.type == _TEXT]
+# Splitting the bytes of neighbouring values lets them compress, and is faster than packing their differences.
+_SPLIT = dict.fromkeys(("addresses.list.element", "timestamp", "block_idx_x", "cu_id"), "BYTE_STREAM_SPLIT")
 
 
 def encode(table: pa.Table, about: Mapping[str, str] | None = None) -> bytes:
     sink = pa.BufferOutputStream()
-    plain = [name for name in SCHEMA.names if name != "addresses"]
     with pq.ParquetWriter(
         sink,
         table.schema,
-        use_dictionary=[name for name in plain if name not in _DIFFERENCED],
-        column_encoding=_DIFFERENCED,
-        write_statistics=plain,
+        use_dictionary=_TEXTS,
+        column_encoding=_SPLIT,
+        compression="lz4",
+        write_statistics=["dispatch_id", "timestamp"],
         write_batch_size=1 << 16,
         store_schema=False,
     ) as writer:

@@ -1,7 +1,7 @@
 """The laneprobe command's end of the rings: it moves logged events to disk while the program runs.
 
-One thread empties the rings, a pool encodes what it takes, and another thread stores that. When they fall behind, the
-rings fill and the kernels wait, so no record is lost and memory stays bounded.
+One thread watches the rings, a pool empties and encodes their segments, and another thread stores those. When they fall
+behind, the rings fill and the kernels wait, so no record is lost and memory stays bounded.
 """
 
 import fcntl
@@ -14,24 +14,21 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
-
 from laneprobe.analyzers.logs import Point, trace_table
-from laneprobe.arrays import Array
 from laneprobe.errors import LaneprobeError
-from laneprobe.measurements.events import Ring
+from laneprobe.measurements.events import Ring, unpack
 from laneprobe.profiles import traces
 from laneprobe.profiles.builder import Chunk
 from laneprobe.recording.outlet import INDEX_SUFFIX, LOSS_MARK, READER_LOCK
 
-_CHUNK_LANES = 1 << 20
-_MOST_ENCODERS = 12
-_IDLE_SECONDS = 0.001
+_SEGMENTS = 4
+_MOST_ENCODERS = 16
+_IDLE_SECONDS = 0.0005
 _SCAN_SECONDS = 0.02
 
 
 class _Source:
-    """One outlet."""
+    """One outlet. Its ring is read a segment at a time, and several segments at once."""
 
     def __init__(self, index: Path) -> None:
         self._index = index.open()
@@ -42,8 +39,9 @@ class _Source:
         index.unlink()
         self._points: dict[int, Point] = {}
         self._unfinished_line = ""
-        self._taken: list[Array] = []
-        self._room = _CHUNK_LANES // lanes
+        self._lock = threading.Lock()
+        self._next, self._segment = 0, self.ring.capacity // _SEGMENTS
+        self.is_given_up = False
 
     def has_ended(self) -> bool:
         try:
@@ -52,31 +50,31 @@ class _Source:
             return False
         return True
 
-    def take(self) -> bool:
-        """Whether there was anything to take."""
-        records = self.ring.take(self._room)
-        self._taken += [records] if len(records) else []
-        self._room -= len(records)
-        return bool(len(records))
+    def next_segment(self, even_unfinished: bool = False) -> int | None:
+        """Its start, once its last record has begun."""
+        if not (even_unfinished or self.ring.has_begun(self._next + self._segment - 1)):
+            return None
+        self._next += self._segment
+        return self._next - self._segment
 
-    @property
-    def is_full(self) -> bool:
-        return not self._room
+    def encode(self, start: int) -> Chunk | None:
+        while (records := self.ring.view(start, self._segment)) is None and not self.is_given_up:
+            time.sleep(_IDLE_SECONDS)
+        headers, addresses = unpack(self.ring.whole_ones(start, self._segment) if records is None else records)
+        self.ring.release(start, self._segment)
+        return traces.chunk_of(trace_table(headers, addresses, self._read_points())) if len(headers) else None
 
-    def hand_over(self) -> tuple[list[Array], dict[int, Point]]:
-        taken, self._taken, self._room = self._taken, [], _CHUNK_LANES // self.ring.lanes
-        *lines, self._unfinished_line = (self._unfinished_line + self._index.read()).split("\n")
-        for line in lines:
-            self._points |= {int(number): point for number, point in json.loads(line).items()}
-        return taken, self._points
+    def _read_points(self) -> dict[int, Point]:
+        with self._lock:
+            *lines, self._unfinished_line = (self._unfinished_line + self._index.read()).split("\n")
+            for line in lines:
+                self._points |= {int(number): point for number, point in json.loads(line).items()}
+        return self._points
 
     def close(self) -> None:
+        self.is_given_up = True
         self.ring.abandon()
         self._index.close()
-
-
-def _encode(taken: list[Array], points: dict[int, Point]) -> Chunk:
-    return traces.chunk_of(trace_table(taken[0] if len(taken) == 1 else np.concatenate(taken), points))
 
 
 class Capture:
@@ -117,9 +115,7 @@ class Capture:
                 self._scan()
                 self._drain(time.monotonic() + _SCAN_SECONDS)
             self._scan()
-            for source in list(self._sources):
-                self._retire(source)
-            self._wait(leaving=0)
+            self._retire(list(self._sources))
         except Exception as error:
             self._failure = error
         finally:
@@ -132,36 +128,43 @@ class Capture:
 
     def _scan(self) -> None:
         self._sources += [_Source(index) for index in sorted(self._folder.glob(f"*{INDEX_SUFFIX}"))]
-        for source in [source for source in self._sources if source.has_ended()]:
-            self._retire(source)
+        self._retire([source for source in self._sources if source.has_ended()])
 
     def _drain(self, until: float) -> None:
         while time.monotonic() < until:
-            if not [source for source in self._sources if self._take(source)]:
+            has_room = self._store_finished() < self._encoders + _SEGMENTS
+            if not (has_room and [source for source in self._sources if self._take(source)]):
                 time.sleep(_IDLE_SECONDS if self._sources else _SCAN_SECONDS)
 
-    def _take(self, source: _Source) -> bool:
-        took = source.take()
-        if source.is_full:
-            self._submit(*source.hand_over())
-        return took
+    def _take(self, source: _Source, even_unfinished: bool = False) -> bool:
+        if (start := source.next_segment(even_unfinished)) is None:
+            return False
+        encoding = self._pool.submit(source.encode, start)
+        self._storing.append(self._writer.submit(lambda: self._store(chunk) if (chunk := encoding.result()) else None))
+        return True
 
-    def _retire(self, source: _Source) -> None:
-        # A process that outlives the command may go on logging, so this takes one lap at most.
-        last = source.ring.position + source.ring.capacity
-        while source.ring.position < last and self._take(source):
-            pass
-        taken, points = source.hand_over()
-        self._submit([*taken, source.ring.take_rest()], points)
-        self._sources.remove(source)
-        source.close()
+    def _retire(self, sources: list[_Source]) -> None:
+        """A process that outlives the command may go on logging, so this takes one lap."""
+        for source in sources:
+            source.is_given_up = True
+        for source in sources:
+            # Segments on their way must be cleared before the lap comes to them.
+            self._store_all()
+            for _ in range(_SEGMENTS):
+                self._take(source, even_unfinished=True)
+            self._store_all()
+            self._sources.remove(source)
+            source.close()
 
-    def _submit(self, taken: list[Array], points: dict[int, Point]) -> None:
-        if any(map(len, taken)):
-            encoding = self._pool.submit(_encode, taken, points)
-            self._storing.append(self._writer.submit(lambda: self._store(encoding.result())))
-            self._wait(leaving=self._encoders + 2)
+    def _store_all(self) -> None:
+        while self._store_finished():
+            time.sleep(_IDLE_SECONDS)
+            # One of them may be waiting for a writer that has died since.
+            for source in self._sources:
+                source.is_given_up |= source.has_ended()
 
-    def _wait(self, leaving: int) -> None:
-        while self._storing and (len(self._storing) > leaving or self._storing[0].done()):
+    def _store_finished(self) -> int:
+        """Raises what failed. Gives how many segments are still on their way."""
+        while self._storing and self._storing[0].done():
             self._storing.popleft().result()
+        return len(self._storing)
