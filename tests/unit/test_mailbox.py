@@ -14,7 +14,9 @@ def post(mailbox, offset, launches=1):
 
 
 def arrived(mailbox, **options):
-    return [(dispatch, *read_entry(entry)) for dispatch, entry in mailbox.arrived(**options)]
+    entries, end = mailbox.arrived(**options)
+    mailbox.free(end)
+    return [(dispatch, *read_entry(entry)) for dispatch, entry in entries]
 
 
 def test_results_come_in_order_as_the_ring_wraps():

@@ -20,6 +20,7 @@ SHARED_MEMORY = Path("/dev/shm")
 """The driver pins only memory, not the pages of a file on disk."""
 _LAUNCH_WORDS, _GRAPH_WORDS = 1 << 19, 1 << 17
 _LAUNCHES, _GRAPHS = "launches", "graphs"
+_LAUNCHES_PER_READING = 64
 _REMEMBERED_ENTRIES = 4096
 _NEVER_REPLAYED = "it was captured into a CUDA graph that was never replayed"
 COUNTS_ALONE = f"it was captured into a CUDA graph, whose replays only {MEMORY_ANALYSIS} measures"
@@ -38,6 +39,7 @@ class Counting:
         self._wait_for_cards = wait_for_cards
         self._launches = self._open(_LAUNCHES, _LAUNCH_WORDS)
         self._graphs: list[_Pinned] = []
+        self._unread = 0
         self._first_with: dict[bytes, int] = {}
 
     def run(
@@ -50,9 +52,9 @@ class Counting:
         launch: Callable[[int], None],
     ) -> None:
         """`launch` starts the probed kernel, given its counters. In a `capture`, every replay adds to the result."""
-        (mailbox, address), offset = (
-            self._reserve_for_graph(dispatch, form) if capture else self._reserve(dispatch, form)
-        )
+        mailbox, address = self._launches
+        if capture or (offset := mailbox.reserve(dispatch, form)) is None:
+            (mailbox, address), offset = (self._reserve_for_graph if capture else self._make_room)(dispatch, form)
         thread = threading.get_ident() if stream == driver.PER_THREAD_STREAM else 0
         try:
             rows = counters.rows((stream, capture, thread), form.sites)
@@ -60,10 +62,10 @@ class Counting:
         except BaseException:
             mailbox.cancel(offset, form)
             raise
-        # This fails only if the kernel has faulted already, which the program learns from its own next call.
-        with suppress(driver.DriverError):
-            counters.collect(stream, rows, form.sites, address + offset, adds=bool(capture))
-        self._record()
+        counters.collect(stream, rows, form.sites, address + offset, capture > 0)
+        self._unread += 1
+        if self._unread >= _LAUNCHES_PER_READING:
+            self._record()
 
     def finish(self) -> None:
         """Once the cards have stopped."""
@@ -72,14 +74,12 @@ class Counting:
         for pinned in self._graphs:
             _empty(pinned.mailbox, True, self._recorder, self._analyzers)
 
-    def _reserve(self, dispatch: int, form: Form) -> tuple[_Pinned, int]:
-        mailbox = self._launches.mailbox
-        if (offset := mailbox.reserve(dispatch, form)) is None:
-            self._wait_for_cards()
-            self._record()
-            _empty(mailbox, False, self._recorder, self._analyzers)
-            if (offset := mailbox.reserve(dispatch, form)) is None:
-                raise LaneprobeError("it has too many sites; narrow it with --instrumentation-scope")
+    def _make_room(self, dispatch: int, form: Form) -> tuple[_Pinned, int]:
+        self._wait_for_cards()
+        self._record()
+        _empty(self._launches.mailbox, False, self._recorder, self._analyzers)
+        if (offset := self._launches.mailbox.reserve(dispatch, form)) is None:
+            raise LaneprobeError("it has too many sites; narrow it with --instrumentation-scope")
         return self._launches, offset
 
     def _reserve_for_graph(self, dispatch: int, form: Form) -> tuple[_Pinned, int]:
@@ -101,14 +101,18 @@ class Counting:
 
     def _record(self) -> None:
         """Most launches cost what an earlier one did, and those need not be decoded."""
-        for dispatch, entry in self._launches.mailbox.arrived():
+        mailbox, repeats, self._unread = self._launches.mailbox, [], 0
+        entries, end = mailbox.arrived(known=self._first_with)
+        for dispatch, entry in entries:
             if first := self._first_with.get(entry):
-                self._recorder.same_results(dispatch, first)
+                repeats.append((dispatch, first))
                 continue
             if len(self._first_with) == _REMEMBERED_ENTRIES:
                 self._first_with.clear()
             self._first_with[entry] = dispatch
             self._recorder.results(dispatch, self._analyzers, Results(read_entry(entry)[0]))
+        self._recorder.same_results(repeats)
+        mailbox.free(end)
 
 
 def _prefix(shard: Path) -> str:
@@ -117,12 +121,14 @@ def _prefix(shard: Path) -> str:
 
 def _empty(mailbox: Mailbox, of_graphs: bool, recorder: Recorder, analyzers: Sequence[str]) -> None:
     note = COUNTS_ALONE if len(analyzers) > 1 else None
-    for dispatch, entry in mailbox.arrived(past_missing=True):
+    entries, end = mailbox.arrived(past_missing=True)
+    for dispatch, entry in entries:
         counts, launches = read_entry(entry)
         if launches:
             recorder.results(dispatch, [MEMORY_ANALYSIS], Results(counts, partial=note), launches)
         elif of_graphs:
             recorder.withdraw(dispatch, _NEVER_REPLAYED)
+    mailbox.free(end)
 
 
 def collect_leftovers(folder: Path, analyzers: Sequence[str]) -> None:

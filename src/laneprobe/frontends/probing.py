@@ -6,7 +6,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from laneprobe.engines.nvidia import driver
 from laneprobe.engines.nvidia.awaited import AwaitedLaunches
@@ -26,15 +25,6 @@ from laneprobe.recording.recorder import KernelInfo
 _RING_RECORDS = 1 << 17
 
 
-class Queue(NamedTuple):
-    """Where a launch goes."""
-
-    device: int
-    stream: int
-    capture: int
-    """The graph capture that the stream is in, or 0."""
-
-
 @dataclass
 class _Card:
     context: object
@@ -44,7 +34,7 @@ class _Card:
 
 
 class Cards:
-    """The device's context must be current for each call. Each `launch` takes the address of the kernel's counters."""
+    """Each `launch` takes the address of the kernel's counters."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -66,11 +56,12 @@ class Cards:
             self._cards[device] = _Card(driver.create("cuCtxGetCurrent"))
         return self._cards[device]
 
-    def time(self, dispatch: int, queue: Queue, launch: Callable[[], None]) -> None:
+    def time(self, dispatch: int, device: int, stream: int, launch: Callable[[], None]) -> None:
+        driver.enter_context(device)
         with self._lock, driver.beside_captures():
-            card = self._card(queue.device)
+            card = self._card(device)
             card.timer = card.timer or DeviceTimer()
-            card.timer.time(dispatch, queue.stream, launch)
+            card.timer.time(dispatch, stream, launch)
             self._record(card)
 
     def prepare(self, device: int, assemble: Callable[[str], bytes]) -> None:
@@ -79,14 +70,20 @@ class Cards:
             card = self._card(device)
             if not card.counters:
                 module = driver.create("cuModuleLoadData", assemble(helpers_ptx()))
-                card.counters, card.awaited = DeviceCounters(module), AwaitedLaunches(module)
+                card.counters, card.awaited = DeviceCounters(module, device), AwaitedLaunches(module)
 
-    def count(self, dispatch: int, form: Form, queue: Queue, launch: Callable[[int], None]) -> None:
+    def count(
+        self, dispatch: int, form: Form, device: int, stream: int, capture: int, launch: Callable[[int], None]
+    ) -> None:
         with self._lock:
-            self._counting = self._counting or Counting(self.session, self._wait)
-            counters = self._cards[queue.device].counters
+            self._counting = self._counting or self._start_counting(device)
+            counters = self._cards[device].counters
             assert counters is not None
-            self._counting.run(dispatch, form, counters, queue.stream, queue.capture, launch)
+            self._counting.run(dispatch, form, counters, stream, capture, launch)
+
+    def _start_counting(self, device: int) -> Counting:
+        driver.enter_context(device)
+        return Counting(self.session, self._wait)
 
     def measure(
         self,
@@ -94,21 +91,23 @@ class Cards:
         kernel: KernelInfo,
         plan: Plan,
         tensors: Iterable[Tensor],
-        queue: Queue,
+        device: int,
+        stream: int,
         launch: Callable[[int], None],
     ) -> None:
         """For more than counts. It waits for the launch."""
         session, tags, log = self.session, tags_of(plan.sites), {}
         page_size = session.settings.page_size
         space = Workspace(session.wanted, tags, kernel.target.line_size, list(plan.blocks), tensors, page_size)
+        driver.enter_context(device)
         with self._lock, driver.beside_captures():
-            card = self._cards[queue.device]
+            card = self._cards[device]
             assert card.awaited is not None
             if session.wanted & Wanted.LOGS:
-                outlet = session.outlet(queue.device, SHARED_MEMORY, WARP, _RING_RECORDS)
+                outlet = session.outlet(device, SHARED_MEMORY, WARP, _RING_RECORDS)
                 site, block = outlet.first_points(kernel, plan.sites, plan.blocks)
                 log = {**card.awaited.ring_fields(outlet.ring), Field.FIRST_SITE: site, Field.FIRST_BLOCK: block}
-            card.awaited.run(dispatch, space, log, queue.stream, launch)
+            card.awaited.run(dispatch, space, log, stream, launch)
             self._record(card)
 
     def _record(self, card: _Card) -> None:

@@ -41,6 +41,7 @@ class Session:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.wanted = settings, wanted_by(settings.analyzers)
         self._pattern = None if settings.kernels is None else re.compile(settings.kernels)
+        self._takes_all = not (self._pattern or any(settings.selection.blocks)) and settings.dispatches == "all"
         self._start()
         os.register_at_fork(after_in_child=self._start)
 
@@ -75,6 +76,8 @@ class Session:
 
     def filtered_out(self, name: str, grid: Grid) -> str | None:
         """Why the filters leave this launch out, if they do. Ask once for each launch."""
+        if self._takes_all and 0 not in grid:
+            return None
         settings = self.settings
         if self._pattern and not self._pattern.search(name):
             return "its name does not match --kernels"
@@ -99,6 +102,8 @@ class Session:
     def begin(self, kernel: KernelInfo, grid: Grid, plan: Plan | None = None) -> int:
         """Record a launch that passed the filters, and give its number. With no plan, it is only timed."""
         recorder = self.recorder
+        if self._takes_all and (plan is None or kernel in self._announced):
+            return recorder.dispatch(kernel, grid)
         with self._lock:
             if plan is not None and kernel not in self._announced:
                 self._announce(kernel, plan)
@@ -110,9 +115,9 @@ class Session:
         return dispatch
 
     def _announce(self, kernel: KernelInfo, plan: Plan) -> None:
-        self._announced.add(kernel)
         self.recorder.describe(kernel, plan.sites, plan.blocks)
         self.recorder.gaps(kernel, plan.gaps)
+        self._announced.add(kernel)
         if self.settings.verbose:
             say(
                 f"Found instrumented alternative for {kernel.name} ({len(plan.sites)} sites, {len(plan.blocks)} blocks)"

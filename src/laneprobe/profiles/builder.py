@@ -97,9 +97,9 @@ class Builder:
                     row = first, process, kernels + rest[0], *rest[1:5], rest[5] or shards.UNFINISHED, rank
                     execute("INSERT INTO dispatches VALUES (?, ?, ?, 1, ?, ?, ?, ?, NULL, NULL, NULL, NULL, ?, ?)", row)
                 case "same":
-                    earlier = "SELECT analyzers, tally, note FROM dispatches WHERE id = ?"
-                    execute(
-                        f"UPDATE dispatches SET (analyzers, tally, note) = ({earlier}) WHERE id = ?", (*rest, first)
+                    earlier = "SELECT analyzers, tally, note FROM dispatches WHERE id = ?2"
+                    self._database.executemany(
+                        f"UPDATE dispatches SET (analyzers, tally, note) = ({earlier}) WHERE id = ?1", first
                     )
                 case "kernel" | "site" | "gap" | "block":
                     self._insert(f"{kind}s", [(kernels + first, *rest)])

@@ -84,7 +84,7 @@ class ShardWriter:
         """With no note, its results are to follow."""
         self._append(1, b".")
         dispatch = os.lseek(self._files[1], 0, os.SEEK_CUR) if self._files else 0
-        # This and `set_same` run for every launch, so they do without the JSON encoder.
+        # This runs for every launch, so it does without the JSON encoder.
         (x, y, z), reason = grid, json.dumps(note) if note else "null"
         self._append(0, f'\n["dispatch",{dispatch},{kernel},{x},{y},{z},{time.time_ns()},{reason}]'.encode())
         return dispatch
@@ -104,8 +104,8 @@ class ShardWriter:
         shared = None if tally is None else self._tallies[tally]
         self._write("measured", dispatch, json.dumps(analyzers), shared, note, count)
 
-    def set_same(self, dispatch: int, earlier: int) -> None:
-        self._append(0, f'\n["same",{dispatch},{earlier}]'.encode())
+    def set_same(self, pairs: Rows) -> None:
+        self._write("same", pairs)
 
     def set_times(self, dispatch: int, start_ns: int, end_ns: int) -> None:
         self._write("timed", dispatch, start_ns, end_ns)

@@ -43,7 +43,7 @@ class Recorder:
     def dispatch(self, kernel: KernelInfo, grid: tuple[int, int, int], skipped: str | None = None) -> int:
         """Note a launch, and give its number. Unless it is `skipped` for a reason, its results are to follow."""
         with self._lock:
-            return self._shard.add_dispatch(self._number(kernel), grid, skipped)
+            return self._shard.add_dispatch(self._numbers.get(kernel) or self._number(kernel), grid, skipped)
 
     def describe(self, kernel: KernelInfo, sites: Mapping[int, Site], blocks: Mapping[int, Block]) -> None:
         """Describe the sites and blocks that the kernel's results refer to."""
@@ -73,10 +73,11 @@ class Recorder:
             tally = None if results.counts is None else tables.tally(results.counts)
             self._shard.set_measured(dispatch, analyzers, tally, results.partial, launches)
 
-    def same_results(self, dispatch: int, earlier: int) -> None:
-        """For a launch that only counted, and gave exactly what an earlier one did."""
-        with self._lock:
-            self._shard.set_same(dispatch, earlier)
+    def same_results(self, pairs: Sequence[tuple[int, int]]) -> None:
+        """Launches that only counted, each with an earlier one that gave exactly the same."""
+        if pairs:
+            with self._lock:
+                self._shard.set_same(pairs)
 
     def times(self, dispatch: int, start_ns: int, end_ns: int) -> None:
         with self._lock:

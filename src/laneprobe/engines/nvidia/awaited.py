@@ -64,7 +64,10 @@ class AwaitedLaunches:
             raise
         try:
             for marks, sums, words in workspace.marks(address):
-                self._count_marks(min(-(-words // pages.MARK_THREADS), _MARK_BLOCKS), stream, marks, sums, words)
+                if not self._count_marks(
+                    min(words // pages.MARK_THREADS + 1, _MARK_BLOCKS), stream, marks, sums, words
+                ):
+                    return
             ended = driver.create("cuEventCreate", driver.NO_TIMING)
             driver.call("cuEventRecord", ended, queue)
         except driver.DriverError:

@@ -41,11 +41,10 @@ def _collector() -> str:
 
 
 class DeviceCounters:
-    """Its card's context must be current for each call."""
-
-    def __init__(self, module: c_void_p) -> None:
+    def __init__(self, module: c_void_p, device: int) -> None:
         """`module` is `helpers_ptx` loaded."""
         self._collect = driver.SmallKernel(module, "laneprobe_collect", _THREADS)
+        self._device = device
         self._own_stream = driver.new_stream()
         self._rows: dict[Hashable, tuple[int, int]] = {}
 
@@ -56,6 +55,7 @@ class DeviceCounters:
             # Freeing the old ones would wait for the device, and a graph may still use them.
             room = max(2 * sites, _LEAST_SITES)
             size = c_void_p(8 * FIELDS * ROWS * room)
+            driver.enter_context(self._device)
             with driver.beside_captures():
                 memory = driver.create("cuMemAlloc_v2", size)
                 driver.call("cuMemsetD8Async", memory, 0, size, self._own_stream)
@@ -64,6 +64,6 @@ class DeviceCounters:
             self._rows[queue] = address, room
         return address
 
-    def collect(self, stream: int, rows: int, sites: int, sums: int, adds: bool) -> None:
+    def collect(self, stream: int, rows: int, sites: int, sums: int, adds: bool) -> bool:
         """Queue the sum of the rows behind the launch that fills them."""
-        self._collect(FIELDS * sites // _THREADS + 1, stream, rows, sums, FIELDS * sites, adds)
+        return self._collect(FIELDS * sites // _THREADS + 1, stream, rows, sums, FIELDS * sites, adds)

@@ -1,6 +1,7 @@
 """The few calls of the CUDA driver that the engine makes."""
 
 import ctypes
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_void_p
@@ -106,18 +107,19 @@ class SmallKernel:
         self._function, self._threads = create("cuModuleGetFunction", module, name.encode()), threads
         self._values = (ctypes.c_uint64 * 8)()
         self._parameters = (c_void_p * 8)(*(ctypes.addressof(self._values) + 8 * at for at in range(8)))
+        self._launch = _library().cuLaunchKernel
 
-    def __call__(self, blocks: int, stream: int, *values: int) -> None:
-        self._values[: len(values)] = list(values)
-        shape = blocks, 1, 1, self._threads, 1, 1
-        call("cuLaunchKernel", self._function, *shape, 0, c_void_p(stream), self._parameters, None)
+    def __call__(self, blocks: int, stream: int, *values: int) -> bool:
+        """Whether it was queued. It is not once a kernel has faulted, which the program learns from its own calls."""
+        struct.pack_into("Q" * len(values), self._values, 0, *values)
+        queue = c_void_p(stream) if stream else None
+        return not self._launch(self._function, blocks, 1, 1, self._threads, 1, 1, 0, queue, self._parameters, None)
 
 
 def capture_of(stream: int) -> int:
-    """The number of the graph capture that the stream is in. It is 0 for none, and -1 if the driver will not say."""
+    """The number of the graph capture that the stream is in. It is 0 for none."""
     status, number = c_int(), ctypes.c_uint64()
-    if _library().cuStreamGetCaptureInfo_v2(c_void_p(stream), byref(status), byref(number), None, None, None):
-        return -1
+    _library().cuStreamGetCaptureInfo_v2(c_void_p(stream), byref(status), byref(number), None, None, None)
     return number.value + 1 if status.value else 0
 
 

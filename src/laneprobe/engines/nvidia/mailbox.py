@@ -6,7 +6,7 @@ launches in them. The GPU's sums are 1 too high, so that 0 means "not yet".
 """
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from laneprobe.engines.nvidia.counters import FIELDS, decode
@@ -62,28 +62,35 @@ class Mailbox:
         """Give up a reserved entry that no launch will fill."""
         self._ring[offset // 8 - _ENTRIES - form.sums] = _CANCELLED
 
-    def arrived(self, past_missing: bool = False) -> Iterator[tuple[int, bytes]]:
-        """Each dispatch with the rest of its entry, oldest first. It stops at one that has not arrived.
+    def arrived(self, past_missing: bool = False, known: Container[bytes] = ()) -> tuple[list[tuple[int, bytes]], int]:
+        """Each dispatch with the rest of its entry, oldest first, and the position at which they end.
 
-        Asked to go past those, it gives them with no launch in them.
+        It stops at one that has not arrived. Asked to go past those, it gives them with no launch in them.
+        An entry that is `known` to be whole needs no check.
         """
-        ring, ends = self._ring, self._ends
-        while (position := ends[_OLDEST]) < ends[_NEXT]:
+        ring, entries = self._ring, []
+        position, last = self._ends
+        while position < last:
             start = position % len(ring)
             if (dispatch := ring[start]) == _SKIP:
-                ends[_OLDEST] = position + len(ring) - start
+                position += len(ring) - start
                 continue
             sites = ring[start + 1]
             end = start + _entry_size(sites)
             if dispatch != _CANCELLED:
-                if ring[end - 1] and all(ring[start + _HEADER + sites : end].tolist()):
-                    yield dispatch, ring[start + 1 : end].tobytes()
+                entry = ring[start + 1 : end].tobytes()
+                if entry in known or all(memoryview(entry).cast("Q")[_HEADER - 1 + sites :]):
+                    entries.append((dispatch, entry))
                 elif past_missing:
-                    yield dispatch, ring[start + 1 : end - 1].tobytes() + bytes(8)
+                    entries.append((dispatch, entry[:-8] + bytes(8)))
                 else:
-                    return
-            # Only now, so that a crash while a result is being recorded repeats it and does not lose it.
-            ends[_OLDEST] = position + end - start
+                    break
+            position += end - start
+        return entries, position
+
+    def free(self, position: int) -> None:
+        """Only once the entries are recorded, so that a crash in between repeats them and does not lose them."""
+        self._ends[_OLDEST] = position
 
 
 def _entry_size(sites: int) -> int:

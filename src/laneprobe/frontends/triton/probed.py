@@ -18,7 +18,7 @@ from laneprobe.engines.nvidia.rewrite import instrument, keep_occupancy
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.counting import COUNTS_ALONE
 from laneprobe.frontends.modes import mode
-from laneprobe.frontends.probing import Cards, Queue
+from laneprobe.frontends.probing import Cards
 from laneprobe.frontends.python.inductor import origin_of
 from laneprobe.frontends.session import OUT_OF_SCOPE, Grid, Plan
 from laneprobe.frontends.triton.assembler import assemble
@@ -53,62 +53,60 @@ class Launcher:
         target = nvidia.target_for(kernel.metadata.target.arch)
         source = getattr(getattr(kernel.src, "fn", None), "src", "")
         self._info = KernelInfo(kernel.name, specialization, "nvidia", target, origin_of(source))
-        self._counters = 0
+        self._cluster_size, self._counters = kernel.metadata.num_ctas, 0
 
     def __getattr__(self, name: str) -> Any:
         """Libraries that launch kernels themselves read the launcher's fields."""
         return getattr(object.__getattribute__(self, "_stock"), name)
 
     def __call__(self, x: int, y: int, z: int, stream: int, function: int, *rest: Any) -> None:
-        def launch(counters: int = 0, probed: int = 0) -> None:
-            if probed:
-                self._counters = counters
-            (self._with_counters if probed else self._stock)(x, y, z, stream, probed or function, *rest)
-
+        """It runs for every launch of a training step, where each microsecond shows."""
         # PyTorch keeps this launcher, so its trials come here too.
-        if mode.bare:
-            return launch()
-        session, grid = self._session, (max(int(x), 0) * self._metadata.num_ctas, max(int(y), 0), max(int(z), 0))
-        if not (skipped := session.filtered_out(self._info.name, grid)):
-            driver.enter_context(self._device)
-            skipped = self._measure(
-                grid, Queue(self._device, stream, driver.capture_of(stream)), launch, rest[_VALUES:]
-            )
-        if skipped:
-            session.skip(self._info, grid, skipped)
-            launch()
-        return None
+        if not mode.bare:
+            grid = (int(x) * self._cluster_size, int(y), int(z)) if x > 0 and y > 0 and z > 0 else (0, 0, 0)
+            skipped = self._session.filtered_out(self._info.name, grid)
+            if skipped := skipped or self._measure(grid, (x, y, z, stream), function, rest):
+                self._session.skip(self._info, grid, skipped)
+            else:
+                return
+        self._stock(x, y, z, stream, function, *rest)
 
-    def _measure(self, grid: Grid, queue: Queue, launch: Any, values: tuple[Any, ...]) -> str | None:
+    def _measure(self, grid: Grid, where: tuple[int, ...], bare: int, rest: tuple[Any, ...]) -> str | None:
         """Launches the kernel, or gives the reason why that is left to the caller."""
-        session = self._session
-        if queue.capture and (queue.capture < 0 or Wanted.COUNTS not in session.wanted):
+        session, stream = self._session, where[-1]
+        # The default stream cannot be captured.
+        capture = stream and driver.capture_of(stream)
+        if capture and Wanted.COUNTS not in session.wanted:
             return COUNTS_ALONE
         if not session.settings.analyzers:
-            self._cards.time(session.begin(self._info, grid), queue, launch)
+            timed = partial(self._stock, *where, bare, *rest)
+            self._cards.time(session.begin(self._info, grid), self._device, stream, timed)
             return None
-        plan, function, form = self._counting_variant if queue.capture else self._variant
-        if plan.obstacle:
-            return plan.obstacle
-        if queue.capture and not function:
-            return "it was captured into a CUDA graph and has no access by lane, so its replays are not counted"
-        dispatch = session.begin(self._info, grid, self._variant.plan if not self._variant.plan.obstacle else plan)
+        plan, function, form = self._counting_variant if capture else self._variant
+        if plan.obstacle or (capture and not function):
+            return plan.obstacle or "it was captured into a CUDA graph, and has no access by lane to count in replays"
+
+        def launch(counters: int) -> None:
+            self._counters = counters
+            self._with_counters(*where, function, *rest)
+
+        dispatch = session.begin(self._info, grid, plan if self._variant.plan.obstacle else self._variant.plan)
         try:
             if form:
-                self._cards.count(dispatch, form, queue, partial(launch, probed=function))
-            elif function:
-                tensors = tensor_arguments(self._signature, values)
-                self._cards.measure(dispatch, self._info, plan, tensors, queue, partial(launch, probed=function))
-            else:
-                session.recorder.results(dispatch, session.settings.analyzers, Results())
-                launch()
+                self._cards.count(dispatch, form, self._device, stream, capture, launch)
+                return None
+            if function:
+                tensors = tensor_arguments(self._signature, rest[_VALUES:])
+                self._cards.measure(dispatch, self._info, plan, tensors, self._device, stream, launch)
+                return None
+            session.recorder.results(dispatch, session.settings.analyzers, Results())
         except (LaneprobeError, RuntimeError) as error:
             # If the fault is the program's, the bare launch raises it again.
             session.recorder.withdraw(dispatch, f"it ran bare, because with probes: {error}")
-            launch()
         except Exception as error:
             session.recorder.withdraw(dispatch, f"the launch failed: {error}")
             raise
+        self._stock(*where, bare, *rest)
         return None
 
     @cached_property
@@ -121,6 +119,7 @@ class Launcher:
 
     def _build(self, wanted: Wanted) -> _Variant:
         try:
+            driver.enter_context(self._device)
             with driver.beside_captures():
                 return self._load_probed(wanted)
         except (LaneprobeError, RuntimeError, triton.OutOfResources) as error:
