@@ -1,0 +1,58 @@
+"""Kernels that nobody here wrote: liger-kernel and flash-linear-attention on gfx942, through the real command."""
+
+import json
+
+import pytest
+from support import PROGRAMS, PYTHON, analyse, total
+
+# A few units in the last place of each type, since a result passes through several roundings.
+TOLERANCES = {"float32": 1e-5, "float16": 5e-3, "bfloat16": 4e-2}
+FLA_OPERATIONS = {
+    "bfloat16": ["chunk_gated_delta_rule", "chunk_retention"],
+    "float16": ["chunk_gla", "chunk_simple_gla", "parallel_attn"],
+    "float32": ["chunk_hgrn", "fused_recurrent_gla", "fused_recurrent_delta_rule", "fused_recurrent_rwkv6"],
+}
+
+
+def run(folder, program, *arguments):
+    """Gives what the program found for each operation, having checked that every launch in it was measured."""
+    # Otherwise `tl.dot` rounds float32 operands to 10 bits on this card.
+    exact = {"TRITON_F32_DEFAULT": "ieee"}
+    done = analyse(folder, "--target", "gfx942", "--", PYTHON, PROGRAMS / program, *arguments, env=exact)
+    results = {result["name"]: result for result in map(json.loads, done.stdout.splitlines())}
+    launched = [name for result in results.values() for name in result["forward"] + result["backward"]]
+    assert [record["kernel"] for record in done.records] == launched
+    assert [record["kernel"] for record in done.records if not total([record], "cache_lines_used")] == []
+    assert [name for name, result in results.items() if not result["forward"]] == []
+    return results
+
+
+def too_far(results, tolerance):
+    return {name: one["errors"] for name, one in results.items() if not all(e <= tolerance for e in one["errors"])}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_liger_operations_match_pytorch(tmp_path, dtype):
+    results = run(tmp_path, "liger_operations.py", dtype)
+    assert len(results) == 24
+    # The forward kernels of these two compute the gradient as well.
+    assert [name for name, result in results.items() if not result["backward"]] == ["jsd", "tvd"]
+    assert too_far(results, TOLERANCES[dtype]) == {}
+
+
+@pytest.mark.parametrize(("dtype", "names"), FLA_OPERATIONS.items(), ids=FLA_OPERATIONS)
+def test_linear_attention_matches_pytorch(tmp_path, dtype, names):
+    results = run(tmp_path, "fla_operations.py", *names)
+    assert [name for name, result in results.items() if result["backward"]] == names
+    assert too_far(results, TOLERANCES[dtype]) == {}
+
+
+@pytest.mark.triton
+def test_a_training_script_with_liger_layers_runs_unchanged(tmp_path):
+    done = analyse(tmp_path, "--engine", "emulator", "--", PYTHON, PROGRAMS / "liger_training.py")
+    fused, plain = ([float(word) for word in line.split()] for line in done.stdout.splitlines())
+    assert fused == pytest.approx(plain, rel=0.01) and fused[2] < 0.7 * fused[0]
+    # Three steps, each of which gives 32 tokens 256 products in bfloat16.
+    written = {"kernel": "_swiglu_forward_kernel", "access_type": "write"}
+    assert total(done.records, "cache_lines_used", **written) == 3 * 32 * 256 * 2 // 128
+    assert {"_rms_norm_backward_kernel", "liger_cross_entropy_kernel"} <= {record["kernel"] for record in done.records}
