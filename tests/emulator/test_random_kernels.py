@@ -1,0 +1,50 @@
+"""Random kernels against numpy. A seed fixes the kernel, its inputs and its target.
+
+LANEPROBE_SEEDS=1000-1999 runs those seeds in place of the usual few, and LANEPROBE_SEEDS=1234 runs one.
+"""
+
+import os
+import runpy
+
+import numpy as np
+import pytest
+import torch
+from random_kernels import random_kernel
+from support import AMD_TARGETS
+
+pytestmark = pytest.mark.triton
+
+FIRST, *_, LAST = 2 * [int(end) for end in (os.environ.get("LANEPROBE_SEEDS") or "0-35").split("-")]
+
+
+def as_tensor(array):
+    return torch.from_numpy(array.view(np.uint8)).view(getattr(torch, array.dtype.name)).clone()
+
+
+def differences(card, seed, monkeypatch, everything=False):
+    """Gives the kernel's source, and a line for each stored value that is wrong."""
+    kernel = random_kernel(seed)
+    source, outputs = kernel.finish(everything)
+    path = card.folder / f"seed_{seed}{'_everything' * everything}.py"
+    path.write_text(source)
+    monkeypatch.setenv("AMDGCN_USE_BUFFER_OPS", str(int(kernel.uses_buffers)))
+    arguments = {name: as_tensor(one) if isinstance(one, np.ndarray) else one for name, one in kernel.arguments.items()}
+    card.run(runpy.run_path(str(path))["kernel"], kernel.shape[:1], *arguments.values(), **kernel.options)
+    assert outputs
+    wrong = []
+    for value, name, expected in outputs:
+        got = arguments[name].view(torch.uint8).numpy().view(expected.dtype)
+        if len(at := np.flatnonzero(got != expected)):
+            wrong.append(f"{value}: {len(at)} wrong, and {name}[{at[0]}] is {got[at[0]]}, not {expected[at[0]]}")
+    return f"# {kernel.options}\n{source}", wrong
+
+
+@pytest.mark.parametrize(
+    ("card", "seed"), [(AMD_TARGETS[seed % 3], seed) for seed in range(FIRST, LAST + 1)], indirect=["card"]
+)
+def test_a_random_kernel_gives_what_numpy_gives(card, seed, monkeypatch):
+    print(f"Repeat this with LANEPROBE_SEEDS={seed}")
+    source, wrong = differences(card, seed, monkeypatch)
+    if wrong:
+        _, earliest = differences(card, seed, monkeypatch, everything=True)
+        pytest.fail("\n".join([source, *wrong, "With every value stored:", *earliest[:3]]), pytrace=False)
