@@ -114,6 +114,8 @@ VECTOR_CASES = [
     ("v_ashr_pk_u8_i32 v0, v1, v2, 2", (0xFFFFFF00, 40), 0xAAAA0A00),
     ("v_pk_sub_i16 v0, v1, v2 op_sel:[1,0] op_sel_hi:[0,1] clamp", (0x80000005, 0x00010001), 0x00048000),
     ("v_pk_lshlrev_b16 v0, 4, v1 op_sel_hi:[0,1]", (0x1234F001,), 0x23400010),
+    ("v_pk_mul_f32 v[4:5], v[2:3], 0.5; v_mov_b32 v0, v5", (0, f32(1), f32(3)), f32(1.5)),
+    ("v_pk_add_f32 v[4:5], 1.0, v[2:3] op_sel:[1,0]; v_mov_b32 v0, v4", (0, f32(2)), f32(3)),
     ("v_pk_fma_f16 v0, v1, 2.0, v2 op_sel_hi:[1,0,1] neg_hi:[0,0,1]", (halves(1, 3), halves(5, 1)), halves(7, 5)),
     (
         "v_fma_mixhi_f16 v0, -v1, v2, 1.0 op_sel:[1,0,0] op_sel_hi:[1,0,0]",

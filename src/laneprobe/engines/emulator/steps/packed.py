@@ -41,10 +41,9 @@ def _part(operand: Operand, kind: str, upper: bool, negate: bool = False) -> Rea
     operand = replace(operand, negate=negate)
     if kind.endswith("16"):
         return reader(operand, kind, HIGH_HALF if upper else LOW_HALF)
-    if not upper:
+    # A 32-bit constant fills both sides, whereas a 16-bit one fills only the lower.
+    if not upper or operand.kind == "constant":
         return reader(operand, kind)
-    if operand.kind == "constant":
-        return reader(replace(operand, value=-1 if isinstance(operand.value, int) and operand.value < 0 else 0), kind)
     return reader(replace(operand, index=operand.index + 1), kind)
 
 
