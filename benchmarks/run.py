@@ -18,7 +18,7 @@ from laneprobe.engines.nvidia.driver import first_card
 
 HERE = Path(__file__).parent
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-TRACES = [(pattern, mebi << 20) for mebi in (100, 2000) for pattern in ("strided", "scattered")]
+TRACES = [("strided", 100 << 20), ("strided", 4000 << 20), ("scattered", 2000 << 20)]
 LANEPROBE = [sys.executable, "-m", "laneprobe", "-a", "MemoryAnalysis", "-l", os.devnull]
 
 
@@ -40,7 +40,9 @@ def gpu():
 if __name__ == "__main__":
     parts = {
         "emulator": emulator,
-        "emulator-trace": lambda: traces.measure("emulator", TRACES[:2]),
+        "emulator-trace": lambda: traces.measure(
+            "emulator", [(pattern, 100 << 20) for pattern in ("strided", "scattered")]
+        ),
         "dispatches": dispatches.measure,
         "gpu": gpu,
         "gpu-training": programs.training,

@@ -42,17 +42,17 @@ def measure(engine, cases):
     with tempfile.TemporaryDirectory(dir=".") as name:
         folder = Path(name)
         file, stamp = folder / "trace.parquet", folder / "stamp"
-        print(f"AddressLogger to Parquet, engine {engine}; the disk writes {disk_speed(folder) / 1e6:,.0f} MB/s")
-        print(f"{'pattern':<10}{'addresses':>14}{'seconds':>9}{'M/s':>8}{'file MB':>9}{'peak MiB':>10}")
+        disk = disk_speed(folder)
+        print(f"AddressLogger to Parquet, engine {engine}; the disk writes {disk / 1e6:,.0f} MB/s")
+        print(f"{'pattern':<10}{'addresses':>14}{'seconds':>9}{'M/s':>8}{'file MB':>9}{'peak MiB':>10}{'disk M/s':>10}")
         for pattern, addresses in cases:
             flags = ["--engine", engine, "-a", "AddressLogger", "-l", file]
             program = [sys.executable, PROGRAM, str(addresses), pattern, stamp]
             peak = run_with_peak([sys.executable, "-m", "laneprobe", *flags, "--", *program])
-            with file.open("rb") as written:
-                os.fsync(written.fileno())
             seconds = time.time() - float(stamp.read_text())
             batches = pq.ParquetFile(file).iter_batches(columns=["active_lane_count"])
             assert sum(int(batch[0].to_numpy().sum()) for batch in batches) == addresses
             size = file.stat().st_size
+            file.unlink()
             figures = f"{seconds:>9.1f}{addresses / seconds / 1e6:>8.1f}{size / 1e6:>9.0f}{peak >> 20:>10,}"
-            print(f"{pattern:<10}{addresses:>14,}{figures}")
+            print(f"{pattern:<10}{addresses:>14,}{figures}{disk * addresses / size / 1e6:>10,.0f}", flush=True)

@@ -15,7 +15,7 @@ EARLIER = b"the output of an earlier run"
 
 @pytest.fixture
 def trips_to_fill_ring(engine, wave_size):
-    return (1 << 14 if engine == "emulator" else 1 << 17) * wave_size // THREADS
+    return (1 << 14 if engine == "emulator" else 1 << 19) * wave_size // THREADS
 
 
 def churn(trips):

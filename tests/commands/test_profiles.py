@@ -149,7 +149,7 @@ def test_a_torn_record_costs_only_its_own_dispatch(tmp_path):
     kernel = shard.add_kernel(Kernel("k", (), "emulator", "gfx942", 128))
     for _ in range(2):
         shard.set_measured(shard.add_dispatch(kernel, (1, 1, 1)), ["Heatmap"], None, None)
-    shard.path.write_bytes(shard.path.read_bytes()[:-3])
+    shard.path.write_bytes(shard.path.read_bytes().rstrip(b"\0")[:-3])
     run = {
         "runs": [],
         "command": [],

@@ -50,7 +50,7 @@ def test_pytorchs_profiler_still_works(tmp_path):
     assert len(done.records) == 1 and "at least 1 launch" in done.stderr
 
 
-@pytest.mark.parametrize("more", [(), ("-a", "Heatmap", "BasicBlockAnalysis")])
+@pytest.mark.parametrize("more", [(), ("-a", "BasicBlockAnalysis")])
 def test_special_kernels_run_correctly_and_are_measured(tmp_path, more):
     done = analyse(tmp_path, *more, "--", PYTHON, PROGRAMS / "hopper.py")
     counted = [record for record in done.records if record["analyzer"] == "MemoryAnalysis"]

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterable
@@ -22,7 +23,9 @@ from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.pages import Tensor
 from laneprobe.recording.recorder import KernelInfo
 
-_RING_RECORDS = 1 << 17
+_RING_RECORDS, _SMALL_RING_RECORDS = 1 << 19, 1 << 17
+_ROOMY_BYTES = 1 << 30
+"""With less shared memory free, as in a container by default, the small ring has to do."""
 
 
 @dataclass
@@ -104,7 +107,8 @@ class Cards:
             card = self._cards[device]
             assert card.awaited is not None
             if session.wanted & Wanted.LOGS:
-                outlet = session.outlet(device, SHARED_MEMORY, WARP, _RING_RECORDS)
+                is_roomy = SHARED_MEMORY.is_dir() and shutil.disk_usage(SHARED_MEMORY).free >= _ROOMY_BYTES
+                outlet = session.outlet(device, SHARED_MEMORY, WARP, _RING_RECORDS if is_roomy else _SMALL_RING_RECORDS)
                 site, block = outlet.first_points(kernel, plan.sites, plan.blocks)
                 log = {**card.awaited.ring_fields(outlet.ring), Field.FIRST_SITE: site, Field.FIRST_BLOCK: block}
             card.awaited.run(dispatch, space, log, stream, launch)

@@ -1,10 +1,12 @@
 """Each process appends its results to a shard of its own, and the parent merges the shards into a profile.
 
-A shard is JSON Lines, `[kind, *fields]`. Kernels count from 1 in each shard, and dispatches across the run. A record is
-written with one system call as soon as it is known, so a process that dies loses nothing that it had measured.
+A shard is JSON Lines, `[kind, *fields]`. Kernels count from 1 in each shard, and dispatches across the run. A record
+goes into a mapped window of the file as soon as it is known, so a process that dies loses nothing that it had measured,
+and a launch needs no system call. What a window has left over stays 0.
 """
 
 import json
+import mmap
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -19,7 +21,9 @@ SUFFIX = ".shard"
 UNFINISHED = "the program ended before the launch's results arrived"
 _COUNTER = "dispatches"
 """A file that grows by a byte for each launch of any process."""
-_APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_CLOEXEC
+_OPEN = os.O_RDWR | os.O_CREAT | os.O_CLOEXEC
+_WINDOW_BYTES = 1 << 16
+_NUMBERED_SINGLY, _NUMBERS_AT_ONCE = 256, 64
 _REMEMBERED_TALLIES = 1024
 
 Rows = Sequence[Sequence[object]]
@@ -32,11 +36,14 @@ class ShardWriter:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._kernels = 0
+        self._kernels = self._dispatches = 0
         self._tallies: dict[Tally, int] = {}
+        self._numbers: Iterator[int] = iter(())
         self._files: tuple[int, ...] = ()
+        self._window = mmap.mmap(-1, 1)
         try:
-            self._files = os.open(path, _APPEND, 0o600), os.open(path.with_name(_COUNTER), _APPEND, 0o600)
+            counter = os.open(path.with_name(_COUNTER), _OPEN | os.O_APPEND, 0o600)
+            self._files = os.open(path, _OPEN, 0o600), counter
         except OSError as error:
             self.give_up(error)
 
@@ -46,6 +53,7 @@ class ShardWriter:
 
     def close(self) -> None:
         files, self._files = self._files, ()
+        self._window.close()
         for file in files:
             os.close(file)
 
@@ -82,11 +90,10 @@ class ShardWriter:
 
     def add_dispatch(self, kernel: int, grid: Sequence[int], note: str | None = None) -> int:
         """With no note, its results are to follow."""
-        self._append(1, b".")
-        dispatch = os.lseek(self._files[1], 0, os.SEEK_CUR) if self._files else 0
+        dispatch = next(self._numbers, 0) or self._take_numbers()
         # This runs for every launch, so it does without the JSON encoder.
         (x, y, z), reason = grid, json.dumps(note) if note else "null"
-        self._append(0, f'\n["dispatch",{dispatch},{kernel},{x},{y},{z},{time.time_ns()},{reason}]'.encode())
+        self._append(f'\n["dispatch",{dispatch},{kernel},{x},{y},{z},{time.time_ns()},{reason}]'.encode())
         return dispatch
 
     def add_rows(self, table: str, dispatch: int, rows: Rows) -> None:
@@ -116,14 +123,39 @@ class ShardWriter:
 
     def _write(self, *record: object) -> None:
         # A line starts with its newline, so that one appended after a torn record still stands alone.
-        self._append(0, b"\n" + json.dumps(record, separators=(",", ":")).encode())
+        self._append(b"\n" + json.dumps(record, separators=(",", ":")).encode())
 
-    def _append(self, file: int, data: bytes) -> None:
+    def _take_numbers(self) -> int:
+        """Gives the first. A busy process takes many at once, so its last ones may stay unused."""
+        count = 1 if self._dispatches < _NUMBERED_SINGLY else _NUMBERS_AT_ONCE
+        self._dispatches += count
         try:
-            while data and self._files:
-                data = data[os.write(self._files[file], data) :]
+            if self._files:
+                count = os.write(self._files[1], bytes(count))
+                last = os.lseek(self._files[1], 0, os.SEEK_CUR)
+                self._numbers = iter(range(last - count + 1, last + 1))
         except OSError as error:
             self.give_up(error)
+        return next(self._numbers, 0)
+
+    def _append(self, record: bytes) -> None:
+        try:
+            self._window.write(record)
+        except ValueError:
+            if self._files:
+                self._append_in_new_window(record)
+
+    def _append_in_new_window(self, record: bytes) -> None:
+        file, size = self._files[0], -(-len(record) // _WINDOW_BYTES) * _WINDOW_BYTES
+        try:
+            start = -(-os.fstat(file).st_size // _WINDOW_BYTES) * _WINDOW_BYTES
+            # Taking the space now turns a full disk into an error, where a later write would get SIGBUS.
+            os.posix_fallocate(file, start, size)
+            self._window = mmap.mmap(file, size, offset=start)
+        except OSError as error:
+            self.give_up(error)
+        else:
+            self._window.write(record)
 
 
 def _place(place: Place) -> tuple[str, int, bool]:
@@ -142,7 +174,7 @@ def _records(shard: Path) -> Iterator[list[Any]]:
     with shard.open("rb") as lines:
         for line in lines:
             try:
-                yield [storable(field) for field in json.loads(line)]
+                yield [storable(field) for field in json.loads(line.rstrip(b"\0\n"))]
             except ValueError:
                 # Torn by a kill. Its dispatch keeps the note that says its results did not arrive.
                 continue

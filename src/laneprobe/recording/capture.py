@@ -7,6 +7,7 @@ behind, the rings fill and the kernels wait, so no record is lost and memory sta
 import fcntl
 import json
 import os
+import sys
 import threading
 import time
 from collections import deque
@@ -21,7 +22,8 @@ from laneprobe.profiles import traces
 from laneprobe.profiles.builder import Chunk
 from laneprobe.recording.outlet import INDEX_SUFFIX, LOSS_MARK, READER_LOCK
 
-_SEGMENTS = 4
+_SEGMENT_LANES = 1 << 21
+"""Smaller segments spend more time in Python, and larger ones in page faults."""
 _MOST_ENCODERS = 16
 _IDLE_SECONDS = 0.0005
 _SCAN_SECONDS = 0.02
@@ -40,7 +42,8 @@ class _Source:
         self._points: dict[int, Point] = {}
         self._unfinished_line = ""
         self._lock = threading.Lock()
-        self._next, self._segment = 0, self.ring.capacity // _SEGMENTS
+        self._next, self._segment = 0, min(_SEGMENT_LANES // lanes, self.ring.capacity // 2)
+        self.segments = self.ring.capacity // self._segment
         self.is_given_up = False
 
     def has_ended(self) -> bool:
@@ -93,6 +96,8 @@ class Capture:
         self._failure: Exception | None = None
 
     def start(self) -> None:
+        # A thread that empties a ring must not wait long for the interpreter.
+        sys.setswitchinterval(_IDLE_SECONDS)
         self._thread.start()
 
     def finish(self) -> LaneprobeError | None:
@@ -132,7 +137,7 @@ class Capture:
 
     def _drain(self, until: float) -> None:
         while time.monotonic() < until:
-            has_room = self._store_finished() < self._encoders + _SEGMENTS
+            has_room = self._store_finished() < self._encoders + 4
             if not (has_room and [source for source in self._sources if self._take(source)]):
                 time.sleep(_IDLE_SECONDS if self._sources else _SCAN_SECONDS)
 
@@ -150,7 +155,7 @@ class Capture:
         for source in sources:
             # Segments on their way must be cleared before the lap comes to them.
             self._store_all()
-            for _ in range(_SEGMENTS):
+            for _ in range(source.segments):
                 self._take(source, even_unfinished=True)
             self._store_all()
             self._sources.remove(source)

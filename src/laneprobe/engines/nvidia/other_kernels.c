@@ -51,10 +51,11 @@ static Slot *slot_of(Table *table, const char *name) {
 void laneprobe_on_call(Table *table, int domain, uint32_t id, const Call *call) {
     (void)domain, (void)id;
     if (call->site == API_ENTER) return;
+    int is_launch = call->function[2] == 'L';
     pthread_mutex_lock(&lock);
-    if (strstr(call->function, "EndCapture")) {
+    if (!is_launch && strstr(call->function, "EndCapture")) {
         open_captures -= open_captures > 0;
-    } else if (strstr(call->function, "BeginCapture")) {
+    } else if (!is_launch) {
         open_captures += !*call->status;
     } else if (!is_paused && !*call->status) {
         Slot *slot = slot_of(table, call->kernel ? call->kernel : "(unnamed)");

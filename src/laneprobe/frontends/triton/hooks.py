@@ -41,6 +41,7 @@ def install(settings: Settings) -> None:
         from laneprobe.frontends.triton import probed
 
         cards = Cards(session)
+        probed.skip_idle_hooks()
         _route_launches(lambda kernel, stock, named: probed.Launcher(cards, kernel, stock, named))
     autotuning.install(has_timings=settings.engine != "emulator", analyses_all=settings.autotune == "all")
 

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import triton
+from triton.compiler.compiler import CompiledKernel
 
 from laneprobe.engines.nvidia import driver
 from laneprobe.engines.nvidia.counters import tags_of
@@ -32,6 +33,20 @@ from laneprobe.targets import nvidia
 _OLDEST_CAPABILITY = 80
 _VALUES = 4
 """The kernel's values follow its metadata, the launch's, and two hooks."""
+
+
+def skip_idle_hooks() -> None:
+    """Triton describes every launch for its hooks, even with none set. Saving that pays for part of our own work."""
+    describe, hooks = CompiledKernel.launch_metadata, triton.knobs.runtime
+
+    def describe_if_wanted(kernel: Any, *launch: Any) -> Any:
+        if getattr(hooks.launch_enter_hook, "calls", True) or getattr(hooks.launch_exit_hook, "calls", True):
+            return describe(kernel, *launch)
+        if kernel.module is None:
+            kernel._init_handles()
+        return None
+
+    CompiledKernel.launch_metadata = describe_if_wanted
 
 
 class _Variant(NamedTuple):
@@ -87,8 +102,11 @@ class Launcher:
             return plan.obstacle or "it was captured into a CUDA graph, and has no access by lane to count in replays"
 
         def launch(counters: int) -> None:
-            self._counters = counters
-            self._with_counters(*where, function, *rest)
+            self._counters, (packed, about, enter, leave) = counters, rest[:_VALUES]
+            if getattr(enter, "calls", True) or getattr(leave, "calls", True):
+                self._with_counters(*where, function, *rest)
+            else:
+                self._with_counters(*where, function, packed, about, None, None, *rest[_VALUES:])
 
         dispatch = session.begin(self._info, grid, plan if self._variant.plan.obstacle else self._variant.plan)
         try:
