@@ -147,8 +147,9 @@ def _add_narrow_widths(f: str, mad: Function) -> None:
     # gfx950 has the 16-bit ones only in packed form.
     _add(f"v_minimum3_{f}", three, partial(_ordered, np.minimum, operator.or_))
     _add(f"v_maximum3_{f}", three, partial(_ordered, np.maximum, operator.and_))
-    _add(f"v_exp_{f}", one, np.exp2)
-    _add(f"v_log_{f}", one, np.log2)
+    # In doubles, so that the rounded result does not depend on which functions the host has.
+    _add(f"v_exp_{f}", one, partial(np.exp2, dtype=np.float64))
+    _add(f"v_log_{f}", one, partial(np.log2, dtype=np.float64))
     _add(f"v_sin_{f}", one, partial(_of_turns, np.sin))
     _add(f"v_cos_{f}", one, partial(_of_turns, np.cos))
     for sign in "iu":

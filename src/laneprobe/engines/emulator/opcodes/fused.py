@@ -16,7 +16,9 @@ def fma32(a: Array, b: Array, c: Array, scale: Array | None = None) -> Array:
     product, addend = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)
     total = np.asarray(product + addend)
     # The product is exact. Rounding the sum twice goes wrong only if the first rounding lands on a tie of the second.
-    if (total.view(np.uint64).astype(np.uint32) << 3 == 1 << 31).any():
+    # The ties of a denormal lie at other bits.
+    is_denormal = (total.astype(np.float32).view(np.uint32) << 1) - 1 < 1 << 24
+    if ((total.view(np.uint64).astype(np.uint32) << 3 == 1 << 31) | is_denormal).any():
         total = _add_to_odd(product, addend)
     return np.asarray(total if scale is None else np.ldexp(total, scale)).astype(np.float32)
 

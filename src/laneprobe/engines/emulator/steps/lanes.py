@@ -100,11 +100,11 @@ def _permute(instruction: Instruction) -> Step:
 
 def _swizzle(instruction: Instruction) -> Step:
     destination, source = (operand.index for operand in instruction.operands)
-    sources = _swizzle_sources(instruction.modifiers.get("offset", "0"))
+    sources = swizzle_sources(instruction.modifiers.get("offset", "0"))
     return lambda waves: waves.write(destination, _visible(waves, source).take(sources, axis=1))
 
 
-def _swizzle_sources(pattern: str) -> Array:
+def swizzle_sources(pattern: str) -> Array:
     lane = LANE_NUMBERS
     if pattern.isdecimal() and (code := int(pattern)) < 0xC000:
         if code & 0x8000:

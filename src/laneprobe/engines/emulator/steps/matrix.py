@@ -14,15 +14,23 @@ from laneprobe.arrays import Array
 from laneprobe.engines.emulator.instruction import Instruction, Operand
 from laneprobe.engines.emulator.opcodes import formats
 from laneprobe.engines.emulator.steps.context import Context, allow_modifiers
-from laneprobe.engines.emulator.steps.operands import Reader, code_reader, dtype_of, join_words, reader, words_reader
+from laneprobe.engines.emulator.steps.operands import (
+    Reader,
+    code_reader,
+    dtype_of,
+    join_words,
+    reader,
+    with_one_nan,
+    words_reader,
+)
 from laneprobe.engines.emulator.waves import LANE_NUMBERS, LANES, Cohort, Step
 
-_MFMA = re.compile(
+MFMA = re.compile(
     r"v_mfma(_scale)?_([fi]32|f64)_(\d+)x\d+x\d+(?:_\d+b)?_?(f8f6f4|x?f32|f64|b?f16|i8|[fb][pf]8)(?:_(\w\w8)|_1k)?"
 )
 _MIXED_FORMATS = ("fp8", "bf8", "fp6", "bf6", "fp4")
 _SCALE_RUN = 32
-_CHUNK_WAVES = 64
+_CHUNK_WAVES = 16
 """Products of this many waves stay in the CPU's cache until they are added."""
 
 # The lane from which each lane takes B, by the `blgp` modifier.
@@ -40,7 +48,7 @@ class _Shape(NamedTuple):
 
 
 def bind_matrix(instruction: Instruction, context: Context) -> Step | None:
-    parts = _MFMA.fullmatch(instruction.mnemonic)
+    parts = MFMA.fullmatch(instruction.mnemonic)
     if parts is None:
         return None
     allow_modifiers(instruction, "cbsz", "abid", "blgp", "neg", "op_sel", "op_sel_hi")
@@ -60,7 +68,17 @@ def bind_matrix(instruction: Instruction, context: Context) -> Step | None:
         read_b = _factor(b, b_format, shape, lanes=_B_LANES[blgp])
     if kind == "f64":
         return _double_step(instruction, read_a, read_b, shape)
-    return _step(destination, read_a, read_b, c, kind, shape)
+    # Sums of integers are exact in any order, and the compiled path leaves the mixed formats to this code.
+    multiply = np.matmul if a_format in ("i8", "f8f6f4") else _multiply_in_order
+    return _step(destination, read_a, read_b, c, kind, shape, multiply)
+
+
+def _multiply_in_order(a: Array, b: Array) -> Array:
+    """BLAS adds in an order that depends on the processor, which the compiled path could not follow."""
+    total: Array = a[..., 0, None] * b[..., None, 0, :]
+    for k in range(1, a.shape[-1]):
+        total += a[..., k, None] * b[..., None, k, :]
+    return total
 
 
 def _factor(operand: Operand, name: str, shape: _Shape, split: bool = False, lanes: Array | None = None) -> Reader:
@@ -107,7 +125,15 @@ def _scaled(read: Reader, instruction: Instruction, at: int, shape: _Shape) -> R
     return scaled
 
 
-def _step(destination: Operand, read_a: Reader, read_b: Reader, c: Operand, kind: str, shape: _Shape) -> Step:
+def _step(
+    destination: Operand,
+    read_a: Reader,
+    read_b: Reader,
+    c: Operand,
+    kind: str,
+    shape: _Shape,
+    multiply: Callable[[Array, Array], Array],
+) -> Step:
     dtype, registers = dtype_of(kind), slice(destination.index, destination.index + destination.count)
     read_c = words_reader(c) if c.kind == "vector" else reader(c, kind)
     side, blocks = shape
@@ -128,9 +154,10 @@ def _step(destination: Operand, read_a: Reader, read_b: Reader, c: Operand, kind
         )
         for start in range(0, waves.size, _CHUNK_WAVES):
             chunk = slice(start, start + _CHUNK_WAVES)
-            product = np.matmul(a[chunk], b[chunk]).astype(dtype, copy=False).reshape(-1, *split).transpose(order)
+            product = multiply(a[chunk], b[chunk]).astype(dtype, copy=False).reshape(-1, *split).transpose(order)
             part = addend[:, chunk].reshape(product.shape) if c.kind == "vector" else addend
-            np.add(product, part, out=total[:, chunk].view(dtype).reshape(product.shape))
+            sums = total[:, chunk].view(dtype).reshape(product.shape)
+            sums[...] = with_one_nan(np.add(product, part, out=sums))
         if not direct:
             waves.vectors[registers, waves.rows] = total
 

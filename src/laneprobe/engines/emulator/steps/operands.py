@@ -1,5 +1,6 @@
 """Reading and writing operands as typed arrays. The types are those of `opcodes.table`."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -190,16 +191,23 @@ def scalar_writer(operand: Operand, kind: str) -> Writer:
     return write_exec
 
 
+def with_one_nan(value: Array) -> Array:
+    """Every NaN becomes the same one. Which NaN a host gives depends on how its compiler ordered the operands."""
+    value = np.asarray(value)
+    return np.where(np.isnan(value), np.nan, value) if math.isnan(value.max()) else value
+
+
 def encoder(kind: str) -> Callable[[Array], Array]:
     """From a result to the words that hold it. A 64-bit result gives two, on a new first axis."""
     dtype = dtype_of(kind)
     if kind == "f16":
-        return lambda value: formats.narrow("f16", value)
+        return lambda value: formats.narrow("f16", with_one_nan(value))
     if dtype.itemsize == 2:
         return lambda value: np.asarray(value).astype(np.uint16, copy=False).astype(np.uint32)
+    settled: Callable[[Array], Array] = with_one_nan if dtype.kind == "f" else np.asarray
     if dtype.itemsize == 8:
-        return lambda value: split_words(np.atleast_2d(np.asarray(value).astype(dtype, copy=False)))
-    return lambda value: np.asarray(value).astype(dtype, copy=False).view(np.uint32)
+        return lambda value: split_words(np.atleast_2d(settled(value).astype(dtype, copy=False)))
+    return lambda value: settled(value).astype(dtype, copy=False).view(np.uint32)
 
 
 def insert(old: Array, field: Field, code: Array) -> Array:
