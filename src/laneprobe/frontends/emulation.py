@@ -1,14 +1,17 @@
 """Runs one launch on the emulator, and records what the session asks for."""
 
+import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from weakref import WeakSet
 
 from laneprobe.engines.emulator.faults import KernelFault
 from laneprobe.engines.emulator.kernel import Kernel
 from laneprobe.engines.emulator.memory import AddressSpace
+from laneprobe.engines.emulator.native.library import BuildError, Library, load
 from laneprobe.engines.emulator.program import Program
 from laneprobe.engines.emulator.sampling import Sample, draw
 from laneprobe.engines.emulator.startup import Launch
@@ -27,15 +30,26 @@ from laneprobe.measurements.visits import VisitCounters
 from laneprobe.recording.recorder import KernelInfo
 from laneprobe.targets.names import find_target
 
+_SWITCH = "LANEPROBE_COMPILED"
 _RING_RECORDS = 1 << 14
 _warned_of_sampling: WeakSet[Session] = WeakSet()
+
+
+@cache
+def _library(folder: Path) -> Library | None:
+    try:
+        return load(folder)
+    except BuildError as error:
+        say(f"emulating with numpy alone, which is slower, as {error}. {_SWITCH}=0 chooses that without this message")
+        return None
 
 
 class EmulatedKernel:
     def __init__(self, session: Session, program: Program, specialization: Mapping[str, str]) -> None:
         self._session, self._selection = session, session.settings.selection
         target, wanted = find_target(session.settings.target), session.wanted
-        self._kernel = Kernel(program, target, self._covers if wanted & Wanted.BLOCKS else None)
+        library = None if os.environ.get(_SWITCH) == "0" else _library(session.settings.cache_folder("emulator"))
+        self._kernel = Kernel(program, target, self._covers if wanted & Wanted.BLOCKS else None, library)
         self._info = KernelInfo(program.name, specialization, "emulator", target)
         every_site = enumerate(self._kernel.sites if wanted & Wanted.SITES else ())
         sites = {number: site for number, site in every_site if self._selection.covers(site.location)}
@@ -133,24 +147,22 @@ class EmulatedKernel:
         """Attach each wanted measurement. Gives what collects them."""
         session, wanted, plan = self._session, self._session.wanted, self._plan
         around.measured_sites = frozenset(plan.sites)
-        counts = pages = visits = None
+        pages = None
         if Wanted.COUNTS in wanted:
-            counts = SiteCounters(self._kernel.target)
-            around.observers.append(counts.add)
+            around.counts = SiteCounters(self._kernel.target)
         if Wanted.PAGES in wanted:
             placed = [tensor._replace(start=around.memory.device_address(tensor.start)) for tensor in tensors()]
             pages = PageCounters(placed, session.settings.page_size)
             around.observers.append(pages.add)
         if Wanted.VISITS in wanted:
-            visits = VisitCounters(plan.blocks, LANES)
-            around.visitors.append(visits.add)
+            around.visits = VisitCounters(plan.blocks, LANES)
         if wanted & Wanted.LOGS:
             ring, first_site, first_block = self._log_ends()
             log = EventLog(ring, dispatch, first_site, first_block)
             around.observers += [log.add_access] * (Wanted.ACCESS_LOG in wanted)
             around.visitors += [log.add_visit] * (Wanted.VISIT_LOG in wanted)
         return lambda: Results(
-            counts.totals() if counts else None,
+            around.counts.totals() if around.counts else None,
             pages.totals() if pages else None,
-            visits.totals() if visits else None,
+            around.visits.totals() if around.visits else None,
         )

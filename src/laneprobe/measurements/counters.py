@@ -49,8 +49,10 @@ class SiteCounters:
         self._known: dict[tuple[Operation, str, bytes, bytes], Counts] = {}
 
     def add(self, batch: AccessBatch) -> None:
-        counts, repeats = self._price_repeating(batch)
-        sums = self._sums.setdefault(batch.site, [0] * len(counts))
+        self.add_counts(batch.site, *self._price_repeating(batch))
+
+    def add_counts(self, site: int, counts: Counts, repeats: int = 1) -> None:
+        sums = self._sums.setdefault(site, [0] * len(counts))
         for field, value in enumerate(counts):
             sums[field] += value * repeats
 

@@ -61,9 +61,15 @@ class VisitCounters:
         self._sums: dict[int, list[int]] = {}
 
     def add(self, batch: VisitBatch) -> None:
-        sums = self._sums.setdefault(batch.block, [0, 0])
-        sums[0] += batch.waves if batch.active is None else int(np.count_nonzero(batch.active.any(axis=1)))
-        sums[1] += batch.waves * self._wave_size if batch.active is None else int(np.count_nonzero(batch.active))
+        if batch.active is None:
+            self.add_counts(batch.block, batch.waves, batch.waves * self._wave_size)
+        else:
+            self.add_counts(batch.block, int(batch.active.any(axis=1).sum()), int(np.count_nonzero(batch.active)))
+
+    def add_counts(self, block: int, visits: int, lanes: int) -> None:
+        sums = self._sums.setdefault(block, [0, 0])
+        sums[0] += visits
+        sums[1] += lanes
 
     def totals(self) -> VisitCounts:
         counts = {}

@@ -8,6 +8,9 @@ import numpy as np
 from laneprobe.engines.emulator.blocks import basic_blocks
 from laneprobe.engines.emulator.faults import KernelFault
 from laneprobe.engines.emulator.hostcall import Hostcalls
+from laneprobe.engines.emulator.native.code import Code
+from laneprobe.engines.emulator.native.launch import NativeLaunch
+from laneprobe.engines.emulator.native.library import Library
 from laneprobe.engines.emulator.program import Program
 from laneprobe.engines.emulator.progress import Progress
 from laneprobe.engines.emulator.runs import Runs
@@ -32,8 +35,14 @@ _DYNAMIC_STACK_BYTES = 1024
 
 
 class Kernel:
-    def __init__(self, program: Program, target: Target, measures: Callable[[Block], bool] | None = None) -> None:
-        """`measures` picks the basic blocks whose visits are observed. With None, there are none."""
+    def __init__(
+        self,
+        program: Program,
+        target: Target,
+        measures: Callable[[Block], bool] | None = None,
+        library: Library | None = None,
+    ) -> None:
+        """`measures` picks the basic blocks whose visits are observed. With no `library`, numpy runs everything."""
         self.program, self.target = program, target
         self.blocks: dict[int, Block] = {}
         marks = {}
@@ -49,6 +58,7 @@ class Kernel:
                     numbers[instruction.address, one.space] = len(self.sites)
                     self.sites.append(Site(instruction.location, name, one, second_offset(instruction, one)))
         self.runs = Runs(Context(program, target, numbers, marks))
+        self.code = None if library is None else Code(self.runs, library)
 
     def run(
         self,
@@ -117,17 +127,21 @@ class _Grid:
         self._most_batches = max(1, -(-resident_blocks // self._batch_blocks))
         self._spare: list[Batch] = []
         self._started = 0
+        batch_waves = self._batch_blocks * self._waves_per_block
+        self._native = kernel.code and NativeLaunch(kernel.code, around, batch_waves, self._waves_per_block)
         self._progress = Progress(program.name, self._blocks)
         around.report_progress = self._progress.update
         around.memory.add(self._startup.regions())
         if any(instruction.mnemonic == "s_sendmsg" for instruction in program.instructions):
-            waves = self._most_batches * self._batch_blocks * self._waves_per_block
+            waves = self._most_batches * batch_waves
             around.interrupt = partial(_serve, self._progress, Hostcalls(around.memory, HOSTCALL_BASE, waves))
 
     def run(self) -> None:
         try:
             self._run_batches()
         finally:
+            if self._native:
+                self._native.hand_over_counts()
             self._progress.clear()
 
     def _run_batches(self) -> None:
@@ -165,4 +179,7 @@ class _Grid:
             batch.measured = chosen.repeat(self._waves_per_block)
         blocks = min(self._batch_blocks, self._blocks - self._started)
         self._started += blocks
-        return Scheduler(batch, self._runs, blocks * self._waves_per_block, self._step_limit)
+        waves = blocks * self._waves_per_block
+        if self._native:
+            return self._native.scheduler(batch, waves, self._step_limit)
+        return Scheduler(batch, self._runs, waves, self._step_limit)

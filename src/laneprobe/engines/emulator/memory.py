@@ -61,7 +61,8 @@ class WildAddress(Exception):
 class AddressSpace:
     def __init__(self, regions: Iterable[Region], find_more: Callable[[], Iterable[Region]] = tuple) -> None:
         """`find_more` lists every other live allocation. It is slow, so it is called only once an address misses."""
-        self._regions: list[Region] = []
+        self.regions: list[Region] = []
+        """In the order of their addresses. `add` makes a new list."""
         self._starts: list[int] = []
         self._find_more: Callable[[], Iterable[Region]] | None = find_more
         self.version = 0
@@ -70,25 +71,25 @@ class AddressSpace:
         """While set, a store compares before it writes, so that `version` grows only on a real change."""
         self.add(regions)
         free = 0
-        for at, region in enumerate(self._regions):
+        for at, region in enumerate(self.regions):
             # As near to the host's address as the alignment and the region before allow.
-            self._regions[at] = replace(region, placed_at=max(region.start, free + _ALIGNMENT - 1) & -_ALIGNMENT)
-            free = self._regions[at].device_address + len(region.data)
+            self.regions[at] = replace(region, placed_at=max(region.start, free + _ALIGNMENT - 1) & -_ALIGNMENT)
+            free = self.regions[at].device_address + len(region.data)
 
     def device_address(self, address: int) -> int:
         """What reports call a host address in one of the regions."""
         at = bisect_right(self._starts, address) - 1
-        return address if at < 0 else address - self._starts[at] + self._regions[at].device_address
+        return address if at < 0 else address - self._starts[at] + self.regions[at].device_address
 
     def add(self, regions: Iterable[Region]) -> None:
         merged: list[Region] = []
-        for region in sorted([*self._regions, *regions], key=lambda region: region.start):
+        for region in sorted([*self.regions, *regions], key=lambda region: region.start):
             if not merged or region.start >= merged[-1].end:
                 merged += [region] if len(region.data) else []
             elif region.end > merged[-1].end:
                 whole = Region.of_host(merged[-1].name, merged[-1].start, region.end - merged[-1].start)
                 merged[-1] = replace(merged[-1], data=whole.data)
-        self._regions, self._starts = merged, [region.start for region in merged]
+        self.regions, self._starts = merged, [region.start for region in merged]
 
     def locate(self, base: int, offsets: Array, active: Flags | None, width: int) -> list[Piece]:
         """Split an access at `base + offsets` by region, or raise `WildAddress`. At least one lane is active."""
@@ -96,9 +97,9 @@ class AddressSpace:
             offsets = np.where(active, offsets, offsets.flat[active.argmax()])
         low, high = base + int(offsets.min()), base + int(offsets.max()) + width
         at = bisect_right(self._starts, low) - 1
-        if at < 0 or high > self._regions[at].end:
+        if at < 0 or high > self.regions[at].end:
             return self._locate_each(offsets.astype(np.int64) + base, active, width)
-        region = self._regions[at]
+        region = self.regions[at]
         inside: Array
         if offsets.dtype == np.uint32 and len(region.data) < 1 << 30:
             inside = (offsets + np.uint32((base - region.start) & 0xFFFFFFFF)).view(np.int32)
@@ -108,7 +109,7 @@ class AddressSpace:
 
     def _locate_each(self, addresses: Array, active: Flags | None, width: int) -> list[Piece]:
         which = np.searchsorted(self._starts, addresses, side="right") - 1
-        ends = np.array([region.end for region in self._regions] + [-(1 << 62)])
+        ends = np.array([region.end for region in self.regions] + [-(1 << 62)])
         wild = (which < 0) | (addresses > ends[which] - width)
         if wild.any():
             if self._find_more is None:
@@ -119,14 +120,14 @@ class AddressSpace:
             return self._locate_each(addresses, active, width)
         pieces = []
         for at in np.unique(which):
-            region, here = self._regions[at], which == at
+            region, here = self.regions[at], which == at
             lanes = here if active is None else here & active
             pieces.append(Piece(region, np.where(here, addresses - region.start, 0), lanes))
         return pieces
 
     def describe(self, address: int) -> str:
         """Where a wild address lies, relative to the nearest named region."""
-        named = [region for region in self._regions if region.name and region.start < CODE_BASE]
+        named = [region for region in self.regions if region.name and region.start < CODE_BASE]
         near = min(named, key=lambda r: max(r.start - address, address - r.end), default=None)
         if near is None or max(near.start - address, address - near.end) > _NEARBY:
             return f"at {address % (1 << 64):#x}, outside every live tensor"

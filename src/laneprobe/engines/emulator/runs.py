@@ -1,7 +1,6 @@
 """Cuts a program into runs of straight code, and binds each run's instructions when a wave first reaches it."""
 
 from dataclasses import dataclass
-from functools import partial
 
 from laneprobe.engines.emulator.faults import Trap
 from laneprobe.engines.emulator.instruction import Instruction
@@ -39,6 +38,16 @@ WITHOUT_EFFECT = frozenset({
 
 
 @dataclass(frozen=True)
+class Visit:
+    """The step that marks the entry into a measured basic block."""
+
+    block: int
+
+    def __call__(self, waves: Cohort) -> None:
+        waves.visit(self.block)
+
+
+@dataclass(frozen=True)
 class Run:
     steps: tuple[tuple[int, Step], ...]
     """Each with its instruction's index."""
@@ -48,6 +57,10 @@ class Run:
     ends_at_barrier: bool
     polls: bool
     """It reads memory in a way that sees other waves' writes, so a loop around it may be waiting for one."""
+    fails: bool
+    """Its exit raises a trap."""
+    indexes_registers: bool
+    """It has steps in which M0 is added to the numbers of registers."""
 
 
 class Runs(dict[int, Run]):
@@ -55,7 +68,7 @@ class Runs(dict[int, Run]):
 
     def __init__(self, context: Context) -> None:
         super().__init__()
-        self._context = context
+        self.context = context
         self.program = context.program
         # Waves that took different paths meet again at a branch's target, so a run must start there.
         self._starts = {branch_target(instruction, self.program) for instruction in self.program.instructions}
@@ -63,11 +76,11 @@ class Runs(dict[int, Run]):
     def __missing__(self, start: int) -> Run:
         instructions = self.program.instructions
         steps: list[tuple[int, Step]] = []
-        index, indexing = start, ""
+        index, indexing, fails = start, "", False
         while True:
             instruction = instructions[index]
-            if index in self._context.block_marks:
-                steps.append((index, partial(Cohort.visit, block=self._context.block_marks[index])))
+            if index in self.context.block_marks:
+                steps.append((index, Visit(self.context.block_marks[index])))
             try:
                 leave = bind_exit(self.program, index)
                 if leave is None and instruction.mnemonic not in WITHOUT_EFFECT:
@@ -75,22 +88,28 @@ class Runs(dict[int, Run]):
                     steps.append(
                         (
                             index,
-                            bind_indexed_move(instruction, indexing) if indexed else bind(instruction, self._context),
+                            bind_indexed_move(instruction, indexing) if indexed else bind(instruction, self.context),
                         )
                     )
                 if leave is None and index + 1 == len(instructions):
                     raise Trap("is followed by no instruction")
             except Trap as trap:
                 # The instructions before it still run, so that what they measure is kept.
-                leave = _raising(trap)
+                leave, fails = _raising(trap), True
             if instruction.mnemonic in ("s_set_gpr_idx_on", "s_set_gpr_idx_off"):
                 indexing = instruction.operands[-1].text if instruction.operands else ""
             if leave is not None or index + 1 in self._starts:
                 break
             index += 1
-        polls = any(map(_polls, instructions[start : index + 1]))
+        whole = instructions[start : index + 1]
         self[start] = Run(
-            tuple(steps), index, leave or (lambda waves: index + 1), instruction.mnemonic == "s_barrier", polls
+            tuple(steps),
+            index,
+            leave or (lambda waves: index + 1),
+            ends_at_barrier=instruction.mnemonic == "s_barrier",
+            polls=any(map(_polls, whole)),
+            fails=fails,
+            indexes_registers=any(one.mnemonic == "s_set_gpr_idx_on" for one in whole),
         )
         return self[start]
 

@@ -13,7 +13,7 @@ from laneprobe.engines.emulator.runs import Runs
 from laneprobe.engines.emulator.steps.control import END
 from laneprobe.engines.emulator.waves import LANES, Batch, Cohort
 
-_LOOPS_PER_ROUND = 256
+LOOPS_PER_ROUND = 256
 _NOT_POLLING = -1
 
 
@@ -23,11 +23,11 @@ class Scheduler:
         self.batch, self.waves = batch, waves
         self._runs = runs
         self._step_limit = step_limit
-        self._places = np.where(np.arange(batch.size) < waves, runs.program.entry, END)
+        self._places = np.where(np.arange(batch.size) < waves, runs.program.entry, END).astype(np.int64)
         self._at_barrier = np.zeros(batch.size, bool)
         self._steps = np.zeros(batch.size, np.int64)
         self._loops = np.zeros(batch.size, np.int64)
-        self._polled_version = np.full(batch.size, _NOT_POLLING)
+        self._polled_version = np.full(batch.size, _NOT_POLLING, np.int64)
         """The version of memory just before each wave's latest poll in this pass of its loop."""
         self._watch = _Watch()
         self._last_loop = runs.program.entry
@@ -46,13 +46,7 @@ class Scheduler:
     def run_round(self) -> None:
         self._loops[:] = 0
         self.waiting = False
-        while True:
-            places = np.where(self._at_barrier | (self._loops >= _LOOPS_PER_ROUND), END, self._places)
-            place = int(places.min())
-            if place == END:
-                break
-            waves = np.flatnonzero(places == place)
-            self._run(Cohort(self.batch, waves), place, alone=len(waves) == np.count_nonzero(self._places != END))
+        self._run_ready_waves()
         if not self.finished:
             batch = self.batch
             vectors = [batch.vectors[register] for register in self._runs.program.vector_registers]
@@ -61,6 +55,16 @@ class Scheduler:
     def no_progress(self, why: str) -> KernelFault:
         wave = int(np.where(self._at_barrier, END, self._places).argmin())
         return self._fault(self._last_loop, wave, None, f"the kernel can make no progress: {why}")
+
+    def _run_ready_waves(self) -> None:
+        """native/c/scheduler.h does the same, and must keep to the same order."""
+        while True:
+            places = np.where(self._at_barrier | (self._loops >= LOOPS_PER_ROUND), END, self._places)
+            place = int(places.min())
+            if place == END:
+                break
+            waves = np.flatnonzero(places == place)
+            self._run(Cohort(self.batch, waves), place, alone=len(waves) == np.count_nonzero(self._places != END))
 
     def _run(self, waves: Cohort, place: int, alone: bool) -> None:
         """Run one run of code. A cohort that is `alone`, holding every live wave, goes on until it splits or rests."""
@@ -85,13 +89,12 @@ class Scheduler:
                 if not alone or not isinstance(following, int) or following == END:
                     break
                 if following <= index:
-                    if loops == _LOOPS_PER_ROUND - 1 or self._polled_version[rows].max() == memory.version:
+                    if loops == LOOPS_PER_ROUND - 1 or self._polled_version[rows].max() == memory.version:
                         break
                     loops += 1
                 place = following
         except Trap as trap:
-            wave = int(waves.wave_numbers[trap.wave])
-            raise self._fault(index, wave, trap.lane, f"{runs.program.instructions[index].mnemonic} {trap}") from None
+            raise self._trapped(waves, index, trap) from None
         self._places[rows] = following
         self._steps[rows] += steps
         if np.min(following) <= index:
@@ -105,9 +108,13 @@ class Scheduler:
         self._last_loop = index
         looping = waves.wave_numbers[np.broadcast_to(following <= index, waves.size)]
         in_vain = self._polled_version[looping] == self.batch.around.memory.version
-        self._loops[looping] += np.where(in_vain, _LOOPS_PER_ROUND, loops)
+        self._loops[looping] += np.where(in_vain, LOOPS_PER_ROUND, loops)
         self._polled_version[looping] = _NOT_POLLING
         self.waiting |= bool(in_vain.any())
+
+    def _trapped(self, waves: Cohort, index: int, trap: Trap) -> KernelFault:
+        wave = int(waves.wave_numbers[trap.wave])
+        return self._fault(index, wave, trap.lane, f"{self._runs.program.instructions[index].mnemonic} {trap}")
 
     def _over_limit(self, waves: Cohort, index: int) -> KernelFault:
         wave = int(waves.wave_numbers[self._steps[waves.rows].argmax()])

@@ -9,9 +9,9 @@ import numpy as np
 from laneprobe.arrays import Array, Flags
 from laneprobe.engines.emulator.instruction import EXEC, SCALAR_REGISTERS, VECTOR_REGISTERS
 from laneprobe.engines.emulator.memory import AddressSpace
-from laneprobe.measurements.counters import AccessBatch
+from laneprobe.measurements.counters import AccessBatch, SiteCounters
 from laneprobe.measurements.sites import Gap
-from laneprobe.measurements.visits import VisitBatch
+from laneprobe.measurements.visits import VisitBatch, VisitCounters
 from laneprobe.targets.operations import Operation
 
 LANES = 64
@@ -24,10 +24,13 @@ class Surroundings:
 
     memory: AddressSpace
     measured_sites: frozenset[int] = frozenset()
+    counts: SiteCounters | None = None
+    visits: VisitCounters | None = None
     observers: list[Callable[[AccessBatch], None]] = field(default_factory=list)
+    """While there is one, numpy runs every measured access, since the compiled path can only count."""
     visitors: list[Callable[[VisitBatch], None]] = field(default_factory=list)
     observed: bool = False
-    """Whether any of those has been called."""
+    """Whether any of those four has been given anything."""
     interrupt: Callable[[], None] = lambda: None
     """Called when a wave asks the host for a service."""
     gaps: set[Gap] = field(default_factory=set)
@@ -45,8 +48,7 @@ class Batch:
         self.around = around
         self.waves_per_block = waves_per_block
         self.size = blocks * waves_per_block
-        # Pages of registers that the code never names are never touched, so they take no memory.
-        self.vectors = np.zeros((VECTOR_REGISTERS, self.size, LANES), np.uint32)
+        self.vectors = _vector_registers(self.size)
         self.scalars = np.zeros((SCALAR_REGISTERS, self.size), np.uint32)
         self.lds_size = lds_size
         self.lds = np.zeros(blocks * lds_size, np.uint8)
@@ -56,6 +58,16 @@ class Batch:
         self.block_ids = np.zeros((3, blocks), np.int64)
         self.measured: Flags | None = None
         """The waves whose blocks pass the filters, or None for all."""
+
+
+def _vector_registers(waves: int) -> Array:
+    """They start on a cache line, and lie an odd number of rows apart so that they do not share the cache's sets.
+
+    Pages of registers that the code never names are never touched, so they take no memory.
+    """
+    size = VECTOR_REGISTERS * (waves | 1) * LANES
+    words = np.zeros(size + LANES, np.uint32)
+    return words[-words.ctypes.data // 4 % LANES :][:size].reshape(VECTOR_REGISTERS, -1, LANES)[:, :waves]
 
 
 class Cohort:
@@ -123,6 +135,8 @@ class Cohort:
                 return
             offsets, active = offsets[chosen], None if active is None else active[chosen]
         accesses = AccessBatch(site, operation, offsets, active, base, batch.waves_per_block, self._origins)
+        if batch.around.counts is not None:
+            batch.around.counts.add(accesses)
         for observer in batch.around.observers:
             observer(accesses)
         batch.around.observed = True
@@ -133,7 +147,8 @@ class Cohort:
         if batch.measured is not None:
             chosen = batch.measured[self.rows]
             waves, active = int(np.count_nonzero(chosen)), None if active is None else active[chosen]
-        for visitor in batch.around.visitors if waves else ():
+        visitors = batch.around.visitors + ([] if batch.around.visits is None else [batch.around.visits.add])
+        for visitor in visitors if waves else ():
             visitor(VisitBatch(block, waves, active, self._origins))
             batch.around.observed = True
 

@@ -25,20 +25,20 @@ def _nonzero(register: int, count: int) -> Callable[[Cohort], Flags]:
     return lambda waves: waves.scalars[register, waves.rows] | waves.scalars[register + 1, waves.rows] != 0
 
 
-# The test, and whether the branch is taken when it holds.
-_CONDITIONS = {
-    "s_cbranch_scc1": (_nonzero(SCC, 1), True),
-    "s_cbranch_scc0": (_nonzero(SCC, 1), False),
-    "s_cbranch_vccnz": (_nonzero(VCC, 2), True),
-    "s_cbranch_vccz": (_nonzero(VCC, 2), False),
-    "s_cbranch_execnz": (_nonzero(EXEC, 2), True),
-    "s_cbranch_execz": (_nonzero(EXEC, 2), False),
+# The first register that is tested, their number, and whether the branch is taken when they are not zero.
+CONDITIONS = {
+    "s_cbranch_scc1": (SCC, 1, True),
+    "s_cbranch_scc0": (SCC, 1, False),
+    "s_cbranch_vccnz": (VCC, 2, True),
+    "s_cbranch_vccz": (VCC, 2, False),
+    "s_cbranch_execnz": (EXEC, 2, True),
+    "s_cbranch_execz": (EXEC, 2, False),
 }
 
 
 def branch_target(instruction: Instruction, program: Program) -> int | None:
     """The index of the instruction that a direct branch or call names."""
-    if instruction.mnemonic in _CONDITIONS or instruction.mnemonic in ("s_branch", "s_call_b64"):
+    if instruction.mnemonic in CONDITIONS or instruction.mnemonic in ("s_branch", "s_call_b64"):
         return program.index_at.get(int(instruction.operands[-1].value))
     return None
 
@@ -54,14 +54,15 @@ def bind_exit(program: Program, index: int) -> Exit | None:
         raise Trap("ends the kernel: an assertion failed")
     if name in ("s_setpc_b64", "s_swappc_b64"):
         return _linking(instruction, _indirect(instruction, program))
-    if name not in _CONDITIONS and name not in ("s_branch", "s_call_b64"):
+    if name not in CONDITIONS and name not in ("s_branch", "s_call_b64"):
         return None
     target = branch_target(instruction, program)
     if target is None:
         raise Unsupported("a branch out of the code")
-    if name not in _CONDITIONS:
+    if name not in CONDITIONS:
         return _linking(instruction, lambda waves: target)
-    test, taken = _CONDITIONS[name]
+    register, count, taken = CONDITIONS[name]
+    test = _nonzero(register, count)
     if_true, if_false = (target, following) if taken else (following, target)
 
     def branch(waves: Cohort) -> "int | Array":

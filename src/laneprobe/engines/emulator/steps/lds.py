@@ -36,7 +36,7 @@ def bind_lds(instruction: Instruction, context: Context) -> Step | None:
             destination and replace(destination, index=destination.index + at * words, count=words) for at in (0, 1)
         ]
         accesses = [
-            (_offset(instruction, operation, at), _transfer(name, operation, halves[at], operands[at : at + 1]))
+            (offset_of(instruction, operation, at), _transfer(name, operation, halves[at], operands[at : at + 1]))
             for at in (0, 1)
         ]
     site = context.site(instruction, "lds")
@@ -52,14 +52,14 @@ def bind_lds(instruction: Instruction, context: Context) -> Step | None:
     return step
 
 
-def _offset(instruction: Instruction, operation: Operation, address: int) -> int:
+def offset_of(instruction: Instruction, operation: Operation, address: int) -> int:
     return operation.width * (64 if "st64" in instruction.mnemonic else 1) * instruction.number(f"offset{address}")
 
 
 def second_offset(instruction: Instruction, operation: Operation) -> int | None:
     if operation.addresses == 1:
         return None
-    return _offset(instruction, operation, 1) - _offset(instruction, operation, 0)
+    return offset_of(instruction, operation, 1) - offset_of(instruction, operation, 0)
 
 
 def _own_word(waves: Cohort) -> Array:

@@ -11,7 +11,15 @@ from laneprobe.engines.emulator.faults import Trap
 from laneprobe.engines.emulator.instruction import Instruction, Operand
 from laneprobe.engines.emulator.memory import Piece, Region, WildAddress
 from laneprobe.engines.emulator.opcodes import atomics
-from laneprobe.engines.emulator.steps.operands import HIGH_HALF, LOW_HALF, Reader, insert, join_words, split_words
+from laneprobe.engines.emulator.steps.operands import (
+    HIGH_HALF,
+    LOW_HALF,
+    Field,
+    Reader,
+    insert,
+    join_words,
+    split_words,
+)
 from laneprobe.engines.emulator.waves import LANES, Cohort
 from laneprobe.measurements.sites import Gap
 from laneprobe.targets.operations import Operation
@@ -108,9 +116,18 @@ def scatter(waves: Cohort, pieces: Sequence[Piece], width: int, words: Array) ->
             memory.version += 1
 
 
+def is_signed(mnemonic: str, width: int) -> bool:
+    return width < 4 and any(part in mnemonic for part in ("sbyte", "sshort", "_i8", "_i16"))
+
+
+def half_of(mnemonic: str) -> Field | None:
+    """The half of its register that a `d16` form moves."""
+    return None if "d16" not in mnemonic else HIGH_HALF if mnemonic.endswith("_hi") else LOW_HALF
+
+
 def extended(mnemonic: str, words: Array, width: int) -> Array:
     """Loaded words, with a short signed value's sign extended."""
-    if width < 4 and any(part in mnemonic for part in ("sbyte", "sshort", "_i8", "_i16")):
+    if is_signed(mnemonic, width):
         spare = 32 - 8 * width
         return np.asarray((words << spare).view(np.int32) >> spare).view(np.uint32)
     return words
@@ -118,7 +135,7 @@ def extended(mnemonic: str, words: Array, width: int) -> Array:
 
 def loader(mnemonic: str, destination: Operand, width: int) -> Transfer:
     registers = slice(destination.index, destination.index + destination.count)
-    half = None if "d16" not in mnemonic else HIGH_HALF if mnemonic.endswith("_hi") else LOW_HALF
+    half = half_of(mnemonic)
 
     def load(waves: Cohort, pieces: Sequence[Piece]) -> None:
         words = extended(mnemonic, gather(waves, pieces, width), width)

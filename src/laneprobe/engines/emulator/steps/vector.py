@@ -55,7 +55,7 @@ def bind_vector(instruction: Instruction, context: Context) -> Step | None:
             read = reader(results[0], kind[1:])
         else:
             codes = shuffle.reader(listed[0], kind) if shuffle and at == 0 else None
-            read = reader(listed[at], kind, _source_field(instruction, at, kind), codes)
+            read = reader(listed[at], kind, source_field(instruction, at, kind), codes)
         readers.append(flushing(read, kind.lstrip("="), context))
     function = with_modifiers(opcode, instruction)
     write = _writer(instruction, opcode, context, shuffle)
@@ -78,15 +78,27 @@ def _apply(function: Function, readers: list[Reader], write: Writer) -> Step:
     return lambda waves: write(waves, function(*[read(waves) for read in readers]))
 
 
-def _source_field(instruction: Instruction, at: int, kind: str) -> Field | None:
+def source_field(instruction: Instruction, at: int, kind: str) -> Field | None:
     if f"src{at}_sel" in instruction.modifiers:
         return SDWA_FIELDS[instruction.modifiers[f"src{at}_sel"]]
     return HIGH_HALF if kind.endswith("16") and instruction.numbers("op_sel")[at] else None
 
 
+def may_flush_source(kind: str, context: Context) -> bool:
+    return kind == "f32" and context.program.may_set_mode(KEEP_F32_DENORMAL_INPUTS, to=KEEP_F32_DENORMAL_INPUTS)
+
+
+def may_flush_result(kind: str, context: Context) -> bool:
+    return kind == "f32" and context.program.may_set_mode(KEEP_F32_DENORMAL_OUTPUTS, to=KEEP_F32_DENORMAL_OUTPUTS)
+
+
+def may_saturate(kind: str, context: Context) -> bool:
+    return kind == "f16" and context.program.may_set_mode(CLAMP_F16_OVERFLOW, to=0)
+
+
 def flushing(read: Reader, kind: str, context: Context) -> Reader:
     """The reader, with denormal inputs flushed where the kernel's mode says so."""
-    if kind != "f32" or not context.program.may_set_mode(KEEP_F32_DENORMAL_INPUTS, to=KEEP_F32_DENORMAL_INPUTS):
+    if not may_flush_source(kind, context):
         return read
     return lambda waves: in_mode(
         waves, KEEP_F32_DENORMAL_INPUTS, lambda: read(waves), lambda: flush_denormals(read(waves))
@@ -95,12 +107,12 @@ def flushing(read: Reader, kind: str, context: Context) -> Reader:
 
 def result_encoder(kind: str, context: Context) -> Callable[[Cohort, Array], Array]:
     """From a result to its words, under the kernel's modes for denormals and for overflow in 16 bits."""
-    encode, program = encoder(kind), context.program
-    if kind == "f32" and program.may_set_mode(KEEP_F32_DENORMAL_OUTPUTS, to=KEEP_F32_DENORMAL_OUTPUTS):
+    encode = encoder(kind)
+    if may_flush_result(kind, context):
         return lambda waves, value: encode(
             in_mode(waves, KEEP_F32_DENORMAL_OUTPUTS, lambda: value, lambda: flush_denormals(value.astype(np.float32)))
         )
-    if kind == "f16" and program.may_set_mode(CLAMP_F16_OVERFLOW, to=0):
+    if may_saturate(kind, context):
         return lambda waves, value: encode(
             in_mode(waves, CLAMP_F16_OVERFLOW, lambda: formats.saturate("f16", value), lambda: value)
         )
@@ -146,10 +158,8 @@ def _writer(instruction: Instruction, opcode: Opcode, context: Context, shuffle:
     return lambda waves, value: waves.write(at, encode(waves, value))
 
 
-def _placement(
-    instruction: Instruction, opcode: Opcode, destination: Operand
-) -> Callable[[Cohort, Array], Array] | None:
-    """How a result that fills part of its register becomes the whole word."""
+def result_field(instruction: Instruction, opcode: Opcode) -> tuple[Field, str]:
+    """The part of its register that the result fills, and what becomes of the rest."""
     unused = instruction.modifiers.get("dst_unused", "UNUSED_PRESERVE")
     if "dst_sel" in instruction.modifiers:
         field = SDWA_FIELDS[instruction.modifiers["dst_sel"]]
@@ -157,6 +167,14 @@ def _placement(
         field = HIGH_HALF
     else:
         field = LOW_HALF if opcode.keeps_half else WHOLE
+    return field, unused
+
+
+def _placement(
+    instruction: Instruction, opcode: Opcode, destination: Operand
+) -> Callable[[Cohort, Array], Array] | None:
+    """How a result that fills part of its register becomes the whole word."""
+    field, unused = result_field(instruction, opcode)
     if field == WHOLE:
         return None
     spare = 32 - field.bits

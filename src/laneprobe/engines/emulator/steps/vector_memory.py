@@ -1,7 +1,8 @@
 """Steps of the buffer, global, flat and scratch instructions: the four ways to form a lane's address."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -35,27 +36,43 @@ def bind_vector_memory(instruction: Instruction, context: Context) -> Step | Non
     if operation is None:
         return None
     allow_modifiers(instruction, "offset", "offen", "idxen", "lds", *CACHE_MODIFIERS)
-    addressing, move = _split(instruction, family, operation)
-    find = _FINDERS[family](instruction, context, operation, addressing)
+    roles = roles_of(instruction, family, operation)
+    move = _transfer(instruction, operation, roles)
+    find = _FINDERS[family](instruction, context, operation, roles.address)
     return lambda waves: move(waves, find(waves))
 
 
-def _split(instruction: Instruction, family: str, operation: Operation) -> tuple[list[Operand], Transfer]:
-    """The operands that form the address, and the transfer that the others describe."""
-    name, operands, width = instruction.mnemonic, list(instruction.operands), operation.width
+class Roles(NamedTuple):
+    """An instruction's operands. A load straight to LDS has only an address."""
+
+    address: list[Operand]
+    destination: Operand | None
+    data: list[Operand]
+    """What a store writes, or the operands of an atomic."""
+
+
+def roles_of(instruction: Instruction, family: str, operation: Operation) -> Roles:
+    name, operands = instruction.mnemonic, list(instruction.operands)
     if "lds" in instruction.modifiers or "_lds_" in name:
         if operation.direction != "read":
             raise Unsupported("a store from LDS")
-        return operands[-3 if family == "buffer" else -2 :], _lds_loader(instruction, width)
+        return Roles(operands[-3 if family == "buffer" else -2 :], None, [])
     if operation.direction == "read":
-        return operands[1:], transfer.loader(name, operands[0], width)
+        return Roles(operands[1:], operands[0], [])
     returns = operation.direction == "read/write" and bool({"glc", "sc0"} & instruction.modifiers.keys())
     destination = None if not returns else operands[0] if family == "buffer" else operands.pop(0)
     data = operands.pop(0 if family == "buffer" else 1)
+    compared = [replace(data, index=data.index + operation.width // 4)] if "cmpswap" in name else []
+    return Roles(operands, destination, [*compared, data])
+
+
+def _transfer(instruction: Instruction, operation: Operation, roles: Roles) -> Transfer:
+    name, width = instruction.mnemonic, operation.width
+    if operation.direction == "read/write":
+        return transfer.updater(name, roles.destination, [operand.index for operand in roles.data], width)
     if operation.direction == "write":
-        return operands, transfer.storer(name, words_reader(data), width)
-    sources = [data.index + width // 4, data.index] if "cmpswap" in name else [data.index]
-    return operands, transfer.updater(name, destination, sources, width)
+        return transfer.storer(name, words_reader(roles.data[0]), width)
+    return transfer.loader(name, roles.destination, width) if roles.destination else _lds_loader(instruction, width)
 
 
 def _lds_loader(instruction: Instruction, width: int) -> Transfer:

@@ -1,0 +1,239 @@
+"""Translates the scalar and vector ALU, packed arithmetic and moves across lanes."""
+
+import ctypes
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from laneprobe.arrays import Array, Flags
+from laneprobe.engines.emulator.instruction import EXEC, SCC, VCC, Instruction, Operand, constant, scalar
+from laneprobe.engines.emulator.memory import AddressSpace
+from laneprobe.engines.emulator.native.layout import C, Struct
+from laneprobe.engines.emulator.native.library import Library
+from laneprobe.engines.emulator.native.operands import register, require, result, source, uniform
+from laneprobe.engines.emulator.opcodes.scalar import SCALAR
+from laneprobe.engines.emulator.opcodes.table import Opcode
+from laneprobe.engines.emulator.steps.context import Context
+from laneprobe.engines.emulator.steps.dpp import DPP_MODIFIERS, Shuffle
+from laneprobe.engines.emulator.steps.lanes import swizzle_sources
+from laneprobe.engines.emulator.steps.operands import HIGH_HALF, LOW_HALF, WHOLE, Field
+from laneprobe.engines.emulator.steps.vector import (
+    VECTOR,
+    may_flush_result,
+    may_flush_source,
+    may_saturate,
+    result_field,
+    source_field,
+)
+from laneprobe.engines.emulator.waves import LANE_NUMBERS, LANES, Batch, Cohort, Surroundings, pack_lanes
+
+_IMPLICIT = {"scc": (scalar(SCC), "u32"), "exec": (scalar(EXEC, 2), "u64"), "vcc": (scalar(VCC, 2), "mask")}
+_PLAIN_MODIFIERS = {"op_sel", "bitop3", "dst_sel", "dst_unused", "src0_sel", "src1_sel", *DPP_MODIFIERS}
+_PACKED_MODIFIERS = {"op_sel", "op_sel_hi", "neg_lo", "neg_hi"}
+_SINGLE_LANE = {
+    "v_readlane_b32": C.READ_LANE,
+    "v_readfirstlane_b32": C.READ_FIRST_LANE,
+    "v_writelane_b32": C.WRITE_LANE,
+}
+_SOURCES_TO_A_SIDE = 4
+_PROBED = Operand("vector", 0)
+
+
+def translate_alu(instruction: Instruction, context: Context, library: Library) -> Struct | None:
+    name = instruction.mnemonic
+    if name in library.scalar_functions:
+        return _scalar(instruction, library.scalar_functions[name])
+    if name in _SINGLE_LANE:
+        return _single_lane(instruction)
+    vector = _Vector(instruction, context, library.vector_functions)
+    if name in ("ds_bpermute_b32", "ds_swizzle_b32", "v_swap_b32") or re.fullmatch(r"v_permlane\d+_swap_b32", name):
+        return vector.across_lanes()
+    if name.startswith("v_pk_"):
+        return vector.packed()
+    if name.startswith("v_fma_mix"):
+        return vector.mixed()
+    opcode = VECTOR.get(name.replace("v_cmpx_", "v_cmp_"))
+    return None if opcode is None else vector.plain(opcode)
+
+
+def _typed_sources(opcode: Opcode, destination: Operand, listed: Sequence[Operand]) -> list[tuple[Operand, str]]:
+    given = iter(listed)
+    return [
+        _IMPLICIT.get(kind) or ((destination, kind[1:]) if kind[0] == "=" else (next(given), kind))
+        for kind in opcode.sources
+    ]
+
+
+def _scalar(instruction: Instruction, function: int) -> Struct:
+    opcode, listed = SCALAR[instruction.mnemonic], list(instruction.operands)
+    written = [_IMPLICIT.get(kind) or (listed.pop(0), kind) for kind in opcode.results if kind != "nonzero"]
+    read = _typed_sources(opcode, instruction.operands[0], listed)
+    op = C.Op(family=C.SCALAR_ALU, function=function, source_count=len(read), result_count=len(written))
+    op.sources[: len(read)] = [uniform(*one) for one in read]
+    op.results[: len(written)] = [result(operand, "scalar", kind) for operand, kind in written]
+    op.sets_nonzero = "nonzero" in opcode.results
+    return op
+
+
+def _single_lane(instruction: Instruction) -> Struct:
+    op = C.Op(family=_SINGLE_LANE[instruction.mnemonic])
+    destination, value, *lane = instruction.operands
+    if op.family == C.WRITE_LANE:
+        op.results[0], op.sources[0] = result(destination, "vector", "u32"), uniform(value, "u32")
+    else:
+        op.results[0], op.sources[0].index = result(destination, "scalar", "u32"), register(value, "vector")
+    op.sources[1] = uniform(lane[0] if lane else constant(0), "u32")
+    return op
+
+
+class _Vector:
+    """Each public method translates one form of instruction."""
+
+    def __init__(self, instruction: Instruction, context: Context, functions: Mapping[str, int]) -> None:
+        self._instruction, self._context, self._functions = instruction, context, functions
+
+    def plain(self, opcode: Opcode) -> Struct:
+        instruction, kinds = self._instruction, opcode.results
+        require(instruction.modifiers.keys() <= _PLAIN_MODIFIERS)
+        name, table = instruction.mnemonic.replace("v_cmpx_", "v_cmp_"), instruction.number("bitop3")
+        if name.startswith("v_cmp_") and "class" not in name:
+            name, table = f"compare_{opcode.sources[0]}", _outcomes(name)
+        elif name == "v_perm_b32" and instruction.operands[-1].kind != "vector":
+            name = "permute_alike"
+        written, listed = instruction.operands[: len(kinds)], instruction.operands[len(kinds) :]
+        sources = [
+            self._source(operand, kind, source_field(instruction, at, kind) if at < len(listed) else None)
+            for at, (operand, kind) in enumerate(_typed_sources(opcode, written[0], listed))
+        ]
+        results = [] if kinds[0] == "mask" else [self._result(written[0], kinds[0], *result_field(instruction, opcode))]
+        op = self._op(name, [sources], results, table)
+        if kinds[-1] == "mask":
+            flags = [register(written[-1], "scalar", 2), *[EXEC] * ("cmpx" in instruction.mnemonic)]
+            op.flag_count, op.flags_to[: len(flags)] = len(flags), flags
+        if instruction.encoding == "dpp":
+            require(not op.flag_count and sources[0].file == C.VECTOR and sources[0].form != C.PAIR)
+            require(not results[0].bits)
+            pattern = tuple(item for item in instruction.modifiers.items() if item[0] in DPP_MODIFIERS)
+            op.shuffle = ctypes.addressof(_dpp(pattern))
+        return op
+
+    def packed(self) -> Struct:
+        instruction = self._instruction
+        require(instruction.modifiers.keys() <= _PACKED_MODIFIERS)
+        destination, *listed = instruction.operands
+        name, selects = instruction.mnemonic.replace("pk_", ""), instruction.numbers("op_sel")
+        require(name in VECTOR and len(VECTOR[name].sources) == len(listed) - (name == "v_mov_b32"))
+        kinds, (kind,) = VECTOR[name].sources, VECTOR[name].results
+        if name == "v_mov_b32":
+            sides = [[self._part(operand, kind, selects[at], 0)] for at, operand in enumerate(listed)]
+        else:
+            choices = (
+                (selects, instruction.numbers("neg_lo")),
+                (instruction.numbers("op_sel_hi", 1), instruction.numbers("neg_hi")),
+            )
+            sides = [list(map(self._part, listed, kinds, uppers, negated)) for uppers, negated in choices]
+        if kind.endswith("16"):
+            return self._op(name, sides, [self._result(destination, kind), self._result(destination, kind, HIGH_HALF)])
+        return self._op(name, sides, [self._result(one, kind) for one in (destination, _next(destination))])
+
+    def mixed(self) -> Struct:
+        instruction = self._instruction
+        require(instruction.modifiers.keys() <= _PACKED_MODIFIERS)
+        destination, *listed = instruction.operands
+        sources = [
+            source(operand, "f16", HIGH_HALF if upper else LOW_HALF) if is_half else source(operand, "f32")
+            for operand, is_half, upper in zip(
+                listed, instruction.numbers("op_sel_hi"), instruction.numbers("op_sel"), strict=False
+            )
+        ]
+        kind = instruction.mnemonic[-3:]
+        field = WHOLE if kind == "f32" else HIGH_HALF if "mixhi" in instruction.mnemonic else LOW_HALF
+        return self._op("v_fma_f32", [sources], [self._result(destination, kind, field)])
+
+    def across_lanes(self) -> Struct:
+        instruction, name = self._instruction, self._instruction.mnemonic
+        first, second, *_ = sources = [source(operand, "u32") for operand in instruction.operands]
+        results = [result(operand, "vector", "u32") for operand in instruction.operands]
+        if name == "ds_bpermute_b32":
+            return self._op(name, [sources[1:]], results[:1], instruction.number("offset"))
+        if name == "v_swap_b32":
+            return self._op("v_mov_b32", [[second], [first]], results)
+        if name != "ds_swizzle_b32":
+            return self._op("swap_rows", [[first, second], [second, first]], results, 16 if "16" in name else 32)
+        op = self._op("v_mov_b32", [[second]], results[:1])
+        op.shuffle = ctypes.addressof(_swizzle(instruction.modifiers.get("offset", "0")))
+        return op
+
+    def _op(self, name: str, sides: Sequence[Sequence[Struct]], results: Sequence[Struct], table: int = 0) -> Struct:
+        require(name in self._functions)
+        op = C.Op(family=C.VECTOR_ALU, function=self._functions[name], table=table)
+        op.sides, op.source_count, op.result_count = len(sides), len(sides[0]), len(results)
+        for side, sources in enumerate(sides):
+            for at, one in enumerate(sources, side * _SOURCES_TO_A_SIDE):
+                op.sources[at] = one
+        op.results[: len(results)] = results
+        return op
+
+    def _source(self, operand: Operand, kind: str, field: Field | None = None) -> Struct:
+        return source(operand, kind, field, may_flush_source(kind, self._context))
+
+    def _part(self, operand: Operand, kind: str, upper: int, negated: int) -> Struct:
+        """One of the two values of a packed source."""
+        if negated or operand.negate:
+            operand = replace(operand, negate=bool(negated))
+        if kind.endswith("16"):
+            return self._source(operand, kind, HIGH_HALF if upper else LOW_HALF)
+        return self._source(_next(operand) if upper else operand, kind)
+
+    def _result(self, operand: Operand, kind: str, field: Field = WHOLE, unused: str = "UNUSED_PRESERVE") -> Struct:
+        found = result(operand, "vector", kind)
+        found.flushes, found.saturates = may_flush_result(kind, self._context), may_saturate(kind, self._context)
+        if field != WHOLE:
+            require(found.form != C.PAIR)
+            (found.shift, found.bits), found.unused = field, getattr(C, unused)
+        return found
+
+
+def _next(operand: Operand) -> Operand:
+    """The upper of two packed words. A constant fills both."""
+    return operand if operand.kind == "constant" else replace(operand, index=operand.index + 1)
+
+
+@cache
+def _outcomes(comparison: str) -> int:
+    """A bit for whether it holds when the first source is less, equal, greater, or unordered."""
+    holds = VECTOR[comparison].function(np.array([0, 1, 2, np.nan]), np.ones(4))
+    return int(np.broadcast_to(holds, 4) @ (1, 2, 4, 8))
+
+
+def _numbered_lanes() -> Cohort:
+    """A wave whose lanes hold their own numbers from 1. Moving those shows the pattern of a move."""
+    batch = Batch(Surroundings(AddressSpace([])), 1, 1, 0, 0)
+    batch.vectors[_PROBED.index], batch.scalars[EXEC : EXEC + 2] = LANE_NUMBERS + 1, 0xFFFFFFFF
+    return Cohort(batch, np.arange(1))
+
+
+def _shuffle(moved: Array, written: Flags, reads_zero: bool) -> Struct:
+    found = C.Shuffle(written=int.from_bytes(pack_lanes(written).tobytes(), "little"), reads_zero=reads_zero)
+    found.sources[:] = np.where(moved, moved - 1, LANES).ravel().tolist()
+    return found
+
+
+# C holds pointers to what these two give, which their caches keep alive.
+@cache
+def _dpp(modifiers: tuple[tuple[str, str], ...]) -> Struct:
+    shuffle, waves = Shuffle(Instruction("v_mov_b32", (), dict(modifiers), "dpp")), _numbered_lanes()
+    written = shuffle.written(waves)
+    return _shuffle(
+        shuffle.reader(_PROBED, "u32")(waves),
+        waves.enabled if written is None else written,
+        "bound_ctrl" in dict(modifiers),
+    )
+
+
+@cache
+def _swizzle(pattern: str) -> Struct:
+    return _shuffle(swizzle_sources(pattern) + 1, np.ones(LANES, bool), reads_zero=True)

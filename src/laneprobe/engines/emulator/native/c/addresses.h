@@ -1,0 +1,124 @@
+/* Forms each lane's address and checks it. No memory is touched but through an `Access` that was accepted here. */
+
+/* As in steps/vector_memory.py. */
+enum { PER_LANE_DESCRIPTOR = 1 << 23, UNBOUNDED = 0x7FFFFFFE, MASKED_SPAN = 64, CARD_LDS_LIMIT = 1 << 18 };
+#define MASKED_OFFSET 0x80000000u
+/* The lanes of a wave lie this close together, so that pricing them needs only 31 bits. */
+#define WIDEST_SPAN 0x7FFF0000u
+
+/* Makes the offsets relative to the lowest of an active lane, which it gives. `span` becomes the highest then. */
+static u32 rebase(Access *access, u32 *span) {
+    u32 *offsets = access->offsets, lowest = ~0u, highest = 0;
+    if (access->active != ALL_LANES) {
+        u32 flags[LANES], first = offsets[__builtin_ctzll(access->active)];
+        unpack_lanes(flags, access->active);
+        EACH_LANE offsets[lane] = choose(flags[lane], offsets[lane], first);
+    }
+    EACH_LANE lowest = LEAST(lowest, offsets[lane]), highest = MOST(highest, offsets[lane]);
+    EACH_LANE offsets[lane] -= lowest;
+    *span = highest - lowest;
+    return lowest;
+}
+
+/* Accepts the access if one region holds all `size` bytes from `address`. */
+static bool in_region(const Machine *machine, Access *access, u64 address, u64 size) {
+    i64 low = 0, high = machine->region_count;
+    while (low < high) {
+        i64 middle = (low + high) / 2;
+        if (machine->regions[middle].start <= address) low = middle + 1;
+        else high = middle;
+    }
+    if (!low) return false;
+    const Region *region = &machine->regions[low - 1];
+    u64 inside = address - region->start;
+    if (inside >= region->size || size > region->size - inside) return false;
+    access->start = region->data + inside, access->address = region->device_address + inside;
+    access->counted = region->counted, access->inside = inside;
+    return true;
+}
+
+static bool in_global(const Machine *machine, Access *access, u64 base, u32 width) {
+    if (!access->active) return true;
+    u32 span, lowest = rebase(access, &span);
+    return span < WIDEST_SPAN && in_region(machine, access, base + lowest, (u64)span + width);
+}
+
+/* Accepts the access if it lies within `size` bytes of LDS or scratch. */
+static bool in_own(Access *access, u8 *memory, u64 size, u32 width) {
+    if (!access->active) return true;
+    u32 span, lowest = rebase(access, &span);
+    if ((u64)lowest + span + width > size) return false;
+    access->start = memory + lowest, access->address = access->inside = lowest, access->counted = true;
+    return true;
+}
+
+static bool in_lds(const Machine *machine, const Wave *wave, Access *access, u32 width) {
+    u32 block = (u32)wave->row / (u32)machine->waves_per_block;
+    return in_own(access, machine->lds + block * machine->lds_size, machine->lds_size, width);
+}
+
+static bool in_scratch(const Machine *machine, const Wave *wave, Access *access, u32 width) {
+    const u32 size = machine->scratch_size;
+    if (!in_own(access, machine->scratch + wave->row * LANES * size, size, width)) return false;
+    EACH_LANE access->offsets[lane] += lane * size;
+    return true;
+}
+
+static bool in_buffer(const Machine *machine, const Wave *wave, const Op *op, Access *access) {
+    const u32 descriptor = op->sources[1].index, size = *scalar_at(wave, descriptor + 2), width = op->transfer.width;
+    const u32 *offsets = access->offsets;
+    if (*scalar_at(wave, descriptor + 3) & PER_LANE_DESCRIPTOR) return false;
+    u32 highest = 0;
+    EACH_LANE highest = MOST(highest, offsets[lane]);
+    if ((u64)highest + width > size) {
+        u32 inside[LANES], wrong[LANES], is_unbounded = size >= UNBOUNDED;
+        EACH_LANE {
+            inside[lane] = offsets[lane] < size;
+            u32 is_stray = is_unbounded & (offsets[lane] - MASKED_OFFSET >= MASKED_SPAN);
+            wrong[lane] = inside[lane] ? size - offsets[lane] < width : is_stray;
+        }
+        if (pack_lanes(wrong) & wave->exec) return false;
+        access->active &= pack_lanes(inside);
+    }
+    u64 base = (pair_at(wave, descriptor) & 0xFFFFFFFFFFFF) + uniform_value(wave, &op->sources[2]);
+    return in_global(machine, access, base, width);
+}
+
+/* For addresses of 64 bits. A flat one that means LDS or scratch is in no region, and so is declined. */
+static bool at_pointers(const Machine *machine, const Wave *wave, const Op *op, Access *access) {
+    if (!access->active) return true;
+    const u32 *low = vector_at(wave, op->sources[0].index), *high = vector_at(wave, op->sources[0].index + 1);
+    const int first = __builtin_ctzll(access->active);
+    const u64 base = (low[first] | (u64)high[first] << 32) - SIGN;
+    u32 far[LANES];
+    EACH_LANE {
+        access->offsets[lane] = low[lane] - (u32)base;
+        far[lane] = high[lane] - (u32)(base >> 32) - (low[lane] < (u32)base);
+    }
+    return !(pack_lanes(far) & access->active) && in_global(machine, access, base + op->transfer.offsets[0], op->transfer.width);
+}
+
+/* Finds the wave's first or second address. */
+static bool locate(const Machine *machine, const Wave *wave, const Op *op, u32 which, Access *restrict access) {
+    const Transfer *transfer = &op->transfer;
+    access->active = wave->exec;
+    if (transfer->addressing == GLOBAL) return at_pointers(machine, wave, op, access);
+    u32 spare[LANES], added = transfer->addressing == GLOBAL_FROM_BASE ? 0 : transfer->offsets[which];
+    if (transfer->addressing == SCRATCH) added += uniform_value(wave, &op->sources[1]);
+    const u32 *given = fetch_word(wave, &op->sources[0], 0, spare);
+    EACH_LANE access->offsets[lane] = given[lane] + added;
+    switch (transfer->addressing) {
+    case BUFFER: return in_buffer(machine, wave, op, access);
+    case LDS: return in_lds(machine, wave, access, transfer->width);
+    case SCRATCH: return in_scratch(machine, wave, access, transfer->width);
+    default: return in_global(machine, access, uniform_value(wave, &op->sources[1]) + transfer->offsets[0], transfer->width);
+    }
+}
+
+/* Finds where a load straight to LDS puts each lane's data. */
+static bool locate_landing(const Machine *machine, const Wave *wave, const Transfer *transfer, Access *access) {
+    u32 start = *scalar_at(wave, M0) % CARD_LDS_LIMIT + transfer->offsets[0], step = transfer->width <= 4 ? 4 : 16;
+    access->active = wave->exec;
+    EACH_LANE access->offsets[lane] = start + lane * step;
+    return in_lds(machine, wave, access, MOST(transfer->width, 4));
+}

@@ -1,0 +1,126 @@
+/* What the vector ALU's opcodes compute in one lane, where that takes more than an expression. */
+
+#define LEAST(a, b) ((a) < (b) ? (a) : (b))
+#define MOST(a, b) ((a) > (b) ? (a) : (b))
+#define OUTCOME(a, b, unordered) ((a) < (b) ? 1 : (a) > (b) ? 4 : !(unordered) || (a) == (b) ? 2 : (unordered))
+#define HALF_OF(word) as_float(widen_half(word))
+#define FIXED_UP(quotient, plain, copy_sign) \
+    (((plain) - (plain) == 0) & ((plain) != 0) & ((quotient) - (quotient) == 0) ? copy_sign(quotient, plain) : (plain))
+
+INLINE u32 signed_24(u32 word) { return (i32)(word << 8) >> 8; }
+INLINE u32 choose(u32 mask, u32 ones, u32 zeros) { return zeros ^ ((ones ^ zeros) & mask); }
+
+INLINE u32 of_two_bits(u32 table, u32 b, u32 c) {
+    return choose(b, choose(c, -(table >> 3 & 1), -(table >> 2 & 1)), choose(c, -(table >> 1 & 1), -(table & 1)));
+}
+
+INLINE i32 signed_byte(u32 word, int at) { return (i32)(word << (24 - 8 * at)) >> 24; }
+
+INLINE u32 dot_of_bytes(u32 a, u32 b) {
+    return signed_byte(a, 0) * signed_byte(b, 0) + signed_byte(a, 1) * signed_byte(b, 1) +
+           signed_byte(a, 2) * signed_byte(b, 2) + signed_byte(a, 3) * signed_byte(b, 3);
+}
+
+INLINE u32 selected_byte(u32 high, u32 low, u32 selectors) {
+    i32 selector = selectors & 0xFF;
+    u32 byte = (selector & 4 ? high : low) >> 8 * (selector & 3);
+    u32 sign = -((selector & 2 ? high : low) >> (15 + 16 * (selector & 1)) & 1);
+    return (selector < 8 ? byte : selector < 12 ? sign : -(u32)(selector > 12)) & 0xFF;
+}
+
+INLINE u32 permute_bytes(u32 high, u32 low, u32 selectors) {
+    return selected_byte(high, low, selectors) | selected_byte(high, low, selectors >> 8) << 8 |
+           selected_byte(high, low, selectors >> 16) << 16 | selected_byte(high, low, selectors >> 24) << 24;
+}
+
+/* The same, much faster, when all lanes have the same selectors and none of them selects a sign. */
+INLINE u32 byte_alike(u32 high, u32 low, u32 selectors, int at) {
+    u32 selector = selectors >> at & 0xFF, byte = choose(-(selector >> 2 & 1), high, low) >> 8 * (selector & 3);
+    return (byte << at & (selector < 8) * (0xFFu << at)) | (selector > 12) * (0xFFu << at);
+}
+
+INLINE u32 permute_alike(u32 high, u32 low, u32 selectors) {
+    return byte_alike(high, low, selectors, 0) | byte_alike(high, low, selectors, 8) |
+           byte_alike(high, low, selectors, 16) | byte_alike(high, low, selectors, 24);
+}
+
+INLINE bool selects_sign(u32 selectors) {
+    u32 others = (selectors & 0xFCFCFCFC) ^ 0x08080808;
+    return (others - 0x01010101) & ~others & 0x80808080;
+}
+
+/* The bit that `v_cmp_class` tests, for a value whose sign is the top bit of the word. */
+INLINE u32 float_class(u32 bits, int fraction_bits) {
+    i32 magnitude = bits & ~SIGN, infinity = ~SIGN >> fraction_bits << fraction_bits;
+    u32 size = (magnitude != 0) + (magnitude >= 1 << fraction_bits) + (magnitude == infinity);
+    return magnitude > infinity ? (u32)magnitude >> (fraction_bits - 1) & 1 : bits & SIGN ? 5 - size : 6 + size;
+}
+
+/* These skip a NaN, and hold -0 to be less than +0. */
+INLINE float least_float(float x, float y) {
+    return x == y ? as_float(float_bits(x) | float_bits(y)) : (x < y) | (y != y) ? x : y;
+}
+
+INLINE float most_float(float x, float y) {
+    return x == y ? as_float(float_bits(x) & float_bits(y)) : (x > y) | (y != y) ? x : y;
+}
+
+INLINE float median_float(float x, float y, float z) {
+    float low = least_float(x, y);
+    return (x != x) | (y != y) | (z != z) ? least_float(low, z) : most_float(low, least_float(most_float(x, y), z));
+}
+
+/* A float that rounds to the same half as the double does. */
+INLINE float round_to_odd(double value) {
+    u64 bits = double_bits(value), dropped = (1 << 29) - 1;
+    return as_double((bits | ((bits & dropped) + dropped)) & ~dropped);
+}
+
+#define TURN 6.283185307179586
+
+/* Within a few units of a double's last place, by Taylor's series. Unlike the C library's, it takes many lanes at once. */
+INLINE double power_of_two(float exponent) {
+    const float bounded = exponent < -200 ? -200 : exponent > 200 ? 200 : exponent, whole = rintf(bounded);
+    const double x = (bounded - whole) * 0.6931471805599453, square = x * x, fourth = square * square;
+    const double first = 1 + x + square * (1.0 / 2 + x * (1.0 / 6));
+    const double second = 1.0 / 24 + x * (1.0 / 120) + square * (1.0 / 720 + x * (1.0 / 5040));
+    const double third = 1.0 / 40320 + x * (1.0 / 362880) + square * (1.0 / 3628800 + x * (1.0 / 39916800));
+    const double scale = as_double(double_bits(whole + (0x1p52 + 1023)) << 52);
+    return (first + fourth * (second + fourth * (third + fourth * (1.0 / 479001600)))) * scale;
+}
+
+/* numpy's double may differ from ours in its last bits. Where that could change the float, numpy must decide. */
+INLINE u32 rounds_either_way(double value) {
+    return float_bits(value * (1 - 0x1p-46)) != float_bits(value * (1 + 0x1p-46));
+}
+
+INLINE u32 narrow_bfloat(u32 bits) { return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16; }
+
+INLINE double saturated(double value, double least, double most) {
+    return value != value ? 0 : LEAST(MOST(value, least), most);
+}
+
+INLINE i32 float_exponent(float value) { return float_bits(value) >> 23 & 0xFF; }
+INLINE u32 is_huge_quotient(float below, float above) { return float_exponent(above) - float_exponent(below) >= 96; }
+
+INLINE float division_scaled(float value, float denominator, float numerator) {
+    i32 below = float_exponent(denominator), above = float_exponent(numerator);
+    u32 up = float_bits(value * 0x1p64f), down = float_bits(value * 0x1p-64f);
+    u32 is_denominator = value == denominator, tiny = is_huge_quotient(numerator, denominator);
+    u32 plain = float_bits(value), scaled = choose(-(above <= 24), up, plain);
+    scaled = choose(-tiny, choose(-is_denominator, plain, up), scaled);
+    scaled = choose(-(below >= 253), choose(-(tiny & ~is_denominator), plain, down), scaled);
+    scaled = choose(-(below == 0), up, scaled);
+    scaled = choose(-is_huge_quotient(denominator, numerator), choose(-is_denominator, up, plain), scaled);
+    return as_float(scaled | -((denominator == 0) | (numerator == 0)));
+}
+
+/* Whether a division of doubles needs no scaling. */
+INLINE bool is_plain_division(u64 denominator, u64 numerator) {
+    i32 below = denominator >> 52 & 0x7FF, above = numerator >> 52 & 0x7FF;
+    return (below > 0) & (below < 2045) & (above - below < 768) & (below - above < 768) & (above > 53);
+}
+
+INLINE bool may_underflow(double x, double y, double z) {
+    return (x != 0) & (y != 0) & (fabs(x * y) < 0x1p-900) & (fabs(z) < 0x1p-900);
+}

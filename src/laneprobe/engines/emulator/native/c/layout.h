@@ -1,0 +1,124 @@
+/* The data that Python and C share. layout.py reads this file, so it holds only plain enums and structs. */
+
+/* Why `advance` returned. */
+enum { ROUND_OVER, PAUSED, UNTRANSLATED, DECLINED, ASKS_WAY, OVER_LIMIT };
+/* Where a cohort is in its run. */
+enum { PICKING, ENTERING, STEPPING, LEAVING };
+
+enum { BY_NUMPY, VISIT, SCALAR_ALU, VECTOR_ALU, READ_LANE, READ_FIRST_LANE, WRITE_LANE, MATRIX, MEMORY, SCALAR_LOAD };
+enum { CONSTANT, SCALAR, VECTOR };
+/* How a value lies in registers. */
+enum { WORD, PAIR, FLAGS, HALF, SIGNED_HALF, FLOAT_HALF };
+/* What becomes of the bits beside a result that fills part of a register. */
+enum { UNUSED_PRESERVE, UNUSED_PAD, UNUSED_SEXT };
+
+enum { BUFFER, GLOBAL, GLOBAL_FROM_BASE, LDS, SCRATCH };
+enum { LOAD, LOAD_TRANSPOSED, LOAD_TO_LDS, STORE, UPDATE };
+enum { ADD, ADD_FLOAT, SUBTRACT, MIN, MAX, AND, OR, XOR, SWAP, SWAP_IF_EQUAL };
+enum { F32, XF32, F16, BF16, BYTES };
+
+typedef struct {
+    u64 value;
+    u32 file, index, form;
+    u32 shift, bits, extends; /* a field of the word, unless `bits` is 0 */
+    u32 clears, flips;        /* the sign bit, for `abs` and `neg` */
+    u32 flushes;              /* MODE may ask for denormals to be read as zero */
+} Source;
+
+typedef struct {
+    u32 index, form;
+    u32 shift, bits, unused; /* a field of the word, unless `bits` is 0 */
+    u32 flushes, saturates;  /* MODE may ask for these */
+} Result;
+
+typedef struct {
+    u8 sources[64]; /* 64 for a lane that has none */
+    u64 written;
+    u32 reads_zero; /* otherwise a lane whose source is disabled is not written */
+} Shuffle;
+
+typedef struct {
+    u8 lanes[64]; /* group after group */
+    u32 group_size, banks, broadcasts, rounds, passes_per_lane;
+} BankRule;
+
+typedef struct {
+    i64 offsets[2];
+    BankRule *rule;
+    i32 site; /* -1 for none */
+    u32 addressing, action, width, addresses, is_signed;
+    u32 registers[2]; /* the data, for each address or operand */
+    u32 update, returns, element_bytes;
+    u32 leaves_gap;
+} Transfer;
+
+typedef struct {
+    float *byte_values[2];
+    u32 side, registers, format, is_integer;
+} Product;
+
+/* One instruction. A packed one has two sides, each with four sources and a result. */
+typedef struct {
+    u32 family, function, sides, source_count, result_count;
+    u32 index; /* of the instruction in its program */
+    u32 table; /* whatever number the function takes beside its sources */
+    u32 sets_nonzero, flag_count, flags_to[2];
+    Shuffle *shuffle;
+    Source sources[8];
+    Result results[3];
+    Transfer transfer;
+    Product product;
+} Op;
+
+typedef struct {
+    Op *ops;
+    i64 count, last;
+    i64 if_nonzero, if_zero; /* where waves go next, by the scalar registers that are tested */
+    u32 tested, tested_count, asks_way, polls, ends_at_barrier;
+} Run;
+
+typedef struct {
+    u64 start, size, device_address, counted;
+    u8 *data;
+} Region;
+
+/* One wave's part of an access, once it is known to be valid. */
+typedef struct {
+    u32 offsets[64]; /* from `start`; those of idle lanes are safe to read */
+    u64 before[64];  /* what an atomic's cells held */
+    u8 *start;
+    u64 address; /* of `start`, as it is priced */
+    u64 active;
+    u32 counted, inside; /* `inside` has the low bits of the distance from the region's start */
+} Access;
+
+/* The price of the pattern that a site last had in a wave of this number. */
+typedef struct {
+    u32 offsets[64];
+    u64 active;
+    u32 site, skew, used, ideal, bytes, misaligned;
+} Price;
+
+typedef struct {
+    /* The launch. */
+    Run **runs;
+    Region *regions;
+    Access *accesses;
+    Price *prices;
+    u8 *measured_sites, *known_gaps;
+    i64 *counts, *visits;
+    i64 region_count, price_count, line_size, step_limit, loops_per_round, end;
+    u32 has_observers, has_visitors, watching, observed;
+    i64 version, instructions;
+    /* The batch. */
+    u32 *vectors, *scalars;
+    u8 *lds, *scratch, *measured;
+    i64 waves, waves_per_block, register_words, lds_size, scratch_size;
+    /* Its scheduler. */
+    i64 *places, *steps, *loops, *polled_version;
+    u8 *at_barrier;
+    i64 last_loop, waiting;
+    /* The running cohort. */
+    i64 *cohort, *following;
+    i64 size, number, phase, place, next_op, done, alone, cohort_steps, cohort_loops, allowed;
+} Machine;

@@ -1,0 +1,98 @@
+/* The matrix cores, for one block of 16 or 32 rows. The order of the sums is that of steps/matrix.py. */
+
+enum { MOST_FACTOR_REGISTERS = 4, ROWS_TO_A_LANE = 4 };
+
+/* The low halves of a register, and then its high halves. */
+INLINE void widen_both_halves(float *restrict values, const u32 *words) {
+#ifdef HAS_HALF_INSTRUCTIONS
+    const __m256i apart = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+    for (int lane = 0; lane < LANES; lane += 8) {
+        __m256i halves = _mm256_shuffle_epi8(_mm256_loadu_si256((const __m256i *)(words + lane)), apart);
+        halves = _mm256_permute4x64_epi64(halves, _MM_SHUFFLE(3, 1, 2, 0));
+        _mm256_storeu_ps(values + lane, _mm256_cvtph_ps(_mm256_castsi256_si128(halves)));
+        _mm256_storeu_ps(values + LANES + lane, _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1)));
+    }
+#else
+    EACH_LANE values[lane] = HALF_OF(words[lane]), values[LANES + lane] = HALF_OF(words[lane] >> 16);
+#endif
+}
+
+/* A factor's values, which then lie as [k][row or column]. Gives how many a lane holds. */
+static u32 decode_factor(const Wave *wave, const Op *op, int which, float *restrict values) {
+    const Product *product = &op->product;
+    const u32 to_a_word = product->format == BYTES ? 4 : product->format >= F16 ? 2 : 1;
+    for (u32 at = 0; at < product->registers; at++, values += to_a_word * LANES) {
+        const u32 *words = vector_at(wave, op->sources[which].index + at);
+        switch (product->format) {
+        case F32: EACH_LANE values[lane] = as_float(words[lane]); break;
+        case XF32: EACH_LANE values[lane] = as_float(words[lane] & 0xFFFFE000); break;
+        case F16: widen_both_halves(values, words); break;
+        case BF16:
+            EACH_LANE values[lane] = as_float(words[lane] << 16), values[LANES + lane] = as_float(words[lane] & ~0xFFFFu);
+            break;
+        default:
+            for (int byte = 0; byte < 4; byte++)
+                EACH_LANE values[byte * LANES + lane] = product->byte_values[which][words[lane] >> 8 * byte & 0xFF];
+        }
+    }
+    return product->registers * to_a_word;
+}
+
+/* An exact product may be fused with its sum, which then has the same bits. */
+INLINE void accumulate(Floats8 *sums, float a, const float *b, bool is_exact) {
+#if defined(HAS_HALF_INSTRUCTIONS) && defined(__FMA__)
+    if (is_exact) *sums = _mm256_fmadd_ps(_mm256_set1_ps(a), *(const Floats8 *)b, *sums);
+    else
+#endif
+        *sums += a * *(const Floats8 *)b;
+}
+
+INLINE void finish(u32 *to, const u32 *addend, const Floats8 *sums, bool is_integer) {
+    typedef i32 Integers8 __attribute__((vector_size(32)));
+    const Floats8 total = *sums + *(const Floats8 *)addend;
+    const Words8 is_nan = (Words8)(total != total);
+    if (is_integer) *(Words8 *)to = (Words8)__builtin_convertvector(*sums, Integers8) + *(const Words8 *)addend;
+    else *(Words8 *)to = ((Words8)total & ~is_nan) | (is_nan & float_result(NAN));
+}
+
+/* Four rows, which are four registers, by sixteen columns. That many sums fit the host's registers. */
+#define ROWS(each) each(0) each(1) each(2) each(3)
+#define START(row) Floats8 left##row = a[row] * *(const Floats8 *)b, right##row = a[row] * *(const Floats8 *)(b + 8);
+#define ACCUMULATE(row) accumulate(&left##row, a[row], b, is_exact), accumulate(&right##row, a[row], b + 8, is_exact);
+#define FINISH(row)                                                                             \
+    finish(to + row * step, addend + row * addend_step, &left##row, op->product.is_integer); \
+    finish(to + row * step + 8, addend + row * addend_step + 8, &right##row, op->product.is_integer);
+
+INLINE void multiply(const Wave *wave, const Op *op, const float *rows, const float *columns, u32 held, u32 side, bool is_exact) {
+    const u32 groups = LANES / side;
+    const i64 step = wave->register_words, addend_step = op->sources[2].file == VECTOR ? step : 0;
+    u32 spare[LANES];
+    const u32 *addends = fetch_word(wave, &op->sources[2], 0, spare);
+    for (u32 quad = 0; quad < side / ROWS_TO_A_LANE; quad++) {
+        for (u32 column = 0; column < side; column += 16) {
+            const u32 first = quad / groups * ROWS_TO_A_LANE, lane = quad % groups * side + column;
+            const float *a = rows + quad * ROWS_TO_A_LANE, *b = columns + column;
+            const u32 *addend = addends + first * addend_step + lane;
+            u32 *to = vector_at(wave, op->results[0].index + first) + lane;
+            ROWS(START)
+            for (u32 k = 1; k < held * groups; k++) {
+                a += side, b += side;
+                ROWS(ACCUMULATE)
+            }
+            ROWS(FINISH)
+        }
+    }
+}
+
+static i64 matrix(Machine *machine, const Op *op) {
+    __attribute__((aligned(64))) float a[4 * MOST_FACTOR_REGISTERS * LANES], b[4 * MOST_FACTOR_REGISTERS * LANES];
+    const bool is_exact = op->product.format == F16 || op->product.format == BYTES;
+    for (i64 position = 0; position < machine->size; position++) {
+        Wave wave = wave_at(machine, position);
+        decode_factor(&wave, op, 0, a);
+        const u32 held = decode_factor(&wave, op, 1, b);
+        if (op->product.side == 32) is_exact ? multiply(&wave, op, a, b, held, 32, true) : multiply(&wave, op, a, b, held, 32, false);
+        else is_exact ? multiply(&wave, op, a, b, held, 16, true) : multiply(&wave, op, a, b, held, 16, false);
+    }
+    return machine->size;
+}

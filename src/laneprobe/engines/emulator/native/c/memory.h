@@ -1,0 +1,265 @@
+/* Loads, stores and atomics. The addresses of the whole cohort are checked first, so a wrong one changes nothing. */
+
+enum { MOST_WORDS = 4 };
+typedef u32 Words[MOST_WORDS][LANES];
+typedef u64 LoosePair __attribute__((aligned(1)));
+typedef u64 Pairs2 __attribute__((vector_size(16)));
+
+#ifdef __clang__
+#define SHUFFLED __builtin_shufflevector
+#else
+#define SHUFFLED(a, b, ...) __builtin_shuffle(a, b, (Words4){__VA_ARGS__})
+#endif
+
+/* Lets the compiler make a version for each width. */
+#define BY_WIDTH(width, function, ...)               \
+    switch (width) {                                 \
+    case 1: function(1, __VA_ARGS__); break;         \
+    case 2: function(2, __VA_ARGS__); break;         \
+    case 4: function(4, __VA_ARGS__); break;         \
+    case 8: function(8, __VA_ARGS__); break;         \
+    case 12: function(12, __VA_ARGS__); break;       \
+    default: function(16, __VA_ARGS__);              \
+    }
+#define EACH_WORD(width) _Pragma("GCC unroll 4") for (u32 word = 0; word < ((width) + 3) / 4; word++)
+#define EACH_OF_FOUR _Pragma("GCC unroll 4") for (int at = 0; at < 4; at++)
+#define EACH_ACTIVE_LANE(access) \
+    for (u64 rest = (access)->active, lane; rest && (lane = __builtin_ctzll(rest), true); rest &= rest - 1)
+
+INLINE bool is_contiguous(const Access *access, u32 width) {
+    u32 differs = 0;
+    EACH_LANE differs |= access->offsets[lane] ^ lane * width;
+    return !differs && access->active == ALL_LANES;
+}
+
+INLINE u32 read_word(const u8 *from, u32 width) {
+    u32 word;
+    u16 half;
+    if (width == 1) return *from;
+    if (width == 2) return memcpy(&half, from, 2), half;
+    return memcpy(&word, from, 4), word;
+}
+
+/* From four lanes' words to four words' lanes, or back. */
+INLINE void transpose_four(Words4 *rows) {
+    const Words4 a = rows[0], b = rows[1], c = rows[2], d = rows[3];
+    const Words4 ab_low = SHUFFLED(a, b, 0, 4, 1, 5), ab_high = SHUFFLED(a, b, 2, 6, 3, 7);
+    const Words4 cd_low = SHUFFLED(c, d, 0, 4, 1, 5), cd_high = SHUFFLED(c, d, 2, 6, 3, 7);
+    rows[0] = SHUFFLED(ab_low, cd_low, 0, 1, 4, 5), rows[1] = SHUFFLED(ab_low, cd_low, 2, 3, 6, 7);
+    rows[2] = SHUFFLED(ab_high, cd_high, 0, 1, 4, 5), rows[3] = SHUFFLED(ab_high, cd_high, 2, 3, 6, 7);
+}
+
+INLINE Words4 read_words(const u8 *from, u32 width) {
+    if (width == 16) return *(const Words4 *)from;
+    if (width == 8) return (Words4)(Pairs2){*(const LoosePair *)from, 0};
+    return (Words4){read_word(from, 4), read_word(from + 4, 4), read_word(from + 8, 4), 0};
+}
+
+/* A lane's words lie `step` words apart, in registers or elsewhere. */
+INLINE void gather_width(u32 width, const Access *access, u32 *restrict words, i64 step) {
+    const u8 *from = access->start;
+    if (width > 4) {
+        for (int lane = 0; lane < LANES; lane += 4) {
+            Words4 four[4];
+            EACH_OF_FOUR four[at] = read_words(from + access->offsets[lane + at], width);
+            transpose_four(four);
+            EACH_WORD(width) *(Words4 *)(words + word * step + lane) = four[word];
+        }
+    } else if (is_contiguous(access, width)) EACH_LANE words[lane] = read_word(from + lane * width, width);
+    else _Pragma("GCC unroll 8") EACH_LANE words[lane] = read_word(from + access->offsets[lane], width);
+}
+
+/* The words that each lane loads. Lanes that are enabled and not active load zero. */
+static void gather(const Wave *wave, const Access *access, const Transfer *transfer, u32 *words, i64 step) {
+    const u32 width = transfer->width;
+    if (!access->active) {
+        EACH_WORD(width) write_lanes(words + word * step, ZEROS, ALL_LANES);
+        return;
+    }
+    BY_WIDTH(width, gather_width, access, words, step)
+    if (access->active != wave->exec) EACH_WORD(width) blend_lanes(words + word * step, ZEROS, ~access->active);
+    if (transfer->is_signed) EACH_LANE words[lane] = field_of(words[lane], 0, 8 * width, true);
+}
+
+INLINE void write_word(u8 *to, u32 word, u32 width) {
+    if (width == 1) *to = word;
+    else if (width == 2) memcpy(to, &(u16){word}, 2);
+    else memcpy(to, &word, 4);
+}
+
+INLINE void scatter_width(u32 width, const Access *access, const u32 *restrict words, i64 step) {
+    u8 *to = access->start;
+    if (access->active != ALL_LANES) {
+        EACH_ACTIVE_LANE(access) EACH_WORD(width) write_word(to + access->offsets[lane] + 4 * word, words[word * step + lane], width);
+    } else if (width > 4) {
+        for (int lane = 0; lane < LANES; lane += 4) {
+            Words4 four[4] = {{0}};
+            EACH_WORD(width) four[word] = *(const Words4 *)(words + word * step + lane);
+            transpose_four(four);
+            EACH_OF_FOUR memcpy(to + access->offsets[lane + at], &four[at], width);
+        }
+    } else if (is_contiguous(access, width)) EACH_LANE write_word(to + lane * width, words[lane], width);
+    else _Pragma("GCC unroll 8") EACH_LANE write_word(to + access->offsets[lane], words[lane], width);
+}
+
+static void scatter(const Access *access, u32 width, const u32 *words, i64 step) {
+    BY_WIDTH(width, scatter_width, access, words, step)
+}
+
+/* Each 16 lanes have loaded the rows of a matrix with 16 columns, and each lane keeps one column. */
+INLINE void transpose_bytes(u32 size, Words words) {
+    u8 rows[8 * LANES], columns[8 * LANES];
+    const u32 count = 8 / size;
+    EACH_LANE EACH_WORD(8) memcpy(rows + 8 * lane + 4 * word, &words[word][lane], 4);
+    EACH_LANE for (u32 row = 0; row < count; row++)
+        memcpy(columns + 8 * lane + row * size, rows + 8 * (lane & ~15) + (16 * row + (lane & 15)) * size, size);
+    EACH_LANE EACH_WORD(8) memcpy(&words[word][lane], columns + 8 * lane + 4 * word, 4);
+}
+
+static void load(const Wave *wave, const Op *op, u32 which, const Access *access) {
+    const Transfer *transfer = &op->transfer;
+    u32 *registers = vector_at(wave, transfer->registers[which]);
+    if (wave->exec == ALL_LANES && transfer->action == LOAD && !op->results[0].bits) {
+        gather(wave, access, transfer, registers, wave->register_words);
+        return;
+    }
+    Words words;
+    gather(wave, access, transfer, words[0], LANES);
+    if (transfer->action == LOAD_TRANSPOSED && transfer->element_bytes == 1) transpose_bytes(1, words);
+    else if (transfer->action == LOAD_TRANSPOSED) transpose_bytes(2, words);
+    if (op->results[0].bits) encode(wave, &op->results[0], words[0]);
+    EACH_WORD(transfer->width) write_lanes(registers + word * wave->register_words, words[word], wave->exec);
+}
+
+static void store(const Wave *wave, const Op *op, u32 which, const Access *access) {
+    const u32 *words = vector_at(wave, op->transfer.registers[which]);
+    u32 high_halves[LANES];
+    if (op->results[0].shift) {
+        EACH_LANE high_halves[lane] = words[lane] >> 16;
+        words = high_halves;
+    }
+    scatter(access, op->transfer.width, words, wave->register_words);
+}
+
+INLINE u64 read_cell(const u8 *cell, u32 width) {
+    return read_word(cell, 4) | (width == 8 ? (u64)read_word(cell + 4, 4) << 32 : 0);
+}
+
+INLINE u64 operand_of(const Wave *wave, const Transfer *transfer, int which, u64 lane) {
+    const u32 index = transfer->registers[which];
+    return vector_at(wave, index)[lane] | (transfer->width == 8 ? (u64)vector_at(wave, index + 1)[lane] << 32 : 0);
+}
+
+INLINE u64 updated(const Wave *wave, const Transfer *transfer, u64 lane, u64 old) {
+    const u64 value = operand_of(wave, transfer, 0, lane), sign = (u64)transfer->is_signed << (8 * transfer->width - 1);
+    switch (transfer->update) {
+    case ADD: return old + value;
+    case ADD_FLOAT:
+        if (transfer->width == 4) return float_bits(as_float(old) + as_float(value));
+        return double_bits(as_double(old) + as_double(value));
+    case SUBTRACT: return old - value;
+    case MIN: return (value ^ sign) < (old ^ sign) ? value : old;
+    case MAX: return (value ^ sign) > (old ^ sign) ? value : old;
+    case AND: return old & value;
+    case OR: return old | value;
+    case XOR: return old ^ value;
+    case SWAP: return value;
+    default: return old == value ? operand_of(wave, transfer, 1, lane) : old;
+    }
+}
+
+static void update(const Wave *wave, const Op *op, const Access *access) {
+    const Transfer *transfer = &op->transfer;
+    u32 found[2][LANES] = {{0}};
+    EACH_ACTIVE_LANE(access) {
+        u8 *cell = access->start + access->offsets[lane];
+        u64 old = read_cell(cell, transfer->width), new = updated(wave, transfer, lane, old);
+        found[0][lane] = old, found[1][lane] = old >> 32;
+        if (transfer->width == 8) memcpy(cell, &new, 8);
+        else memcpy(cell, &(u32){new}, 4);
+    }
+    for (u32 word = 0; transfer->returns && word < transfer->width / 4; word++)
+        write_lanes(vector_at(wave, op->results[0].index + word), found[word], wave->exec);
+}
+
+/* Not if an address is misaligned, which is a fault, or if two NaNs could meet, of which either may be kept. */
+static bool may_update(const Wave *wave, const Transfer *transfer, Access *access) {
+    u32 wrong = 0;
+    EACH_ACTIVE_LANE(access) {
+        wrong |= (access->inside + access->offsets[lane]) & (transfer->width - 1);
+        if (transfer->update == ADD_FLOAT) {
+            u64 value = operand_of(wave, transfer, 0, lane);
+            wrong |= transfer->width == 4 ? isnan(as_float(value)) : isnan(as_double(value));
+        }
+        if (transfer->returns) access->before[lane] = read_cell(access->start + access->offsets[lane], transfer->width);
+    }
+    return !wrong;
+}
+
+/* A store counts as a change. An atomic that returns may be a poll, so it counts only if a cell differs in the end. */
+static bool may_have_changed(const Machine *machine, const Transfer *transfer) {
+    for (const Access *access = machine->accesses; access < machine->accesses + machine->size; access++)
+        EACH_ACTIVE_LANE(access)
+            if (!transfer->returns || access->before[lane] != read_cell(access->start + access->offsets[lane], transfer->width))
+                return true;
+    return false;
+}
+
+/* numpy notes what an instruction leaves unmeasured, so it gets the first one of a launch that has a lane enabled. */
+static bool is_new_gap(Machine *machine, const Op *op) {
+    if (!op->transfer.leaves_gap || machine->known_gaps[op->index]) return false;
+    for (i64 position = 0; position < machine->size; position++) machine->known_gaps[op->index] |= wave_at(machine, position).exec != 0;
+    return true;
+}
+
+static i64 memory(Machine *machine, const Op *op) {
+    const Transfer *transfer = &op->transfer;
+    const bool writes_global = transfer->action >= STORE && transfer->addressing < LDS;
+    if (machine->has_observers && is_measured_site(machine, transfer)) return 0;
+    if ((machine->watching && writes_global) || is_new_gap(machine, op)) return 0;
+    Access *firsts = machine->accesses, *seconds = firsts + machine->size;
+    for (i64 position = 0; position < machine->size; position++) {
+        Wave wave = wave_at(machine, position);
+        if (!locate(machine, &wave, op, 0, &firsts[position])) return 0;
+        if (transfer->addresses == 2 && !locate(machine, &wave, op, 1, &seconds[position])) return 0;
+        if (transfer->action == LOAD_TO_LDS && !locate_landing(machine, &wave, transfer, &seconds[position])) return 0;
+        if (transfer->action == UPDATE && !may_update(&wave, transfer, &firsts[position])) return 0;
+        if (transfer->action == LOAD_TRANSPOSED && wave.exec != ALL_LANES) return 0;
+    }
+    count_accesses(machine, transfer);
+    for (u32 which = 0; which < transfer->addresses; which++) {
+        for (i64 position = 0; position < machine->size; position++) {
+            Wave wave = wave_at(machine, position);
+            const Access *access = which ? &seconds[position] : &firsts[position];
+            if (transfer->action == LOAD_TO_LDS) {
+                Words words;
+                gather(&wave, access, transfer, words[0], LANES);
+                scatter(&seconds[position], MOST(transfer->width, 4), words[0], LANES);
+            } else if (transfer->action == UPDATE) update(&wave, op, access);
+            else if (transfer->action == STORE) store(&wave, op, which, access);
+            else load(&wave, op, which, access);
+        }
+    }
+    machine->version += writes_global && may_have_changed(machine, transfer);
+    return machine->size;
+}
+
+static i64 scalar_load(Machine *machine, const Op *op) {
+    const Transfer *transfer = &op->transfer;
+    if (machine->has_observers && is_measured_site(machine, transfer)) return 0;
+    for (i64 position = 0; position < machine->size; position++) {
+        Wave wave = wave_at(machine, position);
+        Access *access = &machine->accesses[position];
+        u64 address = uniform_value(&wave, &op->sources[0]) + uniform_value(&wave, &op->sources[1]) + transfer->offsets[0];
+        if (!in_region(machine, access, address & ~(u64)3, transfer->width)) return 0;
+        access->active = 1;
+        if (access->counted) write_lanes(access->offsets, ZEROS, ALL_LANES);
+    }
+    count_accesses(machine, transfer);
+    for (i64 position = 0; position < machine->size; position++) {
+        Wave wave = wave_at(machine, position);
+        for (u32 word = 0; word < transfer->width / 4; word++)
+            *scalar_at(&wave, transfer->registers[0] + word) = read_word(machine->accesses[position].start + 4 * word, 4);
+    }
+    return machine->size;
+}

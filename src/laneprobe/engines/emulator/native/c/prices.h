@@ -1,0 +1,121 @@
+/* The cost model of targets/cost.py for AMD's targets, and the counts of measurements/counters.py and visits.py. */
+
+enum { EXECUTIONS, USED, IDEAL, BYTES_USED, MISALIGNED, COUNT_FIELDS };
+
+/* Puts each value at its rank, with no branch to mispredict. The holes that repeats leave are filled afterwards. */
+static void sort_addresses(i32 *addresses, int count) {
+    i32 ranks[LANES] = {0}, sorted[LANES] = {0};
+    for (int other = 0; other < count; other++) EACH_LANE ranks[lane] += addresses[other] < addresses[lane];
+    for (int at = 0; at < count; at++) sorted[ranks[at]] = addresses[at];
+    addresses[0] = sorted[0];
+    for (int at = 1; at < count; at++) addresses[at] = MOST(sorted[at], addresses[at - 1]);
+}
+
+/* A test for scattered lanes that spares the sort. It may miss: each line signs a slot, and none may be overwritten. */
+static bool has_line_each(const i32 *addresses, int count, i32 width, int shift) {
+    u8 signers[1 << 15], clashes = 0;
+    u32 slots[LANES], straddles = 0;
+    EACH_LANE {
+        slots[lane] = (u32)(addresses[lane] >> shift) * 0x9E3779B1 >> 17;
+        straddles |= (addresses[lane] ^ (addresses[lane] + width - 1)) >> shift;
+    }
+    for (int at = 0; at < count; at++) signers[slots[at]] = at;
+    for (int at = 0; at < count; at++) clashes |= signers[slots[at]] ^ at;
+    return !(clashes | straddles);
+}
+
+static void price_lines(Price *price, i32 width, i32 line_size) {
+    const int shift = __builtin_ctz(line_size);
+    i32 addresses[LANES], count = LANES, falls = 0;
+    EACH_LANE addresses[lane] = price->offsets[lane] + price->skew;
+    if (price->active != ALL_LANES) {
+        count = 0;
+        for (u64 rest = price->active; rest; rest &= rest - 1) addresses[count++] = addresses[__builtin_ctzll(rest)];
+    }
+    for (int at = 1; at < count; at++) falls |= addresses[at] < addresses[at - 1];
+    i32 used = count, bytes = count * width;
+    if (!falls || !has_line_each(addresses, count, width, shift)) {
+        if (falls) sort_addresses(addresses, count);
+        used = ((addresses[0] + width - 1) >> shift) - (addresses[0] >> shift) + 1, bytes = width;
+        for (int at = 1; at < count; at++) {
+            i32 counted_to = MOST((addresses[at - 1] + width - 1) >> shift, (addresses[at] >> shift) - 1);
+            used += ((addresses[at] + width - 1) >> shift) - counted_to;
+            bytes += LEAST(addresses[at] - addresses[at - 1], width);
+        }
+    }
+    price->used = used, price->bytes = bytes, price->misaligned = 0;
+    price->ideal = LEAST(used, (count * width + line_size - 1) >> shift);
+}
+
+static void price_passes(Price *price, u32 width, const BankRule *rule) {
+    const u32 alignment = width == 12 ? 16 : width, slot_shift = __builtin_ctz(MOST(alignment, 4));
+    const u32 banks = rule->banks * 4 >> slot_shift;
+    u32 passes = 0, busy_groups = 0, low_bits = 0, wanted[LANES][LANES];
+    for (u32 first = 0; first < LANES; first += rule->group_size) {
+        u8 depths[LANES] = {0}, deepest = 0;
+        for (u32 at = first; at < first + rule->group_size; at++) {
+            if (!(price->active >> rule->lanes[at] & 1)) continue;
+            u32 address = price->offsets[rule->lanes[at]] + price->skew;
+            u32 slot = address >> slot_shift, bank = slot & (banks - 1), is_served = 0;
+            low_bits |= address;
+            for (u32 before = 0; rule->broadcasts && before < depths[bank]; before++) is_served |= wanted[bank][before] == slot;
+            if (!is_served) wanted[bank][depths[bank]++] = slot;
+            deepest = MOST(deepest, depths[bank]);
+        }
+        passes += deepest, busy_groups += deepest != 0;
+    }
+    price->bytes = 0, price->misaligned = (low_bits & (alignment - 1)) != 0;
+    price->ideal = busy_groups * rule->rounds;
+    price->used = price->misaligned ? price->ideal : passes * rule->rounds;
+    if (rule->passes_per_lane) price->used = price->ideal = __builtin_popcountll(price->active) * rule->passes_per_lane;
+}
+
+/* Moving a pattern by whole lines or rows of banks keeps its price, and a site's waves mostly repeat theirs. */
+static const Price *price_of(Machine *machine, const Transfer *transfer, const Access *access, i64 row) {
+    u32 within = (u32)row % (u32)machine->waves_per_block;
+    Price *price = &machine->prices[(transfer->site * machine->waves_per_block + within) & (machine->price_count - 1)];
+    u32 skew = access->address & ((transfer->rule ? 4 * transfer->rule->banks : machine->line_size) - 1), differs = 0;
+    EACH_LANE differs |= price->offsets[lane] ^ access->offsets[lane];
+    if (differs || price->site != (u32)transfer->site || price->active != access->active || price->skew != skew) {
+        write_lanes(price->offsets, access->offsets, ALL_LANES);
+        price->site = transfer->site, price->active = access->active, price->skew = skew;
+        if (transfer->rule) price_passes(price, transfer->width, transfer->rule);
+        else price_lines(price, transfer->width, machine->line_size);
+    }
+    return price;
+}
+
+INLINE bool is_measured_site(const Machine *machine, const Transfer *transfer) {
+    return transfer->site >= 0 && machine->measured_sites[transfer->site];
+}
+
+/* Counts the cohort's accesses. */
+static void count_accesses(Machine *machine, const Transfer *transfer) {
+    if (!is_measured_site(machine, transfer)) return;
+    i64 *counts = machine->counts + transfer->site * COUNT_FIELDS;
+    bool is_counted = transfer->addressing == LDS, has_measured_wave = false;
+    for (i64 position = 0; position < machine->size; position++) {
+        const Access *access = &machine->accesses[position];
+        bool counts_here = access->active && access->counted;
+        is_counted |= counts_here;
+        if (!is_measured(machine, machine->cohort[position])) continue;
+        has_measured_wave = true;
+        if (!counts_here) continue;
+        const Price *price = price_of(machine, transfer, access, machine->cohort[position]);
+        counts[EXECUTIONS]++, counts[USED] += price->used, counts[IDEAL] += price->ideal;
+        counts[BYTES_USED] += price->bytes, counts[MISALIGNED] += price->misaligned;
+    }
+    machine->observed |= is_counted && has_measured_wave;
+}
+
+static i64 visit(Machine *machine, const Op *op) {
+    if (machine->has_visitors) return 0;
+    for (i64 position = 0; machine->visits && position < machine->size; position++) {
+        Wave wave = wave_at(machine, position);
+        if (!is_measured(machine, wave.row)) continue;
+        machine->visits[2 * op->table] += wave.exec != 0;
+        machine->visits[2 * op->table + 1] += __builtin_popcountll(wave.exec);
+        machine->observed = true;
+    }
+    return machine->size;
+}

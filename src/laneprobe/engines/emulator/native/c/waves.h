@@ -1,0 +1,103 @@
+/* A wave's registers, and the formats of the values in them. */
+
+enum { LANES = 64, M0 = 124, EXEC = 126, SCC = 128, MODE = 129 };
+enum { KEEP_F32_DENORMAL_INPUTS = 1 << 4, KEEP_F32_DENORMAL_OUTPUTS = 1 << 5, CLAMP_F16_OVERFLOW = 1 << 23 };
+
+#define ALL_LANES (~(u64)0)
+#define SIGN 0x80000000u
+#define INLINE static inline __attribute__((always_inline))
+#define EACH_LANE for (int lane = 0; lane < LANES; lane++)
+
+typedef u32 Words4 __attribute__((vector_size(16), aligned(1)));
+typedef u32 Words8 __attribute__((vector_size(32), aligned(1)));
+typedef float Floats8 __attribute__((vector_size(32), aligned(1)));
+
+typedef struct {
+    u32 *vectors, *scalars;
+    i64 row, waves, register_words;
+    u64 exec;
+} Wave;
+
+INLINE u32 *vector_at(const Wave *wave, u32 index) { return wave->vectors + index * wave->register_words; }
+INLINE u32 *scalar_at(const Wave *wave, u32 index) { return wave->scalars + index * wave->waves; }
+INLINE u64 pair_at(const Wave *wave, u32 index) { return *scalar_at(wave, index) | (u64)*scalar_at(wave, index + 1) << 32; }
+
+INLINE void set_pair(const Wave *wave, u32 index, u64 value) {
+    *scalar_at(wave, index) = (u32)value;
+    *scalar_at(wave, index + 1) = value >> 32;
+}
+
+/* The wave at a position in the running cohort. */
+INLINE Wave wave_at(const Machine *machine, i64 position) {
+    i64 row = machine->cohort[position];
+    Wave wave = {machine->vectors + row * LANES, machine->scalars + row, row, machine->waves, machine->register_words, 0};
+    wave.exec = pair_at(&wave, EXEC);
+    return wave;
+}
+
+INLINE bool is_measured(const Machine *machine, i64 row) { return !machine->measured || machine->measured[row]; }
+
+/* A constant or a scalar register, before any modifier. */
+INLINE u64 uniform_value(const Wave *wave, const Source *source) {
+    if (source->file == CONSTANT) return source->value;
+    return source->form == PAIR || source->form == FLAGS ? pair_at(wave, source->index) : *scalar_at(wave, source->index);
+}
+
+#define BITS_4(n) 1u << (n), 2u << (n), 4u << (n), 8u << (n)
+static const u32 BIT[32] = {BITS_4(0), BITS_4(4), BITS_4(8), BITS_4(12), BITS_4(16), BITS_4(20), BITS_4(24), BITS_4(28)};
+
+/* All ones in each lane that the mask has, and zero in the others. */
+INLINE void unpack_lanes(u32 *restrict flags, u64 mask) {
+    for (int lane = 0; lane < 32; lane++) {
+        flags[lane] = (u32)mask & BIT[lane] ? ~0u : 0;
+        flags[lane + 32] = (u32)(mask >> 32) & BIT[lane] ? ~0u : 0;
+    }
+}
+
+INLINE u64 pack_lanes(const u32 *flags) {
+    u32 low = 0, high = 0;
+    for (int lane = 0; lane < 32; lane++) {
+        low |= (flags[lane] ? ~0u : 0) & BIT[lane];
+        high |= (flags[lane + 32] ? ~0u : 0) & BIT[lane];
+    }
+    return low | (u64)high << 32;
+}
+
+static void blend_lanes(u32 *restrict to, const u32 *restrict words, u64 lanes) {
+    u32 flags[LANES];
+    unpack_lanes(flags, lanes);
+    EACH_LANE to[lane] ^= (to[lane] ^ words[lane]) & flags[lane];
+}
+
+INLINE void write_lanes(u32 *restrict to, const u32 *restrict words, u64 lanes) {
+    if (lanes != ALL_LANES) blend_lanes(to, words, lanes);
+    else _Pragma("GCC unroll 8") for (int lane = 0; lane < LANES; lane += 8) *(Words8 *)(to + lane) = *(const Words8 *)(words + lane);
+}
+
+INLINE float as_float(u32 bits) { return (union { u32 bits; float value; }){bits}.value; }
+INLINE u32 float_bits(float value) { return (union { float value; u32 bits; }){value}.bits; }
+INLINE double as_double(u64 bits) { return (union { u64 bits; double value; }){bits}.value; }
+INLINE u64 double_bits(double value) { return (union { double value; u64 bits; }){value}.bits; }
+
+/* Which NaN a host gives depends on the order in which its compiler put the operands, so all become one. */
+INLINE u32 float_result(float value) { return value != value ? 0x7FC00000 : float_bits(value); }
+INLINE u64 double_result(double value) { return value != value ? (u64)0x7FF8 << 48 : double_bits(value); }
+
+INLINE u32 flush_denormal(u32 bits) { return bits & 0x7F800000 ? bits : bits & SIGN; }
+
+/* From the half in the low 16 bits to the bits of a float. */
+INLINE u32 widen_half(u32 half) {
+    u32 magnitude = (half & 0x7FFF) << 13, exponent = magnitude & 0x0F800000;
+    u32 normal = magnitude + (exponent == 0x0F800000 ? 224u << 23 : 112u << 23);
+    u32 denormal = float_bits(as_float(magnitude + (113u << 23)) - 0x1p-14f);
+    return (exponent ? normal : denormal) | (half & 0x8000) << 16;
+}
+
+/* To the nearest half, ties to even. Adding 0.5 rounds a denormal at the right bit. */
+INLINE u32 narrow_half(u32 bits) {
+    i32 magnitude = bits & ~SIGN;
+    u32 normal = (magnitude - (112u << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
+    u32 denormal = float_bits(as_float(magnitude) + 0.5f) - float_bits(0.5f);
+    u32 huge = magnitude > 0x7F800000 ? 0x7E00 : 0x7C00;
+    return (magnitude >= 143 << 23 ? huge : magnitude < 113 << 23 ? denormal : normal) | (bits >> 16 & 0x8000);
+}

@@ -1,0 +1,70 @@
+"""A kernel's runs as C reads them. Each is translated when a wave first reaches it."""
+
+import ctypes
+
+import numpy as np
+
+from laneprobe.engines.emulator.instruction import Instruction
+from laneprobe.engines.emulator.native.alu import translate_alu
+from laneprobe.engines.emulator.native.layout import C, Struct
+from laneprobe.engines.emulator.native.library import Library
+from laneprobe.engines.emulator.native.matrix import translate_matrix
+from laneprobe.engines.emulator.native.memory import translate_memory
+from laneprobe.engines.emulator.native.operands import LeftToNumpy
+from laneprobe.engines.emulator.runs import Run, Runs, Visit
+from laneprobe.engines.emulator.steps.context import Context
+from laneprobe.engines.emulator.steps.control import CONDITIONS, END, branch_target
+from laneprobe.engines.emulator.waves import Step
+
+
+class Code:
+    """It has an op for each of numpy's steps. So it holds only what numpy accepts, and can hand any op back."""
+
+    def __init__(self, runs: Runs, library: Library) -> None:
+        self.runs, self.library = runs, library
+        self.table = np.zeros(len(runs.program.instructions) + 1, np.uintp)
+        """The address of the run that starts at each instruction, or 0."""
+        self._kept: list[tuple[Struct, Struct]] = []
+
+    def translate(self, start: int) -> None:
+        run = self.runs[start]
+        ops = (C.Op * len(run.steps))(*(self._op(run, index, step) for index, step in run.steps))
+        native = C.Run(ops=ctypes.addressof(ops), count=len(ops), last=run.last)
+        native.polls, native.ends_at_barrier = run.polls, run.ends_at_barrier
+        self._set_exit(native, run)
+        self._kept.append((native, ops))
+        self.table[start] = ctypes.addressof(native)
+
+    def _op(self, run: Run, index: int, step: Step) -> Struct:
+        if isinstance(step, Visit):
+            return C.Op(family=C.VISIT, table=step.block)
+        instruction = self.runs.program.instructions[index]
+        op = None if run.indexes_registers else translate(instruction, self.runs.context, self.library)
+        if op is None:
+            return C.Op(family=C.BY_NUMPY)
+        op.index = index
+        return op
+
+    def _set_exit(self, native: Struct, run: Run) -> None:
+        instruction = self.runs.program.instructions[run.last]
+        name, target = instruction.mnemonic, branch_target(instruction, self.runs.program)
+        if run.fails or name in ("s_call_b64", "s_setpc_b64", "s_swappc_b64"):
+            native.asks_way = True
+        elif name in CONDITIONS:
+            native.tested, native.tested_count, taken = CONDITIONS[name]
+            native.if_nonzero, native.if_zero = (target, run.last + 1) if taken else (run.last + 1, target)
+        else:
+            following = END if name.startswith("s_endpgm") else run.last + 1 if target is None else target
+            native.if_nonzero = native.if_zero = following
+
+
+def translate(instruction: Instruction, context: Context, library: Library) -> Struct | None:
+    """The op for an instruction that numpy has accepted, or None if C does not take it."""
+    try:
+        return (
+            translate_alu(instruction, context, library)
+            or translate_memory(instruction, context)
+            or translate_matrix(instruction, context)
+        )
+    except LeftToNumpy:
+        return None

@@ -1,0 +1,146 @@
+"""Runs the batches of one launch in C, and does for it what it declines."""
+
+import ctypes
+
+import numpy as np
+
+from laneprobe.arrays import Array
+from laneprobe.engines.emulator.faults import Trap
+from laneprobe.engines.emulator.memory import Region
+from laneprobe.engines.emulator.native.code import Code
+from laneprobe.engines.emulator.native.layout import C, Struct
+from laneprobe.engines.emulator.scheduler import LOOPS_PER_ROUND, Scheduler
+from laneprobe.engines.emulator.steps.control import END
+from laneprobe.engines.emulator.waves import Batch, Cohort, Surroundings
+from laneprobe.measurements.counters import Counts
+
+_MOST_PRICES = 1 << 13
+_LONGEST_LIMIT = 1 << 62
+
+
+def _address(array: Array | None) -> int | None:
+    return None if array is None else array.ctypes.data
+
+
+def _room_for(struct: Struct, count: int) -> Array:
+    """Pages that C never touches take no memory."""
+    return np.zeros(count * ctypes.sizeof(struct) // 8, np.uint64)
+
+
+class NativeLaunch:
+    """What the batches of a launch share. None of them is larger than `batch_waves`."""
+
+    def __init__(self, code: Code, around: Surroundings, batch_waves: int, waves_per_block: int) -> None:
+        self.code, self._around, context = code, around, code.runs.context
+        sites = len(context.site_numbers)
+        self._counts = np.zeros((sites, len(Counts._fields)), np.int64)
+        self._visits = np.zeros((max(context.block_marks.values(), default=0) + 1, 2), np.int64)
+        measured_sites = np.zeros(sites, bool)
+        measured_sites[list(around.measured_sites)] = True
+        prices = min(1 << (sites * waves_per_block).bit_length(), _MOST_PRICES)
+        self._arrays = {
+            "runs": code.table,
+            "accesses": _room_for(C.Access, 2 * batch_waves),
+            "prices": _room_for(C.Price, prices),
+            "measured_sites": measured_sites,
+            "known_gaps": np.zeros(len(code.table), bool),
+            "counts": self._counts,
+            "visits": None if around.visits is None else self._visits,
+        }
+        self._template = C.Machine(**{name: _address(array) for name, array in self._arrays.items()})
+        self._template.price_count, self._template.line_size = prices, context.target.line_size
+        self._template.has_observers, self._template.has_visitors = bool(around.observers), bool(around.visitors)
+        self._template.loops_per_round, self._template.end = LOOPS_PER_ROUND, END
+        self._regions: list[Region] = []
+        self._region_table = (C.Region * 0)()
+
+    def scheduler(self, batch: Batch, waves: int, step_limit: int) -> Scheduler:
+        return _NativeScheduler(self, C.Machine.from_buffer_copy(self._template), batch, waves, step_limit)
+
+    def regions(self) -> Struct:
+        """The table of valid memory. It grows when a step finds more tensors."""
+        if self._regions is not self._around.memory.regions:
+            self._regions = self._around.memory.regions
+            rows = [(r.start, len(r.data), r.device_address, r.counted, _address(r.data)) for r in self._regions]
+            self._region_table = (C.Region * len(rows))(*rows)
+        return self._region_table
+
+    def hand_over_counts(self) -> None:
+        """Call it once, however the launch ended."""
+        counts, visits = self._around.counts, self._around.visits
+        if counts is not None:
+            for site in np.flatnonzero(self._counts[:, 0]).tolist():
+                counts.add_counts(site, Counts(*self._counts[site].tolist()))
+        if visits is not None:
+            for block in np.flatnonzero(self._visits[:, 0]).tolist():
+                visits.add_counts(block, *self._visits[block].tolist())
+
+
+class _NativeScheduler(Scheduler):
+    def __init__(self, launch: NativeLaunch, machine: Struct, batch: Batch, waves: int, step_limit: int) -> None:
+        super().__init__(batch, launch.code.runs, waves, step_limit)
+        self._launch, self._machine = launch, machine
+        self._cohort, self._following = np.zeros((2, batch.size), np.int64)
+        arrays: dict[str, Array | None] = {
+            "vectors": batch.vectors,
+            "scalars": batch.scalars,
+            "lds": batch.lds,
+            "scratch": batch.scratch,
+            "measured": batch.measured,
+            "places": self._places,
+            "steps": self._steps,
+            "loops": self._loops,
+            "polled_version": self._polled_version,
+            "at_barrier": self._at_barrier,
+            "cohort": self._cohort,
+            "following": self._following,
+        }
+        for name, array in arrays.items():
+            setattr(machine, name, _address(array))
+        machine.waves, machine.waves_per_block = batch.size, batch.waves_per_block
+        machine.register_words = batch.vectors.strides[0] // batch.vectors.itemsize
+        machine.lds_size, machine.scratch_size = batch.lds_size, batch.scratch_size
+        machine.step_limit, machine.last_loop = min(step_limit, _LONGEST_LIMIT), self._last_loop
+        self._handed: tuple[tuple[int, int], Cohort] | None = None
+
+    def _run_ready_waves(self) -> None:
+        machine, around, launch = self._machine, self.batch.around, self._launch
+        memory, advance, address = around.memory, launch.code.library.advance, ctypes.addressof(machine)
+        machine.waiting, machine.watching, machine.instructions = False, memory.watching, around.instructions
+        status, regions = C.PAUSED, None
+        while status != C.ROUND_OVER:
+            if regions is not launch.regions():
+                regions = launch.regions()
+                machine.regions, machine.region_count = ctypes.addressof(regions), len(regions)
+            machine.version = memory.version
+            status = advance(address)
+            memory.version, around.instructions = machine.version, machine.instructions
+            around.observed |= bool(machine.observed)
+            around.report_progress(around.instructions)
+            if status == C.UNTRANSLATED:
+                launch.code.translate(machine.place)
+            elif status in (C.DECLINED, C.ASKS_WAY, C.OVER_LIMIT):
+                self._step_in(status)
+        self._last_loop, self.waiting = machine.last_loop, bool(machine.waiting)
+
+    def _step_in(self, status: int) -> None:
+        machine = self._machine
+        run = self._runs[machine.place]
+        index, waves = run.last, self._cohort_from(machine.done if status == C.DECLINED else 0)
+        try:
+            if status == C.DECLINED:
+                index, step = run.steps[machine.next_op - 1]
+                step(waves)
+            elif status == C.ASKS_WAY:
+                self._following[: waves.size] = run.exit(waves)
+            else:
+                raise self._over_limit(waves, index)
+        except Trap as trap:
+            raise self._trapped(waves, index, trap) from None
+
+    def _cohort_from(self, position: int) -> Cohort:
+        key = self._machine.number, position
+        if self._handed is None or self._handed[0] != key:
+            self._handed = key, Cohort(self.batch, self._cohort[position : self._machine.size])
+        self._handed[1].exec_changed()
+        return self._handed[1]

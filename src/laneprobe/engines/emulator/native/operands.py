@@ -1,0 +1,64 @@
+"""Operands as C reads them. C trusts a register's number, so each one is checked here."""
+
+from functools import lru_cache
+
+from laneprobe.engines.emulator.instruction import SCALAR_REGISTERS, VECTOR_REGISTERS, Operand
+from laneprobe.engines.emulator.native.layout import C, Struct
+from laneprobe.engines.emulator.steps.operands import WHOLE, Field, constant_code
+
+_FORMS = {"mask": C.FLAGS, "u16": C.HALF, "i16": C.SIGNED_HALF, "f16": C.FLOAT_HALF}
+_FILES = {"scalar": (C.SCALAR, SCALAR_REGISTERS), "vector": (C.VECTOR, VECTOR_REGISTERS)}
+_SIGN = 1 << 31
+
+
+class LeftToNumpy(Exception):
+    """The instruction has a form that C does not take."""
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise LeftToNumpy
+
+
+def register(operand: Operand, file: str, words: int = 1) -> int:
+    """The number of the operand's first register, once that many words are known to lie in that file."""
+    require(operand.kind == file and operand.index + words <= _FILES[file][1])
+    return operand.index
+
+
+def _form(kind: str) -> tuple[int, int]:
+    """How a value of this type lies in registers, and in how many."""
+    return (C.PAIR, 2) if kind.endswith("64") else (_FORMS.get(kind, C.WORD), 2 if kind == "mask" else 1)
+
+
+@lru_cache(maxsize=8192)
+def _source(operand: Operand, kind: str, field: Field | None, flushes: bool, code: int) -> Struct:
+    form, words = _form(kind)
+    found = C.Source(form=form, value=code, flushes=flushes)
+    if operand.kind != "constant":
+        require(operand.kind == "scalar" or (operand.kind == "vector" and kind != "mask"))
+        found.file, found.index = _FILES[operand.kind][0], register(operand, operand.kind, words)
+    if field not in (None, WHOLE):
+        require(words == 1)
+        (found.shift, found.bits), found.extends = field, operand.sign_extend
+    if operand.absolute or operand.negate:
+        require(kind[0] == "f" or kind in ("u32", "u64"))
+        found.clears, found.flips = _SIGN * operand.absolute, _SIGN * operand.negate
+    return found
+
+
+def source(operand: Operand, kind: str, field: Field | None = None, flushes: bool = False) -> Struct:
+    # The constants 1 and 1.0 are equal to the cache, and their codes tell them apart.
+    code = constant_code(operand.value, "u64" if kind == "mask" else kind) if operand.kind == "constant" else 0
+    return _source(operand, kind, field, flushes, code)
+
+
+def uniform(operand: Operand, kind: str) -> Struct:
+    """A source with one value for the whole wave."""
+    require(operand.kind != "vector" and not (operand.absolute or operand.negate))
+    return source(operand, kind)
+
+
+def result(operand: Operand, file: str, kind: str) -> Struct:
+    form, words = _form(kind)
+    return C.Result(index=register(operand, file, words), form=form)

@@ -1,0 +1,111 @@
+"""Runs assembly on numpy and on the compiled path from one state, and compares everything that it can change."""
+
+import copy
+import functools
+import tempfile
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from laneprobe.engines.emulator.assembly import read_assembly
+from laneprobe.engines.emulator.faults import KernelFault
+from laneprobe.engines.emulator.instruction import EXEC, MODE
+from laneprobe.engines.emulator.kernel import Kernel
+from laneprobe.engines.emulator.memory import AddressSpace, Region
+from laneprobe.engines.emulator.native.launch import NativeLaunch
+from laneprobe.engines.emulator.native.library import load
+from laneprobe.engines.emulator.scheduler import Scheduler
+from laneprobe.engines.emulator.waves import Batch, Surroundings
+from laneprobe.measurements.counters import SiteCounters
+from laneprobe.measurements.visits import VisitCounters
+from laneprobe.targets.names import find_target
+
+START, SIZE, GAP = 0x7000_0000_0000, 8192, 4096
+"""Two regions of SIZE bytes begin at START, with a gap between them."""
+LDS_SIZE, SCRATCH_SIZE, REGISTERS = 4096, 64, 160
+WAVES_PER_BLOCK = 2
+
+
+@functools.cache
+def library():
+    with tempfile.TemporaryDirectory() as folder:
+        return load(Path(folder))
+
+
+class State:
+    """Two-wave blocks. `memory` has a margin before, between and after the regions, which nothing may touch."""
+
+    def __init__(self, blocks=2):
+        waves = blocks * WAVES_PER_BLOCK
+        self.v, self.s = np.zeros((REGISTERS, waves, 64), np.uint32), np.zeros((MODE + 1, waves), np.uint32)
+        self.memory, self.lds = np.zeros(3 * GAP + 2 * SIZE, np.uint8), np.zeros(blocks * LDS_SIZE, np.uint8)
+        self.scratch = np.zeros(waves * 64 * SCRATCH_SIZE, np.uint8)
+        self.s[MODE], self.s[EXEC : EXEC + 2] = 0x3F0, 0xFFFFFFFF
+        self.measured = None
+
+    def copy(self):
+        return copy.deepcopy(self)
+
+
+class Comparison:
+    def __init__(self, code, target="gfx950", step_limit=100_000):
+        """Statements are separated by `;`."""
+        program = read_assembly("k:\n" + code.replace(";", "\n") + "\ns_endpgm\n.amdhsa_kernel k\n", "k")
+        # As if the kernel could change its MODE, so that a state may have any.
+        program = replace(program, descriptor={"float_denorm_mode_32": 0, "fp16_overflow": 1})
+        self.kernel, self.step_limit = Kernel(program, find_target(target), lambda block: True, library()), step_limit
+        self.waves_by_numpy = Counter()
+        """For each mnemonic, how many waves the compiled path handed to numpy in the latest comparison."""
+        self._counted = set()
+
+    def differences(self, state):
+        """The names of what differs. The compiled path's results stay in `outcome`."""
+        expected = self._run(state, compiled=False)
+        self._count_steps()
+        self.outcome = self._run(state, compiled=True)
+        return [name for name, value in expected.items() if not np.array_equal(value, self.outcome[name])]
+
+    def _count_steps(self):
+        def counted(name, step):
+            return lambda waves: (self.waves_by_numpy.update({name: waves.size}), step(waves))
+
+        runs, instructions = self.kernel.runs, self.kernel.program.instructions
+        for start in runs.keys() - self._counted:
+            self.kernel.code.translate(start)
+            steps = tuple((at, counted(instructions[at].mnemonic, step)) for at, step in runs[start].steps)
+            runs[start] = replace(runs[start], steps=steps)
+            self._counted.add(start)
+        self.waves_by_numpy.clear()
+
+    def _run(self, state, compiled):
+        kernel, memory, waves = self.kernel, state.memory.copy(), state.s.shape[1]
+        regions = [Region("memory", START + at, memory[GAP + at :][:SIZE]) for at in (0, SIZE + GAP)]
+        around = Surroundings(AddressSpace(regions), frozenset(range(len(kernel.sites))))
+        around.counts, around.visits = SiteCounters(kernel.target), VisitCounters(kernel.blocks, 64)
+        batch = Batch(around, waves // WAVES_PER_BLOCK, WAVES_PER_BLOCK, LDS_SIZE, SCRATCH_SIZE)
+        batch.vectors[:REGISTERS], batch.scalars[: MODE + 1] = state.v, state.s
+        batch.lds[:], batch.scratch[:], batch.measured = state.lds, state.scratch, state.measured
+        batch.block_ids[0] = range(batch.block_ids.shape[1])
+        if compiled:
+            launch = NativeLaunch(kernel.code, around, waves, WAVES_PER_BLOCK)
+            scheduler = launch.scheduler(batch, waves, self.step_limit)
+        else:
+            scheduler = Scheduler(batch, kernel.runs, waves, self.step_limit)
+        rounds, fault = [], ""
+        try:
+            with np.errstate(all="ignore"):
+                while not scheduler.finished:
+                    scheduler.run_round()
+                    rounds.append((around.instructions, around.memory.version > 0, scheduler.waiting))
+                    if scheduler.stuck:
+                        raise scheduler.no_progress("it is stuck")
+        except KernelFault as error:
+            fault = str(error)
+        if compiled:
+            launch.hand_over_counts()
+        registers = {"vectors": batch.vectors[:REGISTERS], "scalars": batch.scalars}
+        measurements = {"counts": around.counts.totals(), "visits": around.visits.totals().blocks, "gaps": around.gaps}
+        others = {"fault": fault, "rounds": rounds, "instructions": around.instructions, "observed": around.observed}
+        return registers | {"memory": memory, "lds": batch.lds, "scratch": batch.scratch} | measurements | others
