@@ -28,14 +28,17 @@ def differences(card, seed, monkeypatch, everything=False):
     path = card.folder / f"seed_{seed}{'_everything' * everything}.py"
     path.write_text(source)
     monkeypatch.setenv("AMDGCN_USE_BUFFER_OPS", str(int(kernel.uses_buffers)))
-    arguments = {name: as_tensor(one) if isinstance(one, np.ndarray) else one for name, one in kernel.arguments.items()}
-    card.run(runpy.run_path(str(path))["kernel"], kernel.shape[:1], *arguments.values(), **kernel.options)
+    function, wrong = runpy.run_path(str(path))["kernel"], []
     assert outputs
-    wrong = []
-    for value, name, expected in outputs:
-        got = arguments[name].view(torch.uint8).numpy().view(expected.dtype)
-        if len(at := np.flatnonzero(got != expected)):
-            wrong.append(f"{value}: {len(at)} wrong, and {name}[{at[0]}] is {got[at[0]]}, not {expected[at[0]]}")
+    for engine, switch in (("C", "1"), ("numpy", "0")):
+        monkeypatch.setenv("LANEPROBE_COMPILED", switch)
+        given = {name: as_tensor(one) if isinstance(one, np.ndarray) else one for name, one in kernel.arguments.items()}
+        card.run(function, kernel.shape[:1], *given.values(), **kernel.options)
+        for value, name, expected in outputs:
+            got = given[name].view(torch.uint8).numpy().view(expected.dtype)
+            if len(at := np.flatnonzero(got != expected)):
+                first = f"{name}[{at[0]}] is {got[at[0]]}, not {expected[at[0]]}"
+                wrong.append(f"{value} in {engine}: {len(at)} wrong, and {first}")
     return f"# {kernel.options}\n{source}", wrong
 
 
