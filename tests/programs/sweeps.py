@@ -51,7 +51,7 @@ def churn(x_ptr, out_ptr, trips):
     at = tl.program_id(0) * 256 + tl.arange(0, 256)
     total = tl.zeros([256], tl.float32)
     for trip in range(trips):
-        total += tl.load(x_ptr + (at * at + trip * at + trip) * 29 % 65521)
+        total += tl.load(x_ptr + (at * at + trip * at + trip) % 65521 * 29 % 65521)
     tl.store(out_ptr + at, total)
 
 

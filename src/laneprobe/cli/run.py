@@ -25,6 +25,7 @@ from laneprobe.profiles.builder import Builder, Chunk
 from laneprobe.profiles.names import HEATMAP, MEMORY_ANALYSIS, SAMPLE_FLAG
 from laneprobe.profiles.reader import Profile
 
+_WRAPPER_HINT = "a wrapper must pass the environment on, and keep PYTHONPATH unless its Python has laneprobe installed"
 _PAGE_BITS = range(5, 41)
 
 
@@ -146,11 +147,15 @@ def _filters_in_force(options: Namespace, settings: Settings) -> dict[str, str]:
 def _explain_silence(profile: Profile, settings: Settings) -> None:
     """Say why a report is emptier than its reader expects."""
     if next(profile.dispatches(), None) is None:
-        ignored = (
-            {"-I", "-E", "-S"} & set(profile.command[1:2]) if "python" in os.path.basename(profile.command[0]) else ()
+        is_python = "python" in os.path.basename(profile.command[0])
+        ignored = {"-I", "-E", "-S"} & set(profile.command[1:2]) if is_python else ()
+        hint = (
+            f"Python's {min(ignored)} can keep laneprobe from attaching" if ignored else _WRAPPER_HINT * (not is_python)
         )
-        hint = f": Python's {min(ignored)} keeps laneprobe from attaching" if ignored else ""
-        say(f"the program launched no Triton kernel that laneprobe could see, so nothing was measured{hint}")
+        say(
+            "the program launched no Triton kernel that laneprobe could see, so nothing was measured"
+            + f": {hint}" * bool(hint)
+        )
         return
     if settings.kernels is not None and not any(
         re.search(settings.kernels, one.kernel.name) for one in profile.dispatches()

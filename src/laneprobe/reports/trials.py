@@ -19,7 +19,7 @@ def side_by_side(profile: Profile) -> Iterator[str]:
         return
     yield from heading("Autotuning configurations")
     accesses = by_kernel(profile.accesses())
-    chosen = {(kernel.name, kernel.specialization) for kernel in launches}
+    launched = {(kernel.name, kernel.specialization) for kernel in launches}
     for (name, number), kernels in rounds.items():
         settings = [dict(kernel.specialization) for kernel in kernels]
         keys = [
@@ -32,7 +32,7 @@ def side_by_side(profile: Profile) -> Iterator[str]:
                 for space in ("global", "lds")
                 for field in ("used", "waste")
             ]
-            is_chosen = (name, tuple(item for item in kernel.specialization if item[0] != TRIAL)) in chosen
-            rows.append((*(own.get(key, "default") for key in keys), *sums, "chosen" * is_chosen))
+            is_launched = (name, tuple(item for item in kernel.specialization if item[0] != TRIAL)) in launched
+            rows.append((*(own.get(key, "default") for key in keys), *sums, "launched" * is_launched))
         yield from ("", f"{name}, {TRIAL} {number}")
         yield from (INDENT + line for line in table((*keys, *_COLUMNS), rows))
