@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from laneprobe import __version__
 from laneprobe.errors import UsageError
 from laneprobe.profiles.builder import Builder
 from laneprobe.profiles.database import Database
@@ -56,7 +57,12 @@ def _common_facts(paths: Sequence[Path]) -> dict[str, object]:
             facts = first | facts | {"exit_status": facts.get("exit_status") or profile.exit_status}
             architectures |= dict.fromkeys(profile.architecture.split(", "))
             failures |= profile.failures
-    return facts | {"architecture": ", ".join(architectures), "failures": failures, "runs": list(seen)}
+    return facts | {
+        "architecture": ", ".join(architectures),
+        "failures": failures,
+        "runs": list(seen),
+        "laneprobe": __version__,
+    }
 
 
 def _append(source: Database, builder: Builder, kernels: int, dispatches: int) -> None:
