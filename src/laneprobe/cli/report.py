@@ -5,6 +5,7 @@ from argparse import Namespace
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from laneprobe import __version__
 from laneprobe.analyzers.loading import Chosen, choose, separate
 from laneprobe.cli.output import Output
 from laneprobe.cli.results import run_custom, scratch_folder
@@ -37,7 +38,7 @@ def execute(options: Namespace) -> int:
 def _working_copy(saved: list[Path], path: Path, chosen: Chosen) -> Path:
     """A saved profile never changes."""
     try:
-        unite(saved, path) if saved[1:] else shutil.copyfile(saved[0], path)
+        unite(saved, path, __version__) if saved[1:] else shutil.copyfile(saved[0], path)
     except OSError as error:
         raise LaneprobeError(f"cannot copy the profile to {path.parent.parent}: {error.strerror}") from None
     if any(chosen.values()):

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from laneprobe import __version__
 from laneprobe.errors import UsageError
 from laneprobe.profiles.builder import Builder
 from laneprobe.profiles.database import Database
@@ -21,12 +20,12 @@ _DISPATCH_IDS = {
 _TABLES = tuple(dict.fromkeys((*_KERNEL_IDS, *_DISPATCH_IDS, "sources", "other_kernels")))
 
 
-def unite(paths: Sequence[Path], goal: Path) -> None:
+def unite(paths: Sequence[Path], goal: Path, version: str) -> None:
     """Dispatches are numbered on, in the order of the files. Raises `UsageError` if their sums would mislead."""
     run = _common_facts(paths)
     kernels = dispatches = 0
     with closing(Builder(goal)) as builder:
-        builder.set_run(run)
+        builder.set_run({"laneprobe": version, **run})
         for path in paths:
             with closing(Database(path)) as source:
                 try:
@@ -61,7 +60,6 @@ def _common_facts(paths: Sequence[Path]) -> dict[str, object]:
         "architecture": ", ".join(architectures),
         "failures": failures,
         "runs": list(seen),
-        "laneprobe": __version__,
     }
 
 
