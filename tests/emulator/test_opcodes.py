@@ -166,6 +166,12 @@ def test_vector(code, sources, result):
     assert {hex(value) for value in machine.run(code).v[0, 0]} == {hex(result)}
 
 
+def test_a_fused_double_that_is_denormal_is_rounded_once():
+    a, b, c = np.random.default_rng(0).uniform(-2, 2, (3, 4000)) * [[2.0**-500], [2.0**-524], [2.0**-1024]]
+    exact = [float(Fraction(x) * Fraction(y) + Fraction(z)) for x, y, z in zip(a, b, c, strict=True)]
+    assert fused.fma64(a, b, c).tolist() == exact
+
+
 def test_classes_of_floats():
     values = [0x7F800001, NAN, *map(f32, (-np.inf, -1, -1e-40, -0.0, 0, 1e-40, 1, np.inf))]
     for bit in range(10):

@@ -5,6 +5,7 @@ import numpy as np
 from laneprobe.arrays import Array, Flags
 
 _SPLITTER = 2.0**27 + 1
+_TINY, _LAST_PLACE = 2.0**-1022, -1074
 
 
 def fma16(a: Array, b: Array, c: Array) -> Array:
@@ -32,10 +33,22 @@ def fma64(a: Array, b: Array, c: Array, scale: Array | None = None) -> Array:
     high, low = _two_product(a_fraction, b_fraction)
     head, tail = _two_sum(np.ldexp(c_fraction, np.clip(distance, -200, 200)), high)
     extra = 0 if scale is None else scale
-    fused = np.ldexp(head + _add_to_odd(tail, low), exponent + extra)
+    fused = _scaled_sum(head, _add_to_odd(tail, low), exponent + extra)
     ordinary = np.isfinite(a) & np.isfinite(b) & np.isfinite(c) & (a != 0) & (b != 0) & ((distance <= 200) | (c == 0))
     plain = np.where(np.isinf(c) & np.isfinite(a) & np.isfinite(b), c, a * b + c)
     return np.where(ordinary, fused, np.ldexp(plain, extra))
+
+
+def _scaled_sum(a: Array, b: Array, exponent: Array) -> Array:
+    """`(a + b) * 2**exponent`, rounded once even where it is denormal."""
+    total, error = _two_sum(a, b)
+    scaled = np.asarray(np.ldexp(total, exponent))
+    if not ((np.abs(scaled) <= _TINY) & (error != 0)).any():
+        return scaled
+    # Scaling rounds again. That goes wrong only at a tie, which the sum's error breaks.
+    lost = total - np.ldexp(scaled, -exponent)
+    is_tie = np.abs(lost) == np.ldexp(0.5, _LAST_PLACE - exponent)
+    return np.where(is_tie & (np.sign(lost) * error > 0), np.nextafter(scaled, np.copysign(np.inf, lost)), scaled)
 
 
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
