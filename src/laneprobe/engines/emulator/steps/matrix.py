@@ -55,22 +55,34 @@ def bind_matrix(instruction: Instruction, context: Context) -> Step | None:
     kind, side, a_format = parts[2], int(parts[3]), parts[4]
     destination, a, b, c, *scales = instruction.operands
     shape = _Shape(side, destination.count * LANES * 4 // dtype_of(kind).itemsize // side**2)
-    cbsz, blgp = instruction.number("cbsz"), instruction.number("blgp")
     if a_format == "f8f6f4":
-        read_a, read_b = _factor(a, _MIXED_FORMATS[cbsz], shape, True), _factor(b, _MIXED_FORMATS[blgp], shape, True)
+        a_format, b_format = mixed_formats(instruction)
+        # The order of k matters only where A and B are laid out differently, or have scales.
+        split = bool(scales) or not a_format.endswith("8") or not b_format.endswith("8")
+        read_a, read_b = _factor(a, a_format, shape, split), _factor(b, b_format, shape, split)
         if scales:
             read_a, read_b = _scaled(read_a, instruction, 0, shape), _scaled(read_b, instruction, 1, shape)
     else:
         a_format, b_format = (formats.format_on(context.target.name, name) for name in (a_format, parts[5] or a_format))
-        own_block = LANE_NUMBERS // side % shape.blocks
-        a_lanes = LANE_NUMBERS + side * ((own_block >> cbsz << cbsz) + instruction.number("abid") - own_block)
-        read_a = _factor(a, a_format, shape, lanes=a_lanes if cbsz else None)
-        read_b = _factor(b, b_format, shape, lanes=_B_LANES[blgp])
+        split, (a_lanes, b_lanes) = False, factor_lanes(instruction, *shape)
+        read_a, read_b = _factor(a, a_format, shape, lanes=a_lanes), _factor(b, b_format, shape, lanes=b_lanes)
     if kind == "f64":
         return _double_step(instruction, read_a, read_b, shape)
-    # Sums of integers are exact in any order, and the compiled path leaves the mixed formats to this code.
-    multiply = np.matmul if a_format in ("i8", "f8f6f4") else _multiply_in_order
+    # Sums of integers are exact in any order, and the compiled path leaves split factors to this code.
+    multiply = np.matmul if a_format == "i8" or split else _multiply_in_order
     return _step(destination, read_a, read_b, c, kind, shape, multiply)
+
+
+def mixed_formats(instruction: Instruction) -> tuple[str, str]:
+    """Those of A and B in an `f8f6f4` instruction."""
+    return _MIXED_FORMATS[instruction.number("cbsz")], _MIXED_FORMATS[instruction.number("blgp")]
+
+
+def factor_lanes(instruction: Instruction, side: int, blocks: int) -> tuple[Array | None, Array | None]:
+    """The lane from which each lane takes A, and B. None means its own."""
+    cbsz, own_block = instruction.number("cbsz"), LANE_NUMBERS // side % blocks
+    a_lanes = LANE_NUMBERS + side * ((own_block >> cbsz << cbsz) + instruction.number("abid") - own_block)
+    return a_lanes if cbsz else None, _B_LANES[instruction.number("blgp")]
 
 
 def _multiply_in_order(a: Array, b: Array) -> Array:
@@ -170,13 +182,13 @@ def _double_step(instruction: Instruction, read_a: Reader, read_b: Reader, shape
     read_c = words_reader(c) if c.kind == "vector" else reader(c, "f64")
 
     def step(waves: Cohort) -> None:
-        product = np.matmul(read_a(waves).swapaxes(-1, -2), read_b(waves)) * (-1) ** (negate_a + negate_b)
+        product = _multiply_in_order(read_a(waves).swapaxes(-1, -2), read_b(waves)) * (-1) ** (negate_a + negate_b)
         # Rows go across the lanes first, then from register to register.
         by_lane = product.swapaxes(1, 2).reshape(waves.size, -1, LANES).swapaxes(0, 1)
         addend = read_c(waves)
         if c.kind == "vector":
             addend = join_words(addend[0::2], addend[1::2]).view(np.float64)
-        total = np.ascontiguousarray(by_lane + addend * (-1) ** negate_c).view(np.uint32)
+        total = np.ascontiguousarray(with_one_nan(by_lane + addend * (-1) ** negate_c)).view(np.uint32)
         words = total.reshape(-1, waves.size, LANES, 2).transpose(0, 3, 1, 2).reshape(-1, waves.size, LANES)
         waves.vectors[destination.index : destination.index + destination.count, waves.rows] = words
 

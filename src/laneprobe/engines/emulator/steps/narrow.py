@@ -23,12 +23,12 @@ from laneprobe.engines.emulator.steps.vector import SDWA_FIELDS
 from laneprobe.engines.emulator.waves import LANES, Cohort, Step
 
 _WIDE, _NARROW = "(f32|f16|bf16)", "(fp8|bf8|fp6|bf6|fp4)"
-_CONVERSION = re.compile(rf"v_cvt_(scalef32_)?(pk_|pk32_|2xpk16_)?(?:{_WIDE}_{_NARROW}|{_NARROW}_{_WIDE})")
+CONVERSION = re.compile(rf"v_cvt_(scalef32_)?(pk_|pk32_|2xpk16_)?(?:{_WIDE}_{_NARROW}|{_NARROW}_{_WIDE})")
 _COUNTS = {None: 1, "pk_": 2, "pk32_": 32, "2xpk16_": 32}
 
 
 def bind_narrow(instruction: Instruction, context: Context) -> Step | None:
-    parts = _CONVERSION.fullmatch(instruction.mnemonic)
+    parts = CONVERSION.fullmatch(instruction.mnemonic)
     if parts is None:
         return None
     allow_modifiers(instruction, "op_sel", "src0_sel")
