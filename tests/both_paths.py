@@ -2,7 +2,7 @@
 
 import copy
 import functools
-import tempfile
+import os
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -30,8 +30,9 @@ WAVES_PER_BLOCK = 2
 
 @functools.cache
 def library():
-    with tempfile.TemporaryDirectory() as folder:
-        return load(Path(folder))
+    folder = Path(os.environ["LANEPROBE_CACHE_DIR"], "emulator")
+    folder.mkdir(parents=True, exist_ok=True)
+    return load(folder)
 
 
 class State:

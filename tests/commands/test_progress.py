@@ -7,47 +7,43 @@ import signal
 import subprocess
 
 import pytest
-from support import LANEPROBE, PYTHON, laneprobe, write_program
+from support import LANEPROBE, PYTHON, laneprobe
 
-pytestmark = pytest.mark.triton
+
+@pytest.fixture(params=["1", "0"], ids=["compiled", "numpy"], autouse=True)
+def path(request, monkeypatch):
+    monkeypatch.setenv("LANEPROBE_COMPILED", request.param)
+
 
 # Each look at the clock takes `step` seconds, so that no test depends on the machine's speed.
 PROGRAM = """
-    import itertools, sys
-    from laneprobe.engines.emulator import progress
+import itertools, sys
+from laneprobe.engines.emulator import progress
+from laneprobe.engines.emulator.assembly import read_assembly
+from laneprobe.engines.emulator.memory import AddressSpace
+from laneprobe.engines.emulator.startup import Launch
+from laneprobe.frontends.emulation import EmulatedKernel
+from laneprobe.frontends.session import Session
+from laneprobe.frontends.settings import Settings
 
-    step, loops = float(sys.argv[1]), int(sys.argv[2])
-    progress.monotonic = itertools.count(0, step).__next__
-
-    @triton.jit
-    def spin(x_ptr, loops):
-        x = tl.load(x_ptr + tl.arange(0, 256))
-        for _ in range(loops):
-            x = x * x + 0.25
-        tl.store(x_ptr + tl.arange(0, 256), x)
-
-    try:
-        spin[(1,)](torch.zeros(256), loops)
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-    print("after", file=sys.stderr)
+progress.monotonic = itertools.count(0, float(sys.argv[1])).__next__
+loop = f"spin: ; top: ; s_add_u32 s9, s9, 1; s_cmp_lg_u32 s9, {sys.argv[2]};"
+loop += "s_cbranch_scc1 top; s_endpgm; .amdhsa_kernel spin;"
+kernel = EmulatedKernel(Session(Settings.from_environment()), read_assembly(loop.replace(";", "\\n"), "spin"), {})
+try:
+    kernel.launch(Launch((1, 1, 1), (256, 1, 1), []), AddressSpace([]))
+except KeyboardInterrupt:
+    print("interrupted", file=sys.stderr)
+print("after", file=sys.stderr)
 """
+COMMAND = ["-i", "--engine", "emulator", "--step-limit", str(1 << 50), "--", PYTHON, "-c", PROGRAM]
 ERASE = "\r\x1b[K"
 
 
-def on_terminal(tmp_path, *arguments, interrupt_at=None):
+def on_terminal(*arguments, interrupt_at=None):
     """All that the command writes to a terminal on its stderr."""
     ours, theirs = pty.openpty()
-    command = [
-        *LANEPROBE,
-        "-i",
-        "--step-limit",
-        str(1 << 50),
-        "--",
-        PYTHON,
-        write_program(tmp_path, PROGRAM),
-        *arguments,
-    ]
+    command = [*LANEPROBE, *COMMAND, *arguments]
     environment = os.environ | {"TERM": "xterm"}
     text = ""
     with subprocess.Popen(
@@ -63,8 +59,8 @@ def on_terminal(tmp_path, *arguments, interrupt_at=None):
     return text
 
 
-def test_one_block_with_a_long_loop_rewrites_one_line_and_clears_it(tmp_path):
-    _, *lines, last = on_terminal(tmp_path, "1", "3000").split(ERASE)
+def test_one_block_with_a_long_loop_rewrites_one_line_and_clears_it():
+    _, *lines, last = on_terminal("1", "3000").split(ERASE)
     shown = [
         re.fullmatch(r"laneprobe: 0 of 1 blocks, [\d.]+ M instructions, (\d+) s, emulating spin", line)
         for line in lines
@@ -74,12 +70,12 @@ def test_one_block_with_a_long_loop_rewrites_one_line_and_clears_it(tmp_path):
     assert last.startswith("after")
 
 
-def test_a_short_launch_or_a_pipe_gets_no_line(tmp_path):
-    piped = laneprobe("-i", "--", PYTHON, write_program(tmp_path, PROGRAM), 1, 3000).stderr
-    for text in (piped, on_terminal(tmp_path, "0", "3000")):
+def test_a_short_launch_or_a_pipe_gets_no_line():
+    piped = laneprobe(*COMMAND, 1, 3000).stderr
+    for text in (piped, on_terminal("0", "3000")):
         assert "after" in text and "emulating spin" not in text and "\x1b" not in text
 
 
-def test_ctrl_c_stops_a_launch_that_would_take_hours(tmp_path):
-    text = on_terminal(tmp_path, "0.01", str((1 << 31) - 1), interrupt_at="emulating spin")
+def test_ctrl_c_stops_a_launch_that_would_take_hours():
+    text = on_terminal("0.01", "0", interrupt_at="emulating spin")
     assert text.rpartition(ERASE)[2].startswith("interrupted")

@@ -62,6 +62,9 @@ PATTERNS = ["quad_perm:[2,0,3,3]", "row_shl:3", "row_shr:8", "row_ror:5", "wave_
 PERMUTATIONS = [
     f"gfx950 v_perm_b32 v4, v40, v80, {selectors}" for selectors in ("0x7060302", "0xc0d0104", "0xff050c00")
 ]
+CLAMPED = [
+    f"gfx950 v_{verb}_{kind} v4, v40, v80 clamp" for verb in ("add", "sub") for kind in ("u16", "i16", "u32", "i32")
+]
 FIELDS = ["BYTE_0", "BYTE_1", "BYTE_3", "WORD_0", "WORD_1", "DWORD"]
 
 
@@ -77,7 +80,7 @@ def op_of(text, target="gfx950"):
 def taken():
     """By family, each instruction of LLVM's list that C takes."""
     families = {}
-    for line in [*(DATA / "opcodes.txt").read_text().splitlines(), *PERMUTATIONS]:
+    for line in [*(DATA / "opcodes.txt").read_text().splitlines(), *PERMUTATIONS, *CLAMPED]:
         target, text = line.removesuffix(" abid:8").split(" ", 1)
         if op := op_of(text, target):
             families.setdefault(op.family, []).append((target, text))
@@ -85,8 +88,8 @@ def taken():
 
 
 def ordinary(rng, shape):
-    """Words that are moderate numbers whether read as floats, as halves or as the upper words of doubles."""
-    return rng.integers(1 << 32, size=shape, dtype=np.uint32) & 0x87FF8FFF | np.uint32(0x38003000)
+    """Words that are moderate numbers in any floating-point format."""
+    return rng.integers(1 << 32, size=shape, dtype=np.uint32) & 0x87BF8FBF | np.uint32(0x38013001)
 
 
 def awkward(rng, shape):
@@ -139,7 +142,7 @@ def test_every_function_in_c_is_reached_from_the_list(taken):
     for family, functions in ((C.SCALAR_ALU, library().scalar_functions), (C.VECTOR_ALU, library().vector_functions)):
         reached = {op_of(text, target).function for target, text in taken[family]}
         assert reached == set(functions.values())
-    special = ("compare_", "swap_rows", "ds_bpermute", "permute_alike")
+    special = ("compare_", "swap_rows", "ds_bpermute", "permute_alike", "clamped_", "widen_", "narrow_")
     names = [*library().scalar_functions, *library().vector_functions]
     assert [name for name in names if name not in SCALAR | VECTOR and not name.startswith(special)] == []
 
@@ -157,7 +160,24 @@ def test_scalar_opcodes(taken, states):
 
 
 def test_vector_opcodes(taken, states):
-    check(taken[C.VECTOR_ALU], states)
+    samples = taken[C.VECTOR_ALU]
+    check([*samples, *(("gfx942", text) for _, text in samples if re.search("[fb][pf]8", text))], states)
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950"])
+def test_conversions_to_narrow_formats_round_alike(taken, target):
+    """Every bfloat16 but NaN, which has all the ties of these formats, and the floats beside it."""
+    state, codes = State(8), np.arange(1 << 16, dtype=np.uint32).reshape(64, 16, 64) << 16
+    codes[(codes & 0x7FFF0000) > 0x7F800000] = 0
+    state.s[MODE, ::2], state.s[20] = 0x8003F0, np.float32(0.25).view("u4")
+    is_finite = codes & 0x7FFF0000 != 0x7F800000
+    state.v[:64], state.v[64:128] = codes, codes + is_finite
+    names = [text.split()[0] for _, text in taken[C.VECTOR_ALU] if re.match(r"v_cvt_\w*[fb][pf][84]_f32", text)]
+    assert len(names) == 5
+    for name in names:
+        scale = ", s20" * ("scale" in name)
+        comparison = Comparison(";".join(f"{name} v{at}, v{at}, v{64 + at}{scale}" for at in range(64)), target)
+        assert comparison.differences(state) == [] and not comparison.waves_by_numpy, name
 
 
 @pytest.mark.parametrize("name", ["exp", "log", "sin", "cos"])
@@ -185,7 +205,11 @@ def test_matrix_opcodes(taken, states):
     in_place = [
         (target, text.replace("v[32:47]", "v[8:23]").replace("v[32:35]", "v[64:67]")) for target, text in samples
     ]
-    check(samples + addends + in_place, states[:3])
+    moved = [
+        (target, f"{text} cbsz:{n} abid:1 blgp:{7 - n}") for target, text in samples if "4x4x" in text for n in (1, 4)
+    ]
+    mixed = [(target, f"{text} cbsz:1") for target, text in samples if "f8f6f4" in text]
+    check(samples + addends + in_place + moved + mixed, states[:3])
 
 
 def in_another_form(text, chance):
@@ -216,6 +240,7 @@ def in_another_form(text, chance):
         modifiers = [chance.choice(PATTERNS), chance.choice(["row_mask:0xa bank_mask:0x7", "", "bound_ctrl:1"])]
     else:
         modifiers = [f"op_sel:{bits()}", f"bitop3:{chance.randrange(256)}" * ("bitop3" in name)]
+    modifiers += ["clamp"] * (chance.random() < 0.15)
     return f"{name}_{form} {', '.join([destination, *sources])} {' '.join(modifiers)}"
 
 

@@ -2,9 +2,9 @@
 
 import ctypes
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from laneprobe.engines.emulator.instruction import EXEC, SCC, VCC, Instruction, 
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.native.layout import C, Struct
 from laneprobe.engines.emulator.native.library import Library
-from laneprobe.engines.emulator.native.operands import register, require, result, source, uniform
+from laneprobe.engines.emulator.native.operands import register, require, result, source, uniform, vector_op
 from laneprobe.engines.emulator.opcodes.scalar import SCALAR
 from laneprobe.engines.emulator.opcodes.table import Opcode
 from laneprobe.engines.emulator.steps.context import Context
@@ -31,14 +31,13 @@ from laneprobe.engines.emulator.steps.vector import (
 from laneprobe.engines.emulator.waves import LANE_NUMBERS, LANES, Batch, Cohort, Surroundings, pack_lanes
 
 _IMPLICIT = {"scc": (scalar(SCC), "u32"), "exec": (scalar(EXEC, 2), "u64"), "vcc": (scalar(VCC, 2), "mask")}
-_PLAIN_MODIFIERS = {"op_sel", "bitop3", "dst_sel", "dst_unused", "src0_sel", "src1_sel", *DPP_MODIFIERS}
-_PACKED_MODIFIERS = {"op_sel", "op_sel_hi", "neg_lo", "neg_hi"}
+_PLAIN_MODIFIERS = {"op_sel", "clamp", "bitop3", "dst_sel", "dst_unused", "src0_sel", "src1_sel", *DPP_MODIFIERS}
+_PACKED_MODIFIERS = {"op_sel", "op_sel_hi", "neg_lo", "neg_hi", "clamp"}
 _SINGLE_LANE = {
     "v_readlane_b32": C.READ_LANE,
     "v_readfirstlane_b32": C.READ_FIRST_LANE,
     "v_writelane_b32": C.WRITE_LANE,
 }
-_SOURCES_TO_A_SIDE = 4
 _PROBED = Operand("vector", 0)
 
 
@@ -46,9 +45,14 @@ def translate_alu(instruction: Instruction, context: Context, library: Library) 
     name = instruction.mnemonic
     if name in library.scalar_functions:
         return _scalar(instruction, library.scalar_functions[name])
+    if name == "s_getpc_b64":
+        moved = (instruction.operands[0], constant(instruction.address + instruction.size))
+        return _scalar(
+            replace(instruction, mnemonic="s_mov_b64", operands=moved), library.scalar_functions["s_mov_b64"]
+        )
     if name in _SINGLE_LANE:
         return _single_lane(instruction)
-    vector = _Vector(instruction, context, library.vector_functions)
+    vector = _Vector(instruction, context, library)
     if name in ("ds_bpermute_b32", "ds_swizzle_b32", "v_swap_b32") or re.fullmatch(r"v_permlane\d+_swap_b32", name):
         return vector.across_lanes()
     if name.startswith("v_pk_"):
@@ -92,8 +96,8 @@ def _single_lane(instruction: Instruction) -> Struct:
 class _Vector:
     """Each public method translates one form of instruction."""
 
-    def __init__(self, instruction: Instruction, context: Context, functions: Mapping[str, int]) -> None:
-        self._instruction, self._context, self._functions = instruction, context, functions
+    def __init__(self, instruction: Instruction, context: Context, library: Library) -> None:
+        self._instruction, self._context, self._op = instruction, context, partial(vector_op, library)
 
     def plain(self, opcode: Opcode) -> Struct:
         instruction, kinds = self._instruction, opcode.results
@@ -109,7 +113,7 @@ class _Vector:
             for at, (operand, kind) in enumerate(_typed_sources(opcode, written[0], listed))
         ]
         results = [] if kinds[0] == "mask" else [self._result(written[0], kinds[0], *result_field(instruction, opcode))]
-        op = self._op(name, [sources], results, table)
+        op = self._op(self._clamped(name, kinds), [sources], results, table)
         if kinds[-1] == "mask":
             flags = [register(written[-1], "scalar", 2), *[EXEC] * ("cmpx" in instruction.mnemonic)]
             op.flag_count, op.flags_to[: len(flags)] = len(flags), flags
@@ -135,6 +139,7 @@ class _Vector:
                 (instruction.numbers("op_sel_hi", 1), instruction.numbers("neg_hi")),
             )
             sides = [list(map(self._part, listed, kinds, uppers, negated)) for uppers, negated in choices]
+        name = self._clamped(name, (kind,))
         if kind.endswith("16"):
             return self._op(name, sides, [self._result(destination, kind), self._result(destination, kind, HIGH_HALF)])
         return self._op(name, sides, [self._result(one, kind) for one in (destination, _next(destination))])
@@ -167,15 +172,11 @@ class _Vector:
         op.shuffle = ctypes.addressof(_swizzle(instruction.modifiers.get("offset", "0")))
         return op
 
-    def _op(self, name: str, sides: Sequence[Sequence[Struct]], results: Sequence[Struct], table: int = 0) -> Struct:
-        require(name in self._functions)
-        op = C.Op(family=C.VECTOR_ALU, function=self._functions[name], table=table)
-        op.sides, op.source_count, op.result_count = len(sides), len(sides[0]), len(results)
-        for side, sources in enumerate(sides):
-            for at, one in enumerate(sources, side * _SOURCES_TO_A_SIDE):
-                op.sources[at] = one
-        op.results[: len(results)] = results
-        return op
+    def _clamped(self, name: str, kinds: tuple[str, ...]) -> str:
+        """Floats are clamped as they are written, and integers by functions of their own."""
+        return (
+            f"clamped_{name}" if "clamp" in self._instruction.modifiers and kinds not in (("f32",), ("f16",)) else name
+        )
 
     def _source(self, operand: Operand, kind: str, field: Field | None = None) -> Struct:
         return source(operand, kind, field, may_flush_source(kind, self._context))
@@ -189,11 +190,10 @@ class _Vector:
         return self._source(_next(operand) if upper else operand, kind)
 
     def _result(self, operand: Operand, kind: str, field: Field = WHOLE, unused: str = "UNUSED_PRESERVE") -> Struct:
-        found = result(operand, "vector", kind)
+        found = result(operand, "vector", kind, field)
         found.flushes, found.saturates = may_flush_result(kind, self._context), may_saturate(kind, self._context)
-        if field != WHOLE:
-            require(found.form != C.PAIR)
-            (found.shift, found.bits), found.unused = field, getattr(C, unused)
+        found.unused = getattr(C, unused)
+        found.clamps = kind[0] == "f" and "clamp" in self._instruction.modifiers
         return found
 
 

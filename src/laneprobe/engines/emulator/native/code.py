@@ -10,6 +10,7 @@ from laneprobe.engines.emulator.native.layout import C, Struct
 from laneprobe.engines.emulator.native.library import Library
 from laneprobe.engines.emulator.native.matrix import translate_matrix
 from laneprobe.engines.emulator.native.memory import translate_memory
+from laneprobe.engines.emulator.native.narrow import translate_narrow
 from laneprobe.engines.emulator.native.operands import LeftToNumpy
 from laneprobe.engines.emulator.runs import Run, Runs, Visit
 from laneprobe.engines.emulator.steps.context import Context
@@ -63,6 +64,7 @@ def translate(instruction: Instruction, context: Context, library: Library) -> S
     try:
         return (
             translate_alu(instruction, context, library)
+            or translate_narrow(instruction, context, library)
             or translate_memory(instruction, context)
             or translate_matrix(instruction, context)
         )

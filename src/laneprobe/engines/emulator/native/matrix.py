@@ -1,49 +1,56 @@
-"""Translates the matrix instructions that have one block of 16 or 32 rows, and no scale or modifier."""
+"""Translates the matrix instructions that Triton uses, except those with scales or factors of 6 or 4 bits."""
 
-from functools import cache
+import ctypes
 
-import numpy as np
-
-from laneprobe.arrays import Array
 from laneprobe.engines.emulator.instruction import Instruction
 from laneprobe.engines.emulator.native.layout import C, Struct
+from laneprobe.engines.emulator.native.narrow import narrow_format
 from laneprobe.engines.emulator.native.operands import register, require, source
 from laneprobe.engines.emulator.opcodes import formats
 from laneprobe.engines.emulator.steps.context import Context
-from laneprobe.engines.emulator.steps.matrix import MFMA
-from laneprobe.engines.emulator.waves import LANES
+from laneprobe.engines.emulator.steps.matrix import MFMA, factor_lanes, mixed_formats
+from laneprobe.engines.emulator.waves import LANE_NUMBERS, LANES
 
-_WIDE_FORMATS = {"f32": C.F32, "xf32": C.XF32, "f16": C.F16, "bf16": C.BF16}
-_BYTE_FORMATS = ("i8", "fp8", "bf8")
-_MOST_FACTOR_REGISTERS = 4
+_FORMATS = {"f32": C.F32, "xf32": C.XF32, "f16": C.F16, "bf16": C.BF16, "f64": C.F64}
+_FORMATS |= dict.fromkeys(("i8", "fp8", "bf8"), C.BYTES)
+_MOST_FACTOR_REGISTERS = 8
+# The kind of result, the rows of a block and the registers of the result.
+_SHAPES = {(kind, *shape) for kind in ("f32", "i32") for shape in ((4, 4), (16, 4), (32, 16))} | {("f64", 16, 8)}
 
 
 def translate_matrix(instruction: Instruction, context: Context) -> Struct | None:
     parts = MFMA.fullmatch(instruction.mnemonic)
     if parts is None:
         return None
-    kind, side, names = parts[2], int(parts[3]), (parts[4], parts[5] or parts[4])
-    require(not instruction.modifiers and side in (16, 32) and names[0] in (*_WIDE_FORMATS, *_BYTE_FORMATS))
-    destination, a, b, c = instruction.operands
-    require(destination.count * LANES == side * side and a.count == b.count <= _MOST_FACTOR_REGISTERS)
+    kind, side, is_mixed = parts[2], int(parts[3]), parts[4] == "f8f6f4"
+    names = mixed_formats(instruction) if is_mixed else (parts[4], parts[5] or parts[4])
+    destination, a, b, c, *scales = instruction.operands
+    require(not scales and (kind, side, destination.count) in _SHAPES and set(names) <= _FORMATS.keys())
+    require(is_mixed or side == 4 or not instruction.modifiers)
+    require(a.count == b.count <= _MOST_FACTOR_REGISTERS and not (c.negate or c.absolute))
     op = C.Op(family=C.MATRIX)
     op.results[0].index = register(destination, "vector", destination.count)
-    op.sources[0].index, op.sources[1].index = (register(factor, "vector", a.count) for factor in (a, b))
-    require(not (c.negate or c.absolute))
+    for at, factor in enumerate((a, b)):
+        register(factor, "vector", factor.count)
+        op.sources[at] = source(factor, kind)
     if c.kind != "constant":
         distance = abs(register(c, "vector", destination.count) - destination.index)
         require(distance == 0 or distance >= destination.count)
     op.sources[2] = source(c, kind)
     product = op.product
-    product.side, product.registers, product.is_integer = side, a.count, kind == "i32"
-    product.format = _WIDE_FORMATS.get(names[0], C.BYTES)
+    product.side, product.registers, product.is_integer, product.format = (
+        side,
+        a.count,
+        kind == "i32",
+        _FORMATS[names[0]],
+    )
     if product.format == C.BYTES:
-        product.byte_values[:] = [_values(formats.format_on(context.target.name, name)).ctypes.data for name in names]
+        product.narrow[:] = [
+            ctypes.addressof(narrow_format(formats.format_on(context.target.name, name))) for name in names
+        ]
+    if side == 4:
+        both = (LANE_NUMBERS if lanes is None else lanes for lanes in factor_lanes(instruction, side, LANES // side))
+        sources = [lane for lanes in both for lane in lanes.tolist()]
+        require(all(0 <= lane < LANES for lane in sources))
+        product.lanes[:] = sources
     return op
-
-
-@cache
-def _values(name: str) -> Array:
-    """Of each byte. C holds a pointer to them, which the cache keeps alive."""
-    codes = np.arange(256)
-    return codes.astype(np.int8).astype(np.float32) if name == "i8" else formats.widen(name, codes)

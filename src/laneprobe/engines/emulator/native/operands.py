@@ -1,14 +1,17 @@
 """Operands as C reads them. C trusts a register's number, so each one is checked here."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 from laneprobe.engines.emulator.instruction import SCALAR_REGISTERS, VECTOR_REGISTERS, Operand
 from laneprobe.engines.emulator.native.layout import C, Struct
+from laneprobe.engines.emulator.native.library import Library
 from laneprobe.engines.emulator.steps.operands import WHOLE, Field, constant_code
 
 _FORMS = {"mask": C.FLAGS, "u16": C.HALF, "i16": C.SIGNED_HALF, "f16": C.FLOAT_HALF}
 _FILES = {"scalar": (C.SCALAR, SCALAR_REGISTERS), "vector": (C.VECTOR, VECTOR_REGISTERS)}
 _SIGN = 1 << 31
+_SOURCES_TO_A_SIDE = 4
 
 
 class LeftToNumpy(Exception):
@@ -59,6 +62,25 @@ def uniform(operand: Operand, kind: str) -> Struct:
     return source(operand, kind)
 
 
-def result(operand: Operand, file: str, kind: str) -> Struct:
+def result(operand: Operand, file: str, kind: str, field: Field = WHOLE, word: int = 0) -> Struct:
+    """A result in the operand's first register, or in the one that many words on."""
     form, words = _form(kind)
-    return C.Result(index=register(operand, file, words), form=form)
+    found = C.Result(index=register(operand, file, word + words) + word, form=form)
+    if field != WHOLE:
+        require(words == 1)
+        found.shift, found.bits = field
+    return found
+
+
+def vector_op(
+    library: Library, name: str, sides: Sequence[Sequence[Struct]], results: Sequence[Struct], table: int = 0
+) -> Struct:
+    """Applies the function of this name to the sources of each side."""
+    require(name in library.vector_functions)
+    op = C.Op(family=C.VECTOR_ALU, function=library.vector_functions[name], table=table)
+    op.sides, op.source_count, op.result_count = len(sides), len(sides[0]), len(results)
+    for side, sources in enumerate(sides):
+        for at, one in enumerate(sources, side * _SOURCES_TO_A_SIDE):
+            op.sources[at] = one
+    op.results[: len(results)] = results
+    return op

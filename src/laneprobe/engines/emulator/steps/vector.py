@@ -128,8 +128,7 @@ def with_modifiers(opcode: Opcode, instruction: Instruction) -> Function:
     if kind == "mask" or (scale == 1 and not clamps):
         return function
     if kind[0] == "f" and len(opcode.results) == 1:
-        # fmax comes first so that NaN clamps to 0.
-        return lambda *v: np.fmin(np.fmax(function(*v) * scale, 0), 1) if clamps else function(*v) * scale
+        return lambda *v: _clamped(function(*v) * scale) if clamps else function(*v) * scale
     if scale != 1 or kind.endswith("64") or "f" in "".join(opcode.sources):
         raise Unsupported("this output modifier")
     limits = np.iinfo(dtype_of(kind))
@@ -141,6 +140,11 @@ def with_modifiers(opcode: Opcode, instruction: Instruction) -> Function:
         return np.clip(wide[0], limits.min, limits.max), function(*sources)[1]
 
     return saturating
+
+
+def _clamped(value: Array) -> Array:
+    """NaN and -0 become 0."""
+    return np.where(value > 0, np.minimum(value, 1), 0)
 
 
 def _writer(instruction: Instruction, opcode: Opcode, context: Context, shuffle: Shuffle | None) -> Writer:

@@ -95,7 +95,8 @@ static bool at_pointers(const Machine *machine, const Wave *wave, const Op *op, 
         access->offsets[lane] = low[lane] - (u32)base;
         far[lane] = high[lane] - (u32)(base >> 32) - (low[lane] < (u32)base);
     }
-    return !(pack_lanes(far) & access->active) && in_global(machine, access, base + op->transfer.offsets[0], op->transfer.width);
+    return !(pack_lanes(far) & access->active) &&
+           in_global(machine, access, base + op->transfer.offsets[0], op->transfer.width);
 }
 
 /* Finds the wave's first or second address. */
@@ -111,7 +112,8 @@ static bool locate(const Machine *machine, const Wave *wave, const Op *op, u32 w
     case BUFFER: return in_buffer(machine, wave, op, access);
     case LDS: return in_lds(machine, wave, access, transfer->width);
     case SCRATCH: return in_scratch(machine, wave, access, transfer->width);
-    default: return in_global(machine, access, uniform_value(wave, &op->sources[1]) + transfer->offsets[0], transfer->width);
+    default:
+        return in_global(machine, access, uniform_value(wave, &op->sources[1]) + transfer->offsets[0], transfer->width);
     }
 }
 

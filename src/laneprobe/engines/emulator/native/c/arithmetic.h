@@ -78,7 +78,8 @@ INLINE float round_to_odd(double value) {
 
 #define TURN 6.283185307179586
 
-/* Within a few units of a double's last place, by Taylor's series. Unlike the C library's, it takes many lanes at once. */
+/* Within a few units of a double's last place, by Taylor's series. Unlike the C library's, it takes many lanes at once.
+ */
 INLINE double power_of_two(float exponent) {
     const float bounded = exponent < -200 ? -200 : exponent > 200 ? 200 : exponent, whole = rintf(bounded);
     const double x = (bounded - whole) * 0.6931471805599453, square = x * x, fourth = square * square;
@@ -94,7 +95,51 @@ INLINE u32 rounds_either_way(double value) {
     return float_bits(value * (1 - 0x1p-46)) != float_bits(value * (1 + 0x1p-46));
 }
 
-INLINE u32 narrow_bfloat(u32 bits) { return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16; }
+INLINE u32 narrow_bfloat(u32 bits) {
+    return as_float(bits) != as_float(bits) ? (bits >> 16 & 0x8000) | 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
+INLINE u32 is_nan(float value) { return value != value; }
+
+/* To between 0 and 1, where NaN becomes 0. */
+INLINE u32 clamp_float(u32 bits) { return as_float(bits) > 0 ? float_bits(LEAST(as_float(bits), 1.0f)) : 0; }
+
+INLINE float without_denormal(float value) { return as_float(flush_denormal(float_bits(value))); }
+
+INLINE float unfused(float x, float y, float z) {
+    return without_denormal(without_denormal(without_denormal(x) * without_denormal(y)) + without_denormal(z));
+}
+
+/* Only the exponent of a scale counts. */
+INLINE float scale_of(u32 bits) {
+    u32 exponent = bits & 0x7F800000;
+    return as_float(exponent | ((exponent == 0) | (exponent == 0x7F800000)) << 22);
+}
+
+/* The nearest code, ties to even, for any value but NaN. */
+INLINE u32 narrow_code(const NarrowFormat *format, float value, u32 saturates, u32 infinities_too) {
+    const u32 dropped = 23 - format->fraction_bits, negative = float_bits(value) >> 31;
+    const i32 magnitude = float_bits(value) & ~SIGN, least_normal = format->values[1 << format->fraction_bits];
+    const u32 rounder = least_normal + (dropped << 23),
+              denormal = float_bits(as_float(magnitude) + as_float(rounder)) - rounder;
+    const u32 normal =
+        (magnitude - least_normal + (1 << 23) + (1 << (dropped - 1)) - 1 + (magnitude >> dropped & 1)) >> dropped;
+    const u32 code = choose(-(magnitude < least_normal), denormal, normal), sign = negative << (format->bits - 1);
+    const u32 is_kept = (saturates != 0) & (infinities_too | (magnitude != 0x7F800000));
+    const u32 overflow =
+        choose(-is_kept, format->largest | sign, choose(-negative, format->overflows[1], format->overflows[0]));
+    return choose(-(code > format->largest), overflow,
+                  choose(-(code == 0), format->negative_zero & -negative, code | sign));
+}
+
+/* The sum to odd, then scaled, so that only the float is rounded. */
+INLINE float scaled_fma(float x, float y, float z, u32 is_scaled) {
+    const double product = (double)x * y, total = product + z, part = total - product;
+    const double error = (product - (total - part)) + (z - part);
+    const u64 bits = double_bits(total), is_inexact = fabs(error) > 0;
+    const double odd = as_double((bits - (is_inexact & (bits ^ double_bits(error)) >> 63)) | is_inexact);
+    return odd * as_float(choose(is_scaled, float_bits(fabsf(z) >= 2 ? 0x1p64f : 0x1p-64f), float_bits(1)));
+}
 
 INLINE double saturated(double value, double least, double most) {
     return value != value ? 0 : LEAST(MOST(value, least), most);

@@ -15,7 +15,7 @@ enum { UNUSED_PRESERVE, UNUSED_PAD, UNUSED_SEXT };
 enum { BUFFER, GLOBAL, GLOBAL_FROM_BASE, LDS, SCRATCH };
 enum { LOAD, LOAD_TRANSPOSED, LOAD_TO_LDS, STORE, UPDATE };
 enum { ADD, ADD_FLOAT, SUBTRACT, MIN, MAX, AND, OR, XOR, SWAP, SWAP_IF_EQUAL };
-enum { F32, XF32, F16, BF16, BYTES };
+enum { F32, XF32, F16, BF16, BYTES, F64 };
 
 typedef struct {
     u64 value;
@@ -29,6 +29,7 @@ typedef struct {
     u32 index, form;
     u32 shift, bits, unused; /* a field of the word, unless `bits` is 0 */
     u32 flushes, saturates;  /* MODE may ask for these */
+    u32 clamps;
 } Result;
 
 typedef struct {
@@ -52,8 +53,16 @@ typedef struct {
     u32 leaves_gap;
 } Transfer;
 
+/* A format of 8 or 4 bits. */
 typedef struct {
-    float *byte_values[2];
+    u32 values[256]; /* of each code, as a float's bits */
+    u32 bits, fraction_bits;
+    u32 largest, negative_zero, overflows[2]; /* codes */
+} NarrowFormat;
+
+typedef struct {
+    NarrowFormat *narrow[2];
+    u8 lanes[128]; /* for blocks of four rows: the lane from which each takes A, and then B */
     u32 side, registers, format, is_integer;
 } Product;
 
@@ -64,6 +73,7 @@ typedef struct {
     u32 table; /* whatever number the function takes beside its sources */
     u32 sets_nonzero, flag_count, flags_to[2];
     Shuffle *shuffle;
+    NarrowFormat *format;
     Source sources[8];
     Result results[3];
     Transfer transfer;

@@ -1,11 +1,13 @@
-/* The matrix cores, for one block of 16 or 32 rows. The order of the sums is that of steps/matrix.py. */
+/* The matrix cores, for one block of 16 or 32 rows and for 16 blocks of 4. The order of the sums is that of
+ * steps/matrix.py. */
 
-enum { MOST_FACTOR_REGISTERS = 4, ROWS_TO_A_LANE = 4 };
+enum { MOST_FACTOR_REGISTERS = 8, ROWS_TO_A_LANE = 4 };
 
 /* The low halves of a register, and then its high halves. */
 INLINE void widen_both_halves(float *restrict values, const u32 *words) {
 #ifdef HAS_HALF_INSTRUCTIONS
-    const __m256i apart = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+    const __m256i apart =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
     for (int lane = 0; lane < LANES; lane += 8) {
         __m256i halves = _mm256_shuffle_epi8(_mm256_loadu_si256((const __m256i *)(words + lane)), apart);
         halves = _mm256_permute4x64_epi64(halves, _MM_SHUFFLE(3, 1, 2, 0));
@@ -23,16 +25,23 @@ static u32 decode_factor(const Wave *wave, const Op *op, int which, float *restr
     const u32 to_a_word = product->format == BYTES ? 4 : product->format >= F16 ? 2 : 1;
     for (u32 at = 0; at < product->registers; at++, values += to_a_word * LANES) {
         const u32 *words = vector_at(wave, op->sources[which].index + at);
+        u32 moved[LANES];
+        if (product->side == 4) {
+            EACH_LANE moved[lane] = words[product->lanes[which * LANES + lane]];
+            words = moved;
+        }
         switch (product->format) {
         case F32: EACH_LANE values[lane] = as_float(words[lane]); break;
         case XF32: EACH_LANE values[lane] = as_float(words[lane] & 0xFFFFE000); break;
         case F16: widen_both_halves(values, words); break;
         case BF16:
-            EACH_LANE values[lane] = as_float(words[lane] << 16), values[LANES + lane] = as_float(words[lane] & ~0xFFFFu);
+            EACH_LANE values[lane] = as_float(words[lane] << 16),
+                      values[LANES + lane] = as_float(words[lane] & ~0xFFFFu);
             break;
         default:
             for (int byte = 0; byte < 4; byte++)
-                EACH_LANE values[byte * LANES + lane] = product->byte_values[which][words[lane] >> 8 * byte & 0xFF];
+                EACH_LANE values[byte * LANES + lane] =
+                    as_float(product->narrow[which]->values[words[lane] >> 8 * byte & 0xFF]);
         }
     }
     return product->registers * to_a_word;
@@ -51,7 +60,7 @@ INLINE void finish(u32 *to, const u32 *addend, const Floats8 *sums, bool is_inte
     typedef i32 Integers8 __attribute__((vector_size(32)));
     const Floats8 total = *sums + *(const Floats8 *)addend;
     const Words8 is_nan = (Words8)(total != total);
-    if (is_integer) *(Words8 *)to = (Words8)__builtin_convertvector(*sums, Integers8) + *(const Words8 *)addend;
+    if (is_integer) *(Words8 *)to = (Words8) __builtin_convertvector(*sums, Integers8) + *(const Words8 *)addend;
     else *(Words8 *)to = ((Words8)total & ~is_nan) | (is_nan & float_result(NAN));
 }
 
@@ -59,11 +68,12 @@ INLINE void finish(u32 *to, const u32 *addend, const Floats8 *sums, bool is_inte
 #define ROWS(each) each(0) each(1) each(2) each(3)
 #define START(row) Floats8 left##row = a[row] * *(const Floats8 *)b, right##row = a[row] * *(const Floats8 *)(b + 8);
 #define ACCUMULATE(row) accumulate(&left##row, a[row], b, is_exact), accumulate(&right##row, a[row], b + 8, is_exact);
-#define FINISH(row)                                                                             \
+#define FINISH(row)                                                                          \
     finish(to + row * step, addend + row * addend_step, &left##row, op->product.is_integer); \
     finish(to + row * step + 8, addend + row * addend_step + 8, &right##row, op->product.is_integer);
 
-INLINE void multiply(const Wave *wave, const Op *op, const float *rows, const float *columns, u32 held, u32 side, bool is_exact) {
+INLINE void multiply(const Wave *wave, const Op *op, const float *rows, const float *columns, u32 held, u32 side,
+                     bool is_exact) {
     const u32 groups = LANES / side;
     const i64 step = wave->register_words, addend_step = op->sources[2].file == VECTOR ? step : 0;
     u32 spare[LANES];
@@ -84,14 +94,64 @@ INLINE void multiply(const Wave *wave, const Op *op, const float *rows, const fl
     }
 }
 
+/* A register holds one row of every block. */
+static void multiply_blocks(const Wave *wave, const Op *op, const float *a, const float *b, u32 depth) {
+    u32 spare[LANES];
+    for (u32 row = 0; row < ROWS_TO_A_LANE; row++) {
+        const u32 *addend = fetch_word(wave, &op->sources[2], op->sources[2].file == VECTOR ? row : 0, spare);
+        for (u32 lane = 0; lane < LANES; lane += 8) {
+            Floats8 sums = {0};
+            for (u32 k = 0; k < depth; k++) {
+                const float left = a[k * LANES + lane + row], right = a[k * LANES + lane + 4 + row];
+                const Floats8 factors = {left, left, left, left, right, right, right, right};
+                const Floats8 products = factors * *(const Floats8 *)(b + k * LANES + lane);
+                sums = k ? sums + products : products;
+            }
+            finish(vector_at(wave, op->results[0].index + row) + lane, addend + lane, &sums, op->product.is_integer);
+        }
+    }
+}
+
+INLINE void read_doubles(double *restrict values, const Wave *wave, const Source *source, u32 pair) {
+    u32 spare[2][LANES];
+    const u32 first = source->file == VECTOR ? 2 * pair : 0;
+    const u32 *low = fetch_word(wave, source, first, spare[0]), *high = fetch_word(wave, source, first + 1, spare[1]);
+    EACH_LANE values[lane] = as_double(low[lane] | (u64)high[lane] << 32);
+}
+
+/* 16 by 16 by 4. A pair of registers holds four rows. */
+static void multiply_doubles(const Wave *wave, const Op *op) {
+    double a[LANES], b[LANES], sums[LANES];
+    read_doubles(a, wave, &op->sources[0], 0);
+    read_doubles(b, wave, &op->sources[1], 0);
+    for (u32 pair = 0; pair < 4; pair++) {
+        read_doubles(sums, wave, &op->sources[2], pair);
+        for (u32 row = 0; row < 4; row++) {
+            const double *x = a + 4 * pair + row;
+            for (u32 at = 0; at < 16; at++)
+                sums[16 * row + at] += x[0] * b[at] + x[16] * b[16 + at] + x[32] * b[32 + at] + x[48] * b[48 + at];
+        }
+        for (u32 word = 0; word < 2; word++) {
+            u32 *restrict to = vector_at(wave, op->results[0].index + 2 * pair + word);
+            EACH_LANE to[lane] = double_result(sums[lane]) >> 32 * word;
+        }
+    }
+}
+
 static i64 matrix(Machine *machine, const Op *op) {
     __attribute__((aligned(64))) float a[4 * MOST_FACTOR_REGISTERS * LANES], b[4 * MOST_FACTOR_REGISTERS * LANES];
     const bool is_exact = op->product.format == F16 || op->product.format == BYTES;
     for (i64 position = 0; position < machine->size; position++) {
         Wave wave = wave_at(machine, position);
+        if (op->product.format == F64) {
+            multiply_doubles(&wave, op);
+            continue;
+        }
         decode_factor(&wave, op, 0, a);
         const u32 held = decode_factor(&wave, op, 1, b);
-        if (op->product.side == 32) is_exact ? multiply(&wave, op, a, b, held, 32, true) : multiply(&wave, op, a, b, held, 32, false);
+        if (op->product.side == 4) multiply_blocks(&wave, op, a, b, held);
+        else if (op->product.side == 32)
+            is_exact ? multiply(&wave, op, a, b, held, 32, true) : multiply(&wave, op, a, b, held, 32, false);
         else is_exact ? multiply(&wave, op, a, b, held, 16, true) : multiply(&wave, op, a, b, held, 16, false);
     }
     return machine->size;

@@ -12,14 +12,14 @@ typedef u64 Pairs2 __attribute__((vector_size(16)));
 #endif
 
 /* Lets the compiler make a version for each width. */
-#define BY_WIDTH(width, function, ...)               \
-    switch (width) {                                 \
-    case 1: function(1, __VA_ARGS__); break;         \
-    case 2: function(2, __VA_ARGS__); break;         \
-    case 4: function(4, __VA_ARGS__); break;         \
-    case 8: function(8, __VA_ARGS__); break;         \
-    case 12: function(12, __VA_ARGS__); break;       \
-    default: function(16, __VA_ARGS__);              \
+#define BY_WIDTH(width, function, ...)         \
+    switch (width) {                           \
+    case 1: function(1, __VA_ARGS__); break;   \
+    case 2: function(2, __VA_ARGS__); break;   \
+    case 4: function(4, __VA_ARGS__); break;   \
+    case 8: function(8, __VA_ARGS__); break;   \
+    case 12: function(12, __VA_ARGS__); break; \
+    default: function(16, __VA_ARGS__);        \
     }
 #define EACH_WORD(width) _Pragma("GCC unroll 4") for (u32 word = 0; word < ((width) + 3) / 4; word++)
 #define EACH_OF_FOUR _Pragma("GCC unroll 4") for (int at = 0; at < 4; at++)
@@ -76,8 +76,9 @@ static void gather(const Wave *wave, const Access *access, const Transfer *trans
         EACH_WORD(width) write_lanes(words + word * step, ZEROS, ALL_LANES);
         return;
     }
-    BY_WIDTH(width, gather_width, access, words, step)
-    if (access->active != wave->exec) EACH_WORD(width) blend_lanes(words + word * step, ZEROS, ~access->active);
+    BY_WIDTH(width, gather_width, access, words, step);
+    if (access->active != wave->exec)
+        EACH_WORD(width) blend_lanes(words + word * step, ZEROS, ~access->active);
     if (transfer->is_signed) EACH_LANE words[lane] = field_of(words[lane], 0, 8 * width, true);
 }
 
@@ -90,7 +91,8 @@ INLINE void write_word(u8 *to, u32 word, u32 width) {
 INLINE void scatter_width(u32 width, const Access *access, const u32 *restrict words, i64 step) {
     u8 *to = access->start;
     if (access->active != ALL_LANES) {
-        EACH_ACTIVE_LANE(access) EACH_WORD(width) write_word(to + access->offsets[lane] + 4 * word, words[word * step + lane], width);
+        EACH_ACTIVE_LANE(access)
+            EACH_WORD(width) write_word(to + access->offsets[lane] + 4 * word, words[word * step + lane], width);
     } else if (width > 4) {
         for (int lane = 0; lane < LANES; lane += 4) {
             Words4 four[4] = {{0}};
@@ -103,7 +105,7 @@ INLINE void scatter_width(u32 width, const Access *access, const u32 *restrict w
 }
 
 static void scatter(const Access *access, u32 width, const u32 *words, i64 step) {
-    BY_WIDTH(width, scatter_width, access, words, step)
+    BY_WIDTH(width, scatter_width, access, words, step);
 }
 
 /* Each 16 lanes have loaded the rows of a matrix with 16 columns, and each lane keeps one column. */
@@ -200,7 +202,8 @@ static bool may_update(const Wave *wave, const Transfer *transfer, Access *acces
 static bool may_have_changed(const Machine *machine, const Transfer *transfer) {
     for (const Access *access = machine->accesses; access < machine->accesses + machine->size; access++)
         EACH_ACTIVE_LANE(access)
-            if (!transfer->returns || access->before[lane] != read_cell(access->start + access->offsets[lane], transfer->width))
+            if (!transfer->returns ||
+                access->before[lane] != read_cell(access->start + access->offsets[lane], transfer->width))
                 return true;
     return false;
 }
@@ -208,7 +211,8 @@ static bool may_have_changed(const Machine *machine, const Transfer *transfer) {
 /* numpy notes what an instruction leaves unmeasured, so it gets the first one of a launch that has a lane enabled. */
 static bool is_new_gap(Machine *machine, const Op *op) {
     if (!op->transfer.leaves_gap || machine->known_gaps[op->index]) return false;
-    for (i64 position = 0; position < machine->size; position++) machine->known_gaps[op->index] |= wave_at(machine, position).exec != 0;
+    for (i64 position = 0; position < machine->size; position++)
+        machine->known_gaps[op->index] |= wave_at(machine, position).exec != 0;
     return true;
 }
 
@@ -250,7 +254,8 @@ static i64 scalar_load(Machine *machine, const Op *op) {
     for (i64 position = 0; position < machine->size; position++) {
         Wave wave = wave_at(machine, position);
         Access *access = &machine->accesses[position];
-        u64 address = uniform_value(&wave, &op->sources[0]) + uniform_value(&wave, &op->sources[1]) + transfer->offsets[0];
+        u64 address =
+            uniform_value(&wave, &op->sources[0]) + uniform_value(&wave, &op->sources[1]) + transfer->offsets[0];
         if (!in_region(machine, access, address & ~(u64)3, transfer->width)) return 0;
         access->active = 1;
         if (access->counted) write_lanes(access->offsets, ZEROS, ALL_LANES);
@@ -259,7 +264,8 @@ static i64 scalar_load(Machine *machine, const Op *op) {
     for (i64 position = 0; position < machine->size; position++) {
         Wave wave = wave_at(machine, position);
         for (u32 word = 0; word < transfer->width / 4; word++)
-            *scalar_at(&wave, transfer->registers[0] + word) = read_word(machine->accesses[position].start + 4 * word, 4);
+            *scalar_at(&wave, transfer->registers[0] + word) =
+                read_word(machine->accesses[position].start + 4 * word, 4);
     }
     return machine->size;
 }

@@ -58,7 +58,8 @@ static void price_passes(Price *price, u32 width, const BankRule *rule) {
             u32 address = price->offsets[rule->lanes[at]] + price->skew;
             u32 slot = address >> slot_shift, bank = slot & (banks - 1), is_served = 0;
             low_bits |= address;
-            for (u32 before = 0; rule->broadcasts && before < depths[bank]; before++) is_served |= wanted[bank][before] == slot;
+            for (u32 before = 0; rule->broadcasts && before < depths[bank]; before++)
+                is_served |= wanted[bank][before] == slot;
             if (!is_served) wanted[bank][depths[bank]++] = slot;
             deepest = MOST(deepest, depths[bank]);
         }

@@ -23,7 +23,7 @@ INLINE u64 scalar_field(i64 shifted, u32 control, bool is_signed) {
 #define SECOND out[1]
 #define THIRD out[2]
 #define OPCODE(names, ...)                                                 \
-    static void NAMED(scalar_, __LINE__)(u64 *out, u64 A, u64 B, u32 c) { \
+    static void NAMED(scalar_, __LINE__)(u64 * out, u64 A, u64 B, u32 c) { \
         __attribute__((unused)) u32 a = A, b = B;                          \
         __attribute__((unused)) i32 sa = a, sb = b;                        \
         __VA_ARGS__;                                                       \

@@ -10,7 +10,9 @@ static i64 execute(Machine *machine, const Op *op) {
     case VISIT: return visit(machine, op);
     case SCALAR_ALU: return scalar_alu(machine, op);
     case VECTOR_ALU: return vector_alu(machine, op);
-    case READ_LANE: case READ_FIRST_LANE: case WRITE_LANE: return single_lane(machine, op);
+    case READ_LANE:
+    case READ_FIRST_LANE:
+    case WRITE_LANE: return single_lane(machine, op);
     case MATRIX: return matrix(machine, op);
     case MEMORY: return memory(machine, op);
     case SCALAR_LOAD: return scalar_load(machine, op);
@@ -19,7 +21,8 @@ static i64 execute(Machine *machine, const Op *op) {
 }
 
 INLINE i64 ready_at(const Machine *machine, i64 row) {
-    return machine->at_barrier[row] || machine->loops[row] >= machine->loops_per_round ? machine->end : machine->places[row];
+    return machine->at_barrier[row] || machine->loops[row] >= machine->loops_per_round ? machine->end
+                                                                                       : machine->places[row];
 }
 
 /* Makes a cohort of the ready waves at the lowest instruction, if any are ready. */

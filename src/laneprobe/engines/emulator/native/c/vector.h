@@ -3,14 +3,16 @@
  * In vector_opcodes.h, the sources are a, b, c and d as words; sa, sb and sc with a sign; x, y and z as floats; A, B
  * and C in 64 bits; X, Y and Z as doubles. A lane mask arrives as all ones or zero. The result is R, or is given to
  * FLOAT, WIDE or DOUBLE, and FLAG is the lane's bit of a mask. Whatever an opcode does not name is compiled away.
+ * DECLINE_IF leaves the wave to numpy if its condition holds in any lane.
  */
 
 #include "arithmetic.h"
 
 typedef struct {
     const u32 *low[4], *high[4];
+    const NarrowFormat *format;
     u64 exec;
-    u32 table, side;
+    u32 mode, table, side;
 } Inputs;
 
 typedef struct __attribute__((aligned(64))) {
@@ -23,22 +25,30 @@ typedef struct __attribute__((aligned(64))) {
 #define WIDE(value) (wide = (value), R = wide, out->high[lane] = wide >> 32)
 #define DOUBLE(value) WIDE(double_result(value))
 #define DECLINE_IF(condition) declines |= (condition)
-#define APPROXIMATE(value) double close = (value); FLOAT(close); DECLINE_IF(rounds_either_way(close))
+#define APPROXIMATE(value)  \
+    double close = (value); \
+    FLOAT(close);           \
+    DECLINE_IF(rounds_either_way(close))
+#define WIDENED (as_float(in->format->values[a]) * scale_of(b))
+#define NARROWED(value) narrow_code(in->format, (value) / scale_of(c), in->mode & CLAMP_F16_OVERFLOW, table)
+#define NARROW_BOTH(low, high)                              \
+    R = NARROWED(low) | NARROWED(high) << in->format->bits; \
+    DECLINE_IF(is_nan(low) | is_nan(high) | is_nan(scale_of(c)))
 #define ANY_NAN ((x != x) | (y != y) | (z != z))
 #define MAYBE __attribute__((unused))
 #define JOIN_WORDS(at) (in->low[at][lane] | (u64)in->high[at][lane] << 32)
-#define OPCODE(names, ...)                                                                              \
-    static u32 NAMED(vector_, __LINE__)(Values *restrict out, const Inputs *restrict in) {              \
-        MAYBE u32 declines = 0, table = in->table;                                                      \
-        EACH_LANE {                                                                                     \
+#define OPCODE(names, ...)                                                                                    \
+    static u32 NAMED(vector_, __LINE__)(Values *restrict out, const Inputs *restrict in) {                    \
+        MAYBE u32 declines = 0, table = in->table;                                                            \
+        EACH_LANE {                                                                                           \
             MAYBE u32 a = in->low[0][lane], b = in->low[1][lane], c = in->low[2][lane], d = in->low[3][lane]; \
-            MAYBE i32 sa = a, sb = b, sc = c;                                                           \
-            MAYBE float x = as_float(a), y = as_float(b), z = as_float(c);                              \
-            MAYBE u64 A = JOIN_WORDS(0), B = JOIN_WORDS(1), C = JOIN_WORDS(2), wide;                    \
-            MAYBE double X = as_double(A), Y = as_double(B), Z = as_double(C);                          \
-            __VA_ARGS__;                                                                                \
-        }                                                                                               \
-        return declines;                                                                                \
+            MAYBE i32 sa = a, sb = b, sc = c;                                                                 \
+            MAYBE float x = as_float(a), y = as_float(b), z = as_float(c);                                    \
+            MAYBE u64 A = JOIN_WORDS(0), B = JOIN_WORDS(1), C = JOIN_WORDS(2), wide;                          \
+            MAYBE double X = as_double(A), Y = as_double(B), Z = as_double(C);                                \
+            __VA_ARGS__;                                                                                      \
+        }                                                                                                     \
+        return declines;                                                                                      \
     }
 #include "vector_opcodes.h"
 #undef OPCODE
@@ -125,6 +135,7 @@ INLINE u32 saturate_half(u32 bits) {
 /* Turns the values of one word into that word's new contents. */
 static void encode(const Wave *wave, const Result *result, u32 *restrict words) {
     const u32 *old = vector_at(wave, result->index), mode = *scalar_at(wave, MODE), shift = result->shift;
+    if (result->clamps) EACH_LANE words[lane] = clamp_float(words[lane]);
     if (result->flushes && !(mode & KEEP_F32_DENORMAL_OUTPUTS)) EACH_LANE words[lane] = flush_denormal(words[lane]);
     if (result->saturates && mode & CLAMP_F16_OVERFLOW) EACH_LANE words[lane] = saturate_half(words[lane]);
     if (result->form == FLOAT_HALF) EACH_LANE words[lane] = narrow_half(words[lane]);
@@ -132,12 +143,13 @@ static void encode(const Wave *wave, const Result *result, u32 *restrict words) 
     if (!result->bits) return;
     const u32 spare = 32 - result->bits, mask = ~0u >> spare << shift;
     if (result->unused == UNUSED_PAD) EACH_LANE words[lane] = words[lane] << shift & mask;
-    else if (result->unused == UNUSED_SEXT) EACH_LANE words[lane] = (u32)((i32)(words[lane] << spare) >> spare) << shift;
+    else if (result->unused == UNUSED_SEXT)
+        EACH_LANE words[lane] = (u32)((i32)(words[lane] << spare) >> spare) << shift;
     else EACH_LANE words[lane] = choose(mask, words[lane] << shift, old[lane]);
 }
 
 INLINE void place(const Wave *wave, const Result *result, Values *values, u64 lanes) {
-    if (result->form >= HALF || result->bits | result->flushes) encode(wave, result, values->low);
+    if (result->form >= HALF || result->bits | result->flushes | result->clamps) encode(wave, result, values->low);
     write_lanes(vector_at(wave, result->index), values->low, lanes);
     if (result->form == PAIR) write_lanes(vector_at(wave, result->index + 1), values->high, lanes);
 }
@@ -146,7 +158,8 @@ static i64 vector_alu(Machine *machine, const Op *op) {
     Values spare[2][4], out[2];
     Inputs in[2];
     for (u32 side = 0; side < op->sides; side++)
-        in[side] = (Inputs){{ZEROS, ZEROS, ZEROS, ZEROS}, {ZEROS, ZEROS, ZEROS, ZEROS}, 0, op->table, side};
+        in[side] =
+            (Inputs){{ZEROS, ZEROS, ZEROS, ZEROS}, {ZEROS, ZEROS, ZEROS, ZEROS}, op->format, 0, 0, op->table, side};
     for (i64 position = 0; position < machine->size; position++) {
         Wave wave = wave_at(machine, position);
         u64 lanes = wave.exec;
@@ -156,15 +169,17 @@ static i64 vector_alu(Machine *machine, const Op *op) {
         }
         for (u32 side = 0; side < op->sides; side++) {
             Inputs *here = &in[side];
-            here->exec = wave.exec;
+            here->exec = wave.exec, here->mode = *scalar_at(&wave, MODE);
             for (u32 at = op->shuffle != NULL; at < op->source_count; at++) {
                 const Source *source = &op->sources[4 * side + at];
-                if (!position || source->file != CONSTANT || source->flushes) fetch(&wave, source, here, at, &spare[side][at]);
+                if (!position || source->file != CONSTANT || source->flushes)
+                    fetch(&wave, source, here, at, &spare[side][at]);
             }
             if (VECTOR_FUNCTIONS[op->function](&out[side], here)) return position;
         }
         for (u32 side = 0; side < op->result_count; side++) place(&wave, &op->results[side], &out[side], lanes);
-        for (u32 at = 0; at < op->flag_count; at++) set_pair(&wave, op->flags_to[at], pack_lanes(out[0].flags) & wave.exec);
+        for (u32 at = 0; at < op->flag_count; at++)
+            set_pair(&wave, op->flags_to[at], pack_lanes(out[0].flags) & wave.exec);
     }
     return machine->size;
 }

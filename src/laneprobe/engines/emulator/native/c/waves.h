@@ -20,7 +20,9 @@ typedef struct {
 
 INLINE u32 *vector_at(const Wave *wave, u32 index) { return wave->vectors + index * wave->register_words; }
 INLINE u32 *scalar_at(const Wave *wave, u32 index) { return wave->scalars + index * wave->waves; }
-INLINE u64 pair_at(const Wave *wave, u32 index) { return *scalar_at(wave, index) | (u64)*scalar_at(wave, index + 1) << 32; }
+INLINE u64 pair_at(const Wave *wave, u32 index) {
+    return *scalar_at(wave, index) | (u64)*scalar_at(wave, index + 1) << 32;
+}
 
 INLINE void set_pair(const Wave *wave, u32 index, u64 value) {
     *scalar_at(wave, index) = (u32)value;
@@ -30,7 +32,8 @@ INLINE void set_pair(const Wave *wave, u32 index, u64 value) {
 /* The wave at a position in the running cohort. */
 INLINE Wave wave_at(const Machine *machine, i64 position) {
     i64 row = machine->cohort[position];
-    Wave wave = {machine->vectors + row * LANES, machine->scalars + row, row, machine->waves, machine->register_words, 0};
+    Wave wave = {
+        machine->vectors + row * LANES, machine->scalars + row, row, machine->waves, machine->register_words, 0};
     wave.exec = pair_at(&wave, EXEC);
     return wave;
 }
@@ -40,11 +43,13 @@ INLINE bool is_measured(const Machine *machine, i64 row) { return !machine->meas
 /* A constant or a scalar register, before any modifier. */
 INLINE u64 uniform_value(const Wave *wave, const Source *source) {
     if (source->file == CONSTANT) return source->value;
-    return source->form == PAIR || source->form == FLAGS ? pair_at(wave, source->index) : *scalar_at(wave, source->index);
+    return source->form == PAIR || source->form == FLAGS ? pair_at(wave, source->index)
+                                                         : *scalar_at(wave, source->index);
 }
 
 #define BITS_4(n) 1u << (n), 2u << (n), 4u << (n), 8u << (n)
-static const u32 BIT[32] = {BITS_4(0), BITS_4(4), BITS_4(8), BITS_4(12), BITS_4(16), BITS_4(20), BITS_4(24), BITS_4(28)};
+static const u32 BIT[32] = {BITS_4(0),  BITS_4(4),  BITS_4(8),  BITS_4(12),
+                            BITS_4(16), BITS_4(20), BITS_4(24), BITS_4(28)};
 
 /* All ones in each lane that the mask has, and zero in the others. */
 INLINE void unpack_lanes(u32 *restrict flags, u64 mask) {
@@ -71,13 +76,21 @@ static void blend_lanes(u32 *restrict to, const u32 *restrict words, u64 lanes) 
 
 INLINE void write_lanes(u32 *restrict to, const u32 *restrict words, u64 lanes) {
     if (lanes != ALL_LANES) blend_lanes(to, words, lanes);
-    else _Pragma("GCC unroll 8") for (int lane = 0; lane < LANES; lane += 8) *(Words8 *)(to + lane) = *(const Words8 *)(words + lane);
+    else
+        _Pragma("GCC unroll 8") for (int lane = 0; lane < LANES; lane += 8) * (Words8 *)(to + lane) =
+            *(const Words8 *)(words + lane);
 }
 
-INLINE float as_float(u32 bits) { return (union { u32 bits; float value; }){bits}.value; }
-INLINE u32 float_bits(float value) { return (union { float value; u32 bits; }){value}.bits; }
-INLINE double as_double(u64 bits) { return (union { u64 bits; double value; }){bits}.value; }
-INLINE u64 double_bits(double value) { return (union { double value; u64 bits; }){value}.bits; }
+#define REINTERPRETATION(name, To, From)       \
+    INLINE To name(From given) {               \
+        To result;                             \
+        memcpy(&result, &given, sizeof given); \
+        return result;                         \
+    }
+REINTERPRETATION(as_float, float, u32)
+REINTERPRETATION(float_bits, u32, float)
+REINTERPRETATION(as_double, double, u64)
+REINTERPRETATION(double_bits, u64, double)
 
 /* Which NaN a host gives depends on the order in which its compiler put the operands, so all become one. */
 INLINE u32 float_result(float value) { return value != value ? 0x7FC00000 : float_bits(value); }
