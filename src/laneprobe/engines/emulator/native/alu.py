@@ -1,6 +1,5 @@
 """Translates the scalar and vector ALU, packed arithmetic and moves across lanes."""
 
-import ctypes
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +10,7 @@ import numpy as np
 from laneprobe.arrays import Array, Flags
 from laneprobe.engines.emulator.instruction import EXEC, SCC, VCC, Instruction, Operand, constant, scalar
 from laneprobe.engines.emulator.memory import AddressSpace
-from laneprobe.engines.emulator.native.layout import C, Struct
+from laneprobe.engines.emulator.native.layout import C, Struct, pinned
 from laneprobe.engines.emulator.native.library import Library
 from laneprobe.engines.emulator.native.operands import register, require, result, source, uniform, vector_op
 from laneprobe.engines.emulator.opcodes.scalar import SCALAR
@@ -121,7 +120,7 @@ class _Vector:
             require(not op.flag_count and sources[0].file == C.VECTOR and sources[0].form != C.PAIR)
             require(not results[0].bits)
             pattern = tuple(item for item in instruction.modifiers.items() if item[0] in DPP_MODIFIERS)
-            op.shuffle = ctypes.addressof(_dpp(pattern))
+            op.shuffle = _dpp(pattern)
         return op
 
     def packed(self) -> Struct:
@@ -169,7 +168,7 @@ class _Vector:
         if name != "ds_swizzle_b32":
             return self._op("swap_rows", [[first, second], [second, first]], results, 16 if "16" in name else 32)
         op = self._op("v_mov_b32", [[second]], results[:1])
-        op.shuffle = ctypes.addressof(_swizzle(instruction.modifiers.get("offset", "0")))
+        op.shuffle = _swizzle(instruction.modifiers.get("offset", "0"))
         return op
 
     def _clamped(self, name: str, kinds: tuple[str, ...]) -> str:
@@ -216,15 +215,14 @@ def _numbered_lanes() -> Cohort:
     return Cohort(batch, np.arange(1))
 
 
-def _shuffle(moved: Array, written: Flags, reads_zero: bool) -> Struct:
+def _shuffle(moved: Array, written: Flags, reads_zero: bool) -> int:
     found = C.Shuffle(written=int.from_bytes(pack_lanes(written).tobytes(), "little"), reads_zero=reads_zero)
     found.sources[:] = np.where(moved, moved - 1, LANES).ravel().tolist()
-    return found
+    return pinned(found)
 
 
-# C holds pointers to what these two give, which their caches keep alive.
 @cache
-def _dpp(modifiers: tuple[tuple[str, str], ...]) -> Struct:
+def _dpp(modifiers: tuple[tuple[str, str], ...]) -> int:
     shuffle, waves = Shuffle(Instruction("v_mov_b32", (), dict(modifiers), "dpp")), _numbered_lanes()
     written = shuffle.written(waves)
     return _shuffle(
@@ -235,5 +233,5 @@ def _dpp(modifiers: tuple[tuple[str, str], ...]) -> Struct:
 
 
 @cache
-def _swizzle(pattern: str) -> Struct:
+def _swizzle(pattern: str) -> int:
     return _shuffle(swizzle_sources(pattern) + 1, np.ones(LANES, bool), reads_zero=True)

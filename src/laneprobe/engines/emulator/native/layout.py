@@ -36,3 +36,10 @@ def _read(header: str) -> SimpleNamespace:
 
 
 C = _read((SOURCES / "layout.h").read_text())
+_pinned: list[Struct] = []
+
+
+def pinned(struct: Struct) -> int:
+    """The address of a struct that then lives for good. A cache alone may drop one when two threads fill it at once."""
+    _pinned.append(struct)
+    return ctypes.addressof(struct)

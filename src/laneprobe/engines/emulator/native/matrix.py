@@ -1,7 +1,5 @@
 """Translates the matrix instructions that Triton uses, except those with scales or factors of 6 or 4 bits."""
 
-import ctypes
-
 from laneprobe.engines.emulator.instruction import Instruction
 from laneprobe.engines.emulator.native.layout import C, Struct
 from laneprobe.engines.emulator.native.narrow import narrow_format
@@ -45,9 +43,7 @@ def translate_matrix(instruction: Instruction, context: Context) -> Struct | Non
         _FORMATS[names[0]],
     )
     if product.format == C.BYTES:
-        product.narrow[:] = [
-            ctypes.addressof(narrow_format(formats.format_on(context.target.name, name))) for name in names
-        ]
+        product.narrow[:] = [narrow_format(formats.format_on(context.target.name, name)) for name in names]
     if side == 4:
         both = (LANE_NUMBERS if lanes is None else lanes for lanes in factor_lanes(instruction, side, LANES // side))
         sources = [lane for lanes in both for lane in lanes.tolist()]

@@ -1,13 +1,12 @@
 """Translates loads, stores and atomics."""
 
-import ctypes
 import re
 from functools import cache
 
 import numpy as np
 
 from laneprobe.engines.emulator.instruction import Instruction, Operand, constant
-from laneprobe.engines.emulator.native.layout import C, Struct
+from laneprobe.engines.emulator.native.layout import C, Struct, pinned
 from laneprobe.engines.emulator.native.operands import register, require, source, uniform
 from laneprobe.engines.emulator.opcodes.atomics import find_atomic
 from laneprobe.engines.emulator.steps import lds, vector_memory
@@ -68,7 +67,7 @@ def _lds(op: Struct, instruction: Instruction, operation: Operation, context: Co
     require("addtid" not in name and operation.bank_class in context.target.bank_rules)
     destination = operands.pop(0) if operation.direction == "read" or "_rtn" in name else None
     transfer.addressing, op.sources[0] = C.LDS, source(operands.pop(0), "u32")
-    transfer.rule = ctypes.addressof(_bank_rule(context.target.bank_rules[operation.bank_class]))
+    transfer.rule = _bank_rule(context.target.bank_rules[operation.bank_class])
     words = -(-operation.width // 4)
     if operation.addresses == 2:
         transfer.offsets[:] = [lds.offset_of(instruction, operation, at) for at in (0, 1)]
@@ -125,10 +124,9 @@ def _update(op: Struct, mnemonic: str, destination: Operand | None, data: list[O
 
 
 @cache
-def _bank_rule(rule: BankRule) -> Struct:
-    """C holds a pointer to it, which the cache keeps alive."""
+def _bank_rule(rule: BankRule) -> int:
     lanes = [lane for group in rule.groups for lane in group]
     require(len(lanes) == LANES and not rule.pairs)
     found = C.BankRule(group_size=len(rule.groups[0]), banks=rule.banks, broadcasts=rule.broadcasts)
     found.lanes[:], found.rounds, found.passes_per_lane = lanes, rule.rounds, rule.passes_per_lane
-    return found
+    return pinned(found)

@@ -1,12 +1,11 @@
 """Translates conversions to and from the 8- and 4-bit formats, of one or two values to a lane."""
 
-import ctypes
 from functools import cache
 
 import numpy as np
 
 from laneprobe.engines.emulator.instruction import Instruction, constant
-from laneprobe.engines.emulator.native.layout import C, Struct
+from laneprobe.engines.emulator.native.layout import C, Struct, pinned
 from laneprobe.engines.emulator.native.library import Library
 from laneprobe.engines.emulator.native.operands import require, result, source, vector_op
 from laneprobe.engines.emulator.opcodes import formats
@@ -29,7 +28,7 @@ def translate_narrow(instruction: Instruction, context: Context, library: Librar
         op = _widening(instruction, library, parts[3], formats.bits_of(narrow), 2 if parts[2] else 1, scale)
     else:
         op = _narrowing(instruction, library, parts[6], formats.bits_of(narrow), bool(parts[1]), scale)
-    op.format = ctypes.addressof(narrow_format(narrow))
+    op.format = narrow_format(narrow)
     return op
 
 
@@ -62,15 +61,15 @@ def _narrowing(instruction: Instruction, library: Library, wide: str, bits: int,
 
 
 @cache
-def narrow_format(name: str) -> Struct:
-    """C holds a pointer to it, which the cache keeps alive."""
+def narrow_format(name: str) -> int:
+    """The address of the format's description."""
     found = C.NarrowFormat()
     if name == "i8":
         found.values[:] = np.arange(256).astype(np.int8).astype(np.float32).view(np.uint32).tolist()
-        return found
+        return pinned(found)
     found.bits = formats.bits_of(name)
     found.values[: 1 << found.bits] = formats.widen(name, np.arange(1 << found.bits)).view(np.uint32).tolist()
     edges = np.array([1, 2, formats.largest(name), -0.0, np.inf, -np.inf], np.float32)
     one, two, found.largest, found.negative_zero, *found.overflows[:] = formats.narrow(name, edges).tolist()
     found.fraction_bits = (two - one).bit_length() - 1
-    return found
+    return pinned(found)
