@@ -91,6 +91,17 @@ def test_colliding_atomics(card, addressing, verb, dtype):
         )
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_a_short_atomic_reaches_the_last_cell_of_an_odd_number(card, addressing, dtype):
+    around = bytearray(b"\x55" * 64)
+    cells = torch.frombuffer(around, dtype=dtype, count=7).zero_()
+    index, values = torch.arange(256, dtype=torch.int32) % 7, torch.ones(256, dtype=dtype)
+    card.run(update, (1,), cells, index, values, torch.zeros_like(values), 70, "sum")
+    assert cells.tolist() == [10] * 7 and set(around[14:]) == {0x55}
+    with pytest.raises(KernelFault, match="byte 16 of"):
+        card.run(update, (1,), cells, index + 2, values, torch.zeros_like(values), 70, "sum")
+
+
 def test_exchange_and_bitwise_atomics(card, monkeypatch):
     if triton.__version__.startswith("3.6"):
         # It cannot compile an exchange as a buffer atomic.

@@ -11,6 +11,7 @@ import numpy as np
 from laneprobe.arrays import Array, Flags
 from laneprobe.engines.emulator.program import CODE_BASE
 
+_WORD = 4
 _NEARBY = 1 << 32
 _ALIGNMENT = 256
 """Cards align allocations to this or more, and hosts often to 64."""
@@ -40,6 +41,10 @@ class Region:
     def device_address(self) -> int:
         """Where the region lies for counting. One that was not placed is spread out above all host addresses."""
         return (1 << 52 | self.start << 5) & -_ALIGNMENT if self.placed_at is None else self.placed_at
+
+    def to_word_end(self) -> "Region":
+        whole = Region.of_host(self.name, self.data.ctypes.data, len(self.data) + -self.end % _WORD)
+        return replace(self, data=whole.data)
 
 
 class Piece(NamedTuple):
@@ -106,6 +111,17 @@ class AddressSpace:
         else:
             inside = offsets.astype(np.int64, copy=False) + (base - region.start)
         return [Piece(region, inside, active)]
+
+    def locate_words(self, base: int, offsets: Array, active: Flags | None) -> list[Piece]:
+        """As `locate` for four bytes, but an aligned word may end past its region. It cannot cross a host's page."""
+        try:
+            return self.locate(base, offsets, active, _WORD)
+        except WildAddress:
+            misplaced = (offsets.astype(np.int64) + base) % _WORD != 0
+            if (misplaced if active is None else misplaced & active).any():
+                raise
+        pieces = self.locate(base, offsets, active, 1)
+        return [piece._replace(region=piece.region.to_word_end()) for piece in pieces]
 
     def _locate_each(self, addresses: Array, active: Flags | None, width: int) -> list[Piece]:
         which = np.searchsorted(self._starts, addresses, side="right") - 1

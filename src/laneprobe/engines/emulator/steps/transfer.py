@@ -38,7 +38,11 @@ def in_global(
         return []
     memory = waves.batch.around.memory
     try:
-        pieces = memory.locate(base, offsets, active, operation.width)
+        if operation.width == 4 and operation.direction != "write" and offsets.shape[1] == LANES:
+            # The compiler makes an atomic on 8 or 16 bits from a load and an exchange of the word around them.
+            pieces = memory.locate_words(base, offsets, active)
+        else:
+            pieces = memory.locate(base, offsets, active, operation.width)
     except WildAddress as wild:
         raise wild_access(waves, operation, wild.address, wild.position, offsets.shape[1]) from None
     counted = [piece for piece in pieces if piece.region.counted]
