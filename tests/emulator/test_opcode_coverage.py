@@ -107,6 +107,9 @@ def test_scalar_and_constant_sources_act_like_vectors_of_one_value(source, waves
         for machine in (from_vectors, other):
             machine.v[8:160] = machine.s[20:22] = 0
             machine.v[8:160:2] = machine.s[20] = 3
+            if source == "constant" and re.fullmatch(r"v_pk_\w+_f32", name):
+                # There a constant stands for both registers of a pair.
+                machine.v[8:160] = 3
         spelled = {"scalar": lambda found: "s[20:21]" if "[" in found[0] else "s20", "constant": "3"}[source]
         from_vectors.run(text)
         other.run(f"{name} {first}{comma}" + re.sub(r"\bv(\d+|\[\d+:\d+\])", spelled, sources))

@@ -1,26 +1,65 @@
-"""Builds laneprobe's few pieces of C with the machine's own compiler, once for each version of their source."""
+"""Builds laneprobe's pieces of C with this machine's compiler at first use, and keeps the result."""
 
 import ctypes
 import hashlib
 import os
 import platform
+import re
 import shlex
+import shutil
 import subprocess
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from laneprobe.errors import LaneprobeError
 
+_COMPILERS = ("cc", "gcc", "clang")
+_BUILD_SECONDS = 300
 
-def load_c(source: Path, cache: Path, *flags: str) -> ctypes.CDLL:
-    """Raises `LaneprobeError` if there is no working compiler."""
-    digest = hashlib.sha256(source.read_bytes() + repr((flags, platform.machine())).encode()).hexdigest()
-    library = cache / f"{source.stem}-{digest[:24]}.so"
+
+class BuildError(LaneprobeError):
+    """This machine cannot build or load the C. laneprobe works without it."""
+
+
+def load_c(source: Path, cache: Path, options: Sequence[str] = ()) -> ctypes.CDLL:
+    """The library from the cache, built first if it is not there. It may include the headers beside it."""
+    path = cache / f"{source.stem}-{_fingerprint(source, options)}.so"
+    with suppress(OSError):
+        return ctypes.CDLL(str(path))
     try:
-        if not library.exists():
-            draft, compiler = library.with_suffix(f".{os.getpid()}"), shlex.split(os.environ.get("CC") or "cc")
-            command = [*compiler, "-O2", "-shared", "-fPIC", str(source), "-o", str(draft), *flags]
-            subprocess.run(command, check=True, capture_output=True, stdin=subprocess.DEVNULL)
-            draft.replace(library)
-        return ctypes.CDLL(str(library))
-    except (OSError, ValueError, subprocess.CalledProcessError) as error:
-        raise LaneprobeError(f"cannot build {source.name}: {error}") from None
+        # Processes that start together each build their own, and none sees half a file.
+        with tempfile.TemporaryDirectory(dir=cache) as workshop:
+            _build(source, Path(workshop, path.name), options)
+            os.replace(Path(workshop, path.name), path)
+        return ctypes.CDLL(str(path))
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+        raise BuildError(f"its C could not be built or loaded: {error}") from error
+
+
+def _fingerprint(source: Path, options: Sequence[str]) -> str:
+    """It covers the processor, as the machines of a cluster share one home folder."""
+    features = ""
+    with suppress(OSError), open("/proc/cpuinfo") as about:
+        features = next((line for line in about if re.match("flags|Features", line)), "")
+    digest = hashlib.sha256(repr((options, platform.machine(), platform.libc_ver(), features)).encode())
+    for file in (source, *sorted(source.parent.glob("*.h"))):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()[:24]
+
+
+def _build(source: Path, path: Path, options: Sequence[str]) -> None:
+    compiler = shlex.split(os.environ.get("CC", "")) or [*filter(None, map(shutil.which, _COMPILERS))][:1]
+    if not compiler:
+        raise BuildError("there is no C compiler (cc, gcc or clang) on PATH")
+    command = [*compiler, "-O2", *options, "-shared", "-fPIC", str(source), "-o", str(path), "-lm"]
+    for tuning in (["-march=native"], []):
+        done = subprocess.run(
+            [*command, *tuning], stdin=subprocess.DEVNULL, capture_output=True, timeout=_BUILD_SECONDS
+        )
+        if done.returncode == 0 and path.exists():
+            return
+    lines = done.stderr.decode(errors="replace").splitlines()
+    cause = next((line for line in lines if "error" in line), f"exit status {done.returncode}")
+    raise BuildError(f"{compiler[0]} failed: {cause}")

@@ -8,10 +8,11 @@ from functools import cache
 from pathlib import Path
 from weakref import WeakSet
 
+from laneprobe.engines.compiler import BuildError
 from laneprobe.engines.emulator.faults import KernelFault
 from laneprobe.engines.emulator.kernel import Kernel
 from laneprobe.engines.emulator.memory import AddressSpace
-from laneprobe.engines.emulator.native.library import BuildError, Library, load
+from laneprobe.engines.emulator.native.library import Library, load
 from laneprobe.engines.emulator.program import Program
 from laneprobe.engines.emulator.sampling import Sample, draw
 from laneprobe.engines.emulator.startup import Launch
