@@ -12,7 +12,7 @@ from laneprobe.arrays import Array, Flags
 from laneprobe.engines.emulator.program import CODE_BASE
 
 _WORD = 4
-_NEARBY = 1 << 32
+_NEARBY, _JUST_MISSED = 1 << 32, 1 << 12
 _ALIGNMENT = 256
 """Cards align allocations to this or more, and hosts often to 64."""
 
@@ -142,9 +142,13 @@ class AddressSpace:
         return pieces
 
     def describe(self, address: int) -> str:
-        """Where a wild address lies, relative to the nearest named region."""
+        """Where a wild address lies, relative to the nearest argument, or to another tensor that it just misses."""
+
+        def distance(region: Region) -> int:
+            return max(region.start - address, address - region.end)
+
         named = [region for region in self.regions if region.name and region.start < CODE_BASE]
-        near = min(named, key=lambda r: max(r.start - address, address - r.end), default=None)
-        if near is None or max(near.start - address, address - near.end) > _NEARBY:
+        close = [r for r in named if distance(r) <= (_JUST_MISSED if r.placed_at is None else _NEARBY)]
+        if (near := min(close, key=distance, default=None)) is None:
             return f"at {address % (1 << 64):#x}, outside every live tensor"
         return f"at byte {address - near.start:,} of {near.name}, whose storage holds {len(near.data):,} bytes"
