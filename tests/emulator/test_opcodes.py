@@ -304,6 +304,7 @@ def test_short_and_paired_lds_accesses():
         ("s_load_dword s0, s[2:3], 0x0", "at 0x0, outside every live tensor"),
         ("s_setpc_b64 s[0:1]", "jumps to 0x0, where there is no code"),
         ("v_future_f32 v0, v1", "v_future_f32 is an opcode that the emulator does not implement"),
+        ("v_pk_add_i16 v0, v1, v2 neg_lo:[1,0]", "the modifier neg_lo"),
         ("v_add_f32 v0, v1, v2 future:1", "the modifier future"),
         ("s_setreg_imm32_b32 hwreg(HW_REG_MODE, 0, 2), 3", "a rounding mode"),
     ],

@@ -55,6 +55,8 @@ def _side(instruction: Instruction, side: int, at: int, kind: str) -> Reader:
 
 def _both_sides(instruction: Instruction, context: Context) -> Step:
     opcode = VECTOR[instruction.mnemonic.replace("pk_", "")]
+    if opcode.sources[0][0] in "iu":
+        allow_modifiers(instruction, "op_sel", "op_sel_hi", "clamp")
     function, encode = with_modifiers(opcode, instruction), result_encoder(opcode.results[0], context)
     sides = [
         [flushing(_side(instruction, side, at, kind), kind, context) for at, kind in enumerate(opcode.sources)]
