@@ -66,8 +66,8 @@ def test_every_kind_of_probe_assembles_at_once_and_blocks_hold_every_instruction
 @pytest.mark.parametrize("name", hopper.cases("cpu", 4))
 def test_special_kernels_assemble_and_those_whose_blocks_wait_keep_their_registers(compile_launch, name, tmp_path):
     kernel = compile_launch(hopper.cases("cpu", 4)[name]()[0])
-    probed = probe(kernel).ptx
-    limited = keep_occupancy(kernel.asm["ptx"], probed, 35, kernel.metadata.launch_cooperative_grid)
+    instrumented = probe(kernel)
+    probed, limited = instrumented.ptx, keep_occupancy(instrumented, 35, kernel.metadata.launch_cooperative_grid)
     assert (limited != probed) == (name in ("cooperative", "spinning"))
     code = disassemble(assembler.assemble(limited, kernel.metadata, tmp_path))
     assert limited == probed or max(map(int, re.findall(r"\bR(\d+)", code))) < 40

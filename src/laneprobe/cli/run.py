@@ -6,7 +6,7 @@ import shlex
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -48,18 +48,19 @@ def execute(options: Namespace) -> int:
     with ExitStack() as stack:
         folder = stack.enter_context(scratch_folder())
         builder = Builder((stack.enter_context(scratch_folder(output.disk)) if logs else folder) / "profile")
-        narrowing = pattern, options.dispatches, selection
         settings = Settings(
             engine,
             target,
             str(folder),
-            tuple(chosen),
-            *narrowing,
-            step_limit,
-            options.verbose,
-            page_size,
-            sample,
-            options.autotune,
+            analyzers=tuple(chosen),
+            kernels=pattern,
+            dispatches=options.dispatches,
+            selection=selection,
+            step_limit=step_limit,
+            verbose=options.verbose,
+            page_size=page_size,
+            sample_blocks=sample,
+            autotune=options.autotune,
         )
         _name_idle_flags(options, settings)
         # Custom analyzers read the trace again, and a random draw takes rows back.
@@ -113,10 +114,14 @@ def _run(
     return status, lost
 
 
+def _ungrouped(number: str) -> str:
+    return re.sub(r"[_,](?=\d{3})", "", number.strip())
+
+
 def _page_size(text: str | None) -> int:
     if text is None:
         return DEFAULT_PAGE_SIZE
-    plain, size = re.sub(r"[_,](?=\d{3})", "", text.strip().upper()), 0
+    plain, size = _ungrouped(text).upper(), 0
     if re.fullmatch(r"0X[0-9A-F]+", plain):
         size = int(plain, 16)
     elif parts := re.fullmatch(r"([0-9]{1,13})\s*(?:([KMG])I?)?B?", plain):
@@ -129,7 +134,7 @@ def _page_size(text: str | None) -> int:
 def _whole_number(flag: str, text: str | None) -> int | None:
     if text is None:
         return None
-    if not re.fullmatch(r"[1-9][0-9]{0,17}", digits := re.sub(r"[_,](?=\d{3})", "", text.strip())):
+    if not re.fullmatch(r"[1-9][0-9]{0,17}", digits := _ungrouped(text)):
         raise UsageError(f"{flag} needs a whole number from 1, not {text!r}")
     return int(digits)
 
@@ -144,18 +149,19 @@ def _filters_in_force(options: Namespace, settings: Settings) -> dict[str, str]:
     return {flag: value for flag, value in flags.items() if value}
 
 
+def _attaching_hint(command: Sequence[str]) -> str:
+    if "python" not in os.path.basename(command[0]):
+        return f": {_WRAPPER_HINT}"
+    if ignored := {"-I", "-E", "-S"} & set(command[1:2]):
+        return f": Python's {min(ignored)} can keep laneprobe from attaching"
+    return ""
+
+
 def _explain_silence(profile: Profile, settings: Settings) -> None:
     """Say why a report is emptier than its reader expects."""
     if next(profile.dispatches(), None) is None:
-        is_python = "python" in os.path.basename(profile.command[0])
-        ignored = {"-I", "-E", "-S"} & set(profile.command[1:2]) if is_python else ()
-        hint = (
-            f"Python's {min(ignored)} can keep laneprobe from attaching" if ignored else _WRAPPER_HINT * (not is_python)
-        )
-        say(
-            "the program launched no Triton kernel that laneprobe could see, so nothing was measured"
-            + f": {hint}" * bool(hint)
-        )
+        hint = _attaching_hint(profile.command)
+        say(f"the program launched no Triton kernel that laneprobe could see, so nothing was measured{hint}")
         return
     if settings.kernels is not None and not any(
         re.search(settings.kernels, one.kernel.name) for one in profile.dispatches()

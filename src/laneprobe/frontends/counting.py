@@ -69,15 +69,13 @@ class Counting:
 
     def finish(self) -> None:
         """Once the cards have stopped."""
-        self._record()
-        _empty(self._launches.mailbox, False, self._recorder, self._analyzers)
+        self._record_rest()
         for pinned in self._graphs:
             _empty(pinned.mailbox, True, self._recorder, self._analyzers)
 
     def _make_room(self, dispatch: int, form: Form) -> tuple[_Pinned, int]:
         self._wait_for_cards()
-        self._record()
-        _empty(self._launches.mailbox, False, self._recorder, self._analyzers)
+        self._record_rest()
         if (offset := self._launches.mailbox.reserve(dispatch, form)) is None:
             raise LaneprobeError("it has too many sites; narrow it with --instrumentation-scope")
         return self._launches, offset
@@ -98,6 +96,11 @@ class Counting:
                     path.unlink()
                 driver.pin((mailbox := Mailbox(None, words)).words)
             return _Pinned(mailbox, driver.device_address(mailbox.words))
+
+    def _record_rest(self) -> None:
+        """With the cards idle, a launch that has not arrived never will."""
+        self._record()
+        _empty(self._launches.mailbox, False, self._recorder, self._analyzers)
 
     def _record(self) -> None:
         """Most launches cost what an earlier one did, and those need not be decoded."""

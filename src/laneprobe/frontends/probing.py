@@ -21,6 +21,7 @@ from laneprobe.frontends.counting import SHARED_MEMORY, Counting
 from laneprobe.frontends.session import Plan, Session
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.pages import Tensor
+from laneprobe.recording.outlet import Outlet
 from laneprobe.recording.recorder import KernelInfo
 
 _RING_RECORDS, _SMALL_RING_RECORDS = 1 << 19, 1 << 17
@@ -34,6 +35,12 @@ class _Card:
     timer: DeviceTimer | None = None
     counters: DeviceCounters | None = None
     awaited: AwaitedLaunches | None = None
+    outlet: Outlet | None = None
+
+
+def _ring_records() -> int:
+    is_roomy = SHARED_MEMORY.is_dir() and shutil.disk_usage(SHARED_MEMORY).free >= _ROOMY_BYTES
+    return _RING_RECORDS if is_roomy else _SMALL_RING_RECORDS
 
 
 class Cards:
@@ -107,8 +114,7 @@ class Cards:
             card = self._cards[device]
             assert card.awaited is not None
             if session.wanted & Wanted.LOGS:
-                is_roomy = SHARED_MEMORY.is_dir() and shutil.disk_usage(SHARED_MEMORY).free >= _ROOMY_BYTES
-                outlet = session.outlet(device, SHARED_MEMORY, WARP, _RING_RECORDS if is_roomy else _SMALL_RING_RECORDS)
+                outlet = card.outlet = card.outlet or session.outlet(device, SHARED_MEMORY, WARP, _ring_records())
                 site, block = outlet.first_points(kernel, plan.sites, plan.blocks)
                 log = {**card.awaited.ring_fields(outlet.ring), Field.FIRST_SITE: site, Field.FIRST_BLOCK: block}
             card.awaited.run(dispatch, space, log, stream, launch)

@@ -10,9 +10,7 @@ from typing import Any, NamedTuple
 from laneprobe.errors import LaneprobeError
 from laneprobe.profiles import shards
 from laneprobe.profiles.names import ADDRESS_LOGGER
-from laneprobe.profiles.schema import APPLICATION_ID, FORMAT_VERSION, TABLES
-
-_BY_DISPATCH = ("pages", "tensors", "block_visits", "unit_loads")
+from laneprobe.profiles.schema import APPLICATION_ID, BY_DISPATCH, FORMAT_VERSION, TABLES
 
 
 class Chunk(NamedTuple):
@@ -120,7 +118,7 @@ class Builder:
                     execute(f"UPDATE dispatches SET {change} WHERE id = ?", (*rest, first))
                 case "withdrawn":
                     self._insert("withdrawn", [(first, *rest)])
-                case table if table in _BY_DISPATCH:
+                case table if table in BY_DISPATCH:
                     self._insert(table, [(first, *row) for row in rest[0]])
 
     def _withdraw(self) -> None:
@@ -129,7 +127,7 @@ class Builder:
             "UPDATE dispatches SET analyzers = NULL, tally = NULL, start_ns = NULL, end_ns = NULL,"
             f" note = (SELECT note FROM withdrawn WHERE dispatch = id) WHERE id IN {gone}"
         )
-        for table in _BY_DISPATCH:
+        for table in BY_DISPATCH:
             execute(f"DELETE FROM {table} WHERE dispatch IN {gone}")
         for number, *span in execute("SELECT id, first_dispatch, last_dispatch FROM trace").fetchall():
             if within := [row[0] for row in execute("SELECT * FROM withdrawn WHERE dispatch BETWEEN ? AND ?", span)]:

@@ -2,6 +2,8 @@
 
 APPLICATION_ID = int.from_bytes(b"LnPr", "big")
 FORMAT_VERSION = 1
+BY_DISPATCH = ("pages", "tensors", "block_visits", "unit_loads")
+"""The built-in analyzers' tables whose first column is `dispatch`."""
 
 TABLES = """
 CREATE TABLE run (key TEXT PRIMARY KEY, value TEXT NOT NULL);

@@ -9,13 +9,14 @@ from laneprobe.errors import UsageError
 from laneprobe.profiles.builder import Builder
 from laneprobe.profiles.database import Database
 from laneprobe.profiles.reader import load
+from laneprobe.profiles.schema import BY_DISPATCH
 
 # The columns that hold the id of a kernel, and those that hold the id of a dispatch.
 _KERNEL_IDS = {"kernels": "id", "sites": "kernel", "gaps": "kernel", "blocks": "kernel", "dispatches": "kernel"}
 _DISPATCH_IDS = {
     "dispatches": ("id", "tally"),
     "memory_counts": ("tally",),
-    **dict.fromkeys(("pages", "tensors", "block_visits", "unit_loads", "results"), ("dispatch",)),
+    **dict.fromkeys((*BY_DISPATCH, "results"), ("dispatch",)),
 }
 _TABLES = tuple(dict.fromkeys((*_KERNEL_IDS, *_DISPATCH_IDS, "sources", "other_kernels")))
 

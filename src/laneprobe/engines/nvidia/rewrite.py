@@ -34,6 +34,8 @@ class Instrumented:
     blocks: Mapping[int, Block]
     """Both in the order of their counters."""
     gaps: Sequence[Gap]
+    polls: bool
+    """A loop of the original reads what other blocks may write."""
 
 
 def instrument(
@@ -65,15 +67,15 @@ def instrument(
     for place, text in sorted(insertions, key=lambda insertion: insertion[0]):
         pieces += [ptx[at:place], text]
         at = place
-    return Instrumented("".join(pieces) + ptx[at:], survey.sites, blocks, survey.gaps)
+    return Instrumented("".join(pieces) + ptx[at:], survey.sites, blocks, survey.gaps, any(map(polls, functions)))
 
 
-def keep_occupancy(original: str, probed: str, registers: int, is_cooperative: bool) -> str:
+def keep_occupancy(probed: Instrumented, registers: int, is_cooperative: bool) -> str:
     """Holds probes to the kernel's own registers if its blocks may wait for each other, so that as many run at once."""
-    if ".maxnreg" in probed or not (is_cooperative or any(map(polls, parse(original, None)))):
-        return probed
+    if ".maxnreg" in probed.ptx or not (is_cooperative or probed.polls):
+        return probed.ptx
     limit = max(-(-registers // _REGISTER_STEP) * _REGISTER_STEP, _REGISTERS_AT_FULL_OCCUPANCY)
-    return re.sub(r"(\.entry\s+[\w$]+\s*\([^)]*\))", rf"\1\n.maxnreg {limit}", probed)
+    return re.sub(r"(\.entry\s+[\w$]+\s*\([^)]*\))", rf"\1\n.maxnreg {limit}", probed.ptx)
 
 
 def _probed_callees(functions: Sequence[Function], probed: Collection[str]) -> set[str]:

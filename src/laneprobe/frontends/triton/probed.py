@@ -35,12 +35,17 @@ _VALUES = 4
 """The kernel's values follow its metadata, the launch's, and two hooks."""
 
 
+def _has_hooks(enter: Any, leave: Any) -> bool:
+    """Anything but an empty chain counts as one."""
+    return bool(getattr(enter, "calls", True) or getattr(leave, "calls", True))
+
+
 def skip_idle_hooks() -> None:
     """Triton describes every launch for its hooks, even with none set. Saving that pays for part of our own work."""
     describe, hooks = CompiledKernel.launch_metadata, triton.knobs.runtime
 
     def describe_if_wanted(kernel: Any, *launch: Any) -> Any:
-        if getattr(hooks.launch_enter_hook, "calls", True) or getattr(hooks.launch_exit_hook, "calls", True):
+        if _has_hooks(hooks.launch_enter_hook, hooks.launch_exit_hook):
             return describe(kernel, *launch)
         if kernel.module is None:
             kernel._init_handles()
@@ -103,7 +108,7 @@ class Launcher:
 
         def launch(counters: int) -> None:
             self._counters, (packed, about, enter, leave) = counters, rest[:_VALUES]
-            if getattr(enter, "calls", True) or getattr(leave, "calls", True):
+            if _has_hooks(enter, leave):
                 self._with_counters(*where, function, *rest)
             else:
                 self._with_counters(*where, function, packed, about, None, None, *rest[_VALUES:])
@@ -157,7 +162,7 @@ class Launcher:
             return _Variant(Plan({}, {}, probed.gaps, OUT_OF_SCOPE if is_outside else None))
         build = partial(assemble, metadata=metadata, cache=settings.cache_folder("probed"))
         self._cards.prepare(self._device, build)
-        ptx = keep_occupancy(self._asm["ptx"], probed.ptx, self._registers, metadata.launch_cooperative_grid)
+        ptx = keep_occupancy(probed, self._registers, metadata.launch_cooperative_grid)
         load = triton.runtime.driver.active.utils.load_binary
         _, function, _, _, most_threads = load(metadata.name, build(ptx), metadata.shared, self._device)
         if most_threads < metadata.num_warps * target.wave_size:
