@@ -11,6 +11,7 @@ _WANTS = {
     names.BLOCK_ANALYSIS: Wanted.VISITS,
     names.ADDRESS_LOGGER: Wanted.ACCESS_LOG,
     names.BLOCK_LOGGER: Wanted.VISIT_LOG,
+    names.SANITIZE: Wanted.FAULTS,
 }
 
 

@@ -34,6 +34,9 @@ class Settings:
     sample_blocks: int | None = None
     """The most blocks of a launch that the emulator runs."""
     autotune: Literal["winner", "all"] = "winner"
+    uninitialized: bool = False
+    """Sanitize also looks for reads of global memory that nothing wrote."""
+    stop_at_fault: bool = False
 
     def encode(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))

@@ -10,6 +10,7 @@ class Wanted(Flag):
     VISITS = auto()
     ACCESS_LOG = auto()
     VISIT_LOG = auto()
+    FAULTS = auto()
 
     SITES = COUNTS | PAGES | ACCESS_LOG
     BLOCKS = VISITS | VISIT_LOG

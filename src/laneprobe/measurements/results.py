@@ -1,9 +1,10 @@
 """All that was reduced from one launch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from laneprobe.measurements.counters import Counts
+from laneprobe.measurements.faults import Fault
 from laneprobe.measurements.pages import PageCounts
 from laneprobe.measurements.visits import VisitCounts
 
@@ -15,3 +16,4 @@ class Results:
     visits: VisitCounts | None = None
     partial: str | None = None
     """Why they do not cover the whole launch."""
+    faults: Sequence[Fault] = ()

@@ -5,6 +5,7 @@ HEATMAP = "Heatmap"
 BLOCK_ANALYSIS = "BasicBlockAnalysis"
 ADDRESS_LOGGER = "AddressLogger"
 BLOCK_LOGGER = "BasicBlockLogger"
+SANITIZE = "Sanitize"
 DISPATCH_TIMING = "DispatchTiming"
 """What reports call a run with no analyzer."""
 
@@ -14,4 +15,4 @@ SAMPLE_FLAG = "--sample-blocks"
 """Among a profile's filters, it means that counts are estimates."""
 
 LOGGERS = (ADDRESS_LOGGER, BLOCK_LOGGER)
-BUILT_IN = (MEMORY_ANALYSIS, HEATMAP, BLOCK_ANALYSIS, *LOGGERS)
+BUILT_IN = (MEMORY_ANALYSIS, HEATMAP, BLOCK_ANALYSIS, *LOGGERS, SANITIZE)

@@ -1,0 +1,70 @@
+"""What Sanitize needs to know of the tensors among a launch's values: their storages, and who wrote those last."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from laneprobe.measurements.faults import Argument, Writer
+
+# Triton's names, which a reinterpreted tensor has.
+_DTYPES = {
+    "fp8e4nv": "float8_e4m3fn", "fp8e5": "float8_e5m2", "fp8e4b8": "float8_e4m3fnuz", "fp8e5b16": "float8_e5m2fnuz",
+    "fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64",
+}  # fmt: skip
+
+_writers: WeakKeyDictionary[Any, tuple[Writer, int]] = WeakKeyDictionary()
+"""By storage, with PyTorch's count of its own writes to the tensor until then."""
+
+
+class Held(NamedTuple):
+    """An argument, with what keeps its storage alive. For the time of a launch only."""
+
+    argument: Argument
+    storage: Any = None
+    version: int = 0
+
+
+def held_arguments(signature: Mapping[str, Any], values: Sequence[Any]) -> Iterator[Held]:
+    """A part of a tuple is named `name[0]`. A pointer whose extent cannot be known is left out."""
+    for name, value in zip(signature, values, strict=False):
+        yield from _within(str(name), value)
+
+
+def note_writes(written: Iterable[Held], writer: Writer) -> None:
+    for _, storage, version in written:
+        if storage is not None:
+            _writers[storage] = writer, version
+
+
+def hold(name: str, value: Any) -> Held | None:
+    """Of a tensor, a reinterpreted tensor, a tensor descriptor, or any object with `data_ptr` and `nbytes`."""
+    if hasattr(value, "untyped_storage"):
+        storage, version = value.untyped_storage(), 0 if value.is_inference() else value._version
+        start, (writer, then) = storage.data_ptr(), _writers.get(storage, (None, 0))
+        about = _dtype_name(value.dtype), tuple(value.shape), value.element_size(), value.data_ptr()
+        known = writer if then == version else None
+        return Held(Argument(name, *about, start, start + storage.nbytes(), known), storage, version)
+    if getattr(value, "base", None) is not None and (held := hold(name, value.base)):
+        bits = getattr(getattr(value, "dtype", None), "primitive_bitwidth", 0)
+        seen = held.argument._replace(dtype=_dtype_name(value.dtype), element_size=max(bits // 8, 1)) if bits else None
+        return held._replace(argument=seen or held.argument)
+    if hasattr(value, "data_ptr") and isinstance(size := getattr(value, "nbytes", None), int):
+        start, dtype = value.data_ptr(), getattr(value, "dtype", "uint8")
+        item = getattr(dtype, "itemsize", 0) or max(getattr(dtype, "primitive_bitwidth", 8) // 8, 1)
+        return Held(Argument(name, _dtype_name(dtype), (size // item,), item, start, start, start + size))
+    return None
+
+
+def _within(name: str, value: Any) -> Iterator[Held]:
+    if isinstance(value, tuple):
+        for at, part in enumerate(value):
+            yield from _within(f"{name}[{at}]", part)
+    elif held := hold(name, value):
+        yield held
+
+
+@cache
+def _dtype_name(dtype: object) -> str:
+    name = str(dtype).removeprefix("torch.")
+    return _DTYPES.get(name, name)

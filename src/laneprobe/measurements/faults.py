@@ -1,0 +1,86 @@
+"""What Sanitize finds in one launch. An engine gives one record for all the lanes that did the same at one place."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from laneprobe.measurements.sites import Location, Site
+
+POISON = 0x7FF57FF5
+"""Each word of a fresh tensor, when reads of unwritten memory are looked for. It is a NaN at 16, 32 and 64 bits."""
+
+
+class Writer(NamedTuple):
+    kernel: str
+    dispatch: int
+
+
+class Argument(NamedTuple):
+    """A tensor argument, as it was at the launch."""
+
+    name: str
+    dtype: str
+    """PyTorch's name, such as `bfloat16`."""
+    shape: tuple[int, ...]
+    element_size: int
+    address: int
+    """Of its first element."""
+    start: int
+    end: int
+    """Those two bound its storage, which is what it may reach."""
+    writer: Writer | None = None
+    """The launch that last wrote to that storage, if that is known."""
+
+
+class Lane(NamedTuple):
+    block: tuple[int, int, int]
+    thread: int
+    """Its number in the block."""
+
+
+@dataclass(frozen=True)
+class BadAccess:
+    kind: Literal["out-of-bounds", "misaligned", "uninitialized", "race"]
+    site: Site
+    count: int
+    """One for each element that a lane should not have touched, or with no argument for each lane."""
+    first: Lane
+    """The lowest thread of the first block, in the order of the grid."""
+    lowest: int
+    highest: int
+    """The first and last such byte: from the argument's `address`, from the start of shared memory, or else from 0."""
+    argument: Argument | None = None
+    """The one that the address was derived from."""
+    shared_bytes: int = 0
+    """For shared memory: how much the block has."""
+    rival: Site | None = None
+    """For a race: what the other wave did."""
+
+
+class Cause(NamedTuple):
+    """Where a NaN or an infinity began."""
+
+    location: Location
+    operation: str
+    """`add`, `sub`, `mul`, `div`, `fma`, `cast`, `dot`, `load`, `constant`, `unknown`, or a function such as `log`."""
+    operands: tuple[float, ...] = ()
+    dtype: str = ""
+    """Of the result."""
+    argument: Argument | None = None
+    """For a load: the one that held the value."""
+
+
+@dataclass(frozen=True)
+class BadValue:
+    """NaNs, or infinities that were made from finite values, that reached global memory."""
+
+    kind: Literal["nan", "inf"]
+    cause: Cause
+    store: Location
+    count: int
+    """One for each element that a lane stored."""
+    first: Lane
+    argument: Argument | None = None
+    """The one that was written."""
+
+
+Fault = BadAccess | BadValue
