@@ -1,0 +1,63 @@
+"""Names the library function that a kernel calls at a place in its source. The machine code has only its inlined body.
+
+Triton 3.9 gives an expression the column at which it starts, so in `tl.exp(x) / y` the division shares the place of
+the call. An instruction at a named place may therefore belong to the arithmetic that follows the call.
+"""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+from laneprobe.measurements.sites import Location
+
+_CALL = re.compile(
+    r'= (?:math\.(\w+)|tt\.precise_(\w+)|arith\.(remf)|tt\.extern_elementwise .*symbol = "(\w+)").* loc\((#loc\d*)\)$',
+    re.MULTILINE,
+)
+_ALIAS = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
+_PLACE = re.compile(r'"([^"]*)":(\d+):(\d+)|#loc\d*')
+_SYMBOL = re.compile(r"__(?:nv|ocml|ockl|triton_hip)_(?:fast_|native_)?(\w+?)(?:_r[nzudte]+)?(?:_f\d\d)?")
+_SYNONYMS = {"remf": "fmod", "divf": "div", "fdiv": "div", "ddiv": "div", "fdivide": "div", "powi": "pow"}
+_SYNONYMS |= {"pown": "pow", "fsqrt": "sqrt", "dsqrt": "sqrt", "frsqrt": "rsqrt", "frcp": "rcp", "drcp": "rcp"}
+# They make no NaN and no infinity, or are one plain instruction, and would only hide a neighbour at the same place.
+_PLAIN = re.compile(r"f?abs[fi]?|floor|ceil|trunc|l*rint|l*round|nearbyint|copysign|signbit.?|is\w+|finite|fma")
+
+
+def math_calls(kernel: Any) -> Callable[[Location], str | None]:
+    """Gives names such as `log`, `pow` and `div`, which are the same for every card and every type."""
+    text: str = next((kernel.asm[stage] for stage in ("ttir", "ttgir") if stage in kernel.asm), "")
+    aliases = dict(_ALIAS.findall(text))
+    calls: dict[tuple[int, int], dict[str, str]] = {}
+    for *operation, symbol, alias in _CALL.findall(text):
+        name = _function(symbol) if symbol else "".join(operation)
+        if (place := _innermost(alias, aliases)) and not _PLAIN.fullmatch(name):
+            calls.setdefault(place[1:], {}).setdefault(place[0], _SYNONYMS.get(name, name))
+    files = {os.path.basename(found[0]) for found in _PLACE.findall(text)}
+
+    def name_at(location: Location) -> str | None:
+        if not location.stack or location.approximate:
+            return None
+        path, line, column = location.stack[0]
+        here, file = calls.get((line, column), {}), os.path.basename(path)
+        # The cache ignores paths, so a script that was renamed has code that names it as it was.
+        return here.get(file) if file in files else next(iter(here.values()), None)
+
+    return name_at
+
+
+def _function(symbol: str) -> str:
+    parts = _SYMBOL.fullmatch(symbol)
+    if parts is None:
+        return symbol
+    marks_float = "_ocml_" not in symbol and parts[1] not in ("erf", "modf", "normcdf")
+    return parts[1].removesuffix("f") if marks_float else parts[1]
+
+
+def _innermost(alias: str, aliases: dict[str, str]) -> tuple[str, int, int] | None:
+    """A name, a call site and a fusion all list first the place that matters."""
+    while place := _PLACE.search(aliases.get(alias, "")):
+        if place[2]:
+            return os.path.basename(place[1]), int(place[2]), int(place[3])
+        alias = place[0]
+    return None
