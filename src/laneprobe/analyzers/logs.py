@@ -1,4 +1,4 @@
-"""AddressLogger and BasicBlockLogger: turns logged records into the rows of the profile's trace."""
+"""AddressLogger and BasicBlockLogger: turns logged records into the chunks of the profile's trace."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,21 +7,27 @@ import numpy as np
 import pyarrow as pa
 
 from laneprobe.arrays import Array
-from laneprobe.profiles.traces import SCHEMA
+from laneprobe.profiles import columns, parquet, traces
+from laneprobe.profiles.builder import Chunk
 
 Point = dict[str, Any]
 """The columns that all events of one site or block share."""
 
+_KINDS = {pa.int32(): columns.INT32, pa.int64(): columns.INT64, pa.uint64(): columns.INT64}
+_COLUMNS = {field.name: _KINDS.get(field.type, columns.TEXT) for field in traces.SCHEMA if field.name != "addresses"}
+_EMPTY = traces.empty()
 
-def trace_table(headers: Array, addresses: Array, points: Mapping[int, Point]) -> pa.Table:
-    """From what `measurements.events.unpack` gives."""
-    is_present = np.bincount(headers["point"]) > 0
-    numbers, which = np.flatnonzero(is_present), (np.cumsum(is_present, dtype=np.int32) - 1)[headers["point"]]
-    masks = headers["exec_low"] | headers["exec_high"] << 32
-    ends = np.zeros(len(headers) + 1, np.int32)
-    np.cumsum(headers["addresses"], out=ends[1:])
-    nowhere = np.zeros(len(headers), np.int32)
-    columns = {
+
+def trace_chunk(headers: Mapping[str, Array], addresses: columns.Lists, points: Mapping[int, Point]) -> Chunk:
+    """From what `measurements.events.Splitter` gives, and has put in the planes of `addresses`."""
+    first = int(headers["point"].min())
+    which = np.subtract(headers["point"], first, dtype=np.intp)
+    counts = np.bincount(which)
+    present = [points[first + at] for at in np.flatnonzero(counts).tolist()]
+    if len(present) < len(counts):
+        which = (np.cumsum(counts > 0) - 1)[which]
+    rows, lengths, masks = len(which), headers["addresses"].copy(), headers["exec_low"] | headers["exec_high"] << 32
+    own = {
         "dispatch_id": headers["dispatch"],
         "exec": masks,
         "timestamp": headers["timestamp"],
@@ -29,17 +35,18 @@ def trace_table(headers: Array, addresses: Array, points: Mapping[int, Point]) -
         "block_idx_y": headers["y"],
         "block_idx_z": headers["z"],
         "wave_num": headers["wave"],
-        "xcc_id": nowhere,
-        "se_id": nowhere,
         "cu_id": headers["unit"],
         "active_lane_count": np.bitwise_count(masks),
     }
-    arrays = []
-    for field in SCHEMA:
-        if field.name == "addresses":
-            arrays.append(pa.ListArray.from_arrays(ends, pa.array(addresses.view(np.int64)), field.type))
-        elif field.name in columns:
-            arrays.append(pa.array(columns[field.name].astype(field.type.to_pandas_dtype())))
+    encoded = []
+    for name, kind in _COLUMNS.items():
+        if name in own:
+            encoded.append(columns.numbers(name, kind, own[name], name in traces.SPANNED))
+        elif name in ("xcc_id", "se_id"):
+            encoded.append(columns.constant(name, kind, 0, rows))
         else:
-            arrays.append(pa.array([points[at].get(field.name) for at in numbers.tolist()], field.type).take(which))
-    return pa.Table.from_arrays(arrays, schema=SCHEMA)
+            encoded.append(columns.chosen(name, kind, [point.get(name) for point in present], which))
+    file = parquet.file_of([*encoded, addresses.column("addresses", lengths)], rows, _EMPTY)
+    entries = int(counts[counts > 0][["site" not in point for point in present]].sum())
+    span = int(headers["dispatch"].min()), int(headers["dispatch"].max())
+    return Chunk(*span, rows - entries, entries, int(lengths.sum()), file)

@@ -101,7 +101,7 @@ def _run(
     if store:
         from laneprobe.recording.capture import Capture
 
-        capture = Capture(Path(settings.folder), store)
+        capture = Capture(Path(settings.folder), store, settings.cache_folder("native"))
     status = run_program(options.command, added, capture.start if capture else lambda: None)
     if capture:
         lost = capture.finish()

@@ -5,6 +5,7 @@ reader clears what it has taken. So a record is whole once it has enough words t
 arrived, and a GPU needs no fence. The ring's first word is its limit: record n may be written once n is below it.
 """
 
+import ctypes
 import threading
 import time
 from collections.abc import Callable
@@ -25,8 +26,11 @@ HEADER = np.dtype([
 """A point is a site or a block, numbered across the kernels of one ring."""
 HEADER_WORDS = HEADER.itemsize // 8
 CONTROL_WORDS = 16
+SOURCE = Path(__file__).with_suffix(".c")
 _NO_LIMIT = 1 << 62
 _WAIT_SECONDS = 0.0005
+_CACHED_RECORDS = 4096
+"""So many fit in a core's cache, where numpy reads them once for each byte of an address."""
 
 
 class Ring:
@@ -78,8 +82,9 @@ class Ring:
 
     def whole_ones(self, start: int, count: int) -> Array:
         """Once the writers have gone: a copy of these records, without those that they never finished."""
-        records = self._slots[np.arange(start, start + count) % self.capacity]
-        whole: Array = records[(records[:, 0] != 0) & (np.count_nonzero(records, axis=1) == _lengths(records))]
+        slots = np.arange(start, start + count) % self.capacity
+        records = self._slots[slots[self._slots[slots, 0] != 0]]
+        whole: Array = records[np.count_nonzero(records, axis=1) == _lengths(records)]
         return whole
 
     def abandon(self) -> None:
@@ -97,6 +102,36 @@ def unpack(records: Array) -> tuple[Array, Array]:
     slots = records[:, HEADER_WORDS:]
     is_full = (headers["addresses"] == slots.shape[1]).all()
     return headers, ((slots if is_full else slots[slots != 0]) & (TAG - 1)).ravel()
+
+
+class Splitter:
+    """Takes records apart into columns. It uses its memory again, since fresh pages cost more than the work."""
+
+    def __init__(self, most_records: int, library: ctypes.CDLL | None) -> None:
+        """`library` is `SOURCE`, built. Without it numpy gives the same."""
+        self._words, self._library = np.empty(HEADER_WORDS * most_records, np.uint64), library
+
+    def split(self, records: Array, planes: Array) -> dict[str, Array]:
+        """Gives each field of whole records' headers. `planes` takes byte 0 of every address, then byte 1 and so on."""
+        count, lanes = len(records), records.shape[1] - HEADER_WORDS
+        words = self._words[: HEADER_WORDS * count].reshape(HEADER_WORDS, count)
+        if self._library:
+            assert records.flags.c_contiguous and lanes <= 64 and len(planes) >= 8 * count * lanes
+            source, *goals = (ctypes.c_void_p(array.ctypes.data) for array in (records, words, planes))
+            self._library.split(source, ctypes.c_int64(count), ctypes.c_int64(lanes), *goals)
+        else:
+            for first in range(0, count, _CACHED_RECORDS):
+                part = slice(first, first + _CACHED_RECORDS)
+                np.bitwise_and(records[part, :HEADER_WORDS].T, TAG - 1, out=words[:, part])
+            total, done = int((words[0] >> 32).sum()), 0
+            for first in range(0, count, _CACHED_RECORDS):
+                bytes_ = unpack(records[first : first + _CACHED_RECORDS])[1].view(np.uint8).reshape(-1, 8)
+                planes[: 8 * total].reshape(8, total)[:, done : done + len(bytes_)] = bytes_.T
+                done += len(bytes_)
+        return {
+            name: words[offset // 8].view(kind)[offset % 8 // 4 :: 8 // kind.itemsize]
+            for name, (kind, offset, *_) in (HEADER.fields or {}).items()
+        }
 
 
 class EventLog:

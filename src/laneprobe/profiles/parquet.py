@@ -1,4 +1,4 @@
-"""Joins Parquet files of one schema without decoding them, which pyarrow cannot do.
+"""Makes a Parquet file of encoded columns, and joins files without decoding them. pyarrow can do neither.
 
 That lets threads encode a trace side by side. A file is a mark, its row groups, a footer in Thrift's compact protocol,
 the footer's length and the mark again. Joining copies the row groups and moves the offsets in their descriptions.
@@ -7,18 +7,50 @@ the footer's length and the mark again. Joining copies the row groups and moves 
 import io
 import shutil
 import tempfile
-from typing import IO, Any
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from typing import IO, NamedTuple
+
+from laneprobe.profiles import thrift
+from laneprobe.profiles.thrift import LIST, LONG, STRUCT, Struct
 
 _MARK = b"PAR1"
-_TRUE, _FALSE, _BYTE, _SHORT, _INT, _LONG, _DOUBLE, _BINARY, _LIST, _STRUCT = 1, 2, 3, 4, 5, 6, 7, 8, 9, 12
 
 # Field numbers, from parquet.thrift.
 _FILE_ROWS, _FILE_GROUPS = 3, 4
-_GROUP_COLUMNS, _GROUP_OFFSETS, _GROUP_ORDINAL = 1, (5,), 7
-_COLUMN_DESCRIPTION, _COLUMN_OFFSETS, _PAGE_OFFSETS = 3, (2,), (9, 10, 11)
+_GROUP_COLUMNS, _GROUP_SIZE, _GROUP_ROWS, _GROUP_OFFSET, _GROUP_STORED_SIZE, _GROUP_ORDINAL = 1, 2, 3, 5, 6, 7
+_COLUMN_OFFSET, _COLUMN_DESCRIPTION = 2, 3
+_PAGE_OFFSETS = _DATA_OFFSET, _INDEX_OFFSET, _DICTIONARY_OFFSET = 9, 10, 11
 
-Struct = dict[int, list[Any]]
-"""The type and value of each field. A list is its elements' type and its elements."""
+_COLUMN_START = thrift.fields({_COLUMN_OFFSET: [LONG, 0]}) + thrift.field_start(STRUCT, _COLUMN_DESCRIPTION)
+
+
+class Column(NamedTuple):
+    parts: tuple[bytes, ...]
+    """The header and the body of each page. The last page holds the data."""
+    size: int
+    """Before compression."""
+    description: bytes
+    """Its fields in the footer, but for the offsets."""
+
+
+def file_of(columns: Sequence[Column], rows: int, empty: bytes) -> bytes:
+    """A file of one row group. `empty` is a file with no rows, which gives the schema and the metadata."""
+    parts, described, position = [_MARK], [], len(_MARK)
+    for column in columns:
+        parts += column.parts
+        offsets = {_DATA_OFFSET: [LONG, position + sum(map(len, column.parts[:-2]))]}
+        if len(column.parts) > 2:
+            offsets[_DICTIONARY_OFFSET] = [LONG, position]
+        described += [_COLUMN_START, column.description, thrift.fields(offsets), 2 * thrift.END]
+        position += sum(map(len, column.parts))
+    sizes = {_GROUP_SIZE: [LONG, sum(column.size for column in columns)], _GROUP_ROWS: [LONG, rows]}
+    sizes |= {_GROUP_OFFSET: [LONG, len(_MARK)], _GROUP_STORED_SIZE: [LONG, position - len(_MARK)]}
+    start = thrift.field_start(LIST, _GROUP_COLUMNS) + thrift.list_start(STRUCT, len(columns))
+    before, after = _around_groups(empty, rows, 1)
+    footer = b"".join([before, start, *described, thrift.encoded(STRUCT, sizes), after])
+    return b"".join([*parts, footer, len(footer).to_bytes(4, "little"), _MARK])
 
 
 class Joiner:
@@ -27,23 +59,27 @@ class Joiner:
         self._rows = self._groups = 0
         # The descriptions of the row groups wait on disk, so that memory stays bounded.
         self._described = tempfile.SpooledTemporaryFile(1 << 24)  # noqa: SIM115
+        self._describer = ThreadPoolExecutor(1)
 
     def add(self, file: bytes) -> None:
         body, footer = _split(file)
-        self._rows += footer[_FILE_ROWS][1]
-        for group in footer[_FILE_GROUPS][1][1]:
-            _move(group, self._position - len(_MARK))
-            self._described.write(_encoded(_STRUCT, group))
-            self._groups += 1
+        # All of a trace passes through this one call, so the disk must not wait for Python.
+        describing = self._describer.submit(self._describe, footer, self._position - len(_MARK))
         self._position += self._out.write(body)
+        describing.result()
+
+    def _describe(self, footer: bytes, distance: int) -> None:
+        fields = thrift.read(STRUCT, io.BytesIO(footer))
+        self._rows += fields[_FILE_ROWS][1]
+        for group in fields[_FILE_GROUPS][1][1]:
+            _move(group, distance)
+            self._described.write(thrift.encoded(STRUCT, group))
+            self._groups += 1
 
     def finish(self, empty: bytes) -> None:
         """`empty` is a file with no rows, which gives the schema and the metadata."""
-        footer, out = _split(empty)[1], self._out
-        footer[_FILE_ROWS][1] = self._rows
-        before = _encoded(_STRUCT, {number: footer[number] for number in footer if number < _FILE_GROUPS})[:-1]
-        before += _field_start(_LIST, _FILE_GROUPS) + _list_start(_STRUCT, self._groups)
-        after = _encoded(_STRUCT, {number: footer[number] for number in footer if number > _FILE_GROUPS})
+        self._describer.shutdown()
+        out, (before, after) = self._out, _around_groups(empty, self._rows, self._groups)
         length = out.write(before) + self._described.tell()
         with self._described as described:
             described.seek(0)
@@ -51,68 +87,29 @@ class Joiner:
         out.write(after + (length + len(after)).to_bytes(4, "little") + _MARK)
 
 
-def _split(file: bytes) -> tuple[memoryview, Struct]:
+@lru_cache(4)
+def _around_groups(empty: bytes, rows: int, groups: int) -> tuple[bytes, bytes]:
+    """A footer before the descriptions of its row groups, and after them."""
+    footer = thrift.read(STRUCT, io.BytesIO(_split(empty)[1]))
+    footer[_FILE_ROWS][1] = rows
+    before = thrift.fields({number: footer[number] for number in footer if number < _FILE_GROUPS})
+    after = thrift.encoded(STRUCT, {number: footer[number] for number in footer if number > _FILE_GROUPS})
+    return before + thrift.field_start(LIST, _FILE_GROUPS) + thrift.list_start(STRUCT, groups), after
+
+
+def _split(file: bytes) -> tuple[memoryview, bytes]:
     start = len(file) - 8 - int.from_bytes(file[-8:-4], "little")
     if not file.endswith(_MARK) or start < len(_MARK):
         raise ValueError("a chunk of its trace is not Parquet")
-    return memoryview(file)[len(_MARK) : start], _read(_STRUCT, io.BytesIO(file[start:]))
+    return memoryview(file)[len(_MARK) : start], file[start:]
 
 
 def _move(group: Struct, distance: int) -> None:
     group.pop(_GROUP_ORDINAL, None)
-    holders: list[tuple[Struct, tuple[int, ...]]] = [(group, _GROUP_OFFSETS)]
+    holders: list[tuple[Struct, tuple[int, ...]]] = [(group, (_GROUP_OFFSET,))]
     for column in group[_GROUP_COLUMNS][1][1]:
-        holders += [(column, _COLUMN_OFFSETS), (column[_COLUMN_DESCRIPTION][1], _PAGE_OFFSETS)]
+        holders += [(column, (_COLUMN_OFFSET,)), (column[_COLUMN_DESCRIPTION][1], _PAGE_OFFSETS)]
     for holder, numbers in holders:
         for number in numbers:
             if number in holder and holder[number][1]:
                 holder[number][1] += distance
-
-
-def _read(kind: int, source: IO[bytes]) -> Any:
-    if kind == _STRUCT:
-        fields: Struct = {}
-        number = 0
-        while start := source.read(1)[0]:
-            number = number + (start >> 4) if start >> 4 else _read(_SHORT, source)
-            fields[number] = [start & 15, None if start & 15 in (_TRUE, _FALSE) else _read(start & 15, source)]
-        return fields
-    if kind == _LIST:
-        start = source.read(1)[0]
-        count = _read_count(source) if start >> 4 == 15 else start >> 4
-        return start & 15, [_read(start & 15, source) for _ in range(count)]
-    if kind in (_SHORT, _INT, _LONG):
-        folded = _read_count(source)
-        return folded >> 1 ^ -(folded & 1)
-    return source.read(_read_count(source) if kind == _BINARY else 8 if kind == _DOUBLE else 1)
-
-
-def _read_count(source: IO[bytes]) -> int:
-    value = shift = 0
-    while (byte := source.read(1)[0]) & 128:
-        value, shift = value | (byte & 127) << shift, shift + 7
-    return value | byte << shift
-
-
-def _encoded(kind: int, value: Any) -> bytes:
-    if kind == _STRUCT:
-        fields = (_field_start(own, number) + _encoded(own, field) for number, (own, field) in value.items())
-        return b"".join(fields) + b"\0"
-    if kind == _LIST:
-        return _list_start(value[0], len(value[1])) + b"".join(_encoded(value[0], item) for item in value[1])
-    if kind in (_SHORT, _INT, _LONG):
-        return _count(value << 1 ^ value >> 63)
-    return _count(len(value)) + bytes(value) if kind == _BINARY else bytes(value or b"")
-
-
-def _field_start(kind: int, number: int) -> bytes:
-    """The long form, which does not depend on the field before."""
-    return bytes([kind]) + _count(number << 1)
-
-
-def _list_start(kind: int, count: int) -> bytes:
-    return bytes([count << 4 | kind]) if count < 15 else bytes([0xF0 | kind]) + _count(count)
-
-
-def _count(value: int) -> bytes:
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _count(value >> 7)

@@ -19,6 +19,8 @@ SCHEMA = pa.schema({
 })  # fmt: skip
 ACCESS_COLUMNS = tuple(SCHEMA.names[SCHEMA.names.index("site") :])
 """The columns that are empty for an entry into a block, as `bb_id` is for an access."""
+SPANNED = ["dispatch_id", "timestamp"]
+"""The columns whose lowest and highest value a chunk names, so that queries can skip it."""
 _TEXTS = [field.name for field in SCHEMA if field.type == _TEXT]
 # Splitting the bytes of neighbouring values lets them compress, and is faster than packing their differences.
 _SPLIT = dict.fromkeys(("addresses.list.element", "timestamp", "block_idx_x", "cu_id"), "BYTE_STREAM_SPLIT")
@@ -32,7 +34,7 @@ def encode(table: pa.Table, about: Mapping[str, str] | None = None) -> bytes:
         use_dictionary=_TEXTS,
         column_encoding=_SPLIT,
         compression="lz4",
-        write_statistics=["dispatch_id", "timestamp"],
+        write_statistics=SPANNED,
         write_batch_size=1 << 16,
         store_schema=False,
     ) as writer:
@@ -41,6 +43,11 @@ def encode(table: pa.Table, about: Mapping[str, str] | None = None) -> bytes:
         if about:
             writer.add_key_value_metadata(about)
     return bytes(sink.getvalue())
+
+
+def empty(about: Mapping[str, str] | None = None) -> bytes:
+    # `Schema.empty_table` would import pandas, which takes longer than many a trace.
+    return encode(pa.Table.from_batches([], SCHEMA), about)
 
 
 def chunk_of(table: pa.Table) -> Chunk:

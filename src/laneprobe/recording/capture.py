@@ -4,6 +4,7 @@ One thread watches the rings, a pool empties and encodes their segments, and ano
 behind, the rings fill and the kernels wait, so no record is lost and memory stays bounded.
 """
 
+import ctypes
 import fcntl
 import json
 import os
@@ -11,22 +12,49 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from laneprobe.analyzers.logs import Point, trace_table
+from laneprobe.analyzers.logs import Point, trace_chunk
+from laneprobe.engines.compiler import BuildError, load_c
 from laneprobe.errors import LaneprobeError
-from laneprobe.measurements.events import Ring, unpack
-from laneprobe.profiles import traces
+from laneprobe.measurements.events import SOURCE, Ring, Splitter
 from laneprobe.profiles.builder import Chunk
+from laneprobe.profiles.columns import Lists
 from laneprobe.recording.outlet import INDEX_SUFFIX, LOSS_MARK, READER_LOCK
 
-_SEGMENT_LANES = 1 << 21
-"""Smaller segments spend more time in Python, and larger ones in page faults."""
+_SEGMENT_RECORDS, _SEGMENT_LANES = 1 << 16, 1 << 21
+"""Smaller segments spend more time in Python, and of larger ones too few fit in a ring."""
 _MOST_ENCODERS = 16
 _IDLE_SECONDS = 0.0005
 _SCAN_SECONDS = 0.02
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def _keep_freed_memory() -> None:
+    """glibc would map and unmap each chunk, with a fault for every page and a halt for every thread."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+
+class _Buffers:
+    """The memory that segments are encoded in. There is as much as was ever in use at once."""
+
+    def __init__(self) -> None:
+        self.library: ctypes.CDLL | None = None
+        self._spare: list[tuple[Splitter, Lists]] = []
+
+    @contextmanager
+    def borrowed(self) -> Iterator[tuple[Splitter, Lists]]:
+        try:
+            pair = self._spare.pop()
+        except IndexError:
+            pair = Splitter(_SEGMENT_RECORDS, self.library), Lists(_SEGMENT_RECORDS, _SEGMENT_LANES)
+        yield pair
+        self._spare.append(pair)
 
 
 class _Source:
@@ -42,7 +70,7 @@ class _Source:
         self._points: dict[int, Point] = {}
         self._unfinished_line = ""
         self._lock = threading.Lock()
-        self._next, self._segment = 0, min(_SEGMENT_LANES // lanes, self.ring.capacity // 2)
+        self._next, self._segment = 0, min(_SEGMENT_RECORDS, _SEGMENT_LANES // lanes, self.ring.capacity // 2)
         self.segments = self.ring.capacity // self._segment
         self.is_given_up = False
 
@@ -60,12 +88,15 @@ class _Source:
         self._next += self._segment
         return self._next - self._segment
 
-    def encode(self, start: int) -> Chunk | None:
+    def encode(self, start: int, buffers: _Buffers) -> Chunk | None:
         while (records := self.ring.view(start, self._segment)) is None and not self.is_given_up:
             time.sleep(_IDLE_SECONDS)
-        headers, addresses = unpack(self.ring.whole_ones(start, self._segment) if records is None else records)
-        self.ring.release(start, self._segment)
-        return traces.chunk_of(trace_table(headers, addresses, self._read_points())) if len(headers) else None
+        if records is None:
+            records = self.ring.whole_ones(start, self._segment)
+        with buffers.borrowed() as (splitter, addresses):
+            headers = splitter.split(records, addresses.planes)
+            self.ring.release(start, self._segment)
+            return trace_chunk(headers, addresses, self._read_points()) if len(records) else None
 
     def _read_points(self) -> dict[int, Point]:
         with self._lock:
@@ -81,9 +112,10 @@ class _Source:
 
 
 class Capture:
-    def __init__(self, folder: Path, store: Callable[[Chunk], None]) -> None:
-        """To be made before the program starts."""
-        self._folder, self._store = folder, store
+    def __init__(self, folder: Path, store: Callable[[Chunk], None], cache: Path) -> None:
+        """To be made before the program starts. `cache` is a folder for compiled C."""
+        self._folder, self._store, self._cache = folder, store, cache
+        self._buffers = _Buffers()
         self._lock = (folder / READER_LOCK).open("w")
         fcntl.flock(self._lock, fcntl.LOCK_EX)
         self._encoders = min(len(os.sched_getaffinity(0)), _MOST_ENCODERS)
@@ -98,6 +130,7 @@ class Capture:
     def start(self) -> None:
         # A thread that empties a ring must not wait long for the interpreter.
         sys.setswitchinterval(_IDLE_SECONDS)
+        _keep_freed_memory()
         self._thread.start()
 
     def finish(self) -> LaneprobeError | None:
@@ -116,6 +149,8 @@ class Capture:
 
     def _run(self) -> None:
         try:
+            with suppress(BuildError):
+                self._buffers.library = load_c(SOURCE, self._cache, ["-O3"])
             while not self._has_ended:
                 self._scan()
                 self._drain(time.monotonic() + _SCAN_SECONDS)
@@ -144,7 +179,7 @@ class Capture:
     def _take(self, source: _Source, even_unfinished: bool = False) -> bool:
         if (start := source.next_segment(even_unfinished)) is None:
             return False
-        encoding = self._pool.submit(source.encode, start)
+        encoding = self._pool.submit(source.encode, start, self._buffers)
         self._storing.append(self._writer.submit(lambda: self._store(chunk) if (chunk := encoding.result()) else None))
         return True
 

@@ -40,7 +40,7 @@ class ParquetTrace:
         except (ValueError, IndexError, KeyError) as error:
             raise error if isinstance(error, UsageError) else profile.damaged("its trace is not Parquet") from None
         about = {"engine": profile.engine, "architecture": profile.architecture, "filters": json.dumps(profile.filters)}
-        self._joiner.finish(traces.encode(traces.SCHEMA.empty_table(), about))
+        self._joiner.finish(traces.empty(about))
         return self._addresses + size.addresses
 
 
