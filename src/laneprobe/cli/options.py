@@ -7,7 +7,7 @@ from typing import NoReturn
 from laneprobe import __version__
 from laneprobe.errors import UsageError
 from laneprobe.frontends.settings import DEFAULT_STEP_LIMIT
-from laneprobe.profiles.names import BUILT_IN
+from laneprobe.profiles.names import BUILT_IN, MEMORY_ANALYSIS, SANITIZE
 
 SUBCOMMANDS = ("demo", "report")
 DEFAULT_TARGET = "gfx942"
@@ -37,6 +37,8 @@ def parse(name: str, words: Sequence[str]) -> argparse.Namespace:
         parser.error(f"unexpected argument {unknown[0]!r} before --")
     if not options.command:
         parser.error("no program to run: put its command after --, as in laneprobe -i -- python kernel.py")
+    if options.stop_at_fault or options.uninitialized:
+        options.analyzers = [*(options.analyzers or [MEMORY_ANALYSIS] * options.instrumented), SANITIZE]
     return options
 
 
@@ -44,7 +46,8 @@ def run_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         "laneprobe",
         _USAGE,
-        "Run a Triton program, and name the lines that waste memory bandwidth or collide on shared-memory banks.",
+        "Run a Triton program, and name the lines that waste memory bandwidth, collide on shared-memory banks, "
+        "leave their tensor or make the first NaN.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"laneprobe {__version__}")
@@ -70,6 +73,12 @@ def run_parser() -> argparse.ArgumentParser:
         default="winner",
         help="all: also analyse each configuration of @triton.autotune once, and show them side by side",
     )
+    add(
+        "--uninitialized",
+        action="store_true",
+        help=f"also find reads of torch.empty's memory that nothing wrote; implies -a {SANITIZE}",
+    )
+    add("--stop-at-fault", action="store_true", help=f"end the program at the first fault; implies -a {SANITIZE}")
     add = parser.add_argument_group("where to run").add_argument
     add(
         "--engine",

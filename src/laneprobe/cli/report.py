@@ -8,7 +8,7 @@ from pathlib import Path
 from laneprobe import __version__
 from laneprobe.analyzers.loading import Chosen, choose, separate
 from laneprobe.cli.output import Output
-from laneprobe.cli.results import run_custom, scratch_folder
+from laneprobe.cli.results import has_faults, run_custom, scratch_folder
 from laneprobe.errors import LaneprobeError, UsageError
 from laneprobe.profiles import names
 from laneprobe.profiles.builder import Builder
@@ -32,7 +32,8 @@ def execute(options: Namespace) -> int:
             path = _working_copy(paths, stack.enter_context(scratch_folder(output.disk)) / "profile", chosen)
         with output.saving(path) as profile:
             output.report(profile, [name for name in chosen if name not in profile.failures] if chosen else None)
-            return int(bool(chosen.keys() & profile.failures.keys()))
+            is_faulty = names.SANITIZE in (chosen or held) and has_faults(profile, output.is_text_on_console)
+            return int(is_faulty or bool(chosen.keys() & profile.failures.keys()))
 
 
 def _working_copy(saved: list[Path], path: Path, chosen: Chosen) -> Path:

@@ -11,7 +11,9 @@ from laneprobe.analyzers.loading import Chosen
 from laneprobe.errors import LaneprobeError, UsageError, say
 from laneprobe.profiles import names
 from laneprobe.profiles.builder import Builder
-from laneprobe.profiles.reader import load
+from laneprobe.profiles.reader import Profile, load
+from laneprobe.reports.sanitize import summary
+from laneprobe.reports.wording import location
 
 
 @contextmanager
@@ -36,6 +38,14 @@ def finish(builder: Builder, shards: Path, run: Mapping[str, object], chosen: Ch
             run_custom(builder, chosen)
             if names.ADDRESS_LOGGER not in chosen:
                 builder.drop_accesses()
+
+
+def has_faults(profile: Profile, is_shown: bool) -> bool:
+    """Says so too, unless the report on the console has."""
+    faults = profile.faults()
+    if faults and not is_shown:
+        say(f"{names.SANITIZE} found {summary(faults)}, the first at {location(faults[0].place)}")
+    return bool(faults)
 
 
 def run_custom(builder: Builder, chosen: Chosen) -> None:

@@ -16,7 +16,7 @@ from laneprobe.cli import filters
 from laneprobe.cli.engine import choose_engine
 from laneprobe.cli.output import Output, for_own_rank
 from laneprobe.cli.process import check_command, run_program
-from laneprobe.cli.results import finish, scratch_folder
+from laneprobe.cli.results import finish, has_faults, scratch_folder
 from laneprobe.errors import LaneprobeError, UsageError, printable, say
 from laneprobe.frontends.python.environment import variables
 from laneprobe.frontends.settings import DEFAULT_PAGE_SIZE, DEFAULT_STEP_LIMIT, Settings
@@ -61,6 +61,8 @@ def execute(options: Namespace) -> int:
             page_size=page_size,
             sample_blocks=sample,
             autotune=options.autotune,
+            uninitialized=options.uninitialized,
+            stop_at_fault=options.stop_at_fault,
         )
         _name_idle_flags(options, settings)
         # Custom analyzers read the trace again, and a random draw takes rows back.
@@ -68,6 +70,7 @@ def execute(options: Namespace) -> int:
         store = (output.start_trace(stack) if is_final else None) or builder.add_chunk
         status, lost = _run(options, settings, store if logs else None)
         run = {"command": options.command, "exit_status": status, "engine": engine, "architecture": target}
+        run["uninitialized"] = options.uninitialized
         try:
             if lost:
                 raise lost
@@ -75,7 +78,8 @@ def execute(options: Namespace) -> int:
             with output.saving(builder.path) as profile:
                 output.report(profile)
                 _explain_silence(profile, settings)
-                return status or int(bool(profile.failures))
+                is_faulty = has_faults(profile, output.is_text_on_console)
+                return status or int(is_faulty or bool(profile.failures))
         except LaneprobeError as error:
             say(str(error))
             return status or 1

@@ -11,12 +11,15 @@ from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakSet
 
-from laneprobe.analyzers import wanted_by
-from laneprobe.errors import say
+from laneprobe.analyzers import sanitize, wanted_by
+from laneprobe.errors import printable, say
 from laneprobe.frontends.modes import mode
 from laneprobe.frontends.ranks import own_rank
 from laneprobe.frontends.settings import Settings
+from laneprobe.frontends.stopping import StoppedAtFault, hide_own_frames
+from laneprobe.measurements.results import Results
 from laneprobe.measurements.sites import Block, Gap, Site
+from laneprobe.profiles.messages import message
 from laneprobe.profiles.shards import ShardWriter
 from laneprobe.recording.outlet import Outlet
 from laneprobe.recording.recorder import KernelInfo, Recorder
@@ -42,6 +45,7 @@ class Session:
         self.settings, self.wanted = settings, wanted_by(settings.analyzers)
         self._pattern = None if settings.kernels is None else re.compile(settings.kernels)
         self._takes_all = not (self._pattern or any(settings.selection.blocks)) and settings.dispatches == "all"
+        self._stopped: str | None = None
         self._start()
         os.register_at_fork(after_in_child=self._start)
 
@@ -76,6 +80,8 @@ class Session:
 
     def filtered_out(self, name: str, grid: Grid) -> str | None:
         """Why the filters leave this launch out, if they do. Ask once for each launch."""
+        if self._stopped:
+            raise StoppedAtFault(f"an earlier launch had a fault: {self._stopped}")
         if self._takes_all and 0 not in grid:
             return None
         settings = self.settings
@@ -113,6 +119,16 @@ class Session:
                     recorder.withdraw(self._drawn[kernel.name], _NOT_DRAWN)
                 self._drawn[kernel.name] = dispatch
         return dispatch
+
+    def stop_if_faulty(self, results: Results) -> None:
+        """Call it once the results are recorded. After it has raised, so does every launch."""
+        if results.faults and self.settings.stop_at_fault:
+            first = sanitize.findings(results.faults)[0]
+            where = "{}:{}:{}: ".format(*first.place.frame) * bool(first.place.stack)
+            text = message(first, 32 if self.settings.engine == "nvidia" else 64)
+            self._stopped = self._stopped or printable(where + text)
+            hide_own_frames()
+            raise StoppedAtFault(self._stopped)
 
     def _announce(self, kernel: KernelInfo, plan: Plan) -> None:
         self.recorder.describe(kernel, plan.sites, plan.blocks)

@@ -118,6 +118,10 @@ class Builder:
                     execute(f"UPDATE dispatches SET {change} WHERE id = ?", (*rest, first))
                 case "withdrawn":
                     self._insert("withdrawn", [(first, *rest)])
+                case "faults":
+                    # A graph's faults come again as its replays add to them.
+                    execute("DELETE FROM faults WHERE dispatch = ?", (first,))
+                    self._insert("faults", [(first, *row) for row in rest[0]])
                 case table if table in BY_DISPATCH:
                     self._insert(table, [(first, *row) for row in rest[0]])
 

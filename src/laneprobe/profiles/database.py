@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from laneprobe.errors import UsageError
-from laneprobe.profiles.schema import APPLICATION_ID, FORMAT_VERSION
+from laneprobe.profiles.schema import ADDED_IN, APPLICATION_ID, FORMAT_VERSION
 
 _HEADER_BYTES = 100
 
@@ -14,11 +14,14 @@ _HEADER_BYTES = 100
 class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
-        _check_header(path)
+        self._format = _checked_format(path)
         self._connection = sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True, check_same_thread=False)
 
     def close(self) -> None:
         self._connection.close()
+
+    def has(self, table: str) -> bool:
+        return table not in ADDED_IN or self._format >= ADDED_IN[table]
 
     def rows(self, query: str, *parameters: object) -> Iterator[Any]:
         try:
@@ -34,7 +37,7 @@ class Database:
         return UsageError(f"the profile {self.path} is damaged: {cause}")
 
 
-def _check_header(path: Path) -> None:
+def _checked_format(path: Path) -> int:
     try:
         if path.exists() and not path.is_file():
             raise UsageError(f"cannot read the profile {path}: it is not a file")
@@ -53,3 +56,4 @@ def _check_header(path: Path) -> None:
         )
     if path.stat().st_size < page_size * pages:
         raise UsageError(f"the profile {path} is truncated")
+    return version

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from laneprobe.errors import UsageError
 from laneprobe.profiles import sums
 from laneprobe.profiles.database import Database
+from laneprobe.profiles.faults import COLUMNS, Fault, finding_of
 from laneprobe.profiles.records import (
     Access,
     Block,
@@ -70,6 +71,8 @@ class Profile:
         """The custom analyzers that gave no results, each with the cause."""
         self.runs: tuple[str, ...] = tuple(run["runs"])
         """A random name for each run that it holds. A merged profile has several."""
+        self.uninitialized: bool = run.get("uninitialized", False)
+        """Whether Sanitize looked for reads of tensors that nothing wrote."""
         self._kernels = {
             number: Kernel(name, tuple(json.loads(settings).items()), engine, architecture, line_size, _origin(origin))
             for number, name, settings, engine, architecture, line_size, origin in self._rows("SELECT * FROM kernels")
@@ -173,6 +176,24 @@ class Profile:
     def unit_loads(self, dispatch: Dispatch | None = None) -> tuple[UnitLoad, ...]:
         """What ran on each SM. The emulator has none."""
         return sums.unit_loads(self._of_kernels("unit, visits, duration", "unit_loads", dispatch))
+
+    def faults(self, dispatch: Dispatch | None = None) -> tuple[Fault, ...]:
+        """What Sanitize found, in one dispatch or grouped by site over all. The earliest comes first."""
+        if not self._database.has("faults"):
+            return ()
+        columns = ", ".join(f"faults.{name}" for name in ("stack", "shown", "approximate", *COLUMNS, "facts"))
+        # Beside `min`, SQLite takes the other columns from the row that has the minimum. Time orders launches across
+        # processes and merged files, where their ids do not.
+        rows = self._rows(
+            f"SELECT min(submitted_ns), kernel, id, count(*), sum(faults.count), {columns}"
+            f" FROM faults JOIN dispatches ON id = dispatch WHERE {_MEASURED} {'AND id = ?' if dispatch else ''}"
+            " GROUP BY kernel, kind, stack, memory_space, argument, operation, loaded_from ORDER BY 1, id, number",
+            *([dispatch.id] if dispatch else []),
+        )
+        try:
+            return sums.faults((self._kernel(row[1]), finding_of(row[5:]), row[2:5]) for row in rows)
+        except (ValueError, TypeError, KeyError) as error:
+            raise error if isinstance(error, UsageError) else self.damaged("its faults cannot be read") from None
 
     def results(self, analyzer: str, dispatch: Dispatch) -> list[dict[str, Any]]:
         """The rows that a custom analyzer gave."""

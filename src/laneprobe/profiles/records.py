@@ -32,6 +32,11 @@ class Place:
     def called_from(self) -> tuple[SourceFrame, ...]:
         return self.stack[self.shown + 1 :]
 
+    @property
+    def own_frames(self) -> tuple[SourceFrame, ...]:
+        """The one shown, and its callers."""
+        return self.stack[self.shown :]
+
 
 class Origin(NamedTuple):
     """What `torch.compile` made a kernel from."""

@@ -1,8 +1,10 @@
 """The profile's format: an SQLite database. docs/profile-format.md describes each column."""
 
 APPLICATION_ID = int.from_bytes(b"LnPr", "big")
-FORMAT_VERSION = 1
-BY_DISPATCH = ("pages", "tensors", "block_visits", "unit_loads")
+FORMAT_VERSION = 2
+ADDED_IN = {"faults": 2}
+"""The first format with each table that format 1 lacks."""
+BY_DISPATCH = ("pages", "tensors", "block_visits", "unit_loads", "faults")
 """The built-in analyzers' tables whose first column is `dispatch`."""
 
 TABLES = """
@@ -52,6 +54,11 @@ CREATE TABLE unit_loads (
     dispatch INTEGER NOT NULL, unit INTEGER NOT NULL, visits INTEGER NOT NULL, duration INTEGER NOT NULL,
     PRIMARY KEY (dispatch, unit)
 ) WITHOUT ROWID;
+CREATE TABLE faults (
+    dispatch INTEGER NOT NULL, number INTEGER NOT NULL, stack TEXT NOT NULL, shown INTEGER NOT NULL,
+    approximate INTEGER NOT NULL, kind TEXT NOT NULL, count INTEGER NOT NULL, memory_space TEXT, argument TEXT,
+    operation TEXT, loaded_from TEXT, writer_dispatch INTEGER, facts TEXT NOT NULL, PRIMARY KEY (dispatch, number)
+);
 CREATE TABLE trace (
     id INTEGER PRIMARY KEY, first_dispatch INTEGER NOT NULL, last_dispatch INTEGER NOT NULL, accesses INTEGER NOT NULL,
     entries INTEGER NOT NULL, addresses INTEGER NOT NULL, parquet BLOB NOT NULL

@@ -1,10 +1,13 @@
-"""Sums the rows of Heatmap and BasicBlockAnalysis, of one dispatch or of many, into records."""
+"""Sums the rows of Heatmap, BasicBlockAnalysis and Sanitize, of one dispatch or of many, into records."""
 
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
+from laneprobe.profiles.faults import Fault, Finding
+from laneprobe.profiles.messages import message
 from laneprobe.profiles.records import Block, BlockUse, Kernel, Page, TensorUse, UnitLoad
 
 KernelRows = Iterable[tuple[Kernel, Any]]
@@ -71,3 +74,17 @@ def unit_loads(rows: KernelRows) -> tuple[UnitLoad, ...]:
     for kernel, (unit, *counts) in rows:
         _add(sums, (kernel, unit), counts)
     return tuple(UnitLoad(*key, *counts) for key, counts in sums.items())
+
+
+def faults(rows: Iterable[tuple[Kernel, Finding, Any]]) -> tuple[Fault, ...]:
+    """Each row, the earliest first, also has its first dispatch, the number of its dispatches and their total count."""
+    found: dict[object, Fault] = {}
+    for kernel, finding, (first, dispatches, total) in rows:
+        if known := found.get(key := (kernel, finding.site)):
+            found[key] = replace(known, dispatches=known.dispatches + dispatches, total=known.total + total)
+        else:
+            text = message(finding, kernel.wave_size)
+            found[key] = Fault(
+                **vars(finding), kernel=kernel, message=text, first_dispatch=first, dispatches=dispatches, total=total
+            )
+    return tuple(found.values())

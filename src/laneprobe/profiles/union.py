@@ -17,6 +17,7 @@ _DISPATCH_IDS = {
     "dispatches": ("id", "tally"),
     "memory_counts": ("tally",),
     **dict.fromkeys((*BY_DISPATCH, "results"), ("dispatch",)),
+    "faults": ("dispatch", "writer_dispatch"),
 }
 _TABLES = tuple(dict.fromkeys((*_KERNEL_IDS, *_DISPATCH_IDS, "sources", "other_kernels")))
 
@@ -55,6 +56,7 @@ def _common_facts(paths: Sequence[Path]) -> dict[str, object]:
                 seen[run] = path
             first = {name: getattr(profile, name) for name in ("command", "analyzers", "engine", "filters")}
             facts = first | facts | {"exit_status": facts.get("exit_status") or profile.exit_status}
+            facts["uninitialized"] = facts.get("uninitialized", True) and profile.uninitialized
             architectures |= dict.fromkeys(profile.architecture.split(", "))
             failures |= profile.failures
     return facts | {
@@ -65,7 +67,7 @@ def _common_facts(paths: Sequence[Path]) -> dict[str, object]:
 
 
 def _append(source: Database, builder: Builder, kernels: int, dispatches: int) -> None:
-    for table in _TABLES:
+    for table in filter(source.has, _TABLES):
         moves = {_KERNEL_IDS.get(table): kernels} | dict.fromkeys(_DISPATCH_IDS.get(table, ()), dispatches)
         columns = (f'"{name}" + {moves[name]}' if name in moves else f'"{name}"' for name in builder.columns(table))
         builder.add_rows(table, source.rows(f"SELECT {', '.join(columns)} FROM {table}"))

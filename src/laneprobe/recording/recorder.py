@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from laneprobe.analyzers import places, tables
+from laneprobe.analyzers import places, sanitize, tables
+from laneprobe.measurements.faults import Fault
 from laneprobe.measurements.results import Results
 from laneprobe.measurements.sites import Block, Gap, Site
 from laneprobe.profiles import records
+from laneprobe.profiles.faults import row_of
 from laneprobe.profiles.shards import ShardWriter
 from laneprobe.targets.model import Target
 
@@ -70,6 +72,8 @@ class Recorder:
         with self._lock:
             for table, rows in tables.tables(results):
                 self._shard.add_rows(table, dispatch, rows)
+            if results.faults:
+                self._add_faults(dispatch, results.faults)
             tally = None if results.counts is None else tables.tally(results.counts)
             self._shard.set_measured(dispatch, analyzers, tally, results.partial, launches)
 
@@ -86,6 +90,14 @@ class Recorder:
     def withdraw(self, dispatch: int, reason: str) -> None:
         with self._lock:
             self._shard.withdraw(dispatch, reason)
+
+    def _add_faults(self, dispatch: int, faults: Iterable[Fault]) -> None:
+        """They replace any that the dispatch had."""
+        findings = sanitize.findings(faults)
+        for finding in findings:
+            for place in filter(None, (finding.place, finding.store, finding.rival)):
+                self._keep_source(place.stack)
+        self._shard.add_rows("faults", dispatch, [(number, *row_of(one)) for number, one in enumerate(findings)])
 
     def _number(self, kernel: KernelInfo) -> int:
         if kernel not in self._numbers:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from laneprobe.errors import printable
 from laneprobe.profiles.reader import Profile
-from laneprobe.profiles.records import Access, Dispatch, Kernel
+from laneprobe.profiles.records import Access, Dispatch
+from laneprobe.reports.places import context, gaps
 from laneprobe.reports.section import Fields, Section
 from laneprobe.reports.trials import side_by_side
 from laneprobe.reports.wording import INDENT, counted, heading, location, title
@@ -38,30 +38,11 @@ def _entries(profile: Profile, accesses: Sequence[Access], figures: Callable[[Ac
         site, place = access.site, access.site.place
         yield ""
         yield f"{location(place)}{' (approximate line)' * (place.approximate)} in {title(access.kernel)}"
-        details = list(_source(profile, access))
-        details += [f"inside {frame.source_file}:{frame.line}" for frame in place.inlined_from[-1:]]
-        details += [f"called from {frame.source_file}:{frame.line}" for frame in place.called_from]
-        details += _origin(access.kernel)
+        details = list(context(profile, place, access.kernel))
         instructions = f" ({access.instructions} instructions)" * (access.instructions > 1)
         moved = f"{site.access_type} of {counted(site.bytes, 'byte')}"
         details.append(f"{site.instruction}{instructions}: {moved}, {counted(access.executions, 'execution')}")
         yield from (INDENT + line for line in (*details, *figures(access)))
-
-
-def _origin(kernel: Kernel) -> Iterator[str]:
-    if kernel.origin and kernel.origin.operations:
-        nodes = f" (source nodes: {', '.join(kernel.origin.source_nodes)})" * bool(kernel.origin.source_nodes)
-        yield f"made by torch.compile from {', '.join(kernel.origin.operations)}{nodes}"
-
-
-def _source(profile: Profile, access: Access) -> Iterator[str]:
-    frame = access.site.place.frame
-    text = profile.source_line(frame)
-    if text is not None:
-        yield text.strip().replace("\t", " ")
-        # Columns count bytes from 1.
-        before = text.encode()[: max(frame.column - 1, 0)].decode(errors="ignore")
-        yield " " * len(printable(before.lstrip().replace("\t", " "))) + "^"
 
 
 def _lines(access: Access) -> Iterator[str]:
@@ -90,11 +71,7 @@ def _rows(profile: Profile, dispatch: Dispatch) -> Iterator[Fields]:
 
 
 def _fields(profile: Profile, dispatch: Dispatch) -> Fields:
-    gaps = [
-        gap.place.frame._asdict() | {"isa_instruction": gap.instruction, "reason": gap.reason}
-        for gap in profile.gaps_of(dispatch.kernel)
-    ]
-    return {"accesses": list(_rows(profile, dispatch)), "not_measured": gaps}
+    return {"accesses": list(_rows(profile, dispatch)), "not_measured": gaps(profile, dispatch.kernel)}
 
 
 SECTION = Section(_text, _fields, _rows, _COLUMNS)

@@ -100,6 +100,7 @@ def _with_named_frames(value: object) -> object:
 
 
 def _cell(value: object) -> object:
+    value = [value] if isinstance(value, SourceFrame) else value
     if isinstance(value, list):
         value = "; ".join("{}:{}:{}".format(*item) if isinstance(item, SourceFrame) else str(item) for item in value)
     return int(value) if isinstance(value, bool) else inert(value) if isinstance(value, str) else value

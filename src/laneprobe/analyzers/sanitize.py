@@ -1,0 +1,97 @@
+"""Sanitize: from a launch's faults, instruction by instruction, to one finding for each place in the source."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from laneprobe.analyzers.places import place_of
+from laneprobe.measurements.faults import Argument, BadAccess, BadValue, Fault
+from laneprobe.profiles.faults import Finding, Range
+
+_WRAP = 1 << 32
+_FAR_BELOW = -(1 << 28)
+"""In a storage of 4 GiB, an index of -1 could pass for a wrapped one too."""
+
+
+def findings(faults: Iterable[Fault]) -> list[Finding]:
+    """Accesses come before values, which they may have caused, and each in the order of the source."""
+    by_site: dict[object, list[Finding]] = {}
+    for fault in faults:
+        finding = _access(fault) if isinstance(fault, BadAccess) else _value(fault)
+        by_site.setdefault(finding.site, []).append(finding)
+    found = [_joined(group) for group in by_site.values()]
+    # Unwritten memory is filled with NaNs, which are laneprobe's and not the program's.
+    unwritten = {one.place.own_frames for one in found if one.kind == "uninitialized"}
+    kept = [one for one in found if not (one.is_loaded and one.place.own_frames in unwritten)]
+    return sorted(kept, key=lambda one: (one.is_value, one.place.own_frames[::-1]))
+
+
+def _joined(group: Sequence[Finding]) -> Finding:
+    if len(group) == 1:
+        return group[0]
+    return replace(
+        min(group, key=lambda one: (one.block[::-1], one.thread)),
+        count=sum(one.count for one in group),
+        byte_range=_widest([one.byte_range for one in group if one.byte_range]),
+        element_range=_widest([one.element_range for one in group if one.element_range]),
+        wrapped=any(one.wrapped for one in group),
+    )
+
+
+def _widest(ranges: Sequence[Range]) -> Range | None:
+    return (min(first for first, _ in ranges), max(last for _, last in ranges)) if ranges else None
+
+
+def _common(fault: Fault) -> dict[str, Any]:
+    """An engine's numbers may be numpy's, which JSON does not take."""
+    block, thread = fault.first
+    facts: dict[str, Any] = {"kind": fault.kind, "count": int(fault.count)}
+    facts |= {"block": tuple(map(int, block)), "thread": int(thread)}
+    if argument := fault.argument:
+        facts |= {"argument": argument.name, "dtype": argument.dtype, "shape": tuple(argument.shape)}
+    return facts
+
+
+def _access(fault: BadAccess) -> Finding:
+    operation, facts, lowest, highest = fault.site.operation, _common(fault), int(fault.lowest), int(fault.highest)
+    if argument := fault.argument:
+        size, before, after = argument.element_size, argument.address - argument.start, argument.end - argument.address
+        facts["element_range"] = lowest // size, highest // size
+        facts["storage_range"] = -(before // size), after // size - 1
+        facts["wrapped"] = fault.kind == "out-of-bounds" and _has_wrapped(lowest, argument)
+    if fault.rival:
+        facts |= {"rival": place_of(fault.rival.location), "rival_access_type": fault.rival.operation.direction}
+    return Finding(
+        place=place_of(fault.site.location),
+        memory_space=operation.space,
+        access_type=operation.direction,
+        instruction=fault.site.instruction,
+        bytes=operation.width,
+        byte_range=(lowest, highest),
+        shared_bytes=int(fault.shared_bytes) if operation.space == "lds" else None,
+        **facts,
+    )
+
+
+def _has_wrapped(offset: int, argument: Argument) -> bool:
+    """The offset that overflowed may have counted elements or bytes."""
+    return any(
+        offset // unit <= _FAR_BELOW and argument.start <= argument.address + offset + _WRAP * unit < argument.end
+        for unit in (argument.element_size, 1)
+    )
+
+
+def _value(fault: BadValue) -> Finding:
+    cause, facts = fault.cause, _common(fault)
+    if cause.operation == "load" and cause.argument:
+        facts["loaded_from"] = cause.argument.name
+        if writer := cause.argument.writer:
+            facts |= {"writer_kernel": writer.kernel, "writer_dispatch": writer.dispatch}
+    return Finding(
+        place=place_of(cause.location),
+        operation=cause.operation,
+        operands=tuple(map(float, cause.operands)),
+        result_dtype=cause.dtype or None,
+        store=place_of(fault.store),
+        **facts,
+    )

@@ -1,0 +1,123 @@
+"""Sanitize's records, and their rows in the table `faults`."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from laneprobe.profiles.records import Kernel, Place, SourceFrame
+
+Range = tuple[int, int]
+"""The first and the last."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """What went wrong at one place in one launch. A fact that does not apply, or is not known, is None."""
+
+    kind: Literal["out-of-bounds", "misaligned", "uninitialized", "race", "nan", "inf"]
+    place: Place
+    """Of the access, or of the operation that made or loaded the value."""
+    count: int
+    block: tuple[int, int, int]
+    thread: int
+    """With `block`, the first lane that it happened to."""
+    argument: str | None = None
+    """The one that was accessed, or that the value was stored to."""
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None
+
+    memory_space: Literal["global", "lds"] | None = None
+    access_type: Literal["read", "write", "read/write"] | None = None
+    instruction: str | None = None
+    bytes: int | None = None
+    """What one lane moves at one address."""
+    byte_range: Range | None = None
+    """From the argument's first element, from the start of shared memory, or else from 0."""
+    element_range: Range | None = None
+    storage_range: Range | None = None
+    """The elements that the argument's storage holds, counted from its own first one."""
+    wrapped: bool = False
+    """A 32-bit offset overflowed."""
+    shared_bytes: int | None = None
+    rival: Place | None = None
+    """For a race: the other wave's access."""
+    rival_access_type: Literal["read", "write", "read/write"] | None = None
+
+    operation: str | None = None
+    operands: tuple[float, ...] = ()
+    result_dtype: str | None = None
+    store: Place | None = None
+    loaded_from: str | None = None
+    writer_kernel: str | None = None
+    writer_dispatch: int | None = None
+    """With `writer_kernel`, the launch that last wrote to `loaded_from`."""
+
+    @property
+    def is_value(self) -> bool:
+        return self.kind in ("nan", "inf")
+
+    @property
+    def is_loaded(self) -> bool:
+        return self.operation == "load"
+
+    @property
+    def site(self) -> tuple[object, ...]:
+        """Equal for the findings in a kernel that are one fault."""
+        return self.kind, self.place.own_frames, self.memory_space, self.argument, self.is_loaded, self.loaded_from
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fault(Finding):
+    """A finding and its repeats. The facts and the message are those of the first dispatch."""
+
+    kernel: Kernel
+    message: str
+    first_dispatch: int
+    dispatches: int
+    total: int
+    """`count`, summed over them."""
+
+    @property
+    def wave(self) -> int:
+        return self.thread // self.kernel.wave_size
+
+    @property
+    def lane(self) -> int:
+        return self.thread % self.kernel.wave_size
+
+
+COLUMNS = ("kind", "count", "memory_space", "argument", "operation", "loaded_from", "writer_dispatch")
+"""The fields with a column of their own. They follow the place, and the rest follow them as JSON."""
+_PLACES = ("rival", "store")
+
+
+def strict(operands: Sequence[float]) -> list[float | str]:
+    """JSON has no number for a NaN or an infinity."""
+    return [operand if math.isfinite(operand) else str(operand) for operand in operands]
+
+
+def row_of(finding: Finding) -> tuple[object, ...]:
+    facts = dict(vars(finding))
+    place, own = facts.pop("place"), [facts.pop(name) for name in COLUMNS]
+    facts |= {name: list(vars(facts[name]).values()) for name in _PLACES if facts[name]}
+    facts["operands"] = strict(finding.operands)
+    known = {name: value for name, value in facts.items() if value is not None}
+    return json.dumps(place.stack), place.shown, place.approximate, *own, json.dumps(known, separators=(",", ":"))
+
+
+def finding_of(row: Sequence[Any]) -> Finding:
+    stack, shown, approximate, *own, rest = row
+    facts: dict[str, Any] = {
+        name: _place(*value) if name in _PLACES else tuple(value) if isinstance(value, list) else value
+        for name, value in dict(json.loads(rest)).items()
+    }
+    facts |= dict(zip(COLUMNS, own, strict=True), operands=tuple(map(float, facts["operands"])))
+    return Finding(place=_place(json.loads(stack), shown, approximate), **facts)
+
+
+def _place(stack: Sequence[Any], shown: int, approximate: int) -> Place:
+    if stack and not 0 <= shown < len(stack):
+        raise ValueError("a fault shows a frame that it does not have")
+    return Place(tuple(SourceFrame(*frame) for frame in stack), shown, bool(approximate))

@@ -1,0 +1,122 @@
+"""A fault in one line. A profile holds only the facts, because merging changes the numbers of dispatches."""
+
+import math
+
+from laneprobe.profiles.faults import Finding, Range
+from laneprobe.profiles.records import Place
+
+_ACCESSES = {"read": "read of", "write": "write to", "read/write": "atomic on"}
+_FORMULAS = {("add", 2): "{} + {}", ("sub", 2): "{} - {}", ("mul", 2): "{} * {}", ("div", 2): "{} / {}"}
+_FORMULAS |= {("fma", 3): "{} * {} + {}", ("rcp", 1): "1 / {}"}
+_NOUNS = {"add": "an addition", "sub": "a subtraction", "mul": "a multiplication", "div": "a division"}
+_NOUNS |= {"fma": "a multiply-add", "rcp": "a division", "dot": "a dot"}
+_SHORT_DTYPES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64", "float8": "fp8"}
+_WRAPPED = "a 32-bit offset wrapped, so cast the index with .to(tl.int64) before the multiply"
+
+
+def message(finding: Finding, wave_size: int) -> str:
+    one, many = ("element", "elements") if finding.is_value else ("access", "accesses")
+    count = f"1 {one}," if finding.count == 1 else f"{finding.count:,} {many}, the first"
+    wave, lane = divmod(finding.thread, wave_size)
+    what = _value(finding) if finding.is_value else _access(finding)
+    return f"{what}; {count} in block {finding.block}, wave {wave}, lane {lane}" + f"; {_WRAPPED}" * finding.wrapped
+
+
+def loading(finding: Finding) -> str:
+    """Where a loaded value came from."""
+    text = f"loaded from {finding.loaded_from or 'memory'}"
+    if finding.writer_kernel is None:
+        return text
+    return f"{text}, which {finding.writer_kernel} last wrote in dispatch {finding.writer_dispatch}"
+
+
+def _access(finding: Finding) -> str:
+    verb = _ACCESSES[finding.access_type or "read"]
+    match finding.kind:
+        case "race":
+            rival = _ACCESSES[finding.rival_access_type].split()[0] if finding.rival_access_type else "access"
+            other = f"another wave's {rival}{_at(finding.rival, finding.place)}"
+            return f"race between a{'n' * (verb[0] == 'a')} {verb} {_reached(finding)} and {other}, with no barrier"
+        case "misaligned":
+            return f"misaligned {finding.bytes}-byte {verb} {_reached(finding)}"
+        case "uninitialized":
+            return f"uninitialized {verb} {_reached(finding)}, which nothing wrote"
+    return f"out-of-bounds {verb} {_reached(finding)}{_limits(finding)}"
+
+
+def _reached(finding: Finding) -> str:
+    if finding.element_range:
+        return f"{_tensor(finding)} at {_span('element', finding.element_range)}"
+    span = finding.byte_range or (0, 0)
+    if finding.memory_space == "lds":
+        return f"shared memory at {_span('byte', span)}"
+    return f"global memory at {_span('byte', span, '#x')}"
+
+
+def _limits(finding: Finding) -> str:
+    if finding.memory_space == "lds":
+        return f", where the block has {finding.shared_bytes or 0} bytes"
+    if finding.storage_range is None:
+        return ", through a pointer that was traced to no argument"
+    first, last = finding.storage_range
+    if last < first:
+        return ", where its storage is empty"
+    is_whole = (first, last + 1) == (0, math.prod(finding.shape or ()))
+    return "" if is_whole else f", where its storage allows {_span('element', finding.storage_range)}"
+
+
+def _span(unit: str, span: Range, form: str = "") -> str:
+    first, last = span
+    return f"{unit} {first:{form}}" if first == last else f"{unit}s {first:{form}} to {last:{form}}"
+
+
+def _tensor(finding: Finding) -> str:
+    return f"{finding.argument} ({finding.dtype}, shape {list(finding.shape or ())})"
+
+
+def _at(place: Place | None, beside: Place) -> str:
+    if place is None or not place.stack:
+        return ""
+    file, line, _ = place.frame
+    return f" at line {line}" if file == beside.frame.source_file else f" at {file}:{line}"
+
+
+def _value(finding: Finding) -> str:
+    origin = loading(finding) if finding.is_loaded else f"from {_cause(finding)}"
+    goal = _tensor(finding) if finding.argument else "global memory"
+    what = "NaN" if finding.kind == "nan" else "infinity"
+    return f"{what} {origin}, stored to {goal}{_at(finding.store, finding.place)}"
+
+
+def _cause(finding: Finding) -> str:
+    operation, operands = finding.operation or "unknown", finding.operands
+    dtype = finding.result_dtype or ""
+    if short := _SHORT_DTYPES.get(dtype.partition("_")[0]):
+        dtype += f" ({short})"
+    if operation in ("unknown", "constant"):
+        return "a constant" if operation == "constant" else "an operation that is not known"
+    if operation == "cast":
+        cast = "a cast" + "".join(f" of {operand:g}" for operand in operands[:1]) + f" to {dtype}" * bool(dtype)
+        return "overflow in " * all(map(math.isfinite, operands)) + cast
+    formula = _formula(operation, operands)
+    if finding.kind == "inf":
+        return f"overflow in {formula}" + f" in {dtype}" * bool(dtype) if _overflows(operation, operands) else formula
+    if operation == "dot":
+        return "0 * inf or inf - inf in a dot"
+    # Signs and fused products would hide that these are all the same mistake.
+    cancels = operation in ("add", "sub", "fma") and operands and 0 not in operands[:2]
+    return f"inf - inf (here {formula})" if cancels and formula != "inf - inf" else formula
+
+
+def _formula(operation: str, operands: tuple[float, ...]) -> str:
+    numbers = [f"{operand:g}" for operand in operands]
+    if form := _FORMULAS.get((operation, len(operands))):
+        return form.format(*numbers)
+    return _NOUNS.get(operation) or operation + f"({', '.join(numbers)})" * bool(numbers)
+
+
+def _overflows(operation: str, operands: tuple[float, ...]) -> bool:
+    """As opposed to meeting a pole, like 1 / 0 and log(0)."""
+    if operation in ("div", "rcp"):
+        return bool(operands and operands[-1])
+    return operation in _NOUNS or operation.startswith("exp")
