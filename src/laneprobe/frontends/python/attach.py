@@ -28,6 +28,10 @@ def attach(module: ModuleType) -> None:
             from laneprobe.frontends.python.torch_device import present_cpu_as_cuda
 
             present_cpu_as_cuda(settings.target)
+        if name == "torch" and settings.uninitialized:
+            from laneprobe.frontends.python import torch_poison
+
+            torch_poison.install()
     except ImportError as error:
         # As an ImportError it would pass for a missing Triton, which many programs quietly do without.
         say(message := f"cannot attach to {name}: {error}")

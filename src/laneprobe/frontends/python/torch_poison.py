@@ -1,0 +1,84 @@
+"""`--uninitialized`: fills PyTorch's empty tensors on the card with a word that the engines know when it is read."""
+
+from collections.abc import Callable
+from functools import update_wrapper
+from types import MethodType
+from typing import Any
+
+import torch
+import torch.utils._device
+
+from laneprobe.frontends.modes import bare_launches
+from laneprobe.measurements.faults import POISON
+
+_FUNCTIONS = ("empty", "empty_like", "empty_strided")
+_METHODS = ("new_empty", "new_empty_strided")
+_empty = torch.empty
+
+
+class _Poisoning:
+    """It equals the function that it replaces, because tensor subclasses and modes look that one up in tables.
+
+    A mode would need no replacing, but it misses other threads and the bodies of custom operators.
+    """
+
+    def __init__(self, stock: Callable[..., Any]) -> None:
+        update_wrapper(self, stock)
+        self._stock, self._name = stock, stock.__name__
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        tensor = self._stock(*args, **kwargs)
+        if not torch.compiler.is_dynamo_compiling() and kwargs.get("out") is None and _is_on_card(tensor):
+            _poison(tensor)
+        return tensor
+
+    def __get__(self, tensor: object, owner: object = None) -> Any:
+        return self if tensor is None or self._name not in _METHODS else MethodType(self, tensor)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self._stock
+
+    def __hash__(self) -> int:
+        return hash(self._stock)
+
+    def __reduce__(self) -> Any:
+        return self._stock.__reduce__()
+
+
+def _is_on_card(tensor: Any) -> bool:
+    """And real: the tensors of tracers and transforms have no memory of their own."""
+    if type(tensor) is not torch.Tensor or not tensor.is_cuda or tensor.layout != torch.strided:
+        return False
+    is_wrapper = torch._C._functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(tensor)
+    return not (is_wrapper or torch.jit.is_tracing())
+
+
+def _poison(tensor: Any) -> None:
+    """Through a tensor of our own, so that autograd sees no write. Nothing here waits, so a graph can capture it."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
+        storage = tensor.untyped_storage()
+        cells = _empty(0, dtype=torch.uint8, device=tensor.device).set_(storage)
+        whole = len(cells) - len(cells) % 4
+        # These are not among the program's kernels.
+        with bare_launches():
+            if whole:
+                cells[:whole].view(torch.int32).fill_(POISON)
+            for at, byte in zip(range(whole, len(cells)), POISON.to_bytes(4, "little"), strict=False):
+                cells[at].fill_(byte)
+
+
+def install() -> None:
+    # torch.compile follows our call into PyTorch's function, and must still find that one among those that take a
+    # default device, or among the attributes of a tensor.
+    constructors = tuple(torch.utils._device._device_constructors())
+    torch.utils._device._device_constructors = lambda: set(constructors)
+    for name in _FUNCTIONS:
+        setattr(torch, name, _Poisoning(getattr(torch, name)))
+        torch.jit._builtins._register_builtin(getattr(torch, name), f"aten::{name}")
+    for name in _METHODS:
+        setattr(torch.Tensor, f"_stock_{name}", stock := getattr(torch.Tensor, name))
+        setattr(torch.Tensor, name, _Poisoning(stock))
+    # The programs that torch.compile generates take their allocator from here.
+    guards = torch._C._dynamo.guards
+    if hasattr(guards, "_empty_strided_cuda"):
+        guards._empty_strided_cuda = _Poisoning(guards._empty_strided_cuda)
