@@ -3,6 +3,10 @@
 import ctypes
 import runpy
 import sys
+import time
+from collections import Counter
+from functools import partial
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
@@ -18,6 +22,7 @@ from laneprobe.frontends.modes import bare_launches
 from laneprobe.frontends.python import inductor
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import Settings
+from laneprobe.frontends.triton.direct import CountersLauncher
 from laneprobe.frontends.triton.probed import Launcher
 from laneprobe.profiles.builder import Builder
 
@@ -32,8 +37,11 @@ BARE, PROBED, CAPTURED_STREAM = 1, 2, 77
 class Card:
     """Stands for the driver and for Triton's launcher. Each block of a kernel runs each site once."""
 
+    global_scratch_size = launch_cooperative_grid = launch_pdl = 0
+
     def __init__(self):
         self.ran, self.graph, self.refuses_probes = [], [], False
+        self.blocks_in_rows, self.collectors, self.addresses = Counter(), 0, count(1 << 30, 1 << 30)
 
     def __getattr__(self, name):
         if not name.startswith("cu"):
@@ -43,10 +51,14 @@ class Card:
     def __call__(self, x, y, z, stream, function, *rest):
         self.launch(x, y, z, stream, function, False, False, None, None, *rest)
 
-    def launch(self, x, y, z, stream, function, *rest):
+    def launch(self, x, y, z, stream, function, cooperative, dependent, scratch, rows, *rest):
         if function == PROBED and self.refuses_probes:
             raise RuntimeError("too many resources requested for launch")
         self.ran.append((function, x))
+        self.blocks_in_rows[rows] += x
+
+    def cuMemAlloc_v2(self, result, size):
+        result._obj.value = next(self.addresses)
 
     def cuMemHostGetDevicePointer_v2(self, result, host, flags):
         result._obj.value = host.value
@@ -55,14 +67,16 @@ class Card:
         status._obj.value = stream.value == CAPTURED_STREAM
 
     def cuLaunchKernel(self, *arguments):
-        _, sums, count, adds = (ctypes.c_uint64.from_address(place).value for place in arguments[9][:4])
-        posted, blocks = (ctypes.c_uint64 * (count + 1)).from_address(sums), self.ran[-1][1]
+        adds, *jobs = (ctypes.c_uint64 * (1 + 3 * arguments[2])).from_address(arguments[9][0])
+        self.collectors += 1
+        for rows, sites, sums in zip(jobs[::3], jobs[1::3], jobs[2::3], strict=True):
+            posted, blocks = (ctypes.c_uint64 * (4 * sites + 1)).from_address(sums), self.blocks_in_rows.pop(rows, 0)
+            collect = partial(post, posted, [*[blocks] * sites, *[0] * (3 * sites), 1], adds)
+            self.graph.append(collect) if arguments[8] and arguments[8].value == CAPTURED_STREAM else collect()
 
-        def collect():
-            totals = [*[blocks] * (count // 4), *[0] * (3 * count // 4), 1]
-            posted[:] = [max(before * adds, 1) + total for before, total in zip(posted, totals, strict=True)]
 
-        self.graph.append(collect) if arguments[8] and arguments[8].value == CAPTURED_STREAM else collect()
+def post(posted, totals, adds):
+    posted[:] = [max(before * adds, 1) + total for before, total in zip(posted, totals, strict=True)]
 
 
 @pytest.fixture
@@ -84,8 +98,9 @@ def rig(compile_launch, monkeypatch, tmp_path):
         card.launcher(blocks, 1, 1, stream, BARE, None, None, None, None)
 
     def profile(is_killed=False):
-        if not is_killed:
-            cards._finish()
+        with cards._lock:
+            if not is_killed:
+                cards._finish()
         counting.collect_leftovers(tmp_path, ["MemoryAnalysis"])
         run = {"command": [], "exit_status": 0, "engine": "nvidia", "architecture": "sm_90", "filters": {}}
         finish(Builder(tmp_path / "profile"), tmp_path, run, {"MemoryAnalysis": None})
@@ -117,6 +132,38 @@ def test_every_launch_and_replay_reaches_the_profile(rig, is_killed):
         assert [one.note for one in profile.omissions()] == [
             "it was captured into a CUDA graph that was never replayed"
         ]
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_busy_program_has_its_launches_collected_together_and_loses_none(rig, is_killed, monkeypatch):
+    monkeypatch.setattr(counting, "_COLLECTED_SINGLY", 3)
+    grids = [1 + launch * launch % 7 for launch in range(500)]
+    for at, blocks in enumerate(grids):
+        rig.launch(blocks, stream=9 * (at % 100 == 50))
+    rig.card.refuses_probes = True
+    with pytest.raises(RuntimeError):
+        rig.launch(99)
+    deadline = time.monotonic() + 30
+    while is_killed and rig.card.blocks_in_rows and time.monotonic() < deadline:
+        time.sleep(0.05)
+    with rig.profile(is_killed) as profile:
+        assert loads(profile) == [(1, blocks) for blocks in grids]
+    assert rig.card.collectors < 250
+
+
+def test_the_shortcut_passes_what_tritons_launcher_would(rig):
+    from triton.backends.nvidia.driver import CudaLauncher
+
+    seen, stock = [], object.__new__(CudaLauncher)
+    names = "global_scratch_size global_scratch_align profile_scratch_size profile_scratch_align gsan_enabled"
+    vars(stock).update(dict.fromkeys(names.split(), 0), launch_cooperative_grid="coop", launch_pdl="pdl")
+    if "arg_annotations" in CudaLauncher.__init__.__code__.co_names:
+        stock.arg_annotations, stock.kernel_signature = "annotations", "signature"
+    stock.launch = lambda *arguments: seen.append(arguments)
+    launcher = CountersLauncher(stock)
+    launcher((4, 5, 6, 0), PROBED, ("packed", None, None, None, "x", "y"), 1234)
+    launcher.shortcut(PROBED, "packed")((4, 5, 6), 1234, ("x", "y"))
+    assert seen[0] == seen[1] and 1234 in seen[0]
 
 
 def test_a_kernel_that_cannot_launch_with_probes_runs_bare_once_and_says_why(rig):

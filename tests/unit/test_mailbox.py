@@ -41,8 +41,8 @@ def test_an_entry_that_has_arrived_in_part_is_not_read():
 
 def test_another_process_finds_what_had_arrived(tmp_path):
     mailbox = Mailbox(tmp_path / "mailbox", words=100)
-    failed, _, replayed = (mailbox.reserve(dispatch, FORM) for dispatch in (1, 2, 3))
-    mailbox.cancel(failed, FORM)
+    unwanted, _, replayed = (mailbox.reserve(dispatch, FORM) for dispatch in (0, 2, 3))
+    post(mailbox, unwanted)
     post(mailbox, replayed, launches=9)
     assert arrived(Mailbox(tmp_path / "mailbox"), past_missing=True) == [(2, {}, 0), (3, COUNTS, 9)]
     assert arrived(mailbox, past_missing=True) == []

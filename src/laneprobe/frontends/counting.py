@@ -4,13 +4,13 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from laneprobe.engines.nvidia import driver
-from laneprobe.engines.nvidia.device import DeviceCounters
+from laneprobe.engines.nvidia.device import MOST_JOBS, SITE_BYTES, DeviceCounters, Job
 from laneprobe.engines.nvidia.mailbox import Form, Mailbox, read_entry
 from laneprobe.errors import LaneprobeError
-from laneprobe.frontends.session import Session
+from laneprobe.frontends.session import Grid, Session
 from laneprobe.measurements.results import Results
 from laneprobe.profiles.names import MEMORY_ANALYSIS
 from laneprobe.profiles.shards import SUFFIX, ShardWriter
@@ -22,8 +22,15 @@ _LAUNCH_WORDS, _GRAPH_WORDS = 1 << 19, 1 << 17
 _LAUNCHES, _GRAPHS = "launches", "graphs"
 _LAUNCHES_PER_READING = 64
 _REMEMBERED_ENTRIES = 4096
+_COLLECTED_SINGLY = 1024
+_BACKLOG_SITES = 4096
 _NEVER_REPLAYED = "it was captured into a CUDA graph that was never replayed"
 COUNTS_ALONE = f"it was captured into a CUDA graph, whose replays only {MEMORY_ANALYSIS} measures"
+
+Start = Callable[[Grid, int, tuple[Any, ...]], None]
+"""Starts a probed kernel on the default stream, given its grid, its counters and its values."""
+_Ran = tuple[int, Form, int]
+"""A dispatch that is in its queue, with its form and its rows."""
 
 
 class _Pinned(NamedTuple):
@@ -39,7 +46,7 @@ class Counting:
         self._wait_for_cards = wait_for_cards
         self._launches = self._open(_LAUNCHES, _LAUNCH_WORDS)
         self._graphs: list[_Pinned] = []
-        self._unread = 0
+        self._unread = self._singly = 0
         self._first_with: dict[bytes, int] = {}
 
     def run(
@@ -52,18 +59,33 @@ class Counting:
         launch: Callable[[int], None],
     ) -> None:
         """`launch` starts the probed kernel, given its counters. In a `capture`, every replay adds to the result."""
-        mailbox, address = self._launches
-        if capture or (offset := mailbox.reserve(dispatch, form)) is None:
-            (mailbox, address), offset = (self._reserve_for_graph if capture else self._make_room)(dispatch, form)
-        thread = threading.get_ident() if stream == driver.PER_THREAD_STREAM else 0
-        try:
-            rows = counters.rows((stream, capture, thread), form.sites)
-            launch(rows)
-        except BaseException:
-            mailbox.cancel(offset, form)
-            raise
-        counters.collect(stream, rows, form.sites, address + offset, capture > 0)
-        self._unread += 1
+        if 2 * form.size > _LAUNCH_WORDS:
+            raise LaneprobeError("it has too many sites; narrow it with --instrumentation-scope")
+        rows = counters.rows(driver.queue_of(stream, capture), form.sites)
+        launch(rows)
+        if capture:
+            pinned, offset = self._reserve_for_graph(dispatch, form)
+            counters.collect(stream, [(rows, form.sites, pinned.address + offset)], adds=True)
+        else:
+            self._singly += 1
+            self.collect(counters, stream, [(dispatch, form, rows)])
+
+    @property
+    def is_busy(self) -> bool:
+        """A short program gains nothing by a backlog, and would risk its last results in a crash."""
+        return self._singly >= _COLLECTED_SINGLY
+
+    def collect(self, counters: DeviceCounters, stream: int, launches: Sequence[_Ran]) -> None:
+        (mailbox, address), jobs = self._launches, list[Job]()
+        for dispatch, form, rows in launches:
+            while (offset := mailbox.reserve(dispatch, form)) is None:
+                counters.collect(stream, jobs)
+                jobs.clear()
+                self._wait_for_cards()
+                self._record_rest()
+            jobs.append((rows, form.sites, address + offset))
+        counters.collect(stream, jobs)
+        self._unread += len(launches)
         if self._unread >= _LAUNCHES_PER_READING:
             self._record()
 
@@ -72,13 +94,6 @@ class Counting:
         self._record_rest()
         for pinned in self._graphs:
             _empty(pinned.mailbox, True, self._recorder, self._analyzers)
-
-    def _make_room(self, dispatch: int, form: Form) -> tuple[_Pinned, int]:
-        self._wait_for_cards()
-        self._record_rest()
-        if (offset := self._launches.mailbox.reserve(dispatch, form)) is None:
-            raise LaneprobeError("it has too many sites; narrow it with --instrumentation-scope")
-        return self._launches, offset
 
     def _reserve_for_graph(self, dispatch: int, form: Form) -> tuple[_Pinned, int]:
         while not self._graphs or (offset := self._graphs[-1].mailbox.reserve(dispatch, form)) is None:
@@ -116,6 +131,40 @@ class Counting:
             self._recorder.results(dispatch, self._analyzers, Results(read_entry(entry)[0]))
         self._recorder.same_results(repeats)
         mailbox.free(end)
+
+
+class Backlog:
+    """Launches on a card's default stream, each with rows of its own, so that one kernel can collect many of them.
+
+    A kernel to collect each would cost a host-bound training step a third of its time.
+    """
+
+    def __init__(self, counting: Counting, counters: DeviceCounters, lock: threading.RLock) -> None:
+        self._counting, self._counters, self._lock = counting, counters, lock
+        self._first = self._next = counters.allocate(SITE_BYTES * _BACKLOG_SITES)
+        self._end = self._first + SITE_BYTES * _BACKLOG_SITES
+        self.launches: list[_Ran] = []
+
+    @staticmethod
+    def takes(form: Form) -> bool:
+        return form.sites <= _BACKLOG_SITES
+
+    def run(self, form: Form, start: Start, note: Callable[[Grid], int], grid: Grid, values: tuple[Any, ...]) -> None:
+        """`note` records the launch, and gives its number."""
+        size = SITE_BYTES * form.sites
+        with self._lock:
+            if self._next + size > self._end or len(self.launches) == MOST_JOBS:
+                self.collect()
+            rows, self._next = self._next, self._next + size
+            # The rows must be cleared even if Ctrl-C comes between the launch and its record.
+            self.launches.append((0, form, rows))
+            start(grid, rows, values)
+            self.launches[-1] = note(grid), form, rows
+
+    def collect(self) -> None:
+        """With the lock held, and the card's context current."""
+        launches, self.launches, self._next = self.launches, [], self._first
+        self._counting.collect(self._counters, 0, launches)
 
 
 def _prefix(shard: Path) -> str:

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ from laneprobe.engines.nvidia.mailbox import Form
 from laneprobe.engines.nvidia.prices import WARP
 from laneprobe.engines.nvidia.timing import DeviceTimer
 from laneprobe.engines.nvidia.workspace import Workspace
-from laneprobe.frontends.counting import SHARED_MEMORY, Counting
+from laneprobe.frontends.counting import SHARED_MEMORY, Backlog, Counting
 from laneprobe.frontends.session import Plan, Session
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.pages import Tensor
@@ -27,6 +28,7 @@ from laneprobe.recording.recorder import KernelInfo
 _RING_RECORDS, _SMALL_RING_RECORDS = 1 << 19, 1 << 17
 _ROOMY_BYTES = 1 << 30
 """With less shared memory free, as in a container by default, the small ring has to do."""
+_TICK_SECONDS = 0.02
 
 
 @dataclass
@@ -36,6 +38,7 @@ class _Card:
     counters: DeviceCounters | None = None
     awaited: AwaitedLaunches | None = None
     outlet: Outlet | None = None
+    backlog: Backlog | None = None
 
 
 def _ring_records() -> int:
@@ -57,6 +60,7 @@ class Cards:
         self._lock = threading.RLock()
         self._counting: Counting | None = None
         self._cards: dict[int, _Card] = {}
+        self._ticker: threading.Thread | None = None
 
     def _card(self, device: int) -> _Card:
         if device not in self._cards:
@@ -90,6 +94,35 @@ class Cards:
             counters = self._cards[device].counters
             assert counters is not None
             self._counting.run(dispatch, form, counters, stream, capture, launch)
+
+    def backlog(self, device: int) -> Backlog | None:
+        """Once the program has shown itself to launch much."""
+        with self._lock:
+            card = self._cards[device]
+            if not card.backlog and card.counters and self._counting and self._counting.is_busy:
+                card.backlog = Backlog(self._counting, card.counters, self._lock)
+                self._keep_up()
+            return card.backlog
+
+    def _keep_up(self) -> None:
+        """Results must not wait for the program's next launch, which may never come."""
+
+        def tick() -> None:
+            while True:
+                time.sleep(_TICK_SECONDS)
+                with self._lock:
+                    self._collect_backlogs()
+
+        if not self._ticker:
+            self._ticker = threading.Thread(target=tick, daemon=True)
+            self._ticker.start()
+
+    def _collect_backlogs(self) -> None:
+        for card in self._cards.values():
+            if card.backlog and card.backlog.launches:
+                with driver.within(card.context) as is_there:
+                    if is_there and driver.default_stream_is_free():
+                        card.backlog.collect()
 
     def _start_counting(self, device: int) -> Counting:
         driver.enter_context(device)
@@ -130,13 +163,13 @@ class Cards:
     def _wait(self) -> None:
         """A card that has faulted gives what it had before."""
         for card in self._cards.values():
-            if driver.status_of("cuCtxPushCurrent_v2", card.context) == 0:
-                if driver.status_of("cuCtxSynchronize") == 0:
+            with driver.within(card.context) as is_there:
+                if is_there and driver.status_of("cuCtxSynchronize") == 0:
                     self._record(card)
-                driver.create("cuCtxPopCurrent_v2")
 
     def _finish(self) -> None:
         with self._lock:
+            self._collect_backlogs()
             self._wait()
             if self._counting:
                 self._counting.finish()

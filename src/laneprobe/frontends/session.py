@@ -44,7 +44,7 @@ class Session:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.wanted = settings, wanted_by(settings.analyzers)
         self._pattern = None if settings.kernels is None else re.compile(settings.kernels)
-        self._takes_all = not (self._pattern or any(settings.selection.blocks)) and settings.dispatches == "all"
+        self.takes_all = not (self._pattern or any(settings.selection.blocks)) and settings.dispatches == "all"
         self._stopped: str | None = None
         self._start()
         os.register_at_fork(after_in_child=self._start)
@@ -82,8 +82,6 @@ class Session:
         """Why the filters leave this launch out, if they do. Ask once for each launch."""
         if self._stopped:
             raise StoppedAtFault(f"an earlier launch had a fault: {self._stopped}")
-        if self._takes_all and 0 not in grid:
-            return None
         settings = self.settings
         if self._pattern and not self._pattern.search(name):
             return "its name does not match --kernels"
@@ -108,8 +106,6 @@ class Session:
     def begin(self, kernel: KernelInfo, grid: Grid, plan: Plan | None = None) -> int:
         """Record a launch that passed the filters, and give its number. With no plan, it is only timed."""
         recorder = self.recorder
-        if self._takes_all and (plan is None or kernel in self._announced):
-            return recorder.dispatch(kernel, grid)
         with self._lock:
             if plan is not None and kernel not in self._announced:
                 self._announce(kernel, plan)

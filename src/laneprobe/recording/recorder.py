@@ -47,6 +47,17 @@ class Recorder:
         with self._lock:
             return self._shard.add_dispatch(self._numbers.get(kernel) or self._number(kernel), grid, skipped)
 
+    def dispatcher(self, kernel: KernelInfo) -> Callable[[tuple[int, int, int]], int]:
+        """A quicker `dispatch`, for one kernel."""
+        with self._lock:
+            number, add = self._number(kernel), self._shard.add_dispatch
+
+        def dispatch(grid: tuple[int, int, int]) -> int:
+            with self._lock:
+                return add(number, grid)
+
+        return dispatch
+
     def describe(self, kernel: KernelInfo, sites: Mapping[int, Site], blocks: Mapping[int, Block]) -> None:
         """Describe the sites and blocks that the kernel's results refer to."""
         with self._lock:

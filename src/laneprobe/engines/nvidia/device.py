@@ -1,8 +1,9 @@
 """The counters on one card: rows for each stream, and the small kernel that sums them into the mailbox."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from ctypes import c_void_p
 from functools import reduce
+from itertools import chain
 
 from laneprobe.engines.nvidia import driver, pages
 from laneprobe.engines.nvidia.code import Code
@@ -10,6 +11,11 @@ from laneprobe.engines.nvidia.counters import FIELDS, ROWS
 
 _THREADS = 64
 _LEAST_SITES = 128
+MOST_JOBS = 32
+SITE_BYTES = 8 * FIELDS * ROWS
+
+Job = tuple[int, int, int]
+"""A launch to collect: the address of its rows, its number of sites, and the address of its sums."""
 
 
 def helpers_ptx() -> str:
@@ -20,10 +26,12 @@ def helpers_ptx() -> str:
 def _collector() -> str:
     """A thread per counter sums its column of the rows, and clears it for the next launch. One more counts the launch.
 
-    Each posts its sum plus 1 or, if it `adds`, adds its sum to what was posted before.
+    Each posts its sum plus 1 or, if it `adds`, adds its sum to what was posted before. The block's y picks the job.
     """
     code, post = Code(), "$post"
-    rows, sums, count, adds = (code.wide("ld.param.u64", f"[{name}]") for name in ("rows", "sums", "count", "adds"))
+    job = code.wide("mad.wide.u32", code.word("mov.u32", "%ctaid.y"), 24, code.wide("mov.u64", "jobs"))
+    adds, rows, sites, sums = (code.wide("ld.param.u64", f"[{at}]") for at in ("adds", job, f"{job}+8", f"{job}+16"))
+    count = code.wide("mul.lo.u64", sites, FIELDS)
     block, thread = code.word("mov.u32", "%ctaid.x"), code.word("mov.u32", "%tid.x")
     column = code.wide("cvt.u64.u32", code.word("mad.lo.u32", block, _THREADS, thread))
     code.line("ret", when=code.flag("setp.gt.u64", column, count))
@@ -37,7 +45,7 @@ def _collector() -> str:
         code.line("st.global.u64", f"[{place}]", 0)
     code.place(post)
     code.line("st.volatile.global.u64", f"[{own}]", code.wide("add.u64", total, code.wide("max.u64", before, 1)))
-    return code.kernel("laneprobe_collect", "rows", "sums", "count", "adds")
+    return code.kernel("laneprobe_collect", "adds", f"jobs[{3 * MOST_JOBS}]")
 
 
 class DeviceCounters:
@@ -54,16 +62,21 @@ class DeviceCounters:
         if room < sites:
             # Freeing the old ones would wait for the device, and a graph may still use them.
             room = max(2 * sites, _LEAST_SITES)
-            size = c_void_p(8 * FIELDS * ROWS * room)
-            driver.enter_context(self._device)
-            with driver.beside_captures():
-                memory = driver.create("cuMemAlloc_v2", size)
-                driver.call("cuMemsetD8Async", memory, 0, size, self._own_stream)
-                driver.call("cuStreamSynchronize", self._own_stream)
-            address = memory.value or 0
+            address = self.allocate(SITE_BYTES * room)
             self._rows[queue] = address, room
         return address
 
-    def collect(self, stream: int, rows: int, sites: int, sums: int, adds: bool) -> bool:
-        """Queue the sum of the rows behind the launch that fills them."""
-        return self._collect(FIELDS * sites // _THREADS + 1, stream, rows, sums, FIELDS * sites, adds)
+    def allocate(self, size: int) -> int:
+        """Cleared memory that is never freed."""
+        driver.enter_context(self._device)
+        with driver.beside_captures():
+            memory = driver.create("cuMemAlloc_v2", c_void_p(size))
+            driver.call("cuMemsetD8Async", memory, 0, c_void_p(size), self._own_stream)
+            driver.call("cuStreamSynchronize", self._own_stream)
+        return memory.value or 0
+
+    def collect(self, stream: int, jobs: Sequence[Job], adds: bool = False) -> None:
+        """Queue the sums of the rows behind the launches that fill them."""
+        if jobs:
+            blocks = FIELDS * max(sites for _, sites, _ in jobs) // _THREADS + 1
+            self._collect(blocks, stream, adds, *chain.from_iterable(jobs), tiers=len(jobs))

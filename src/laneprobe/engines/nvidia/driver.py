@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_void_p
@@ -18,8 +19,9 @@ _NOT_READY = 600
 _NON_BLOCKING = 1
 _PORTABLE_AND_MAPPED = 3
 _RELAXED = 2
+_PER_THREAD_STREAM = 2
 NO_TIMING = 2
-PER_THREAD_STREAM = 2
+PARAMETER_WORDS = 512
 
 
 class DriverError(LaneprobeError):
@@ -82,6 +84,17 @@ def enter_context(device: int) -> None:
         call("cuCtxSetCurrent", create("cuDevicePrimaryCtxRetain", number("cuDeviceGet", device)))
 
 
+@contextmanager
+def within(context: object) -> Iterator[bool]:
+    """Makes a context current for a while. Gives False if it is gone."""
+    is_current = status_of("cuCtxPushCurrent_v2", context) == 0
+    try:
+        yield is_current
+    finally:
+        if is_current:
+            status_of("cuCtxPopCurrent_v2", byref(c_void_p()))
+
+
 def new_stream() -> c_void_p:
     """One that waits for no other."""
     return create("cuStreamCreate", _NON_BLOCKING)
@@ -101,19 +114,19 @@ def device_address(pinned: "Array") -> int:
 
 
 class SmallKernel:
-    """One of laneprobe's own, whose parameters are all 64 bits wide. For one thread at a time."""
+    """One of laneprobe's own. Its parameters are 64-bit words, the last perhaps an array. For one thread at a time."""
 
     def __init__(self, module: c_void_p, name: str, threads: int) -> None:
         self._function, self._threads = create("cuModuleGetFunction", module, name.encode()), threads
-        self._values = (ctypes.c_uint64 * 8)()
+        self._values = (ctypes.c_uint64 * PARAMETER_WORDS)()
         self._parameters = (c_void_p * 8)(*(ctypes.addressof(self._values) + 8 * at for at in range(8)))
         self._launch = _library().cuLaunchKernel
 
-    def __call__(self, blocks: int, stream: int, *values: int) -> bool:
+    def __call__(self, blocks: int, stream: int, *values: int, tiers: int = 1) -> bool:
         """Whether it was queued. It is not once a kernel has faulted, which the program learns from its own calls."""
-        struct.pack_into("Q" * len(values), self._values, 0, *values)
+        struct.pack_into(f"{len(values)}Q", self._values, 0, *values)
         queue = c_void_p(stream) if stream else None
-        return not self._launch(self._function, blocks, 1, 1, self._threads, 1, 1, 0, queue, self._parameters, None)
+        return not self._launch(self._function, blocks, tiers, 1, self._threads, 1, 1, 0, queue, self._parameters, None)
 
 
 def capture_of(stream: int) -> int:
@@ -121,6 +134,16 @@ def capture_of(stream: int) -> int:
     status, number = c_int(), ctypes.c_uint64()
     _library().cuStreamGetCaptureInfo_v2(c_void_p(stream), byref(status), byref(number), None, None, None)
     return number.value + 1 if status.value else 0
+
+
+def queue_of(stream: int, capture: int) -> tuple[int, int, int]:
+    """Equal for launches that run one after the other."""
+    return stream, capture, threading.get_ident() if stream == _PER_THREAD_STREAM else 0
+
+
+def default_stream_is_free() -> bool:
+    """It is not while a stream that waits for it is being captured."""
+    return status_of("cuStreamIsCapturing", None, byref(c_int())) == 0
 
 
 @contextmanager

@@ -18,6 +18,7 @@ _HEADER = 3
 _SKIP = 0
 """In place of a dispatch: the entry did not fit before the end of the ring, and follows at its start."""
 _CANCELLED = (1 << 64) - 1
+"""In place of dispatch 0, whose sums nobody wants."""
 
 
 class Form:
@@ -57,10 +58,6 @@ class Mailbox:
         ring[start] = dispatch or _CANCELLED
         self._ends[_NEXT] = position + skipped + form.size
         return 8 * (_ENTRIES + start + form.sums)
-
-    def cancel(self, offset: int, form: Form) -> None:
-        """Give up a reserved entry that no launch will fill."""
-        self._ring[offset // 8 - _ENTRIES - form.sums] = _CANCELLED
 
     def arrived(self, past_missing: bool = False, known: Container[bytes] = ()) -> tuple[list[tuple[int, bytes]], int]:
         """Each dispatch with the rest of its entry, oldest first, and the position at which they end.

@@ -1,11 +1,6 @@
-"""Launches a probed copy of a Triton kernel on an NVIDIA card, through Triton's own launcher.
+"""Launches a probed copy of a Triton kernel on an NVIDIA card, in place of the original."""
 
-Every Triton kernel ends with a pointer to "profile scratch" that only Triton's own profiler uses. The probes take the
-address of their counters from it, so the copy has the signature of the original.
-"""
-
-import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -17,12 +12,13 @@ from laneprobe.engines.nvidia.counters import tags_of
 from laneprobe.engines.nvidia.mailbox import Form
 from laneprobe.engines.nvidia.rewrite import instrument, keep_occupancy
 from laneprobe.errors import LaneprobeError
-from laneprobe.frontends.counting import COUNTS_ALONE
+from laneprobe.frontends.counting import COUNTS_ALONE, Backlog
 from laneprobe.frontends.modes import mode
 from laneprobe.frontends.probing import Cards
 from laneprobe.frontends.python.inductor import origin_of
 from laneprobe.frontends.session import OUT_OF_SCOPE, Grid, Plan
 from laneprobe.frontends.triton.assembler import assemble
+from laneprobe.frontends.triton.direct import VALUES, CountersLauncher, has_hooks
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.tensors import tensor_arguments
 from laneprobe.measurements.kinds import Wanted
@@ -31,13 +27,6 @@ from laneprobe.recording.recorder import KernelInfo
 from laneprobe.targets import nvidia
 
 _OLDEST_CAPABILITY = 80
-_VALUES = 4
-"""The kernel's values follow its metadata, the launch's, and two hooks."""
-
-
-def _has_hooks(enter: Any, leave: Any) -> bool:
-    """Anything but an empty chain counts as one."""
-    return bool(getattr(enter, "calls", True) or getattr(leave, "calls", True))
 
 
 def skip_idle_hooks() -> None:
@@ -45,7 +34,7 @@ def skip_idle_hooks() -> None:
     describe, hooks = CompiledKernel.launch_metadata, triton.knobs.runtime
 
     def describe_if_wanted(kernel: Any, *launch: Any) -> Any:
-        if _has_hooks(hooks.launch_enter_hook, hooks.launch_exit_hook):
+        if has_hooks(hooks.launch_enter_hook, hooks.launch_exit_hook):
             return describe(kernel, *launch)
         if kernel.module is None:
             kernel._init_handles()
@@ -73,7 +62,8 @@ class Launcher:
         target = nvidia.target_for(kernel.metadata.target.arch)
         source = getattr(getattr(kernel.src, "fn", None), "src", "")
         self._info = KernelInfo(kernel.name, specialization, "nvidia", target, origin_of(source))
-        self._cluster_size, self._counters = kernel.metadata.num_ctas, 0
+        self._cluster_size = kernel.metadata.num_ctas
+        self._shortcut: Callable[[Grid, tuple[Any, ...]], None] | None = None
 
     def __getattr__(self, name: str) -> Any:
         """Libraries that launch kernels themselves read the launcher's fields."""
@@ -83,13 +73,16 @@ class Launcher:
         """It runs for every launch of a training step, where each microsecond shows."""
         # PyTorch keeps this launcher, so its trials come here too.
         if not mode.bare:
+            if self._shortcut and not stream and x > 0 and y > 0 and z > 0 and not has_hooks(rest[2], rest[3]):
+                return self._shortcut((int(x), int(y), int(z)), rest[VALUES:])
             grid = (int(x) * self._cluster_size, int(y), int(z)) if x > 0 and y > 0 and z > 0 else (0, 0, 0)
             skipped = self._session.filtered_out(self._info.name, grid)
             if skipped := skipped or self._measure(grid, (x, y, z, stream), function, rest):
                 self._session.skip(self._info, grid, skipped)
             else:
-                return
+                return None
         self._stock(x, y, z, stream, function, *rest)
+        return None
 
     def _measure(self, grid: Grid, where: tuple[int, ...], bare: int, rest: tuple[Any, ...]) -> str | None:
         """Launches the kernel, or gives the reason why that is left to the caller."""
@@ -105,21 +98,16 @@ class Launcher:
         plan, function, form = self._counting_variant if capture else self._variant
         if plan.obstacle or (capture and not function):
             return plan.obstacle or "it was captured into a CUDA graph, and has no access by lane to count in replays"
-
-        def launch(counters: int) -> None:
-            self._counters, (packed, about, enter, leave) = counters, rest[:_VALUES]
-            if _has_hooks(enter, leave):
-                self._with_counters(*where, function, *rest)
-            else:
-                self._with_counters(*where, function, packed, about, None, None, *rest[_VALUES:])
-
+        launch = partial(self._with_counters, where, function, rest)
         dispatch = session.begin(self._info, grid, plan if self._variant.plan.obstacle else self._variant.plan)
         try:
             if form:
                 self._cards.count(dispatch, form, self._device, stream, capture, launch)
+                if not stream:
+                    self._shortcut = self._shortcut or self._find_shortcut(form, function, rest[0])
                 return None
             if function:
-                tensors = tensor_arguments(self._signature, rest[_VALUES:])
+                tensors = tensor_arguments(self._signature, rest[VALUES:])
                 self._cards.measure(dispatch, self._info, plan, tensors, self._device, stream, launch)
                 return None
             session.recorder.results(dispatch, session.settings.analyzers, Results())
@@ -130,6 +118,14 @@ class Launcher:
             session.recorder.withdraw(dispatch, f"the launch failed: {error}")
             raise
         self._stock(*where, bare, *rest)
+        return None
+
+    def _find_shortcut(self, form: Form, function: int, packed: Any) -> Callable[..., None] | None:
+        """For a launch that no filter has to see."""
+        is_plain = self._session.takes_all and self._cluster_size == 1 and Backlog.takes(form)
+        if is_plain and (backlog := self._cards.backlog(self._device)):
+            start = self._with_counters.shortcut(function, packed)
+            return start and partial(backlog.run, form, start, self._session.recorder.dispatcher(self._info))
         return None
 
     @cached_property
@@ -171,10 +167,5 @@ class Launcher:
         return _Variant(Plan(probed.sites, probed.blocks, probed.gaps), function, form)
 
     @cached_property
-    def _with_counters(self) -> Any:
-        """A copy of Triton's launcher that passes our counters as the profile scratch."""
-        launcher, start = copy.copy(self._stock), self._stock.launch
-        # From 3.7 on, the kernel's arguments come as one tuple, after it and two descriptions of them.
-        at = -4 if hasattr(launcher, "arg_annotations") else 8
-        launcher.launch = lambda *arguments: start(*arguments[:at], self._counters, *arguments[at + 1 :])
-        return launcher
+    def _with_counters(self) -> CountersLauncher:
+        return CountersLauncher(self._stock)
