@@ -21,6 +21,7 @@ from laneprobe.cli.options import parse
 from laneprobe.cli.results import finish
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import Settings
+from laneprobe.measurements.counters import Counts
 from laneprobe.measurements.faults import Argument, BadAccess, BadValue, Cause, Lane, Writer
 from laneprobe.measurements.results import Results
 from laneprobe.measurements.sites import Frame, Location, Site
@@ -178,6 +179,19 @@ def test_later_results_replace_earlier_ones_and_a_withdrawn_dispatch_has_none(tm
 
     with laneprobe.load(save(tmp_path / "run", STORY[:3], afterwards)) as profile:
         assert [(fault.first_dispatch, fault.total) for fault in profile.faults()] == [(2, 20)]
+
+
+def test_a_graphs_later_counts_replace_its_earlier_ones(tmp_path, report):
+    def afterwards(recorder):
+        kernel = KernelInfo("k", {}, "emulator", find_target("gfx942"))
+        recorder.describe(kernel, {0: access(0, 0).site}, {})
+        graph, eager = (recorder.dispatch(kernel, (1, 1, 1)) for _ in range(2))
+        for dispatch, launches in ((graph, 1), (eager, 1), (graph, 5), (graph, 9)):
+            recorder.results(dispatch, ["MemoryAnalysis"], Results({0: Counts(launches, 1, 1, 1, 0)}), launches)
+
+    report(*(save(tmp_path / name, [], afterwards) for name in "ab"), "-o", tmp_path / "both")
+    with laneprobe.load(tmp_path / "both") as profile:
+        assert [profile.accesses(dispatch)[0].executions for dispatch in profile.dispatches()] == [9, 1, 9, 1]
 
 
 def test_the_text_names_the_first_nan_and_is_brief_about_those_that_pass_it_on(tmp_path, report):

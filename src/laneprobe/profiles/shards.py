@@ -106,8 +106,9 @@ class ShardWriter:
         if tally is not None and tally not in self._tallies:
             if len(self._tallies) == _REMEMBERED_TALLIES:
                 self._tallies.clear()
-            self._tallies[tally] = dispatch
-            self._write("tally", dispatch, tally)
+            # A graph's dispatch may have given its id to a tally of fewer replays, so it takes one that is unused.
+            self._tallies[tally] = dispatch if count == 1 else next(self._numbers, 0) or self._take_numbers()
+            self._write("tally", self._tallies[tally], tally)
         shared = None if tally is None else self._tallies[tally]
         self._write("measured", dispatch, json.dumps(analyzers), shared, note, count)
 

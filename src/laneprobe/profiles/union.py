@@ -20,6 +20,7 @@ _DISPATCH_IDS = {
     "faults": ("dispatch", "writer_dispatch"),
 }
 _TABLES = tuple(dict.fromkeys((*_KERNEL_IDS, *_DISPATCH_IDS, "sources", "other_kernels")))
+_LAST_ID = "SELECT max(coalesce(max(id), 0), (SELECT coalesce(max(tally), 0) FROM memory_counts)) FROM dispatches"
 
 
 def unite(paths: Sequence[Path], goal: Path, version: str) -> None:
@@ -35,7 +36,7 @@ def unite(paths: Sequence[Path], goal: Path, version: str) -> None:
                 except (ValueError, TypeError, sqlite3.Error) as error:
                     raise error if isinstance(error, UsageError) else source.damaged(error) from None
                 kernels += next(source.rows("SELECT coalesce(max(id), 0) FROM kernels"))[0]
-                dispatches += next(source.rows("SELECT coalesce(max(id), 0) FROM dispatches"))[0]
+                dispatches += next(source.rows(_LAST_ID))[0]
 
 
 def _common_facts(paths: Sequence[Path]) -> dict[str, object]:
