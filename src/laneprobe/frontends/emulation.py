@@ -1,10 +1,11 @@
 """Runs one launch on the emulator, and records what the session asks for."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from weakref import WeakSet
 
@@ -15,18 +16,21 @@ from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.native.library import Library, load
 from laneprobe.engines.emulator.program import Program
 from laneprobe.engines.emulator.sampling import Sample, draw
+from laneprobe.engines.emulator.sanitize.checker import Checker, Outcome, Request
 from laneprobe.engines.emulator.startup import Launch
 from laneprobe.engines.emulator.waves import LANES, Surroundings
 from laneprobe.errors import LaneprobeError, say
 from laneprobe.frontends import estimates
+from laneprobe.frontends.checking import CheckedArguments, CheckedCode
 from laneprobe.frontends.session import OUT_OF_SCOPE, Plan, Session
 from laneprobe.measurements.counters import SiteCounters
 from laneprobe.measurements.events import EventLog, Ring
+from laneprobe.measurements.faults import Writer
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.pages import PageCounters, Tensor
 from laneprobe.measurements.results import Results
 from laneprobe.measurements.selection import Selection
-from laneprobe.measurements.sites import Block
+from laneprobe.measurements.sites import Block, Gap
 from laneprobe.measurements.visits import VisitCounters
 from laneprobe.recording.recorder import KernelInfo
 from laneprobe.targets.names import find_target
@@ -45,8 +49,20 @@ def _library(folder: Path) -> Library | None:
         return None
 
 
+def _why_stopped(error: BaseException) -> str:
+    return str(error) or f"stopped by {type(error).__name__}"
+
+
 class EmulatedKernel:
-    def __init__(self, session: Session, program: Program, specialization: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        session: Session,
+        program: Program,
+        specialization: Mapping[str, str],
+        checked_code: Callable[[], CheckedCode] | None = None,
+    ) -> None:
+        """`checked_code` is asked once Sanitize has a launch to check. Without it, that checks `program`."""
+        self._checked_code = checked_code or (lambda: CheckedCode(program, {}))
         self._session, self._selection = session, session.settings.selection
         target, wanted = find_target(session.settings.target), session.wanted
         library = None if os.environ.get(_SWITCH) == "0" else _library(session.settings.cache_folder("emulator"))
@@ -54,13 +70,21 @@ class EmulatedKernel:
         self._info = KernelInfo(program.name, specialization, "emulator", target)
         every_site = enumerate(self._kernel.sites if wanted & Wanted.SITES else ())
         sites = {number: site for number, site in every_site if self._selection.covers(site.location)}
-        is_empty = not (sites or self._kernel.blocks) and self._selection.scope is not None
-        self._plan = Plan(sites, self._kernel.blocks, obstacle=OUT_OF_SCOPE if is_empty and wanted else None)
+        checked = list(filter(self._selection.covers, {one.location for one in program.instructions}))
+        checked *= Wanted.FAULTS in wanted
+        is_empty = not (sites or self._kernel.blocks or checked) and self._selection.scope is not None
+        self._plan = Plan(sites, self._kernel.blocks, (), OUT_OF_SCOPE if is_empty and wanted else None, checked)
 
     def _covers(self, block: Block) -> bool:
         return self._selection.covers_any(block.locations)
 
-    def launch(self, launch: Launch, memory: AddressSpace, tensors: Callable[[], Iterable[Tensor]] = tuple) -> int:
+    def launch(
+        self,
+        launch: Launch,
+        memory: AddressSpace,
+        tensors: Callable[[], Iterable[Tensor]] = tuple,
+        arguments: Callable[[], CheckedArguments] = lambda: CheckedArguments({}),
+    ) -> int:
         """`tensors` gives the tensor arguments, at their host addresses. Returns the wave-instructions that ran."""
         session, around = self._session, Surroundings(memory)
         skipped = session.filtered_out(self._info.name, launch.grid) or self._obstacle()
@@ -69,6 +93,8 @@ class EmulatedKernel:
             note = f"{skipped}; {estimates.unmeasured_note(sample, launch.blocks)}" if sample else skipped
             session.skip(self._info, launch.grid, note)
             self._run(launch, around, sample)
+        elif Wanted.FAULTS in session.wanted:
+            return self._check(launch, memory, sample, tensors, arguments())
         elif session.wanted:
             self._measure(launch, around, sample, tensors)
         else:
@@ -120,18 +146,64 @@ class EmulatedKernel:
         try:
             self._run(launch, around, sample)
         except BaseException as error:
-            stopped = str(error) or f"stopped by {type(error).__name__}"
+            stopped = _why_stopped(error)
             raise
         finally:
-            gaps = (
-                gap for gap in around.gaps if session.wanted & Wanted.SITES and self._selection.covers(gap.location)
-            )
-            session.recorder.gaps(self._info, sorted(gaps, key=lambda gap: gap.location.stack))
+            self._record_gaps(around.gaps if session.wanted & Wanted.SITES else ())
             results = self._qualified(collect(), launch, sample, stopped)
             session.recorder.results(dispatch, session.settings.analyzers, results)
         if self._selection.scope is not None and not around.observed:
             # Loads of the kernel's own arguments carry lines too, and prove to be no sites only as they run.
             session.recorder.withdraw(dispatch, OUT_OF_SCOPE)
+
+    @cached_property
+    def _checking(self) -> tuple[CheckedCode, Checker]:
+        code = self._checked_code()
+        self._session.recorder.gaps(self._info, code.gaps)
+        checker = Checker(code.program, self._kernel.target, code.operations)
+        self._record_gaps(checker.gaps)
+        return code, checker
+
+    def _check(
+        self,
+        launch: Launch,
+        memory: AddressSpace,
+        sample: Sample | None,
+        tensors: Callable[[], Iterable[Tensor]],
+        arguments: CheckedArguments,
+    ) -> int:
+        """Other analyzers measure the stock code first, in a run that leaves no trace for the program."""
+        session, settings, (code, checker) = self._session, self._session.settings, self._checking
+        dispatch, outcome = session.begin(self._info, launch.grid, self._plan), Outcome()
+        stock_memory, journal = memory.undoable()
+        around, stopped = Surroundings(stock_memory, muted_messages=math.inf), None
+        collect = self._watch(around, dispatch, tensors)
+        checked = launch if code.dynamic_lds is None else replace(launch, dynamic_lds=code.dynamic_lds)
+        request = Request(
+            checked, arguments.pointers, settings.step_limit, settings.uninitialized, self._selection, sample
+        )
+        try:
+            if session.wanted != Wanted.FAULTS:
+                try:
+                    self._run(launch, around, sample)
+                except KernelFault as fault:
+                    stopped = str(fault)
+                journal.undo()
+            checker.run(request, memory, outcome)
+        except BaseException as error:
+            stopped = _why_stopped(error)
+            raise
+        finally:
+            self._record_gaps(around.gaps if session.wanted & Wanted.SITES else ())
+            results = self._qualified(replace(collect(), faults=outcome.faults), launch, sample, stopped)
+            session.recorder.results(dispatch, settings.analyzers, results)
+            arguments.note_writes(outcome.written, Writer(self._info.name, dispatch))
+        session.stop_if_faulty(results)
+        return outcome.instructions
+
+    def _record_gaps(self, gaps: Iterable[Gap]) -> None:
+        covered = (gap for gap in gaps if self._selection.covers(gap.location))
+        self._session.recorder.gaps(self._info, sorted(covered, key=lambda gap: gap.location.stack))
 
     def _qualified(self, results: Results, launch: Launch, sample: Sample | None, stopped: str | None) -> Results:
         """The results with the note that says why they do not cover the whole launch, if they do not."""

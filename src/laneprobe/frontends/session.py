@@ -18,7 +18,7 @@ from laneprobe.frontends.ranks import own_rank
 from laneprobe.frontends.settings import Settings
 from laneprobe.frontends.stopping import StoppedAtFault, hide_own_frames
 from laneprobe.measurements.results import Results
-from laneprobe.measurements.sites import Block, Gap, Site
+from laneprobe.measurements.sites import Block, Gap, Location, Site
 from laneprobe.profiles.messages import message
 from laneprobe.profiles.shards import ShardWriter
 from laneprobe.recording.outlet import Outlet
@@ -38,6 +38,8 @@ class Plan(NamedTuple):
     gaps: Sequence[Gap] = ()
     obstacle: str | None = None
     """Why nothing can."""
+    checked: Sequence[Location] = ()
+    """The places that Sanitize looks at, which a scope may name though they have no site."""
 
 
 class Session:
@@ -136,6 +138,7 @@ class Session:
             )
         locations = [site.location for site in plan.sites.values()] + [gap.location for gap in plan.gaps]
         locations += [location for block in plan.blocks.values() for location in block.locations]
+        locations += plan.checked
         for at, entry in enumerate(self.settings.selection.scope or ()):
             if any(entry.covers(frame) for location in locations for frame in location.stack):
                 with suppress(OSError):

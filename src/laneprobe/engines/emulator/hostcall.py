@@ -7,7 +7,7 @@ ready ones and raises an interrupt. A message may take several packets; the firs
 import re
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 
 import numpy as np
@@ -24,11 +24,11 @@ _SPECIFIER = re.compile(rb"%([-+ #0]*(?:\d+|\*)?(?:\.(?:\d+|\*))?)(hh|h|ll|l|z|j
 
 
 class Hostcalls:
-    def __init__(self, memory: AddressSpace, base: int, waves: int) -> None:
+    def __init__(self, memory: AddressSpace, base: int, waves: int, shows: Callable[[], bool]) -> None:
         """Adds a buffer at `base` with a packet for each of the `waves` that can be running at once."""
         # Packet 0 stays unused, since its pointer would be null.
         packets = 1 << waves.bit_length()
-        self._memory = memory
+        self._memory, self._shows = memory, shows
         self._words = np.zeros(_CONTROL_WORDS + packets * (3 + LANES * 8), np.uint64)
         self._headers = self._words[_CONTROL_WORDS:][: 3 * packets].reshape(packets, 3)
         self._payloads = self._words[_CONTROL_WORDS + 3 * packets :].reshape(packets, LANES, 8)
@@ -67,7 +67,8 @@ class Hostcalls:
             return number << 8
         message = bytes(self._messages.pop(number))
         text = format_message(message[8:]).decode(errors="replace")
-        (sys.stderr if message[0] & 1 else sys.stdout).write(text)
+        if self._shows():
+            (sys.stderr if message[0] & 1 else sys.stdout).write(text)
         return len(text)
 
 

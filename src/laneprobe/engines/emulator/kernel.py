@@ -134,7 +134,8 @@ class _Grid:
         around.memory.add(self._startup.regions())
         if any(instruction.mnemonic == "s_sendmsg" for instruction in program.instructions):
             waves = self._most_batches * batch_waves
-            around.interrupt = partial(_serve, self._progress, Hostcalls(around.memory, HOSTCALL_BASE, waves))
+            hostcalls = Hostcalls(around.memory, HOSTCALL_BASE, waves, around.shows_message)
+            around.interrupt = partial(_serve, self._progress, hostcalls)
 
     def run(self) -> None:
         try:
@@ -177,6 +178,7 @@ class _Grid:
         if spans:
             chosen = np.all([(start <= ids) & (ids < stop) for ids, (start, stop) in spans], axis=0)
             batch.measured = chosen.repeat(self._waves_per_block)
+        self._around.on_start(batch)
         blocks = min(self._batch_blocks, self._blocks - self._started)
         self._started += blocks
         waves = blocks * self._waves_per_block

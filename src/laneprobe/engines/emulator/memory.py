@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from laneprobe.arrays import Array, Flags
+from laneprobe.engines.emulator.journal import Backup, Journal
 from laneprobe.engines.emulator.program import CODE_BASE
 
 _WORD = 4
@@ -69,7 +70,9 @@ class AddressSpace:
         self.regions: list[Region] = []
         """In the order of their addresses. `add` makes a new list."""
         self._starts: list[int] = []
-        self._find_more: Callable[[], Iterable[Region]] | None = find_more
+        self._given = regions = list(regions)
+        self._find_more, self._has_all = find_more, False
+        self._journal: Journal | None = None
         self.version = 0
         """Grows whenever memory may have changed."""
         self.watching = False
@@ -80,6 +83,38 @@ class AddressSpace:
             # As near to the host's address as the alignment and the region before allow.
             self.regions[at] = replace(region, placed_at=max(region.start, free + _ALIGNMENT - 1) & -_ALIGNMENT)
             free = self.regions[at].device_address + len(region.data)
+
+    def undoable(self) -> "tuple[AddressSpace, Journal]":
+        """The same tensors, for one more run of the launch, and what keeps their bytes as they were before it."""
+        memory = AddressSpace(self._given, self._find_more)
+        memory._journal = Journal()
+        return memory, memory._journal
+
+    def backup(self, region: Region) -> Backup | None:
+        """The emulator's own memory, LDS and scratch are made anew for each run, and need none."""
+        if self._journal is None or not 0 < region.start < CODE_BASE:
+            return None
+        # An access may hold a copy of the region that reaches to the end of its last word.
+        whole = self.regions[bisect_right(self._starts, region.start) - 1]
+        return self._journal.backup(whole.start, whole.data)
+
+    def before_write(self, region: Region, offsets: Array, width: int) -> None:
+        if (backup := self.backup(region)) and offsets.size:
+            backup.save(int(offsets.min()), int(offsets.max()) + width)
+
+    def extents(self, addresses: Array) -> tuple[Array, Array]:
+        """The start and end of the region that holds each address. Where none does, both are 0."""
+        which = np.searchsorted(self._starts, addresses, side="right") - 1
+        starts, ends = np.array([*((r.start, r.end) for r in self.regions), (0, 0)], np.int64)[which].T
+        inside = (starts <= addresses) & (addresses < ends)
+        return self.extents(addresses) if not inside.all() and self._found_more() else (starts * inside, ends * inside)
+
+    def _found_more(self) -> bool:
+        if self._has_all:
+            return False
+        self._has_all = True
+        self.add(self._find_more())
+        return True
 
     def device_address(self, address: int) -> int:
         """What reports call a host address in one of the regions."""
@@ -128,11 +163,9 @@ class AddressSpace:
         ends = np.array([region.end for region in self.regions] + [-(1 << 62)])
         wild = (which < 0) | (addresses > ends[which] - width)
         if wild.any():
-            if self._find_more is None:
+            if not self._found_more():
                 position = int((wild if active is None else wild & active).argmax())
                 raise WildAddress(int(addresses.flat[position]), position)
-            find_more, self._find_more = self._find_more, None
-            self.add(find_more())
             return self._locate_each(addresses, active, width)
         pieces = []
         for at in np.unique(which):

@@ -49,6 +49,11 @@ class Program:
         return {instruction.address: index for index, instruction in enumerate(self.instructions)}
 
     @cached_property
+    def explicit_arguments(self) -> list[Argument]:
+        """Those that a launch gives."""
+        return [argument for argument in self.arguments if not argument.kind.startswith("hidden_")]
+
+    @cached_property
     def vector_registers(self) -> list[int]:
         """The vector registers that the code names."""
         operands = {o for instruction in self.instructions for o in instruction.operands if o.kind == "vector"}

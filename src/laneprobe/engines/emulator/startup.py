@@ -16,7 +16,7 @@ from laneprobe.engines.emulator.waves import LANES, Batch, pack_lanes
 
 Triple = tuple[int, int, int]
 
-_ARGUMENTS, _PACKET, _QUEUE, HOSTCALL_BASE = (RUNTIME_BASE + (at << 24) for at in range(4))
+ARGUMENTS_BASE, _PACKET, _QUEUE, HOSTCALL_BASE = (RUNTIME_BASE + (at << 24) for at in range(4))
 _PADDING = 256
 """Wide scalar loads may run past the last argument."""
 
@@ -56,9 +56,9 @@ class Startup:
             descriptor.get("private_segment_fixed_size", 0),
             descriptor.get("group_segment_fixed_size", 0) + launch.dynamic_lds,
         )
-        packet = struct.pack("<6H5I4Q", 2, 3, *launch.block, 0, *threads, *sizes, 0, _ARGUMENTS, 0, 0)
+        packet = struct.pack("<6H5I4Q", 2, 3, *launch.block, 0, *threads, *sizes, 0, ARGUMENTS_BASE, 0, 0)
         queue = bytes(0x40) + struct.pack("<2I", SHARED_APERTURE, PRIVATE_APERTURE)
-        own = {_ARGUMENTS: self._argument_block, _PACKET: packet, _QUEUE: queue}
+        own = {ARGUMENTS_BASE: self._argument_block, _PACKET: packet, _QUEUE: queue}
         regions = [
             Region("", start, np.frombuffer(bytearray(data) + bytes(_PADDING), np.uint8), False)
             for start, data in own.items()
@@ -91,8 +91,7 @@ class Startup:
         }
         for axis, blocks, threads in zip("xyz", launch.grid, launch.block, strict=True):
             hidden |= {f"hidden_block_count_{axis}": blocks, f"hidden_group_size_{axis}": threads}
-        explicit = [argument for argument in program.arguments if not argument.kind.startswith("hidden_")]
-        if [argument.size for argument in explicit] != [len(value) for value in launch.arguments]:
+        if [argument.size for argument in program.explicit_arguments] != [len(value) for value in launch.arguments]:
             raise KernelFault(f"the arguments of this launch do not have the sizes that kernel {program.name} declares")
         block = bytearray(max((offset + size for offset, size, _ in program.arguments), default=0))
         given = iter(launch.arguments)
@@ -103,20 +102,30 @@ class Startup:
         return bytes(block)
 
     def _user_registers(self) -> list[int]:
-        descriptor = self._program.descriptor
-        # In the order that the hardware loads them. Scratch has no address of its own here, so its bases are 0.
-        offers = {
-            "private_segment_buffer": [0, 0, 0xFFFFFFFF, PER_LANE_DESCRIPTOR],
-            "dispatch_ptr": _words(_PACKET),
-            "queue_ptr": _words(_QUEUE),
-            "kernarg_segment_ptr": _words(_ARGUMENTS),
-            "dispatch_id": _words(0),
-            "flat_scratch_init": _words(0),
-            "private_segment_size": [descriptor.get("private_segment_fixed_size", 0)],
-        }
-        words = [word for name, offer in offers.items() if descriptor.get(f"user_sgpr_{name}") for word in offer]
-        length, offset = (descriptor.get(f"user_sgpr_kernarg_preload_{name}", 0) for name in ("length", "offset"))
-        return words + list(struct.unpack_from(f"<{length}I", self._argument_block + bytes(_PADDING), 4 * offset))
+        block = self._argument_block + bytes(_PADDING)
+        loaded = [int.from_bytes(block[at : at + 4], "little") for at in preloaded(self._program).values()]
+        return _offered(self._program) + loaded
+
+
+def preloaded(program: Program) -> dict[int, int]:
+    """The scalar registers that start with a word of the argument block, each with that word's offset."""
+    length, offset = (program.descriptor.get(f"user_sgpr_kernarg_preload_{name}", 0) for name in ("length", "offset"))
+    first = len(_offered(program))
+    return {first + word: 4 * (offset + word) for word in range(length)}
+
+
+def _offered(program: Program) -> list[int]:
+    # In the order that the hardware loads them. Scratch has no address of its own here, so its bases are 0.
+    offers = {
+        "private_segment_buffer": [0, 0, 0xFFFFFFFF, PER_LANE_DESCRIPTOR],
+        "dispatch_ptr": _words(_PACKET),
+        "queue_ptr": _words(_QUEUE),
+        "kernarg_segment_ptr": _words(ARGUMENTS_BASE),
+        "dispatch_id": _words(0),
+        "flat_scratch_init": _words(0),
+        "private_segment_size": [program.descriptor.get("private_segment_fixed_size", 0)],
+    }
+    return [word for name, offer in offers.items() if program.descriptor.get(f"user_sgpr_{name}") for word in offer]
 
 
 def _words(value: int) -> list[int]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
 from laneprobe.arrays import Array, Flags
 from laneprobe.engines.emulator.instruction import EXEC, SCALAR_REGISTERS, VECTOR_REGISTERS
-from laneprobe.engines.emulator.memory import AddressSpace
+from laneprobe.engines.emulator.memory import AddressSpace, Piece
 from laneprobe.measurements.counters import AccessBatch, SiteCounters
 from laneprobe.measurements.sites import Gap
 from laneprobe.measurements.visits import VisitBatch, VisitCounters
@@ -16,6 +16,14 @@ from laneprobe.targets.operations import Operation
 
 LANES = 64
 LANE_NUMBERS = np.arange(LANES)
+
+
+Reach: TypeAlias = Literal["global", "lds", "scratch"]
+
+
+class Guard(Protocol):
+    def find(self, waves: "Cohort", reach: Reach, addresses: Array, active: Flags | None) -> list[Piece]:
+        """Where an access of the running instruction is to go. It raises nothing for a wrong address."""
 
 
 @dataclass
@@ -37,6 +45,16 @@ class Surroundings:
     instructions: int = 0
     """Wave-instructions run so far."""
     report_progress: Callable[[int], None] = lambda instructions: None
+    on_start: Callable[["Batch"], None] = lambda batch: None
+    """Called when a batch's registers are ready for its next blocks."""
+    messages: int = 0
+    """Those that the kernel has printed so far."""
+    muted_messages: float = 0
+    """So many of the first are not shown, because another run of the same launch shows them."""
+
+    def shows_message(self) -> bool:
+        self.messages += 1
+        return self.messages > self.muted_messages
 
 
 class Batch:
@@ -58,6 +76,9 @@ class Batch:
         self.block_ids = np.zeros((3, blocks), np.int64)
         self.measured: Flags | None = None
         """The waves whose blocks pass the filters, or None for all."""
+        self.guard: Guard | None = None
+        self.tracker: Any = None
+        """Both are Sanitize's."""
 
 
 def _vector_registers(waves: int) -> Array:

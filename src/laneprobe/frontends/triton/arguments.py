@@ -9,6 +9,8 @@ import numpy as np
 
 from laneprobe.engines.emulator.faults import KernelFault
 from laneprobe.engines.emulator.memory import Region
+from laneprobe.frontends.checking import CheckedArguments
+from laneprobe.frontends.triton.storages import hold, note_writes
 
 _FLOATS = {"fp16": "<f2", "fp32": "<f4", "f32": "<f4", "fp64": "<f8"}
 _ALIGNMENT = 256
@@ -21,6 +23,8 @@ class Arguments:
         self.encoded: list[bytes] = []
         self.regions: list[Region] = []
         self._held: list[object] = []
+        self._pointers: dict[int, tuple[str, Any]] = {}
+        self._scratch: list[int] = []
         for (name, kind), value in zip(signature.items(), values, strict=True):
             self._add(str(name), kind, value)
 
@@ -30,7 +34,13 @@ class Arguments:
         start = block.ctypes.data + -block.ctypes.data % _ALIGNMENT if size else 0
         self._held.append(block)
         self.regions += [Region.of_host("Triton's scratch memory", start, size)] if size else []
+        self._scratch.append(len(self.encoded))
         self.encoded.append(start.to_bytes(8, "little"))
+
+    def checked(self) -> CheckedArguments:
+        held = {at: one for at, (name, value) in self._pointers.items() if (one := hold(name, value))}
+        pointers = {at: one.argument for at, one in held.items()} | dict.fromkeys(self._scratch)
+        return CheckedArguments(pointers, lambda written, writer: note_writes(map(held.__getitem__, written), writer))
 
     def other_tensors(self) -> Iterator[Region]:
         """Every live tensor storage, for kernels that follow pointers held in memory."""
@@ -64,6 +74,7 @@ class Arguments:
             self.regions.append(region)
         elif getattr(value, "is_meta", False):
             raise KernelFault(f"the argument {name} is a meta tensor, which has no memory")
+        self._pointers[len(self.encoded)] = name, value
         address = value.data_ptr() if hasattr(value, "data_ptr") else value or 0
         self.encoded.append(address.to_bytes(8, "little"))
 

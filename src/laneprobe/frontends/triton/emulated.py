@@ -1,6 +1,7 @@
 """A Triton driver for a card that is not there: Triton compiles for it as usual, and launches go to the emulator."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -17,6 +18,7 @@ from laneprobe.frontends.modes import mode
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import Settings
 from laneprobe.frontends.triton.arguments import Arguments
+from laneprobe.frontends.triton.recompiling import checked_code
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.tensors import tensor_arguments
 from laneprobe.targets.model import Target
@@ -40,7 +42,7 @@ def install_driver(settings: Settings) -> None:
 class Launcher:
     def __init__(self, session: Session, kernel: Any, specialization: Mapping[str, str]) -> None:
         program = read_assembly(kernel.asm["amdgcn"], kernel.name, SourceFiles(kernel))
-        self._kernel = EmulatedKernel(session, program, specialization)
+        self._kernel = EmulatedKernel(session, program, specialization, partial(checked_code, kernel, program))
         self._signature, self._metadata = kernel.src.signature, kernel.metadata
 
     def __call__(
@@ -70,7 +72,7 @@ class Launcher:
             enter(about)
         try:
             memory = AddressSpace(arguments.regions, arguments.other_tensors)
-            self._kernel.launch(launch, memory, lambda: tensor_arguments(self._signature, values))
+            self._kernel.launch(launch, memory, lambda: tensor_arguments(self._signature, values), arguments.checked)
         except KernelFault as fault:
             # The emulator's own frames would only bury the program's.
             raise fault.with_traceback(None) from None

@@ -29,10 +29,9 @@ def math_calls(kernel: Any) -> Callable[[Location], str | None]:
     text: str = next((kernel.asm[stage] for stage in ("ttir", "ttgir") if stage in kernel.asm), "")
     aliases = dict(_ALIAS.findall(text))
     calls: dict[tuple[int, int], dict[str, str]] = {}
-    for *operation, symbol, alias in _CALL.findall(text):
-        name = _function(symbol) if symbol else "".join(operation)
-        if (place := _innermost(alias, aliases)) and not _PLAIN.fullmatch(name):
-            calls.setdefault(place[1:], {}).setdefault(place[0], _SYNONYMS.get(name, name))
+    for call in _CALL.finditer(text):
+        if (place := _innermost(call[5], aliases)) and (name := called_function(call[0])):
+            calls.setdefault(place[1:], {}).setdefault(place[0], name)
     files = {os.path.basename(found[0]) for found in _PLACE.findall(text)}
 
     def name_at(location: Location) -> str | None:
@@ -44,6 +43,13 @@ def math_calls(kernel: Any) -> Callable[[Location], str | None]:
         return here.get(file) if file in files else next(iter(here.values()), None)
 
     return name_at
+
+
+def called_function(statement: str) -> str | None:
+    if (call := _CALL.search(statement)) is None:
+        return None
+    name = _function(call[4]) if call[4] else call[1] or call[2] or call[3]
+    return None if _PLAIN.fullmatch(name) else _SYNONYMS.get(name, name)
 
 
 def _function(symbol: str) -> str:

@@ -61,9 +61,14 @@ class NativeLaunch:
         """The table of valid memory. It grows when a step finds more tensors."""
         if self._regions is not self._around.memory.regions:
             self._regions = self._around.memory.regions
-            rows = [(r.start, len(r.data), r.device_address, r.counted, _address(r.data)) for r in self._regions]
-            self._region_table = (C.Region * len(rows))(*rows)
+            self._region_table = (C.Region * len(self._regions))(*map(self._row, self._regions))
         return self._region_table
+
+    def _row(self, region: Region) -> Struct:
+        row = C.Region(region.start, len(region.data), region.device_address, region.counted, _address(region.data))
+        if backup := self._around.memory.backup(region):
+            row.backup, row.saved = _address(backup.kept), _address(backup.saved)
+        return row
 
     def hand_over_counts(self) -> None:
         """Call it once, however the launch ended."""

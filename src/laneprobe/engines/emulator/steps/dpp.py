@@ -58,6 +58,11 @@ class Shuffle:
 
         return read
 
+    def moved(self, waves: Cohort, values: Array) -> Array:
+        """Anything that has a value for each lane, shuffled as the source is."""
+        exists = self._exists if waves.lanes is None else self._exists & waves.lanes.take(self._sources, axis=1)
+        return np.where(exists, np.broadcast_to(values, (waves.size, LANES)).take(self._sources, axis=1), 0)
+
     def written(self, waves: Cohort) -> Flags | None:
         """The lanes that take the result, or None for all."""
         lanes = waves.lanes

@@ -30,6 +30,8 @@ MFMA = re.compile(
 )
 _MIXED_FORMATS = ("fp8", "bf8", "fp6", "bf6", "fp4")
 _SCALE_RUN = 32
+_ORDER = (1, 3, 5, 0, 2, 4, 6)
+"""From the wave and the axes of `_split` to [register, wave, lane]."""
 _CHUNK_WAVES = 16
 """Products of this many waves stay in the CPU's cache until they are added."""
 
@@ -137,6 +139,19 @@ def _scaled(read: Reader, instruction: Instruction, at: int, shape: _Shape) -> R
     return scaled
 
 
+def _split(side: int, blocks: int) -> tuple[int, ...]:
+    """Of [block, row, column], where a part of the row and block picks the register, and a part the lane."""
+    return (1, blocks, 1, 1, 4, 4) if side == 4 else (blocks, 1, side * side // (4 * LANES), LANES // side, 4, side)
+
+
+def result_places(kind: str, side: int, blocks: int) -> Array:
+    """By value of D and lane: its flat index in [block, row, column]."""
+    places = np.arange(blocks * side * side)
+    if kind == "f64":
+        return places.reshape(blocks, side, side).swapaxes(0, 1).reshape(-1, LANES)
+    return places.reshape(1, *_split(side, blocks)).transpose(_ORDER).reshape(-1, LANES)
+
+
 def _step(
     destination: Operand,
     read_a: Reader,
@@ -148,11 +163,7 @@ def _step(
 ) -> Step:
     dtype, registers = dtype_of(kind), slice(destination.index, destination.index + destination.count)
     read_c = words_reader(c) if c.kind == "vector" else reader(c, kind)
-    side, blocks = shape
-    # Products are [wave, block, row, column]. Rows and blocks split into a part that picks the register, and a part
-    # that picks the lane.
-    split = (1, blocks, 1, 1, 4, 4) if side == 4 else (blocks, 1, side * side // (4 * LANES), LANES // side, 4, side)
-    order = (1, 3, 5, 0, 2, 4, 6)
+    split = _split(*shape)
     # C may be updated in place only if no register of D is another register of C.
     in_place = c.kind != "vector" or c.index == destination.index or abs(c.index - destination.index) >= c.count
 
@@ -166,7 +177,7 @@ def _step(
         )
         for start in range(0, waves.size, _CHUNK_WAVES):
             chunk = slice(start, start + _CHUNK_WAVES)
-            product = multiply(a[chunk], b[chunk]).astype(dtype, copy=False).reshape(-1, *split).transpose(order)
+            product = multiply(a[chunk], b[chunk]).astype(dtype, copy=False).reshape(-1, *split).transpose(_ORDER)
             part = addend[:, chunk].reshape(product.shape) if c.kind == "vector" else addend
             sums = total[:, chunk].view(dtype).reshape(product.shape)
             sums[...] = with_one_nan(np.add(product, part, out=sums))

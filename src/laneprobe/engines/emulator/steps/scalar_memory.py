@@ -30,7 +30,9 @@ def bind_scalar_memory(instruction: Instruction, context: Context) -> Step | Non
     registers, site = slice(data.index, data.index + data.count), context.site(instruction, "global")
 
     def addresses(waves: Cohort) -> Array:
-        return np.asarray((bases(waves).view(np.int64) + offsets(waves) + constant) & -4)[:, None]
+        given = np.asarray(bases(waves).view(np.int64) + offsets(waves) + constant)[:, None]
+        # The card ignores the two lowest bits.
+        return given if waves.batch.guard else given & -4
 
     def load(waves: Cohort) -> None:
         waves.scalars[registers, waves.rows] = _load(waves, site, operation, addresses(waves))

@@ -36,6 +36,8 @@ def in_global(
     """Find and measure an access at `base + offsets`."""
     if active is not None and not active.any():
         return []
+    if waves.batch.guard:
+        return waves.batch.guard.find(waves, "global", offsets.astype(np.int64) + base, active)
     memory = waves.batch.around.memory
     try:
         if operation.width == 4 and operation.direction != "write" and offsets.shape[1] == LANES:
@@ -63,6 +65,8 @@ def wild_access(waves: Cohort, operation: Operation, address: int, position: int
 def in_lds(waves: Cohort, operation: Operation, addresses: Array, active: Flags | None) -> list[Piece]:
     """Find an access to each wave's own block's LDS."""
     batch = waves.batch
+    if batch.guard:
+        return batch.guard.find(waves, "lds", addresses.view(np.int32).astype(np.int64), active)
     checked = _within(batch.lds_size, "the block's LDS", operation, addresses, active)
     if checked is None:
         return []
@@ -81,6 +85,8 @@ def in_scratch(
         return []
     batch.around.gaps.add(Gap(instruction.location, instruction.mnemonic, "scratch memory (register spills and stack)"))
     starts = (waves.wave_numbers[:, None] * LANES + np.arange(LANES)) * batch.scratch_size
+    if batch.guard:
+        return batch.guard.find(waves, "scratch", checked + starts, active)
     return [Piece(Region("", 0, batch.scratch, counted=False), checked + starts, active)]
 
 
@@ -113,6 +119,7 @@ def scatter(waves: Cohort, pieces: Sequence[Piece], width: int, words: Array) ->
         if lanes is not None:
             at = np.flatnonzero(lanes)
             offsets, chosen = offsets.take(at), words.reshape(len(words), -1).take(at, axis=1)
+        memory.before_write(region, offsets, width)
         # LDS and scratch, which start at 0, are part of the waves' own state.
         before = storage.load(region.data, offsets, width) if memory.watching and region.start else None
         storage.store(region.data, offsets, width, chosen)
@@ -174,6 +181,7 @@ def updater(mnemonic: str, destination: Operand | None, sources: Sequence[int], 
             cells = np.ndarray(len(region.data) // width, atomic.dtype, region.data)
             arguments = atomic, cells, offsets.ravel()[at] // width, [values[at] for values in operands]
             memory, changed = waves.batch.around.memory, True
+            memory.before_write(region, offsets, width)
             if destination is None and not memory.watching:
                 atomics.apply_unseen(*arguments)
             else:

@@ -171,6 +171,8 @@ def _buffer(instruction: Instruction, context: Context, operation: Operation, op
         active = waves.lanes
         if int(offsets.max()) + width > sizes.min():
             active = _in_range(waves, operation, bases, offsets, sizes)
+            if waves.batch.guard and sizes.min() >= _UNBOUNDED:
+                offsets = offsets.view(np.int32)
         return transfer.in_global(waves, site, operation, *_based(bases, offsets), active)
 
     return find
@@ -186,6 +188,8 @@ def _in_range(waves: Cohort, operation: Operation, bases: Array, offsets: Array,
         return _both(waves.lanes, inside)
     # The card would drop these too, and hide the bug.
     stray = _both(waves.lanes, ~inside & (offsets - _MASKED_OFFSET >= _MASKED_SPAN))
+    if waves.batch.guard:
+        return _both(waves.lanes, inside | stray)
     if stray.any():
         position = int(stray.argmax())
         address = int(bases[position // LANES]) + int(offsets.view(np.int32).flat[position])

@@ -29,11 +29,11 @@ static bool in_region(const Machine *machine, Access *access, u64 address, u64 s
         else high = middle;
     }
     if (!low) return false;
-    const Region *region = &machine->regions[low - 1];
+    Region *region = &machine->regions[low - 1];
     u64 inside = address - region->start;
     if (inside >= region->size || size > region->size - inside) return false;
     access->start = region->data + inside, access->address = region->device_address + inside;
-    access->counted = region->counted, access->inside = inside;
+    access->counted = region->counted, access->inside = inside, access->region = region, access->size = size;
     return true;
 }
 

@@ -90,6 +90,7 @@ typedef struct {
 typedef struct {
     u64 start, size, device_address, counted;
     u8 *data;
+    u8 *backup, *saved; /* as in journal.py, if writes are to be undone */
 } Region;
 
 /* One wave's part of an access, once it is known to be valid. */
@@ -99,6 +100,8 @@ typedef struct {
     u8 *start;
     u64 address; /* of `start`, as it is priced */
     u64 active;
+    Region *region; /* of global memory */
+    u64 size;       /* of the bytes from `start` that the lanes lie in */
     u32 counted, inside; /* `inside` has the low bits of the distance from the region's start */
 } Access;
 

@@ -216,6 +216,18 @@ static bool is_new_gap(Machine *machine, const Op *op) {
     return true;
 }
 
+/* As `Backup.save` in journal.py. */
+static void save_chunks(const Access *access) {
+    enum { CHUNK = 1 << 14 };
+    const Region *region = access->region;
+    if (!access->active || !region->backup) return;
+    const u64 first = access->start - region->data;
+    for (u64 at = first / CHUNK * CHUNK; at < first + access->size; at += CHUNK) {
+        if (!region->saved[at / CHUNK]) memcpy(region->backup + at, region->data + at, LEAST(CHUNK, region->size - at));
+        region->saved[at / CHUNK] = true;
+    }
+}
+
 static i64 memory(Machine *machine, const Op *op) {
     const Transfer *transfer = &op->transfer;
     const bool writes_global = transfer->action >= STORE && transfer->addressing < LDS;
@@ -235,6 +247,7 @@ static i64 memory(Machine *machine, const Op *op) {
         for (i64 position = 0; position < machine->size; position++) {
             Wave wave = wave_at(machine, position);
             const Access *access = which ? &seconds[position] : &firsts[position];
+            if (writes_global) save_chunks(access);
             if (transfer->action == LOAD_TO_LDS) {
                 Words words;
                 gather(&wave, access, transfer, words[0], LANES);

@@ -1,0 +1,44 @@
+"""Keeps what a run overwrites, so that the launch can be run again from the same memory."""
+
+import numpy as np
+
+from laneprobe.arrays import Array
+
+_CHUNK = 1 << 14
+
+
+class Backup:
+    """Of one region. Each chunk is copied before its first write, and the others take no memory."""
+
+    def __init__(self, data: Array) -> None:
+        self._data, self.kept = data, np.empty_like(data)
+        self.saved = np.zeros(-(-len(data) // _CHUNK), bool)
+
+    def save(self, start: int, end: int) -> None:
+        first, last = start // _CHUNK, (end - 1) // _CHUNK
+        self._copy(first + np.flatnonzero(~self.saved[first : last + 1]), self._data, self.kept)
+        self.saved[first : last + 1] = True
+
+    def restore(self) -> None:
+        self._copy(np.flatnonzero(self.saved), self.kept, self._data)
+
+    @staticmethod
+    def _copy(chunks: Array, source: Array, goal: Array) -> None:
+        for start in (chunks * _CHUNK).tolist():
+            goal[start : start + _CHUNK] = source[start : start + _CHUNK]
+
+
+class Journal:
+    def __init__(self) -> None:
+        self._backups: dict[tuple[int, int], Backup] = {}
+
+    def backup(self, start: int, data: Array) -> Backup:
+        key = start, len(data)
+        if key not in self._backups:
+            self._backups[key] = Backup(data)
+        return self._backups[key]
+
+    def undo(self) -> None:
+        """Latest first, since a region that has grown got a new backup of bytes that may have been written."""
+        for backup in reversed(self._backups.values()):
+            backup.restore()

@@ -1,0 +1,144 @@
+"""Marks through integer arithmetic, selects and packing. A mark goes to each byte that changes with its own."""
+
+import re
+from collections import defaultdict
+from functools import cached_property
+
+import numpy as np
+
+from laneprobe.arrays import Array, Flags
+from laneprobe.engines.emulator.instruction import Instruction
+from laneprobe.engines.emulator.sanitize.bench import Bench
+from laneprobe.engines.emulator.sanitize.cells import bytes_of, words_of
+from laneprobe.engines.emulator.sanitize.effects import Effects, Use
+from laneprobe.engines.emulator.sanitize.marks import DOUBTFUL, GUESSED, MADE, NONE, POINTER, Shadow, only
+from laneprobe.engines.emulator.sanitize.tracker import tracker_of
+from laneprobe.engines.emulator.steps.context import Context
+from laneprobe.engines.emulator.steps.dpp import Shuffle
+from laneprobe.engines.emulator.waves import Cohort, Step
+
+_MOVE = re.compile(r"[sv]_mov_b(32|64)|v_accvgpr_(read|write|mov)_b32")
+_LANE_LOGIC = re.compile(r"s_(n?and|andn2|n?or|orn2|xn?or|not)_b64")
+# A change of the sign alone carries no NaN, as in `copysign`.
+_ALL_BUT_SIGN = 0x7F
+
+
+def is_move(instruction: Instruction) -> bool:
+    plain = not instruction.modifiers and not any(o.negate or o.absolute for o in instruction.operands)
+    return plain and bool(_MOVE.fullmatch(instruction.mnemonic))
+
+
+class Rule:
+    """Runs an instruction of which only doubts pass to the result, as with a comparison."""
+
+    def __init__(self, instruction: Instruction, step: Step, effects: Effects, context: Context) -> None:
+        self.instruction, self.step, self.effects, self.context = instruction, step, effects, context
+        self.shuffle = Shuffle(instruction) if instruction.encoding == "dpp" else None
+
+    def lanes(self, waves: Cohort) -> Flags | None:
+        return self.shuffle.written(waves) if self.shuffle else waves.lanes
+
+    def __call__(self, waves: Cohort) -> None:
+        shadow, effects = tracker_of(waves).shadow, self.effects
+        if shadow.holds(effects.read_bytes):
+            lanes = self.lanes(waves)
+            marks = self.run_marked(waves, shadow)
+            for key in effects.written_bytes:
+                shadow.put(waves, key, marks.get(key, NONE), lanes)
+            return
+        if shadow.holds(effects.written_bytes):
+            shadow.clear(waves, effects.written_bytes, self.lanes(waves))
+        self.step(waves)
+
+    def run_marked(self, waves: Cohort, shadow: Shadow) -> dict[int, Array]:
+        """Run the instruction, and give the marks of the bytes that it wrote."""
+        doubts = shadow.doubts(waves, self.effects.read_bytes)
+        if self.effects.writes_exec:
+            tracker_of(waves).settle(doubts, waves.lanes)
+            doubts = NONE
+        elif self.instruction.mnemonic.startswith("v_") and doubts is not NONE:
+            doubts = doubts * waves.enabled
+        self.step(waves)
+        return dict.fromkeys(self.effects.written_bytes, doubts)
+
+
+class Move(Rule):
+    def run_marked(self, waves: Cohort, shadow: Shadow) -> dict[int, Array]:
+        self.step(waves)
+        pairs = zip(sorted(self.effects.written_bytes), sorted(self.effects.read_bytes), strict=False)
+        return {goal: shadow.get(waves, source) for goal, source in pairs}
+
+
+class Bits(Rule):
+    def run_marked(self, waves: Cohort, shadow: Shadow) -> dict[int, Array]:
+        effects, name = self.effects, self.instruction.mnemonic
+        results = tuple(use for use in effects.writes if not use.is_flag)
+        doubts = shadow.doubts(waves, effects.read_bytes)
+        if not results or effects.writes_exec or (doubts is not NONE and _LANE_LOGIC.fullmatch(name)):
+            return super().run_marked(waves, shadow)
+        pointers, others = self._try(waves, shadow, results)
+        steering = shadow.doubts(waves, [4 * use.register for use in effects.reads if use.is_flag])
+        self.step(waves)
+        marks = dict.fromkeys(effects.written_bytes, doubts)
+        for at, use in enumerate(results):
+            words = words_of(waves, use.register)
+            found = _reached(words, [(source, outcome[at]) for source, outcome in others], steering)
+            if pointers:
+                pointer = _pointer(words, [(source, nudge, outcome[at]) for source, nudge, outcome in pointers])
+                found[0] = np.maximum(found[0], pointer)
+            marks |= {key: found[byte] for byte, key in enumerate(bytes_of(use.register))}
+        return marks
+
+    @cached_property
+    def _bench(self) -> Bench:
+        return Bench(self.instruction, self.context)
+
+    def _try(
+        self, waves: Cohort, shadow: Shadow, results: tuple[Use, ...]
+    ) -> tuple[list[tuple[Array, Array, list[Array]]], list[tuple[Array, list[Array]]]]:
+        """The results with each pointer nudged by one, and with each other marked byte flipped."""
+        pointers, others = [], []
+        # An exclusive or of two pointers turns one into the other.
+        follows_pointers = not re.search("xor|xnor|xad|bitop", self.instruction.mnemonic)
+        for use in (use for use in self.effects.reads if not use.is_flag):
+            words = words_of(waves, use.register)
+            for byte, key in enumerate(bytes_of(use.register)):
+                if (marks := shadow.get(waves, key)) is NONE:
+                    continue
+                marks = self._seen(waves, use, marks)
+                if (pointer := only(marks, POINTER) if byte == 0 else NONE).any():
+                    marks = marks - pointer
+                    if follows_pointers:
+                        nudge = self._seen(waves, use, 1 - 2 * (words & 1))
+                        pointers.append((pointer, nudge, self._bench.run(waves, {use: words ^ 1}, results)))
+                if greatest := marks.max():
+                    flipped = words ^ (0xFF if greatest >= DOUBTFUL else _ALL_BUT_SIGN) << 8 * byte
+                    others.append((marks, self._bench.run(waves, {use: flipped}, results)))
+        return pointers, others
+
+    def _seen(self, waves: Cohort, use: Use, values: Array) -> Array:
+        is_first_source = use.operand == len({write.operand for write in self.effects.writes})
+        return self.shuffle.moved(waves, values) if self.shuffle and is_first_source else values
+
+
+def _reached(words: Array, trials: list[tuple[Array, Array]], steering: Array) -> dict[int, Array]:
+    """By byte of the result."""
+    found: dict[int, Array] = defaultdict(lambda: steering)
+    for marks, outcome in trials:
+        changes = outcome ^ words
+        for byte in range(4):
+            if (changed := changes & 0xFF << 8 * byte != 0).any():
+                # No NaN and no infinity begins with a zero byte, but what is to be packed beside one has such bytes.
+                lost = only(marks, GUESSED, MADE) * (words & 0xFF << 8 * byte == 0)
+                found[byte] = np.maximum(found[byte], (marks - lost) * changed)
+    return found
+
+
+def _pointer(words: Array, trials: list[tuple[Array, Array, Array]]) -> Array:
+    """A result is derived from a pointer if it moves with that one, and neither with nor against any other."""
+    found, count = NONE, NONE
+    for marks, nudge, outcome in trials:
+        moved = outcome - words
+        found = np.maximum(found, marks * (moved == nudge))
+        count = count + ((marks != 0) & ((moved == nudge) | (moved == -nudge)))
+    return np.asarray(found * (count == 1))

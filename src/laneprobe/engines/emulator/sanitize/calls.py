@@ -1,0 +1,137 @@
+"""Judges the instructions of a library function, or of a cast in integer code, by that operation's own operands."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from laneprobe.arrays import Array, Flags
+from laneprobe.engines.emulator.opcodes import formats
+from laneprobe.engines.emulator.sanitize.bits import Rule
+from laneprobe.engines.emulator.sanitize.blame import Number, blame
+from laneprobe.engines.emulator.sanitize.cells import DTYPES, SCALARS, Cell, bytes_of, size_of, words_of
+from laneprobe.engines.emulator.sanitize.lineage import Leaf, Notes
+from laneprobe.engines.emulator.sanitize.marks import DOUBTFUL, GIVEN, NONE
+from laneprobe.engines.emulator.sanitize.source import SourceOperation
+from laneprobe.engines.emulator.sanitize.tracker import tracker_of
+from laneprobe.engines.emulator.waves import Cohort, Step
+from laneprobe.measurements.faults import Cause
+from laneprobe.measurements.sites import Location
+
+_WITHOUT_INFINITY = ("fp8", "fp8uz", "bf8uz")
+
+
+def keeping_leaves(step: Step, cells: dict[int, Cell]) -> Step:
+    """The shadow keeps them under negative numbers, which no register has."""
+
+    def keep(waves: Cohort) -> None:
+        shadow = tracker_of(waves).shadow
+        for number, cell in cells.items():
+            shadow.put(waves, ~(2 * number), cell.value(partial(words_of, waves)).copy(), waves.lanes)
+            shadow.put(waves, ~(2 * number + 1), shadow.get(waves, cell.bytes[-1]), waves.lanes)
+        step(waves)
+
+    return keep
+
+
+def _kept(waves: Cohort, leaf: Leaf) -> Number:
+    shadow = tracker_of(waves).shadow
+    value = shadow.get(waves, ~(2 * leaf.number))
+    return Number(value.astype(np.float32) if value is NONE else value, shadow.get(waves, ~(2 * leaf.number + 1)))
+
+
+def blame_call(
+    waves: Cohort,
+    operation: SourceOperation,
+    leaves: Sequence[Leaf],
+    location: Location,
+    result: Array,
+    lanes: Flags | None,
+) -> Array:
+    inputs = operation.inputs
+    variable = [at for at, one in enumerate(inputs) if one.constant is None]
+    operands = {at: Number(np.array([[one.constant]])) for at, one in enumerate(inputs) if one.constant is not None}
+    left = list(leaves[: len(variable)])
+    # Each leaf goes to the input that was made at the same place. The rest keep the order in which they were read.
+    for at in sorted(variable, key=lambda at: all(leaf.location != inputs[at].location for leaf in left)):
+        if leaf := min(left, key=lambda leaf: leaf.location != inputs[at].location, default=None):
+            operands[at] = _kept(waves, leaf)
+            left.remove(leaf)
+    sources = [operands[at] for at in sorted(operands)]
+    # Only a positive number makes these overflow, but the compiler may have folded a negation into their first step.
+    shown = [np.abs(one.value) for one in sources] if operation.name.startswith("exp") else None
+    cause = Cause(location, operation.name, (), DTYPES.get(operation.result, ""))
+    return blame(tracker_of(waves).ledger, cause, result, sources, lanes, shown)
+
+
+def completed(rule: Rule, notes: Notes) -> Step:
+    """The rule of an instruction that makes no float, with what it takes if the result stands for one."""
+    results = [use.register for use in rule.effects.writes if not use.is_flag]
+    name, operation = rule.instruction.mnemonic, notes.operation
+    if len(results) != 1 or results[0] >= SCALARS:
+        return rule
+    if notes.nan:
+        complete = _constant
+    elif not (operation and operation.result in DTYPES and any(notes.leaves)):
+        return rule
+    elif operation.is_function:
+        complete = _function
+    elif operation.name == "cast" and name.startswith(("v_cndmask", "v_add", "v_pk_add")):
+        # Any other instruction of a cast only moves the bytes that these select or round.
+        complete = _cast
+    else:
+        return rule
+
+    def step(waves: Cohort) -> None:
+        rule(waves)
+        complete(waves, rule, notes, results[0])
+
+    return step
+
+
+def _top(words: Array, name: str) -> tuple[Array, int]:
+    """A value of the same class as the float that is in these words or ends in them, and the place of its last byte."""
+    if name == "f64":
+        return (words.astype(np.uint64) << 32).view(np.float64), 3
+    return Cell(0, name).value(lambda _: words), size_of(name) - 1
+
+
+def _replace(waves: Cohort, key: int, marks: Array, lanes: Flags) -> None:
+    shadow = tracker_of(waves).shadow
+    shadow.put(waves, key, marks, lanes & waves.enabled & (shadow.get(waves, key) < DOUBTFUL))
+
+
+def _function(waves: Cohort, rule: Rule, notes: Notes, register: int) -> None:
+    assert notes.operation
+    result, byte = _top(words_of(waves, register), notes.operation.result)
+    if (lanes := ~np.isfinite(result)).any():
+        marks = blame_call(waves, notes.operation, notes.leaves[0], rule.instruction.location, result, waves.lanes)
+        _replace(waves, 4 * register + byte, marks, lanes)
+
+
+def _constant(waves: Cohort, rule: Rule, notes: Notes, register: int) -> None:
+    """A constant NaN that is selected because another value is a NaN only passes that one on."""
+    tracker, (result, byte) = tracker_of(waves), _top(words_of(waves, register), notes.nan)
+    if not (lanes := np.isnan(result)).any():
+        return
+    key, location = 4 * register + byte, rule.instruction.location
+    passed = NONE
+    for value, marks in (_kept(waves, leaf) for leaves in notes.leaves for leaf in leaves):
+        passed = np.maximum(passed, marks * np.isnan(value))
+    own = tracker.ledger.add(GIVEN, Cause(location, "constant", (), DTYPES[notes.nan]))
+    marks = tracker.shadow.get(waves, key)
+    _replace(waves, key, np.where(passed, passed, own), lanes & ((marks == 0) | (passed != 0)))
+
+
+def _cast(waves: Cohort, rule: Rule, notes: Notes, register: int) -> None:
+    """Where the result will lie is not known yet, so every byte takes the mark that it would need."""
+    assert notes.operation
+    goal, found, lanes = notes.operation.result, NONE, np.zeros((1, 1), bool)
+    cause = Cause(rule.instruction.location, "cast", (), DTYPES[goal])
+    for source in (_kept(waves, leaf) for leaf in notes.leaves[0]):
+        if (beyond := ~(np.abs(source.value) <= (formats.largest(goal) if size_of(goal) < 4 else 3.4e38))).any():
+            worst = np.where(np.isnan(source.value) | (goal in _WITHOUT_INFINITY), np.nan, source.value * np.inf)
+            marks = blame(tracker_of(waves).ledger, cause, worst, [source], beyond & waves.enabled)
+            found, lanes = np.maximum(found, marks), lanes | beyond
+    for byte, key in enumerate(bytes_of(register) if lanes.any() else ()):
+        _replace(waves, key, found * (words_of(waves, register) >> 8 * byte & 0xFF != 0), lanes)

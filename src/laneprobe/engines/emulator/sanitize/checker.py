@@ -1,0 +1,88 @@
+"""Runs the launches of one kernel, and finds their faults."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from laneprobe.engines.emulator.instruction import Instruction
+from laneprobe.engines.emulator.kernel import Kernel
+from laneprobe.engines.emulator.memory import AddressSpace
+from laneprobe.engines.emulator.program import Program
+from laneprobe.engines.emulator.sampling import Sample
+from laneprobe.engines.emulator.sanitize.findings import Findings
+from laneprobe.engines.emulator.sanitize.rules import TrackedRuns
+from laneprobe.engines.emulator.sanitize.source import SourceOperation
+from laneprobe.engines.emulator.sanitize.tracker import Inquiry, Pointers, Tracker
+from laneprobe.engines.emulator.sanitize.transfers import describe
+from laneprobe.engines.emulator.startup import Launch
+from laneprobe.engines.emulator.waves import Batch, Surroundings
+from laneprobe.measurements.faults import Fault
+from laneprobe.measurements.selection import Selection
+from laneprobe.measurements.sites import Gap
+from laneprobe.targets.model import Target
+
+
+@dataclass(frozen=True)
+class Request:
+    launch: Launch
+    pointers: Pointers
+    step_limit: int
+    uninitialized: bool = False
+    selection: Selection = field(default_factory=Selection)
+    sample: Sample | None = None
+
+
+@dataclass
+class Outcome:
+    """It is filled however the launch ends."""
+
+    faults: list[Fault] = field(default_factory=list)
+    written: set[int] = field(default_factory=set)
+    """The positions of the arguments that the launch wrote."""
+    instructions: int = 0
+
+
+class Checker:
+    def __init__(self, program: Program, target: Target, operations: Mapping[int, SourceOperation]) -> None:
+        """`operations` goes by the index of the instruction. Without them, causes are named by their opcodes."""
+        self.program, self._tracked = program, Kernel(program, target)
+        self._tracked.runs = TrackedRuns(self._tracked.runs.context, operations)
+        transfers = list(filter(None, map(describe, program.instructions)))
+        self._lds_unit = min([4, *(one.operation.width for one in transfers if one.family in ("ds", "flat"))])
+        self.gaps = [Gap(i.location, i.mnemonic, reason) for i in program.instructions if (reason := _gap(i))]
+
+    def run(self, request: Request, memory: AddressSpace, outcome: Outcome) -> None:
+        """Raises `KernelFault` if the launch cannot go on, as at a failed assertion."""
+        launch, selection = request.launch, request.selection
+        shared_bytes = self.program.descriptor.get("group_segment_fixed_size", 0) + launch.dynamic_lds
+        findings = Findings(launch.grid, shared_bytes, selection.covers)
+        inquiry = Inquiry(
+            self.program, launch.grid, request.pointers, shared_bytes, self._lds_unit, request.uninitialized, findings
+        )
+
+        def start(batch: Batch) -> None:
+            batch.tracker = Tracker(inquiry, batch)
+
+        around = Surroundings(memory, on_start=start)
+        try:
+            self._tracked.run(launch, around, request.step_limit, selection.blocks, request.sample)
+        finally:
+            outcome.faults, outcome.written, outcome.instructions = (
+                findings.faults,
+                inquiry.written,
+                around.instructions,
+            )
+
+
+def _gap(instruction: Instruction) -> str | None:
+    name = instruction.mnemonic
+    if name.startswith("s_movrel"):
+        return "Sanitize does not follow pointers and NaNs through indexed scalar registers"
+    if (transfer := describe(instruction)) is None:
+        return None
+    if transfer.family == "buffer" and transfer.address[1].index != 0:
+        return (
+            "a stray buffer offset that wraps around, or equals that of a masked lane, cannot be told from a right one"
+        )
+    if transfer.family == "ds" and transfer.operation.bank_class.startswith("float_add"):
+        return "Sanitize does not see a sum overflow in LDS"
+    return None

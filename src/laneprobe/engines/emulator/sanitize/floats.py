@@ -1,0 +1,113 @@
+"""Marks through floating-point arithmetic, which is where NaNs and infinities begin."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from laneprobe.arrays import Array, Flags
+from laneprobe.engines.emulator.instruction import Instruction
+from laneprobe.engines.emulator.sanitize.bits import Rule
+from laneprobe.engines.emulator.sanitize.blame import Number, blame
+from laneprobe.engines.emulator.sanitize.calls import blame_call
+from laneprobe.engines.emulator.sanitize.cells import DTYPES, Cell, Words, size_of, words_of
+from laneprobe.engines.emulator.sanitize.effects import Effects
+from laneprobe.engines.emulator.sanitize.lineage import Notes
+from laneprobe.engines.emulator.sanitize.marks import NONE, Ledger, Shadow
+from laneprobe.engines.emulator.sanitize.parts import Part
+from laneprobe.engines.emulator.sanitize.source import Input
+from laneprobe.engines.emulator.sanitize.tracker import tracker_of
+from laneprobe.engines.emulator.steps.context import Context
+from laneprobe.engines.emulator.waves import Cohort, Step
+from laneprobe.measurements.faults import Cause
+
+_ARITHMETIC: dict[str, Callable[..., Array]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "fma": lambda a, b, c: (a.astype(np.float64) * b + c).astype(np.float32),
+}
+
+
+class Floats(Rule):
+    def __init__(
+        self, instruction: Instruction, step: Step, effects: Effects, context: Context, parts: list[Part], notes: Notes
+    ) -> None:
+        super().__init__(instruction, step, effects, context)
+        self._parts, self._notes = parts, notes
+        self._overwritten = {use.register for use in effects.reads} & {use.register for use in effects.writes}
+        own = frozenset(byte for part in parts for byte in part.result.bytes)
+        self._written = own if effects.is_partial else effects.written_bytes
+
+    def __call__(self, waves: Cohort) -> None:
+        shadow, lanes = tracker_of(waves).shadow, self.lanes(waves)
+        kept = {register: words_of(waves, register).copy() for register in self._overwritten}
+        self.step(waves)
+        marks: dict[int, Array] = {}
+        for at, part in enumerate(self._parts):
+            if shadow.holds(self.effects.read_bytes) and (doubts := self._doubts(waves, shadow, part)) is not NONE:
+                marks |= dict.fromkeys(part.result.bytes, doubts)
+            result = part.result.value(partial(words_of, waves))
+            if not np.isfinite(result).all():
+                found = self._blame(waves, at, result, lambda r: kept[r] if r in kept else words_of(waves, r), lanes)
+                marks[part.result.bytes[-1]] = np.maximum(found, marks.get(part.result.bytes[-1], NONE))
+        if marks or shadow.holds(self._written):
+            for key in self._written:
+                shadow.put(waves, key, marks.get(key, NONE), lanes)
+
+    def _seen(self, waves: Cohort, cell: Cell, values: Array) -> Array:
+        return self.shuffle.moved(waves, values) if self.shuffle and cell.shuffled else values
+
+    def _doubts(self, waves: Cohort, shadow: Shadow, part: Part) -> Array:
+        found = NONE
+        for cell in part.sources:
+            if (doubts := shadow.doubts(waves, cell.bytes)) is not NONE:
+                found = np.maximum(found, self._seen(waves, cell, doubts))
+        return found
+
+    def _blame(self, waves: Cohort, at: int, result: Array, before: Words, lanes: Flags | None) -> Array:
+        tracker, part, operation = tracker_of(waves), self._parts[at], self._notes.operation
+        cause = Cause(self.instruction.location, part.operation, (), DTYPES[part.result.format])
+        if operation and operation.is_function and (leaves := self._notes.leaves[at]):
+            return blame_call(waves, operation, leaves, cause.location, result, lanes)
+        sources = []
+        for cell in part.sources:
+            marks = tracker.shadow.get(waves, cell.bytes[-1]) if cell.bytes else NONE
+            sources.append(Number(self._seen(waves, cell, cell.value(before)), self._seen(waves, cell, marks)))
+        name, judge = operation.name if operation else "", partial(blame, tracker.ledger, lanes=lanes)
+        if name == "dot" or part.operation == "dot":
+            return judge(cause._replace(operation="dot"), result, sources, shown=())
+        is_cast = name == "cast" or (not name and self.instruction.mnemonic.startswith("v_fma_mix"))
+        if is_cast and part.operation in _ARITHMETIC and size_of(part.result.format) < 4:
+            sources, cause = [self._uncast(tracker.ledger, cause, sources, lanes)], cause._replace(operation="cast")
+        elif name in ("add", "sub") and part.operation == "fma":
+            sources, cause = self._unfused(tracker.ledger, part, cause, sources, lanes), cause._replace(operation=name)
+        return judge(cause, result, sources, shown=[sources[0].value] if cause.operation == "cast" else None)
+
+    def _uncast(self, ledger: Ledger, cause: Cause, sources: list[Number], lanes: Flags | None) -> Number:
+        """The value that was cast, where one instruction both made and cast it."""
+        value = _ARITHMETIC[cause.operation](*(source.value for source in sources))
+        inputs = self._notes.operation.inputs if self._notes.operation else ()
+        location = next((one.location for one in inputs if one.location), cause.location)
+        return Number(value, blame(ledger, Cause(location, cause.operation, (), "float32"), value, sources, lanes))
+
+    def _unfused(
+        self, ledger: Ledger, part: Part, cause: Cause, sources: list[Number], lanes: Flags | None
+    ) -> list[Number]:
+        """The two operands of a sum or a difference into which a product was fused."""
+        assert self._notes.operation
+        (a, b, c), name, inputs = sources, self._notes.operation.name, self._notes.operation.inputs
+        candidates = [at for at, one in enumerate(inputs) if one.operation == "mul"]
+        position = min(candidates, key=lambda at: inputs[at].location == self._notes.addend, default=0)
+        if name == "sub" and len(candidates) != 1 and any(cell.negate for cell in part.sources):
+            position = int(not part.sources[2].negate)
+        if name == "sub" and position:
+            # The compiler gave the sign to one of the factors.
+            a, b = (a, b._replace(value=-b.value)) if part.sources[1].negate else (a._replace(value=-a.value), b)
+        elif name == "sub":
+            c = c._replace(value=-c.value)
+        location = (inputs[position] if position in candidates else Input()).location or cause.location
+        value = (a.value * b.value).astype(np.float16 if part.result.format == "f16" else c.value.dtype)
+        product = Number(value, blame(ledger, Cause(location, "mul", (), cause.dtype), value, [a, b], lanes))
+        return [c, product] if position else [product, c]

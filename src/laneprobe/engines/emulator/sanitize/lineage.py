@@ -1,0 +1,180 @@
+"""Finds the operands of source operations that take many instructions, such as `log` or a cast in integer code.
+
+One pass in the order of the text follows each register from the instruction that wrote it. Whatever an operation's
+instructions read and did not make themselves is a leaf. Leaves are kept as they are read, since their registers may
+hold something else by the time the result turns out to be a NaN.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from laneprobe.engines.emulator.instruction import Instruction
+from laneprobe.engines.emulator.program import Program
+from laneprobe.engines.emulator.sanitize.bits import is_move
+from laneprobe.engines.emulator.sanitize.cells import DTYPES, Cell, register_of, size_of
+from laneprobe.engines.emulator.sanitize.effects import Effects, effects_of
+from laneprobe.engines.emulator.sanitize.parts import Part, parts_of, sources_of
+from laneprobe.engines.emulator.sanitize.source import SourceOperation
+from laneprobe.engines.emulator.sanitize.transfers import describe
+from laneprobe.engines.emulator.steps.control import branch_target
+from laneprobe.engines.emulator.steps.operands import constant_code
+from laneprobe.engines.emulator.steps.vector import VECTOR
+from laneprobe.measurements.sites import Location
+
+_NAN_CODES = {0x7FC00000: "f32", 0xFFC00000: "f32", 0x7FF80000: "f64", 0x7E00: "f16", 0x7FC0: "bf16", 0x7FFF: "bf16"}
+
+
+class Leaf(NamedTuple):
+    rank: int
+    """The lower, the likelier that it is an operand."""
+    number: int
+    location: Location
+
+
+@dataclass
+class Notes:
+    """About one instruction."""
+
+    operation: SourceOperation | None = None
+    keeps: dict[int, Cell] = field(default_factory=dict)
+    """The leaves that it reads, by number."""
+    leaves: list[tuple[Leaf, ...]] = field(default_factory=list)
+    """For each of its parts, or else once for the whole instruction."""
+    addend: Location | None = None
+    """Where its last source was made."""
+    nan: str = ""
+    """The format of the constant NaN that it moves or may select."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Value:
+    location: Location
+    operation: SourceOperation | None = None
+    leaves: tuple[Leaf, ...] = ()
+    code: int | None = None
+    """Its bits, if it is a constant on the way through the text."""
+    is_certain: bool = True
+    """No branch can bring another value in its place."""
+
+
+def trace(program: Program, operations: Mapping[int, SourceOperation], target: str) -> dict[int, Notes]:
+    """By the index of the instruction."""
+    return _Pass(program, operations, target).notes
+
+
+class _Pass:
+    def __init__(self, program: Program, operations: Mapping[int, SourceOperation], target: str) -> None:
+        self.notes: dict[int, Notes] = defaultdict(Notes)
+        self._values: dict[int, _Value] = defaultdict(lambda: _Value(Location()))
+        self._numbers: dict[tuple[_Value, int, str], int] = {}
+        instructions = program.instructions
+        effects = [effects_of(instruction) for instruction in instructions]
+        written = [_written(*pair) for pair in zip(instructions, effects, strict=True)]
+        # The last step of such a division has both operands at hand.
+        whole = {operations.get(at) for at, one in enumerate(instructions) if one.mnemonic.startswith("v_div_fixup")}
+        joins = _joins(program, effects)
+        for index, instruction in enumerate(instructions):
+            for register in {register for span in joins[index] for at in span for register in written[at]}:
+                if self._values[register].code is not None:
+                    self._values[register] = replace(self._values[register], is_certain=False)
+            operation = operations.get(index)
+            self.notes[index].operation = (
+                None if operation in whole and operation and operation.name == "div" else operation
+            )
+            made = self._follow(instruction, effects[index], parts_of(instruction, target), self.notes[index])
+            self._values |= {
+                register: made.get(register) or _Value(instruction.location) for register in written[index]
+            }
+
+    def _follow(self, instruction: Instruction, effects: Effects, parts: list[Part], notes: Notes) -> dict[int, _Value]:
+        """What is known of the registers that it writes."""
+        name, location, operation = instruction.mnemonic, instruction.location, notes.operation
+        results = [use.register for use in effects.writes]
+        if is_move(instruction) and effects.reads:
+            return {goal: self._values[use.register] for goal, use in zip(results, effects.reads, strict=False)}
+        if is_move(instruction) or (re.match("s_movk|s_brev|v_bfrev|v_not", name) and not effects.reads):
+            code = constant_code(instruction.operands[1].value, f"u{32 * len(results)}")
+            if name == "v_mov_b32" and code != 0x7FFF:
+                notes.nan = _NAN_CODES.get(code, "")
+            return {goal: _Value(location, code=code >> 32 * at & 0xFFFFFFFF) for at, goal in enumerate(results)}
+        if parts and parts[0].sources and parts[0].sources[-1].register is not None:
+            notes.addend = self._values[parts[0].sources[-1].register].location
+        if operation and (operation.is_function or operation.name == "cast"):
+            return self._within(operation, instruction, effects, parts, notes)
+        if re.match(r"v_cmp_[ou]_f", name):
+            leaves = self._leaves(None, sources_of(instruction, VECTOR[name]), notes)
+            return {results[0]: _Value(location, None, leaves)}
+        if name == "v_cndmask_b32":
+            _, *sides, mask = instruction.operands
+            codes = [one.value if one.kind == "constant" else self._values[register_of(one)].code for one in sides]
+            notes.nan = next((_NAN_CODES[code] for code in codes if isinstance(code, int) and code in _NAN_CODES), "")
+            notes.leaves = [self._values[register_of(mask)].leaves]
+        return {}
+
+    def _within(
+        self, operation: SourceOperation, instruction: Instruction, effects: Effects, parts: list[Part], notes: Notes
+    ) -> dict[int, _Value]:
+        flags = [self._values[use.register] for use in effects.reads if use.is_flag]
+        steering = tuple(leaf for flag in flags if flag.operation is operation for leaf in flag.leaves)
+        groups = [part.sources for part in parts] or [tuple(_cells(operation, instruction, effects))]
+        notes.leaves = [_best(self._leaves(operation, cells, notes) + steering) for cells in groups]
+        made = {}
+        for use in effects.writes:
+            own = [
+                leaves
+                for part, leaves in zip(parts, notes.leaves, strict=False)
+                if part.result.register == use.register
+            ]
+            leaves = _best(leaf for group in own or notes.leaves for leaf in group)
+            made[use.register] = _Value(instruction.location, operation, leaves)
+        return made
+
+    def _leaves(self, operation: SourceOperation | None, cells: Iterable[Cell], notes: Notes) -> tuple[Leaf, ...]:
+        leaves: list[Leaf] = []
+        for cell in cells:
+            value = None if cell.register is None else self._values[cell.register]
+            if value and operation and value.operation is operation:
+                leaves += value.leaves
+            elif value and cell.format in DTYPES and not (value.code is not None and value.is_certain):
+                number = self._numbers.setdefault((value, cell.offset, cell.format), len(self._numbers))
+                notes.keeps[number] = cell._replace(negate=False, absolute=False, shuffled=False)
+                leaves.append(Leaf(value.code is not None, number, value.location))
+        return tuple(leaves)
+
+
+def _cells(operation: SourceOperation, instruction: Instruction, effects: Effects) -> list[Cell]:
+    """What an instruction that makes no float reads, taking its words for operands of the operation."""
+    opcode = VECTOR.get(instruction.mnemonic)
+    if opcode and opcode.sources[0] in DTYPES:
+        return sources_of(instruction, opcode)
+    is_mask = instruction.mnemonic.startswith("s_") and instruction.mnemonic.endswith("_b64")
+    name = (
+        operation.operand if operation.operand in DTYPES and size_of(operation.operand) <= 4 and not is_mask else "u32"
+    )
+    words = [use.register for use in effects.reads if not use.is_flag]
+    return [Cell(register, name, offset) for register in words for offset in range(0, 4, size_of(name))]
+
+
+def _best(leaves: Iterable[Leaf]) -> tuple[Leaf, ...]:
+    return tuple(sorted(set(leaves), key=lambda leaf: leaf[:2])[:8])
+
+
+def _written(instruction: Instruction, effects: Effects) -> list[int]:
+    transfer = describe(instruction)
+    return list(transfer.loaded_registers) if transfer else [use.register for use in effects.writes]
+
+
+def _joins(program: Program, effects: list[Effects]) -> dict[int, list[range]]:
+    """At each instruction, the stretches of code that a lane may have skipped or repeated on its way there."""
+    joins: dict[int, list[range]] = defaultdict(list)
+    masked_from = None
+    for index, instruction in enumerate(program.instructions):
+        if (target := branch_target(instruction, program)) is not None:
+            joins[target].append(range(min(index, target), max(index, target)))
+        if effects[index].writes_exec:
+            joins[index] += [] if masked_from is None else [range(masked_from, index)]
+            masked_from = index if "saveexec" in instruction.mnemonic else None
+    return joins

@@ -1,0 +1,108 @@
+"""Marks, and the shadow of the registers that holds them.
+
+A mark is a kind with an index, and 0 is none. A pointer has its mark on the lowest byte of its upper word, and a NaN
+or an infinity on its highest byte. Such a mark counts only while the value still is one, so a stale one does no harm.
+An infinity with no mark is deliberate or was loaded. Where two marks meet, the greater wins.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from laneprobe.arrays import Array, Flags
+from laneprobe.engines.emulator.sanitize.cells import SCALARS
+from laneprobe.engines.emulator.waves import LANES, Cohort
+
+INDEX = (1 << 28) - 1
+GUESSED = 1 << 28
+"""Loaded from memory of no known float type, with bits that a NaN could have."""
+KNOWN = 2 << 28
+"""A NaN whose origin is a fault of its own, which is reported already."""
+GIVEN = 3 << 28
+"""A NaN that was loaded, or is a constant."""
+MADE = 4 << 28
+POINTER = 5 << 28
+"""The index is the argument's position."""
+DOUBTFUL = 6 << 28
+"""On each byte of a read that is a fault only if its value matters."""
+
+NONE = np.zeros((1, 1), np.uint32)
+_MOST_ROWS = 1 << 21
+
+
+def only(marks: Array, lowest: int, highest: int | None = None) -> Array:
+    """The marks of one kind, or of a range of kinds."""
+    return np.asarray(marks * ((marks >= lowest) & (marks <= (highest or lowest) + INDEX)))
+
+
+class Ledger:
+    """What the index of a mark stands for: an entry, and a row of numbers in it. Earlier ones have greater marks."""
+
+    def __init__(self) -> None:
+        self._entries: list[tuple[Any, Array]] = []
+        self._starts = [0]
+
+    def add(self, kind: int, entry: Any, rows: Array = NONE[:, :0]) -> Array:
+        """A mark for each row. Once memory would grow too far, all of an entry's share its first row."""
+        count = len(rows)
+        rows = rows if self._starts[-1] < _MOST_ROWS else rows[:1].copy()
+        numbers = self._starts[-1] + np.arange(count, dtype=np.uint32) % len(rows)
+        self._entries.append((entry, rows))
+        self._starts.append(self._starts[-1] + len(rows))
+        return np.asarray(kind + INDEX - numbers)
+
+    def look_up(self, marks: Array) -> Iterator[tuple[Any, Array, Array, Array]]:
+        """Each entry with its rows, the positions of the marks that mean it, and the row that each of those means."""
+        numbers = INDEX - (marks & INDEX).astype(np.int64)
+        which = np.searchsorted(self._starts, numbers, side="right") - 1
+        for at in np.unique(which).tolist():
+            positions = np.flatnonzero(which == at)
+            entry, rows = self._entries[at]
+            yield entry, rows, positions, numbers[positions] - self._starts[at]
+
+
+class Shadow:
+    """By the number of a byte, its mark in each wave and lane. A scalar register has lanes too, for a lane mask."""
+
+    def __init__(self, waves: int) -> None:
+        self._shape = waves, LANES
+        self._held: dict[int, Array] = {}
+        """Only bytes that have a mark somewhere. The arrays are shared, and never changed."""
+
+    def holds(self, keys: Iterable[int]) -> bool:
+        return not self._held.keys().isdisjoint(keys)
+
+    def fill(self, key: int, mark: int) -> None:
+        self._held[key] = np.full(self._shape, mark, np.uint32)
+
+    def get(self, waves: Cohort, key: int) -> Array:
+        held = self._held.get(key)
+        return NONE if held is None else held[waves.rows]
+
+    def doubts(self, waves: Cohort, keys: Iterable[int]) -> Array:
+        found = NONE
+        for key in self._held.keys() & keys:
+            if (marks := self.get(waves, key)).max() >= DOUBTFUL:
+                found = np.maximum(found, only(marks, DOUBTFUL))
+        return found
+
+    def put(self, waves: Cohort, key: int, marks: Array, lanes: Flags | None) -> None:
+        old = self._held.get(key)
+        if old is None and marks is NONE:
+            return
+        lanes = None if key >= 4 * SCALARS else lanes
+        if lanes is None and waves.size == self._shape[0]:
+            new, has_any = np.broadcast_to(marks, self._shape), marks.any()
+        else:
+            new = np.zeros(self._shape, marks.dtype) if old is None else old.copy()
+            new[waves.rows] = marks if lanes is None else np.where(lanes, marks, new[waves.rows])
+            has_any = new.any()
+        if has_any:
+            self._held[key] = new
+        else:
+            self._held.pop(key, None)
+
+    def clear(self, waves: Cohort, keys: Iterable[int], lanes: Flags | None) -> None:
+        for key in self._held.keys() & keys:
+            self.put(waves, key, NONE, lanes)

@@ -1,0 +1,95 @@
+"""The runs of a program, with each step wrapped in the rule that moves its marks."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from laneprobe.arrays import Array
+from laneprobe.engines.emulator.instruction import Instruction
+from laneprobe.engines.emulator.runs import Run, Runs
+from laneprobe.engines.emulator.sanitize.accesses import Access
+from laneprobe.engines.emulator.sanitize.bits import Bits, Move, Rule, is_move
+from laneprobe.engines.emulator.sanitize.calls import completed, keeping_leaves
+from laneprobe.engines.emulator.sanitize.cells import DTYPES, SCALARS
+from laneprobe.engines.emulator.sanitize.effects import LANE_MOVES, effects_of
+from laneprobe.engines.emulator.sanitize.floats import Floats
+from laneprobe.engines.emulator.sanitize.lanes import LaneMove, indexed_move
+from laneprobe.engines.emulator.sanitize.lineage import Notes, trace
+from laneprobe.engines.emulator.sanitize.matrix import Product
+from laneprobe.engines.emulator.sanitize.parts import parts_of
+from laneprobe.engines.emulator.sanitize.source import SourceOperation
+from laneprobe.engines.emulator.sanitize.tracker import tracker_of
+from laneprobe.engines.emulator.sanitize.transfers import Transfer, describe
+from laneprobe.engines.emulator.steps.context import Context
+from laneprobe.engines.emulator.steps.control import CONDITIONS, Exit
+from laneprobe.engines.emulator.steps.vector import VECTOR
+from laneprobe.engines.emulator.waves import Cohort, Step
+
+
+class TrackedRuns(Runs):
+    def __init__(self, context: Context, operations: Mapping[int, SourceOperation]) -> None:
+        super().__init__(context)
+        self._operations = operations
+
+    def __missing__(self, start: int) -> Run:
+        run = super().__missing__(start)
+        steps = tuple((index, self._tracked(index, step, start)) for index, step in run.steps)
+        self[start] = replace(run, steps=steps, exit=_tracked_exit(self.program.instructions[run.last], run.exit))
+        return self[start]
+
+    @cached_property
+    def _notes(self) -> dict[int, Notes]:
+        return trace(self.program, self._operations, self.context.target.name)
+
+    def _tracked(self, index: int, step: Step, start: int) -> Step:
+        instructions, context, notes = self.program.instructions, self.context, self._notes[index]
+        instruction = instructions[index]
+        name, effects = instruction.mnemonic, effects_of(instruction)
+        if transfer := describe(instruction):
+            return Access(transfer, step, self._feeds_exchange(transfer, index))
+        if name == "v_mov_b32" and (mode := _indexing(instructions[start:index])):
+            return indexed_move(instruction, step, mode)
+        if name.startswith("v_mfma"):
+            return Product(instruction, step, context.target.name)
+        if parts := parts_of(instruction, context.target.name):
+            step = Floats(instruction, step, effects, context, parts, notes)
+        else:
+            step = completed(_rule_of(instruction)(instruction, step, effects, context), notes)
+        return keeping_leaves(step, notes.keeps) if notes.keeps else step
+
+    def _feeds_exchange(self, load: Transfer, index: int) -> bool:
+        """Whether it is the first read of a loop that the compiler made of an atomic."""
+        if load.operation.direction != "read" or load.operation.width > 8:
+            return False
+        later = (describe(self.program.instructions[at]) for at in range(index + 1, len(self.program.instructions)))
+        following = next((one for one in later if one and one.pointer is not None), None)
+        if following is None or "cmpswap" not in following.instruction.mnemonic:
+            return False
+        here, there = load.instruction.location, following.instruction.location
+        return here == there if here.stack and not here.approximate else load.address == following.address
+
+
+def _rule_of(instruction: Instruction) -> type[Rule]:
+    if instruction.mnemonic in LANE_MOVES:
+        return LaneMove
+    if is_move(instruction) and not effects_of(instruction).writes_exec:
+        return Move
+    opcode = VECTOR.get(instruction.mnemonic)
+    return Rule if opcode and opcode.sources[0] in DTYPES else Bits
+
+
+def _indexing(earlier: tuple[Instruction, ...]) -> str:
+    switches = [one for one in earlier if one.mnemonic in ("s_set_gpr_idx_on", "s_set_gpr_idx_off")]
+    return switches[-1].operands[-1].text if switches and switches[-1].operands else ""
+
+
+def _tracked_exit(instruction: Instruction, leave: Exit) -> Exit:
+    def tracked(waves: Cohort) -> "int | Array":
+        tracker = tracker_of(waves)
+        if instruction.mnemonic == "s_barrier":
+            tracker.races.arrive(waves)
+        elif instruction.mnemonic in CONDITIONS:
+            tracker.settle(tracker.shadow.doubts(waves, [4 * (SCALARS + CONDITIONS[instruction.mnemonic][0])]))
+        return leave(waves)
+
+    return tracked

@@ -1,0 +1,69 @@
+"""The registers that a memory instruction takes its address from, and moves its data between."""
+
+import re
+from dataclasses import dataclass
+
+from laneprobe.engines.emulator.faults import Trap
+from laneprobe.engines.emulator.instruction import Instruction, Operand
+from laneprobe.engines.emulator.sanitize.cells import register_of, registers_of
+from laneprobe.engines.emulator.steps.transfer import half_of
+from laneprobe.engines.emulator.steps.vector_memory import roles_of
+from laneprobe.targets.operations import Operation, amd_operation
+
+
+@dataclass(frozen=True)
+class Transfer:
+    instruction: Instruction
+    operation: Operation
+    address: list[Operand]
+    destination: Operand | None
+    data: list[Operand]
+    """What a store writes at each of its addresses, or the operands of an atomic."""
+
+    @property
+    def family(self) -> str:
+        return self.instruction.mnemonic.partition("_")[0]
+
+    @property
+    def pointer(self) -> int | None:
+        """The register with the upper word of a global address."""
+        if self.family in ("ds", "scratch"):
+            return None
+        return register_of(next(operand for operand in self.address if operand.count > 1)) + 1
+
+    @property
+    def loaded_registers(self) -> range:
+        return registers_of(self.destination) if self.destination else range(0)
+
+    @property
+    def first_byte(self) -> int:
+        """Of the data in its register."""
+        half = half_of(self.instruction.mnemonic)
+        return half.shift // 8 if half else 0
+
+    @property
+    def alignment(self) -> int:
+        """ROCm runs these cards in the mode that lets plain loads and stores have any address."""
+        if self.operation.direction == "read/write":
+            return self.operation.width
+        return 4 if self.family == "s" else 8 if "b64_tr_" in self.instruction.mnemonic else 1
+
+
+def describe(instruction: Instruction) -> Transfer | None:
+    """None if the instruction accesses no memory, or is one that the emulator refuses."""
+    name, operands = instruction.mnemonic, list(instruction.operands)
+    family, _, rest = name.partition("_")
+    operation = amd_operation(f"global_{rest}" if family == "scratch" else name)
+    if operation is None or (family == "s" and not re.match("s_(load|store)_", name)):
+        return None
+    if family == "s":
+        loads = operation.direction == "read"
+        return Transfer(instruction, operation, operands[1:], operands[0] if loads else None, operands[: not loads])
+    if family == "ds":
+        destination = operands.pop(0) if operation.direction == "read" or "_rtn" in name else None
+        address = [] if "addtid" in name else [operands.pop(0)]
+        return Transfer(instruction, operation, address, destination, operands)
+    try:
+        return Transfer(instruction, operation, *roles_of(instruction, family, operation))
+    except Trap:
+        return None

@@ -1,0 +1,90 @@
+"""Gives each floating-point operation in Triton's IR a column of its own, so that machine code can be traced to it.
+
+The true columns are not enough: in `tl.log(p) * p`, Triton 3.9 gives both operations the same one.
+"""
+
+import os
+import re
+import struct
+from dataclasses import replace
+
+from laneprobe.engines.emulator.program import Program
+from laneprobe.engines.emulator.sanitize.source import Input, SourceOperation
+from laneprobe.engines.locations import FindFile
+from laneprobe.frontends.triton.math_calls import called_function
+from laneprobe.measurements.sites import Frame, Location
+
+_COLUMNS = range(1 << 12, 1 << 16)
+_ALIAS = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
+_STATEMENT = re.compile(r"\s*(%[\w.$-]+) = ([\w.]+)(.*) loc\((#loc\d*)\)")
+_PLACE = re.compile(r'"([^"]*)":(\d+):(\d+)')
+_TYPE = re.compile(r"(?<![a-w])(b?f16|f32|f64|f8E\w+|i\d+)\b")
+_FORMATS = {"f8E4M3FN": "fp8", "f8E5M2": "bf8", "f8E4M3FNUZ": "fp8uz", "f8E5M2FNUZ": "bf8uz"}
+_NAMES = {
+    "arith.addf": "add", "arith.subf": "sub", "arith.mulf": "mul", "arith.divf": "div", "math.fma": "fma",
+    "arith.truncf": "cast", "arith.extf": "cast", "tt.fp_to_fp": "cast", "tt.dot": "dot",
+}  # fmt: skip
+_SAME_VALUES = ("tt.splat", "tt.broadcast", "tt.expand_dims", "tt.reshape", "tt.trans", "ttg.convert_layout")
+
+
+class Numbering:
+    def __init__(self, text: str, find_file: FindFile) -> None:
+        self._aliases, self._find_file = dict(_ALIAS.findall(text)), find_file
+        self._values: dict[str, Input] = {}
+        self._numbered: dict[int, tuple[SourceOperation, int]] = {}
+        """By its new column, with the true one."""
+        self.text = "\n".join(map(self._number, text.split("\n")))
+
+    def restore(self, program: Program) -> tuple[Program, dict[int, SourceOperation]]:
+        """From a program compiled from `text`: the same with true columns, and the operation of each instruction."""
+        instructions, operations = list(program.instructions), {}
+        for index, instruction in enumerate(instructions):
+            location = instruction.location
+            if location.stack and location.stack[0].column in self._numbered:
+                operation, column = self._numbered[location.stack[0].column]
+                stack = location.stack[0]._replace(column=column), *location.stack[1:]
+                instructions[index] = replace(instruction, location=replace(location, stack=stack))
+                if not location.approximate:
+                    operations[index] = operation
+        return replace(program, instructions=tuple(instructions)), operations
+
+    def _number(self, line: str) -> str:
+        statement = _STATEMENT.fullmatch(line)
+        if statement is None:
+            return line
+        result, verb, rest, alias = statement.groups()
+        head, _, tail = rest.rpartition(" : ")
+        inputs = [self._values.get(value, Input()) for value in re.findall(r"%[\w.$-]+", head)]
+        types, place = [_FORMATS.get(kind, kind) for kind in _TYPE.findall(tail)], self._expanded(alias)
+        name, frames = _NAMES.get(verb) or called_function(line), list(_PLACE.finditer(place))
+        if verb in _SAME_VALUES and inputs:
+            self._values[result] = inputs[0]
+        else:
+            constant = _constant(head, types) if verb == "arith.constant" else None
+            self._values[result] = Input(self._location(frames), name or "", constant)
+        if not (name and types and frames) or len(self._numbered) == len(_COLUMNS):
+            return line
+        if len(types) == len(inputs) + 1:
+            inputs = [one for one, kind in zip(inputs, types, strict=False) if kind[0] != "i"]
+        column = _COLUMNS[len(self._numbered)]
+        self._numbered[column] = SourceOperation(name, types[0], types[-1], tuple(inputs)), int(frames[0][3])
+        return f"{line[: statement.start(4)]}{place[: frames[0].start(3)]}{column}{place[frames[0].end(3) :]})"
+
+    def _expanded(self, alias: str) -> str:
+        return re.sub(r"#loc\d*", lambda inner: self._expanded(inner[0]), self._aliases.get(alias, "unknown"))
+
+    def _location(self, places: list[re.Match[str]]) -> Location | None:
+        frames = [Frame(os.path.normpath(_unescaped(place[1])), int(place[2]), int(place[3])) for place in places]
+        return Location(tuple(frame._replace(file=self._find_file(frame)) for frame in frames)) if frames else None
+
+
+def _unescaped(text: str) -> str:
+    return os.fsdecode(re.sub(rb"\\([0-9A-F]{2})", lambda code: bytes.fromhex(code[1].decode()), os.fsencode(text)))
+
+
+def _constant(text: str, types: list[str]) -> float | None:
+    number = re.fullmatch(r" (?:dense<)?(?:0x(\w+)|(-?\d+\.\d*(?:[eE][-+]?\d+)?))>?", text)
+    code = {"f16": ">e", "f32": ">f", "f64": ">d"}.get(types[0]) if types else None
+    if number is None or code is None:
+        return None
+    return float(number[2] or struct.unpack(code, bytes.fromhex(number[1].zfill(2 * struct.calcsize(code))))[0])

@@ -1,0 +1,96 @@
+"""Compiles a kernel once more from its IR, into the code that Sanitize checks.
+
+- Buffer operations are off, because a stray buffer offset can look exactly like a masked lane.
+- Accesses on different lines are kept from being merged into one instruction, which would have only one line.
+- Operations are numbered, as `numbering` says.
+"""
+
+import hashlib
+import json
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import triton
+from triton._C.libtriton import ir
+from triton.compiler.compiler import make_backend
+from triton.runtime.cache import get_cache_manager
+
+from laneprobe.engines.emulator.assembly import read_assembly
+from laneprobe.engines.emulator.program import Program
+from laneprobe.frontends.checking import CheckedCode
+from laneprobe.frontends.triton.numbering import Numbering
+from laneprobe.frontends.triton.source_files import SourceFiles
+from laneprobe.measurements.sites import Gap
+
+_FILE = "sanitize-1.json"
+"""The number goes up with any change to what is compiled."""
+_ACCESS = re.compile(r"  (?:\S+ = load|store) .*ptr addrspace\(1\) .*!dbg !(\d+)")
+_FENCE = "@llvm.amdgcn.wave.barrier()"
+"""It is no instruction, but LLVM moves no access across it."""
+
+
+def checked_code(kernel: Any, stock: Program) -> CheckedCode:
+    stage = next((stage for stage in ("ttir", "ttgir") if stage in kernel.asm), None)
+    if stage is None or triton.knobs.compilation.override or getattr(kernel.metadata, "ir_override", None):
+        return _as_it_is(kernel, stock, "its code does not come from Triton's IR")
+    files = SourceFiles(kernel)
+    numbering = Numbering(kernel.asm[stage], files)
+    cache = get_cache_manager(hashlib.sha256((kernel.hash + numbering.text).encode()).hexdigest())
+    if path := cache.get_file(_FILE):
+        assembly, shared = json.loads(Path(path).read_text())
+    else:
+        try:
+            assembly, shared = _compile(kernel, stage, numbering.text)
+        except Exception as error:
+            return _as_it_is(kernel, stock, f"Triton could not compile it again ({error})")
+        cache.put(json.dumps([assembly, shared]), _FILE, binary=False)
+    if shared > triton.runtime.driver.active.utils.get_device_properties(0)["max_shared_mem"]:
+        return _as_it_is(kernel, stock, "it needs too much LDS without buffer operations")
+    return CheckedCode(*numbering.restore(read_assembly(assembly, kernel.name, files)), shared)
+
+
+def _as_it_is(kernel: Any, stock: Program, why: str) -> CheckedCode:
+    first = stock.instructions[stock.entry]
+    reason = f"Sanitize checks this kernel's stock code, and names causes by their opcodes, as {why}"
+    return CheckedCode(stock, {}, kernel.metadata.shared, (Gap(first.location, first.mnemonic, reason),))
+
+
+def _compile(kernel: Any, stage: str, text: str) -> tuple[str, int]:
+    """The stages of `triton.compile` that follow `stage`, up to the assembly."""
+    metadata, backend = kernel.metadata._asdict(), make_backend(kernel.metadata.target)
+    options = {name: _frozen(value) for name, value in metadata.items()}
+    options["extern_libs"] = dict(metadata.get("extern_libs") or ())
+    stages: dict[str, Any] = {}
+    backend.add_stages(stages, backend.parse_options(options), kernel.src.language)
+    context, names = ir.context(), list(stages)
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    with tempfile.NamedTemporaryFile("w", suffix=f".{stage}") as file:
+        file.write(text)
+        file.flush()
+        module = ir.parse_mlir_module(file.name, context)
+    module.context = context
+    with triton.knobs.amd.scope():
+        triton.knobs.amd.use_buffer_ops = False
+        for name in names[names.index(stage) + 1 : names.index("amdgcn")]:
+            module = stages[name](module, metadata)
+        return stages["amdgcn"](_kept_apart(module), metadata), metadata["shared"]
+
+
+def _frozen(value: Any) -> Any:
+    """Metadata has been through JSON."""
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
+def _kept_apart(llvm_ir: str) -> str:
+    lines, place = [], None
+    for line in llvm_ir.split("\n"):
+        if access := _ACCESS.match(line):
+            lines += [f"  call void {_FENCE}"] * (place not in (None, access[1]))
+            place = access[1]
+        elif not line.startswith("  "):
+            place = None
+        lines.append(line)
+    return "\n".join(lines + [f"declare void {_FENCE}"] * (f"declare void {_FENCE}" not in llvm_ir))
