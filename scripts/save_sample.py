@@ -23,16 +23,18 @@ from laneprobe.profiles.schema import FORMAT_VERSION
 ROOT = Path(__file__).resolve().parents[1]
 SAMPLE = ROOT / "tests" / "data" / f"format-{FORMAT_VERSION}.laneprobe"
 LANEPROBE = [sys.executable, "-m", "laneprobe"]
-FLAGS = ["--target", "gfx950", "-k", "gather|softmax|matmul", "--filter-x", "0:2"]
-PROGRAM = [sys.executable, "triton_suite.py", "add", "gather", "softmax", "matmul", "--repeat", "2"]
+FLAGS = ["--target", "gfx950", "-k", "gather|softmax|matmul|padding_index|empty_row", "--filter-x", "0:2"]
+SUITE = f"{sys.executable} triton_suite.py add gather softmax matmul --repeat 2"
+PROGRAM = ["sh", "-c", f"{SUITE} && for name in padding_index empty_row; do {sys.executable} faults.py $name; done"]
 
 
 def record(project: Path) -> Path:
-    for file in ("workloads/triton_suite.py", "examples/reuse_distance.py"):
+    for file in ("workloads/triton_suite.py", "workloads/faults.py", "examples/reuse_distance.py"):
         shutil.copy(ROOT / file, project)
     analyzers = ["-a", *names.BUILT_IN, "reuse_distance.py"]
     command = [*LANEPROBE, *analyzers, *FLAGS, "-l", os.devnull, "-o", "saved", "--", *PROGRAM]
-    subprocess.run(command, cwd=project, check=True)
+    # The faults make it 1.
+    assert subprocess.run(command, cwd=project).returncode == 1
     return project / "saved"
 
 
@@ -68,7 +70,8 @@ def rewrite(path: Path, moved: Callable[[object], object]) -> None:
 def report(path: Path) -> str:
     """Of the trace, which is long as text, only each logger's first row in each dispatch."""
     firsts: dict[tuple[str, int], str] = {}
-    for line in subprocess.check_output([*LANEPROBE, "report", path, "-t", "json"], text=True).splitlines(True):
+    done = subprocess.run([*LANEPROBE, "report", path, "-t", "json"], stdout=subprocess.PIPE, text=True)
+    for line in done.stdout.splitlines(True):
         fields = json.loads(line)
         firsts.setdefault((fields["analyzer"], fields["dispatch_id"]), line)
     return "".join(firsts.values())

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import shutil
 import sqlite3
 import subprocess
@@ -15,6 +16,7 @@ import laneprobe as package
 from laneprobe.demo import story
 from laneprobe.profiles.builder import Builder
 from laneprobe.profiles.records import Kernel
+from laneprobe.profiles.schema import FORMAT_VERSION
 from laneprobe.profiles.shards import ShardWriter
 
 
@@ -48,11 +50,13 @@ def test_a_saved_profile_gives_the_report_of_its_run(tmp_path, format):
     assert again.stdout == (tmp_path / "report").read_text() and "column_sum" in again.stdout
 
 
-def test_the_sample_of_format_1_opens_whole():
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_the_sample_of_each_format_reports_as_it_did(version):
     """It was saved on another machine, whose source files are not here. Of the trace, only first rows are kept."""
-    expected = [json.loads(line) for line in (DATA / "format-1.jsonl").read_text().splitlines()]
+    sample = DATA / f"format-{version}.laneprobe"
+    expected = [json.loads(line) for line in sample.with_suffix(".jsonl").read_text().splitlines()]
     firsts = {}
-    for record in map(json.loads, without(["triton", "torch"], "report", SAMPLE, "-t", "json").stdout.splitlines()):
+    for record in map(json.loads, without(["triton", "torch"], "report", sample, "-t", "json").stdout.splitlines()):
         firsts.setdefault((record["analyzer"], record["dispatch_id"]), record)
 
     def holds(new, old):
@@ -61,6 +65,17 @@ def test_the_sample_of_format_1_opens_whole():
         return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
 
     assert holds(list(firsts.values()), expected)
+
+
+def test_the_sample_of_format_2_holds_its_faults():
+    with package.load(DATA / "format-2.laneprobe") as profile:
+        stray, made = profile.faults()
+        assert (stray.kind, stray.argument, stray.element_range) == ("out-of-bounds", "table_ptr", (-128, -1))
+        assert (made.kind, made.operands, made.block) == ("nan", (-math.inf, -math.inf), (1, 0, 0))
+        assert profile.source_line(made.store.frame) == "    tl.store(out_ptr + at, e / tl.sum(e, 0))"
+
+
+def test_the_sample_of_format_1_opens_whole():
     with package.load(SAMPLE) as profile:
         # Two launches of two blocks, whose 1,024 lanes each fetch 4 bytes from a line of their own.
         (scattered,) = [access for access in profile.accesses() if access.site.place.frame.line == 35]

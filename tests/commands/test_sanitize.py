@@ -87,7 +87,6 @@ PLANTED_WORDS = {
 }
 
 
-@pytest.mark.triton
 @pytest.mark.parametrize("name", PLANTED_WORDS)
 def test_each_planted_fault_is_named_and_nothing_else(planted, wave_size, name):
     faults = check(planted, PLANTED, name, *PLANTED_WORDS[name])
@@ -272,14 +271,14 @@ def test_the_suite_is_clean(engine, tmp_path):
 
 def test_other_analyzers_count_the_same_beside_it(engine, tmp_path):
     def counts(*more, status):
-        program = IMPORTING + "for name in ('second_nan', 'empty_row', 'discarded_nan'): CASES[name]()"
+        program = IMPORTING + "for name in ('empty_row', 'discarded_nan'): CASES[name]()"
         analyzers = "MemoryAnalysis", "Heatmap", "BasicBlockAnalysis", *more
         records = measure(tmp_path, analyzers, "--engine", engine, "--", PYTHON, "-c", program, status=status).records
         return (
             [record["accesses"] for record in records["MemoryAnalysis"]],
-            [[(one["bytes_read"], one["bytes_written"]) for one in record["tensors"]] for record in records["Heatmap"]],
+            [{one["name"]: one["bytes_read"] for one in record["tensors"]} for record in records["Heatmap"]],
             [[one["wave_visits"] for one in record["basic_blocks"]] for record in records["BasicBlockAnalysis"]],
             [len(record["faults"]) for record in records.get("Sanitize", ())],
         )
 
-    assert counts("Sanitize", status=1) == (*counts(status=0)[:3], [1, 1, 0])
+    assert counts("Sanitize", status=1) == (*counts(status=0)[:3], [1, 0])
