@@ -3,12 +3,15 @@
 import torch
 import triton
 import triton.language as tl
-from cases import card_only, case, ones, only_if, run, story, with_one
+from cases import ON_CARD, card_only, case, ones, only_if, run, story, with_one
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 HUGE = torch.empty(2**31 + 256, dtype=torch.int8, device="cuda")
 HUGE[-256:] = 7
-with_block_pointers = only_if(triton.__version__.startswith("3.6."))
+IS_OLDEST = triton.__version__.startswith("3.6.")
+with_block_pointers = only_if(IS_OLDEST)
+# Triton 3.6 cannot compile that for AMD.
+with_selected_pointers = only_if(ON_CARD or not IS_OLDEST)
 
 
 def side_by_side(*lengths):
@@ -155,6 +158,7 @@ def masked_atomic(out_ptr, n):
     tl.atomic_add(out_ptr + at, 1.0, mask=at < n)
 
 
+@with_selected_pointers
 @case(ones(100), ones(), ones(), 100)
 @triton.jit
 def chosen_by_where(short_ptr, long_ptr, out_ptr, n):
@@ -162,6 +166,7 @@ def chosen_by_where(short_ptr, long_ptr, out_ptr, n):
     tl.store(out_ptr + at, tl.load(tl.where(at < n, short_ptr + at, long_ptr + at)))
 
 
+@with_selected_pointers
 @case(*side_by_side(100, 256), ones(), 103)
 @triton.jit
 def badly_chosen_by_where(short_ptr, long_ptr, out_ptr, n):
