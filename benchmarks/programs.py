@@ -1,7 +1,6 @@
 """Whole programs on a card: bare, under laneprobe and under Nsight Compute."""
 
 import os
-import re
 import shutil
 import statistics
 import subprocess
@@ -11,13 +10,16 @@ import time
 from pathlib import Path
 
 WORKLOADS = Path(__file__).parents[1] / "workloads"
-LANEPROBE = [sys.executable, "-m", "laneprobe", "--engine", "gpu", "-a", "MemoryAnalysis", "-l", os.devnull, "--"]
 KERNELS = "add|strided|gather|transpose|softmax|rmsnorm|column_sum|histogram|matmul|attention"
 METRICS = (
     "inst_executed,memory_l2_theoretical_sectors_global,memory_l2_theoretical_sectors_global_ideal,"
     "memory_l1_wavefronts_shared,memory_l1_wavefronts_shared_ideal"
 )
-STEPS, ROUNDS = 200, 3
+STEPS, TURNS, ROUNDS = 40, 7, 3
+
+
+def under(analyzer):
+    return [sys.executable, "-m", "laneprobe", "--engine", "gpu", "-a", analyzer, "-l", os.devnull, "--"]
 
 
 def run(command):
@@ -28,26 +30,33 @@ def run(command):
 
 
 def training():
-    """All four programs compile side by side. Then each has the machine to itself for its timed steps."""
-    modes, pipes = ("default", "reduce-overhead"), dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
-    script = [sys.executable, Path(__file__).with_name("on_cue.py"), WORKLOADS / "train_step.py", str(STEPS)]
-    pairs = {
-        mode: [subprocess.Popen([*tool, *script, mode], text=True, **pipes) for tool in ([], LANEPROBE)]
-        for mode in modes
+    """All the programs compile side by side. Then they take turns, since the host's speed drifts."""
+    tools = {"bare": [], **{name: under(name) for name in ("MemoryAnalysis", "Sanitize")}}
+    script = [sys.executable, Path(__file__).with_name("steps.py"), WORKLOADS / "train_step.py", "1"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    programs = {
+        (mode, name): subprocess.Popen([*tool, *script, mode], **pipes)
+        for mode in ("default", "reduce-overhead")
+        for name, tool in tools.items()
     }
-    assert all(process.stdout.readline() == "ready\n" for pair in pairs.values() for process in pair)
-    print(f"train_step.py, {STEPS} steps")
-    print(f"{'mode':<17}{'bare ms':>9}{'probed ms':>11}{'ratio':>7}  loss, bare and probed")
-    for mode, pair in pairs.items():
-        outputs = (process.communicate("\n")[0] for process in pair)
-        losses, times = zip(*(re.findall(r"[\d.]+", output) for output in outputs), strict=True)
-        bare, probed = map(float, times)
-        print(f"{mode:<17}{bare:>9.2f}{probed:>11.2f}{probed / bare:>7.2f}  {' '.join(losses)}", flush=True)
+    assert all(program.stdout.readline().startswith("loss") for program in programs.values())
+    turns = {key: [] for key in programs}
+    for _ in range(TURNS):
+        for key, program in programs.items():
+            print(STEPS, file=program.stdin)
+            turns[key].append([float(word) for word in program.stdout.readline().split()])
+    times = {key: statistics.median(taken for taken, _ in own) for key, own in turns.items()}
+    print(f"train_step.py, median of {TURNS} turns of {STEPS} steps")
+    print(f"{'mode':<17}{'under':<16}{'ms':>7}{'ratio':>7}{'loss':>9}{'status':>8}")
+    for (mode, name), program in programs.items():
+        program.communicate()
+        figures = f"{times[mode, name]:>7.2f}{times[mode, name] / times[mode, 'bare']:>7.2f}"
+        print(f"{mode:<17}{name:<16}{figures}{turns[mode, name][-1][1]:>9.4f}{program.returncode:>8}", flush=True)
 
 
 def suite():
     program = [sys.executable, WORKLOADS / "triton_suite.py", "--size", "full", "--repeat", "101"]
-    commands = {"bare": program, "laneprobe": [*LANEPROBE, *program]}
+    commands = {"bare": program, "laneprobe": [*under("MemoryAnalysis"), *program]}
     run(commands["laneprobe"])
     rounds = [[run(command) for command in commands.values()] for _ in range(ROUNDS)]
     seconds = dict(zip(commands, map(statistics.median, zip(*rounds, strict=True)), strict=True))

@@ -177,7 +177,8 @@ def test_tensors_reached_through_a_table_of_pointers(run, line_size):
 def test_descriptor_and_tuple_arguments(run, engine):
     (record,) = run(program=(FEATURES, "descriptors")).records
     if engine == "gpu":
-        assert all("TMA" in gap["reason"] for gap in record["not_measured"]) and record["not_measured"]
+        copies = [gap for gap in record["not_measured"] if gap["isa_instruction"].startswith("cp.async.bulk")]
+        assert len(copies) == 2 and all("TMA" in gap["reason"] for gap in copies)
     else:
         assert total([record], "bytes_used") == 2 * 64 * 32 * 4
 

@@ -12,7 +12,7 @@ from laneprobe.engines.nvidia.mailbox import Form, Mailbox, read_entry
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.session import Grid, Session
 from laneprobe.measurements.results import Results
-from laneprobe.profiles.names import MEMORY_ANALYSIS
+from laneprobe.profiles.names import MEMORY_ANALYSIS, SANITIZE
 from laneprobe.profiles.shards import SUFFIX, ShardWriter
 from laneprobe.recording.recorder import Recorder
 
@@ -24,8 +24,9 @@ _LAUNCHES_PER_READING = 64
 _REMEMBERED_ENTRIES = 4096
 _COLLECTED_SINGLY = 1024
 _BACKLOG_SITES = 4096
-_NEVER_REPLAYED = "it was captured into a CUDA graph that was never replayed"
-COUNTS_ALONE = f"it was captured into a CUDA graph, whose replays only {MEMORY_ANALYSIS} measures"
+NEVER_REPLAYED = "it was captured into a CUDA graph that was never replayed"
+_IN_GRAPHS = (MEMORY_ANALYSIS, SANITIZE)
+NOT_IN_GRAPHS = f"it was captured into a CUDA graph, whose replays only {' and '.join(_IN_GRAPHS)} measure"
 
 Start = Callable[[Grid, int, tuple[Any, ...]], None]
 """Starts a probed kernel on the default stream, given its grid, its counters and its values."""
@@ -167,19 +168,23 @@ class Backlog:
         self._counting.collect(self._counters, 0, launches)
 
 
+def note_on_graphs(analyzers: Sequence[str]) -> str | None:
+    return NOT_IN_GRAPHS if set(analyzers) - set(_IN_GRAPHS) else None
+
+
 def _prefix(shard: Path) -> str:
     return f"{shard.parent.name}-{shard.stem}."
 
 
 def _empty(mailbox: Mailbox, of_graphs: bool, recorder: Recorder, analyzers: Sequence[str]) -> None:
-    note = COUNTS_ALONE if len(analyzers) > 1 else None
+    note, measured = note_on_graphs(analyzers), [name for name in analyzers if name in _IN_GRAPHS]
     entries, end = mailbox.arrived(past_missing=True)
     for dispatch, entry in entries:
         counts, launches = read_entry(entry)
         if launches:
-            recorder.results(dispatch, [MEMORY_ANALYSIS], Results(counts, partial=note), launches)
+            recorder.results(dispatch, measured, Results(counts, partial=note), launches)
         elif of_graphs:
-            recorder.withdraw(dispatch, _NEVER_REPLAYED)
+            recorder.withdraw(dispatch, NEVER_REPLAYED)
     mailbox.free(end)
 
 

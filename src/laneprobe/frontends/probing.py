@@ -7,10 +7,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from laneprobe.engines.nvidia import driver
 from laneprobe.engines.nvidia.awaited import AwaitedLaunches
+from laneprobe.engines.nvidia.checks.launches import CheckedLaunches
 from laneprobe.engines.nvidia.counters import tags_of
 from laneprobe.engines.nvidia.device import DeviceCounters, helpers_ptx
 from laneprobe.engines.nvidia.header import Field
@@ -18,8 +20,11 @@ from laneprobe.engines.nvidia.mailbox import Form
 from laneprobe.engines.nvidia.prices import WARP
 from laneprobe.engines.nvidia.timing import DeviceTimer
 from laneprobe.engines.nvidia.workspace import Workspace
+from laneprobe.errors import say
+from laneprobe.frontends.card_checks import Check, Checking
 from laneprobe.frontends.counting import SHARED_MEMORY, Backlog, Counting
 from laneprobe.frontends.session import Plan, Session
+from laneprobe.frontends.stopping import StoppedAtFault
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.pages import Tensor
 from laneprobe.recording.outlet import Outlet
@@ -39,6 +44,7 @@ class _Card:
     awaited: AwaitedLaunches | None = None
     outlet: Outlet | None = None
     backlog: Backlog | None = None
+    checked: CheckedLaunches | None = None
 
 
 def _ring_records() -> int:
@@ -59,6 +65,7 @@ class Cards:
         # Held from a launch to its collection, so that no other thread's launch comes between them.
         self._lock = threading.RLock()
         self._counting: Counting | None = None
+        self._checking: Checking | None = None
         self._cards: dict[int, _Card] = {}
         self._ticker: threading.Thread | None = None
 
@@ -85,6 +92,7 @@ class Cards:
             if not card.counters:
                 module = driver.create("cuModuleLoadData", assemble(helpers_ptx()))
                 card.counters, card.awaited = DeviceCounters(module, device), AwaitedLaunches(module)
+                card.checked = CheckedLaunches(module, card.counters.allocate)
 
     def count(
         self, dispatch: int, form: Form, device: int, stream: int, capture: int, launch: Callable[[int], None]
@@ -94,6 +102,29 @@ class Cards:
             counters = self._cards[device].counters
             assert counters is not None
             self._counting.run(dispatch, form, counters, stream, capture, launch)
+
+    def check(
+        self,
+        dispatch: int,
+        check: Check,
+        device: int,
+        stream: int,
+        capture: int,
+        launch: Callable[[int], None],
+        counters: int = 0,
+    ) -> None:
+        """Under Sanitize. With other analyzers, this is their `launch`, and they give it their `counters`."""
+        with self._lock:
+            if self._checking is None:
+                self._checking = Checking(self.session)
+                self._keep_up()
+            checked, queue = self._cards[device].checked, driver.queue_of(stream, capture)
+            assert checked is not None
+            driver.enter_context(device)
+            entry = self._checking.expect(dispatch, check, capture > 0, is_alone=not counters)
+            checked.run(queue, len(check.ledger.rows), check.bounds, entry, launch, counters)
+            if not (counters or capture):
+                self._checking.keep_up()
 
     def backlog(self, device: int) -> Backlog | None:
         """Once the program has shown itself to launch much."""
@@ -112,10 +143,23 @@ class Cards:
                 time.sleep(_TICK_SECONDS)
                 with self._lock:
                     self._collect_backlogs()
+                    self._record_checks()
 
         if not self._ticker:
             self._ticker = threading.Thread(target=tick, daemon=True)
             self._ticker.start()
+
+    def _record_checks(self) -> None:
+        try:
+            if self._checking:
+                self._checking.record()
+        except StoppedAtFault as stop:
+            # A program that only replays graphs makes no launch at which to raise it.
+            say(f"stopped at a fault: {stop}")
+            with suppress(OSError, ValueError):
+                sys.stdout.flush()
+            self._finish()
+            os._exit(1)
 
     def _collect_backlogs(self) -> None:
         for card in self._cards.values():
@@ -151,14 +195,19 @@ class Cards:
                 site, block = outlet.first_points(kernel, plan.sites, plan.blocks)
                 log = {**card.awaited.ring_fields(outlet.ring), Field.FIRST_SITE: site, Field.FIRST_BLOCK: block}
             card.awaited.run(dispatch, space, log, stream, launch)
-            self._record(card)
+            self._record(card, may_stop=True)
 
-    def _record(self, card: _Card) -> None:
+    def _record(self, card: _Card, may_stop: bool = False) -> None:
         recorder = self.session.recorder
         for dispatch, start, end in card.timer.arrived() if card.timer else ():
             recorder.times(dispatch, start, end)
-        for dispatch, results in card.awaited.arrived() if card.awaited else ():
+        arrived = list(card.awaited.arrived() if card.awaited else ())
+        for dispatch, results in arrived:
+            if self._checking:
+                self._checking.add_to(dispatch, results)
             recorder.results(dispatch, self.session.settings.analyzers, results)
+        for _, results in arrived if may_stop else ():
+            self.session.stop_if_faulty(results)
 
     def _wait(self) -> None:
         """A card that has faulted gives what it had before."""
@@ -171,5 +220,8 @@ class Cards:
         with self._lock:
             self._collect_backlogs()
             self._wait()
+            if self._checking:
+                with suppress(StoppedAtFault):
+                    self._checking.finish()
             if self._counting:
                 self._counting.finish()

@@ -105,7 +105,7 @@ class Survey:
 
     def stretches(self, function: Function) -> list[Stretch]:
         found: list[Stretch] = []
-        for written in _straight_blocks(function):
+        for written in straight_blocks(function):
             block = with_sunk_loads(function, written)
             values = _Values()
             latest: dict[str, Stretch] = {}
@@ -193,7 +193,7 @@ def _integer(text: str) -> int | None:
         return None
 
 
-def _straight_blocks(function: Function) -> Iterator[list[Statement]]:
+def straight_blocks(function: Function) -> Iterator[list[Statement]]:
     targets = function.branch_targets
     block: list[Statement] = []
     for statement in function.statements:

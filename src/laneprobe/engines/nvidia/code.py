@@ -1,12 +1,22 @@
 """Writes PTX, with a fresh register for every value."""
 
 from collections import Counter
+from typing import NamedTuple
 
-_PREFIXES = {"pred": "%lp_p", "b32": "%lp_r", "b64": "%lp_d"}
+_LETTERS = {"pred": "p", "b16": "h", "b32": "r", "b64": "d"}
+
+
+class Edit(NamedTuple):
+    """New text in place of a part of a module, which for an insertion is empty."""
+
+    start: int
+    end: int
+    text: str
 
 
 class Code:
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "lp") -> None:
+        self._prefix = prefix
         self._lines: list[str] = []
         self._used: Counter[str] = Counter()
 
@@ -16,7 +26,7 @@ class Code:
 
     def register(self, kind: str) -> str:
         self._used[kind] += 1
-        return f"{_PREFIXES[kind]}{self._used[kind] - 1}"
+        return f"%{self._prefix}_{_LETTERS[kind]}{self._used[kind] - 1}"
 
     def word(self, instruction: str, *sources: object) -> str:
         return self._result("b32", instruction, sources)
@@ -24,12 +34,20 @@ class Code:
     def wide(self, instruction: str, *sources: object) -> str:
         return self._result("b64", instruction, sources)
 
+    def sized(self, bits: int, instruction: str, *sources: object) -> str:
+        return self._result(f"b{bits}", instruction, sources)
+
+    def halves(self, wide: str) -> list[str]:
+        low, high = self.register("b32"), self.register("b32")
+        self.line("mov.b64", f"{{{low}, {high}}}", wide)
+        return [low, high]
+
     def flag(self, instruction: str, *sources: object) -> str:
         return self._result("pred", instruction, sources)
 
     def new_label(self) -> str:
         self._used["label"] += 1
-        return f"$lp_{self._used['label']}"
+        return f"${self._prefix}_{self._used['label']}"
 
     def place(self, label: str) -> None:
         self._lines.append(f"\n{label}:")
@@ -40,7 +58,8 @@ class Code:
         return text + "\n"
 
     def declarations(self) -> str:
-        return "".join(f"\n\t.reg .{kind} {prefix}<{self._used[kind] + 1}>;" for kind, prefix in _PREFIXES.items())
+        names = {kind: f"%{self._prefix}_{letter}<{self._used[kind] + 1}>" for kind, letter in _LETTERS.items()}
+        return "".join(f"\n\t.reg .{kind} {name};" for kind, name in names.items())
 
     def kernel(self, name: str, *parameters: str) -> str:
         """All that was written, as a kernel with 64-bit parameters."""

@@ -6,11 +6,13 @@ from functools import reduce
 from itertools import chain
 
 from laneprobe.engines.nvidia import driver, pages
+from laneprobe.engines.nvidia.checks.launches import helper_kernels
 from laneprobe.engines.nvidia.code import Code
 from laneprobe.engines.nvidia.counters import FIELDS, ROWS
 
 _THREADS = 64
 _LEAST_SITES = 128
+_HEADER_BYTES = 256
 MOST_JOBS = 32
 SITE_BYTES = 8 * FIELDS * ROWS
 
@@ -20,7 +22,7 @@ Job = tuple[int, int, int]
 
 def helpers_ptx() -> str:
     """The module of laneprobe's own kernels."""
-    return ".version 7.0\n.target sm_80\n.address_size 64\n" + _collector() + pages.mark_counter()
+    return ".version 7.0\n.target sm_80\n.address_size 64\n" + _collector() + pages.mark_counter() + helper_kernels()
 
 
 def _collector() -> str:
@@ -62,7 +64,7 @@ class DeviceCounters:
         if room < sites:
             # Freeing the old ones would wait for the device, and a graph may still use them.
             room = max(2 * sites, _LEAST_SITES)
-            address = self.allocate(SITE_BYTES * room)
+            address = self.allocate(_HEADER_BYTES + SITE_BYTES * room) + _HEADER_BYTES
             self._rows[queue] = address, room
         return address
 

@@ -5,9 +5,9 @@ A probe branches, so one between the two would change the last bit. Approximate 
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from laneprobe.engines.nvidia.ptx import Statement
+from laneprobe.engines.nvidia.ptx import Function, Statement
 
 _FLOAT = r"(?!.*\.r[nzmp]\b).*\.b?f(16|32|64)(x2)?$"
 _PRODUCT = re.compile(rf"mul{_FLOAT}|\w+\.(approx|full)\b")
@@ -37,3 +37,36 @@ def safe_places(block: Sequence[Statement]) -> list[int]:
         if reach == at:
             places += [at] * (at + 1 - len(places))
     return places
+
+
+def is_product(statement: Statement) -> bool:
+    return bool(_PRODUCT.match(statement.opcode))
+
+
+def fusable_registers(function: Function) -> set[str]:
+    """Those that may carry a product to a sum."""
+
+    def spread(names: set[str], following: Callable[[str], Iterable[str]]) -> set[str]:
+        waiting = list(names)
+        while waiting:
+            more = set(following(waiting.pop())) - names
+            names |= more
+            waiting += more
+        return names
+
+    def passing(statements: Iterable[Statement]) -> Iterable[Statement]:
+        return (one for one in statements if _PASSES_ON.match(one.opcode))
+
+    products = spread(
+        {name for one in function.statements if is_product(one) for name in one.writes},
+        lambda name: (result for one in passing(function.readers.get(name, ())) for result in one.writes),
+    )
+    terms = spread(
+        {name for one in function.statements if _SUM.match(one.opcode) for name in one.reads},
+        lambda name: (source for one in passing(function.writers.get(name, ())) for source in one.reads),
+    )
+    return {
+        name
+        for name in products & terms
+        if all(is_product(one) or _PASSES_ON.match(one.opcode) for one in function.writers.get(name, ()))
+    }

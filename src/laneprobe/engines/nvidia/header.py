@@ -1,6 +1,6 @@
 """How probes find their launch's memory: one pointer, with the rows of counters after it and a header before it.
 
-A launch that only counts has no header.
+A launch that only counts has room for one, but only Sanitize fills a word of it.
 """
 
 from enum import IntEnum
@@ -9,6 +9,8 @@ from laneprobe.engines.nvidia.code import Code
 
 COUNTERS = "%lp_counters"
 """That pointer, or 0 in a block that is not measured."""
+CHECKS = "%lp_checks"
+"""The memory of Sanitize's checks, in every block."""
 
 
 class Field(IntEnum):
@@ -27,6 +29,7 @@ class Field(IntEnum):
     PAGES_LOST = -11
     VISITS = -12
     MAY_HAVE_SPLIT = -13
+    CHECKS = -14
 
 
 def place_of(field: Field) -> str:

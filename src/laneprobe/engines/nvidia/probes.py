@@ -127,8 +127,7 @@ class Prober:
         Where the address falls or its upper half changes, only the first mask has the bit, as it otherwise never does.
         """
         code = self._code
-        low, high = code.register("b32"), code.register("b32")
-        code.line("mov.b64", f"{{{low}, {high}}}", address)
+        low, high = code.halves(address)
         next_low, next_high = (code.word("shfl.sync.down.b32", half, 1, WARP - 1, ALL_LANES) for half in (low, high))
         far = code.flag("setp.ne.u32", high, next_high)
         falls = code.flag("setp.lt.or.u32", next_low, low, far)

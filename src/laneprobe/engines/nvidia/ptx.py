@@ -42,12 +42,12 @@ class Statement:
         names = (name for name in self.operands if not name.startswith("("))
         return next(names, None) if self.verb == "call" else None
 
-    @property
+    @cached_property
     def writes(self) -> list[str]:
         """Every name that it may write. For a few opcodes, such as `bar`, these are really sources."""
         return NAME.findall(self.operands[0]) if self.operands and not self.operands[0].startswith("[") else []
 
-    @property
+    @cached_property
     def reads(self) -> list[str]:
         return NAME.findall(" ".join(self.operands[bool(self.writes) :]))
 
@@ -64,6 +64,8 @@ class Function:
     body_end: int = 0
     """Both are 0 for a declaration."""
     statements: list[Statement] = field(default_factory=list)
+    pointers: list[str] = field(default_factory=list)
+    """The parameters that are declared as such."""
     _types: dict[str, str] = field(default_factory=dict)
 
     @cached_property
@@ -76,6 +78,15 @@ class Function:
         return found
 
     @cached_property
+    def writers(self) -> dict[str, list[Statement]]:
+        """The statements that write each register."""
+        found: dict[str, list[Statement]] = {}
+        for statement in self.statements:
+            for name in filter(self.register_type, statement.writes) if statement.operands[1:] else ():
+                found.setdefault(name, []).append(statement)
+        return found
+
+    @cached_property
     def branch_targets(self) -> set[str]:
         branches = (one for one in self.statements if one.verb == "bra" or one.opcode == ".branchtargets")
         return {name for branch in branches for name in branch.operands}
@@ -84,10 +95,19 @@ class Function:
         """Such as `b64` or `pred`. None if no register has this name."""
         return self._types.get(name) or self._types.get(name.rstrip("0123456789") + "<>")
 
+    def register_bits(self, name: str) -> int:
+        """0 for all but registers of 16, 32 and 64 bits."""
+        return {"16": 16, "32": 32, "x2": 32, "64": 64}.get((self.register_type(name) or "")[-2:], 0)
+
     def declare(self, statement: Statement) -> None:
         words = " ".join((statement.opcode, *statement.operands)).replace(".", " .").split()
         kind = [word[1:] for word in words if word.startswith(".")][-1]
         self._types |= {re.sub(r"<\d+>", "<>", word): kind for word in words if not word.startswith(".")}
+
+
+def parts(operand: str) -> list[str]:
+    """The elements of a vector, or else the operand itself."""
+    return [part.strip() for part in operand.strip("{}").split(",")]
 
 
 def parse(text: str, find_file: FindFile | None) -> list[Function]:
@@ -103,6 +123,7 @@ def parse(text: str, find_file: FindFile | None) -> list[Function]:
         function = Function(
             "entry" if header[1] == "entry" else "func", header[2], names, header.end(3 if listed else 2), listed
         )
+        function.pointers = re.findall(r"\.ptr\b[^,]*?([\w$%]+)\s*(?:,|$)", header[3] or "")
         at = header.end()
         if header[4] == "{":
             function.body_start = at

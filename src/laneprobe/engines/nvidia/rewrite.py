@@ -1,4 +1,4 @@
-"""Puts probes into a PTX module. Nothing of the original is removed or reordered."""
+"""Puts probes into a PTX module. Nothing of the original is removed or reordered, and only Sanitize changes it."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -9,8 +9,10 @@ from laneprobe.engines.locations import FindFile
 from laneprobe.engines.nvidia import logs, pages
 from laneprobe.engines.nvidia.accesses import SITES_PER_BANK, Access, Stretch, Survey, loop_spans, polls
 from laneprobe.engines.nvidia.blocks import PlacedBlock, basic_blocks
-from laneprobe.engines.nvidia.code import Code
-from laneprobe.engines.nvidia.header import COUNTERS
+from laneprobe.engines.nvidia.checks.ledger import Ledger
+from laneprobe.engines.nvidia.checks.module import ModuleChecks, Request
+from laneprobe.engines.nvidia.code import Code, Edit
+from laneprobe.engines.nvidia.header import CHECKS, COUNTERS
 from laneprobe.engines.nvidia.operands import Pattern, capture
 from laneprobe.engines.nvidia.probes import Prober
 from laneprobe.engines.nvidia.ptx import Function, Statement, parse
@@ -36,38 +38,60 @@ class Instrumented:
     gaps: Sequence[Gap]
     polls: bool
     """A loop of the original reads what other blocks may write."""
+    ledger: Ledger | None = None
+    """The rows of Sanitize's checks."""
 
 
 def instrument(
-    ptx: str, target: Target, selection: Selection, find_file: FindFile | None = None, wanted: Wanted = Wanted.COUNTS
+    ptx: str,
+    target: Target,
+    selection: Selection,
+    find_file: FindFile | None = None,
+    wanted: Wanted = Wanted.COUNTS,
+    request: Request | None = None,
 ) -> Instrumented:
-    """The module with probes. Its kernels take the address of the counters in their last parameter."""
+    """The module with probes. Its kernels take the address of the counters in their last parameter.
+
+    With a `request`, it has Sanitize's checks too.
+    """
     functions, survey = parse(ptx, find_file), Survey(target, selection)
     stretches: dict[str, list[Stretch]] = {}
     placed: dict[str, dict[int, PlacedBlock]] = {}
     numbers = count()
     for function in (function for function in functions if function.body_end):
-        stretches[function.name] = survey.stretches(function) if wanted & Wanted.SITES else []
+        stretches[function.name] = survey.stretches(function) if wanted & Wanted.SITES or request else []
         every = basic_blocks(function) if wanted & Wanted.BLOCKS else ()
         numbered = zip(every, numbers, strict=False)
         placed[function.name] = {number: one for one, number in numbered if selection.covers_any(one.block.locations)}
     blocks = {number: one.block for own in placed.values() for number, one in own.items()}
-    callees = _probed_callees(functions, {name for name in stretches if stretches[name] or placed[name]})
+    callees = _probed_callees(functions, {name for name in stretches if stretches[name] or placed[name] or request})
+    passed = [COUNTERS, CHECKS][: 1 + bool(request)]
     insertions: Insertions = []
     for function in functions:
         if function.name in callees:
-            parameter = f".reg .b64 {COUNTERS}"
+            parameter = ", ".join(f".reg .b64 {name}" for name in passed)
             listed = ", " * bool(function.parameters) + parameter if function.has_list else f"({parameter})"
             insertions.append((function.parameters_end, listed))
         if function.body_end and (function.kind == "entry" or function.name in callees):
             rewrite = _FunctionRewrite(function, target, len(survey.sites), list(blocks), wanted)
             insertions += rewrite.insertions(stretches[function.name], placed[function.name], callees, selection.blocks)
-            insertions += [_pass_counters(ptx, call) for call in function.statements if call.callee in callees]
+            insertions += [
+                _pass(ptx, call, ", ".join(passed)) for call in function.statements if call.callee in callees
+            ]
+    edits, checks = [Edit(place, place, text) for place, text in insertions], None
+    if request:
+        checks = ModuleChecks(ptx, functions, request, target)
+        edits += checks.edits(stretches, survey)
+    is_polling, ledger = any(map(polls, functions)), checks.book if checks else None
+    return Instrumented(_edited(ptx, edits), survey.sites, blocks, survey.gaps, is_polling, ledger)
+
+
+def _edited(ptx: str, edits: Sequence[Edit]) -> str:
     pieces, at = [], 0
-    for place, text in sorted(insertions, key=lambda insertion: insertion[0]):
-        pieces += [ptx[at:place], text]
-        at = place
-    return Instrumented("".join(pieces) + ptx[at:], survey.sites, blocks, survey.gaps, any(map(polls, functions)))
+    for start, end, text in sorted(edits, key=lambda edit: edit[:2]):
+        pieces += [ptx[at:start], text]
+        at = end
+    return "".join(pieces) + ptx[at:]
 
 
 def keep_occupancy(probed: Instrumented, registers: int, is_cooperative: bool) -> str:
@@ -91,10 +115,10 @@ def _probed_callees(functions: Sequence[Function], probed: Collection[str]) -> s
     return callees
 
 
-def _pass_counters(ptx: str, call: Statement) -> tuple[int, str]:
+def _pass(ptx: str, call: Statement, registers: str) -> tuple[int, str]:
     if not call.operands[-1].startswith("("):
-        return call.end - 1, f", ({COUNTERS})"
-    return ptx.rindex(")", call.start, call.end), ", " * bool(re.search(r"\w", call.operands[-1])) + COUNTERS
+        return call.end - 1, f", ({registers})"
+    return ptx.rindex(")", call.start, call.end), ", " * bool(re.search(r"\w", call.operands[-1])) + registers
 
 
 class _FunctionRewrite:

@@ -1,32 +1,41 @@
 """Launches a probed copy of a Triton kernel on an NVIDIA card, in place of the original."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import getitem
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import triton
 from triton.compiler.compiler import CompiledKernel
 
 from laneprobe.engines.nvidia import driver
+from laneprobe.engines.nvidia.checks.ledger import Launched, Ledger, Pointer
+from laneprobe.engines.nvidia.checks.module import Request
 from laneprobe.engines.nvidia.counters import tags_of
 from laneprobe.engines.nvidia.mailbox import Form
 from laneprobe.engines.nvidia.rewrite import instrument, keep_occupancy
 from laneprobe.errors import LaneprobeError
-from laneprobe.frontends.counting import COUNTS_ALONE, Backlog
+from laneprobe.frontends.card_checks import Check
+from laneprobe.frontends.counting import NOT_IN_GRAPHS, Backlog
 from laneprobe.frontends.modes import mode
 from laneprobe.frontends.probing import Cards
 from laneprobe.frontends.python.inductor import origin_of
 from laneprobe.frontends.session import OUT_OF_SCOPE, Grid, Plan
 from laneprobe.frontends.triton.assembler import assemble
 from laneprobe.frontends.triton.direct import VALUES, CountersLauncher, has_hooks
+from laneprobe.frontends.triton.math_calls import math_calls
 from laneprobe.frontends.triton.source_files import SourceFiles
+from laneprobe.frontends.triton.storages import PointerParameter, hold, note_writes, pointer_parameters
 from laneprobe.frontends.triton.tensors import tensor_arguments
+from laneprobe.measurements.faults import Writer
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.results import Results
 from laneprobe.recording.recorder import KernelInfo
 from laneprobe.targets import nvidia
 
 _OLDEST_CAPABILITY = 80
+_IN_GRAPHS = Wanted.COUNTS | Wanted.FAULTS
 
 
 def skip_idle_hooks() -> None:
@@ -50,7 +59,8 @@ class _Variant(NamedTuple):
     function: int = 0
     """0 if it has none."""
     form: Form | None = None
-    """None if they do more than count."""
+    """None if they need a workspace, or do not count."""
+    ledger: Ledger | None = None
 
 
 class Launcher:
@@ -62,7 +72,7 @@ class Launcher:
         target = nvidia.target_for(kernel.metadata.target.arch)
         source = getattr(getattr(kernel.src, "fn", None), "src", "")
         self._info = KernelInfo(kernel.name, specialization, "nvidia", target, origin_of(source))
-        self._cluster_size = kernel.metadata.num_ctas
+        self._cluster_size, self._only_checks = kernel.metadata.num_ctas, cards.session.wanted == Wanted.FAULTS
         self._shortcut: Callable[[Grid, tuple[Any, ...]], None] | None = None
 
     def __getattr__(self, name: str) -> Any:
@@ -89,19 +99,25 @@ class Launcher:
         session, stream = self._session, where[-1]
         # The default stream cannot be captured.
         capture = stream and driver.capture_of(stream)
-        if capture and Wanted.COUNTS not in session.wanted:
-            return COUNTS_ALONE
+        if capture and not session.wanted & _IN_GRAPHS:
+            return NOT_IN_GRAPHS
         if not session.settings.analyzers:
             timed = partial(self._stock, *where, bare, *rest)
             self._cards.time(session.begin(self._info, grid), self._device, stream, timed)
             return None
-        plan, function, form = self._counting_variant if capture else self._variant
+        plan, function, form, ledger = self._graph_variant if capture else self._variant
         if plan.obstacle or (capture and not function):
             return plan.obstacle or "it was captured into a CUDA graph, and has no access by lane to count in replays"
-        launch = partial(self._with_counters, where, function, rest)
+        launch: Callable[[int], None] = partial(self._with_counters, where, function, rest)
         dispatch = session.begin(self._info, grid, plan if self._variant.plan.obstacle else self._variant.plan)
         try:
-            if form:
+            if ledger:
+                check = self._prepare_check(ledger, dispatch, grid, rest[VALUES:])
+                launch = partial(self._cards.check, dispatch, check, self._device, stream, capture, launch)
+                if self._only_checks or (capture and not form):
+                    launch(0)
+                    return None
+            if form and (capture or not ledger):
                 self._cards.count(dispatch, form, self._device, stream, capture, launch)
                 if not stream:
                     self._shortcut = self._shortcut or self._find_shortcut(form, function, rest[0])
@@ -120,6 +136,15 @@ class Launcher:
         self._stock(*where, bare, *rest)
         return None
 
+    def _prepare_check(self, ledger: Ledger, dispatch: int, grid: Grid, values: tuple[Any, ...]) -> Check:
+        held = [hold(name, reduce(getitem, path, values)) for name, path, *_ in self._pointers]
+        note_writes(filter(None, (held[slot] for slot in ledger.written)), Writer(self._info.name, dispatch))
+        return Check(ledger, Launched([one and one.argument for one in held], grid, self._metadata.shared))
+
+    @cached_property
+    def _pointers(self) -> list[PointerParameter]:
+        return list(pointer_parameters(self._signature, bool(getattr(self._metadata, "tensordesc_meta", None))))
+
     def _find_shortcut(self, form: Form, function: int, packed: Any) -> Callable[..., None] | None:
         """For a launch that no filter has to see."""
         is_plain = self._session.takes_all and self._cluster_size == 1 and Backlog.takes(form)
@@ -133,8 +158,9 @@ class Launcher:
         return self._build(self._session.wanted)
 
     @cached_property
-    def _counting_variant(self) -> _Variant:
-        return self._variant if self._session.wanted == Wanted.COUNTS else self._build(Wanted.COUNTS)
+    def _graph_variant(self) -> _Variant:
+        wanted = self._session.wanted
+        return self._variant if wanted in _IN_GRAPHS else self._build(wanted & _IN_GRAPHS)
 
     def _build(self, wanted: Wanted) -> _Variant:
         try:
@@ -152,7 +178,11 @@ class Launcher:
             raise LaneprobeError("Triton kept no PTX for it (TRITON_STORE_BINARY_ONLY)")
         if metadata.profile_scratch_size:
             raise LaneprobeError("Triton's own instrumentation is in it")
-        probed = instrument(self._asm["ptx"], target, settings.selection, self._files, wanted)
+        request = None
+        if Wanted.FAULTS in wanted:
+            pointers = [Pointer(one.dtype, one.element_size) for one in self._pointers]
+            request = Request(pointers, math_calls(SimpleNamespace(asm=self._asm)), settings.uninitialized)
+        probed = instrument(self._asm["ptx"], target, settings.selection, self._files, wanted, request)
         if not (probed.sites or probed.blocks):
             is_outside = settings.selection.scope and not probed.gaps
             return _Variant(Plan({}, {}, probed.gaps, OUT_OF_SCOPE if is_outside else None))
@@ -163,8 +193,8 @@ class Launcher:
         _, function, _, _, most_threads = load(metadata.name, build(ptx), metadata.shared, self._device)
         if most_threads < metadata.num_warps * target.wave_size:
             raise LaneprobeError("with probes it needs too many registers")
-        form = Form(tags_of(probed.sites), target.line_size) if wanted == Wanted.COUNTS else None
-        return _Variant(Plan(probed.sites, probed.blocks, probed.gaps), function, form)
+        form = Form(tags_of(probed.sites), target.line_size) if wanted & ~Wanted.FAULTS == Wanted.COUNTS else None
+        return _Variant(Plan(probed.sites, probed.blocks, probed.gaps), function, form, probed.ledger)
 
     @cached_property
     def _with_counters(self) -> CountersLauncher:

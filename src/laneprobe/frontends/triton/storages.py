@@ -1,5 +1,6 @@
 """What Sanitize needs to know of the tensors among a launch's values: their storages, and who wrote those last."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ _DTYPES = {
     "fp8e4nv": "float8_e4m3fn", "fp8e5": "float8_e5m2", "fp8e4b8": "float8_e4m3fnuz", "fp8e5b16": "float8_e5m2fnuz",
     "fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64",
 }  # fmt: skip
+_POINTER = re.compile(r"(?:\*k?|tensordesc\w*<)([a-z]+(\d+)\w*)")
 
 _writers: WeakKeyDictionary[Any, tuple[Writer, int]] = WeakKeyDictionary()
 """By storage, with PyTorch's count of its own writes to the tensor until then."""
@@ -23,6 +25,28 @@ class Held(NamedTuple):
     argument: Argument
     storage: Any = None
     version: int = 0
+
+
+class PointerParameter(NamedTuple):
+    name: str
+    path: tuple[int, ...]
+    """Its place among the launch's values, and then within tuples."""
+    dtype: str
+    element_size: int
+
+
+def pointer_parameters(signature: Mapping[str, Any], has_tma: bool) -> Iterator[PointerParameter]:
+    """In the order of the compiled kernel's. Without TMA, a tensor descriptor is passed as a pointer and numbers."""
+
+    def within(name: str, path: tuple[int, ...], kind: Any) -> Iterator[PointerParameter]:
+        if isinstance(kind, tuple):
+            for at, part in enumerate(kind):
+                yield from within(f"{name}[{at}]", (*path, at), part)
+        elif (found := _POINTER.match(kind)) and not (has_tma and kind[0] != "*"):
+            yield PointerParameter(name, path, _dtype_name(found[1]), max(int(found[2]) // 8, 1))
+
+    for at, (name, kind) in enumerate(signature.items()):
+        yield from within(str(name), (at,), kind)
 
 
 def held_arguments(signature: Mapping[str, Any], values: Sequence[Any]) -> Iterator[Held]:

@@ -1,0 +1,230 @@
+"""Checks each access against its storage, or the block's shared memory, and suppresses one that strays.
+
+The test before the access does not branch, and a stray lane is sent to a harmless address. So it can stand anywhere.
+Only the report branches, at the first place where a probe may.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from laneprobe.engines.nvidia.accesses import Access
+from laneprobe.engines.nvidia.checks import ledger
+from laneprobe.engines.nvidia.checks.floats import BY_DTYPE, types_of
+from laneprobe.engines.nvidia.checks.ledger import Ledger, Stray
+from laneprobe.engines.nvidia.checks.pointers import LOADED, OWN, Provenance, slots_in
+from laneprobe.engines.nvidia.checks.writer import Writer
+from laneprobe.engines.nvidia.code import Edit
+from laneprobe.engines.nvidia.header import CHECKS
+from laneprobe.engines.nvidia.operands import capture
+from laneprobe.engines.nvidia.ptx import Function, parts
+from laneprobe.measurements.faults import POISON
+from laneprobe.measurements.sites import Gap, Site
+from laneprobe.targets.model import Target
+
+NOWHERE, EVERYWHERE = 4096, (1 << 63) - 1
+"""The bounds of a pointer whose storage is unknown. Null is below them."""
+_NO_ARGUMENT = "Sanitize knows no bounds for an address that does not come from an argument"
+_STATIC_SHARED = "Sanitize checks shared memory only in kernels that have no static part of it"
+
+
+class Checked(NamedTuple):
+    """An access to global memory."""
+
+    access: Access
+    slots: Sequence[int]
+    happens: str
+    """Whether this lane makes it."""
+    readable: str
+    """Its address, or for other lanes that of zeros."""
+
+
+class _Test(NamedTuple):
+    address: str
+    start: str
+    end: str
+    is_outside: str
+    is_misaligned: str
+    is_bad: str
+
+
+class BoundsChecks:
+    def __init__(self, writer: Writer, book: Ledger, function: Function, origins: Provenance, target: Target) -> None:
+        self._writer, self._code, self._book = writer, writer.code, book
+        self._function, self._origins, self._target = function, origins, target
+        self.gaps: list[Gap] = []
+
+    def check_global(self, access: Access, site: Site, finds_poison: bool) -> Checked:
+        code, writer, statement = self._code, self._writer, access.statement
+        origins, reads = self._origins.of(access.base), access.operation.direction != "write"
+        slots, number = slots_in(origins), self._origins.number(writer, access.base)
+        if LOADED in origins or not (slots or OWN in origins):
+            self.gaps.append(Gap(statement.location, statement.opcode, _NO_ARGUMENT))
+        self._book.written.update(slots if access.operation.direction != "read" else ())
+        number = code.word("mov.b32", number) if isinstance(number, str) else number
+
+        def of_slot(bits: int, value: Callable[[int | None], object]) -> str:
+            picked = code.sized(bits, f"mov.b{bits}", value(None if isinstance(number, str) or not slots else slots[0]))
+            for slot in slots if isinstance(number, str) else ():
+                picked = code.sized(
+                    bits, f"selp.b{bits}", value(slot), picked, code.flag("setp.eq.u32", number, slot + 1)
+                )
+            return picked
+
+        def row_of(kind: str) -> str:
+            return of_slot(32, lambda slot: self._book.row(Stray(kind, site, slot)))  # type: ignore[arg-type]
+
+        _, address, active = capture(code, self._function, self._target, [access])
+        start = of_slot(64, lambda slot: NOWHERE if slot is None else writer.bounds(slot)[0])
+        end = of_slot(64, lambda slot: EVERYWHERE if slot is None else writer.bounds(slot)[1])
+        test = self._test(address, start, end, access.operation.width, active)
+        happens = code.flag("not.pred", test.is_bad)
+        happens = code.flag("and.pred", happens, active) if active else happens
+        readable = code.wide("selp.b64", address, CHECKS, happens)
+        harmless = CHECKS if access.operation.direction == "read" else code.wide("add.u64", CHECKS, ledger.DUMPS)
+        self._redirect(access, code.wide("selp.b64", harmless, address, test.is_bad))
+        size = min((self._book.pointers[slot].element_size for slot in slots), default=4)
+        poisoned = self._find_poison(readable, access.operation.width, slots) if finds_poison and reads else []
+        data = self._copy_data(access)
+        writer.insert(statement.start)
+
+        done = code.new_label()
+        any_fault = reduce(lambda a, b: code.flag("or.pred", a, b), (flag for flag, _, _ in poisoned), test.is_bad)
+        code.line("bra", done, when=f"!{any_fault}")
+        has_slot = code.flag("setp.ne.u32", number, 0)
+        self._report(test, access.operation.width, row_of, has_slot)
+        if poisoned:
+            self._report_poison(poisoned, address, row_of("uninitialized"), has_slot)
+        if statement.verb == "atom" and access.probe_after is statement:
+            for name in filter(self._function.register_bits, statement.writes):
+                code.line(f"mov.b{self._function.register_bits(name)}", name, 0, when=test.is_bad)
+        elif access.operation.width > size:
+            self._finish_partly(access, test, size, data)
+        code.place(done)
+        writer.insert(access.probe_after.end)
+        return Checked(access, slots, happens, readable)
+
+    def check_shared(self, access: Access, site: Site, memory: str | None) -> None:
+        """`memory` names the block's dynamic shared memory, if that is all it has."""
+        code, statement, width = self._code, access.statement, access.operation.width
+        if memory is None:
+            self.gaps.append(Gap(statement.location, statement.opcode, _STATIC_SHARED))
+            return
+        _, address, active = capture(code, self._function, self._target, [access])
+        base, size = code.word("mov.u32", memory), code.word("mov.u32", "%dynamic_smem_size")
+        offset = code.word("sub.s32", address, base)
+        test = self._test(offset, code.word("mov.u32", 0), size, width, active, bits=32)
+        # A matrix access needs the whole warp, and a new guard could keep a product from its sum.
+        may_guard = "matrix" not in statement.opcode and (statement.guard or access.probe_after is statement)
+        if may_guard and access.operation.direction != "read":
+            allowed = code.flag("not.pred", test.is_bad)
+            self._redirect(access, address, code.flag("and.pred", allowed, active) if active else allowed)
+        else:
+            self._redirect(access, code.word("selp.b32", base, address, test.is_bad))
+        self._writer.insert(statement.start)
+
+        done = code.new_label()
+        code.line("bra", done, when=f"!{test.is_bad}")
+        wide = _Test(*(code.wide("cvt.s64.s32", value) for value in test[:3]), *test[3:])  # type: ignore[call-arg]
+        self._report(wide, width, lambda kind: self._book.row(Stray(kind, site, None)), None)  # type: ignore[arg-type]
+        code.place(done)
+        self._writer.insert(access.probe_after.end)
+
+    def _test(self, address: str, start: str, end: str, width: int, active: str | None, bits: int = 64) -> _Test:
+        code = self._code
+        is_below, last = code.flag(f"setp.lt.s{bits}", address, start), code.sized(bits, f"sub.s{bits}", end, width)
+        is_outside = code.flag(f"setp.gt.or.s{bits}", address, last, is_below)
+        is_misaligned = code.flag(f"setp.ne.b{bits}", code.sized(bits, f"and.b{bits}", address, width - 1), 0)
+        is_bad = code.flag("or.pred", is_outside, is_misaligned)
+        is_bad = code.flag("and.pred", is_bad, active) if active else is_bad
+        return _Test(address, start, end, is_outside, is_misaligned, is_bad)
+
+    def _redirect(self, access: Access, address: str, guard: str | None = None) -> None:
+        statement, operands = access.statement, list(access.statement.operands)
+        operands[max(at for at, operand in enumerate(operands) if operand.startswith("["))] = f"[{address}]"
+        guard = guard or statement.guard
+        text = f"@{guard} " * bool(guard) + f"{statement.opcode} {', '.join(operands)};"
+        self._writer.edits.append(Edit(statement.start, statement.end, text))
+
+    def _report(self, test: _Test, width: int, row_of: Callable[[str], str | int], counts_bytes: str | None) -> None:
+        """An access that is outside and misaligned counts as outside."""
+        code = self._code
+        after = code.wide("add.s64", test.address, width)
+        is_inside_first = code.flag("setp.ge.and.s64", test.address, test.start, test.is_outside)
+        is_inside_first = code.flag("setp.lt.and.s64", test.address, test.end, is_inside_first)
+        is_inside_last = code.flag("setp.lt.s64", test.address, test.start)
+        is_inside_last = code.flag("setp.gt.and.s64", after, test.start, is_inside_last)
+        lowest = code.wide("selp.b64", test.end, test.address, is_inside_first)
+        after = code.wide("selp.b64", test.start, after, is_inside_last)
+        count = code.wide("selp.b64", code.wide("sub.s64", after, lowest), 1, counts_bytes) if counts_bytes else 1
+        row = code.word("selp.b32", row_of("out-of-bounds"), row_of("misaligned"), test.is_outside)
+        self._add_to_row(test.is_bad, row, count, lowest, code.wide("sub.s64", after, 1))
+
+    def _add_to_row(self, condition: str, row: str, count: object, lowest: str, highest: str) -> None:
+        code, writer = self._code, self._writer
+        span = {
+            ledger.LOWEST: code.wide("xor.b64", lowest, ledger.SIGN - 1),
+            ledger.HIGHEST: code.wide("xor.b64", highest, hex(ledger.SIGN)),
+        }
+        writer.report(condition, row, count, span)
+
+    def _find_poison(self, address: str, width: int, slots: Sequence[int]) -> list[tuple[str, int, int]]:
+        """For each part of the access: whether nothing wrote it, its offset and its size."""
+        code, pointers = self._code, [self._book.pointers[slot] for slot in slots]
+        is_half = bool(slots) and all(one.element_size == 2 and one.dtype in BY_DTYPE for one in pointers)
+        # A narrow integer takes the poison's value too easily, so it goes by the word around it.
+        unit = 2 if is_half else 8 if width >= 8 and slots and all(one.element_size == 8 for one in pointers) else 4
+        start, bits = code.wide("and.b64", address, -unit), 8 * unit
+        pattern = (POISON << 32 | POISON) % (1 << bits)
+        values = {at: code.sized(bits, f"ld.global.b{bits}", f"[{start}+{at}]") for at in range(0, width, unit)}
+        return [(code.flag(f"setp.eq.b{bits}", value, pattern), at, min(unit, width)) for at, value in values.items()]
+
+    def _report_poison(self, poisoned: Sequence[tuple[str, int, int]], address: str, row: str, has_slot: str) -> None:
+        code = self._code
+        count, lowest, highest = (code.wide("mov.u64", value) for value in (0, 1 << 16, 0))
+        for is_poison, offset, size in poisoned:
+            code.line("add.u64", count, count, size, when=is_poison)
+            code.line("min.u64", lowest, lowest, offset, when=is_poison)
+            code.line("mov.u64", highest, offset + size - 1, when=is_poison)
+        span = (code.wide("add.s64", address, offset) for offset in (lowest, highest))
+        self._add_to_row(code.flag("setp.ne.u64", count, 0), row, code.wide("selp.b64", count, 1, has_slot), *span)
+
+    def _copy_data(self, access: Access) -> list[str]:
+        """What a store writes, as its report may come later."""
+        if access.statement.verb != "st":
+            return []
+        names = parts(access.statement.operands[1])
+        sizes = (
+            self._function.register_bits(name) or max(16, 8 * access.operation.width // len(names)) for name in names
+        )
+        return [self._code.sized(bits, f"mov.b{bits}", name) for name, bits in zip(names, sizes, strict=True)]
+
+    def _finish_partly(self, access: Access, test: _Test, size: int, data: Sequence[str]) -> None:
+        """Move those elements of a vector that do lie in the storage."""
+        code, statement = self._code, access.statement
+        is_load = statement.verb == "ld" and access.probe_after is statement
+        registers, bits = parts(statement.operands[0]) if is_load else data, types_of(statement.opcode)[-1:]
+        if not (registers and bits) or bits[0].bits < 8 * size:
+            return
+        step, done = bits[0].bits // 8, code.new_label()
+        is_partial = code.flag("setp.ge.and.s64", test.address, test.start, test.is_bad)
+        is_partial = code.flag("setp.lt.and.s64", test.address, test.end, is_partial)
+        code.line("bra", done, when=f"!{code.flag('and.pred', is_partial, f'!{test.is_misaligned}')}")
+        room = code.word("cvt.u32.u64", code.wide("sub.s64", test.end, test.address))
+        for at, register in enumerate(registers):
+            width = self._function.register_bits(register) or max(16, 8 * step)
+            for offset in range(0, step, size):
+                place, fits = (
+                    f"[{test.address}+{at * step + offset}]",
+                    code.flag("setp.ge.u32", room, at * step + offset + size),
+                )
+                if is_load:
+                    element = code.sized(width, f"mov.b{width}", 0)
+                    code.line(f"ld.global.u{8 * size}", element, place, when=fits)
+                    code.line(
+                        f"or.b{width}", register, register, code.sized(width, f"shl.b{width}", element, 8 * offset)
+                    )
+                else:
+                    element = code.sized(width, f"shr.b{width}", register, 8 * offset)
+                    code.line(f"st.global.b{8 * size}", place, element, when=fits)
+        code.place(done)

@@ -1,0 +1,298 @@
+"""Reads from a function's text how floating-point values move, and so which registers need to be traced.
+
+A register's *source* is what is known beforehand of a value in it that is not finite. If it can only have been loaded
+or be a constant, that is all there is to know. Values that go where no tag can follow, such as into shared memory, a
+matrix product or integer code, leave their tag in their block's *cells*, where it is picked up on the other side.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum, auto
+from functools import cache, reduce
+from typing import NamedTuple
+
+from laneprobe.engines.nvidia.checks.floats import BY_DTYPE, Format, literal, types_of, worst_of
+from laneprobe.engines.nvidia.checks.ledger import Origin, Pointer
+from laneprobe.engines.nvidia.ptx import Function, Statement, parts
+from laneprobe.measurements.sites import Location
+
+NameCall = Callable[[Location], str | None]
+"""The library function that is called at a place, if one is."""
+
+_ARITHMETIC = {verb: verb for verb in ("add", "sub", "mul", "fma", "div", "rcp", "sqrt", "rsqrt", "sin", "cos", "tanh")}
+_ARITHMETIC |= {"mad": "fma", "ex2": "exp2", "lg2": "log2"}
+_OF_TWO = (
+    "pow",
+    "div",
+    "fmod",
+    "atan2",
+    "hypot",
+    "remainder",
+    "fdim",
+    "fmax",
+    "fmin",
+    "nextafter",
+    "add",
+    "sub",
+    "mul",
+)
+_DOT = re.compile(r"(mma|wmma\.mma|wgmma\.mma_async|tcgen05\.ld)\b")
+_WHOLE_HALVES = re.compile(r"(10|32|54|76){2}")
+_STORE_APART = re.compile(r"(st|stmatrix|atom|red|tcgen05\.st)\b(?!.*global)")
+
+
+class Rule(Enum):
+    """How a statement's result follows from its inputs."""
+
+    COMPUTES = auto()
+    WIDENS = auto()
+    MOVES = auto()
+    PICKS = auto()
+    LOADS = auto()
+    HIDES = auto()
+
+
+class Step(NamedTuple):
+    rule: Rule
+    inputs: tuple[str, ...] = ()
+    operation: str = ""
+    format: Format | None = None
+    """Of the inputs, if the statement says."""
+
+
+class Source(NamedTuple):
+    origin: Origin | None = None
+    """With none, it is a constant infinity."""
+    is_in_cells: bool = False
+    """Then `origin` is only for a value of which they know nothing."""
+
+    @property
+    def needs_cells(self) -> bool:
+        """Whether they have yet to learn of such a value."""
+        return not (self.is_in_cells and self.origin)
+
+
+TRACED = Source(None, is_in_cells=True)
+"""Only the running code can tell, by a tag beside the value."""
+
+
+def _joined(first: Source | None, second: Source | None) -> Source | None:
+    """None is for what is always finite."""
+    if first is None or second is None or first == second:
+        return first or second
+    if TRACED in (first, second) or first.is_in_cells != second.is_in_cells:
+        return TRACED
+    return first if first.is_in_cells or not second.origin else second if not first.origin else TRACED
+
+
+class Flows:
+    def __init__(
+        self, function: Function, slots: Mapping[int, Sequence[int]], pointers: Sequence[Pointer], name_call: NameCall
+    ) -> None:
+        """`slots` has those that each access to global memory may reach, by the start of its statement."""
+        self._function, self._slots, self._pointers, self._name_call = function, slots, pointers, cache(name_call)
+        self._has_tma = any(one.opcode.startswith("cp.async.bulk.tensor") for one in function.statements)
+        self._dots = [one for one in function.statements if _DOT.match(one.opcode)]
+        self._steps: dict[int, Step] = {}
+        self.formats = self._find_formats()
+        self._accumulators = self._find_accumulators()
+        self._sources = self._find_sources()
+        self.traced: set[str] = set()
+        """The registers whose statements need code. Those that are not `TRACED` need it only to fill the cells."""
+        self.sunk: set[str] = set()
+        """The registers that leave their tags in the cells."""
+        self.fills_cells = False
+        self._wanted: set[tuple[str, bool]] = set()
+
+    def format_at(self, statement: Statement) -> Format | None:
+        """Of the tensors that an access may reach."""
+        formats = {BY_DTYPE.get(self._pointers[slot].dtype) for slot in self._slots.get(statement.start, ())}
+        return formats.pop() if len(formats) == 1 else None
+
+    def load_at(self, statement: Statement) -> Source:
+        slots = self._slots.get(statement.start, ())
+        operation = "constant" if "param" in statement.opcode else "load"
+        return Source(Origin(statement.location, operation, slot=slots[0] if len(slots) == 1 else None))
+
+    def source(self, operand: str, user: Statement, format: Format | None, bits: int) -> Source | None:
+        if (pattern := literal(operand)) is None:
+            return self._sources.get(operand)
+        if format is None or (worst := worst_of(pattern, bits, format)) < format.least_bad:
+            return None
+        return Source(Origin(user.location, "constant") if worst >= format.least_nan else None)
+
+    def source_of_result(self, statement: Statement, name: str) -> Source | None:
+        rule, inputs, _, _ = self.step(statement)
+        if rule is Rule.LOADS:
+            return self.load_at(statement)
+        if rule is Rule.HIDES:
+            return self._in_cells(statement)
+        if rule is Rule.COMPUTES:
+            return TRACED
+        format, bits = self.formats.get(name), self._function.register_bits(name)
+        return reduce(_joined, (self.source(one, statement, format, bits) for one in inputs), None)
+
+    def step(self, statement: Statement) -> Step:
+        if statement.start not in self._steps:
+            step = _plain_step(statement, self._function.parameters if self._function.kind == "entry" else ())
+            format = self.formats.get(statement.writes[0])
+            if format and format.bits == 8 and step.rule is not Rule.LOADS and literal(statement.operands[-1]) is None:
+                # A byte has no room for a tag.
+                step = Step(Rule.HIDES, tuple(statement.reads))
+            self._steps[statement.start] = (format and self._library_step(statement, step)) or step
+        return self._steps[statement.start]
+
+    def is_traced(self, name: str) -> bool:
+        return self._sources.get(name) == TRACED
+
+    def want(self, names: Iterable[str], is_hidden: bool = False) -> None:
+        """Trace all that these registers depend on. If they are hidden, their tags must reach the cells."""
+        waiting = [(name, is_hidden) for name in names]
+        while waiting:
+            name, is_hidden = item = waiting.pop()
+            if item in self._wanted or name not in self._sources:
+                continue
+            self._wanted.add(item)
+            is_hidden |= name in self._accumulators
+            if is_hidden and name in self.formats:
+                self.sunk.add(name)
+            if self.is_traced(name) or name in self.sunk:
+                self.traced.add(name)
+            for step in map(self.step, self._function.writers.get(name, ())):
+                hides = step.rule is Rule.HIDES
+                waiting += [(one, hides or (is_hidden and name not in self.formats)) for one in step.inputs]
+                if hides:
+                    self.fill_cells()
+
+    def fill_cells(self) -> None:
+        if not self.fills_cells:
+            self.fills_cells = True
+            stores = (one for one in self._function.statements if _STORE_APART.match(one.opcode))
+            self.want((name for one in stores for name in parts(one.operands[-1])), is_hidden=True)
+
+    def _in_cells(self, statement: Statement) -> Source:
+        """A product may have made the value, unless TMA brought it in unseen."""
+        before = [dot for dot in self._dots if dot.start <= statement.start]
+        if not (before and (_DOT.match(statement.opcode) or "shared" in statement.opcode)):
+            return Source(Origin(statement.location, "unknown"), is_in_cells=True)
+        return Source(Origin(before[-1].location, "unknown" if self._has_tma else "dot"), is_in_cells=True)
+
+    def _library_step(self, statement: Statement, plain: Step) -> Step | None:
+        """All the code of an inlined function counts as one operation on its arguments."""
+        if plain.operation == "cast" or plain.rule is Rule.WIDENS or not (name := self._name_call(statement.location)):
+            return None
+        writers, stack, inputs = self._function.writers, statement.location.stack, []
+        waiting, seen = list(writers[statement.writes[0]]), {statement.writes[0]}
+        if any(one.location.stack != stack and literal(one.operands[-1]) is None for one in waiting):
+            return None
+        while waiting:
+            inner = waiting.pop()
+            for read in inner.reads:
+                if read in writers and read not in seen:
+                    seen.add(read)
+                    others = [one for one in writers[read] if one.verb != "mov" or one.reads[0] in writers]
+                    if all(one.location.stack == stack for one in others):
+                        waiting += others
+                    elif read in self.formats or self._function.register_type(read) == "pred":
+                        inputs.append(read)
+        formats = {self.formats.get(one) for one in inputs}
+        if len(inputs) > 1 + (name in _OF_TWO) or len(formats) != 1 or None in formats:
+            return None
+        if name in _OF_TWO and plain.operation == name:
+            return None
+        # The order of two arguments is lost, so they are followed but not shown.
+        return Step(Rule.COMPUTES, tuple(inputs), name, None if name in _OF_TWO else formats.pop())
+
+    def _find_formats(self) -> dict[str, Format]:
+        """From the statements that say, and then along moves. A narrow format goes first, as it misses nothing."""
+        formats: dict[str, Format] = {}
+        writers, neighbours = self._function.writers, dict[str, list[str]]()
+        for statement in self._function.statements:
+            types, registers = types_of(statement.opcode), [*statement.writes, *statement.reads]
+            if statement.start in self._slots:
+                registers = [name for one in statement.operands if one[0] != "[" for name in parts(one)]
+                named = dict.fromkeys(registers, self.format_at(statement))
+            elif statement.verb == "cvt":
+                named = dict.fromkeys(statement.reads, types[-1].format) | dict.fromkeys(
+                    statement.writes, types[0].format
+                )
+            elif _DOT.match(statement.opcode) and len(types) > 1:
+                factors = parts(statement.operands[1]) + parts(statement.operands[2])
+                named = {name: types[1].format for name in factors if self._function.register_bits(name) < 64}
+                named |= dict.fromkeys(statement.writes, types[0].format)
+            else:
+                named = dict.fromkeys(registers, types[0].format if types else None)
+            formats |= {name: one for name, one in named.items() if one and self._function.register_bits(name)}
+            if statement.writes and (step := _plain_step(statement, ())).rule is Rule.MOVES:
+                # One constant may serve values of any type.
+                varying = [
+                    one for one in step.inputs if any(literal(w.operands[-1]) is None for w in writers.get(one, ()))
+                ]
+                for name in statement.writes:
+                    neighbours.setdefault(name, []).extend(step.inputs)
+                    for one in varying:
+                        neighbours.setdefault(one, []).append(name)
+        waiting = sorted(formats, key=lambda name: -formats[name].bits)
+        while waiting:
+            name = waiting.pop()
+            for other in neighbours.get(name, ()):
+                if other not in formats and self._function.register_bits(other) >= formats[name].bits:
+                    formats[other] = formats[name]
+                    waiting.append(other)
+        return formats
+
+    def _find_accumulators(self) -> dict[str, Source]:
+        """They get no tags, since they may not be read while a product is under way."""
+        found: dict[str, Source] = {}
+        waiting = [(name, self._in_cells(dot)) for dot in self._dots for name in dot.writes]
+        while waiting:
+            name, source = waiting.pop()
+            if name not in found:
+                found[name] = source
+                copies = (one for one in self._function.readers.get(name, ()) if one.verb == "mov")
+                waiting += [(one.writes[0], source) for one in copies if len(one.writes) == len(one.reads) == 1]
+        return found
+
+    def _find_sources(self) -> dict[str, Source]:
+        self._sources = sources = dict(self._accumulators)
+        results = [
+            (statement, name)
+            for statement in self._function.statements
+            for name in statement.writes
+            if name not in sources and self._function.register_bits(name)
+        ]
+        has_changed = True
+        while has_changed:
+            has_changed = False
+            for statement, name in results:
+                source = _joined(sources.get(name), self.source_of_result(statement, name))
+                if source and source != sources.get(name):
+                    sources[name], has_changed = source, True
+        return sources
+
+
+def _plain_step(statement: Statement, parameters: Sequence[str]) -> Step:
+    verb, opcode, sources = statement.verb, statement.opcode, statement.operands[1:]
+    types = types_of(opcode)
+    format = types[-1].format if types else None
+    if verb in ("ld", "ldu", "atom"):
+        is_given = "global" in opcode or statement.reads[0] in parameters
+        return Step(Rule.LOADS if is_given else Rule.HIDES)
+    if verb == "cvt" and types[0].format:
+        is_exact = format is not None and (format.bits < types[0].format.bits or types[0].name == types[-1].name)
+        return Step(
+            Rule.WIDENS if is_exact else Rule.COMPUTES, sources[:2] if format else (), "cast" * (not is_exact), format
+        )
+    if verb in _ARITHMETIC and format:
+        return Step(Rule.COMPUTES, sources, _ARITHMETIC[verb], format)
+    if verb in ("min", "max") and format:
+        return Step(Rule.PICKS, sources, format=format)
+    if verb in ("neg", "abs", "copysign") and format:
+        return Step(Rule.MOVES, sources[-1:])
+    if verb == "selp" or (opcode == "prmt.b32" and _WHOLE_HALVES.fullmatch(f"{literal(sources[2]) or 0:04x}")):
+        return Step(Rule.MOVES, sources[:2])
+    is_aligned_shift = verb in ("shl", "shr") and (literal(sources[1]) or 1) % 16 == 0
+    if verb in ("mov", "shfl") or is_aligned_shift or (verb == "cvt" and not format and min(t.bits for t in types) > 8):
+        return Step(Rule.MOVES, tuple(parts(sources[0])))
+    # An integer that was converted from a float is a number, and no longer its bits.
+    return Step(Rule.HIDES, () if verb == "cvt" and format else tuple(statement.reads))

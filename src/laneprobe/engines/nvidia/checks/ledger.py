@@ -1,0 +1,127 @@
+"""The memory of a checked launch, and what each row of its results stands for.
+
+The checks of one queue share a block of device memory, whose parts start at the byte offsets below. A row has a count,
+three maxima and three operands. Minima are kept as the maxima of their complements, so that a cleared row is empty.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from laneprobe.engines.nvidia.checks.floats import Format
+from laneprobe.errors import LaneprobeError
+from laneprobe.measurements.faults import Argument, BadAccess, BadValue, Cause, Fault, Lane
+from laneprobe.measurements.sites import Location, Site
+
+ZEROS, BOUNDS, COUNTERS, DUMPS, CELLS = 0, 64, 4096, 4096, 12288
+"""Suppressed loads read `ZEROS`, and suppressed stores go to their SM's dump. `COUNTERS` only ends a header."""
+DUMP_COUNT = 128
+MOST_POINTERS = 240
+CELL_COUNT, CELL_BYTES = 8192, 16
+ROWS = CELLS + CELL_COUNT * CELL_BYTES
+ROW_WORDS, ROW_BYTES, MOST_ROWS = 8, 64, (1 << 14) - 1
+COUNT, FIRST, LOWEST, HIGHEST, OPERANDS = 0, 8, 16, 24, 32
+STORE = LOWEST
+THREAD_BITS = 10
+SIGN = 1 << 63
+
+
+class Pointer(NamedTuple):
+    """A parameter of a kernel. Its place among the kernel's pointers is its slot."""
+
+    dtype: str
+    element_size: int
+
+
+class Stray(NamedTuple):
+    """Its row counts bytes if it has a slot, and else lanes."""
+
+    kind: Literal["out-of-bounds", "misaligned", "uninitialized"]
+    site: Site
+    slot: int | None
+
+
+class Origin(NamedTuple):
+    """A place at which a value may stop being finite."""
+
+    location: Location
+    operation: str
+    dtype: str = ""
+    operands: tuple[Format, ...] = ()
+    slot: int | None = None
+    """For a load."""
+    is_by_zero: bool = False
+    """A row keeps the operands of any one lane, so divisions by zero have one of their own."""
+
+
+class Stored(NamedTuple):
+    kind: Literal["nan", "inf"]
+    origin: Origin
+
+
+class Launched(NamedTuple):
+    """What turns rows into faults."""
+
+    arguments: Sequence[Argument | None]
+    """By slot."""
+    grid: tuple[int, int, int]
+    shared_bytes: int
+
+
+class Ledger:
+    def __init__(self, pointers: Sequence[Pointer]) -> None:
+        if len(pointers) > MOST_POINTERS:
+            raise LaneprobeError(f"Sanitize takes kernels with at most {MOST_POINTERS} pointers")
+        self.pointers = pointers
+        self.rows: dict[Stray | Stored, int] = {}
+        self.written: set[int] = set()
+        """The slots that the kernel has a store for."""
+        self._stores: dict[tuple[Location, int | None], int] = {}
+
+    def row(self, meaning: Stray | Stored) -> int:
+        if len(self.rows) == MOST_ROWS:
+            raise LaneprobeError("it has too many lines for Sanitize; narrow it with --instrumentation-scope")
+        return self.rows.setdefault(meaning, len(self.rows))
+
+    def store(self, location: Location, slot: int | None) -> int:
+        return self._stores.setdefault((location, slot), len(self._stores))
+
+    def faults(self, rows: Sequence[Sequence[int]], launched: Launched) -> Iterator[Fault]:
+        for meaning, (count, first, lowest, highest, *operands) in zip(self.rows, rows, strict=False):
+            if count:
+                lane, lowest = _lane(_complement(first), launched.grid), _complement(lowest)
+                if isinstance(meaning, Stray):
+                    yield _bad_access(meaning, count, lane, lowest - SIGN, highest - SIGN, launched)
+                else:
+                    location, slot = list(self._stores)[lowest]
+                    cause = _cause(meaning.origin, operands, launched)
+                    yield BadValue(meaning.kind, cause, location, count, lane, _argument(slot, launched))
+
+
+def _complement(word: int) -> int:
+    return ~word % (1 << 64)
+
+
+def _lane(number: int, grid: tuple[int, int, int]) -> Lane:
+    block, thread = divmod(number, 1 << THREAD_BITS)
+    return Lane((block % grid[0], block // grid[0] % grid[1], block // grid[0] // grid[1]), thread)
+
+
+def _argument(slot: int | None, launched: Launched) -> Argument | None:
+    return None if slot is None else launched.arguments[slot]
+
+
+def _bad_access(stray: Stray, count: int, lane: Lane, lowest: int, highest: int, launched: Launched) -> BadAccess:
+    if argument := _argument(stray.slot, launched):
+        count = -(-count // argument.element_size)
+        lowest, highest = lowest - argument.address, highest - argument.address
+    shared_bytes = launched.shared_bytes * (stray.site.operation.space == "lds")
+    return BadAccess(stray.kind, stray.site, count, lane, lowest, highest, argument, shared_bytes)
+
+
+def _cause(origin: Origin, words: Sequence[int], launched: Launched) -> Cause:
+    if any(format.bits == 64 for format in origin.operands):
+        patterns = list(words)
+    else:
+        patterns = [word >> shift & 0xFFFFFFFF for word in words for shift in (0, 32)]
+    operands = tuple(format.number(pattern) for format, pattern in zip(origin.operands, patterns, strict=False))
+    return Cause(origin.location, origin.operation, operands, origin.dtype, _argument(origin.slot, launched))

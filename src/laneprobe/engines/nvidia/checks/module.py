@@ -1,0 +1,84 @@
+"""The checks of a whole PTX module."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from laneprobe.engines.nvidia import header
+from laneprobe.engines.nvidia.accesses import Stretch, Survey
+from laneprobe.engines.nvidia.checks.bounds import BoundsChecks
+from laneprobe.engines.nvidia.checks.flows import Flows, NameCall
+from laneprobe.engines.nvidia.checks.ledger import Ledger, Pointer
+from laneprobe.engines.nvidia.checks.pointers import Provenance, follow_pointers, slots_in
+from laneprobe.engines.nvidia.checks.tracing import Tracer
+from laneprobe.engines.nvidia.checks.writer import Writer
+from laneprobe.engines.nvidia.code import Edit
+from laneprobe.engines.nvidia.ptx import NAME, Function
+from laneprobe.targets.model import Target
+
+_SHARED_VARIABLE = re.compile(r"^\s*(\.extern\s+)?(?:\.visible\s+)?\.shared\b[^;\[]*?([\w$]+)\s*[\[;]", re.MULTILINE)
+
+
+class Request(NamedTuple):
+    """What a frontend knows of a kernel that its PTX does not say."""
+
+    pointers: Sequence[Pointer]
+    name_call: NameCall
+    finds_poison: bool = False
+
+
+class ModuleChecks:
+    def __init__(self, ptx: str, functions: Sequence[Function], request: Request, target: Target) -> None:
+        self.book = Ledger(request.pointers)
+        self._functions, self._request, self._target = [one for one in functions if one.body_end], request, target
+        variables = _SHARED_VARIABLE.findall(ptx)
+        self._shared = variables[0][1] if variables and all(is_dynamic for is_dynamic, _ in variables) else None
+        self._waits_for_grid = "griddepcontrol" in ptx
+
+    def edits(self, stretches: Mapping[str, Sequence[Stretch]], survey: Survey) -> list[Edit]:
+        """What it cannot check joins the survey's gaps."""
+        origins = follow_pointers(self._functions, len(self._request.pointers))
+        edits: list[Edit] = []
+        for function in self._functions:
+            writer, own = Writer(), origins[function.name]
+            if function.kind == "entry":
+                self._find_memory(writer, function)
+            bounds, checked = BoundsChecks(writer, self.book, function, own, self._target), {}
+            accesses = (access for stretch in stretches[function.name] for access in stretch.accesses)
+            for access in sorted(accesses, key=lambda access: access.statement.start):
+                site = survey.sites[access.site]
+                if access.operation.space == "global":
+                    checked[access.statement.start] = bounds.check_global(access, site, self._request.finds_poison)
+                else:
+                    bounds.check_shared(access, site, self._shared)
+            own.add_companions(writer)
+            survey.gaps += bounds.gaps
+            flows = Flows(function, _slots(function, own), self._request.pointers, self._request.name_call)
+            if len(self._functions) > 1:
+                flows.fill_cells()
+            tracer = Tracer(writer, self.book, function, flows, checked)
+            tracer.write()
+            if flows.fills_cells and function.kind == "entry":
+                tracer.tags.clear_cells()
+            opening = writer.code.declarations() + writer.opening.declarations() + writer.opening.take()
+            edits += [Edit(function.body_start, function.body_start, opening), *writer.edits]
+        return edits
+
+    def _find_memory(self, writer: Writer, function: Function) -> None:
+        code = writer.opening
+        code.line(".reg .b64", header.CHECKS)
+        if self._waits_for_grid:
+            # The kernel before this one writes the bounds.
+            code.line("griddepcontrol.wait")
+        counters = code.wide("ld.param.u64", f"[{function.parameters[-1]}]")
+        code.line("ld.global.u64", header.CHECKS, f"[{counters}+{8 * header.Field.CHECKS}]")
+
+
+def _slots(function: Function, origins: Provenance) -> dict[int, list[int]]:
+    """Of every access to global memory, within the scope or not."""
+    return {
+        statement.start: slots_in(origins.of(NAME.findall(addresses[-1])[0]))
+        for statement in function.statements
+        if ".global" in statement.opcode or statement.opcode.startswith("cp.async.c")
+        if (addresses := [operand for operand in statement.operands if operand.startswith("[")])
+    }

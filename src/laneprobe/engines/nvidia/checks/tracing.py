@@ -1,0 +1,269 @@
+"""Gives each statement that a stored float depends on a counterpart, which does to tags what it does to values."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from laneprobe.engines.nvidia.accesses import straight_blocks
+from laneprobe.engines.nvidia.checks.bounds import Checked
+from laneprobe.engines.nvidia.checks.floats import Format, elements, literal, types_of
+from laneprobe.engines.nvidia.checks.flows import TRACED, Flows, Rule, Source
+from laneprobe.engines.nvidia.checks.ledger import Ledger, Origin
+from laneprobe.engines.nvidia.checks.runs import Action, Watched, lasting_tags, runs_of, write_run
+from laneprobe.engines.nvidia.checks.tags import Tags
+from laneprobe.engines.nvidia.checks.twins import Twins
+from laneprobe.engines.nvidia.checks.writer import Writer
+from laneprobe.engines.nvidia.ptx import Function, Statement, parts
+
+
+class _Value(NamedTuple):
+    register: str
+    """It still holds the value at the end of the run."""
+    bits: int
+    source: Source | None = None
+    name: str = ""
+
+    @property
+    def tag_names(self) -> list[str]:
+        return [self.name] * (self.source == TRACED)
+
+
+def _data(statement: Statement) -> list[str]:
+    """What a store or an atomic writes."""
+    after = statement.operands[1 + (statement.verb == "atom") :]
+    return parts(after[1 if ".cas" in statement.opcode else 0])
+
+
+class Tracer:
+    def __init__(
+        self, writer: Writer, book: Ledger, function: Function, flows: Flows, checked: Mapping[int, Checked]
+    ) -> None:
+        """`checked` is by the start of the statement."""
+        self._writer, self._code, self._book, self._function, self._flows = writer, writer.code, book, function, flows
+        self._checked, self.tags, self._twins = checked, Tags(writer, book), Twins(writer, function)
+        self._tag_registers: dict[str, str] = {}
+        self._known: dict[tuple[str, Format], list[str]] = {}
+        for one in checked.values():
+            if one.access.operation.direction != "read" and self._stored_format(one):
+                flows.want(_data(one.access.statement))
+
+    def write(self) -> None:
+        runs = [run for block in straight_blocks(self._function) for run in runs_of(block, self._follow)]
+        lasting = lasting_tags(runs)
+        for run in runs:
+            self._known.clear()
+            self.tags.forget_cells()
+            write_run(self._writer, run, lasting, self._clear)
+
+    def _stored_format(self, checked: Checked) -> Format | None:
+        """The tensor's type decides, since an integer may have the bits of a NaN."""
+        statement = checked.access.statement
+        return self._flows.format_at(statement) if checked.slots else self._flows.formats.get(_data(statement)[0])
+
+    def _follow(self, statement: Statement) -> Iterator[Action]:
+        self._twins.write(statement)
+        if checked := self._checked.get(statement.start):
+            if statement.verb == "cp":
+                yield from self._follow_copy(checked)
+            elif checked.access.operation.direction != "read":
+                yield from self._follow_store(checked)
+        flows = self._flows
+        if names := [name for name in statement.writes if name in flows.traced and name in flows.formats]:
+            yield from self._follow_results(statement, names)
+
+    def _value(self, operand: str, user: Statement, format: Format | None, bits: int) -> _Value:
+        """`bits` is for an operand that is no register."""
+        bits = self._function.register_bits(operand) or max(bits, 16)
+        return _Value(self._kept(operand, bits), bits, self._flows.source(operand, user, format, bits), operand)
+
+    def _kept(self, operand: str, bits: int) -> str:
+        """With 0 bits, it is a predicate."""
+        if operand[0] == "!":
+            return self._code.flag("not.pred", operand[1:])
+        register, writers = self._twins.of(operand), self._function.writers.get(operand, ())
+        if len(writers) == 1 and operand[0] == "%" and not writers[0].depth:
+            return register
+        if not bits:
+            return self._code.flag("mov.pred", register)
+        if not writers:
+            pattern = literal(operand)
+            return self._code.sized(bits, f"mov.b{bits}", 0 if pattern is None else pattern % (1 << bits))
+        return self._code.sized(bits, f"mov.b{bits}", register)
+
+    def _follow_results(self, statement: Statement, names: Sequence[str]) -> Iterator[Action]:
+        flows, step = self._flows, self._flows.step(statement)
+        sources = {name: flows.source_of_result(statement, name) for name in names}
+        traced = [name for name in names if flows.is_traced(name)]
+        sunk = [name for name, source in sources.items() if name in flows.sunk and source and source.needs_cells]
+        if not (names := [name for name in names if name in traced or name in sunk]):
+            return
+        inputs: list[_Value] = []
+        extras: list[str] = []
+        if sources[names[0]] == TRACED:
+            format, types = step.format or flows.formats[names[0]], types_of(statement.opcode)
+            bits = types[-1].bits // (len(step.inputs) if statement.verb == "mov" else 1) if types else 32
+            inputs = [self._value(operand, statement, format, bits) for operand in step.inputs]
+            if step.rule is Rule.MOVES and statement.verb in ("selp", "prmt", "shfl", "shl", "shr"):
+                extras = [self._extra(operand) for operand in statement.operands[1 + len(inputs) :]]
+        guard = statement.guard and self._kept(statement.guard, 0)
+        self._writer.insert(statement.start)
+        results = {name: self._value(name, statement, None, 0)._replace(source=sources[name]) for name in names}
+        self._writer.insert(statement.end)
+        watched = {name: Watched(*value[:2], flows.formats[name]) for name, value in results.items()}
+
+        def write() -> None:
+            for name, whole in self._tags_after(statement, inputs, extras, results).items():
+                value, format = results[name], flows.formats[name]
+                if name in traced:
+                    self._code.line(f"mov.b{value.bits}", self._tag_register(name), whole, when=guard)
+                if name in sunk:
+                    self._sink(value, format, self.tags.split(whole, value.bits, format), guard)
+
+        reads = [name for value in inputs for name in value.tag_names] + traced * bool(guard)
+        made = [(name, watched[name] if sources[name] or guard else None) for name in traced]
+        yield Action(write, reads, made, [watched[name] for name in sunk])
+
+    def _extra(self, operand: str) -> str:
+        is_constant = operand.lstrip("!") not in self._function.writers
+        return operand if is_constant else self._kept(operand, self._function.register_bits(operand))
+
+    def _tags_after(
+        self, statement: Statement, inputs: Sequence[_Value], extras: Sequence[str], results: Mapping[str, _Value]
+    ) -> dict[str, str]:
+        formats, step = self._flows.formats, self._flows.step(statement)
+        name, result = next(iter(results.items()))
+        if result.source != TRACED:
+            return {name: self._whole(value, formats[name]) for name, value in results.items()}
+        if step.rule is Rule.MOVES:
+            moved = self._move(statement, [self._whole(value, formats[name]) for value in inputs], extras)
+            return {name: moved[name] for name in results}
+        return {name: self.tags.join(self._compute(statement, inputs, result), result.bits, formats[name])}
+
+    def _move(self, statement: Statement, tags: Sequence[str], extras: Sequence[str]) -> dict[str, str]:
+        code, verb, sizes = self._code, statement.verb, self._function.register_bits
+        moved = {name: code.register(f"b{sizes(name)}") for name in statement.writes if sizes(name)}
+        if verb == "cvt":
+            opcode = re.sub(r"\.s(\d)", r".u\1", statement.opcode)
+        elif verb in ("shfl", "prmt"):
+            opcode = statement.opcode
+        else:
+            opcode = f"{verb if extras else 'mov'}.b{types_of(statement.opcode)[-1].bits}"
+        results = [moved.get(name, "_") for name in parts(statement.operands[0].partition("|")[0])]
+        sources = tags if extras or len(tags) == 1 else [f"{{{', '.join(tags)}}}"]
+        code.line(opcode, results[0] if len(results) == 1 else f"{{{', '.join(results)}}}", *sources, *extras)
+        return moved
+
+    def _compute(self, statement: Statement, inputs: Sequence[_Value], result: _Value) -> list[str]:
+        code, step, format = self._code, self._flows.step(statement), self._flows.formats[result.name]
+        own = elements(code, result.register, result.bits, format)
+        columns = [self._operand(value, step.format or self._flows.formats[value.name]) for value in inputs]
+        if statement.verb == "cvt" and len(columns) == 2 and step.operation == "cast":
+            # Its first operand goes into the upper half.
+            columns = [columns[1] + columns[0]]
+        rows = [[column[min(at, len(column) - 1)] for column in columns] for at in range(len(own))]
+        if step.rule is Rule.PICKS:
+            return [
+                self.tags.of_choice(one, format, [cell[:2] for cell in row]) for one, row in zip(own, rows, strict=True)
+            ]
+        shown = (step.format,) * len(columns) if step.format and step.format.bits > 8 else ()
+        origin = Origin(statement.location, step.operation, format.dtype, shown) if step.operation else None
+        return [
+            self.tags.of_result(one, format, [cell[1] for cell in row], origin, [cell[2] for cell in row])
+            for one, row in zip(own, rows, strict=True)
+        ]
+
+    def _operand(self, value: _Value, format: Format) -> list[tuple[str, str, str]]:
+        """Each element, its tag, and all its bits."""
+        own = elements(self._code, value.register, value.bits, format)
+        whole = [value.register] if format.bits == 64 else own
+        return list(zip(own, self._split(value, format), whole, strict=False))
+
+    def _split(self, value: _Value, format: Format) -> list[str]:
+        if value.source == TRACED:
+            return self.tags.split(self._tag_register(value.name), value.bits, format)
+        if (key := (value.register, format)) not in self._known:
+            source, own = value.source, elements(self._code, value.register, value.bits, format)
+            self._known[key] = [
+                self.tags.of_source(source, one, format) if source else self._code.word("mov.b32", 0) for one in own
+            ]
+        return self._known[key]
+
+    def _whole(self, value: _Value, format: Format) -> str:
+        if value.source == TRACED:
+            return self._tag_register(value.name)
+        if value.source is None or value.bits < format.bits < 64:
+            return self._code.sized(value.bits, f"mov.b{value.bits}", 0)
+        format = format._replace(bits=min(format.bits, value.bits))
+        return self.tags.join(self._split(value, format), value.bits, format)
+
+    def _tag_register(self, name: str) -> str:
+        if name not in self._tag_registers:
+            self._tag_registers[name] = self._code.register(f"b{self._function.register_bits(name)}")
+        return self._tag_registers[name]
+
+    def _clear(self, name: str) -> None:
+        self._code.line(f"mov.b{self._function.register_bits(name)}", self._tag_register(name), 0)
+
+    def _sink(self, value: _Value, format: Format, tags: Sequence[str], guard: str | None = None) -> None:
+        code = self._code
+        tags = self._split(value, format) if format.bits == 8 else tags
+        for element, tag in zip(elements(code, value.register, value.bits, format), tags, strict=True):
+            self.tags.leave_in_cells(code.word("selp.b32", element, 0, guard) if guard else element, format, tag)
+
+    def _follow_copy(self, checked: Checked) -> Iterator[Action]:
+        """`cp.async` passes no register, so its data is loaded once more."""
+        statement, code = checked.access.statement, self._code
+        if self._flows.fills_cells and (format := self._flows.format_at(statement)):
+            bits = max(format.bits, 32)
+            registers = [code.register(f"b{bits}") for _ in range(8 * checked.access.operation.width // bits)]
+            vector = f".v{len(registers)}" * (len(registers) > 1)
+            code.line(f"ld.global{vector}.b{bits}", f"{{{', '.join(registers)}}}", f"[{checked.readable}]")
+            self._writer.insert(statement.end)
+            values = [_Value(register, bits, self._flows.load_at(statement)) for register in registers]
+
+            def write() -> None:
+                for value in values:
+                    self._sink(value, format, self._split(value, format))
+
+            yield Action(write, watched=[Watched(register, bits, format) for register in registers])
+
+    def _follow_store(self, checked: Checked) -> Iterator[Action]:
+        statement, format = checked.access.statement, self._stored_format(checked)
+        kind = types_of(statement.opcode)[-1]
+        if format is None or kind.bits < format.bits:
+            return
+        values = [self._value(operand, statement, format, kind.bits) for operand in _data(statement)]
+        self._writer.insert(statement.start)
+        store = self._book.store(statement.location, checked.slots[0] if len(checked.slots) == 1 else None)
+        report = partial(self._report, checked, store, format, kind.bits // format.bits)
+        for value in (value for value in values if value.source):
+            tags = partial(self._split, value, format)
+            yield Action(
+                partial(report, value, tags), value.tag_names, (), [Watched(*value[:2], format)], may_wait=True
+            )
+        if statement.verb == "atom" and ".add" in statement.opcode and kind.format == format:
+            for name, value in zip(parts(statement.operands[0]), values, strict=True):
+                before = _Value(self._kept(name, value.bits), value.bits, Source())
+                total = _Value(self._code.sized(value.bits, f"add.rn.{kind.name}", name, value.register), value.bits)
+                tags = partial(self._of_sum, statement, format, total, before, value._replace(source=Source()))
+                yield Action(partial(report, total, tags), watched=[Watched(*total[:2], format)], may_wait=True)
+            self._writer.insert(statement.end)
+
+    def _of_sum(self, statement: Statement, format: Format, total: _Value, *terms: _Value) -> list[str]:
+        """Only what the addition itself makes: the data has its own report, and memory's old value needs none."""
+        self._known.clear()
+        origin = Origin(statement.location, "add", format.dtype, (format, format))
+        rows = zip(
+            elements(self._code, *total[:2], format), *(self._operand(one, format) for one in terms), strict=True
+        )
+        tags = [self.tags.of_result(one, format, [a[1], b[1]], origin, [a[2], b[2]]) for one, a, b in rows]
+        self._known.clear()
+        return tags
+
+    def _report(
+        self, checked: Checked, store: int, format: Format, count: int, value: _Value, tags: Callable[[], list[str]]
+    ) -> None:
+        own = elements(self._code, value.register, value.bits, format)[:count]
+        for element, tag in zip(own, tags(), strict=False):
+            self.tags.report(element, format, tag, checked.happens, store, checked.access.statement.location)

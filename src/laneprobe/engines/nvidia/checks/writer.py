@@ -1,0 +1,78 @@
+"""What the checks of one function share: the text that they add, and their way to the launch's rows."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from laneprobe.engines.nvidia.checks import ledger
+from laneprobe.engines.nvidia.code import Code, Edit
+from laneprobe.engines.nvidia.header import CHECKS, COUNTERS
+
+
+class Writer:
+    def __init__(self) -> None:
+        self.code, self.opening = Code("lpc"), Code("lpo")
+        """`opening` runs once, as the function starts."""
+        self.edits: list[Edit] = []
+        self.may_predicate = True
+        """To `ptxas` a guarded access is a branch. Where none may stand, an unwanted one goes to the dump."""
+        self._first: str | None = None
+        self._bounds: dict[int, tuple[str, str]] = {}
+
+    def insert(self, place: int) -> None:
+        """Put what was written since the last call there."""
+        self._first = None
+        if (text := self.code.take()).strip():
+            self.edits.append(Edit(place, place, text))
+
+    def bounds(self, slot: int) -> tuple[str, str]:
+        """The start and the end of a pointer's storage. Compare them as signed."""
+        if slot not in self._bounds:
+            start, end = self._bounds[slot] = self.opening.register("b64"), self.opening.register("b64")
+            self.opening.line("ld.global.v2.u64", f"{{{start}, {end}}}", f"[{CHECKS}+{ledger.BOUNDS + 16 * slot}]")
+        return self._bounds[slot]
+
+    @cached_property
+    def zero(self) -> str:
+        """A 0 that `ptxas` cannot know."""
+        return self.opening.word("ld.global.u32", f"[{CHECKS}+{ledger.ZEROS}]")
+
+    def block(self, code: Code) -> str:
+        x, y, z, width, height = (
+            code.word("mov.u32", name) for name in ("%ctaid.x", "%ctaid.y", "%ctaid.z", "%nctaid.x", "%nctaid.y")
+        )
+        return code.wide("mad.wide.u32", code.word("mad.lo.u32", z, height, y), width, code.wide("cvt.u64.u32", x))
+
+    def _lane(self) -> str:
+        """What this thread puts into a row's `FIRST`."""
+        code = self.code
+        x, y, z, width, height = (
+            code.word("mov.u32", name) for name in ("%tid.x", "%tid.y", "%tid.z", "%ntid.x", "%ntid.y")
+        )
+        thread = code.wide("cvt.u64.u32", code.word("mad.lo.u32", code.word("mad.lo.u32", z, height, y), width, x))
+        block = code.wide("shl.b64", self.block(code), ledger.THREAD_BITS)
+        self._first = code.wide("not.b64", code.wide("or.b64", block, thread))
+        return self._first
+
+    def row(self, number: str | int) -> str:
+        return self.code.wide("add.u64", self.code.wide("mad.wide.u32", number, ledger.ROW_BYTES, CHECKS), ledger.ROWS)
+
+    def dump(self) -> str:
+        code = self.code
+        number = code.word("and.b32", code.word("mov.u32", "%smid"), ledger.DUMP_COUNT - 1)
+        return code.wide("add.u64", code.wide("mad.wide.u32", number, ledger.ROW_BYTES, CHECKS), ledger.DUMPS)
+
+    def when(self, condition: str, address: str, accesses: Sequence[tuple[str, int, object]]) -> None:
+        """Each access is an opcode, an offset from the address and a value."""
+        if not self.may_predicate:
+            address = self.code.wide("selp.b64", address, self.dump(), condition)
+        for opcode, offset, value in accesses:
+            self.code.line(opcode, f"[{address}+{offset}]", value, when=condition if self.may_predicate else None)
+
+    def report(self, condition: str, row: str | int, count: object, maxima: Mapping[int, object]) -> None:
+        """In the blocks that pass the filters."""
+        raised = [
+            ("red.global.max.u64", offset, value)
+            for offset, value in {ledger.FIRST: self._first or self._lane(), **maxima}.items()
+        ]
+        is_wanted = self.code.flag("setp.ne.and.u64", COUNTERS, 0, condition)
+        self.when(is_wanted, self.row(row), [("red.global.add.u64", ledger.COUNT, count), *raised])

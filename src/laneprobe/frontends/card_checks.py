@@ -1,0 +1,128 @@
+"""Launches on a card under Sanitize. Their rows come through pinned memory, so a busy program waits for none."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from laneprobe.engines.nvidia.checks.bounds import EVERYWHERE, NOWHERE
+from laneprobe.engines.nvidia.checks.launches import Entries, Entry
+from laneprobe.engines.nvidia.checks.ledger import Launched, Ledger
+from laneprobe.frontends.counting import NEVER_REPLAYED, note_on_graphs
+from laneprobe.frontends.session import Session
+from laneprobe.measurements.results import Results
+from laneprobe.profiles.names import SANITIZE
+
+_AWAITED = 256
+"""The first launches are recorded before the program goes on, since it may crash on what they did."""
+_PATIENCE_SECONDS = 1.0
+_LAUNCHES_PER_READING = 64
+_GRAPH_READING_SECONDS = 0.5
+
+
+class Check(NamedTuple):
+    """A launch that is about to be made."""
+
+    ledger: Ledger
+    launched: Launched
+
+    @property
+    def bounds(self) -> list[int]:
+        return [
+            end for one in self.launched.arguments for end in ((one.start, one.end) if one else (NOWHERE, EVERYWHERE))
+        ]
+
+
+@dataclass
+class _Queued:
+    dispatch: int
+    check: Check
+    entry: Entry
+    recorded: int = 0
+    """For a graph: the replays that the profile knows of."""
+
+    def results(self, note: str | None = None) -> Results:
+        (ledger, launched), rows = self.check, self.entry.rows()
+        if not all(launched.arguments):
+            note = "; ".join(filter(None, (note, "a pointer that is no tensor has no bounds to check")))
+        return Results(partial=note, faults=list(ledger.faults(rows, launched)) if rows else ())
+
+
+class Checking:
+    """For one thread at a time. Recording raises what `--stop-at-fault` does."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._recorder, self._entries = session, session.recorder, Entries()
+        self._alone: deque[_Queued] = deque()
+        self._with_others: dict[int, _Queued] = {}
+        self._graphs: list[_Queued] = []
+        self._launches = self._first_clean = 0
+        self._graphs_read = 0.0
+
+    def expect(self, dispatch: int, check: Check, is_captured: bool, is_alone: bool) -> Entry:
+        """The place for a launch's rows. Unless it `is_alone`, they are recorded with the other analyzers' results."""
+        queued = _Queued(dispatch, check, self._entries.take(len(check.ledger.rows)))
+        if is_captured or is_alone:
+            (self._graphs if is_captured else self._alone).append(queued)
+        else:
+            self._with_others[dispatch] = queued
+        return queued.entry
+
+    def add_to(self, dispatch: int, results: Results) -> None:
+        """For a launch with other analyzers, which has ended."""
+        queued = self._with_others.pop(dispatch)
+        own = queued.results(results.partial)
+        results.partial, results.faults = own.partial, own.faults
+        self._entries.give_back(queued.entry)
+
+    def keep_up(self) -> None:
+        """After a launch that is alone."""
+        self._launches += 1
+        if self._launches <= _AWAITED or self._session.settings.stop_at_fault:
+            entry, started = self._alone[-1].entry, time.monotonic()
+            # The kernel may be waiting for one that the program has yet to launch.
+            while not entry.launches and (waited := time.monotonic() - started) < _PATIENCE_SECONDS:
+                time.sleep(waited / 16)
+        elif self._launches % _LAUNCHES_PER_READING:
+            return
+        self.record()
+
+    def record(self) -> None:
+        """What has arrived."""
+        clean, faulty = [], []
+        for _ in range(len(self._alone)):
+            if not (queued := self._alone.popleft()).entry.launches:
+                self._alone.append(queued)
+                continue
+            results = queued.results()
+            self._entries.give_back(queued.entry)
+            if self._first_clean and not (results.faults or results.partial):
+                clean.append((queued.dispatch, self._first_clean))
+                continue
+            self._recorder.results(queued.dispatch, [SANITIZE], results)
+            faulty.append(results)
+            if not (results.faults or results.partial):
+                self._first_clean = queued.dispatch
+        self._recorder.same_results(clean)
+        if time.monotonic() > self._graphs_read + _GRAPH_READING_SECONDS:
+            faulty += self._record_graphs()
+        for results in faulty:
+            self._session.stop_if_faulty(results)
+
+    def finish(self) -> None:
+        """Once the cards have stopped."""
+        self._graphs_read = 0.0
+        for queued in self._graphs:
+            if not queued.entry.launches:
+                self._recorder.withdraw(queued.dispatch, NEVER_REPLAYED)
+        self.record()
+
+    def _record_graphs(self) -> Sequence[Results]:
+        self._graphs_read, recorded = time.monotonic(), []
+        for queued in self._graphs:
+            if (launches := queued.entry.launches) > queued.recorded:
+                recorded.append(queued.results(note_on_graphs(self._session.settings.analyzers)))
+                self._recorder.results(queued.dispatch, [SANITIZE], recorded[-1], launches)
+                queued.recorded = launches
+        return recorded
