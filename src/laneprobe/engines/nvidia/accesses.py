@@ -96,17 +96,18 @@ class Stretch:
 class Survey:
     """The sites and gaps of a module, numbered across its functions."""
 
-    def __init__(self, target: Target, selection: Selection) -> None:
+    def __init__(self, target: Target, selection: Selection, sinks_loads: bool = True) -> None:
+        """`sinks_loads` takes them to be where `ptxas` will put them."""
         self.sites: dict[int, Site] = {}
         """In the order of their counters, by numbers that do not depend on the scope."""
         self._candidates = 0
         self.gaps: list[Gap] = []
-        self._target, self._selection = target, selection
+        self._target, self._selection, self._sinks_loads = target, selection, sinks_loads
 
     def stretches(self, function: Function) -> list[Stretch]:
         found: list[Stretch] = []
         for written in straight_blocks(function):
-            block = with_sunk_loads(function, written)
+            block = with_sunk_loads(function, written) if self._sinks_loads else written
             values = _Values()
             latest: dict[str, Stretch] = {}
             for statement, place in zip(block, safe_places(block), strict=True):

@@ -59,7 +59,7 @@ def instrument(
     placed: dict[str, dict[int, PlacedBlock]] = {}
     numbers = count()
     for function in (function for function in functions if function.body_end):
-        stretches[function.name] = survey.stretches(function) if wanted & Wanted.SITES or request else []
+        stretches[function.name] = survey.stretches(function) if wanted & Wanted.SITES else []
         every = basic_blocks(function) if wanted & Wanted.BLOCKS else ()
         numbered = zip(every, numbers, strict=False)
         placed[function.name] = {number: one for one, number in numbered if selection.covers_any(one.block.locations)}
@@ -80,10 +80,12 @@ def instrument(
             ]
     edits, checks = [Edit(place, place, text) for place, text in insertions], None
     if request:
-        checks = ModuleChecks(ptx, functions, request, target)
-        edits += checks.edits(stretches, survey)
+        checks = ModuleChecks(ptx, functions, request, target, selection)
+        edits += checks.edits()
+        survey.gaps += checks.survey.gaps
     is_polling, ledger = any(map(polls, functions)), checks.book if checks else None
-    return Instrumented(_edited(ptx, edits), survey.sites, blocks, survey.gaps, is_polling, ledger)
+    sites = checks.survey.sites if checks and not wanted & Wanted.SITES else survey.sites
+    return Instrumented(_edited(ptx, edits), sites, blocks, survey.gaps, is_polling, ledger)
 
 
 def _edited(ptx: str, edits: Sequence[Edit]) -> str:

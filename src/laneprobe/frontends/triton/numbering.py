@@ -33,6 +33,7 @@ class Numbering:
         self._values: dict[str, Input] = {}
         self._numbered: dict[int, tuple[SourceOperation, int]] = {}
         """By its new column, with the true one."""
+        self.placed: list[tuple[Location | None, SourceOperation]] = []
         self.text = "\n".join(map(self._number, text.split("\n")))
 
     def restore(self, program: Program) -> tuple[Program, dict[int, SourceOperation]]:
@@ -68,6 +69,7 @@ class Numbering:
             inputs = [one for one, kind in zip(inputs, types, strict=False) if kind[0] != "i"]
         column = _COLUMNS[len(self._numbered)]
         self._numbered[column] = SourceOperation(name, types[0], types[-1], tuple(inputs)), int(frames[0][3])
+        self.placed.append((self._values[result].location, self._numbered[column][0]))
         return f"{line[: statement.start(4)]}{place[: frames[0].start(3)]}{column}{place[frames[0].end(3) :]})"
 
     def _expanded(self, alias: str) -> str:

@@ -11,6 +11,7 @@ from triton.compiler.compiler import CompiledKernel
 
 from laneprobe.engines.nvidia import driver
 from laneprobe.engines.nvidia.checks.ledger import Launched, Ledger, Pointer
+from laneprobe.engines.nvidia.checks.lines import Written
 from laneprobe.engines.nvidia.checks.module import Request
 from laneprobe.engines.nvidia.counters import tags_of
 from laneprobe.engines.nvidia.mailbox import Form
@@ -25,6 +26,7 @@ from laneprobe.frontends.session import OUT_OF_SCOPE, Grid, Plan
 from laneprobe.frontends.triton.assembler import assemble
 from laneprobe.frontends.triton.direct import VALUES, CountersLauncher, has_hooks
 from laneprobe.frontends.triton.math_calls import math_calls
+from laneprobe.frontends.triton.numbering import Numbering
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.storages import PointerParameter, hold, note_writes, pointer_parameters
 from laneprobe.frontends.triton.tensors import tensor_arguments
@@ -145,6 +147,17 @@ class Launcher:
     def _pointers(self) -> list[PointerParameter]:
         return list(pointer_parameters(self._signature, bool(getattr(self._metadata, "tensordesc_meta", None))))
 
+    def _request(self) -> Request:
+        text = next((self._asm[stage] for stage in ("ttir", "ttgir") if stage in self._asm), "")
+        operations = [
+            Written(location, operation.name, [one.location for one in operation.inputs if one.location])
+            for location, operation in Numbering(text, self._files).placed
+            if location
+        ]
+        pointers = [Pointer(one.dtype, one.element_size) for one in self._pointers]
+        name_call = math_calls(SimpleNamespace(asm=self._asm))
+        return Request(pointers, name_call, operations, self._session.settings.uninitialized)
+
     def _find_shortcut(self, form: Form, function: int, packed: Any) -> Callable[..., None] | None:
         """For a launch that no filter has to see."""
         is_plain = self._session.takes_all and self._cluster_size == 1 and Backlog.takes(form)
@@ -178,10 +191,7 @@ class Launcher:
             raise LaneprobeError("Triton kept no PTX for it (TRITON_STORE_BINARY_ONLY)")
         if metadata.profile_scratch_size:
             raise LaneprobeError("Triton's own instrumentation is in it")
-        request = None
-        if Wanted.FAULTS in wanted:
-            pointers = [Pointer(one.dtype, one.element_size) for one in self._pointers]
-            request = Request(pointers, math_calls(SimpleNamespace(asm=self._asm)), settings.uninitialized)
+        request = self._request() if Wanted.FAULTS in wanted else None
         probed = instrument(self._asm["ptx"], target, settings.selection, self._files, wanted, request)
         if not (probed.sites or probed.blocks):
             is_outside = settings.selection.scope and not probed.gaps

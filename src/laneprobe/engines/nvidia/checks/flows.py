@@ -134,7 +134,7 @@ class Flows:
 
     def step(self, statement: Statement) -> Step:
         if statement.start not in self._steps:
-            step = _plain_step(statement, self._function.parameters if self._function.kind == "entry" else ())
+            step = plain_step(statement, self._function.parameters if self._function.kind == "entry" else ())
             format = self.formats.get(statement.writes[0])
             if format and format.bits == 8 and step.rule is not Rule.LOADS and literal(statement.operands[-1]) is None:
                 # A byte has no room for a tag.
@@ -223,7 +223,7 @@ class Flows:
             else:
                 named = dict.fromkeys(registers, types[0].format if types else None)
             formats |= {name: one for name, one in named.items() if one and self._function.register_bits(name)}
-            if statement.writes and (step := _plain_step(statement, ())).rule is Rule.MOVES:
+            if statement.writes and (step := plain_step(statement)).rule is Rule.MOVES:
                 # One constant may serve values of any type.
                 varying = [
                     one for one in step.inputs if any(literal(w.operands[-1]) is None for w in writers.get(one, ()))
@@ -271,7 +271,8 @@ class Flows:
         return sources
 
 
-def _plain_step(statement: Statement, parameters: Sequence[str]) -> Step:
+def plain_step(statement: Statement, parameters: Sequence[str] = ()) -> Step:
+    """`parameters` are those of a kernel."""
     verb, opcode, sources = statement.verb, statement.opcode, statement.operands[1:]
     types = types_of(opcode)
     format = types[-1].format if types else None

@@ -1,19 +1,21 @@
 """The checks of a whole PTX module."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from laneprobe.engines.nvidia import header
-from laneprobe.engines.nvidia.accesses import Stretch, Survey
+from laneprobe.engines.nvidia.accesses import Survey
 from laneprobe.engines.nvidia.checks.bounds import BoundsChecks
 from laneprobe.engines.nvidia.checks.flows import Flows, NameCall
 from laneprobe.engines.nvidia.checks.ledger import Ledger, Pointer
+from laneprobe.engines.nvidia.checks.lines import Written, restore_lines
 from laneprobe.engines.nvidia.checks.pointers import Provenance, follow_pointers, slots_in
 from laneprobe.engines.nvidia.checks.tracing import Tracer
 from laneprobe.engines.nvidia.checks.writer import Writer
 from laneprobe.engines.nvidia.code import Edit
 from laneprobe.engines.nvidia.ptx import NAME, Function
+from laneprobe.measurements.selection import Selection
 from laneprobe.targets.model import Target
 
 _SHARED_VARIABLE = re.compile(r"^\s*(\.extern\s+)?(?:\.visible\s+)?\.shared\b[^;\[]*?([\w$]+)\s*[\[;]", re.MULTILINE)
@@ -24,19 +26,23 @@ class Request(NamedTuple):
 
     pointers: Sequence[Pointer]
     name_call: NameCall
+    operations: Sequence[Written] = ()
     finds_poison: bool = False
 
 
 class ModuleChecks:
-    def __init__(self, ptx: str, functions: Sequence[Function], request: Request, target: Target) -> None:
-        self.book = Ledger(request.pointers)
+    def __init__(
+        self, ptx: str, functions: Sequence[Function], request: Request, target: Target, selection: Selection
+    ) -> None:
+        self.book, self.survey = Ledger(request.pointers), Survey(target, selection, sinks_loads=False)
         self._functions, self._request, self._target = [one for one in functions if one.body_end], request, target
         variables = _SHARED_VARIABLE.findall(ptx)
         self._shared = variables[0][1] if variables and all(is_dynamic for is_dynamic, _ in variables) else None
         self._waits_for_grid = "griddepcontrol" in ptx
 
-    def edits(self, stretches: Mapping[str, Sequence[Stretch]], survey: Survey) -> list[Edit]:
-        """What it cannot check joins the survey's gaps."""
+    def edits(self) -> list[Edit]:
+        """It fills `survey` and `book`."""
+        survey = self.survey
         origins = follow_pointers(self._functions, len(self._request.pointers))
         edits: list[Edit] = []
         for function in self._functions:
@@ -44,7 +50,7 @@ class ModuleChecks:
             if function.kind == "entry":
                 self._find_memory(writer, function)
             bounds, checked = BoundsChecks(writer, self.book, function, own, self._target), {}
-            accesses = (access for stretch in stretches[function.name] for access in stretch.accesses)
+            accesses = (access for stretch in survey.stretches(function) for access in stretch.accesses)
             for access in sorted(accesses, key=lambda access: access.statement.start):
                 site = survey.sites[access.site]
                 if access.operation.space == "global":
@@ -53,6 +59,7 @@ class ModuleChecks:
                     bounds.check_shared(access, site, self._shared)
             own.add_companions(writer)
             survey.gaps += bounds.gaps
+            restore_lines(function, self._request.operations, self._request.name_call)
             flows = Flows(function, _slots(function, own), self._request.pointers, self._request.name_call)
             if len(self._functions) > 1:
                 flows.fill_cells()
