@@ -42,4 +42,6 @@ def _trim(error: BaseException) -> TracebackType | None:
         if not (frame.f_code.co_filename.startswith(_PACKAGE) or (is_triton and kept is None)):
             kept = TracebackType(kept, frame, -1, line)
     error.__traceback__ = kept
+    if isinstance(error.__context__, StoppedAtFault):
+        _trim(error.__context__)
     return kept

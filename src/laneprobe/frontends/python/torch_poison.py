@@ -25,9 +25,11 @@ class _Poisoning:
     def __init__(self, stock: Callable[..., Any]) -> None:
         update_wrapper(self, stock)
         self._stock, self._name = stock, stock.__name__
+        self._held = (stock,)
+        """torch.compile in PyTorch 2.11 cannot call a tensor's method that is an attribute."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        tensor = self._stock(*args, **kwargs)
+        tensor = self._held[0](*args, **kwargs)
         if not torch.compiler.is_dynamo_compiling() and kwargs.get("out") is None and _is_on_card(tensor):
             _poison(tensor)
         return tensor

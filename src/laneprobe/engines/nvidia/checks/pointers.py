@@ -43,6 +43,8 @@ class Provenance:
             if len(function.pointers) != slots + _SCRATCH_POINTERS:
                 raise LaneprobeError("its pointers could not be matched with its arguments")
             self._parameters = {name: at if at < slots else OWN for at, name in enumerate(function.pointers)}
+        self._copies = any(statement.verb == "cp" for statement in function.statements)
+        """Then shared memory may also hold what no register did."""
         self._origins: dict[str, Origins] = {}
         self._companions: dict[str, str] = {}
         self._apart = _NONE
@@ -86,7 +88,9 @@ class Provenance:
         if verb in ("ld", "ldu", "atom"):
             if self._function.kind == "entry" and statement.reads[0] in self._function.parameters:
                 return Origins({self._parameters.get(statement.reads[0], NUMBER)})
-            kept = exchanged if "shared" in opcode else self._apart if "local" in opcode else {LOADED}
+            if "shared" in opcode:
+                return exchanged if exchanged and not self._copies else exchanged | {NUMBER}
+            kept = self._apart if "local" in opcode else {LOADED}
             return Origins({NUMBER, *(self._passed if "param" in opcode else kept)})
         if verb == "mov" and sources[0].startswith("{"):
             return self._apart | {NUMBER}
@@ -138,7 +142,8 @@ class Provenance:
     def _nearest(self, writer: Writer, name: str, origins: Origins) -> str:
         """If it may also be from a table of pointers, it counts only inside a storage."""
         code = writer.code
-        best, number = code.wide("mov.u64", 1 if LOADED in origins else _REACH), code.word("mov.u32", 0)
+        reach = 1 if LOADED in origins else _REACH if NUMBER in origins else (1 << 63) - 1
+        best, number = code.wide("mov.u64", reach), code.word("mov.u32", 0)
         for slot in slots_in(origins):
             start, end = writer.bounds(slot)
             beyond = code.wide("add.s64", code.wide("sub.s64", name, end), 1)
