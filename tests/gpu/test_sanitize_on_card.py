@@ -1,5 +1,7 @@
 """Sanitize stays quiet on correct programs that use all of the card. Its findings are tested with the emulator's."""
 
+import re
+
 import pytest
 from support import PROGRAMS, PYTHON, WORKLOADS, laneprobe
 
@@ -26,7 +28,10 @@ def test_training(tmp_path, mode):
     assert launches > 50 and not more
 
 
+@pytest.mark.parametrize("part", range(3))
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_liger(tmp_path, dtype):
+def test_liger(tmp_path, dtype, part):
     pytest.importorskip("liger_kernel")
-    assert clean_dispatches(tmp_path, PROGRAMS / "liger_operations.py", dtype) > 48
+    program = PROGRAMS / "liger_operations.py"
+    names = re.findall(r'^    "(\w+)": \(', program.read_text(), re.MULTILINE)[part::3]
+    assert clean_dispatches(tmp_path, program, dtype, *names) > len(names) == 8

@@ -11,7 +11,10 @@ from laneprobe.engines.nvidia.checks.launches import Entries, Entry
 from laneprobe.engines.nvidia.checks.ledger import Launched, Ledger
 from laneprobe.frontends.counting import NEVER_REPLAYED, note_on_graphs
 from laneprobe.frontends.session import Session
+from laneprobe.measurements.faults import BadAccess, Fault
 from laneprobe.measurements.results import Results
+from laneprobe.measurements.selection import Selection
+from laneprobe.measurements.sites import Location
 from laneprobe.profiles.names import SANITIZE
 
 _AWAITED = 256
@@ -42,11 +45,16 @@ class _Queued:
     recorded: int = 0
     """For a graph: the replays that the profile knows of."""
 
-    def results(self, note: str | None = None) -> Results:
+    def results(self, selection: Selection, note: str | None = None) -> Results:
         (ledger, launched), rows = self.check, self.entry.rows()
         if not all(launched.arguments):
             note = "; ".join(filter(None, (note, "a pointer that is no tensor has no bounds to check")))
-        return Results(partial=note, faults=list(ledger.faults(rows, launched)) if rows else ())
+        faults = ledger.faults(rows, launched) if rows else ()
+        return Results(partial=note, faults=[one for one in faults if selection.covers_any(_places(one))])
+
+
+def _places(fault: Fault) -> Sequence[Location]:
+    return [fault.site.location] if isinstance(fault, BadAccess) else [fault.cause.location, fault.store]
 
 
 class Checking:
@@ -54,6 +62,7 @@ class Checking:
 
     def __init__(self, session: Session) -> None:
         self._session, self._recorder, self._entries = session, session.recorder, Entries()
+        self._selection = session.settings.selection
         self._alone: deque[_Queued] = deque()
         self._with_others: dict[int, _Queued] = {}
         self._graphs: list[_Queued] = []
@@ -72,7 +81,7 @@ class Checking:
     def add_to(self, dispatch: int, results: Results) -> None:
         """For a launch with other analyzers, which has ended."""
         queued = self._with_others.pop(dispatch)
-        own = queued.results(results.partial)
+        own = queued.results(self._selection, results.partial)
         results.partial, results.faults = own.partial, own.faults
         self._entries.give_back(queued.entry)
 
@@ -95,7 +104,7 @@ class Checking:
             if not (queued := self._alone.popleft()).entry.launches:
                 self._alone.append(queued)
                 continue
-            results = queued.results()
+            results = queued.results(self._selection)
             self._entries.give_back(queued.entry)
             if self._first_clean and not (results.faults or results.partial):
                 clean.append((queued.dispatch, self._first_clean))
@@ -122,7 +131,7 @@ class Checking:
         self._graphs_read, recorded = time.monotonic(), []
         for queued in self._graphs:
             if (launches := queued.entry.launches) > queued.recorded:
-                recorded.append(queued.results(note_on_graphs(self._session.settings.analyzers)))
+                recorded.append(queued.results(self._selection, note_on_graphs(self._session.settings.analyzers)))
                 self._recorder.results(queued.dispatch, [SANITIZE], recorded[-1], launches)
                 queued.recorded = launches
         return recorded

@@ -61,7 +61,7 @@ class DeviceCounters:
     def rows(self, queue: Hashable, sites: int) -> int:
         """The address of cleared rows. The launches of one queue run in order, so they can share them."""
         address, room = self._rows.get(queue, (0, 0))
-        if room < sites:
+        if room <= sites:
             # Freeing the old ones would wait for the device, and a graph may still use them.
             room = max(2 * sites, _LEAST_SITES)
             address = self.allocate(_HEADER_BYTES + SITE_BYTES * room) + _HEADER_BYTES

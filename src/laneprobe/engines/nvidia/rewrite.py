@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 from laneprobe.engines.locations import FindFile
@@ -20,7 +20,7 @@ from laneprobe.engines.nvidia.visits import Stopwatch
 from laneprobe.errors import LaneprobeError
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.selection import Selection, Span
-from laneprobe.measurements.sites import Block, Gap, Site
+from laneprobe.measurements.sites import Block, Gap, Location, Site
 from laneprobe.targets.model import Target
 
 _REGISTER_STEP, _REGISTERS_AT_FULL_OCCUPANCY = 8, 32
@@ -40,6 +40,8 @@ class Instrumented:
     """A loop of the original reads what other blocks may write."""
     ledger: Ledger | None = None
     """The rows of Sanitize's checks."""
+    checked: Sequence[Location] = ()
+    """The places within the scope that they may name."""
 
 
 def instrument(
@@ -78,14 +80,15 @@ def instrument(
             insertions += [
                 _pass(ptx, call, ", ".join(passed)) for call in function.statements if call.callee in callees
             ]
-    edits, checks = [Edit(place, place, text) for place, text in insertions], None
+    edits = [Edit(place, place, text) for place, text in insertions]
+    probed = Instrumented(ptx, survey.sites, blocks, survey.gaps, any(map(polls, functions)))
     if request:
-        checks = ModuleChecks(ptx, functions, request, target, selection)
+        checks = ModuleChecks(ptx, functions, request, target)
         edits += checks.edits()
-        survey.gaps += checks.survey.gaps
-    is_polling, ledger = any(map(polls, functions)), checks.book if checks else None
-    sites = checks.survey.sites if checks and not wanted & Wanted.SITES else survey.sites
-    return Instrumented(_edited(ptx, edits), sites, blocks, survey.gaps, is_polling, ledger)
+        gaps = [*survey.gaps, *(gap for gap in checks.gaps if selection.covers(gap.location))]
+        places = {one.location for function in functions for one in function.statements}
+        probed = replace(probed, gaps=gaps, ledger=checks.book, checked=list(filter(selection.covers, places)))
+    return replace(probed, ptx=_edited(ptx, edits))
 
 
 def _edited(ptx: str, edits: Sequence[Edit]) -> str:

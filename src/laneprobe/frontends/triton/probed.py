@@ -1,23 +1,18 @@
 """Launches a probed copy of a Triton kernel on an NVIDIA card, in place of the original."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial, reduce
-from operator import getitem
-from types import SimpleNamespace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import triton
 from triton.compiler.compiler import CompiledKernel
 
 from laneprobe.engines.nvidia import driver
-from laneprobe.engines.nvidia.checks.ledger import Launched, Ledger, Pointer
-from laneprobe.engines.nvidia.checks.lines import Written
-from laneprobe.engines.nvidia.checks.module import Request
+from laneprobe.engines.nvidia.checks.ledger import Ledger
 from laneprobe.engines.nvidia.counters import tags_of
 from laneprobe.engines.nvidia.mailbox import Form
 from laneprobe.engines.nvidia.rewrite import instrument, keep_occupancy
 from laneprobe.errors import LaneprobeError
-from laneprobe.frontends.card_checks import Check
 from laneprobe.frontends.counting import NOT_IN_GRAPHS, Backlog
 from laneprobe.frontends.modes import mode
 from laneprobe.frontends.probing import Cards
@@ -25,12 +20,9 @@ from laneprobe.frontends.python.inductor import origin_of
 from laneprobe.frontends.session import OUT_OF_SCOPE, Grid, Plan
 from laneprobe.frontends.triton.assembler import assemble
 from laneprobe.frontends.triton.direct import VALUES, CountersLauncher, has_hooks
-from laneprobe.frontends.triton.math_calls import math_calls
-from laneprobe.frontends.triton.numbering import Numbering
+from laneprobe.frontends.triton.kernel_facts import KernelFacts
 from laneprobe.frontends.triton.source_files import SourceFiles
-from laneprobe.frontends.triton.storages import PointerParameter, hold, note_writes, pointer_parameters
 from laneprobe.frontends.triton.tensors import tensor_arguments
-from laneprobe.measurements.faults import Writer
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.results import Results
 from laneprobe.recording.recorder import KernelInfo
@@ -75,6 +67,7 @@ class Launcher:
         source = getattr(getattr(kernel.src, "fn", None), "src", "")
         self._info = KernelInfo(kernel.name, specialization, "nvidia", target, origin_of(source))
         self._cluster_size, self._only_checks = kernel.metadata.num_ctas, cards.session.wanted == Wanted.FAULTS
+        self._facts = KernelFacts(kernel)
         self._shortcut: Callable[[Grid, tuple[Any, ...]], None] | None = None
 
     def __getattr__(self, name: str) -> Any:
@@ -114,7 +107,7 @@ class Launcher:
         dispatch = session.begin(self._info, grid, plan if self._variant.plan.obstacle else self._variant.plan)
         try:
             if ledger:
-                check = self._prepare_check(ledger, dispatch, grid, rest[VALUES:])
+                check = self._facts.check(ledger, dispatch, grid, rest[VALUES:])
                 launch = partial(self._cards.check, dispatch, check, self._device, stream, capture, launch)
                 if self._only_checks or (capture and not form):
                     launch(0)
@@ -137,26 +130,6 @@ class Launcher:
             raise
         self._stock(*where, bare, *rest)
         return None
-
-    def _prepare_check(self, ledger: Ledger, dispatch: int, grid: Grid, values: tuple[Any, ...]) -> Check:
-        held = [hold(name, reduce(getitem, path, values)) for name, path, *_ in self._pointers]
-        note_writes(filter(None, (held[slot] for slot in ledger.written)), Writer(self._info.name, dispatch))
-        return Check(ledger, Launched([one and one.argument for one in held], grid, self._metadata.shared))
-
-    @cached_property
-    def _pointers(self) -> list[PointerParameter]:
-        return list(pointer_parameters(self._signature, bool(getattr(self._metadata, "tensordesc_meta", None))))
-
-    def _request(self) -> Request:
-        text = next((self._asm[stage] for stage in ("ttir", "ttgir") if stage in self._asm), "")
-        operations = [
-            Written(location, operation.name, [one.location for one in operation.inputs if one.location])
-            for location, operation in Numbering(text, self._files).placed
-            if location
-        ]
-        pointers = [Pointer(one.dtype, one.element_size) for one in self._pointers]
-        name_call = math_calls(SimpleNamespace(asm=self._asm))
-        return Request(pointers, name_call, operations, self._session.settings.uninitialized)
 
     def _find_shortcut(self, form: Form, function: int, packed: Any) -> Callable[..., None] | None:
         """For a launch that no filter has to see."""
@@ -191,9 +164,9 @@ class Launcher:
             raise LaneprobeError("Triton kept no PTX for it (TRITON_STORE_BINARY_ONLY)")
         if metadata.profile_scratch_size:
             raise LaneprobeError("Triton's own instrumentation is in it")
-        request = self._request() if Wanted.FAULTS in wanted else None
+        request = self._facts.request(self._files, settings.uninitialized) if Wanted.FAULTS in wanted else None
         probed = instrument(self._asm["ptx"], target, settings.selection, self._files, wanted, request)
-        if not (probed.sites or probed.blocks):
+        if not (probed.sites or probed.blocks or probed.checked):
             is_outside = settings.selection.scope and not probed.gaps
             return _Variant(Plan({}, {}, probed.gaps, OUT_OF_SCOPE if is_outside else None))
         build = partial(assemble, metadata=metadata, cache=settings.cache_folder("probed"))
@@ -204,7 +177,9 @@ class Launcher:
         if most_threads < metadata.num_warps * target.wave_size:
             raise LaneprobeError("with probes it needs too many registers")
         form = Form(tags_of(probed.sites), target.line_size) if wanted & ~Wanted.FAULTS == Wanted.COUNTS else None
-        return _Variant(Plan(probed.sites, probed.blocks, probed.gaps), function, form, probed.ledger)
+        return _Variant(
+            Plan(probed.sites, probed.blocks, probed.gaps, None, probed.checked), function, form, probed.ledger
+        )
 
     @cached_property
     def _with_counters(self) -> CountersLauncher:

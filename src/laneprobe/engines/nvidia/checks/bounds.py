@@ -11,7 +11,7 @@ from typing import NamedTuple
 from laneprobe.engines.nvidia.accesses import Access
 from laneprobe.engines.nvidia.checks import ledger
 from laneprobe.engines.nvidia.checks.floats import BY_DTYPE, types_of
-from laneprobe.engines.nvidia.checks.ledger import Ledger, Stray
+from laneprobe.engines.nvidia.checks.ledger import Kind, Ledger, Stray
 from laneprobe.engines.nvidia.checks.pointers import LOADED, OWN, Provenance, slots_in
 from laneprobe.engines.nvidia.checks.writer import Writer
 from laneprobe.engines.nvidia.code import Edit
@@ -71,8 +71,8 @@ class BoundsChecks:
                 )
             return picked
 
-        def row_of(kind: str) -> str:
-            return of_slot(32, lambda slot: self._book.row(Stray(kind, site, slot)))  # type: ignore[arg-type]
+        def row_of(kind: Kind) -> str:
+            return of_slot(32, lambda slot: self._book.row(Stray(kind, site, slot)))
 
         _, address, active = capture(code, self._function, self._target, [access])
         start = of_slot(64, lambda slot: NOWHERE if slot is None else writer.bounds(slot)[0])
@@ -125,8 +125,8 @@ class BoundsChecks:
 
         done = code.new_label()
         code.line("bra", done, when=f"!{test.is_bad}")
-        wide = _Test(*(code.wide("cvt.s64.s32", value) for value in test[:3]), *test[3:])  # type: ignore[call-arg]
-        self._report(wide, width, lambda kind: self._book.row(Stray(kind, site, None)), None)  # type: ignore[arg-type]
+        wide = test._replace(**{name: code.wide("cvt.s64.s32", getattr(test, name)) for name in _Test._fields[:3]})
+        self._report(wide, width, lambda kind: self._book.row(Stray(kind, site, None)), None)
         code.place(done)
         self._writer.insert(access.probe_after.end)
 
@@ -146,7 +146,7 @@ class BoundsChecks:
         text = f"@{guard} " * bool(guard) + f"{statement.opcode} {', '.join(operands)};"
         self._writer.edits.append(Edit(statement.start, statement.end, text))
 
-    def _report(self, test: _Test, width: int, row_of: Callable[[str], str | int], counts_bytes: str | None) -> None:
+    def _report(self, test: _Test, width: int, row_of: Callable[[Kind], str | int], counts_bytes: str | None) -> None:
         """An access that is outside and misaligned counts as outside."""
         code = self._code
         after = code.wide("add.s64", test.address, width)

@@ -7,20 +7,18 @@ matrix product or integer code, leave their tag in their block's *cells*, where 
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from enum import Enum, auto
 from functools import cache, reduce
 from typing import NamedTuple
 
 from laneprobe.engines.nvidia.checks.floats import BY_DTYPE, Format, literal, types_of, worst_of
 from laneprobe.engines.nvidia.checks.ledger import Origin, Pointer
+from laneprobe.engines.nvidia.checks.steps import Rule, Step, plain_step
 from laneprobe.engines.nvidia.ptx import Function, Statement, parts
 from laneprobe.measurements.sites import Location
 
 NameCall = Callable[[Location], str | None]
 """The library function that is called at a place, if one is."""
 
-_ARITHMETIC = {verb: verb for verb in ("add", "sub", "mul", "fma", "div", "rcp", "sqrt", "rsqrt", "sin", "cos", "tanh")}
-_ARITHMETIC |= {"mad": "fma", "ex2": "exp2", "lg2": "log2"}
 _OF_TWO = (
     "pow",
     "div",
@@ -37,27 +35,7 @@ _OF_TWO = (
     "mul",
 )
 _DOT = re.compile(r"(mma|wmma\.mma|wgmma\.mma_async|tcgen05\.ld)\b")
-_WHOLE_HALVES = re.compile(r"(10|32|54|76){2}")
 _STORE_APART = re.compile(r"(st|stmatrix|atom|red|tcgen05\.st)\b(?!.*global)")
-
-
-class Rule(Enum):
-    """How a statement's result follows from its inputs."""
-
-    COMPUTES = auto()
-    WIDENS = auto()
-    MOVES = auto()
-    PICKS = auto()
-    LOADS = auto()
-    HIDES = auto()
-
-
-class Step(NamedTuple):
-    rule: Rule
-    inputs: tuple[str, ...] = ()
-    operation: str = ""
-    format: Format | None = None
-    """Of the inputs, if the statement says."""
 
 
 class Source(NamedTuple):
@@ -269,31 +247,3 @@ class Flows:
                 if source and source != sources.get(name):
                     sources[name], has_changed = source, True
         return sources
-
-
-def plain_step(statement: Statement, parameters: Sequence[str] = ()) -> Step:
-    """`parameters` are those of a kernel."""
-    verb, opcode, sources = statement.verb, statement.opcode, statement.operands[1:]
-    types = types_of(opcode)
-    format = types[-1].format if types else None
-    if verb in ("ld", "ldu", "atom"):
-        is_given = "global" in opcode or statement.reads[0] in parameters
-        return Step(Rule.LOADS if is_given else Rule.HIDES)
-    if verb == "cvt" and types[0].format:
-        is_exact = format is not None and (format.bits < types[0].format.bits or types[0].name == types[-1].name)
-        return Step(
-            Rule.WIDENS if is_exact else Rule.COMPUTES, sources[:2] if format else (), "cast" * (not is_exact), format
-        )
-    if verb in _ARITHMETIC and format:
-        return Step(Rule.COMPUTES, sources, _ARITHMETIC[verb], format)
-    if verb in ("min", "max") and format:
-        return Step(Rule.PICKS, sources, format=format)
-    if verb in ("neg", "abs", "copysign") and format:
-        return Step(Rule.MOVES, sources[-1:])
-    if verb == "selp" or (opcode == "prmt.b32" and _WHOLE_HALVES.fullmatch(f"{literal(sources[2]) or 0:04x}")):
-        return Step(Rule.MOVES, sources[:2])
-    is_aligned_shift = verb in ("shl", "shr") and (literal(sources[1]) or 1) % 16 == 0
-    if verb in ("mov", "shfl") or is_aligned_shift or (verb == "cvt" and not format and min(t.bits for t in types) > 8):
-        return Step(Rule.MOVES, tuple(parts(sources[0])))
-    # An integer that was converted from a float is a number, and no longer its bits.
-    return Step(Rule.HIDES, () if verb == "cvt" and format else tuple(statement.reads))

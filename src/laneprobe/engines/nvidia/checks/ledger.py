@@ -24,6 +24,8 @@ STORE = LOWEST
 THREAD_BITS = 10
 SIGN = 1 << 63
 
+Kind = Literal["out-of-bounds", "misaligned", "uninitialized"]
+
 
 class Pointer(NamedTuple):
     """A parameter of a kernel. Its place among the kernel's pointers is its slot."""
@@ -35,7 +37,7 @@ class Pointer(NamedTuple):
 class Stray(NamedTuple):
     """Its row counts bytes if it has a slot, and else lanes."""
 
-    kind: Literal["out-of-bounds", "misaligned", "uninitialized"]
+    kind: Kind
     site: Site
     slot: int | None
 

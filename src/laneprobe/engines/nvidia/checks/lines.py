@@ -7,7 +7,8 @@ of them have left no other trace. If two fit equally, its line stays marked as a
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from laneprobe.engines.nvidia.checks.flows import NameCall, Rule, plain_step
+from laneprobe.engines.nvidia.checks.flows import NameCall
+from laneprobe.engines.nvidia.checks.steps import Rule, plain_step
 from laneprobe.engines.nvidia.ptx import Function, Statement
 from laneprobe.measurements.sites import Location
 

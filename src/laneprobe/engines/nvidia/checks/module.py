@@ -10,12 +10,13 @@ from laneprobe.engines.nvidia.checks.bounds import BoundsChecks
 from laneprobe.engines.nvidia.checks.flows import Flows, NameCall
 from laneprobe.engines.nvidia.checks.ledger import Ledger, Pointer
 from laneprobe.engines.nvidia.checks.lines import Written, restore_lines
-from laneprobe.engines.nvidia.checks.pointers import Provenance, follow_pointers, slots_in
+from laneprobe.engines.nvidia.checks.pointers import follow_pointers
 from laneprobe.engines.nvidia.checks.tracing import Tracer
 from laneprobe.engines.nvidia.checks.writer import Writer
 from laneprobe.engines.nvidia.code import Edit
-from laneprobe.engines.nvidia.ptx import NAME, Function
+from laneprobe.engines.nvidia.ptx import Function
 from laneprobe.measurements.selection import Selection
+from laneprobe.measurements.sites import Gap
 from laneprobe.targets.model import Target
 
 _SHARED_VARIABLE = re.compile(r"^\s*(\.extern\s+)?(?:\.visible\s+)?\.shared\b[^;\[]*?([\w$]+)\s*[\[;]", re.MULTILINE)
@@ -31,18 +32,17 @@ class Request(NamedTuple):
 
 
 class ModuleChecks:
-    def __init__(
-        self, ptx: str, functions: Sequence[Function], request: Request, target: Target, selection: Selection
-    ) -> None:
-        self.book, self.survey = Ledger(request.pointers), Survey(target, selection, sinks_loads=False)
+    def __init__(self, ptx: str, functions: Sequence[Function], request: Request, target: Target) -> None:
+        self.book = Ledger(request.pointers)
+        self.gaps: list[Gap] = []
         self._functions, self._request, self._target = [one for one in functions if one.body_end], request, target
         variables = _SHARED_VARIABLE.findall(ptx)
         self._shared = variables[0][1] if variables and all(is_dynamic for is_dynamic, _ in variables) else None
         self._waits_for_grid = "griddepcontrol" in ptx
 
     def edits(self) -> list[Edit]:
-        """It fills `survey` and `book`."""
-        survey = self.survey
+        """It fills `book` and `gaps`. A scope cannot narrow it, since a fault's cause and its store may lie apart."""
+        survey = Survey(self._target, Selection(), sinks_loads=False)
         origins = follow_pointers(self._functions, len(self._request.pointers))
         edits: list[Edit] = []
         for function in self._functions:
@@ -58,9 +58,14 @@ class ModuleChecks:
                 else:
                     bounds.check_shared(access, site, self._shared)
             own.add_companions(writer)
-            survey.gaps += bounds.gaps
+            self.gaps += bounds.gaps
             restore_lines(function, self._request.operations, self._request.name_call)
-            flows = Flows(function, _slots(function, own), self._request.pointers, self._request.name_call)
+            flows = Flows(
+                function,
+                {start: one.slots for start, one in checked.items()},
+                self._request.pointers,
+                self._request.name_call,
+            )
             if len(self._functions) > 1:
                 flows.fill_cells()
             tracer = Tracer(writer, self.book, function, flows, checked)
@@ -69,6 +74,7 @@ class ModuleChecks:
                 tracer.tags.clear_cells()
             opening = writer.code.declarations() + writer.opening.declarations() + writer.opening.take()
             edits += [Edit(function.body_start, function.body_start, opening), *writer.edits]
+        self.gaps += survey.gaps
         return edits
 
     def _find_memory(self, writer: Writer, function: Function) -> None:
@@ -79,13 +85,3 @@ class ModuleChecks:
             code.line("griddepcontrol.wait")
         counters = code.wide("ld.param.u64", f"[{function.parameters[-1]}]")
         code.line("ld.global.u64", header.CHECKS, f"[{counters}+{8 * header.Field.CHECKS}]")
-
-
-def _slots(function: Function, origins: Provenance) -> dict[int, list[int]]:
-    """Of every access to global memory, within the scope or not."""
-    return {
-        statement.start: slots_in(origins.of(NAME.findall(addresses[-1])[0]))
-        for statement in function.statements
-        if ".global" in statement.opcode or statement.opcode.startswith("cp.async.c")
-        if (addresses := [operand for operand in statement.operands if operand.startswith("[")])
-    }
