@@ -184,6 +184,12 @@ VALUE_WORDS = {
     "narrowed_from_float64": ["overflow in a cast of 1e+300 to float32"],
     "narrowed_by_the_store": ["overflow in a cast of 100000 to float16"],
     "loaded_as_float8": ["NaN loaded from x_ptr,"],
+    "loaded_into_a_pipeline": ["NaN loaded from b_ptr,", "; 128 elements"],
+    "narrowed_after_a_pipeline": ["overflow in a cast of 120254 to float16", "; 64 elements"],
+    "norm_without_epsilon": ["NaN from", " * ", "; 256 elements"],
+    "between_branching_functions": ["NaN from sin(inf),", "; 1 element"],
+    "overflow_in_an_atomic": ["overflow in 3e+38 + 3e+38"],
+    "made_in_a_noinline_callee": ["NaN from sqrt(-1),", "(2, 0, 0)"],
     "put_in_by_pytorch": ["NaN loaded from y_ptr, stored"],
 }
 

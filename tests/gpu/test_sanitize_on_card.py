@@ -1,13 +1,15 @@
-"""Sanitize stays quiet on correct programs that use all of the card. Its findings are tested with the emulator's."""
+"""Sanitize with all that a card has. Most of its findings are tested together with the emulator's."""
 
 import re
 
 import pytest
-from support import PROGRAMS, PYTHON, WORKLOADS, laneprobe
+from support import PROGRAMS, PYTHON, WORKLOADS, laneprobe, measure, total
 
 import laneprobe as package
 
 pytestmark = pytest.mark.gpu
+
+ON_CARD = PROGRAMS / "checked_on_card.py"
 
 
 def clean_dispatches(folder, *command):
@@ -35,3 +37,27 @@ def test_liger(tmp_path, dtype, part):
     program = PROGRAMS / "liger_operations.py"
     names = re.findall(r'^    "(\w+)": \(', program.read_text(), re.MULTILINE)[part::3]
     assert clean_dispatches(tmp_path, program, dtype, *names) > len(names) == 8
+
+
+def test_launches_that_nobody_waits_for_keep_their_own_faults(tmp_path):
+    records = measure(tmp_path, ["Sanitize"], "--", PYTHON, ON_CARD, "many", status=1).records["Sanitize"]
+    found = {at: [fault["count"] for fault in one["faults"]] for at, one in enumerate(records, 1) if one["faults"]}
+    assert len(records) == 2000 and found == {at: [256 * (1 + at % 256)] for at in (1500, 1801)}
+
+
+def test_a_stray_in_shared_memory_is_suppressed(tmp_path):
+    done = measure(tmp_path, ["Sanitize"], "--", PYTHON, ON_CARD, "shared", status=1)
+    faults = [(one["kind"], one["access_type"], one["count"]) for one in done.records["Sanitize"][0]["faults"]]
+    assert done.stdout == "128\n" and sorted(faults) == [("out-of-bounds", way, 128) for way in ("read", "write")]
+
+
+def test_a_program_that_only_replays_a_graph_is_stopped():
+    done = laneprobe("--stop-at-fault", "--", PYTHON, ON_CARD, "replays")
+    assert done.returncode == 1 and "went on" not in done.stdout and "NaN from sqrt(-" in done.stdout
+
+
+def test_replays_are_counted_and_checked_at_once(tmp_path):
+    records = measure(tmp_path, ["MemoryAnalysis", "Sanitize"], "--", PYTHON, ON_CARD, "replays", status=1).records
+    checked, counted = records["Sanitize"][1], records["MemoryAnalysis"][1]
+    assert (checked["dispatch_count"], checked["faults"][0]["count"], checked["incomplete"]) == (300, 294, None)
+    assert total([counted], "bytes_used") == 300 * 2 * 256 * 4

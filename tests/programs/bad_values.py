@@ -332,6 +332,79 @@ def halves_that_look_like_nans(x_ptr, out_ptr):
     put(out_ptr, get(x_ptr))
 
 
+@case(ones(128, 256, dtype=FP16), with_one(nan, 256, 128, at=20000, dtype=FP16), ones(128, 128, dtype=FP16), 256)
+@triton.jit
+def loaded_into_a_pipeline(a_ptr, b_ptr, out_ptr, depth):
+    side, step, total = tl.arange(0, 128), tl.arange(0, 32), tl.zeros((128, 128), tl.float32)
+    for start in range(0, depth, 32):
+        a = tl.load(a_ptr + side[:, None] * depth + start + step)
+        b = tl.load(b_ptr + (start + step[:, None]) * 128 + side)  # fault: nan
+        total = tl.dot(a, b, total)
+    tl.store(out_ptr + side[:, None] * 128 + side, total)
+
+
+@case(with_one(60000, 64, 128, dtype=FP16), full(2, 128, 64, dtype=FP16), ones(64, 64, dtype=FP16), 128)
+@triton.jit
+def narrowed_after_a_pipeline(a_ptr, b_ptr, out_ptr, depth):
+    side, step, total = tl.arange(0, 64), tl.arange(0, 32), tl.zeros((64, 64), tl.float32)
+    for start in range(0, depth, 32):
+        a = tl.load(a_ptr + side[:, None] * depth + start + step)
+        total = tl.dot(a, tl.load(b_ptr + (start + step[:, None]) * 64 + side), total)
+    narrow = total.to(tl.float16)  # fault: inf
+    tl.store(out_ptr + side[:, None] * 64 + side, narrow)
+
+
+@case(ones(128, 64, dtype=FP16), ones(64, 64, dtype=FP16), 128)
+@triton.jit
+def attention_with_an_empty_row(x_ptr, out_ptr, length):
+    side = tl.arange(0, 64)
+    query, most = tl.load(x_ptr + side[:, None] * 64 + side), tl.full((64,), -float("inf"), tl.float32)
+    weight, total = tl.zeros((64,), tl.float32), tl.zeros((64, 64), tl.float32)
+    for start in range(0, length, 64):
+        keys = tl.load(x_ptr + (start + side[:, None]) * 64 + side)
+        scores = tl.where(start + side < side[:, None], tl.dot(query, tl.trans(keys)), -float("inf"))
+        higher = tl.maximum(most, tl.max(scores, 1))
+        chances, fade = tl.exp(scores - higher[:, None]), tl.exp(most - higher)  # fault: nan
+        total = tl.dot(chances.to(tl.float16), keys, total * fade[:, None])
+        weight, most = weight * fade + tl.sum(chances, 1), higher
+    tl.store(out_ptr + side[:, None] * 64 + side, total / weight[:, None])
+
+
+@case(full(3), ones(), then=NAN)
+@triton.jit
+def norm_without_epsilon(x_ptr, out_ptr):
+    x = get(x_ptr)
+    centred = x - tl.sum(x) / 256
+    scale = tl.rsqrt(tl.sum(centred * centred) / 256)
+    y = centred * scale  # fault: nan
+    put(out_ptr, y)
+
+
+@case(with_one(inf), ones(), then=NAN)
+@triton.jit
+def between_branching_functions(x_ptr, out_ptr):
+    x = get(x_ptr)
+    wave = tl.sin(x)  # fault: nan
+    put(out_ptr, libdevice.tanh(x) + tl.erf(wave))
+
+
+@case(full(3e38), ones(1), then=INF)
+@triton.jit
+def overflow_in_an_atomic(x_ptr, out_ptr):
+    tl.atomic_add(out_ptr + tl.zeros((256,), tl.int32), get(x_ptr))  # fault: inf
+
+
+@triton.jit(noinline=True)
+def root_apart(x):
+    return tl.sqrt(x)  # fault: nan
+
+
+@case(with_one(-1, at=2), ones(), grid=(4,), then=NAN)
+@triton.jit
+def made_in_a_noinline_callee(x_ptr, out_ptr):
+    tl.store(out_ptr + tl.program_id(0), 1 + root_apart(tl.load(x_ptr + tl.program_id(0))))
+
+
 @triton.jit
 def maker(x_ptr, out_ptr):
     root = tl.sqrt(get(x_ptr))  # fault: nan
