@@ -405,6 +405,22 @@ def made_in_a_noinline_callee(x_ptr, out_ptr):
     tl.store(out_ptr + tl.program_id(0), 1 + root_apart(tl.load(x_ptr + tl.program_id(0))))
 
 
+@case(ones(32, 32), ones(32, 32), then=INF)
+@triton.jit
+def scaled_product_with_a_mask(x_ptr, out_ptr):
+    x, side = tl.load(tile(x_ptr)), tl.arange(0, 32)
+    tl.store(tile(out_ptr), tl.trans(tl.where(side[:, None] > side, tl.dot(x, x) * 0.3, -float("inf"))))
+
+
+@case(ones(32, 32), ones(32, 32), ones(32, 32), then=INF)
+@triton.jit
+def constant_mask_after_a_product(x_ptr, product_ptr, out_ptr):
+    x, side = tl.load(tile(x_ptr)), tl.arange(0, 32)
+    product = tl.dot(x, x)
+    tl.store(tile(product_ptr), product)
+    tl.store(tile(out_ptr), tl.trans(tl.where(product > 2 * side, 0.0, -float("inf"))))
+
+
 @triton.jit
 def maker(x_ptr, out_ptr):
     root = tl.sqrt(get(x_ptr))  # fault: nan

@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, reduce
 from typing import NamedTuple
 
-from laneprobe.engines.nvidia.checks.floats import BY_DTYPE, Format, literal, types_of, worst_of
+from laneprobe.engines.nvidia.checks.floats import BY_DTYPE, Format, literal, worst_of
+from laneprobe.engines.nvidia.checks.formats import find_formats
 from laneprobe.engines.nvidia.checks.ledger import Origin, Pointer
-from laneprobe.engines.nvidia.checks.steps import Rule, Step, plain_step
+from laneprobe.engines.nvidia.checks.steps import DOT, Rule, Step, plain_step, sets_constant
 from laneprobe.engines.nvidia.ptx import Function, Statement, parts
 from laneprobe.measurements.sites import Location
 
@@ -34,7 +35,6 @@ _OF_TWO = (
     "sub",
     "mul",
 )
-_DOT = re.compile(r"(mma|wmma\.mma|wgmma\.mma_async|tcgen05\.ld)\b")
 _STORE_APART = re.compile(r"(st|stmatrix|atom|red|tcgen05\.st)\b(?!.*global)")
 
 
@@ -70,10 +70,10 @@ class Flows:
         """`slots` has those that each access to global memory may reach, by the start of its statement."""
         self._function, self._slots, self._pointers, self._name_call = function, slots, pointers, cache(name_call)
         self._has_tma = any(one.opcode.startswith("cp.async.bulk.tensor") for one in function.statements)
-        self._dots = [one for one in function.statements if _DOT.match(one.opcode)]
         self._steps: dict[int, Step] = {}
-        self.formats = self._find_formats()
+        self.formats = find_formats(function, self.format_at)
         self._accumulators = self._find_accumulators()
+        self._products = set(self._accumulators.values())
         self._sources = self._find_sources()
         self.traced: set[str] = set()
         """The registers whose statements need code. Those that are not `TRACED` need it only to fill the cells."""
@@ -114,7 +114,7 @@ class Flows:
         if statement.start not in self._steps:
             step = plain_step(statement, self._function.parameters if self._function.kind == "entry" else ())
             format = self.formats.get(statement.writes[0])
-            if format and format.bits == 8 and step.rule is not Rule.LOADS and literal(statement.operands[-1]) is None:
+            if format and format.bits == 8 and step.rule is not Rule.LOADS and not sets_constant(statement):
                 # A byte has no room for a tag.
                 step = Step(Rule.HIDES, tuple(statement.reads))
             self._steps[statement.start] = (format and self._library_step(statement, step)) or step
@@ -148,12 +148,15 @@ class Flows:
             stores = (one for one in self._function.statements if _STORE_APART.match(one.opcode))
             self.want((name for one in stores for name in parts(one.operands[-1])), is_hidden=True)
 
+    def products_stored_by(self, statement: Statement) -> list[str]:
+        """A matrix product can be looked at only where the program reads it, so it fills the cells that late."""
+        stored = parts(statement.operands[-1]) if _STORE_APART.match(statement.opcode) and self.fills_cells else ()
+        return [name for name in stored if name in self.formats and self._sources.get(name) in self._products]
+
     def _in_cells(self, statement: Statement) -> Source:
         """A product may have made the value, unless TMA brought it in unseen."""
-        before = [dot for dot in self._dots if dot.start <= statement.start]
-        if not (before and (_DOT.match(statement.opcode) or "shared" in statement.opcode)):
-            return Source(Origin(statement.location, "unknown"), is_in_cells=True)
-        return Source(Origin(before[-1].location, "unknown" if self._has_tma else "dot"), is_in_cells=True)
+        is_made = DOT.match(statement.opcode) and not self._has_tma
+        return Source(Origin(statement.location, "dot" if is_made else "unknown"), is_in_cells=True)
 
     def _library_step(self, statement: Statement, plain: Step) -> Step | None:
         """All the code of an inlined function counts as one operation on its arguments."""
@@ -161,14 +164,14 @@ class Flows:
             return None
         writers, stack, inputs = self._function.writers, statement.location.stack, []
         waiting, seen = list(writers[statement.writes[0]]), {statement.writes[0]}
-        if any(one.location.stack != stack and literal(one.operands[-1]) is None for one in waiting):
+        if any(one.location.stack != stack and not sets_constant(one) for one in waiting):
             return None
         while waiting:
             inner = waiting.pop()
             for read in inner.reads:
                 if read in writers and read not in seen:
                     seen.add(read)
-                    others = [one for one in writers[read] if one.verb != "mov" or one.reads[0] in writers]
+                    others = [one for one in writers[read] if not sets_constant(one)]
                     if all(one.location.stack == stack for one in others):
                         waiting += others
                     elif read in self.formats or self._function.register_type(read) == "pred":
@@ -181,48 +184,11 @@ class Flows:
         # The order of two arguments is lost, so they are followed but not shown.
         return Step(Rule.COMPUTES, tuple(inputs), name, None if name in _OF_TWO else formats.pop())
 
-    def _find_formats(self) -> dict[str, Format]:
-        """From the statements that say, and then along moves. A narrow format goes first, as it misses nothing."""
-        formats: dict[str, Format] = {}
-        writers, neighbours = self._function.writers, dict[str, list[str]]()
-        for statement in self._function.statements:
-            types, registers = types_of(statement.opcode), [*statement.writes, *statement.reads]
-            if statement.start in self._slots:
-                registers = [name for one in statement.operands if one[0] != "[" for name in parts(one)]
-                named = dict.fromkeys(registers, self.format_at(statement))
-            elif statement.verb == "cvt":
-                named = dict.fromkeys(statement.reads, types[-1].format) | dict.fromkeys(
-                    statement.writes, types[0].format
-                )
-            elif _DOT.match(statement.opcode) and len(types) > 1:
-                factors = parts(statement.operands[1]) + parts(statement.operands[2])
-                named = {name: types[1].format for name in factors if self._function.register_bits(name) < 64}
-                named |= dict.fromkeys(statement.writes, types[0].format)
-            else:
-                named = dict.fromkeys(registers, types[0].format if types else None)
-            formats |= {name: one for name, one in named.items() if one and self._function.register_bits(name)}
-            if statement.writes and (step := plain_step(statement)).rule is Rule.MOVES:
-                # One constant may serve values of any type.
-                varying = [
-                    one for one in step.inputs if any(literal(w.operands[-1]) is None for w in writers.get(one, ()))
-                ]
-                for name in statement.writes:
-                    neighbours.setdefault(name, []).extend(step.inputs)
-                    for one in varying:
-                        neighbours.setdefault(one, []).append(name)
-        waiting = sorted(formats, key=lambda name: -formats[name].bits)
-        while waiting:
-            name = waiting.pop()
-            for other in neighbours.get(name, ()):
-                if other not in formats and self._function.register_bits(other) >= formats[name].bits:
-                    formats[other] = formats[name]
-                    waiting.append(other)
-        return formats
-
     def _find_accumulators(self) -> dict[str, Source]:
         """They get no tags, since they may not be read while a product is under way."""
         found: dict[str, Source] = {}
-        waiting = [(name, self._in_cells(dot)) for dot in self._dots for name in dot.writes]
+        dots = (one for one in self._function.statements if DOT.match(one.opcode))
+        waiting = [(name, self._in_cells(dot)) for dot in dots for name in dot.writes]
         while waiting:
             name, source = waiting.pop()
             if name not in found:

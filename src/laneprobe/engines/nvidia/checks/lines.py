@@ -28,12 +28,12 @@ class Written(NamedTuple):
 def restore_lines(function: Function, operations: Sequence[Written], name_call: NameCall) -> None:
     seen = {_place(one.location) for one in function.statements if not one.location.approximate}
     for statement in function.statements:
-        if statement.location.approximate and statement.writes and (name := plain_step(statement).operation):
+        if statement.location.approximate and statement.writes and (step := plain_step(statement)).format:
             before = {_place(one.location) for one in _makers(function, statement)}
             result = statement.writes[0]
             around = (*function.writers.get(result, ()), *function.readers.get(result, ()))
             calls = {_place(one.location) for one in around if name_call(one.location)}
-            fits = {one.location: _fit(one, name, before, seen, calls) for one in operations}
+            fits = {one.location: _fit(one, step.operation, before, seen, calls) for one in operations}
             if best := max(fits.values(), default=0):
                 first, *others = (location for location, fit in fits.items() if fit == best)
                 statement.location = Location(first.stack, approximate=bool(others))
@@ -43,10 +43,10 @@ def _fit(operation: Written, name: str, before: set[_Place], seen: set[_Place], 
     place, follows = _place(operation.location), len(before & set(map(_place, operation.inputs)))
     if place in calls and place in before:
         # It is in the middle of an inlined function.
-        return 8
+        return 9
     if operation.name in _COMPILED_FROM.get(name, (name,)):
-        return 2 * follows + (place not in seen)
-    return 2 * follows * (place in calls)
+        return 1 + 2 * follows + (place not in seen)
+    return 3 * follows * (place in calls)
 
 
 def _makers(function: Function, statement: Statement) -> Iterator[Statement]:

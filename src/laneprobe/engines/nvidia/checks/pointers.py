@@ -83,11 +83,19 @@ class Provenance:
     def _union(self, operands: Iterable[str]) -> Origins:
         return _NONE.union(*map(self.of, operands))
 
+    def _kernel_parameters(self, address: str) -> list[str]:
+        """Those that a load may read. LLVM may choose between two parameters by their addresses."""
+        function = self._function
+        names = function.parameters if function.kind == "entry" else []
+        if not function.register_type(address):
+            return [address] * (address in names)
+        return [name for name in names if any(one.verb == "mov" for one in function.readers.get(name, ()))]
+
     def _result(self, statement: Statement, exchanged: Origins) -> Origins:
         verb, opcode, sources = statement.verb, statement.opcode, statement.operands[1:]
         if verb in ("ld", "ldu", "atom"):
-            if self._function.kind == "entry" and statement.reads[0] in self._function.parameters:
-                return Origins({self._parameters.get(statement.reads[0], NUMBER)})
+            if "param" in opcode and (names := self._kernel_parameters(statement.reads[0])):
+                return Origins(self._parameters.get(name, NUMBER) for name in names)
             if "shared" in opcode:
                 return exchanged if exchanged and not self._copies else exchanged | {NUMBER}
             kept = self._apart if "local" in opcode else {LOADED}

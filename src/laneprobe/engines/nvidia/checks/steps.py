@@ -10,6 +10,7 @@ from laneprobe.engines.nvidia.ptx import Statement, parts
 
 _ARITHMETIC = {verb: verb for verb in ("add", "sub", "mul", "fma", "div", "rcp", "sqrt", "rsqrt", "sin", "cos", "tanh")}
 _ARITHMETIC |= {"mad": "fma", "ex2": "exp2", "lg2": "log2"}
+DOT = re.compile(r"(mma|wmma\.mma|wgmma\.mma_async|tcgen05\.ld)\b")
 _WHOLE_HALVES = re.compile(r"(10|32|54|76){2}")
 
 
@@ -60,3 +61,7 @@ def plain_step(statement: Statement, parameters: Sequence[str] = ()) -> Step:
         return Step(Rule.MOVES, tuple(parts(sources[0])))
     # An integer that was converted from a float is a number, and no longer its bits.
     return Step(Rule.HIDES, () if verb == "cvt" and format else tuple(statement.reads))
+
+
+def sets_constant(statement: Statement) -> bool:
+    return statement.verb == "mov" and literal(statement.operands[1]) is not None

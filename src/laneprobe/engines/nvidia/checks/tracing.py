@@ -70,6 +70,10 @@ class Tracer:
             elif checked.access.operation.direction != "read":
                 yield from self._follow_store(checked)
         flows = self._flows
+        if products := flows.products_stored_by(statement):
+            values = [(self._value(name, statement, None, 0), flows.formats[name]) for name in products]
+            self._writer.insert(statement.start)
+            yield from (self._sinking(*pair) for pair in values)
         if names := [name for name in statement.writes if name in flows.traced and name in flows.formats]:
             yield from self._follow_results(statement, names)
 
@@ -221,13 +225,12 @@ class Tracer:
             vector = f".v{len(registers)}" * (len(registers) > 1)
             code.line(f"ld.global{vector}.b{bits}", f"{{{', '.join(registers)}}}", f"[{checked.readable}]")
             self._writer.insert(statement.end)
-            values = [_Value(register, bits, self._flows.load_at(statement)) for register in registers]
+            yield from (self._sinking(_Value(one, bits, self._flows.load_at(statement)), format) for one in registers)
 
-            def write() -> None:
-                for value in values:
-                    self._sink(value, format, self._split(value, format))
-
-            yield Action(write, watched=[Watched(register, bits, format) for register in registers])
+    def _sinking(self, value: _Value, format: Format) -> Action:
+        return Action(
+            lambda: self._sink(value, format, self._split(value, format)), watched=[Watched(*value[:2], format)]
+        )
 
     def _follow_store(self, checked: Checked) -> Iterator[Action]:
         statement, format = checked.access.statement, self._stored_format(checked)
