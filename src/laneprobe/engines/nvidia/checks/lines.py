@@ -33,10 +33,10 @@ def restore_lines(function: Function, operations: Sequence[Written], name_call: 
             result = statement.writes[0]
             around = (*function.writers.get(result, ()), *function.readers.get(result, ()))
             calls = {_place(one.location) for one in around if name_call(one.location)}
-            fits = {one.location: _fit(one, step.operation, before, seen, calls) for one in operations}
-            if best := max(fits.values(), default=0):
-                first, *others = (location for location, fit in fits.items() if fit == best)
-                statement.location = Location(first.stack, approximate=bool(others))
+            fits = [_fit(one, step.operation, before, seen, calls) for one in operations]
+            if best := max(fits, default=0):
+                first, *others = (one.location for one, fit in zip(operations, fits, strict=True) if fit == best)
+                statement.location = Location(first.stack, approximate=any(one != first for one in others))
 
 
 def _fit(operation: Written, name: str, before: set[_Place], seen: set[_Place], calls: Collection[_Place]) -> int:
