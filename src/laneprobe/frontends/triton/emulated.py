@@ -18,6 +18,7 @@ from laneprobe.frontends.modes import mode
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import Settings
 from laneprobe.frontends.triton.arguments import Arguments
+from laneprobe.frontends.triton.fingerprint import remember_in
 from laneprobe.frontends.triton.recompiling import checked_code
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.tensors import tensor_arguments
@@ -32,6 +33,7 @@ _REGISTERS = 128
 def install_driver(settings: Settings) -> None:
     # A plain run would not compile for this card, so nothing of it may reach the user's cache.
     triton.knobs.cache.dir = str(settings.cache_folder("triton"))
+    remember_in(settings.cache_folder("triton"))
     triton.knobs.compilation.store_binary_only = False
     triton.knobs.compilation.disable_line_info = False
     driver = _Driver(find_target(settings.target))

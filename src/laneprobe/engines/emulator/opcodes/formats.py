@@ -1,25 +1,24 @@
 """Floating-point formats narrower than 32 bits: from codes to float32 and back."""
 
 from functools import cache
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from laneprobe.arrays import Array
 
 # By the names in AMD's mnemonics. gfx942 has its own 8-bit formats, with no infinity and no negative zero.
 _TYPES = {
-    "f16": np.float16,
-    "bf16": ml_dtypes.bfloat16,
-    "fp8": ml_dtypes.float8_e4m3fn,
-    "bf8": ml_dtypes.float8_e5m2,
-    "fp8uz": ml_dtypes.float8_e4m3fnuz,
-    "bf8uz": ml_dtypes.float8_e5m2fnuz,
-    "fp6": ml_dtypes.float6_e2m3fn,
-    "bf6": ml_dtypes.float6_e3m2fn,
-    "fp4": ml_dtypes.float4_e2m1fn,
-    "e8m0": ml_dtypes.float8_e8m0fnu,
+    "bf16": ("bfloat16", 16),
+    "fp8": ("float8_e4m3fn", 8),
+    "bf8": ("float8_e5m2", 8),
+    "fp8uz": ("float8_e4m3fnuz", 8),
+    "bf8uz": ("float8_e5m2fnuz", 8),
+    "fp6": ("float6_e2m3fn", 6),
+    "bf6": ("float6_e3m2fn", 6),
+    "fp4": ("float4_e2m1fn", 4),
+    "e8m0": ("float8_e8m0fnu", 8),
 }
 
 
@@ -27,21 +26,25 @@ def format_on(target: str, name: str) -> str:
     return f"{name}uz" if target == "gfx942" and name in ("fp8", "bf8") else name
 
 
-def _limits(name: str) -> Any:
-    return ml_dtypes.finfo(_TYPES[name])  # type: ignore[no-untyped-call]
+@cache
+def _dtype(name: str) -> np.dtype[Any]:
+    """ml_dtypes 0.7 takes a second to load, which most programs need not pay."""
+    return np.dtype(np.float16 if name == "f16" else getattr(import_module("ml_dtypes"), _TYPES[name][0]))
 
 
 def bits_of(name: str) -> int:
-    return 32 if name == "f32" else int(_limits(name).bits)
+    return _TYPES[name][1] if name in _TYPES else int(name[1:])
 
 
+@cache
 def largest(name: str) -> float:
-    return float(_limits(name).max)
+    values = _values(name)
+    return float(values[np.isfinite(values)].max())
 
 
 @cache
 def _values(name: str) -> Array:
-    dtype = np.dtype(_TYPES[name])
+    dtype = _dtype(name)
     with np.errstate(invalid="ignore"):
         return np.asarray(np.arange(1 << bits_of(name)).astype(f"u{dtype.itemsize}").view(dtype), np.float32)
 
@@ -59,7 +62,7 @@ def narrow(name: str, values: Array) -> Array:
     """The codes of the nearest values, ties to even, as 32-bit words."""
     if name == "f32":
         return np.asarray(values, np.float32).view(np.uint32)
-    dtype = np.dtype(_TYPES[name])
+    dtype = _dtype(name)
     return np.asarray(values).astype(dtype).view(f"u{dtype.itemsize}").astype(np.uint32)
 
 
