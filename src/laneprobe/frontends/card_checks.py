@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from laneprobe.engines.nvidia.checks.bounds import EVERYWHERE, NOWHERE
 from laneprobe.engines.nvidia.checks.launches import Entries, Entry
-from laneprobe.engines.nvidia.checks.ledger import Launched, Ledger
+from laneprobe.engines.sanitizing.ledger import EVERYWHERE, NOWHERE, Launched, Ledger
 from laneprobe.frontends.counting import NEVER_REPLAYED, note_on_graphs
 from laneprobe.frontends.session import Session
 from laneprobe.measurements.faults import BadAccess, Fault

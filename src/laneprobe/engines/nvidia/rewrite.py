@@ -9,7 +9,6 @@ from laneprobe.engines.locations import FindFile
 from laneprobe.engines.nvidia import logs, pages
 from laneprobe.engines.nvidia.accesses import SITES_PER_BANK, Access, Stretch, Survey, loop_spans, polls
 from laneprobe.engines.nvidia.blocks import PlacedBlock, basic_blocks
-from laneprobe.engines.nvidia.checks.ledger import Ledger
 from laneprobe.engines.nvidia.checks.module import ModuleChecks, Request
 from laneprobe.engines.nvidia.code import Code, Edit
 from laneprobe.engines.nvidia.header import CHECKS, COUNTERS
@@ -17,6 +16,7 @@ from laneprobe.engines.nvidia.operands import Pattern, capture
 from laneprobe.engines.nvidia.probes import Prober
 from laneprobe.engines.nvidia.ptx import Function, Statement, parse
 from laneprobe.engines.nvidia.visits import Stopwatch
+from laneprobe.engines.sanitizing.ledger import Ledger
 from laneprobe.errors import LaneprobeError
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.selection import Selection, Span

@@ -8,10 +8,10 @@ import triton
 from triton.compiler.compiler import CompiledKernel
 
 from laneprobe.engines.nvidia import driver
-from laneprobe.engines.nvidia.checks.ledger import Ledger
 from laneprobe.engines.nvidia.counters import tags_of
 from laneprobe.engines.nvidia.mailbox import Form
 from laneprobe.engines.nvidia.rewrite import instrument, keep_occupancy
+from laneprobe.engines.sanitizing.ledger import Ledger
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.counting import NOT_IN_GRAPHS, Backlog
 from laneprobe.frontends.modes import mode

@@ -9,22 +9,21 @@ from functools import reduce
 from typing import NamedTuple
 
 from laneprobe.engines.nvidia.accesses import Access
-from laneprobe.engines.nvidia.checks import ledger
-from laneprobe.engines.nvidia.checks.floats import BY_DTYPE, types_of
-from laneprobe.engines.nvidia.checks.ledger import Kind, Ledger, Stray
+from laneprobe.engines.nvidia.checks import layout
+from laneprobe.engines.nvidia.checks.floats import types_of
 from laneprobe.engines.nvidia.checks.pointers import LOADED, OWN, Provenance, slots_in
 from laneprobe.engines.nvidia.checks.writer import Writer
 from laneprobe.engines.nvidia.code import Edit
 from laneprobe.engines.nvidia.header import CHECKS
 from laneprobe.engines.nvidia.operands import capture
 from laneprobe.engines.nvidia.ptx import Function, parts
+from laneprobe.engines.sanitizing import ledger
+from laneprobe.engines.sanitizing.formats import BY_DTYPE
+from laneprobe.engines.sanitizing.ledger import EVERYWHERE, NO_ARGUMENT, NOWHERE, Kind, Ledger, Stray
 from laneprobe.measurements.faults import POISON
 from laneprobe.measurements.sites import Gap, Site
 from laneprobe.targets.model import Target
 
-NOWHERE, EVERYWHERE = 4096, (1 << 63) - 1
-"""The bounds of a pointer whose storage is unknown. Null is below them."""
-_NO_ARGUMENT = "Sanitize knows no bounds for an address that does not come from an argument"
 _STATIC_SHARED = "Sanitize checks shared memory only in kernels that have no static part of it"
 
 
@@ -59,7 +58,7 @@ class BoundsChecks:
         origins, reads = self._origins.of(access.base), access.operation.direction != "write"
         slots, number = slots_in(origins), self._origins.number(writer, access.base)
         if LOADED in origins or not (slots or OWN in origins):
-            self.gaps.append(Gap(statement.location, statement.opcode, _NO_ARGUMENT))
+            self.gaps.append(Gap(statement.location, statement.opcode, NO_ARGUMENT))
         self._book.written.update(slots if access.operation.direction != "read" else ())
         number = code.word("mov.b32", number) if isinstance(number, str) else number
 
@@ -81,7 +80,7 @@ class BoundsChecks:
         happens = code.flag("not.pred", test.is_bad)
         happens = code.flag("and.pred", happens, active) if active else happens
         readable = code.wide("selp.b64", address, CHECKS, happens)
-        harmless = CHECKS if access.operation.direction == "read" else code.wide("add.u64", CHECKS, ledger.DUMPS)
+        harmless = CHECKS if access.operation.direction == "read" else code.wide("add.u64", CHECKS, layout.DUMPS)
         self._redirect(access, code.wide("selp.b64", harmless, address, test.is_bad))
         size = min((self._book.pointers[slot].element_size for slot in slots), default=4)
         poisoned = self._find_poison(readable, access.operation.width, slots) if finds_poison and reads else []

@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, reduce
 from typing import NamedTuple
 
-from laneprobe.engines.nvidia.checks.floats import BY_DTYPE, Format, literal, worst_of
+from laneprobe.engines.nvidia.checks.floats import literal
 from laneprobe.engines.nvidia.checks.formats import find_formats
-from laneprobe.engines.nvidia.checks.ledger import Origin, Pointer
 from laneprobe.engines.nvidia.checks.steps import DOT, Rule, Step, plain_step, sets_constant
 from laneprobe.engines.nvidia.ptx import Function, Statement, parts
+from laneprobe.engines.sanitizing.formats import BY_DTYPE, Format, worst_of
+from laneprobe.engines.sanitizing.ledger import Origin, Pointer
 from laneprobe.measurements.sites import Location
 
 NameCall = Callable[[Location], str | None]

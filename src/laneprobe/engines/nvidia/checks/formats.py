@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from laneprobe.engines.nvidia.checks.floats import BY_DTYPE, Format, literal, types_of, worst_of
+from laneprobe.engines.nvidia.checks.floats import literal, types_of
 from laneprobe.engines.nvidia.checks.steps import DOT, Rule, plain_step, sets_constant
 from laneprobe.engines.nvidia.ptx import Function, Statement, parts
+from laneprobe.engines.sanitizing.formats import BY_DTYPE, Format, worst_of
 
 FormatAt = Callable[[Statement], Format | None]
 """Of the tensors that an access to global memory may reach."""

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
-from laneprobe.engines.nvidia.checks.floats import Format, elements, magnitude
+from laneprobe.engines.nvidia.checks.floats import elements, magnitude
 from laneprobe.engines.nvidia.checks.writer import Writer
 from laneprobe.engines.nvidia.fusion import safe_places
 from laneprobe.engines.nvidia.ptx import Statement
+from laneprobe.engines.sanitizing.formats import Format
 
 _ACTIONS_PER_RUN = 48
 """The values of all of them stay in registers until its end."""

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from laneprobe.engines.nvidia.checks.floats import Format, literal, types_of
+from laneprobe.engines.nvidia.checks.floats import literal, types_of
 from laneprobe.engines.nvidia.ptx import Statement, parts
+from laneprobe.engines.sanitizing.formats import Format
 
 _ARITHMETIC = {verb: verb for verb in ("add", "sub", "mul", "fma", "div", "rcp", "sqrt", "rsqrt", "sin", "cos", "tanh")}
 _ARITHMETIC |= {"mad": "fma", "ex2": "exp2", "lg2": "log2"}

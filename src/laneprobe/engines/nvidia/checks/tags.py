@@ -9,12 +9,14 @@ from collections.abc import Sequence
 from functools import cached_property, reduce
 from typing import Literal
 
-from laneprobe.engines.nvidia.checks import ledger
-from laneprobe.engines.nvidia.checks.floats import Format, classify, magnitude
+from laneprobe.engines.nvidia.checks import layout
+from laneprobe.engines.nvidia.checks.floats import classify, magnitude
 from laneprobe.engines.nvidia.checks.flows import Source
-from laneprobe.engines.nvidia.checks.ledger import Ledger, Origin, Stored
 from laneprobe.engines.nvidia.checks.writer import Writer
 from laneprobe.engines.nvidia.header import CHECKS
+from laneprobe.engines.sanitizing import ledger
+from laneprobe.engines.sanitizing.formats import Format
+from laneprobe.engines.sanitizing.ledger import Ledger, Origin, Stored
 from laneprobe.measurements.sites import Location
 
 _MADE, _QUIET, _NAN = 1 << 30, 2 << 30, 3 << 30
@@ -107,8 +109,8 @@ class Tags:
     def cells(self) -> str:
         """The block's three words: the tags of its latest NaN, plus infinity and minus infinity."""
         code = self._writer.opening
-        number = code.wide("and.b64", self._writer.block(code), ledger.CELL_COUNT - 1)
-        return code.wide("add.u64", code.wide("mad.lo.u64", number, ledger.CELL_BYTES, CHECKS), ledger.CELLS)
+        number = code.wide("and.b64", self._writer.block(code), layout.CELL_COUNT - 1)
+        return code.wide("add.u64", code.wide("mad.lo.u64", number, layout.CELL_BYTES, CHECKS), layout.CELLS)
 
     def clear_cells(self) -> None:
         self._writer.opening.line("st.global.v2.u64", f"[{self.cells}]", "{0, 0}")

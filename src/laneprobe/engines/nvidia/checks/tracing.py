@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 from laneprobe.engines.nvidia.accesses import straight_blocks
 from laneprobe.engines.nvidia.checks.bounds import Checked
-from laneprobe.engines.nvidia.checks.floats import Format, elements, literal, types_of
+from laneprobe.engines.nvidia.checks.floats import elements, literal, types_of
 from laneprobe.engines.nvidia.checks.flows import TRACED, Flows, Source
-from laneprobe.engines.nvidia.checks.ledger import Ledger, Origin
 from laneprobe.engines.nvidia.checks.runs import Action, Watched, lasting_tags, runs_of, write_run
 from laneprobe.engines.nvidia.checks.steps import Rule
 from laneprobe.engines.nvidia.checks.tags import Tags
 from laneprobe.engines.nvidia.checks.twins import Twins
 from laneprobe.engines.nvidia.checks.writer import Writer
 from laneprobe.engines.nvidia.ptx import Function, Statement, parts
+from laneprobe.engines.sanitizing.formats import Format
+from laneprobe.engines.sanitizing.ledger import Ledger, Origin
 
 
 class _Value(NamedTuple):

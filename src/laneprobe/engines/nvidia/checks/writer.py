@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from laneprobe.engines.nvidia.checks import ledger
+from laneprobe.engines.nvidia.checks import layout
 from laneprobe.engines.nvidia.code import Code, Edit
 from laneprobe.engines.nvidia.header import CHECKS, COUNTERS
+from laneprobe.engines.sanitizing import ledger
 
 
 class Writer:
@@ -28,13 +29,13 @@ class Writer:
         """The start and the end of a pointer's storage. Compare them as signed."""
         if slot not in self._bounds:
             start, end = self._bounds[slot] = self.opening.register("b64"), self.opening.register("b64")
-            self.opening.line("ld.global.v2.u64", f"{{{start}, {end}}}", f"[{CHECKS}+{ledger.BOUNDS + 16 * slot}]")
+            self.opening.line("ld.global.v2.u64", f"{{{start}, {end}}}", f"[{CHECKS}+{layout.BOUNDS + 16 * slot}]")
         return self._bounds[slot]
 
     @cached_property
     def zero(self) -> str:
         """A 0 that `ptxas` cannot know."""
-        return self.opening.word("ld.global.u32", f"[{CHECKS}+{ledger.ZEROS}]")
+        return self.opening.word("ld.global.u32", f"[{CHECKS}+{layout.ZEROS}]")
 
     def block(self, code: Code) -> str:
         x, y, z, width, height = (
@@ -54,12 +55,12 @@ class Writer:
         return self._first
 
     def row(self, number: str | int) -> str:
-        return self.code.wide("add.u64", self.code.wide("mad.wide.u32", number, ledger.ROW_BYTES, CHECKS), ledger.ROWS)
+        return self.code.wide("add.u64", self.code.wide("mad.wide.u32", number, ledger.ROW_BYTES, CHECKS), layout.ROWS)
 
     def dump(self) -> str:
         code = self.code
-        number = code.word("and.b32", code.word("mov.u32", "%smid"), ledger.DUMP_COUNT - 1)
-        return code.wide("add.u64", code.wide("mad.wide.u32", number, ledger.ROW_BYTES, CHECKS), ledger.DUMPS)
+        number = code.word("and.b32", code.word("mov.u32", "%smid"), layout.DUMP_COUNT - 1)
+        return code.wide("add.u64", code.wide("mad.wide.u32", number, ledger.ROW_BYTES, CHECKS), layout.DUMPS)
 
     def when(self, condition: str, address: str, accesses: Sequence[tuple[str, int, object]]) -> None:
         """Each access is an opcode, an offset from the address and a value."""

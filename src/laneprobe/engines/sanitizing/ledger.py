@@ -1,28 +1,26 @@
-"""The memory of a checked launch, and what each row of its results stands for.
+"""What each row of a checked launch's results stands for.
 
-The checks of one queue share a block of device memory, whose parts start at the byte offsets below. A row has a count,
-three maxima and three operands. Minima are kept as the maxima of their complements, so that a cleared row is empty.
+A row has a count, three maxima and three operands. Minima are kept as the maxima of their complements, so that a
+cleared row is empty.
 """
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from laneprobe.engines.nvidia.checks.floats import Format
+from laneprobe.engines.sanitizing.formats import Format
 from laneprobe.errors import LaneprobeError
 from laneprobe.measurements.faults import Argument, BadAccess, BadValue, Cause, Fault, Lane
 from laneprobe.measurements.sites import Location, Site
 
-ZEROS, BOUNDS, COUNTERS, DUMPS, CELLS = 0, 64, 4096, 4096, 12288
-"""Suppressed loads read `ZEROS`, and suppressed stores go to their SM's dump. `COUNTERS` only ends a header."""
-DUMP_COUNT = 128
 MOST_POINTERS = 240
-CELL_COUNT, CELL_BYTES = 8192, 16
-ROWS = CELLS + CELL_COUNT * CELL_BYTES
 ROW_WORDS, ROW_BYTES, MOST_ROWS = 8, 64, (1 << 14) - 1
 COUNT, FIRST, LOWEST, HIGHEST, OPERANDS = 0, 8, 16, 24, 32
 STORE = LOWEST
 THREAD_BITS = 10
 SIGN = 1 << 63
+NOWHERE, EVERYWHERE = 4096, (1 << 63) - 1
+"""The bounds of a pointer whose storage is unknown. Null is below them."""
+NO_ARGUMENT = "Sanitize knows no bounds for an address that does not come from an argument"
 
 Kind = Literal["out-of-bounds", "misaligned", "uninitialized"]
 
