@@ -25,17 +25,34 @@ class BuildError(LaneprobeError):
 
 def load_c(source: Path, cache: Path, options: Sequence[str] = ()) -> ctypes.CDLL:
     """The library from the cache, built first if it is not there. It may include the headers beside it."""
-    path = cache / f"{source.stem}-{_fingerprint(source, options)}.so"
+    path = library_path(source, cache, options)
     with suppress(OSError):
         return ctypes.CDLL(str(path))
     try:
+        return ctypes.CDLL(str(build_c(source, path, options)))
+    except OSError as error:
+        raise BuildError(f"its C could not be built or loaded: {error}") from error
+
+
+def built_c(source: Path, cache: Path, options: Sequence[str] = ()) -> Path:
+    """As `load_c`, for another process to load. The headers in the folder of an `-I` option count as its source."""
+    path = library_path(source, cache, options)
+    return path if path.exists() else build_c(source, path, options)
+
+
+def library_path(source: Path, cache: Path, options: Sequence[str] = ()) -> Path:
+    return cache / f"{source.stem}-{_fingerprint(source, options)}.so"
+
+
+def build_c(source: Path, path: Path, options: Sequence[str] = ()) -> Path:
+    try:
         # Processes that start together each build their own, and none sees half a file.
-        with tempfile.TemporaryDirectory(dir=cache) as workshop:
+        with tempfile.TemporaryDirectory(dir=path.parent) as workshop:
             _build(source, Path(workshop, path.name), options)
             os.replace(Path(workshop, path.name), path)
-        return ctypes.CDLL(str(path))
     except (OSError, ValueError, subprocess.TimeoutExpired) as error:
         raise BuildError(f"its C could not be built or loaded: {error}") from error
+    return path
 
 
 def _fingerprint(source: Path, options: Sequence[str]) -> str:
@@ -44,7 +61,8 @@ def _fingerprint(source: Path, options: Sequence[str]) -> str:
     with suppress(OSError), open("/proc/cpuinfo") as about:
         features = next((line for line in about if re.match("flags|Features", line)), "")
     digest = hashlib.sha256(repr((options, platform.machine(), platform.libc_ver(), features)).encode())
-    for file in (source, *sorted(source.parent.glob("*.h"))):
+    folders = [source.parent, *(Path(option[2:]) for option in options if option.startswith("-I"))]
+    for file in (source, *(header for folder in folders for header in sorted(folder.glob("*.h")))):
         digest.update(file.read_bytes())
     return digest.hexdigest()[:24]
 
