@@ -13,7 +13,16 @@ class Frame(NamedTuple):
     column: int
 
 
-_LIBRARY_FOLDERS = ("/triton/language/", "/triton/experimental/", "/triton/tools/", "/torch/_inductor/runtime/")
+def address_frame(address: int) -> Frame:
+    """For code with no line information. In the file's place stands the address that a disassembler shows."""
+    return Frame(f"{address:#x}", 0, 0)
+
+
+_LIBRARY_FOLDERS = (
+    *("/triton/language/", "/triton/experimental/", "/triton/tools/", "/torch/_inductor/runtime/"),
+    *("/include/hip/", "/hip/amd_detail/", "/lib/clang/", "/lib64/clang/", "/include/c++/", "/usr/include/"),
+    *("/ocml/src/", "/ockl/src/"),
+)
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,7 @@ class Location:
     def user_depth(self) -> int:
         """The index of the frame to show: the innermost that is not inside a library such as `triton.language`."""
         for depth, frame in enumerate(self.stack):
-            if not any(folder in frame.file for folder in _LIBRARY_FOLDERS):
+            if frame.line and not any(folder in frame.file for folder in _LIBRARY_FOLDERS):
                 return depth
         return 0
 
@@ -35,7 +44,7 @@ class Location:
         if not self.stack:
             return "an unknown line"
         file, line, column = self.stack[self.user_depth]
-        return f"{file}:{line}:{column}"
+        return f"{file}:{line}:{column}" if line else file
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,7 @@ _TOKEN = re.compile(r"((?:\[[^\]]*\]|\((?:[^()]|\([^()]*\))*\)|[^\s,])+)\s*(,?)"
 _ENCODING = re.compile(r"(.*?)(?:_(e32|e64|sdwa|dpp))?")
 
 
-def decode(text: str, address: int, location: Location) -> Instruction:
+def decode(text: str, address: int, location: Location, size: int = 8) -> Instruction:
     """Decode one instruction whose labels have been replaced by addresses."""
     (name, _), *tokens = _TOKEN.findall(text)
     # Commas separate operands, and spaces the modifiers that follow.
@@ -86,7 +86,7 @@ def decode(text: str, address: int, location: Location) -> Instruction:
     modifiers = dict(token.partition(":")[::2] for token, _ in tokens[count:])
     parts = _ENCODING.fullmatch(name)
     assert parts is not None
-    return Instruction(parts[1], operands, modifiers, parts[2] or "", address, location=location)
+    return Instruction(parts[1], operands, modifiers, parts[2] or "", address, size, location)
 
 
 @lru_cache(maxsize=8192)

@@ -43,6 +43,8 @@ class Program:
     arguments: tuple[Argument, ...]
     data: bytes = b""
     """Constants and variables, loaded at `DATA_BASE`."""
+    image: tuple[int, int] = (0, 0)
+    """In their place, the address and size of the loaded code object that the program is part of."""
 
     @cached_property
     def index_at(self) -> dict[int, int]:

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -63,6 +63,8 @@ class Startup:
             Region("", start, np.frombuffer(bytearray(data) + bytes(_PADDING), np.uint8), False)
             for start, data in own.items()
         ]
+        start, size = self._program.image
+        regions += [replace(Region.of_host("", start, size), placed_at=start)] if size else []
         return [*regions, Region("", DATA_BASE, np.frombuffer(bytearray(self._program.data), np.uint8))]
 
     def prepare(self, batch: Batch, numbers: Array) -> None:

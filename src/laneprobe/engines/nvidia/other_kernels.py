@@ -6,13 +6,13 @@ CUPTI's callbacks need no permission, but serve one tool at a time. So this give
 import ctypes
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from ctypes import byref, c_char_p, c_void_p
+from ctypes import byref, c_void_p
 from pathlib import Path
 
 import numpy as np
 
 from laneprobe.engines.compiler import load_c
+from laneprobe.engines.demangling import demangled
 from laneprobe.errors import LaneprobeError
 from laneprobe.measurements.mapped import mapped_words
 
@@ -52,17 +52,6 @@ def read_counts(path: Path) -> Iterator[tuple[str, int, bool]]:
     for table in np.fromfile(path, _TABLE):
         names = table["names"].tobytes()
         for start, launches, captures in table["slots"][table["slots"][:, 0] != 0].tolist():
-            name = _demangled(names[start : names.index(0, start)])
+            name = demangled(names[start : names.index(0, start)].decode(errors="replace"))
             if not name.startswith("laneprobe_"):
                 yield name, launches, not (captures or table["is_incomplete"])
-
-
-def _demangled(name: bytes) -> str:
-    with suppress(OSError):
-        runtime = ctypes.CDLL("libstdc++.so.6")
-        demangle = runtime["__cxa_demangle"]
-        demangle.restype = c_void_p
-        if name.startswith(b"_Z") and (text := c_void_p(demangle(name, None, None, None))):
-            name = ctypes.cast(text, c_char_p).value or name
-            runtime.free(text)
-    return name.decode(errors="replace")

@@ -1,0 +1,34 @@
+"""C++ names as people write them."""
+
+import ctypes
+from contextlib import suppress
+from ctypes import c_char_p, c_void_p
+
+# libstdc++ before version 13 misreads `_Float16` and `__bf16`, so types that device code never has stand in.
+_STAND_INS = ((b"DF16_", b"Dd", b"decimal64", b"_Float16"), (b"DF16b", b"De", b"decimal128", b"__bf16"))
+
+
+def demangled(symbol: str) -> str:
+    """A name that is not mangled, or cannot be read, stays as it is."""
+    name = symbol.encode(errors="replace")
+    if not name.startswith(b"_Z"):
+        return symbol
+    for mangled, stand_in, _, _ in _STAND_INS:
+        name = name.replace(mangled, stand_in)
+    if (text := _demangle(name)) is None:
+        return (_demangle(symbol.encode(errors="replace")) or b"").decode(errors="replace") or symbol
+    for _, _, read_as, meant in _STAND_INS:
+        text = text.replace(read_as, meant)
+    return text.decode(errors="replace")
+
+
+def _demangle(name: bytes) -> bytes | None:
+    with suppress(OSError):
+        runtime = ctypes.CDLL("libstdc++.so.6")
+        demangle = runtime["__cxa_demangle"]
+        demangle.restype = c_void_p
+        if text := c_void_p(demangle(name, None, None, None)):
+            found = ctypes.cast(text, c_char_p).value
+            runtime.free(text)
+            return found
+    return None

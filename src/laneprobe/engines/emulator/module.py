@@ -1,0 +1,61 @@
+"""A code object loaded into memory. Its variables keep their values from launch to launch."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from laneprobe.engines.emulator.instruction import Instruction, decode
+from laneprobe.engines.emulator.memory import Region
+from laneprobe.engines.emulator.program import Argument, Program
+from laneprobe.engines.objects.code_object import CodeObject, Variable
+from laneprobe.engines.objects.listing import Listing, Statement
+
+_PAGE = 4096
+_PRELOAD_HEADER = 256
+"""A card that preloads arguments skips so many bytes, which are there for one that cannot."""
+
+
+class Module:
+    def __init__(self, code: CodeObject, allocate: Callable[[int], int]) -> None:
+        """`allocate` gives the address of so many bytes in this process, which stay while the module is in use."""
+        self.code, self._listing = code, Listing(code)
+        self._programs: dict[str, Program] = {}
+        # The last page leaves room for a wide scalar load of the last variable.
+        start = allocate(code.size + 2 * _PAGE)
+        self.base = start + -start % _PAGE
+        self.region = replace(Region.of_host("", self.base, code.size + _PAGE), placed_at=self.base)
+        """The whole image. Its own kernels always reach it; for those of other modules, add it to their memory."""
+        image = self.region.data
+        image[:] = 0
+        for segment in code.elf.segments:
+            image[segment.address :][: len(segment.data)] = np.frombuffer(segment.data, np.uint8)
+        for address, size, value in code.pointers(self.base):
+            image[address : address + size] = np.frombuffer(value.to_bytes(size, "little"), np.uint8)
+
+    @cached_property
+    def variables(self) -> dict[str, Variable]:
+        """By symbol, at their addresses in memory."""
+        return {name: Variable(self.base + at, size) for name, (at, size) in self.code.variables.items()}
+
+    def program(self, symbol: str) -> Program:
+        """The kernel with all that it may call. Its name is the demangled one."""
+        if symbol not in self._programs:
+            kernel = self.code.kernel(symbol)
+            statements = [one for function in self._listing.reached(kernel) for one in function.statements]
+            indices = {one.address: index for index, one in enumerate(statements)}
+            skipped = _PRELOAD_HEADER * bool(kernel.descriptor["user_sgpr_kernarg_preload_length"])
+            self._programs[symbol] = Program(
+                kernel.name,
+                tuple(map(self._instruction, statements)),
+                indices.get(kernel.address + skipped, indices[kernel.address]),
+                kernel.descriptor,
+                tuple(Argument(*argument[:3]) for argument in kernel.arguments),
+                image=(self.base, len(self.region.data)),
+            )
+        return self._programs[symbol]
+
+    def _instruction(self, statement: Statement) -> Instruction:
+        text = statement.text if statement.target is None else f"{statement.text} {self.base + statement.target}"
+        return decode(text, self.base + statement.address, statement.location, statement.size)

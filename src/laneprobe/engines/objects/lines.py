@@ -1,0 +1,127 @@
+"""The source lines of a code object's instructions, with their inline stacks, from its DWARF."""
+
+import io
+import os
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+from laneprobe.engines.objects.code_object import CodeObject, optional
+from laneprobe.errors import LaneprobeError, say
+from laneprobe.measurements.sites import Frame
+
+Stack = tuple[Frame, ...]
+_Span = tuple[int, int]
+_ADDRESS_FORMS = ("DW_FORM_addr", "DW_FORM_GNU_addr_index")
+
+
+class Lines:
+    def __init__(self, code: CodeObject) -> None:
+        self._code = code
+
+    def stacks(self, addresses: Sequence[int]) -> list[Stack]:
+        """For the instructions of one function, in order. A stack is innermost first, and empty if there is none."""
+        try:
+            for unit in self._units:
+                if unit.holds(addresses[0]):
+                    return unit.stacks(addresses)
+        except LaneprobeError:
+            raise
+        except Exception as error:
+            # pyelftools raises whatever bad bytes lead to, and the code itself can still run.
+            say(f"the line information of {self._code.name} cannot be read, so its code is shown by address: {error!r}")
+            self._units = []
+        return [()] * len(addresses)
+
+    @cached_property
+    def _units(self) -> "list[_Unit]":
+        if self._code.elf.section(".debug_line") is None:
+            return []
+        file = optional("elftools.elf.elffile").ELFFile(io.BytesIO(self._code.elf.data))
+        dwarf = file.get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
+        return [_Unit(dwarf, unit) for unit in dwarf.iter_CUs()]
+
+
+class _Unit:
+    """One source file's part. It is parsed only once a kernel in it is wanted."""
+
+    def __init__(self, dwarf: Any, unit: Any) -> None:
+        self._dwarf, self._unit, self._top = dwarf, unit, unit.get_top_DIE()
+        self._spans = list(self._spans_of(self._top))
+
+    def holds(self, address: int) -> bool:
+        return any(start <= address < end for start, end in self._spans)
+
+    def stacks(self, addresses: Sequence[int]) -> list[Stack]:
+        callers: list[Stack] = [()] * len(addresses)
+        first = bisect_left(self._inlined, (addresses[0],))
+        inside = self._inlined[first : bisect_left(self._inlined, (addresses[-1] + 1,))]
+        # Deeper calls overwrite the calls around them.
+        for start, end, stack in sorted(inside, key=lambda call: len(call[2])):
+            low, high = bisect_left(addresses, start), bisect_left(addresses, end)
+            callers[low:high] = [stack] * (high - low)
+        starts, frames = self._rows
+        own = (frames[bisect_right(starts, address) - 1] for address in addresses)
+        return [(frame, *around) if frame else () for frame, around in zip(own, callers, strict=True)]
+
+    @cached_property
+    def _program(self) -> Any:
+        return self._dwarf.line_program_for_CU(self._unit)
+
+    @cached_property
+    def _files(self) -> list[str]:
+        header, home = self._program.header, _value(self._top, "DW_AT_comp_dir", b"")
+        # Before version 5, both tables count from 1.
+        skipped = int(header.version < 5)
+        folders = [b""] * skipped + list(header.include_directory)
+        paths = (os.path.join(home, folders[file.dir_index], file.name) for file in header.file_entry)
+        return [""] * skipped + [os.path.normpath(os.fsdecode(path)) for path in paths]
+
+    @cached_property
+    def _rows(self) -> tuple[list[int], list[Frame | None]]:
+        """Addresses in order, and the frame from each on. Of rows at one address, the last holds."""
+        rows: dict[int, Frame | None] = {0: None}
+        for state in filter(None, (entry.state for entry in self._program.get_entries())):
+            if state.end_sequence:
+                rows.setdefault(state.address, None)
+            else:
+                rows[state.address] = Frame(self._files[state.file], state.line, state.column)
+        starts = sorted(rows)
+        return starts, [rows[start] for start in starts]
+
+    @cached_property
+    def _inlined(self) -> list[tuple[int, int, Stack]]:
+        """The code of each inlined call, with the place of that call and of those around it."""
+        calls: list[tuple[int, int, Stack]] = []
+        open_stacks: list[Stack] = [()]
+        for entry in self._unit.iter_DIEs():
+            if entry.is_null():
+                open_stacks.pop()
+                continue
+            stack = () if entry.tag == "DW_TAG_subprogram" else open_stacks[-1]
+            if entry.tag == "DW_TAG_inlined_subroutine":
+                file, line, column = (_value(entry, f"DW_AT_call_{part}", 0) for part in ("file", "line", "column"))
+                stack = (Frame(self._files[file], line, column), *stack)
+                calls += [(start, end, stack) for start, end in self._spans_of(entry)]
+            if entry.has_children:
+                open_stacks.append(stack)
+        return sorted(calls)
+
+    def _spans_of(self, entry: Any) -> Iterator[_Span]:
+        attributes = entry.attributes
+        if "DW_AT_ranges" in attributes:
+            base = _value(self._top, "DW_AT_low_pc", 0)
+            for one in self._dwarf.range_lists().get_range_list_at_offset(attributes["DW_AT_ranges"].value, self._unit):
+                if hasattr(one, "base_address"):
+                    base = one.base_address
+                else:
+                    offset = 0 if one.is_absolute else base
+                    yield one.begin_offset + offset, one.end_offset + offset
+        elif high := attributes.get("DW_AT_high_pc"):
+            low = attributes["DW_AT_low_pc"].value
+            yield low, high.value + (0 if high.form.startswith(_ADDRESS_FORMS) else low)
+
+
+def _value(entry: Any, attribute: str, default: Any) -> Any:
+    return entry.attributes[attribute].value if attribute in entry.attributes else default

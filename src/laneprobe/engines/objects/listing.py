@@ -1,0 +1,135 @@
+"""A code object's instructions with their places in the source. A function is disassembled when it is first wanted."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+from laneprobe.engines.objects.code_object import CodeObject, Kernel
+from laneprobe.engines.objects.disassemblers import disassemble
+from laneprobe.engines.objects.elf import FUNCTION, reading
+from laneprobe.engines.objects.lines import Lines
+from laneprobe.measurements.sites import Location, address_frame, borrow_lines
+
+_BRANCH = re.compile(r"(s_branch|s_cbranch_(?:scc|vcc|exec|cdbg)\w+|s_call_b64 \S+,) ")
+_PADDING = (b"\0\0\x80\xbf", b"\0\0\x9f\xbf", b"\0\0\0\0")
+"""`s_nop 0`, `s_code_end` and zeros."""
+_EXECUTABLE = 4
+
+
+class Statement(NamedTuple):
+    address: int
+    size: int
+    text: str
+    """As LLVM prints it, but a branch or direct call lacks its last operand."""
+    location: Location
+    target: int | None = None
+    """Where that branch or call goes."""
+
+    @property
+    def mnemonic(self) -> str:
+        return self.text.partition(" ")[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    start: int
+    statements: tuple[Statement, ...]
+
+    @cached_property
+    def references(self) -> dict[int, int]:
+        """Addresses that the code forms from its own, by the index of the statement that completes each."""
+        found = {}
+        for at, first in enumerate(self.statements[:-2]):
+            if first.mnemonic == "s_getpc_b64":
+                low, high = self.statements[at + 1 : at + 3]
+                distance = re.fullmatch(r"s_add_u32 s\d+, s\d+, (?:lit\()?(-?(?:0x[0-9a-f]+|\d+))\)?", low.text)
+                if distance and high.mnemonic == "s_addc_u32":
+                    found[at + 2] = low.address + (int(distance[1], 0) + (1 << 31)) % (1 << 32) - (1 << 31)
+        return found
+
+
+class Listing:
+    def __init__(self, code: CodeObject) -> None:
+        self.code = code
+        self._lines = Lines(code)
+        self._functions: dict[int, Function] = {}
+
+    def reached(self, kernel: Kernel) -> list[Function]:
+        """The kernel and all that it may call, in the order of their addresses."""
+        with reading(self.code.what):
+            if self.function(kernel.address) is None:
+                raise ValueError("a kernel has no code")
+            found = self._closure([kernel.address])
+            # Version 5 marks a kernel that calls through a pointer, which any other kernel may have made.
+            calls = any(one.mnemonic == "s_swappc_b64" for function in found for one in function.statements)
+            if calls and (kernel.descriptor["uses_dynamic_stack"] or self.code.version < 5):
+                found = self._closure([kernel.address, *(self._extents.keys() - self.code.entries)])
+        return sorted(found, key=lambda function: function.start)
+
+    def function(self, address: int) -> Function | None:
+        """The one that holds this address."""
+        at = bisect_right(self._starts, address) - 1
+        if at < 0 or address >= self._extents[self._starts[at]]:
+            return None
+        if (start := self._starts[at]) not in self._functions:
+            self._functions[start] = Function(start, tuple(self._statements(start, self._extents[start])))
+        return self._functions[start]
+
+    def resolved(self, address: int) -> int:
+        """Where a reference leads: one to another file's function goes through a table of pointers."""
+        return self._pointers.get(address, address)
+
+    @cached_property
+    def _pointers(self) -> dict[int, int]:
+        return {address: value for address, size, value in self.code.pointers() if size == 8}
+
+    def _closure(self, addresses: list[int]) -> set[Function]:
+        found: set[Function] = set()
+        while addresses:
+            if (function := self.function(addresses.pop())) and function not in found:
+                found.add(function)
+                addresses += map(self.resolved, function.references.values())
+                addresses += [one.target for one in function.statements if one.target is not None]
+        return found
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return list(self._extents)
+
+    @cached_property
+    def _extents(self) -> dict[int, int]:
+        """The end of each function, by its start. Assembly may give no sizes, and a stripped file no symbols."""
+        code, extents = self.code, {}
+        sizes = {symbol.address: symbol.size for symbol in code.symbols if symbol.kind == FUNCTION}
+        marks = {*sizes, *(start + size for start, size in sizes.items()), *code.entries}
+        for section in sorted(code.elf.sections, key=lambda section: section.address):
+            if section.flags & _EXECUTABLE:
+                low, high = section.address, section.address + section.size
+                cuts = sorted({low, high, *(mark for mark in marks if low < mark < high)})
+                for start, end in pairwise(cuts):
+                    if sizes.get(start) or (end := self._before_padding(start, end)) > start:
+                        extents[start] = end
+        return extents
+
+    def _before_padding(self, start: int, end: int) -> int:
+        words = bytes(self.code.elf.at(start, end - start))
+        size = len(words)
+        while words.endswith(_PADDING, 0, size):
+            size -= 4
+        # The last instruction's second word may look like padding.
+        return min(start + size + 4, end) if size else start
+
+    def _statements(self, start: int, end: int) -> Iterator[Statement]:
+        decoded = disassemble(self.code, start, end)
+        locations = borrow_lines(self._lines.stacks([address for address, _, _ in decoded]))
+        for (address, size, text), location in zip(decoded, locations, strict=True):
+            target = None
+            if branch := _BRANCH.match(text):
+                words = int.from_bytes(self.code.elf.at(address, 2), "little", signed=True)
+                text, target = branch[1], address + 4 + 4 * words
+            shown = location if location.stack else Location((address_frame(address),))
+            yield Statement(address, size, text, shown, target)
