@@ -1,0 +1,58 @@
+"""How probes find their launch's memory: one pointer, to a header of 64-bit words that the host fills."""
+
+from enum import IntEnum
+
+from laneprobe.engines.amd.builder import Builder, Value
+
+HEADER_WORDS = 32
+
+
+class Field(IntEnum):
+    WANTED = 0
+    """The value of a `Wanted`: the probes that are switched on."""
+    CHECKS = 1
+    """The memory of Sanitize's checks, or 0 if they are off."""
+    X_START, X_COUNT, Y_START, Y_COUNT, Z_START, Z_COUNT = range(2, 8)
+    """The blocks that are measured."""
+    THREADS_X, THREADS_Y = 8, 9
+    COUNTERS = 10
+    VISITS = 11
+    PAGE_SHIFT = 12
+    CELLS = 13
+    CELL_MASK = 14
+    TENSORS = 15
+    DISPATCH = 16
+    FIRST_SITE = 17
+    FIRST_BLOCK = 18
+    RING = 19
+    RING_MASK = 20
+    CURSOR = 21
+    TICK_NS = 22
+    PAGES_LOST = 31
+    """The only one that the device writes."""
+
+
+def read(code: Builder, header: Value, field: Field) -> Value:
+    """`header` is an `i64`. If the backend knows that it is the same in all lanes, this is a scalar load."""
+    return code.load(header + 8 * field)
+
+
+def block_ids(code: Builder) -> list[Value]:
+    return [code.amdgcn("i32", f"workgroup.id.{axis}") for axis in "xyz"]
+
+
+def is_measured(code: Builder, header: Value) -> Value:
+    """Whether this block passes the filters."""
+    x, y, z = (
+        block.to("i64") - read(code, header, Field(Field.X_START + 2 * axis))
+        < read(code, header, Field(Field.X_COUNT + 2 * axis))
+        for axis, block in enumerate(block_ids(code))
+    )
+    return x & y & z
+
+
+def thread_number(code: Builder, header: Value) -> Value:
+    """Within the block, as an `i32`. Waves take 64 of them in order."""
+    x, y, z = (code.amdgcn("i32", f"workitem.id.{axis}") for axis in "xyz")
+    width, height = (read(code, header, field).to("i32") for field in (Field.THREADS_X, Field.THREADS_Y))
+    return (z * height + y) * width + x
