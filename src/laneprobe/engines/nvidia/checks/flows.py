@@ -16,26 +16,12 @@ from laneprobe.engines.nvidia.checks.steps import DOT, Rule, Step, plain_step, s
 from laneprobe.engines.nvidia.ptx import Function, Statement, parts
 from laneprobe.engines.sanitizing.formats import BY_DTYPE, Format, worst_of
 from laneprobe.engines.sanitizing.ledger import Origin, Pointer
+from laneprobe.engines.sanitizing.source import OF_TWO
 from laneprobe.measurements.sites import Location
 
 NameCall = Callable[[Location], str | None]
 """The library function that is called at a place, if one is."""
 
-_OF_TWO = (
-    "pow",
-    "div",
-    "fmod",
-    "atan2",
-    "hypot",
-    "remainder",
-    "fdim",
-    "fmax",
-    "fmin",
-    "nextafter",
-    "add",
-    "sub",
-    "mul",
-)
 _STORE_APART = re.compile(r"(st|stmatrix|atom|red|tcgen05\.st)\b(?!.*global)")
 
 
@@ -178,12 +164,12 @@ class Flows:
                     elif read in self.formats or self._function.register_type(read) == "pred":
                         inputs.append(read)
         formats = {self.formats.get(one) for one in inputs}
-        if len(inputs) > 1 + (name in _OF_TWO) or len(formats) != 1 or None in formats:
+        if len(inputs) > 1 + (name in OF_TWO) or len(formats) != 1 or None in formats:
             return None
-        if name in _OF_TWO and plain.operation == name:
+        if name in OF_TWO and plain.operation == name:
             return None
         # The order of two arguments is lost, so they are followed but not shown.
-        return Step(Rule.COMPUTES, tuple(inputs), name, None if name in _OF_TWO else formats.pop())
+        return Step(Rule.COMPUTES, tuple(inputs), name, None if name in OF_TWO else formats.pop())
 
     def _find_accumulators(self) -> dict[str, Source]:
         """They get no tags, since they may not be read while a product is under way."""

@@ -8,13 +8,14 @@ from laneprobe.engines.nvidia import header
 from laneprobe.engines.nvidia.accesses import Survey
 from laneprobe.engines.nvidia.checks.bounds import BoundsChecks
 from laneprobe.engines.nvidia.checks.flows import Flows, NameCall
-from laneprobe.engines.nvidia.checks.lines import Written, restore_lines
+from laneprobe.engines.nvidia.checks.lines import restore_lines
 from laneprobe.engines.nvidia.checks.pointers import follow_pointers
 from laneprobe.engines.nvidia.checks.tracing import Tracer
 from laneprobe.engines.nvidia.checks.writer import Writer
 from laneprobe.engines.nvidia.code import Edit
 from laneprobe.engines.nvidia.ptx import Function
 from laneprobe.engines.sanitizing.ledger import Ledger, Pointer
+from laneprobe.engines.sanitizing.source import Written
 from laneprobe.measurements.selection import Selection
 from laneprobe.measurements.sites import Gap
 from laneprobe.targets.model import Target
