@@ -1,5 +1,6 @@
 """Graphs, `torch.compile`, libraries and an H100's special features."""
 
+import os
 import re
 import signal
 import subprocess
@@ -14,6 +15,7 @@ pytestmark = pytest.mark.gpu
 
 PYTORCH = PROGRAMS / "pytorch_on_card.py"
 BLOCK_BYTES = 256 * 4
+UNSTATIC = {"TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER": "0"}
 
 
 @pytest.mark.parametrize(
@@ -72,9 +74,10 @@ def test_special_kernels_run_correctly_and_are_measured(tmp_path, more):
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
 def test_training_is_measured_on_every_launch_and_keeps_its_loss(tmp_path, mode):
     steps, command = 3 + 20, [PYTHON, WORKLOADS / "train_step.py", "20", mode]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as bare:
-        done = laneprobe("-i", "-o", tmp_path / "saved", "--", *command)
-        assert done.stdout.split()[:2] == bare.stdout.read().split()[:2] != [], done.stderr
+    # One after the other, so that laneprobe meets kernels that come from PyTorch's cache.
+    bare = subprocess.run(command, stdout=subprocess.PIPE, text=True, env=os.environ | UNSTATIC)
+    done = laneprobe("-i", "-o", tmp_path / "saved", "--", *command)
+    assert done.stdout.split()[:2] == bare.stdout.split()[:2] != [], done.stderr
     print(done.stdout)
     with package.load(tmp_path / "saved") as profile:
         assert profile.omissions() == []

@@ -1,5 +1,6 @@
 """The rewritten PTX, assembled with the `ptxas` of Triton's wheel. What it counts is tested on a card."""
 
+import os
 import re
 import sys
 from collections import Counter
@@ -195,3 +196,16 @@ def test_accesses_without_a_probe_are_listed():
         {},
         ["ld.b32", "st.local.b32", "ld.shared::cluster.b32"],
     )
+
+
+def test_ptx_goes_to_the_ptxas_that_it_was_written_for(compile_launch, monkeypatch, tmp_path):
+    kernel = compile_launch(lambda: features.increment[(1,)](torch.zeros(256), BLOCK=256))
+    newer = tmp_path / "torch" / "bin" / "ptxas"
+    newer.parent.mkdir(parents=True)
+    answers = '[ "$1" = --version ] && exec echo "release 13.9, V13.9"'
+    newer.write_text(f'#!/bin/sh\n{answers}\nfor last; do :; done\necho newer > "$last"\n')
+    newer.chmod(0o755)
+    monkeypatch.setattr(torch, "__file__", str(tmp_path / "torch" / "__init__.py"))
+    ptx, before = kernel.asm["ptx"], dict(os.environ)
+    assert assembler.assemble(re.sub(r"\.version .*", ".version 9.9", ptx), kernel.metadata, tmp_path) == b"newer\n"
+    assert assembler.assemble(ptx, kernel.metadata, tmp_path).startswith(b"\x7fELF") and os.environ == before
