@@ -8,7 +8,7 @@ from typing import Any
 from laneprobe.engines.locations import FindFile
 from laneprobe.engines.nvidia.checks.module import Request
 from laneprobe.engines.sanitizing.ledger import Launched, Ledger, Pointer
-from laneprobe.engines.sanitizing.source import Written
+from laneprobe.engines.sanitizing.operations import Written
 from laneprobe.frontends.card_checks import Check
 from laneprobe.frontends.session import Grid
 from laneprobe.frontends.triton.math_calls import math_calls

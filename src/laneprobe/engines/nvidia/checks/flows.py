@@ -8,7 +8,6 @@ matrix product or integer code, leave their tag in their block's *cells*, where 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, reduce
-from typing import NamedTuple
 
 from laneprobe.engines.nvidia.checks.floats import literal
 from laneprobe.engines.nvidia.checks.formats import find_formats
@@ -16,38 +15,14 @@ from laneprobe.engines.nvidia.checks.steps import DOT, Rule, Step, plain_step, s
 from laneprobe.engines.nvidia.ptx import Function, Statement, parts
 from laneprobe.engines.sanitizing.formats import BY_DTYPE, Format, worst_of
 from laneprobe.engines.sanitizing.ledger import Origin, Pointer
-from laneprobe.engines.sanitizing.source import OF_TWO
+from laneprobe.engines.sanitizing.operations import OF_TWO
+from laneprobe.engines.sanitizing.sources import TRACED, Source, joined
 from laneprobe.measurements.sites import Location
 
 NameCall = Callable[[Location], str | None]
 """The library function that is called at a place, if one is."""
 
 _STORE_APART = re.compile(r"(st|stmatrix|atom|red|tcgen05\.st)\b(?!.*global)")
-
-
-class Source(NamedTuple):
-    origin: Origin | None = None
-    """With none, it is a constant infinity."""
-    is_in_cells: bool = False
-    """Then `origin` is only for a value of which they know nothing."""
-
-    @property
-    def needs_cells(self) -> bool:
-        """Whether they have yet to learn of such a value."""
-        return not (self.is_in_cells and self.origin)
-
-
-TRACED = Source(None, is_in_cells=True)
-"""Only the running code can tell, by a tag beside the value."""
-
-
-def _joined(first: Source | None, second: Source | None) -> Source | None:
-    """None is for what is always finite."""
-    if first is None or second is None or first == second:
-        return first or second
-    if TRACED in (first, second) or first.is_in_cells != second.is_in_cells:
-        return TRACED
-    return first if first.is_in_cells or not second.origin else second if not first.origin else TRACED
 
 
 class Flows:
@@ -95,7 +70,7 @@ class Flows:
         if rule is Rule.COMPUTES:
             return TRACED
         format, bits = self.formats.get(name), self._function.register_bits(name)
-        return reduce(_joined, (self.source(one, statement, format, bits) for one in inputs), None)
+        return reduce(joined, (self.source(one, statement, format, bits) for one in inputs), None)
 
     def step(self, statement: Statement) -> Step:
         if statement.start not in self._steps:
@@ -196,7 +171,7 @@ class Flows:
         while has_changed:
             has_changed = False
             for statement, name in results:
-                source = _joined(sources.get(name), self.source_of_result(statement, name))
+                source = joined(sources.get(name), self.source_of_result(statement, name))
                 if source and source != sources.get(name):
                     sources[name], has_changed = source, True
         return sources

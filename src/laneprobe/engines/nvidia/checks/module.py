@@ -15,7 +15,7 @@ from laneprobe.engines.nvidia.checks.writer import Writer
 from laneprobe.engines.nvidia.code import Edit
 from laneprobe.engines.nvidia.ptx import Function
 from laneprobe.engines.sanitizing.ledger import Ledger, Pointer
-from laneprobe.engines.sanitizing.source import Written
+from laneprobe.engines.sanitizing.operations import Written
 from laneprobe.measurements.selection import Selection
 from laneprobe.measurements.sites import Gap
 from laneprobe.targets.model import Target

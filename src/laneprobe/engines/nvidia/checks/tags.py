@@ -11,12 +11,12 @@ from typing import Literal
 
 from laneprobe.engines.nvidia.checks import layout
 from laneprobe.engines.nvidia.checks.floats import classify, magnitude
-from laneprobe.engines.nvidia.checks.flows import Source
 from laneprobe.engines.nvidia.checks.writer import Writer
 from laneprobe.engines.nvidia.header import CHECKS
 from laneprobe.engines.sanitizing import ledger
 from laneprobe.engines.sanitizing.formats import Format
 from laneprobe.engines.sanitizing.ledger import Ledger, Origin, Stored
+from laneprobe.engines.sanitizing.sources import Source
 from laneprobe.measurements.sites import Location
 
 _MADE, _QUIET, _NAN = 1 << 30, 2 << 30, 3 << 30

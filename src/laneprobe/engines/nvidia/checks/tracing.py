@@ -8,7 +8,7 @@ from typing import NamedTuple
 from laneprobe.engines.nvidia.accesses import straight_blocks
 from laneprobe.engines.nvidia.checks.bounds import Checked
 from laneprobe.engines.nvidia.checks.floats import elements, literal, types_of
-from laneprobe.engines.nvidia.checks.flows import TRACED, Flows, Source
+from laneprobe.engines.nvidia.checks.flows import Flows
 from laneprobe.engines.nvidia.checks.runs import Action, Watched, lasting_tags, runs_of, write_run
 from laneprobe.engines.nvidia.checks.steps import Rule
 from laneprobe.engines.nvidia.checks.tags import Tags
@@ -17,6 +17,7 @@ from laneprobe.engines.nvidia.checks.writer import Writer
 from laneprobe.engines.nvidia.ptx import Function, Statement, parts
 from laneprobe.engines.sanitizing.formats import Format
 from laneprobe.engines.sanitizing.ledger import Ledger, Origin
+from laneprobe.engines.sanitizing.sources import TRACED, Source
 
 
 class _Value(NamedTuple):
