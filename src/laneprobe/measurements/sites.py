@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from laneprobe.targets.operations import Operation
@@ -21,8 +22,17 @@ def address_frame(address: int) -> Frame:
 _LIBRARY_FOLDERS = (
     *("/triton/language/", "/triton/experimental/", "/triton/tools/", "/torch/_inductor/runtime/"),
     *("/include/hip/", "/hip/amd_detail/", "/lib/clang/", "/lib64/clang/", "/include/c++/", "/usr/include/"),
-    *("/ocml/src/", "/ockl/src/"),
+    *("/ocml/src/", "/ockl/src/", "/include/rocprim/", "/include/hipcub/", "/include/thrust/", "/include/rocwmma/"),
 )
+
+
+def _is_users(frame: Frame) -> bool:
+    return bool(frame.line) and not _is_library(frame.file)
+
+
+@cache
+def _is_library(file: str) -> bool:
+    return any(folder in file for folder in _LIBRARY_FOLDERS)
 
 
 @dataclass(frozen=True)
@@ -35,10 +45,11 @@ class Location:
     @property
     def user_depth(self) -> int:
         """The index of the frame to show: the innermost that is not inside a library such as `triton.language`."""
-        for depth, frame in enumerate(self.stack):
-            if frame.line and not any(folder in frame.file for folder in _LIBRARY_FOLDERS):
-                return depth
-        return 0
+        return next((depth for depth, frame in enumerate(self.stack) if _is_users(frame)), 0)
+
+    @property
+    def is_users(self) -> bool:
+        return any(map(_is_users, self.stack))
 
     def __str__(self) -> str:
         if not self.stack:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 Space = Literal["global", "lds"]
@@ -37,6 +38,7 @@ _DS_ATOMIC = re.compile(
 )
 
 
+@cache
 def amd_operation(mnemonic: str) -> Operation | None:
     """None for an instruction that does not address global memory or LDS. Flat instructions count as global."""
     if move := _AMD_MOVE.fullmatch(mnemonic):

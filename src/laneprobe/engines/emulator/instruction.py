@@ -79,6 +79,11 @@ _ENCODING = re.compile(r"(.*?)(?:_(e32|e64|sdwa|dpp))?")
 
 def decode(text: str, address: int, location: Location, size: int = 8) -> Instruction:
     """Decode one instruction whose labels have been replaced by addresses."""
+    return Instruction(*_parsed(text), address, size, location)
+
+
+@lru_cache(maxsize=1 << 14)
+def _parsed(text: str) -> tuple[str, tuple[Operand, ...], Mapping[str, str], str]:
     (name, _), *tokens = _TOKEN.findall(text)
     # Commas separate operands, and spaces the modifiers that follow.
     count = next((at + 1 for at, (_, comma) in enumerate(tokens) if not comma), len(tokens))
@@ -86,7 +91,7 @@ def decode(text: str, address: int, location: Location, size: int = 8) -> Instru
     modifiers = dict(token.partition(":")[::2] for token, _ in tokens[count:])
     parts = _ENCODING.fullmatch(name)
     assert parts is not None
-    return Instruction(parts[1], operands, modifiers, parts[2] or "", address, size, location)
+    return parts[1], operands, modifiers, parts[2] or ""
 
 
 @lru_cache(maxsize=8192)

@@ -1,5 +1,6 @@
 """A loaded kernel, and the launch of a grid of it in batches of blocks."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -31,7 +32,8 @@ _RESIDENT_BYTES = 384 << 20
 """For all batches together, when blocks wait for one another. Checking them for progress may double it."""
 _WAVES_PER_COMPUTE_UNIT = 32
 _LDS_GRANULE = 512
-_DYNAMIC_STACK_BYTES = 1024
+_HOST_SECONDS, _GLANCE_SECONDS = 5.0, 0.002
+"""A HIP kernel that polls in vain may be waiting for the host. It is given so long, and looks so often."""
 
 
 class Kernel:
@@ -109,9 +111,8 @@ class _Grid:
         if lds > kernel.target.shared_bytes:
             raise KernelFault(f"kernel {program.name} needs {lds:,} bytes of LDS, more than {kernel.target.name} has")
         self._lds_size = -(-lds // _LDS_GRANULE) * _LDS_GRANULE
-        scratch = descriptor.get("private_segment_fixed_size", 0) + _DYNAMIC_STACK_BYTES * descriptor.get(
-            "uses_dynamic_stack", 0
-        )
+        scratch = descriptor.get("private_segment_fixed_size", 0)
+        scratch += launch.stack * descriptor.get("uses_dynamic_stack", 0)
         self._scratch_size = -(-scratch // 16) * 16
         block_bytes = self._lds_size + self._waves_per_block * LANES * (
             4 * len(program.vector_registers) + self._scratch_size
@@ -126,7 +127,7 @@ class _Grid:
         )
         self._most_batches = max(1, -(-resident_blocks // self._batch_blocks))
         self._spare: list[Batch] = []
-        self._started = 0
+        self._started, self._host_wait = 0, (-1, 0.0)
         batch_waves = self._batch_blocks * self._waves_per_block
         self._native = kernel.code and NativeLaunch(kernel.code, around, batch_waves, self._waves_per_block)
         self._progress = Progress(program.name, self._blocks)
@@ -151,7 +152,7 @@ class _Grid:
             can_start = self._started < self._blocks and len(running) < self._most_batches
             if can_start and all(batch.waiting or batch.stuck for batch in running):
                 running.append(self._start_batch())
-            elif all(batch.stuck for batch in running):
+            elif all(batch.stuck for batch in running) and not self._waits_for_host(running):
                 raise running[0].no_progress(self._why_stuck())
             for batch in running:
                 if not batch.stuck:
@@ -160,6 +161,16 @@ class _Grid:
                 running.remove(batch)
                 self._spare.append(batch.batch)
                 self._progress.finished_blocks += batch.waves // self._waves_per_block
+
+    def _waits_for_host(self, running: list[Scheduler]) -> bool:
+        memory, (version, deadline) = self._around.memory, self._host_wait
+        if not (self._runs.program.image[1] and any(batch.waiting for batch in running)):
+            return False
+        deadline = deadline if version == memory.version else time.monotonic() + _HOST_SECONDS
+        time.sleep(_GLANCE_SECONDS)
+        memory.version += 1
+        self._host_wait = memory.version, deadline
+        return time.monotonic() < deadline
 
     def _why_stuck(self) -> str:
         why = "its waves repeat a loop in which nothing changes"

@@ -10,12 +10,19 @@ import numpy as np
 
 from laneprobe.arrays import Array, Flags
 from laneprobe.engines.emulator.journal import Backup, Journal
-from laneprobe.engines.emulator.program import CODE_BASE
+from laneprobe.engines.emulator.program import CODE_BASE, RUNTIME_BASE
 
 _WORD = 4
 _NEARBY, _JUST_MISSED = 1 << 32, 1 << 12
 _ALIGNMENT = 256
 """Cards align allocations to this or more, and hosts often to 64."""
+
+NO_HEAP, NO_PRINTF_BUFFER = RUNTIME_BASE + (2 << 32), RUNTIME_BASE + (3 << 32)
+"""A kernel is given these addresses for what the emulator lacks, so that only one that uses it is stopped."""
+MISSING = {
+    NO_HEAP >> 32: "of the heap: the emulator does not implement malloc, free, new and delete in kernels",
+    NO_PRINTF_BUFFER >> 32: "of the buffer for printf, which the emulator lacks: build without -mprintf-kind=buffered",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,6 +187,8 @@ class AddressSpace:
         def distance(region: Region) -> int:
             return max(region.start - address, address - region.end)
 
+        if address >> 32 in MISSING:
+            return MISSING[address >> 32]
         named = [region for region in self.regions if region.name and region.start < CODE_BASE]
         close = [r for r in named if distance(r) <= (_JUST_MISSED if r.placed_at is None else _NEARBY)]
         if (near := min(close, key=distance, default=None)) is None:

@@ -6,11 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
+from laneprobe.engines.emulator.callees import Body, link
 from laneprobe.engines.emulator.instruction import Instruction, decode
 from laneprobe.engines.emulator.memory import Region
 from laneprobe.engines.emulator.program import Argument, Program
 from laneprobe.engines.objects.code_object import CodeObject, Variable
-from laneprobe.engines.objects.listing import Listing, Statement
+from laneprobe.engines.objects.listing import Function, Listing, Statement
 
 _PAGE = 4096
 _PRELOAD_HEADER = 256
@@ -22,6 +23,7 @@ class Module:
         """`allocate` gives the address of so many bytes in this process, which stay while the module is in use."""
         self.code, self._listing = code, Listing(code)
         self._programs: dict[str, Program] = {}
+        self._bodies: dict[Function, Body] = {}
         # The last page leaves room for a wide scalar load of the last variable.
         start = allocate(code.size + 2 * _PAGE)
         self.base = start + -start % _PAGE
@@ -43,18 +45,25 @@ class Module:
         """The kernel with all that it may call. Its name is the demangled one."""
         if symbol not in self._programs:
             kernel = self.code.kernel(symbol)
-            statements = [one for function in self._listing.reached(kernel) for one in function.statements]
-            indices = {one.address: index for index, one in enumerate(statements)}
+            instructions, copies = link([self._body(function) for function in self._listing.reached(kernel)])
+            indices = {one.address - self.base: index for index, one in enumerate(instructions)}
             skipped = _PRELOAD_HEADER * bool(kernel.descriptor["user_sgpr_kernarg_preload_length"])
             self._programs[symbol] = Program(
                 kernel.name,
-                tuple(map(self._instruction, statements)),
+                instructions,
                 indices.get(kernel.address + skipped, indices[kernel.address]),
                 kernel.descriptor,
                 tuple(Argument(*argument[:3]) for argument in kernel.arguments),
                 image=(self.base, len(self.region.data)),
+                copies=copies,
             )
         return self._programs[symbol]
+
+    def _body(self, function: Function) -> Body:
+        if function not in self._bodies:
+            references = {at: self.base + self._listing.resolved(to) for at, to in function.references.items()}
+            self._bodies[function] = Body(list(map(self._instruction, function.statements)), references)
+        return self._bodies[function]
 
     def _instruction(self, statement: Statement) -> Instruction:
         text = statement.text if statement.target is None else f"{statement.text} {self.base + statement.target}"

@@ -1,7 +1,7 @@
 """A kernel's machine code with what a launch needs to know about it, whichever reader produced it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -45,6 +45,8 @@ class Program:
     """Constants and variables, loaded at `DATA_BASE`."""
     image: tuple[int, int] = (0, 0)
     """In their place, the address and size of the loaded code object that the program is part of."""
+    copies: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+    """By the address of a call: that of a function, and of the copy of it to which this call goes instead."""
 
     @cached_property
     def index_at(self) -> dict[int, int]:

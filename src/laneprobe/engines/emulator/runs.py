@@ -133,4 +133,8 @@ def _raising(trap: Trap) -> Exit:
 def _polls(instruction: Instruction) -> bool:
     name = instruction.mnemonic
     coherent = bool({"glc", "sc0", "sc1"} & instruction.modifiers.keys())
-    return name == "s_sleep" or "_rtn" in name or (coherent and ("_load_" in name or "_atomic_" in name))
+    return (
+        name in ("s_sleep", "ds_gws_barrier")
+        or "_rtn" in name
+        or (coherent and ("_load_" in name or "_atomic_" in name))
+    )

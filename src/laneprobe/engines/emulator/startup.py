@@ -9,14 +9,14 @@ import numpy as np
 from laneprobe.arrays import Array
 from laneprobe.engines.emulator.faults import KernelFault
 from laneprobe.engines.emulator.instruction import EXEC, MODE, PRIVATE_APERTURE, SHARED_APERTURE
-from laneprobe.engines.emulator.memory import Region
+from laneprobe.engines.emulator.memory import NO_HEAP, NO_PRINTF_BUFFER, Region
 from laneprobe.engines.emulator.program import DATA_BASE, RUNTIME_BASE, Program
 from laneprobe.engines.emulator.steps.vector_memory import PER_LANE_DESCRIPTOR
 from laneprobe.engines.emulator.waves import LANES, Batch, pack_lanes
 
 Triple = tuple[int, int, int]
 
-ARGUMENTS_BASE, _PACKET, _QUEUE, HOSTCALL_BASE = (RUNTIME_BASE + (at << 24) for at in range(4))
+ARGUMENTS_BASE, _PACKET, _QUEUE, _GRID, HOSTCALL_BASE = (RUNTIME_BASE + (at << 24) for at in range(5))
 _PADDING = 256
 """Wide scalar loads may run past the last argument."""
 
@@ -29,6 +29,10 @@ class Launch:
     """In threads."""
     arguments: Sequence[bytes]
     dynamic_lds: int = 0
+    cooperative: bool = False
+    """Its blocks may wait for the whole grid."""
+    stack: int = 1024
+    """The bytes that a thread gets beside its kernel's own, if that recurses or calls through a pointer."""
 
     @property
     def blocks(self) -> int:
@@ -58,7 +62,10 @@ class Startup:
         )
         packet = struct.pack("<6H5I4Q", 2, 3, *launch.block, 0, *threads, *sizes, 0, ARGUMENTS_BASE, 0, 0)
         queue = bytes(0x40) + struct.pack("<2I", SHARED_APERTURE, PRIVATE_APERTURE)
+        # The device library's `mg_info`, for one grid on one card.
+        grid = struct.pack("<Q2I2Q3I", 0, 0, 1, 0, launch.blocks * launch.threads, 0, 0, launch.blocks % (1 << 32))
         own = {ARGUMENTS_BASE: self._argument_block, _PACKET: packet, _QUEUE: queue}
+        own |= {_GRID: grid} if launch.cooperative else {}
         regions = [
             Region("", start, np.frombuffer(bytearray(data) + bytes(_PADDING), np.uint8), False)
             for start, data in own.items()
@@ -80,6 +87,8 @@ class Startup:
             if descriptor.get(f"system_sgpr_workgroup_id_{axis}", axis == "x"):
                 scalars[at] = ids.repeat(per_block)
                 at += 1
+        if descriptor.get("system_sgpr_workgroup_info"):
+            scalars[at] = per_block | (np.arange(batch.size) % per_block == 0) << 31
         scalars[EXEC : EXEC + 2].reshape(2, blocks, per_block)[:] = self._exec[:, None]
         scalars[MODE] = self._program.initial_mode
         batch.vectors[0].reshape(blocks, per_block, LANES)[:] = self._thread_ids
@@ -90,6 +99,12 @@ class Startup:
             "hidden_hostcall_buffer": HOSTCALL_BASE,
             "hidden_dynamic_lds_size": launch.dynamic_lds,
             "hidden_grid_dims": 3,
+            "hidden_queue_ptr": _QUEUE,
+            "hidden_shared_base": SHARED_APERTURE,
+            "hidden_private_base": PRIVATE_APERTURE,
+            "hidden_multigrid_sync_arg": _GRID * launch.cooperative,
+            "hidden_heap_v1": NO_HEAP,
+            "hidden_printf_buffer": NO_PRINTF_BUFFER,
         }
         for axis, blocks, threads in zip("xyz", launch.grid, launch.block, strict=True):
             hidden |= {f"hidden_block_count_{axis}": blocks, f"hidden_group_size_{axis}": threads}

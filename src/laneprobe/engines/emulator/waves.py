@@ -47,6 +47,8 @@ class Surroundings:
     report_progress: Callable[[int], None] = lambda instructions: None
     on_start: Callable[["Batch"], None] = lambda batch: None
     """Called when a batch's registers are ready for its next blocks."""
+    grid_arrivals: int = 0
+    """Those of waves at a barrier of the whole grid."""
     messages: int = 0
     """Those that the kernel has printed so far."""
     muted_messages: float = 0

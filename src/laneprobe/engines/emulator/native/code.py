@@ -49,7 +49,7 @@ class Code:
     def _set_exit(self, native: Struct, run: Run) -> None:
         instruction = self.runs.program.instructions[run.last]
         name, target = instruction.mnemonic, branch_target(instruction, self.runs.program)
-        if run.fails or name in ("s_call_b64", "s_setpc_b64", "s_swappc_b64"):
+        if run.fails or name in ("s_call_b64", "s_setpc_b64", "s_swappc_b64", "ds_gws_barrier"):
             native.asks_way = True
         elif name in CONDITIONS:
             native.tested, native.tested_count, taken = CONDITIONS[name]

@@ -15,6 +15,11 @@ from laneprobe.engines.emulator.waves import Cohort
 END = 1 << 40
 """The place of a wave that has finished. It sorts after every instruction."""
 
+_DEBUG_TRAP = 3
+"""It does nothing unless a debugger is attached."""
+_AWAITED_ARRIVALS = 123
+"""The last of the trap handler's registers, which no kernel may write."""
+
 Exit: TypeAlias = Callable[[Cohort], "int | Array"]
 """Gives the index of the next instruction: one for all waves, or one for each."""
 
@@ -51,7 +56,11 @@ def bind_exit(program: Program, index: int) -> Exit | None:
     if name == "s_barrier":
         return lambda waves: following
     if name == "s_trap":
-        raise Trap("ends the kernel: an assertion failed")
+        if instruction.operands[0].value == _DEBUG_TRAP:
+            return lambda waves: following
+        raise Trap("ends the kernel: an assertion failed" + ", or it called abort()" * bool(program.image[1]))
+    if name == "ds_gws_barrier":
+        return _grid_barrier(instruction, index)
     if name in ("s_setpc_b64", "s_swappc_b64"):
         return _linking(instruction, _indirect(instruction, program))
     if name not in CONDITIONS and name not in ("s_branch", "s_call_b64"):
@@ -75,16 +84,38 @@ def bind_exit(program: Program, index: int) -> Exit | None:
 
 def _indirect(instruction: Instruction, program: Program) -> Exit:
     read = code_reader(instruction.operands[-1], "u64", per_lane=False)
+    callee, copy = program.copies.get(instruction.address, (0, 0))
+
+    def index_of(address: int, wave: int) -> int:
+        if (index := program.index_at.get(copy if address == callee else address)) is None:
+            raise Trap(f"jumps to {address:#x}, where there is no code", wave)
+        return index
 
     def jump(waves: Cohort) -> "int | Array":
-        addresses, which = np.unique(read(waves), return_inverse=True)
-        for at, address in enumerate(addresses.tolist()):
-            if address not in program.index_at:
-                raise Trap(f"jumps to {address:#x}, where there is no code", int((which == at).argmax()))
-        targets = [program.index_at[address] for address in addresses.tolist()]
-        return targets[0] if len(targets) == 1 else np.array(targets)[which]
+        addresses = np.ravel(read(waves)).tolist()
+        if len(set(addresses)) == 1:
+            return index_of(addresses[0], 0)
+        return np.array([index_of(address, wave) for wave, address in enumerate(addresses)])
 
     return jump
+
+
+def _grid_barrier(instruction: Instruction, index: int) -> Exit:
+    """A wave comes back to the instruction until the others have arrived. It has one less than their number."""
+    others = code_reader(instruction.operands[0], "u32")
+
+    def wait(waves: Cohort) -> "int | Array":
+        around, awaited = waves.batch.around, waves.scalars[_AWAITED_ARRIVALS, waves.rows].astype(np.int64)
+        sizes = others(waves)[np.arange(waves.size), waves.enabled.argmax(axis=1)].astype(np.int64) + 1
+        for wave in np.flatnonzero(awaited == 0):
+            awaited[wave] = (around.grid_arrivals // sizes[wave] + 1) * sizes[wave]
+            around.grid_arrivals += 1
+            around.memory.version += 1
+        waits = awaited > around.grid_arrivals
+        waves.scalars[_AWAITED_ARRIVALS, waves.rows] = awaited * waits
+        return np.where(waits, index, index + 1)
+
+    return wait
 
 
 def _linking(instruction: Instruction, jump: Exit) -> Exit:

@@ -7,7 +7,17 @@ import numpy as np
 
 from laneprobe.arrays import Array
 from laneprobe.engines.emulator.faults import Trap, Unsupported
-from laneprobe.engines.emulator.instruction import EXEC, M0, MODE, SCC, Instruction, Operand, scalar
+from laneprobe.engines.emulator.instruction import (
+    EXEC,
+    M0,
+    MODE,
+    PRIVATE_APERTURE,
+    SCC,
+    SHARED_APERTURE,
+    Instruction,
+    Operand,
+    scalar,
+)
 from laneprobe.engines.emulator.opcodes.scalar import SCALAR
 from laneprobe.engines.emulator.steps.context import Context
 from laneprobe.engines.emulator.steps.operands import Reader, Writer, code_reader, scalar_writer, typed
@@ -87,8 +97,10 @@ def _get_register(destination: Operand, register: Operand) -> Step:
     write = scalar_writer(destination, "u32")
     if name == "HW_REG_MODE":
         return lambda waves: write(waves, waves.scalars[MODE, waves.rows] >> shift & mask)
-    if name in ("HW_REG_HW_ID", "HW_REG_XCC_ID"):
+    if name in ("HW_REG_HW_ID", "HW_REG_XCC_ID", "HW_REG_TRAPSTS"):
         return lambda waves: write(waves, 0)
+    if name == "HW_REG_SH_MEM_BASES":
+        return lambda waves: write(waves, (SHARED_APERTURE | PRIVATE_APERTURE >> 16) >> shift & mask)
     raise Unsupported(f"the hardware register {name}")
 
 

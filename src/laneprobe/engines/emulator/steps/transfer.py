@@ -28,6 +28,7 @@ Transfer: TypeAlias = Callable[[Cohort, Sequence[Piece]], None]
 """Acts on the pieces of one access. Enabled lanes that are in none of them load zero."""
 
 _VERBS = {"read": "reads", "write": "writes", "read/write": "updates"}
+_DEEPER_STACK = "; an index is wrong, or calls go deeper than hipLimitStackSize allows"
 
 
 def in_global(
@@ -78,9 +79,8 @@ def in_scratch(
 ) -> list[Piece]:
     """Find an access to each lane's own scratch memory."""
     batch = waves.batch
-    checked = _within(
-        batch.scratch_size, "the lane's scratch", operation, np.broadcast_to(addresses, (waves.size, LANES)), active
-    )
+    addresses = np.broadcast_to(addresses, (waves.size, LANES))
+    checked = _within(batch.scratch_size, "the lane's scratch", operation, addresses, active, _DEEPER_STACK)
     if checked is None:
         return []
     batch.around.gaps.add(Gap(instruction.location, instruction.mnemonic, "scratch memory (register spills and stack)"))
@@ -90,7 +90,9 @@ def in_scratch(
     return [Piece(Region("", 0, batch.scratch, counted=False), checked + starts, active)]
 
 
-def _within(size: int, memory: str, operation: Operation, addresses: Array, active: Flags | None) -> Array | None:
+def _within(
+    size: int, memory: str, operation: Operation, addresses: Array, active: Flags | None, advice: str = ""
+) -> Array | None:
     """The unsigned addresses with those of idle lanes made safe, or None if all are idle."""
     if active is not None:
         if not active.any():
@@ -98,7 +100,7 @@ def _within(size: int, memory: str, operation: Operation, addresses: Array, acti
         addresses = addresses * active
     if (highest := int(addresses.max())) + operation.width > size:
         reason = f"{_VERBS[operation.direction]} {operation.width} bytes at byte {highest:,} of {memory}"
-        raise Trap(f"{reason}, which holds {size:,} bytes", *divmod(int(addresses.argmax()), LANES))
+        raise Trap(f"{reason}, which holds {size:,} bytes{advice}", *divmod(int(addresses.argmax()), LANES))
     return addresses
 
 
