@@ -47,10 +47,14 @@ def kernel_pattern(pattern: str | None) -> str | None:
 def selection(options: Namespace) -> Selection:
     given = {f"--filter-{axis}": getattr(options, f"filter_{axis}") for axis in "xyz"}
     blocks = tuple(None if text is None else _span(text, f"{flag} {text!r}", least=0) for flag, text in given.items())
+    return Selection(scope(options), blocks)
+
+
+def scope(options: Namespace) -> tuple[ScopeEntry, ...] | None:
     scopes, files = options.instrumentation_scope, options.instrumentation_scope_file
     entries = [entry for text in scopes or _variable("INSTRUMENTATION_SCOPE") for entry in _flag_entries(text)]
     entries += [entry for path in files or _variable("INSTRUMENTATION_SCOPE_FILE") for entry in _file_entries(path)]
-    return Selection(tuple(dict.fromkeys(entries)) or None, blocks)
+    return tuple(dict.fromkeys(entries)) or None
 
 
 def spelled(span: Span) -> str:

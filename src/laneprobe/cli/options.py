@@ -9,13 +9,14 @@ from laneprobe.errors import UsageError
 from laneprobe.frontends.settings import DEFAULT_STEP_LIMIT
 from laneprobe.profiles.names import BUILT_IN, MEMORY_ANALYSIS, SANITIZE
 
-SUBCOMMANDS = ("demo", "report")
+SUBCOMMANDS = ("cc", "demo", "report")
 DEFAULT_TARGET = "gfx942"
 
 Adder = Callable[..., argparse.Action]
 
 _USAGE = """laneprobe [options] -- COMMAND...
        laneprobe report FILE... [-a NAME...] [-t FORMAT] [-l FILE] [-o FILE] [-v]
+       laneprobe cc -- COMPILER ARGS...
        laneprobe demo"""
 
 
@@ -25,6 +26,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(name: str, words: Sequence[str]) -> argparse.Namespace:
+    if name == "cc":
+        return _parse_cc(words)
     if name != "run":
         return (report_parser() if name == "report" else demo_parser()).parse_intermixed_args(words)
     split = words.index("--") if "--" in words else len(words)
@@ -39,6 +42,16 @@ def parse(name: str, words: Sequence[str]) -> argparse.Namespace:
         parser.error("no program to run: put its command after --, as in laneprobe -i -- python kernel.py")
     if options.stop_at_fault or options.uninitialized:
         options.analyzers = [*(options.analyzers or [MEMORY_ANALYSIS] * options.instrumented), SANITIZE]
+    return options
+
+
+def _parse_cc(words: Sequence[str]) -> argparse.Namespace:
+    parser = cc_parser()
+    if "--" not in words[:-1] and not {"-h", "--help"} & set(words[:1]):
+        parser.error("no compiler to run: put its command after --, as in laneprobe cc -- hipcc app.hip")
+    split = words.index("--") if "--" in words else 1
+    options = parser.parse_args(words[:split])
+    options.command = list(words[split + 1 :])
     return options
 
 
@@ -106,18 +119,7 @@ def run_parser() -> argparse.ArgumentParser:
         default="all",
         help="every launch of a kernel (default), its first, or one at random",
     )
-    add(
-        "--instrumentation-scope",
-        action="append",
-        metavar="SCOPE",
-        help="only these lines: FILE[:N,N:M,...][;FILE...], where N:M leaves M out",
-    )
-    add(
-        "--instrumentation-scope-file",
-        action="append",
-        metavar="FILE",
-        help="the same from a file, an entry a line, with # comments",
-    )
+    _add_scope(add)
     for axis in "xyz":
         add(f"--filter-{axis}", metavar="N[:M]", help=f"only blocks with this {axis} index, or from N up to but not M")
     add = _add_output(parser)
@@ -148,12 +150,34 @@ def report_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def cc_parser() -> argparse.ArgumentParser:
+    about = "Run hipcc, amdclang++ or clang++, and add instrumented kernels for an AMD card to what it builds."
+    parser = _Parser("laneprobe cc", "laneprobe cc [options] -- COMPILER ARGS...", about, allow_abbrev=False)
+    _add_scope(parser.add_argument)
+    return parser
+
+
 def demo_parser() -> argparse.ArgumentParser:
     about = "Analyse a wasteful kernel and its fix on the emulator. Needs no GPU, PyTorch or Triton."
     parser = _Parser("laneprobe demo", description=about, allow_abbrev=False)
     _add_target(parser.add_argument)
     _add_output(parser)
     return parser
+
+
+def _add_scope(add: Adder) -> None:
+    add(
+        "--instrumentation-scope",
+        action="append",
+        metavar="SCOPE",
+        help="only these lines: FILE[:N,N:M,...][;FILE...], where N:M leaves M out",
+    )
+    add(
+        "--instrumentation-scope-file",
+        action="append",
+        metavar="FILE",
+        help="the same from a file, an entry a line, with # comments",
+    )
 
 
 def _add_target(add: Adder) -> None:

@@ -1,0 +1,141 @@
+"""`laneprobe cc` on the command lines that build systems issue. The sources need no header, which keeps them quick."""
+
+import subprocess
+
+import pytest
+from hipcc import tool
+from support import laneprobe
+
+from laneprobe.engines.objects.bundles import code_objects, fat_binaries
+from laneprobe.engines.objects.code_object import CodeObject
+from laneprobe.frontends.hip.cc.images import bound
+from laneprobe.frontends.hip.cc.twin import twin_of
+
+START = """
+#define __global__ __attribute__((global))
+#define __device__ __attribute__((device))
+#define LANE __builtin_amdgcn_workitem_id_x()
+struct dim3 { unsigned x, y, z; };
+extern "C" int hipLaunchKernel(const void *, dim3, dim3, void **, unsigned long, void *);
+"""
+FIRST = """
+__device__ int table[1 << 20];
+__device__ int other(int);
+extern "C" __global__ void first(int *out) {
+  __attribute__((shared)) int tile[64];
+  tile[LANE] = out[LANE];  // load
+  __builtin_amdgcn_s_barrier();
+  out[LANE] = tile[63 - LANE] + table[LANE];  // store
+}
+"""
+CALLER = '__device__ int other(int);\nextern "C" __global__ void first(int *out) { out[LANE] = other(LANE); }'
+CALLEE = "static __device__ int seen[64];\n__device__ int other(int at) { return seen[at]++; }"
+CLANG = [tool("clang++"), "-nogpuinc", "-nogpulib", "-O2", "--offload-arch=gfx942"]
+RDC_LINK = ["-fgpu-rdc", "--hip-link", "-no-hip-rt", "-shared"]
+
+
+@pytest.fixture(autouse=True)
+def sources(tmp_path, monkeypatch):
+    folder = tmp_path / 'a "odd$ name'
+    folder.mkdir()
+    for name, text in (("first", FIRST), ("caller", CALLER), ("callee", CALLEE)):
+        (folder / f"{name}.hip").write_text(START + text)
+    monkeypatch.chdir(folder)
+    return folder
+
+
+def build(*command, **options):
+    done = laneprobe("cc", "--", *command, **options)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done
+
+
+def plain(*command):
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def device_code(path, is_host=True):
+    (image,) = fat_binaries(path.read_bytes()) if is_host else [path.read_bytes()]
+    return {target: CodeObject(bytes(data)) for target, data in code_objects(image).items()}
+
+
+def assert_same_code_with_twins(built, unchanged):
+    assert built.keys() == unchanged.keys()
+    for target, code in built.items():
+        assert code.elf.section(".text") == unchanged[target].elf.section(".text")
+        assert code.kernel("first") == unchanged[target].kernel("first")
+        assert not twin_of(unchanged[target]).kernels
+        twin = twin_of(code)
+        probed = CodeObject(twin.image)
+        assert (probed.target, probed.kernel_symbols) == (code.target, [twin.kernels["first"].symbol])
+        assert all(site.location.stack for site in twin.kernels["first"].sites.values())
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--no-offload-new-driver --offload-arch=gfx90a:xnack+ --offload-compress",
+        "--offload-new-driver",
+        "--cuda-device-only --no-gpu-bundle-output -O0 -g",
+    ],
+)
+def test_the_plain_code_gains_a_twin(sources, flags):
+    command = [*CLANG, *flags.split(), "-c", "first.hip", "-o"]
+    build(*command, "built")
+    plain(*command, "plain")
+    is_host = "device-only" not in flags
+    assert_same_code_with_twins(device_code(sources / "built", is_host), device_code(sources / "plain", is_host))
+
+
+@pytest.mark.parametrize("driver", ["--no-offload-new-driver", "--offload-new-driver"])
+def test_relocatable_code_gains_its_twin_at_the_link(sources, driver):
+    for run, name in ((build, "built"), (plain, "plain")):
+        run(*CLANG, driver, "-fgpu-rdc", "-fPIC", "-c", "caller.hip", "callee.hip")
+        run(*CLANG, driver, *RDC_LINK, "-Wno-unused-command-line-argument", "caller.o", "callee.o", "-o", name)
+    assert_same_code_with_twins(device_code(sources / "built"), device_code(sources / "plain"))
+
+
+def test_a_wrapper_with_a_response_file_and_a_dependency_file(sources):
+    """As hipcc does, it adds words of its own. The twin's variable takes no room, and is bound to the original's."""
+    (sources / "hipcc").write_text(f'#!/bin/sh\nexec {" ".join(CLANG)} "$@"\n')
+    (sources / "hipcc").chmod(0o755)
+    (sources / "flags").write_text("-MD -MT first.o -MF first.d -c first.hip")
+    before = {path.name for path in sources.iterdir()}
+    build("./hipcc", "@flags")
+    assert {path.name for path in sources.iterdir()} - before == {"first.o", "first.d"}
+    assert (sources / "first.d").read_text() == "first.o: first.hip\n"
+    twin = twin_of(device_code(sources / "first.o")["gfx942"])
+    assert twin.shared == ["table"] and CodeObject(twin.image).size < 1 << 20
+    ((place, *_),) = CodeObject(twin.image).pointers()
+    after = CodeObject(bound(twin.image, {"table": 0x7F12_3456_7800}))
+    assert (after.pointers(), int.from_bytes(after.elf.at(place, 8), "little")) == ([], 0x7F12_3456_7800)
+
+
+@pytest.mark.parametrize(
+    "words", ["-E --cuda-host-only first.hip", "-c first.hip -DLANE=(", "-c none.hip", "-dumpversion"]
+)
+def test_messages_and_status_pass_through(words):
+    done, expected = laneprobe("cc", "--", *CLANG, *words.split()), plain(*CLANG, *words.split())
+    assert (done.returncode, done.stdout, done.stderr) == (expected.returncode, expected.stdout, expected.stderr)
+
+
+def test_a_target_without_probes_still_builds(sources):
+    done = laneprobe("cc", "--", *CLANG[:-1], "--offload-arch=gfx1100", "-c", "first.hip")
+    assert done.returncode == 0
+    assert done.stderr.startswith("laneprobe: no probes were added to the gfx1100 code of first.hip: unknown target")
+    assert "unknown target 'gfx1100'" in twin_of(device_code(sources / "first.o")["gfx1100"]).obstacle
+
+
+@pytest.mark.parametrize(
+    ("words", "scope", "message"),
+    [
+        ("-- cc first.hip", "", "cc needs hipcc, amdclang++ or clang++, and cc is none of them"),
+        ("-- ./nvcc first.hip", "", "cc does not build CUDA programs yet"),
+        ("hipcc first.hip", "", "no compiler to run"),
+        ("-- hipcc first.hip", "first.hip:x", "expected a number"),
+    ],
+)
+def test_bad_input_gets_one_line(sources, words, scope, message):
+    (sources / "nvcc").touch(0o755)
+    done = laneprobe("cc", *words.split(), env={"INSTRUMENTATION_SCOPE": scope})
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1) and message in done.stderr
