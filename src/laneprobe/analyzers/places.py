@@ -21,8 +21,12 @@ def describe_site(site: Site, target: Target) -> records.Site:
 
 
 def describe_block(number: int, block: Block) -> records.Block:
-    """Each line once, in the order of the code. Borrowed lines count only if the block has no others."""
-    known = [location for location in block.locations if location.stack]
+    """Each line once, in the order of the code. Borrowed lines count only if the block has no others.
+
+    A block with no lines at all has the address of its first instruction, if that is known.
+    """
+    placed = [location for location in block.locations if location.stack]
+    known = [location for location in placed if location.stack[0].line] or placed[:1]
     lines: dict[tuple[str, int], records.SourceFrame] = {}
     for location in [location for location in known if not location.approximate] or known:
         frame = place_of(location).frame

@@ -122,7 +122,7 @@ class Session:
         """Call it once the results are recorded. After it has raised, so does every launch."""
         if results.faults and self.settings.stop_at_fault:
             first = sanitize.findings(results.faults)[0]
-            where = "{}:{}:{}: ".format(*first.place.frame) * bool(first.place.stack)
+            where = f"{first.place.frame.spelled()}: " * bool(first.place.stack)
             text = message(first, 32 if self.settings.engine == "nvidia" else 64)
             self._stopped = self._stopped or printable(where + text)
             hide_own_frames()

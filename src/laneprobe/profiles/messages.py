@@ -78,7 +78,7 @@ def _at(place: Place | None, beside: Place) -> str:
     if place is None or not place.stack:
         return ""
     file, line, _ = place.frame
-    return f" at line {line}" if file == beside.frame.source_file else f" at {file}:{line}"
+    return f" at line {line}" if line and file == beside.frame.source_file else f" at {place.frame.spelled(False)}"
 
 
 def _value(finding: Finding) -> str:

@@ -7,7 +7,11 @@ from typing import Literal, NamedTuple
 class SourceFrame(NamedTuple):
     source_file: str
     line: int
+    """0 in code that has no line information, where `source_file` holds an instruction's address, such as `0x1a40`."""
     column: int
+
+    def spelled(self, with_column: bool = True) -> str:
+        return ":".join(map(str, self[: 2 + with_column] if self.line else self[:1]))
 
 
 @dataclass(frozen=True)

@@ -122,7 +122,7 @@ class Recorder:
 
     def _keep_source(self, frames: Iterable[tuple[str, int, int]]) -> None:
         for file, line, _ in frames:
-            if (file, line) not in self._lines:
+            if line and (file, line) not in self._lines:
                 self._lines.add((file, line))
                 if text := linecache.getline(file, line).rstrip("\r\n"):
                     self._shard.add_source(file, line, text)

@@ -36,11 +36,13 @@ def _entry(profile: Profile, use: BlockUse, verbose: bool) -> Iterator[str]:
     spread = ", ".join(f"{name} {getattr(use, name):,}" for name in _SPREAD)
     each = f"{use.max:,} instructions each" if use.kernel.engine == "emulator" else f"cycles: {spread}"
     yield f"{INDENT}{counted(use.visits, 'visit')}, branchiness {use.branchiness:.2f}; {each}"
-    for frame in sorted(use.block.lines) if verbose else ():
+    for frame in sorted(frame for frame in use.block.lines if frame.line) if verbose else ():
         yield f"{INDENT}{frame.line:>5}  {(profile.source_line(frame) or '').strip()}"
 
 
 def _lines(block: Block) -> str:
+    if block.lines and not block.lines[0].line:
+        return block.lines[0].spelled()
     files = []
     for file, frames in groupby(sorted(block.lines), lambda frame: frame.source_file):
         runs = [

@@ -6,6 +6,7 @@ from typing import Protocol, TypeVar
 from laneprobe.profiles.reader import Profile
 from laneprobe.profiles.records import Kernel, Place
 
+_MOST_ADDRESSES = 8
 INDENT = "    "
 
 
@@ -59,7 +60,7 @@ def counted(number: int, noun: str, plural: str = "") -> str:
 
 
 def location(place: Place) -> str:
-    return "{}:{}:{}".format(*place.frame) if place.stack else "(no line information)"
+    return place.frame.spelled() if place.stack else "(no line information)"
 
 
 def not_measured(profile: Profile) -> list[str]:
@@ -68,8 +69,16 @@ def not_measured(profile: Profile) -> list[str]:
     for one in profile.omissions():
         dispatches = counted(one.dispatches, "dispatch", "dispatches") + ", measured in part" * one.partial
         lines.append(f"{one.kernel_name}, {dispatches}: {one.note}")
-    gaps: dict[tuple[str, str], dict[str, None]] = {}
+    gaps: dict[tuple[str, str], list[Place]] = {}
     for gap in profile.gaps:
-        gaps.setdefault((gap.kernel.name, gap.reason), {})[location(gap.place)] = None
-    lines += [f"{kernel}: {reason}, at {', '.join(sorted(places))}" for (kernel, reason), places in gaps.items()]
+        gaps.setdefault((gap.kernel.name, gap.reason), []).append(gap.place)
+    lines += [f"{kernel}: {reason}, at {_listed(places)}" for (kernel, reason), places in gaps.items()]
     return lines
+
+
+def _listed(places: list[Place]) -> str:
+    """Code without lines has an address for each instruction, and those may be thousands."""
+    addresses = sorted({location(place) for place in places if place.stack and not place.frame.line})
+    shown = sorted(set(map(location, places)) - set(addresses[_MOST_ADDRESSES:]))
+    more = len(addresses) - _MOST_ADDRESSES
+    return ", ".join(shown) + f" and {counted(more, 'more address', 'more addresses')}" * (more > 0)

@@ -14,7 +14,7 @@ from laneprobe.errors import LaneprobeError
 
 INSTALL = "pip install 'laneprobe[hip]'"
 _AMDGPU, _SHARED_OBJECT, _METADATA_NOTE = 224, 3, 32
-_LARGEST_IMAGE = 1 << 40
+_MOST_PADDING = 1 << 16
 # EF_AMDGPU_MACH. Hand-written metadata may not name the target, but the header does.
 _PROCESSORS = {
     0x2C: "gfx900", 0x2F: "gfx906", 0x30: "gfx908", 0x3F: "gfx90a", 0x40: "gfx940", 0x4B: "gfx941", 0x4C: "gfx942",
@@ -123,8 +123,8 @@ class CodeObject:
                 raise LaneprobeError(f"{self.what} is not linked, so it cannot be loaded")
             self.size = max(segment.address + segment.size for segment in self.elf.segments)
             """Of the image in memory."""
-            if self.size > _LARGEST_IMAGE:
-                raise ValueError("a segment lies too far")
+            if self.size > max(section.address + section.size for section in self.elf.sections) + _MOST_PADDING:
+                raise ValueError("a segment lies past every section")
 
     @property
     def processor(self) -> str:

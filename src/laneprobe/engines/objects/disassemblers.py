@@ -21,6 +21,7 @@ Decoded = tuple[int, int, str]
 _PROCESSORS = ("gfx90a", "gfx942", "gfx950", "gfx9-4-generic")
 """LLVM ends the process when its library is asked for one that it cannot decode."""
 _OBJDUMPS = ("llvm-objdump", *(f"llvm-objdump-{version}" for version in range(30, 17, -1)))
+"""A system's plain one may be too old for the target, so each is tried."""
 _LINE = re.compile(r"^\s+(\S.*?)\s*// ([0-9A-F]+):((?: [0-9A-F]{8})+)", re.MULTILINE)
 _LONGEST_TEXT = 512
 
@@ -28,14 +29,19 @@ _LONGEST_TEXT = 512
 def disassemble(code: CodeObject, start: int, end: int) -> list[Decoded]:
     if code.processor in _PROCESSORS and (library := _library()):
         return list(_by_library(library, code, start, end))
-    if objdump := _objdump():
-        return _by_objdump(objdump, code, start, end)
+    for objdump in (objdumps := _objdumps()):
+        if decoded := _by_objdump(objdump, code, start, end):
+            return decoded
+    if objdumps:
+        raise LaneprobeError(
+            f"{objdumps[0]} cannot disassemble code for {code.processor}: use a newer one, or {INSTALL}"
+        )
     raise LaneprobeError(f"reading HIP programs needs a disassembler: {INSTALL}, or put llvm-objdump on PATH")
 
 
 def disassembler() -> str | None:
-    """The name of the one that would be used."""
-    return "rocm-llvm-python" if _library() else _objdump()
+    """The name of the one that is tried first."""
+    return "rocm-llvm-python" if _library() else next(iter(_objdumps()), None)
 
 
 @cache
@@ -68,9 +74,9 @@ def _by_library(library: ctypes.CDLL, code: CodeObject, start: int, end: int) ->
         library.LLVMDisasmDispose(c_void_p(context))
 
 
-def _objdump() -> str | None:
+def _objdumps() -> list[str]:
     rocm = os.path.join(os.environ.get("ROCM_PATH") or "/opt/rocm", "llvm", "bin", "llvm-objdump")
-    return next(filter(None, map(shutil.which, (*_OBJDUMPS, rocm))), None)
+    return list(filter(None, map(shutil.which, (*_OBJDUMPS, rocm))))
 
 
 def _by_objdump(objdump: str, code: CodeObject, start: int, end: int) -> list[Decoded]:
@@ -78,7 +84,5 @@ def _by_objdump(objdump: str, code: CodeObject, start: int, end: int) -> list[De
     # A frontend's own libraries are not for this tool.
     environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
     done = subprocess.run([*command, "-"], input=code.elf.data, capture_output=True, env=environment)
-    lines = _LINE.findall(done.stdout.decode(errors="replace"))
-    if done.returncode or not lines:
-        raise LaneprobeError(f"{objdump} cannot disassemble code for {code.processor}; use a newer one, or {INSTALL}")
+    lines = [] if done.returncode else _LINE.findall(done.stdout.decode(errors="replace"))
     return [(int(address, 16), 4 * len(words.split()), text) for text, address, words in lines]
