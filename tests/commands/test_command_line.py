@@ -49,7 +49,7 @@ FILES = {
         (["--target", "gfx1100"], "unknown target 'gfx1100'"),
         (["--target", "h100"], "cannot emulate the target 'h100'"),
         (["--target", "gfx942", "--engine", "gpu"], "cannot go with --engine gpu"),
-        (["--engine", "gpu"], "no NVIDIA GPU was found"),
+        (["--engine", "gpu"], "no GPU was found"),
         (["--step-limit", "0"], "--step-limit needs a whole number"),
         (["--filter-x", "4:4"], "the range 4:4 is empty"),
         (["--filter-y=-1"], "--filter-y '-1': expected a number"),
@@ -143,7 +143,7 @@ def test_arguments_stdin_and_exit_status_pass_through():
     arguments = ["-a", "--", "", "two words", "$HOME;*"]
     done = laneprobe("-a", "memoryanalysis", "-t", "json", "--", PYTHON, "-c", code, *arguments, input="typed")
     assert (done.returncode, json.loads(done.stdout)) == (42, [arguments, "typed"])
-    assert "launched no Triton kernel" in done.stderr
+    assert "launched no kernel" in done.stderr
 
 
 def test_the_program_starts_with_no_signal_blocked_or_newly_ignored():
@@ -190,7 +190,7 @@ def test_env_dump_prints_what_the_program_gets():
 
 def test_a_library_filter_is_accepted_and_explained(tmp_path):
     (tmp_path / "filter.json").write_text('{"exclude": ["/opt/rocm/**"]}')
-    done = laneprobe("-i", "--library-filter", tmp_path / "filter.json", "--", "true")
+    done = laneprobe("-i", "--library-filter", tmp_path / "filter.json", "--", PYTHON, "-c", "")
     assert done.returncode == 0 and "no effect on Triton kernels" in done.stderr
 
 

@@ -1,12 +1,19 @@
 """Choosing between the GPU and the emulator, and saying which it is."""
 
 import os
+import re
+from contextlib import suppress
+from pathlib import Path
 
 from laneprobe.cli.options import DEFAULT_TARGET
 from laneprobe.engines.nvidia.driver import first_card
 from laneprobe.errors import UsageError, say
-from laneprobe.frontends.settings import Engine
+from laneprobe.frontends.hip.environment import is_hip_program
+from laneprobe.frontends.settings import CARD_VARIABLE, Engine, emulated_card
+from laneprobe.targets import amd
 from laneprobe.targets.names import find_target
+
+_KFD, _TOPOLOGY = Path("/dev/kfd"), Path("/sys/class/kfd/kfd/topology/nodes")
 
 
 def emulated_target(name: str | None) -> str:
@@ -16,18 +23,46 @@ def emulated_target(name: str | None) -> str:
     return target.name
 
 
-def choose_engine(wanted: str, target: str | None) -> tuple[Engine, str]:
+def choose_engine(wanted: str, target: str | None, program: str = "") -> tuple[Engine, str]:
     """The engine, and the name of its target."""
     if wanted == "gpu" and target is not None:
         raise UsageError("--target says what to emulate, so it cannot go with --engine gpu")
     why = ""
     if wanted != "emulator" and target is None:
-        if card := first_card():
+        if name := emulated_card():
+            say(f"engine amd, target {(name := emulated_target(name))} (an emulated card, by {CARD_VARIABLE})")
+            return "amd", name
+        if (card := first_card()) and not is_hip_program(program):
             say(f"engine nvidia, target sm_{card.capability} ({card.name})")
             return "nvidia", f"sm_{card.capability}"
-        why = "no NVIDIA GPU was found" + ", and there is no engine for AMD cards" * os.path.exists("/dev/kfd")
+        name, obstacle = _amd_card()
+        if name:
+            say(f"engine amd, target {name}")
+            return "amd", name
+        why = obstacle or ("a HIP program cannot run on an NVIDIA GPU" if card else "no GPU was found")
         if wanted == "gpu":
             raise UsageError(f"--engine gpu: {why}; use --engine emulator")
     name = emulated_target(target)
     say(f"engine emulator, target {name}" + f" ({why})" * bool(why))
     return "emulator", name
+
+
+def _amd_card() -> tuple[str | None, str | None]:
+    """The target of the first card that can be used, or else why one that is there cannot."""
+    found = _amd_processors() if _KFD.exists() else []
+    known = [name for name in found if name in {target.name for target in amd.TARGETS}]
+    if not known:
+        return None, f"the AMD GPU is a {found[0]}, and laneprobe knows gfx90a, gfx942 and gfx950" if found else None
+    if not os.access(_KFD, os.R_OK | os.W_OK):
+        return None, f"this user may not open {_KFD}, so the AMD GPU cannot be used"
+    return known[0], None
+
+
+def _amd_processors() -> list[str]:
+    """The driver gives gfx90a as 90010, and a CPU as 0. A container cannot read the nodes that it was not given."""
+    found = []
+    for node in sorted(_TOPOLOGY.glob("[0-9]*/properties"), key=lambda path: int(path.parent.name)):
+        with suppress(OSError):
+            if version := re.search(r"^gfx_target_version ([1-9]\d*)(\d\d)(\d\d)$", node.read_text(), re.MULTILINE):
+                found.append(f"gfx{version[1]}{int(version[2]):x}{int(version[3]):x}")
+    return found

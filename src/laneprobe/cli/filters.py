@@ -65,7 +65,10 @@ def spelled_entry(entry: ScopeEntry) -> str:
     return entry.path + ":" * bool(entry.lines) + ",".join(map(spelled, entry.lines))
 
 
-def check_library_filter(path: str) -> None:
+def excluded_libraries(path: str | None) -> tuple[str, ...]:
+    """The other lists add libraries that Omniprobe would overlook, and laneprobe sees every one."""
+    if path is None:
+        return ()
     try:
         lists = json.loads(_read_text(path, "library filter"))
     except (json.JSONDecodeError, RecursionError) as error:
@@ -79,6 +82,11 @@ def check_library_filter(path: str) -> None:
             )
         if not isinstance(globs, list) or not all(isinstance(glob, str) for glob in globs):
             raise UsageError(f"{name} in the library filter {path} must be a list of patterns")
+    return tuple(map(_anchored, lists.get("exclude", ())))
+
+
+def _anchored(glob: str) -> str:
+    return os.path.abspath(glob) if glob.startswith(("./", "../")) else os.path.expanduser(glob)
 
 
 def _variable(name: str) -> list[str]:

@@ -59,8 +59,8 @@ def run_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         "laneprobe",
         _USAGE,
-        "Run a Triton program, and name the lines that waste memory bandwidth, collide on shared-memory banks, "
-        "leave their tensor or make the first NaN.",
+        "Run a Triton or HIP program, and name the lines that waste memory bandwidth, collide on shared-memory "
+        "banks, leave their tensor or make the first NaN.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"laneprobe {__version__}")
@@ -89,7 +89,7 @@ def run_parser() -> argparse.ArgumentParser:
     add(
         "--uninitialized",
         action="store_true",
-        help=f"also find reads of torch.empty's memory that nothing wrote; implies -a {SANITIZE}",
+        help=f"also find reads of what torch.empty or hipMalloc gave and nothing wrote; implies -a {SANITIZE}",
     )
     add("--stop-at-fault", action="store_true", help=f"end the program at the first fault; implies -a {SANITIZE}")
     add = parser.add_argument_group("where to run").add_argument
@@ -97,7 +97,7 @@ def run_parser() -> argparse.ArgumentParser:
         "--engine",
         choices=("auto", "emulator", "gpu"),
         default="auto",
-        help="auto: an NVIDIA GPU if there is one and no --target is given, else the emulator",
+        help="auto: a GPU if there is one and no --target is given, else the emulator",
     )
     _add_target(add)
     add(
@@ -122,6 +122,7 @@ def run_parser() -> argparse.ArgumentParser:
     _add_scope(add)
     for axis in "xyz":
         add(f"--filter-{axis}", metavar="N[:M]", help=f"only blocks with this {axis} index, or from N up to but not M")
+    add("--library-filter", metavar="FILE", help="JSON with globs; kernels of HIP libraries under exclude are left out")
     add = _add_output(parser)
     add("-e", "--env-dump", action="store_true", help="print the variables that are set for the program")
     add = parser.add_argument_group("accepted from Omniprobe command lines").add_argument
@@ -131,7 +132,6 @@ def run_parser() -> argparse.ArgumentParser:
         metavar="FOLDER",
         help="not needed: Triton's cache is neither read for this nor changed",
     )
-    add("--library-filter", metavar="FILE", help="checked, but selects HIP libraries and so no Triton kernel")
     return parser
 
 

@@ -6,7 +6,7 @@ import shlex
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -18,11 +18,12 @@ from laneprobe.cli.output import Output, for_own_rank
 from laneprobe.cli.process import check_command, run_program
 from laneprobe.cli.results import finish, has_faults, scratch_folder
 from laneprobe.errors import LaneprobeError, UsageError, printable, say
+from laneprobe.frontends.hip.environment import is_hip_program, runtime_variables
 from laneprobe.frontends.python.environment import variables
-from laneprobe.frontends.settings import DEFAULT_PAGE_SIZE, DEFAULT_STEP_LIMIT, Settings
+from laneprobe.frontends.settings import DEFAULT_PAGE_SIZE, DEFAULT_STEP_LIMIT, Settings, emulated_card
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.profiles.builder import Builder, Chunk
-from laneprobe.profiles.names import HEATMAP, MEMORY_ANALYSIS, SAMPLE_FLAG
+from laneprobe.profiles.names import EMULATED_CARD, HEATMAP, MEMORY_ANALYSIS, SAMPLE_FLAG
 from laneprobe.profiles.reader import Profile
 
 _WRAPPER_HINT = "a wrapper must pass the environment on, and keep PYTHONPATH unless its Python has laneprobe installed"
@@ -34,14 +35,13 @@ def execute(options: Namespace) -> int:
     pattern, selection = filters.kernel_pattern(options.kernels), filters.selection(options)
     step_limit = _whole_number("--step-limit", options.step_limit) or DEFAULT_STEP_LIMIT
     sample, page_size = _whole_number("--sample-blocks", options.sample_blocks), _page_size(options.page_size)
-    if options.library_filter is not None:
-        filters.check_library_filter(options.library_filter)
+    excluded = filters.excluded_libraries(options.library_filter)
     filter_files = [*(options.instrumentation_scope_file or ()), options.library_filter or ""]
     options.output, options.log_location = for_own_rank(options.output), for_own_rank(options.log_location)
     output = Output(options, [*options.command, *separate(options.analyzers or ()), *filter_files])
     output.check_format(chosen)
     check_command(options.command)
-    engine, target = choose_engine(options.engine, options.target)
+    engine, target = choose_engine(options.engine, options.target, options.command[0])
     if sample and engine != "emulator":
         raise UsageError(f"{SAMPLE_FLAG} is for the emulator; add --engine emulator, or use --filter-x on a card")
     logs = bool(wanted_by(chosen) & Wanted.LOGS)
@@ -63,12 +63,16 @@ def execute(options: Namespace) -> int:
             autotune=options.autotune,
             uninitialized=options.uninitialized,
             stop_at_fault=options.stop_at_fault,
+            excluded_libraries=excluded,
         )
+        for_hip, hip_obstacle = runtime_variables(settings)
+        if hip_obstacle and is_hip_program(options.command[0]):
+            raise LaneprobeError(hip_obstacle)
         _name_idle_flags(options, settings)
         # Custom analyzers read the trace again, and a random draw takes rows back.
         is_final = not any(chosen.values()) and options.dispatches != "random"
         store = (output.start_trace(stack) if is_final else None) or builder.add_chunk
-        status, lost = _run(options, settings, store if logs else None)
+        status, lost = _run(options, settings, variables(settings) | for_hip, store if logs else None)
         run = {"command": options.command, "exit_status": status, "engine": engine, "architecture": target}
         run["uninitialized"] = options.uninitialized
         try:
@@ -77,7 +81,7 @@ def execute(options: Namespace) -> int:
             finish(builder, folder, run | {"filters": _filters_in_force(options, settings)}, chosen)
             with output.saving(builder.path) as profile:
                 output.report(profile)
-                _explain_silence(profile, settings)
+                _explain_silence(profile, settings, hip_obstacle)
                 is_faulty = has_faults(profile, output.is_text_on_console)
                 return status or int(is_faulty or bool(profile.failures))
         except LaneprobeError as error:
@@ -86,7 +90,7 @@ def execute(options: Namespace) -> int:
 
 
 def _name_idle_flags(options: Namespace, settings: Settings) -> None:
-    if options.library_filter is not None:
+    if options.library_filter is not None and _is_python(options.command):
         say("--library-filter selects HIP libraries, so it has no effect on Triton kernels")
     if not settings.analyzers and (settings.selection.scope or any(settings.selection.blocks)):
         say("scopes and block filters have no effect on dispatch times; add -i to count memory accesses")
@@ -95,10 +99,10 @@ def _name_idle_flags(options: Namespace, settings: Settings) -> None:
 
 
 def _run(
-    options: Namespace, settings: Settings, store: Callable[[Chunk], None] | None
+    options: Namespace, settings: Settings, added: Mapping[str, str], store: Callable[[Chunk], None] | None
 ) -> tuple[int, LaneprobeError | None]:
     """Gives the program's status, and why its trace was lost if it was."""
-    added, capture, lost = variables(settings), None, None
+    capture, lost = None, None
     if options.env_dump:
         for name, value in added.items():
             print(printable(f"{name}={shlex.quote(value)}"), file=sys.stderr, flush=True)
@@ -146,6 +150,8 @@ def _whole_number(flag: str, text: str | None) -> int | None:
 def _filters_in_force(options: Namespace, settings: Settings) -> dict[str, str]:
     flags = {"--kernels": options.kernels, "--dispatches": options.dispatches if options.dispatches != "all" else None}
     flags[SAMPLE_FLAG] = settings.sample_blocks and str(settings.sample_blocks)
+    flags["--library-filter"] = settings.excluded_libraries and options.library_filter
+    flags[EMULATED_CARD] = settings.engine == "amd" and emulated_card() and settings.target
     if settings.analyzers:
         flags["--instrumentation-scope"] = ";".join(map(filters.spelled_entry, settings.selection.scope or ()))
         for axis, span in zip("xyz", settings.selection.blocks, strict=True):
@@ -153,19 +159,26 @@ def _filters_in_force(options: Namespace, settings: Settings) -> dict[str, str]:
     return {flag: value for flag, value in flags.items() if value}
 
 
-def _attaching_hint(command: Sequence[str]) -> str:
-    if "python" not in os.path.basename(command[0]):
-        return f": {_WRAPPER_HINT}"
+def _is_python(command: Sequence[str]) -> bool:
+    return "python" in os.path.basename(command[0])
+
+
+def _attaching_hint(command: Sequence[str], settings: Settings, hip_obstacle: str | None) -> str:
+    if is_hip_program(command[0]):
+        return ""
+    if not _is_python(command):
+        for_hip = "a HIP program needs --engine emulator here" if settings.engine == "nvidia" else hip_obstacle
+        return f": {_WRAPPER_HINT}" + f"; {for_hip}" * bool(for_hip)
     if ignored := {"-I", "-E", "-S"} & set(command[1:2]):
         return f": Python's {min(ignored)} can keep laneprobe from attaching"
     return ""
 
 
-def _explain_silence(profile: Profile, settings: Settings) -> None:
+def _explain_silence(profile: Profile, settings: Settings, hip_obstacle: str | None) -> None:
     """Say why a report is emptier than its reader expects."""
     if next(profile.dispatches(), None) is None:
-        hint = _attaching_hint(profile.command)
-        say(f"the program launched no Triton kernel that laneprobe could see, so nothing was measured{hint}")
+        hint = _attaching_hint(profile.command, settings, hip_obstacle)
+        say(f"the program launched no kernel that laneprobe could see, so nothing was measured{hint}")
         return
     if settings.kernels is not None and not any(
         re.search(settings.kernels, one.kernel.name) for one in profile.dispatches()

@@ -40,6 +40,10 @@ _RING_RECORDS = 1 << 14
 _warned_of_sampling: WeakSet[Session] = WeakSet()
 
 
+def compiled_path(folder: Path) -> Library | None:
+    return None if os.environ.get(_SWITCH) == "0" else _library(folder)
+
+
 @cache
 def _library(folder: Path) -> Library | None:
     try:
@@ -60,12 +64,17 @@ class EmulatedKernel:
         program: Program,
         specialization: Mapping[str, str],
         checked_code: Callable[[], CheckedCode] | None = None,
+        left_out: str | None = None,
     ) -> None:
-        """`checked_code` is asked once Sanitize has a launch to check. Without it, that checks `program`."""
+        """`checked_code` is asked once Sanitize has a launch to check. Without it, that checks `program`.
+
+        `left_out` is a reason to measure none of its launches.
+        """
+        self._left_out = left_out
         self._checked_code = checked_code or (lambda: CheckedCode(program, {}))
         self._session, self._selection = session, session.settings.selection
         target, wanted = find_target(session.settings.target), session.wanted
-        library = None if os.environ.get(_SWITCH) == "0" else _library(session.settings.cache_folder("emulator"))
+        library = compiled_path(session.settings.cache_folder("emulator"))
         self._kernel = Kernel(program, target, self._covers if wanted & Wanted.BLOCKS else None, library)
         self._info = KernelInfo(program.name, specialization, "emulator", target)
         every_site = enumerate(self._kernel.sites if wanted & Wanted.SITES else ())
@@ -87,7 +96,7 @@ class EmulatedKernel:
     ) -> int:
         """`tensors` gives the tensor arguments, at their host addresses. Returns the wave-instructions that ran."""
         session, around = self._session, Surroundings(memory)
-        skipped = session.filtered_out(self._info.name, launch.grid) or self._obstacle()
+        skipped = self._left_out or session.filtered_out(self._info.name, launch.grid) or self._obstacle()
         sample = self._sample(launch, is_measured=bool(session.wanted) and not skipped)
         if skipped:
             note = f"{skipped}; {estimates.unmeasured_note(sample, launch.blocks)}" if sample else skipped

@@ -8,12 +8,19 @@ from pathlib import Path
 from typing import Literal
 
 from laneprobe.measurements.selection import ScopeEntry, Selection
+from laneprobe.profiles.names import EMULATED_CARD
 
 VARIABLE = "LANEPROBE_SETTINGS"
+CARD_VARIABLE = EMULATED_CARD
 DEFAULT_STEP_LIMIT = 5_000_000
 DEFAULT_PAGE_SIZE = 1 << 20
 
-Engine = Literal["emulator", "nvidia"]
+Engine = Literal["emulator", "nvidia", "amd"]
+
+
+def emulated_card() -> str | None:
+    """The target of the AMD card that the emulator poses as, if the `amd` engine is to be tried on that."""
+    return os.environ.get(CARD_VARIABLE, "").strip() or None
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,8 @@ class Settings:
     uninitialized: bool = False
     """Sanitize also looks for reads of global memory that nothing wrote."""
     stop_at_fault: bool = False
+    excluded_libraries: tuple[str, ...] = ()
+    """Globs for the files of a HIP program whose kernels run unmeasured."""
 
     def encode(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))
@@ -47,7 +56,8 @@ class Settings:
         scope, blocks = fields["selection"]["scope"], fields["selection"]["blocks"]
         entries = None if scope is None else tuple(ScopeEntry(e["path"], tuple(map(tuple, e["lines"]))) for e in scope)
         selection = Selection(entries, tuple(span and tuple(span) for span in blocks))
-        return cls(**fields | {"analyzers": tuple(fields["analyzers"]), "selection": selection})
+        lists = {name: tuple(fields[name]) for name in ("analyzers", "excluded_libraries")}
+        return cls(**fields | lists | {"selection": selection})
 
     def scope_mark(self, entry: int) -> Path:
         """A file that a process makes when this entry of the scope matches its code."""

@@ -11,6 +11,8 @@ DISPATCH_TIMING = "DispatchTiming"
 
 TRIAL = "autotune_round"
 """The key in a kernel's specialization that marks a trial of a configuration."""
+EMULATED_CARD = "LANEPROBE_EMULATED_CARD"
+"""Among a run's filters when the emulator posed as its card."""
 SAMPLE_FLAG = "--sample-blocks"
 """Among a profile's filters, it means that counts are estimates."""
 

@@ -40,6 +40,8 @@ def _opening(profile: Profile) -> Iterator[str]:
         each = f"{fewest:,} to " * (fewest < most) + counted(most, "dispatch", "dispatches")
         yield f"Summed over {len(ranks):,} ranks, from {min(ranks)} to {max(ranks)}, with {each} each"
     filters = dict(profile.filters)
+    if filters.pop(names.EMULATED_CARD, None):
+        yield "The card was emulated, so times are those of the emulator"
     if sample := filters.pop(names.SAMPLE_FLAG, None):
         yield f"ESTIMATES: launches ran at most {sample} of their blocks, so the program's outputs are incomplete too"
     if filters:

@@ -88,7 +88,8 @@ class AddressSpace:
         free = 0
         for at, region in enumerate(self.regions):
             # As near to the host's address as the alignment and the region before allow.
-            self.regions[at] = replace(region, placed_at=max(region.start, free + _ALIGNMENT - 1) & -_ALIGNMENT)
+            if region.placed_at is None:
+                self.regions[at] = replace(region, placed_at=max(region.start, free + _ALIGNMENT - 1) & -_ALIGNMENT)
             free = self.regions[at].device_address + len(region.data)
 
     def undoable(self) -> "tuple[AddressSpace, Journal]":

@@ -10,14 +10,14 @@ import select
 import signal
 import socket
 import struct
-import sys
 import threading
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
+from laneprobe.frontends.hip.commands import C_FOLDER, helper_command
 from laneprobe.frontends.hip.process import ANYWHERE, WORD_MASK, Process, window
 
-C_FOLDER = Path(__file__).with_name("c")
+__all__ = ["C_FOLDER", "WORDS", "Channel", "Handler", "connect", "helper_command"]
+
 WORDS = 16
 
 Handler = Callable[[str, Sequence[int]], int]
@@ -31,16 +31,6 @@ _FIRST_ADDRESS, _ADDRESS_STEP = 0x2000_0000_0000, 1 << 40
 _MAP_FIXED_NOREPLACE = 0x100000
 _ORDERS_AT_ONCE = 64
 """So few that neither end can fill the socket while the other is sending too."""
-
-
-def helper_command(module: str) -> str:
-    """The value of the variable that `channel_ask` is given. The helper calls `main()` of this module.
-
-    It is this Python with this path, whatever the program's environment says. It forks, so as not to be its child.
-    """
-    path = [os.path.abspath(entry) for entry in sys.path]
-    code = f"import os,sys;os.fork() and os._exit(0);sys.path[:]={path!a};import {module} as m;m.main()"
-    return "\n".join((sys.executable, "-I", "-S", "-c", code))
 
 
 def connect() -> "Channel":

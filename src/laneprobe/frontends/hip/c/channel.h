@@ -8,15 +8,15 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
+
+#include "command.h"
 
 typedef uint64_t word;
 enum { CHANNEL_WORDS = 16, CHANNEL_SOCKET = 3, CHANNEL_MEMORY = 4, CHANNEL_HIGH_FILE = 200, CHANNEL_LOST = -1 };
@@ -85,17 +85,9 @@ static int channel_raise_file(int file) {
   return raised;
 }
 
-/* The variable holds the helper's command, a word to a line. */
+/* The variable holds the helper's command. */
 static void channel_open(const char *variable) {
   if (!getenv(variable)) return channel_close("this library needs the variables that the laneprobe command sets");
-  char *text = strdup(getenv(variable)), *rest = text, *command[16] = {0};
-  for (int at = 0; at < 15 && rest; at++) command[at] = strsep(&rest, "\n");
-  size_t count = 0, kept = 0;
-  while (environ[count]) count++;
-  char **variables = calloc(count + 1, sizeof *variables);
-  for (size_t at = 0; at < count; at++)
-    if (strncmp(environ[at], "LD_PRELOAD=", 11) && strncmp(environ[at], "LD_AUDIT=", 9))
-      variables[kept++] = environ[at];
   int ends[2] = {-1, -1};
   socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
   int far = channel_raise_file(ends[1]);
@@ -104,17 +96,13 @@ static void channel_open(const char *variable) {
   channel.state = CHANNEL_OPEN;
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
-  pid_t child;
+  /* The command forks and ends at once, so that the program has no child of ours to wait for. */
   if (posix_spawn_file_actions_adddup2(&files, far, CHANNEL_SOCKET) ||
       posix_spawn_file_actions_adddup2(&files, channel.memory, CHANNEL_MEMORY) ||
-      posix_spawn(&child, command[0], &files, NULL, command, variables)) {
+      !run_command(getenv(variable), NULL, &files))
     channel_close("cannot start the helper process of this program");
-  } else {
-    /* It forks and ends at once, so that the program has no child of ours to wait for. */
-    while (waitpid(child, NULL, 0) < 0 && errno == EINTR) {}
-  }
   posix_spawn_file_actions_destroy(&files);
-  close(far), free(variables), free(text);
+  close(far);
   pthread_atfork(NULL, NULL, channel_after_fork);
   word greeting[] = {getpid(), channel.memory};
   channel_move(SYS_sendto, greeting, sizeof greeting);

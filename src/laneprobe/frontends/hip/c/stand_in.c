@@ -1,0 +1,207 @@
+/* The stand-in for libamdhip64. It keeps what belongs to a thread, and hands every other call to runtime/server.py.
+
+   stand_in.py writes exports.h, which has a FORWARD for each function of exports.txt that is not defined here. */
+
+#define _GNU_SOURCE
+#include <math.h>
+
+#include "channel.h"
+
+enum { SUCCESS = 0, INVALID_VALUE = 1, MISSING_CONFIGURATION = 52, NOT_READY = 600, UNKNOWN = 999 };
+enum { VERSION = MAJOR == 6 ? 60443482 : 70125424, DEEPEST_LAUNCH = 16 };
+
+typedef struct { uint32_t x, y, z; } dim3;
+typedef struct { size_t width, height, depth; } extent;
+typedef struct { word pointer, pitch, width, height; } pitched;
+
+static __thread int last_error, is_callback;
+static int has_asked;
+static int64_t (*own_server)(const char *, const word *);
+
+/* A Python program may serve its own calls, and then kernels run on its own memory. */
+void laneprobe_serve_with(int64_t (*server)(const char *, const word *)) { own_server = server; }
+
+static int64_t ask(const char *name, const word *words) {
+  return own_server ? own_server(name, words) : channel_ask("LANEPROBE_STAND_IN_HELPER", name, words);
+}
+
+static int post(const char *name, const word *words) {
+  if (own_server) return own_server(name, words);
+  channel_post(name, words);
+  return SUCCESS;
+}
+
+static int noted(int status) { return status && status != NOT_READY ? last_error = status : status; }
+
+/* Host functions run in order, each on a thread of its own, as one may need a lock that the caller holds. */
+
+static struct {
+  pthread_mutex_t lock;
+  pthread_cond_t changed;
+  word begun, ended;
+} callbacks = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+
+struct callback { word turn, function, arguments[3]; };
+
+static void await_callbacks(word count) {
+  pthread_mutex_lock(&callbacks.lock);
+  while (callbacks.ended < count) pthread_cond_wait(&callbacks.changed, &callbacks.lock);
+  pthread_mutex_unlock(&callbacks.lock);
+}
+
+static void *run_callback(void *given) {
+  struct callback *own = given;
+  is_callback = 1;
+  await_callbacks(own->turn);
+  ((void (*)(word, word, word))own->function)(own->arguments[0], own->arguments[1], own->arguments[2]);
+  pthread_mutex_lock(&callbacks.lock);
+  callbacks.ended++;
+  pthread_cond_broadcast(&callbacks.changed);
+  pthread_mutex_unlock(&callbacks.lock);
+  free(own);
+  return NULL;
+}
+
+static int add_callback(word stream, word function, word first, word second, word third) {
+  int status = function ? ask("hipStreamQuery", WORDS(stream)) : INVALID_VALUE;
+  if (status) return noted(status < 0 ? UNKNOWN : status);
+  struct callback *own = malloc(sizeof *own);
+  *own = (struct callback){__atomic_fetch_add(&callbacks.begun, 1, __ATOMIC_SEQ_CST), function, {first, second, third}};
+  pthread_t thread;
+  if (pthread_create(&thread, NULL, run_callback, own)) run_callback(own), is_callback = 0;
+  else pthread_detach(thread);
+  return SUCCESS;
+}
+
+static int forward(const char *name, const word *words) {
+  word begun = __atomic_load_n(&callbacks.begun, __ATOMIC_SEQ_CST);
+  if (!is_callback && __atomic_load_n(&callbacks.ended, __ATOMIC_SEQ_CST) < begun) {
+    if (strstr(name, "Query")) return NOT_READY;
+    await_callbacks(begun);
+  }
+  /* The compiler at run time needs no card, so a real one serves if the program has it. */
+  word (*real)(CHANNEL_PARAMETERS) = strncmp(name, "hiprtc", 6) ? NULL : dlsym(RTLD_NEXT, name);
+  const word *w = words;
+  if (real) return real(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], 0, 0, 0, 0, 0, 0, 0, 0);
+  int status = ask(name, words);
+  has_asked = 1;
+  return noted(status == CHANNEL_LOST ? UNKNOWN : status);
+}
+
+#define FORWARD(name) \
+  int name(CHANNEL_PARAMETERS) { return forward(#name, WORDS(CHANNEL_ARGUMENTS)); }
+#include "exports.h"
+
+/* The fault of a kernel is never forgotten, and only the server knows of it. */
+int hipPeekAtLastError(void) {
+  int fault = has_asked ? ask(__func__, WORDS(0)) : SUCCESS;
+  return fault > 0 ? fault : last_error;
+}
+
+int hipGetLastError(void) {
+  int status = hipPeekAtLastError();
+  last_error = SUCCESS;
+  return status;
+}
+
+int hipExtGetLastError(void) { return hipGetLastError(); }
+
+static const char *text(const char *name, word subject) {
+  int64_t address = ask(name, WORDS(subject));
+  return address < 4096 ? "unknown" : (const char *)address;
+}
+
+const char *hipGetErrorName(word status) { return text(__func__, status); }
+const char *hipGetErrorString(word status) { return text(__func__, status); }
+const char *hipKernelNameRef(word function) { return text(__func__, function); }
+const char *hipKernelNameRefByPtr(word function) { return text(__func__, function); }
+const char *hipApiName(word number) { return text(__func__, number); }
+
+const char *hiprtcGetErrorString(word status) {
+  const char *(*real)(word) = dlsym(RTLD_NEXT, __func__);
+  return real ? real(status) : "hiprtc is not part of laneprobe's HIP runtime";
+}
+
+int hipDriverGetVersion(int *version) { return version ? *version = VERSION, SUCCESS : noted(INVALID_VALUE); }
+int hipRuntimeGetVersion(int *version) { return hipDriverGetVersion(version); }
+
+int hipGetProcAddress(const char *name, void **function, int version, uint64_t flags, int *found) {
+  if (!name || !*name || !function) return noted(INVALID_VALUE);
+  Dl_info own;
+  char whole[128];
+  int has_two_forms = !strcmp(name, "hipGetDeviceProperties") || !strcmp(name, "hipChooseDevice");
+  snprintf(whole, sizeof whole, "%s%s", name, has_two_forms && version >= 600 ? "R0600" : "");
+  dladdr(&callbacks, &own);
+  *function = dlsym(dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD), whole);
+  dlerror();
+  if (found) *found = !*function;
+  return noted(*function ? SUCCESS : INVALID_VALUE);
+}
+
+int hipGetDriverEntryPoint(const char *name, void **function, uint64_t flags, int *found) {
+  return hipGetProcAddress(name, function, VERSION, flags, found);
+}
+
+int hipGetDriverEntryPoint_spt(const char *name, void **function, uint64_t flags, int *found) {
+  return hipGetDriverEntryPoint(name, function, flags, found);
+}
+
+int hipLaunchHostFunc(word stream, word function, word data) { return add_callback(stream, function, data, 0, 0); }
+int hipLaunchHostFunc_spt(word stream, word function, word data) { return hipLaunchHostFunc(stream, function, data); }
+int hipStreamAddCallback(word stream, word call, word data) { return add_callback(stream, call, stream, 0, data); }
+int hipStreamAddCallback_spt(word stream, word call, word data) { return hipStreamAddCallback(stream, call, data); }
+
+/* Structures of more than two words are not passed as words. */
+
+int hipMalloc3D(word out, extent size) { return forward(__func__, WORDS(out, size.width, size.height, size.depth)); }
+
+int hipMemset3D(pitched to, int value, extent size) {
+  return forward(__func__, WORDS(to.pointer, to.pitch, to.height, value, size.width, size.height, size.depth));
+}
+
+int hipMemset3D_spt(pitched to, int value, extent size) { return hipMemset3D(to, value, size); }
+int hipMemset3DAsync(pitched to, int value, extent size) { return hipMemset3D(to, value, size); }
+int hipMemset3DAsync_spt(pitched to, int value, extent size) { return hipMemset3D(to, value, size); }
+
+/* What the compiler calls. Launches nest when the arguments of one make another. */
+
+static __thread struct configuration { dim3 grid, block; word shared, stream; } configurations[DEEPEST_LAUNCH];
+static __thread int depth;
+
+int __hipPushCallConfiguration(dim3 grid, dim3 block, word shared, word stream) {
+  if (depth == DEEPEST_LAUNCH) return noted(INVALID_VALUE);
+  configurations[depth++] = (struct configuration){grid, block, shared, stream};
+  return SUCCESS;
+}
+
+int __hipPopCallConfiguration(dim3 *grid, dim3 *block, word *shared, word *stream) {
+  int status = depth ? SUCCESS : MISSING_CONFIGURATION;
+  struct configuration own = depth ? configurations[--depth] : (struct configuration){0};
+  *grid = own.grid, *block = own.block, *shared = own.shared, *stream = own.stream;
+  return noted(status);
+}
+
+/* The wrapper's address serves as the handle. */
+word __hipRegisterFatBinary(word wrapper) { return post(__func__, WORDS(wrapper)), wrapper; }
+void __hipUnregisterFatBinary(word binary) { post(__func__, WORDS(binary)); }
+void __hipRegisterFunction(word binary, word stub, word name) { post(__func__, WORDS(binary, stub, name)); }
+void __hipRegisterVar(word binary, word shadow, word name) { post(__func__, WORDS(binary, shadow, name)); }
+
+/* A program may declare these and never use them. The calls that would use them are refused. */
+void __hipRegisterSurface(void) {}
+void __hipRegisterTexture(void) {}
+
+/* Older compilers convert _Float16 on the host with these. */
+
+float __gnu_h2f_ieee(uint16_t half) {
+  int exponent = half >> 10 & 31, fraction = half & 1023;
+  float size = exponent ? ldexpf(1024 + fraction, exponent - 25) : ldexpf(fraction, -24);
+  return copysignf(exponent == 31 ? fraction ? NAN : INFINITY : size, half >> 15 ? -1 : 1);
+}
+
+uint16_t __gnu_f2h_ieee(float value) {
+  int sign = signbit(value) ? 0x8000 : 0, exponent = -13;
+  if (isnan(value) || fabsf(value) >= 65520) return sign | (isnan(value) ? 0x7E00 : 0x7C00);
+  if (fabsf(value) >= 0x1p-14f) frexpf(value, &exponent);
+  return sign | (((exponent + 13) << 10) + (int)nearbyintf(ldexpf(fabsf(value), 11 - exponent)));
+}

@@ -1,0 +1,30 @@
+"""What the command sets so that a HIP program gets the stand-in runtime, and what it can tell of a program."""
+
+import mmap
+import shutil
+from contextlib import suppress
+
+from laneprobe.engines.compiler import BuildError
+from laneprobe.frontends.hip import stand_in
+from laneprobe.frontends.settings import Settings, emulated_card
+
+
+def is_hip_program(name: str) -> bool:
+    """As far as the command's own file shows. A wrapper or a shared library may hide that it is one."""
+    with (
+        suppress(OSError, ValueError),
+        open(shutil.which(name) or name, "rb") as file,
+        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data,
+    ):
+        return data[:4] == b"\x7fELF" and data.find(b"\0libamdhip64.so") > 0
+    return False
+
+
+def runtime_variables(settings: Settings) -> tuple[dict[str, str], str | None]:
+    """And why HIP programs cannot run, if they cannot. That is no obstacle to other programs."""
+    if settings.engine != "emulator" and not (settings.engine == "amd" and emulated_card()):
+        return {}, None
+    try:
+        return stand_in.variables(settings.cache_folder("hip")), None
+    except BuildError as error:
+        return {}, f"emulating a HIP program needs a C compiler, but {error}"

@@ -1,0 +1,90 @@
+"""Device code that the program has handed over, and its kernels. It is read only once something in it is used."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from laneprobe.engines.emulator.module import Module
+from laneprobe.engines.objects.bundles import MissingTarget, choose, code_object, code_objects
+from laneprobe.engines.objects.code_object import Kernel, Variable
+from laneprobe.errors import LaneprobeError
+from laneprobe.frontends.hip.process import window
+from laneprobe.frontends.hip.runtime.heap import Allocation, Heap
+from laneprobe.frontends.hip.runtime.status import Refusal, Status
+from laneprobe.targets.amd import TARGETS
+
+_MANAGED = ".managed"
+
+
+class Binary:
+    def __init__(self, heap: Heap, target: str, read: Callable[[], bytes], paths: Callable[[], list[str]]) -> None:
+        """`paths` gives the names of the file that it is from, the best first."""
+        self._heap, self._target, self._read, self._paths = heap, target, read, paths
+        self._failure: Refusal | None = None
+        self.image: Allocation | None = None
+        self.managed: dict[str, Allocation] = {}
+
+    @cached_property
+    def paths(self) -> list[str]:
+        return self._paths()
+
+    @cached_property
+    def module(self) -> Module:
+        if self._failure:
+            raise self._failure
+        try:
+            module = self._load(os.path.basename(self.paths[0]))
+        except LaneprobeError as error:
+            status = Status.NoBinaryForGpu if isinstance(error, MissingTarget) else Status.InvalidImage
+            self._failure = Refusal(status, str(error))
+            raise self._failure from None
+        self.image = self._heap.add(module.base, len(module.region.data), "module")
+        # Device code reaches a `__managed__` variable through a pointer of its name.
+        for symbol, own in module.variables.items():
+            name = symbol.removesuffix(_MANAGED)
+            if name != symbol and name in module.variables:
+                address = self.managed[name].start if name in self.managed else own.address
+                window(module.variables[name].address, 8)[:] = address.to_bytes(8, "little")
+        return module
+
+    def _load(self, name: str) -> Module:
+        image = self._read()
+        try:
+            return Module(code_object(image, self._target, name), self._heap.reserve)
+        except MissingTarget as error:
+            held = code_objects(image, name)
+            other = next((target.name for target in TARGETS if choose(held, target.name)), None)
+            raise MissingTarget(f"{error}" + f", or run it with --target {other}" * bool(other)) from None
+
+    def variable(self, symbol: str) -> Variable | None:
+        if managed := self.managed.get(symbol):
+            return Variable(managed.start, managed.size)
+        return self.module.variables.get(symbol + _MANAGED) or self.module.variables.get(symbol)
+
+    def program_variables(self) -> list[tuple[str, int, int]]:
+        """The symbol, address and size of those that the program declared, as opposed to the compiler."""
+        symbols = [one for one in self.module.variables if not one.startswith(("__", ".", "_ZT")) and "." not in one]
+        return [(symbol, *found) for symbol in symbols if (found := self.variable(symbol))]
+
+    def unload(self) -> None:
+        for allocation in filter(None, (self.image, *self.managed.values())):
+            self._heap.release(allocation)
+
+
+@dataclass(eq=False)
+class Function:
+    binary: Binary
+    name: Callable[[], str]
+
+    @cached_property
+    def symbol(self) -> str:
+        return self.name()
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        code = self.binary.module.code
+        try:
+            return code.kernel(self.symbol)
+        except LaneprobeError as error:
+            raise Refusal(Status.InvalidDeviceFunction, str(error)) from None

@@ -1,0 +1,63 @@
+"""How a method becomes a HIP function. It takes the first arguments of that function, and may leave out the rest."""
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+from laneprobe.frontends.hip.process import Process
+from laneprobe.frontends.hip.runtime.layouts import STRUCTURES
+from laneprobe.frontends.hip.runtime.status import require
+
+Int = Annotated[int, "signed"]
+Unsigned = Annotated[int, "unsigned"]
+"""These two have 32 bits, and the rest of their word is not defined. A plain `int` is a pointer or a size."""
+
+_Method = TypeVar("_Method", bound=Callable[..., int | None])
+
+
+def api(*names: str) -> Callable[[_Method], _Method]:
+    def mark(method: _Method) -> _Method:
+        vars(method)["hip_names"] = names
+        return method
+
+    return mark
+
+
+class Call(NamedTuple):
+    method: Callable[..., int | None]
+    kinds: Sequence[Any]
+
+    def __call__(self, words: Sequence[int]) -> int:
+        return self.method(*map(_narrowed, self.kinds, words)) or 0
+
+
+def _narrowed(kind: Any, word: int) -> int:
+    if kind is int:
+        return word
+    return (word + 0x80000000 & 0xFFFFFFFF) - 0x80000000 if kind is Int else word & 0xFFFFFFFF
+
+
+class Part:
+    """A family of HIP's functions."""
+
+    def __init__(self, process: Process) -> None:
+        self._process = process
+
+    def calls(self) -> Iterator[tuple[str, Call]]:
+        for attribute, method in vars(type(self)).items():
+            for name in getattr(method, "hip_names", ()):
+                kinds = [kind for parameter, kind in method.__annotations__.items() if parameter != "return"]
+                yield name, Call(getattr(self, attribute), kinds)
+
+    def _give(self, address: int, form: str, *values: object) -> None:
+        """Write a result, in the format of `struct`."""
+        require(address)
+        self._process.write(address, struct.pack(form, *values))
+
+    def _take(self, address: int, form: str) -> tuple[Any, ...]:
+        require(address)
+        return struct.unpack(form, self._process.read(address, struct.calcsize(form)))
+
+    def _structure(self, address: int, name: str) -> dict[str, Any]:
+        require(address)
+        return STRUCTURES[name].unpack(self._process.read(address, STRUCTURES[name].size))

@@ -1,0 +1,240 @@
+"""What a program can ask about the card, and the settings that mean nothing to an emulator."""
+
+import os
+from typing import Any, NamedTuple
+
+from laneprobe.frontends.hip.process import Process
+from laneprobe.frontends.hip.runtime.calls import Int, Part, Unsigned, api
+from laneprobe.frontends.hip.runtime.layouts import CONSTANTS, STRUCTURES
+from laneprobe.frontends.hip.runtime.status import Status, require
+from laneprobe.targets.model import Target
+
+MOST_THREADS, THREADS_PER_UNIT, CONTEXT = 1024, 2048, 0xC0
+_LARGEST_INT = 2**31 - 1
+_LARGEST_STACK = 128 << 10
+_BUS = b"0000:01:00.0"
+_ARCH_FEATURES = 0b0_1001_0111_1111_1111
+"""The bits of `hipDeviceArch_t`: atomics, doubles, votes, shuffles, system fences and 3D grids."""
+_ATTRIBUTE, _LIMIT = CONSTANTS["hipDeviceAttribute"], CONSTANTS["hipLimit"]
+_SUPPORTED = (
+    "deviceOverlap", "canMapHostMemory", "concurrentKernels", "unifiedAddressing", "streamPrioritiesSupported",
+    "globalL1CacheSupported", "localL1CacheSupported", "managedMemory", "concurrentManagedAccess", "cooperativeLaunch",
+    "canUseHostPointerForRegisteredMem", "hostRegisterSupported", "memoryPoolsSupported", "isLargeBar",
+)  # fmt: skip
+
+
+class _Card(NamedTuple):
+    name: str
+    minor: int
+    gibibytes: int
+    megahertz: int
+    memory_megahertz: int
+    bus_bits: int
+    l2_mebibytes: int
+    dies: int
+
+
+_CARDS = {
+    "gfx90a": _Card("MI210", 0, 64, 1700, 1600, 4096, 8, 1),
+    "gfx942": _Card("MI300X", 4, 192, 2100, 1300, 8192, 4, 8),
+    "gfx950": _Card("MI355X", 5, 288, 2400, 2000, 8192, 4, 8),
+}
+
+
+def memory_size(target: Target) -> int:
+    """No more than the host has, since programs size their work by it."""
+    return min(_CARDS[target.name].gibibytes << 30, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+
+
+def properties(target: Target) -> dict[str, Any]:
+    card, shared = _CARDS[target.name], target.shared_bytes
+    return {
+        **dict.fromkeys(_SUPPORTED, 1),
+        **dict.fromkeys(("sharedMemPerBlock", "sharedMemPerBlockOptin", "sharedMemPerMultiprocessor"), shared),
+        **dict.fromkeys(("regsPerBlock", "regsPerMultiprocessor"), 65536),
+        **dict.fromkeys(("memPitch", "totalConstMem"), _LARGEST_INT),
+        **dict.fromkeys(("textureAlignment", "texturePitchAlignment"), 256),
+        "name": f"AMD Instinct {card.name} (emulated)".encode(),
+        "uuid": b"laneprobe-" + target.name.encode(),
+        "gcnArchName": f"{target.name}:sramecc+:xnack-".encode(),
+        "major": 9,
+        "minor": card.minor,
+        "arch": _ARCH_FEATURES,
+        "totalGlobalMem": memory_size(target),
+        "maxSharedMemoryPerMultiProcessor": shared,
+        "warpSize": target.wave_size,
+        "multiProcessorCount": target.compute_units,
+        "maxThreadsPerBlock": MOST_THREADS,
+        "maxThreadsDim": (MOST_THREADS,) * 3,
+        "maxGridSize": (_LARGEST_INT, 65536, 65536),
+        "maxThreadsPerMultiProcessor": THREADS_PER_UNIT,
+        "maxBlocksPerMultiProcessor": THREADS_PER_UNIT // target.wave_size,
+        "clockRate": 1000 * card.megahertz,
+        "clockInstructionRate": 1_000_000,
+        "memoryClockRate": 1000 * card.memory_megahertz,
+        "memoryBusWidth": card.bus_bits,
+        "l2CacheSize": card.l2_mebibytes << 20,
+        "asyncEngineCount": 2,
+        "pciBusID": 1,
+    }
+
+
+def _attributes(target: Target) -> dict[int, int]:
+    """Most are named as a property is. Those that are left out are 0."""
+    known = properties(target)
+    values = known | {
+        "ComputeCapabilityMajor": known["major"],
+        "ComputeCapabilityMinor": known["minor"],
+        "MaxPitch": known["memPitch"],
+        "MaxRegistersPerBlock": known["regsPerBlock"],
+        "MaxRegistersPerMultiprocessor": known["regsPerMultiprocessor"],
+        "MaxSharedMemoryPerBlock": target.shared_bytes,
+        "TotalConstantMemory": known["totalConstMem"],
+        "PhysicalMultiProcessorCount": target.compute_units,
+        "FineGrainSupport": 1,
+        "WallClockRate": 100_000,
+        "NumberOfXccs": _CARDS[target.name].dies,
+        "MaxAvailableVgprsPerThread": 512,
+    }
+    for axis, block, grid in zip("XYZ", known["maxThreadsDim"], known["maxGridSize"], strict=True):
+        values |= {f"MaxBlockDim{axis}": block, f"MaxGridDim{axis}": grid}
+    lowered = {name.lower(): value for name, value in values.items()}
+    return {number: min(lowered.get(name.lower(), 0), _LARGEST_INT) for name, number in _ATTRIBUTE.items()}
+
+
+def check_device(device: int) -> None:
+    require(device == 0, Status.InvalidDevice)
+
+
+class Device(Part):
+    def __init__(self, process: Process, target: Target) -> None:
+        super().__init__(process)
+        self.target = target
+        self._properties, self._attributes, self._flags = properties(target), _attributes(target), 0
+        self._limits = {_LIMIT["StackSize"]: 1024, _LIMIT["PrintfFifoSize"]: 1 << 20, _LIMIT["MallocHeapSize"]: 8 << 20}
+
+    @property
+    def stack(self) -> int:
+        return self._limits[_LIMIT["StackSize"]]
+
+    @api(
+        "hipInit", "hipDeviceSynchronize", "hipProfilerStart", "hipProfilerStop", "hipSetValidDevices",
+        "hipDeviceSetCacheConfig", "hipDeviceSetSharedMemConfig", "hipFuncSetCacheConfig", "hipFuncSetSharedMemConfig",
+        "hipCtxDestroy", "hipCtxSetCurrent", "hipCtxPushCurrent", "hipCtxSynchronize", "hipDevicePrimaryCtxRelease",
+    )  # fmt: skip
+    def nothing(self) -> None: ...
+
+    @api("hipGetDeviceCount")
+    def count(self, out: int) -> None:
+        self._give(out, "i", 1)
+
+    @api(
+        "hipGetDevice", "hipCtxGetDevice", "hipChooseDevice", "hipChooseDeviceR0000", "hipChooseDeviceR0600",
+        "hipDeviceGetCacheConfig",
+    )  # fmt: skip
+    def zero(self, out: int) -> None:
+        self._give(out, "i", 0)
+
+    @api("hipSetDevice")
+    def choose(self, device: Int) -> None:
+        check_device(device)
+
+    @api("hipDeviceGet")
+    def get(self, out: int, device: Int) -> None:
+        check_device(device)
+        self.zero(out)
+
+    @api("hipGetDevicePropertiesR0600")
+    def describe(self, out: int, device: Int) -> None:
+        self._describe(out, device, "hipDeviceProp_tR0600")
+
+    @api("hipGetDeviceProperties", "hipGetDevicePropertiesR0000")
+    def describe_as_rocm_5(self, out: int, device: Int) -> None:
+        self._describe(out, device, "hipDeviceProp_tR0000")
+
+    def _describe(self, out: int, device: int, structure: str) -> None:
+        require(out)
+        check_device(device)
+        self._process.write(out, STRUCTURES[structure].pack(self._properties))
+
+    @api("hipDeviceGetAttribute")
+    def attribute(self, out: int, attribute: Int, device: Int) -> None:
+        check_device(device)
+        is_amds = _ATTRIBUTE["ClockInstructionRate"] <= attribute <= _ATTRIBUTE["PciChipId"]
+        require(is_amds or 0 <= attribute <= _ATTRIBUTE["MemoryPoolSupportedHandleTypes"])
+        self._give(out, "i", self._attributes.get(attribute, 0))
+
+    @api("hipDeviceGetName")
+    def name(self, out: int, room: Int, device: Int) -> None:
+        self._give_text(out, room, device, self._properties["name"])
+
+    @api("hipDeviceGetPCIBusId")
+    def bus(self, out: int, room: Int, device: Int) -> None:
+        self._give_text(out, room, device, _BUS)
+
+    def _give_text(self, out: int, room: int, device: int, text: bytes) -> None:
+        check_device(device)
+        require(room > 0)
+        self._give(out, f"{min(len(text), room - 1)}sx", text)
+
+    @api("hipDeviceGetByPCIBusId")
+    def by_bus(self, out: int, bus: int) -> None:
+        require(bus and self._process.string(bus) == _BUS.decode())
+        self.zero(out)
+
+    @api("hipDeviceGetUuid")
+    def uuid(self, out: int, device: Int) -> None:
+        check_device(device)
+        self._give(out, "16s", self._properties["uuid"])
+
+    @api("hipDeviceTotalMem")
+    def total_memory(self, out: int, device: Int) -> None:
+        check_device(device)
+        self._give(out, "Q", self._properties["totalGlobalMem"])
+
+    @api("hipDeviceComputeCapability")
+    def capability(self, major: int, minor: int, device: Int) -> None:
+        check_device(device)
+        self._give(major, "i", self._properties["major"])
+        self._give(minor, "i", self._properties["minor"])
+
+    @api("hipDeviceCanAccessPeer")
+    def can_access_peer(self, out: int, device: Int, peer: Int) -> None:
+        check_device(device | peer)
+        self.zero(out)
+
+    @api("hipDeviceEnablePeerAccess", "hipDeviceDisablePeerAccess")
+    def use_peer(self) -> int:
+        return Status.InvalidDevice
+
+    @api("hipDeviceGetSharedMemConfig")
+    def bank_size(self, out: int) -> None:
+        self._give(out, "i", 1)
+
+    @api("hipSetDeviceFlags")
+    def set_flags(self, flags: Unsigned) -> None:
+        self._flags = flags
+
+    @api("hipGetDeviceFlags")
+    def flags(self, out: int) -> None:
+        self._give(out, "I", self._flags)
+
+    @api("hipDeviceGetLimit")
+    def limit(self, out: int, limit: Int) -> None:
+        require(limit in self._limits, Status.UnsupportedLimit)
+        self._give(out, "Q", self._limits[limit])
+
+    @api("hipDeviceSetLimit")
+    def set_limit(self, limit: Int, value: int) -> None:
+        require(limit in self._limits, Status.UnsupportedLimit)
+        require(limit != _LIMIT["StackSize"] or value <= _LARGEST_STACK)
+        self._limits[limit] = value
+
+    @api("hipCtxCreate", "hipCtxGetCurrent", "hipDevicePrimaryCtxRetain")
+    def context(self, out: int) -> None:
+        self._give(out, "Q", CONTEXT)
+
+    @api("hipCtxPopCurrent")
+    def pop_context(self, out: int) -> None:
+        if out:
+            self.context(out)

@@ -1,0 +1,170 @@
+"""HIP's ways to launch a kernel. Each is checked as a card's runtime checks it, and then run to its end."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from laneprobe.engines.emulator.startup import Launch, Triple
+from laneprobe.engines.objects.code_object import Kernel
+from laneprobe.frontends.hip.process import Process
+from laneprobe.frontends.hip.runtime.calls import Part, Unsigned, api
+from laneprobe.frontends.hip.runtime.device import MOST_THREADS, Device
+from laneprobe.frontends.hip.runtime.layouts import CONSTANTS, STRUCTURES
+from laneprobe.frontends.hip.runtime.modules import Modules
+from laneprobe.frontends.hip.runtime.occupancy import most_threads, resident_blocks
+from laneprobe.frontends.hip.runtime.running import Runner
+from laneprobe.frontends.hip.runtime.status import Refusal, Status, require
+from laneprobe.frontends.hip.runtime.streams import Streams
+
+_BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 3
+_MANGLED = "_Z24hip{}ModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_"
+
+
+class _Unfit(Refusal):
+    """A launch that a card would refuse too, and as silently."""
+
+    def __init__(self, status: Status, why: str) -> None:
+        super().__init__(status)
+        self.why = f"HIP refused it with {status.hip_name}, as {why}"
+
+
+def _dim3(xy: int, z: int) -> Triple:
+    """It is passed in two words."""
+    return xy & 0xFFFFFFFF, xy >> 32, z
+
+
+class Launches(Part):
+    def __init__(self, process: Process, device: Device, modules: Modules, streams: Streams, runner: Runner) -> None:
+        super().__init__(process)
+        self._device, self._modules, self._streams, self._runner = device, modules, streams, runner
+
+    @api("hipLaunchKernel")
+    def launch(
+        self, stub: int, grid: int, grid_z: Unsigned, block: int, block_z: Unsigned, values: int, lds: int, stream: int
+    ) -> None:
+        self._launch(stub, Launch(_dim3(grid, grid_z), _dim3(block, block_z), (), lds), stream, values)
+
+    @api("hipLaunchCooperativeKernel")
+    def launch_cooperative(
+        self, stub: int, grid: int, grid_z: Unsigned, block: int, block_z: Unsigned, values: int, lds: Unsigned,
+        stream: int,
+    ) -> None:  # fmt: skip
+        self._launch(stub, Launch(_dim3(grid, grid_z), _dim3(block, block_z), (), lds, True), stream, values)
+
+    @api("hipExtLaunchKernel")
+    def launch_timed(
+        self, stub: int, grid: int, grid_z: Unsigned, block: int, block_z: Unsigned, values: int, lds: int, stream: int,
+        start: int, end: int,
+    ) -> None:  # fmt: skip
+        self._between(start, end, stream, lambda: self.launch(stub, grid, grid_z, block, block_z, values, lds, stream))
+
+    @api("hipLaunchKernelExC")
+    def launch_configured(self, configuration: int, stub: int, values: int) -> None:
+        given = self._structure(configuration, "hipLaunchConfig_t")
+        shape = Launch(given["gridDim"], given["blockDim"], (), given["dynamicSmemBytes"], self._is_cooperative(given))
+        self._launch(stub, shape, given["stream"], values)
+
+    @api("hipModuleLaunchKernel")
+    def launch_function(
+        self, function: int, x: Unsigned, y: Unsigned, z: Unsigned, width: Unsigned, height: Unsigned, depth: Unsigned,
+        lds: Unsigned, stream: int, values: int, extra: int,
+    ) -> None:  # fmt: skip
+        self._launch_function(function, Launch((x, y, z), (width, height, depth), (), lds), stream, values, extra)
+
+    @api("hipModuleLaunchCooperativeKernel")
+    def launch_cooperative_function(
+        self, function: int, x: Unsigned, y: Unsigned, z: Unsigned, width: Unsigned, height: Unsigned, depth: Unsigned,
+        lds: Unsigned, stream: int, values: int,
+    ) -> None:  # fmt: skip
+        self._launch_function(function, Launch((x, y, z), (width, height, depth), (), lds, True), stream, values, 0)
+
+    @api("hipDrvLaunchKernelEx")
+    def launch_configured_function(self, configuration: int, function: int, values: int, extra: int) -> None:
+        given = self._structure(configuration, "HIP_LAUNCH_CONFIG")
+        x, y, z, width, height, depth, lds, stream, *_ = given.values()
+        shape = Launch((x, y, z), (width, height, depth), (), lds, self._is_cooperative(given))
+        self._launch_function(function, shape, stream, values, extra)
+
+    def _is_cooperative(self, configuration: Mapping[str, int]) -> bool:
+        size = STRUCTURES["hipLaunchAttribute"].size
+        places = (configuration["attrs"] + at * size for at in range(configuration["numAttrs"]))
+        attributes = (self._structure(place, "hipLaunchAttribute") for place in places)
+        return any(one["id"] == CONSTANTS["hip"]["LaunchAttributeCooperative"] and one["val"] for one in attributes)
+
+    def _launch_function(self, function: int, shape: Launch, stream: int, values: int, extra: int) -> None:
+        self._modules.function(function, Status.InvalidHandle)
+        self._launch(function, shape, stream, values, extra, Status.InvalidValue)
+
+    @api("hipExtModuleLaunchKernel", _MANGLED.format("Ext") + "j", _MANGLED.format("Hcc"))
+    def launch_threads(
+        self, function: int, x: Unsigned, y: Unsigned, z: Unsigned, width: Unsigned, height: Unsigned, depth: Unsigned,
+        lds: int, stream: int, values: int, extra: int, start: int, end: int,
+    ) -> None:  # fmt: skip
+        """Its grid counts threads, not blocks."""
+        found = self._modules.function(function, Status.InvalidHandle)
+        require(x * y * z * width * height * depth)
+        block = min(x, width), min(y, height), min(z, depth)
+        grid = -(-x // block[0]), -(-y // block[1]), -(-z // block[2])
+        if x % block[0] or y % block[1] or z % block[2]:
+            why = f"hipExtModuleLaunchKernel got {(x, y, z)} threads, which are no whole number of blocks of {block}"
+            self._runner.leave_out(found, grid, why)
+            raise Refusal(Status.InvalidValue, why)
+        self._between(
+            start, end, stream, lambda: self.launch_function(function, *grid, *block, lds, stream, values, extra)
+        )
+
+    def _between(self, start: int, end: int, stream: int, launch: Callable[[], None]) -> None:
+        if start:
+            self._streams.record(start, stream)
+        launch()
+        if end:
+            self._streams.record(end, stream)
+
+    def _launch(
+        self, handle: int, shape: Launch, stream: int, values: int, extra: int = 0,
+        if_misshapen: Status = Status.InvalidConfiguration,
+    ) -> None:  # fmt: skip
+        function = self._modules.function(handle)
+        try:
+            if self._runner.fault:
+                raise _Unfit(self._runner.fault, "an earlier kernel had faulted")
+            self._check(function.kernel, shape, if_misshapen)
+            self._streams.check(stream)
+            arguments = self._arguments(function.kernel, values, extra)
+            self._runner.run(function, replace(shape, arguments=arguments, stack=self._device.stack))
+        except Refusal as refusal:
+            why = refusal.why if isinstance(refusal, _Unfit) else str(refusal)
+            self._runner.leave_out(function, shape.grid, why or f"HIP refused it with {refusal.status.hip_name}")
+            raise
+
+    def _check(self, kernel: Kernel, shape: Launch, if_misshapen: Status) -> None:
+        grid, block, lds, target = shape.grid, shape.block, shape.dynamic_lds, self._device.target
+        threads, room = shape.threads, target.shared_bytes - kernel.descriptor["group_segment_fixed_size"]
+        if not threads or 0 in grid:
+            raise _Unfit(if_misshapen, "its grid or its block is empty")
+        if threads > MOST_THREADS:
+            raise _Unfit(if_misshapen, f"a block of {threads:,} threads is larger than {MOST_THREADS:,}")
+        if any(blocks * size >> 32 for blocks, size in zip(grid, block, strict=True)):
+            raise _Unfit(Status.InvalidConfiguration, "its grid has 2^32 threads or more along one axis")
+        if lds > room:
+            raise _Unfit(Status.InvalidValue, f"it asks for {lds:,} bytes of dynamic LDS, and {room:,} are free")
+        if threads > most_threads(kernel):
+            raise _Unfit(Status.LaunchFailure, f"the kernel's launch bounds allow {most_threads(kernel):,} threads")
+        if shape.cooperative and shape.blocks > resident_blocks(target, kernel, threads, lds) * target.compute_units:
+            raise _Unfit(Status.CooperativeLaunchTooLarge, "the card cannot hold all of its blocks at once")
+
+    def _arguments(self, kernel: Kernel, values: int, extra: int) -> list[bytes]:
+        """`values` points to a pointer for each. `extra` points to a list that names one buffer with them all."""
+        wanted = kernel.explicit_arguments
+        require(not (values and extra))
+        if not wanted:
+            return []
+        if values:
+            pointers = self._take(values, f"{len(wanted)}Q")
+            require(all(pointers))
+            return self._process.read_each([(at, one.size) for at, one in zip(pointers, wanted, strict=True)])
+        first, buffer, second, size, last = self._take(extra, "5Q")
+        require((first, second, last) == (_BUFFER_POINTER, _BUFFER_SIZE, _END) and buffer and size)
+        # Programs often give the size as an `int`, with anything after it.
+        end = max(one.offset + one.size for one in wanted)
+        data = self._process.read(buffer, min(self._take(size, "I")[0], end)).ljust(end, b"\0")
+        return [data[one.offset : one.offset + one.size] for one in wanted]

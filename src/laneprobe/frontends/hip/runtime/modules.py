@@ -1,0 +1,146 @@
+"""The program's fat binaries and modules, and the functions and variables that it finds in them."""
+
+import os
+import struct
+from itertools import count
+from pathlib import Path
+
+from laneprobe.engines.objects.bundles import image_size
+from laneprobe.engines.objects.code_object import Variable
+from laneprobe.frontends.hip.process import Process, window
+from laneprobe.frontends.hip.runtime.binary import Binary, Function
+from laneprobe.frontends.hip.runtime.calls import Part, api
+from laneprobe.frontends.hip.runtime.heap import Heap
+from laneprobe.frontends.hip.runtime.status import Refusal, Status, require
+
+
+class Modules(Part):
+    def __init__(self, process: Process, heap: Heap, target: str) -> None:
+        super().__init__(process)
+        self._heap, self._target, self._handles = heap, target, count(0x1008, 16)
+        self._binaries: dict[int, Binary] = {}
+        self._functions: dict[int, Function] = {}
+        """By the address of the host's stub, or by handle."""
+        self._variables: dict[int, tuple[Binary, int]] = {}
+        """By the address of the host's shadow, with that of the name."""
+        self._found: dict[tuple[int, str], int] = {}
+
+    def function(self, handle: int, status: Status = Status.InvalidDeviceFunction) -> Function:
+        require(handle in self._functions, status)
+        return self._functions[handle]
+
+    def variable(self, shadow: int) -> Variable:
+        binary, name = self._variables.get(shadow, (None, 0))
+        if binary is None or (variable := binary.variable(self._process.string(name))) is None:
+            raise Refusal(Status.InvalidSymbol)
+        return variable
+
+    def binary_at(self, image_start: int) -> Binary:
+        return next(one for one in self._binaries.values() if one.image and one.image.start == image_start)
+
+    def _image_at(self, address: int) -> bytes:
+        size = image_size(lambda offset, size: self._process.read(address + offset, size))
+        return self._process.read(address, size)
+
+    def _paths_at(self, address: int) -> list[str]:
+        """The file that holds an address, as mapped and as the loader was given it. Else the program's own."""
+        mapping, about = self._process.mapping_at(address), bytearray(32)
+        if mapping is None or not os.path.isfile(mapping.path):
+            return [os.path.realpath(f"/proc/{self._process.pid}/exe")]
+        is_loaded = self._process.call("dladdr", address, about) & 0xFFFFFFFF
+        given = self._process.string(struct.unpack_from("Q", about)[0]) if is_loaded else ""
+        return [mapping.path, *[given] * given.startswith("/")]
+
+    @api("__hipRegisterFatBinary")
+    def register(self, wrapper: int) -> None:
+        # After a magic number and a version comes the address of the bundle.
+        def read() -> bytes:
+            return self._image_at(self._process.word(wrapper + 8))
+
+        self._binaries.setdefault(wrapper, Binary(self._heap, self._target, read, lambda: self._paths_at(wrapper)))
+
+    @api("__hipRegisterFunction")
+    def register_function(self, binary: int, stub: int, name: int) -> None:
+        # A template that several files use has one stub, and the first of them serves.
+        self._functions.setdefault(stub, Function(self._binaries[binary], lambda: self._process.string(name)))
+
+    @api("__hipRegisterVar")
+    def register_variable(self, binary: int, shadow: int, name: int) -> None:
+        self._variables.setdefault(shadow, (self._binaries[binary], name))
+
+    @api("__hipRegisterManagedVar")
+    def register_managed(self, binary: int, pointer: int, initial: int, name: int, size: int) -> None:
+        allocation = self._heap.allocate(size, "managed", label=(symbol := self._process.string(name)))
+        self._process.read_into(initial, window(allocation.start, size))
+        self._binaries[binary].managed[symbol] = allocation
+        self._give(pointer, "Q", allocation.start)
+        for shadow in (pointer, allocation.start):
+            self.register_variable(binary, shadow, name)
+
+    @api("__hipUnregisterFatBinary", "hipModuleUnload")
+    def unload(self, handle: int) -> None:
+        require(handle in self._binaries, Status.InvalidHandle)
+        binary = self._binaries.pop(handle)
+        self._functions = {at: one for at, one in self._functions.items() if one.binary is not binary}
+        self._variables = {at: one for at, one in self._variables.items() if one[0] is not binary}
+        binary.unload()
+
+    @api("hipModuleLoad")
+    def load_file(self, out: int, name: int) -> None:
+        require(out and name)
+        path = Path(os.readlink(f"/proc/{self._process.pid}/cwd"), self._process.string(name))
+        try:
+            image = path.read_bytes()
+        except OSError:
+            raise Refusal(Status.FileNotFound) from None
+        self._load(out, Binary(self._heap, self._target, lambda: image, lambda: [str(path)]))
+
+    @api("hipModuleLoadData", "hipModuleLoadDataEx", "hipModuleLoadFatBinary")
+    def load_image(self, out: int, image: int) -> None:
+        require(out and image)
+        self._load(out, Binary(self._heap, self._target, lambda: self._image_at(image), lambda: self._paths_at(image)))
+
+    def _load(self, out: int, binary: Binary) -> None:
+        # At once, as the program may free the image.
+        _ = binary.module
+        self._binaries[handle := next(self._handles)] = binary
+        self._give(out, "Q", handle)
+
+    def _binary(self, handle: int) -> Binary:
+        require(handle in self._binaries, Status.InvalidHandle)
+        return self._binaries[handle]
+
+    @api("hipModuleGetFunction")
+    def find_function(self, out: int, module: int, name: int) -> None:
+        require(out and name)
+        binary, symbol = self._binary(module), self._process.string(name)
+        require(symbol in binary.module.code.kernel_symbols, Status.NotFound)
+        handle = self._found.setdefault((module, symbol), next(self._handles))
+        self._functions.setdefault(handle, Function(binary, lambda: symbol))
+        self._give(out, "Q", handle)
+
+    @api("hipModuleGetFunctionCount")
+    def count_functions(self, out: int, module: int) -> None:
+        self._give(out, "I", len(self._binary(module).module.code.kernel_symbols))
+
+    @api("hipGetFuncBySymbol")
+    def function_of_stub(self, out: int, stub: int) -> None:
+        self.function(stub)
+        self._give(out, "Q", stub)
+
+    @api("hipModuleGetGlobal")
+    def find_variable(self, address: int, size: int, module: int, name: int) -> None:
+        require(name)
+        if (variable := self._binary(module).variable(self._process.string(name))) is None:
+            raise Refusal(Status.NotFound)
+        for out, value in zip((address, size), variable, strict=True):
+            if out:
+                self._give(out, "Q", value)
+
+    @api("hipGetSymbolAddress")
+    def variable_address(self, out: int, shadow: int) -> None:
+        self._give(out, "Q", self.variable(shadow).address)
+
+    @api("hipGetSymbolSize")
+    def variable_size(self, out: int, shadow: int) -> None:
+        self._give(out, "Q", self.variable(shadow).size)

@@ -1,0 +1,93 @@
+"""What a program can ask about a kernel: its resources, and how many of its blocks a compute unit holds."""
+
+from laneprobe.engines.objects.code_object import Kernel
+from laneprobe.frontends.hip.process import Process
+from laneprobe.frontends.hip.runtime.calls import Int, Part, api
+from laneprobe.frontends.hip.runtime.device import MOST_THREADS, properties
+from laneprobe.frontends.hip.runtime.layouts import CONSTANTS, STRUCTURES
+from laneprobe.frontends.hip.runtime.modules import Modules
+from laneprobe.frontends.hip.runtime.status import require
+from laneprobe.targets.model import Target
+
+_SIMDS, _WAVES_PER_SIMD, _REGISTERS, _REGISTER_GRANULE = 4, 8, 512, 8
+_ATTRIBUTE = CONSTANTS["HIP_FUNC_ATTRIBUTE_"]
+_FIELDS = {
+    "MAX_THREADS_PER_BLOCK": "maxThreadsPerBlock",
+    "SHARED_SIZE_BYTES": "sharedSizeBytes",
+    "LOCAL_SIZE_BYTES": "localSizeBytes",
+    "NUM_REGS": "numRegs",
+    "PTX_VERSION": "ptxVersion",
+    "BINARY_VERSION": "binaryVersion",
+    "MAX_DYNAMIC_SHARED_SIZE_BYTES": "maxDynamicSharedSizeBytes",
+}
+
+
+def most_threads(kernel: Kernel) -> int:
+    return int(kernel.metadata.get(".max_flat_workgroup_size") or MOST_THREADS)
+
+
+def resident_blocks(target: Target, kernel: Kernel, threads: int, dynamic_lds: int) -> int:
+    """On one compute unit, as far as vector registers and LDS allow."""
+    registers = max(int(kernel.metadata.get(".vgpr_count", 1)), 1)
+    waves = _SIMDS * min(_WAVES_PER_SIMD, _REGISTERS // (registers + -registers % _REGISTER_GRANULE))
+    lds = kernel.descriptor["group_segment_fixed_size"] + dynamic_lds
+    return min(waves // -(-threads // target.wave_size), target.shared_bytes // max(lds, 1))
+
+
+class Occupancy(Part):
+    def __init__(self, process: Process, modules: Modules, target: Target) -> None:
+        super().__init__(process)
+        self._modules, self._target = modules, target
+
+    def _attributes(self, function: int) -> dict[str, int]:
+        kernel, card = self._modules.function(function).kernel, properties(self._target)
+        shared = kernel.descriptor["group_segment_fixed_size"]
+        return {
+            **dict.fromkeys(("ptxVersion", "binaryVersion"), 10 * card["major"] + card["minor"]),
+            "maxThreadsPerBlock": most_threads(kernel),
+            "sharedSizeBytes": shared,
+            "localSizeBytes": kernel.descriptor["private_segment_fixed_size"],
+            "numRegs": kernel.metadata.get(".vgpr_count", 0),
+            "maxDynamicSharedSizeBytes": self._target.shared_bytes - shared,
+        }
+
+    @api("hipFuncGetAttributes")
+    def describe(self, out: int, function: int) -> None:
+        require(out)
+        self._process.write(out, STRUCTURES["hipFuncAttributes"].pack(self._attributes(function)))
+
+    @api("hipFuncGetAttribute")
+    def attribute(self, out: int, attribute: Int, function: int) -> None:
+        require(0 <= attribute < _ATTRIBUTE["MAX"])
+        values = self._attributes(function)
+        self._give(out, "i", {_ATTRIBUTE[name]: values[field] for name, field in _FIELDS.items()}.get(attribute, 0))
+
+    @api("hipFuncSetAttribute")
+    def set_attribute(self, function: int, attribute: Int, value: Int) -> None:
+        most = self._attributes(function)["maxDynamicSharedSizeBytes"]
+        require(attribute != _ATTRIBUTE["MAX_DYNAMIC_SHARED_SIZE_BYTES"] or 0 <= value <= most)
+
+    @api(
+        *(
+            f"hip{way}OccupancyMaxActiveBlocksPerMultiprocessor{ending}"
+            for way in ("", "Module")
+            for ending in ("", "WithFlags")
+        )
+    )
+    def active_blocks(self, out: int, function: int, threads: Int, dynamic_lds: int) -> None:
+        kernel = self._modules.function(function).kernel
+        require(threads > 0)
+        self._give(out, "i", resident_blocks(self._target, kernel, threads, dynamic_lds) * (threads <= MOST_THREADS))
+
+    @api(
+        "hipOccupancyMaxPotentialBlockSize",
+        "hipModuleOccupancyMaxPotentialBlockSize",
+        "hipModuleOccupancyMaxPotentialBlockSizeWithFlags",
+    )
+    def best_block(self, grid_out: int, block_out: int, function: int, dynamic_lds: int, limit: Int) -> None:
+        kernel, wave = self._modules.function(function).kernel, self._target.wave_size
+        most = min(most_threads(kernel), limit if limit > 0 else MOST_THREADS)
+        sizes = {size: resident_blocks(self._target, kernel, size, dynamic_lds) for size in range(most, 0, -wave)}
+        best = max(sizes, key=lambda size: size * sizes[size])
+        self._give(grid_out, "i", sizes[best] * self._target.compute_units)
+        self._give(block_out, "i", best)

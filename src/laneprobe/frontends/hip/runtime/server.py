@@ -1,0 +1,154 @@
+"""Answers the stand-in library's calls: in a helper process, or within a Python program."""
+
+import ctypes
+import os
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from laneprobe.engines.demangling import demangled
+from laneprobe.errors import LaneprobeError, say
+from laneprobe.frontends.hip.channel import WORDS, connect
+from laneprobe.frontends.hip.process import OwnProcess, Process, window
+from laneprobe.frontends.hip.runtime.calls import Int, Part, api
+from laneprobe.frontends.hip.runtime.copies import Copies
+from laneprobe.frontends.hip.runtime.device import Device, memory_size
+from laneprobe.frontends.hip.runtime.heap import Heap
+from laneprobe.frontends.hip.runtime.launches import Launches
+from laneprobe.frontends.hip.runtime.memory import Memory
+from laneprobe.frontends.hip.runtime.modules import Modules
+from laneprobe.frontends.hip.runtime.occupancy import Occupancy
+from laneprobe.frontends.hip.runtime.reach import OwnReach, Reach
+from laneprobe.frontends.hip.runtime.running import MeasuringRunner, Runner
+from laneprobe.frontends.hip.runtime.status import Refusal, Status
+from laneprobe.frontends.hip.runtime.streams import Streams
+from laneprobe.frontends.hip.stand_in import FOLDER_VARIABLE
+from laneprobe.frontends.session import Session
+from laneprobe.frontends.settings import CARD_VARIABLE, VARIABLE, Settings
+from laneprobe.targets.names import find_target
+
+_Server = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64 * WORDS))
+_kept: list[object] = []
+
+
+class Texts(Part):
+    """The calls that give a string. They work on a card that is lost too."""
+
+    def __init__(self, process: Process, heap: Heap, modules: Modules) -> None:
+        super().__init__(process)
+        self._heap, self._modules, self._addresses = heap, modules, dict[str, int]()
+
+    def _address(self, text: str) -> int:
+        if text not in self._addresses:
+            self._addresses[text] = self._heap.reserve(len(data := text.encode()) + 1)
+            window(self._addresses[text], len(data))[:] = data
+        return self._addresses[text]
+
+    @api("hipGetErrorName")
+    def error_name(self, number: Int) -> int:
+        return self._address(_status(number).hip_name)
+
+    @api("hipGetErrorString")
+    def error_text(self, number: Int) -> int:
+        return self._address(_status(number).text or _status(number).hip_name)
+
+    @api("hipDrvGetErrorName")
+    def give_error_name(self, number: Int, out: int) -> None:
+        self._give(out, "Q", self.error_name(number))
+
+    @api("hipDrvGetErrorString")
+    def give_error_text(self, number: Int, out: int) -> None:
+        self._give(out, "Q", self.error_text(number))
+
+    @api("hipKernelNameRef", "hipKernelNameRefByPtr")
+    def kernel_name(self, function: int) -> int:
+        return self._address(self._modules.function(function).symbol)
+
+
+def _status(number: int) -> Status:
+    return next((status for status in Status if status == number), Status.Unknown)
+
+
+class Server:
+    def __init__(self, process: Process, target_name: str, cache: Path, session: Session | None = None) -> None:
+        """With no session it is a bare card. `cache` holds the emulator's C."""
+        target = find_target(target_name)
+        heap = Heap(process, memory_size(target))
+        reach = (OwnReach if isinstance(process, OwnProcess) else Reach)(process, heap)
+        device, modules, streams = Device(process, target), Modules(process, heap, target.name), Streams(process)
+        self._runner = (
+            MeasuringRunner(process, reach, heap, target, modules, session)
+            if session
+            else Runner(process, reach, heap, target, cache)
+        )
+        lasting = [
+            Texts(process, heap, modules),
+            Launches(process, device, modules, streams, self._runner),
+        ]
+        others = [
+            device,
+            Memory(process, heap, reach, poisons=bool(session and session.settings.uninitialized)),
+            Copies(process, heap, reach, modules),
+            Occupancy(process, modules, target),
+            modules,
+            streams,
+        ]
+        self.calls = dict(call for part in (*lasting, *others) for call in part.calls())
+        self._refused_after_fault = {name for part in others for name, _ in part.calls() if name.startswith("hip")}
+        self._said: set[str] = set()
+
+    def answer(self, name: str, words: Sequence[int]) -> int:
+        """With one stream of work, the per-thread default stream of the `_spt` functions changes nothing."""
+        plain = name.removesuffix("_spt")
+        if name == "hipPeekAtLastError" or (self._runner.fault and plain in self._refused_after_fault):
+            return self._runner.fault or Status.Success
+        try:
+            if plain not in self.calls:
+                raise Refusal(Status.NotSupported, f"the emulator's HIP runtime does not have {demangled(name)}")
+            return self.calls[plain](words)
+        except Refusal as refusal:
+            self._say_once(str(refusal))
+            return refusal.status
+        except (LaneprobeError, MemoryError) as error:
+            self._say_once(f"{name} failed: {str(error) or 'out of memory'}")
+            return Status.OutOfMemory if isinstance(error, MemoryError) else Status.Unknown
+
+    def _say_once(self, message: str) -> None:
+        if message and message not in self._said:
+            self._said.add(message)
+            say(message)
+
+
+def main() -> None:
+    """The helper of a native program."""
+    channel = connect()
+    settings = Settings.from_environment() if VARIABLE in os.environ else None
+    cache = _emulator_cache(Path(os.environ[FOLDER_VARIABLE]).parent)
+    if settings and settings.engine == "emulator":
+        server = Server(channel, settings.target, cache, Session(settings))
+    else:
+        server = Server(channel, os.environ[CARD_VARIABLE], cache)
+    channel.serve(server.answer)
+
+
+def serve_own_process(library: ctypes.CDLL, target: str, cache: Path) -> None:
+    answer: Callable[[str, Sequence[int]], int] = Server(OwnProcess(), target, _emulator_cache(cache)).answer
+    lock = threading.RLock()
+
+    def serve(name: bytes, words: "ctypes._Pointer[ctypes.Array[ctypes.c_uint64]]") -> int:
+        try:
+            with lock:
+                return answer(name.decode(), list(words.contents))
+        except BaseException:
+            # ctypes would swallow it, and the call would seem to have worked.
+            traceback.print_exc()
+            return Status.Unknown
+
+    _kept.append(callback := _Server(serve))
+    library.laneprobe_serve_with(callback)
+
+
+def _emulator_cache(own: Path) -> Path:
+    (folder := own.with_name("emulator")).mkdir(exist_ok=True)
+    return folder

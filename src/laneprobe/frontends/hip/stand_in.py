@@ -1,0 +1,86 @@
+"""Builds the stand-in for libamdhip64, and gives the variables under which a program loads it for the real one."""
+
+import ctypes
+import os
+import re
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from laneprobe.engines.compiler import BuildError, build_c, built_c, library_path
+from laneprobe.errors import say
+from laneprobe.frontends.hip.commands import C_FOLDER, helper_command, python_command
+from laneprobe.frontends.settings import CARD_VARIABLE
+
+FOLDER_VARIABLE = "LANEPROBE_STAND_IN"
+_STEM, _NEWEST = "libamdhip64.so", 7
+_SOURCE, _EXPORTS = C_FOLDER / "stand_in.c", Path(__file__).with_name("exports.txt")
+
+
+def exports() -> dict[str, list[str]]:
+    """The functions of each symbol version."""
+    return {name: text.split() for name, text in re.findall(r"^(hip_\S+):\n((?:  .*\n)+)", _EXPORTS.read_text(), re.M)}
+
+
+def variables(cache: Path) -> dict[str, str]:
+    """The stand-in itself is built only once a program asks for it. Raises `BuildError`."""
+    audited = [str(built_c(C_FOLDER / "redirect.c", cache)), os.environ.get("LD_AUDIT", "")]
+    return {
+        "LD_AUDIT": ":".join(dict.fromkeys(filter(None, audited))),
+        FOLDER_VARIABLE: str(_folder(cache)),
+        "LANEPROBE_STAND_IN_BUILDER": python_command(__name__),
+        "LANEPROBE_STAND_IN_HELPER": helper_command("laneprobe.frontends.hip.runtime.server"),
+    }
+
+
+def card_variables(cache: Path, target: str) -> dict[str, str]:
+    """With these alone, and no laneprobe command around it, a HIP program runs as on a card."""
+    return variables(cache) | {CARD_VARIABLE: target}
+
+
+def library(cache: Path, major: int = _NEWEST) -> Path:
+    """Built if need be. Programs can link against it with `-L` of its folder and `-lamdhip64`."""
+    path = _folder(cache) / f"{_STEM}.{major}"
+    return path if path.exists() else _build(path)
+
+
+def serve_in_process(cache: Path, target: str) -> Path:
+    """Load the stand-in into this Python program as a bare card that runs kernels on the program's own memory.
+
+    Call it once, before anything else uses HIP. It gives the library's path, which is what TRITON_LIBHIP_PATH needs.
+    """
+    from laneprobe.frontends.hip.runtime.server import serve_own_process
+
+    serve_own_process(ctypes.CDLL(str(path := library(cache))), target, cache)
+    return path.with_name(_STEM)
+
+
+def _folder(cache: Path) -> Path:
+    return library_path(_SOURCE, cache.absolute(), [_EXPORTS.read_text()]).with_suffix("")
+
+
+def _build(path: Path) -> Path:
+    versions, defined = exports(), set(re.findall(r"^\w[\w ]* \*?(\w+)\(", _SOURCE.read_text(), re.M))
+    forwarded = [name for names in versions.values() for name in names if name not in defined]
+    script = [f"{version} {{ global: {'; '.join(names)}; }};" for version, names in versions.items()]
+    script.append("laneprobe { global: laneprobe_*; local: *; };")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        path.with_name(_STEM).symlink_to(f"{_STEM}.{_NEWEST}")
+    with tempfile.TemporaryDirectory() as made:
+        Path(made, "exports.h").write_text("".join(f"FORWARD({name})\n" for name in forwarded))
+        Path(made, "versions").write_text("\n".join(script))
+        # It only hands calls on, so optimizing it would just take time. It stays loaded, as its helper does.
+        options = ["-O0", f"-DMAJOR={path.suffix[1:]}", f"-I{made}", "-pthread", "-Wl,--no-as-needed", "-ldl"]
+        linking = f"-Wl,-soname,{path.name},--version-script,{made}/versions,-Bsymbolic,-z,nodelete"
+        build_c(_SOURCE, path, [*options, linking])
+    return path
+
+
+def main() -> None:
+    """`c/redirect.c` runs this, with the path that it misses."""
+    try:
+        _build(Path(sys.argv[1]))
+    except (BuildError, OSError) as error:
+        say(f"cannot make the HIP runtime for the emulator: {error}")
