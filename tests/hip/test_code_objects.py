@@ -151,7 +151,7 @@ def test_inline_stacks_are_those_of_llvm_symbolizer(build, tmp_path):
         tuple((os.path.normpath(frame["FileName"]), frame["Line"], frame["Column"]) for frame in one["Symbol"])
         for one in json.loads(said)
     ]
-    assert Lines(code).stacks(addresses) == expected
+    assert [source.stack for source in Lines(code).sources(addresses)] == expected
     assert max(map(len, expected)) > 2
 
 

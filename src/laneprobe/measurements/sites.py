@@ -27,11 +27,11 @@ _LIBRARY_FOLDERS = (
 
 
 def _is_users(frame: Frame) -> bool:
-    return bool(frame.line) and not _is_library(frame.file)
+    return bool(frame.line) and not is_library(frame.file)
 
 
 @cache
-def _is_library(file: str) -> bool:
+def is_library(file: str) -> bool:
     return any(folder in file for folder in _LIBRARY_FOLDERS)
 
 

@@ -1,6 +1,7 @@
 """A fault in one line. A profile holds only the facts, because merging changes the numbers of dispatches."""
 
 import math
+import re
 
 from laneprobe.profiles.faults import Finding, Range
 from laneprobe.profiles.records import Place
@@ -11,7 +12,8 @@ _FORMULAS |= {("fma", 3): "{} * {} + {}", ("rcp", 1): "1 / {}"}
 _NOUNS = {"add": "an addition", "sub": "a subtraction", "mul": "a multiplication", "div": "a division"}
 _NOUNS |= {"fma": "a multiply-add", "rcp": "a division", "dot": "a dot"}
 _SHORT_DTYPES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64", "float8": "fp8"}
-_WRAPPED = "a 32-bit offset wrapped, so cast the index with .to(tl.int64) before the multiply"
+_WRAPPED = "; a 32-bit offset wrapped, so cast the index {} before the multiply"
+_NATIVE_PLACE = re.compile(r".*\.(hip|cuh?|cc?|h|[ch](pp|xx))|0x[0-9a-f]+")
 
 
 def message(finding: Finding, wave_size: int) -> str:
@@ -19,7 +21,9 @@ def message(finding: Finding, wave_size: int) -> str:
     count = f"1 {one}," if finding.count == 1 else f"{finding.count:,} {many}, the first"
     wave, lane = divmod(finding.thread, wave_size)
     what = _value(finding) if finding.is_value else _access(finding)
-    return f"{what}; {count} in block {finding.block}, wave {wave}, lane {lane}" + f"; {_WRAPPED}" * finding.wrapped
+    is_native = _NATIVE_PLACE.fullmatch(finding.place.frame.source_file)
+    advice = _WRAPPED.format("to size_t" if is_native else "with .to(tl.int64)")
+    return f"{what}; {count} in block {finding.block}, wave {wave}, lane {lane}" + advice * finding.wrapped
 
 
 def loading(finding: Finding) -> str:

@@ -5,7 +5,6 @@ name the line that called them, as those of an inlined function do.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -38,7 +37,7 @@ def link(bodies: Sequence[Body]) -> tuple[tuple[Instruction, ...], dict[int, tup
         for index, start in calls(callers[-1]):
             call, callee = own[index], by_start[start].instructions
             if start not in callers and call.location.is_users and len(instructions) + len(callee) <= limit:
-                copy = list(_copy(callee, free, _called_from(call.location)))
+                copy = list(_copy(callee, free, call))
                 copies[call.address], free = (start, free), copy[-1].address + copy[-1].size
                 instructions += copy
                 waiting.append(((*callers, start), copy))
@@ -75,13 +74,13 @@ def _called_from(call: Location) -> Callable[[Location], Location]:
     return lambda own: around(own.stack if own.stack[0].line else ())
 
 
-def _copy(function: Sequence[Instruction], at: int, located: Callable[[Location], Location]) -> Iterator[Instruction]:
-    start, last = function[0].address, function[-1].address
+def _copy(function: Sequence[Instruction], at: int, call: Instruction) -> Iterator[Instruction]:
+    start, last, located = function[0].address, function[-1].address, _called_from(call.location)
     for one in function:
-        name, operands = one.mnemonic, one.operands
+        name, operands, text = one.mnemonic, one.operands, one.text
         if name == "s_getpc_b64":
-            name, operands = "s_mov_b64", (operands[0], constant(one.address + one.size))
+            name, operands, text = "s_mov_b64", (operands[0], constant(one.address + one.size)), ""
         elif name.startswith(("s_branch", "s_cbranch", "s_call")) and start <= operands[-1].value <= last:
             operands = (*operands[:-1], constant(operands[-1].value - start + at))
-        address = one.address - start + at
-        yield replace(one, mnemonic=name, operands=operands, address=address, location=located(one.location))
+        place = one.address - start + at, one.size, located(one.location)
+        yield Instruction(name, operands, one.modifiers, one.encoding, *place, text, call.callee or one.callee)

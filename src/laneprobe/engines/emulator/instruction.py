@@ -17,6 +17,8 @@ ACCUMULATORS, VECTOR_REGISTERS = 256, 512
 # Flat addresses with these upper halves mean LDS and scratch. No host address is that high.
 SHARED_APERTURE, PRIVATE_APERTURE = 0x10000, 0x20000
 
+_BOUND_TO_PLACE = ("s_getpc", "s_load", "s_store")
+
 
 @dataclass(frozen=True)
 class Operand:
@@ -42,6 +44,15 @@ class Instruction:
     address: int = 0
     size: int = 8
     location: Location = field(default_factory=Location)
+    text: str = field(default="", compare=False)
+    callee: str = ""
+    """The library's function that the line at `location` called, if the instruction is part of one."""
+
+    @property
+    def is_arithmetic(self) -> bool:
+        """It does the same wherever it is, so those of one text can share their code."""
+        name = self.mnemonic
+        return bool(self.text) and name.startswith(("v_", "s_")) and not name.startswith(_BOUND_TO_PLACE)
 
     def number(self, modifier: str, default: int = 0) -> int:
         return int(self.modifiers[modifier], 0) if modifier in self.modifiers else default
@@ -77,9 +88,9 @@ _TOKEN = re.compile(r"((?:\[[^\]]*\]|\((?:[^()]|\([^()]*\))*\)|[^\s,])+)\s*(,?)"
 _ENCODING = re.compile(r"(.*?)(?:_(e32|e64|sdwa|dpp))?")
 
 
-def decode(text: str, address: int, location: Location, size: int = 8) -> Instruction:
+def decode(text: str, address: int, location: Location, size: int = 8, callee: str = "") -> Instruction:
     """Decode one instruction whose labels have been replaced by addresses."""
-    return Instruction(*_parsed(text), address, size, location)
+    return Instruction(*_parsed(text), address, size, location, text, callee)
 
 
 @lru_cache(maxsize=1 << 14)

@@ -67,4 +67,4 @@ class Module:
 
     def _instruction(self, statement: Statement) -> Instruction:
         text = statement.text if statement.target is None else f"{statement.text} {self.base + statement.target}"
-        return decode(text, self.base + statement.address, statement.location, statement.size)
+        return decode(text, self.base + statement.address, statement.location, statement.size, statement.callee)

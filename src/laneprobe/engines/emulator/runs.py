@@ -70,8 +70,16 @@ class Runs(dict[int, Run]):
         super().__init__()
         self.context = context
         self.program = context.program
+        self._steps: dict[str, Step] = {}
         # Waves that took different paths meet again at a branch's target, so a run must start there.
         self._starts = {branch_target(instruction, self.program) for instruction in self.program.instructions}
+
+    def _bound(self, instruction: Instruction) -> Step:
+        if not instruction.is_arithmetic:
+            return bind(instruction, self.context)
+        if instruction.text not in self._steps:
+            self._steps[instruction.text] = bind(instruction, self.context)
+        return self._steps[instruction.text]
 
     def __missing__(self, start: int) -> Run:
         instructions = self.program.instructions
@@ -85,12 +93,8 @@ class Runs(dict[int, Run]):
                 leave = bind_exit(self.program, index)
                 if leave is None and instruction.mnemonic not in WITHOUT_EFFECT:
                     indexed = indexing and instruction.mnemonic.startswith("v_")
-                    steps.append(
-                        (
-                            index,
-                            bind_indexed_move(instruction, indexing) if indexed else bind(instruction, self.context),
-                        )
-                    )
+                    step = bind_indexed_move(instruction, indexing) if indexed else self._bound(instruction)
+                    steps.append((index, step))
                 if leave is None and index + 1 == len(instructions):
                     raise Trap("is followed by no instruction")
             except Trap as trap:

@@ -123,8 +123,8 @@ class CodeObject:
                 raise LaneprobeError(f"{self.what} is not linked, so it cannot be loaded")
             self.size = max(segment.address + segment.size for segment in self.elf.segments)
             """Of the image in memory."""
-            if self.size > max(section.address + section.size for section in self.elf.sections) + _MOST_PADDING:
-                raise ValueError("a segment lies past every section")
+            if all(abs(self.size - one.address - one.size) > _MOST_PADDING for one in self.elf.sections):
+                raise ValueError("the last segment ends where no section does")
 
     @property
     def processor(self) -> str:

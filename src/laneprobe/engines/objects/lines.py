@@ -5,34 +5,47 @@ import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from laneprobe.engines.objects.code_object import CodeObject, optional
 from laneprobe.errors import LaneprobeError, say
-from laneprobe.measurements.sites import Frame
+from laneprobe.measurements.sites import Frame, is_library
 
 Stack = tuple[Frame, ...]
 _Span = tuple[int, int]
 _ADDRESS_FORMS = ("DW_FORM_addr", "DW_FORM_GNU_addr_index")
 
 
+class Source(NamedTuple):
+    stack: Stack = ()
+    """Innermost first, and empty if there is none."""
+    functions: tuple[str, ...] = ()
+    """The names of those that were inlined, which hold all frames but the last."""
+
+    @property
+    def callee(self) -> str:
+        """The outermost of a library's that lies inside the user's innermost frame."""
+        depth = next((at for at, frame in enumerate(self.stack) if not is_library(frame.file)), len(self.functions))
+        return self.functions[depth - 1] if depth else ""
+
+
 class Lines:
     def __init__(self, code: CodeObject) -> None:
         self._code = code
 
-    def stacks(self, addresses: Sequence[int]) -> list[Stack]:
-        """For the instructions of one function, in order. A stack is innermost first, and empty if there is none."""
+    def sources(self, addresses: Sequence[int]) -> list[Source]:
+        """For the instructions of one function, in order."""
         try:
             for unit in self._units:
                 if unit.holds(addresses[0]):
-                    return unit.stacks(addresses)
+                    return unit.sources(addresses)
         except LaneprobeError:
             raise
         except Exception as error:
             # pyelftools raises whatever bad bytes lead to, and the code itself can still run.
             say(f"the line information of {self._code.name} cannot be read, so its code is shown by address: {error!r}")
             self._units = []
-        return [()] * len(addresses)
+        return [Source()] * len(addresses)
 
     @cached_property
     def _units(self) -> "list[_Unit]":
@@ -53,17 +66,20 @@ class _Unit:
     def holds(self, address: int) -> bool:
         return any(start <= address < end for start, end in self._spans)
 
-    def stacks(self, addresses: Sequence[int]) -> list[Stack]:
-        callers: list[Stack] = [()] * len(addresses)
+    def sources(self, addresses: Sequence[int]) -> list[Source]:
+        callers = [Source()] * len(addresses)
         first = bisect_left(self._inlined, (addresses[0],))
         inside = self._inlined[first : bisect_left(self._inlined, (addresses[-1] + 1,))]
         # Deeper calls overwrite the calls around them.
-        for start, end, stack in sorted(inside, key=lambda call: len(call[2])):
+        for start, end, call in sorted(inside, key=lambda call: len(call[2].stack)):
             low, high = bisect_left(addresses, start), bisect_left(addresses, end)
-            callers[low:high] = [stack] * (high - low)
+            callers[low:high] = [call] * (high - low)
         starts, frames = self._rows
         own = (frames[bisect_right(starts, address) - 1] for address in addresses)
-        return [(frame, *around) if frame else () for frame, around in zip(own, callers, strict=True)]
+        return [
+            Source((frame, *call.stack), call.functions) if frame else Source()
+            for frame, call in zip(own, callers, strict=True)
+        ]
 
     @cached_property
     def _program(self) -> Any:
@@ -91,21 +107,24 @@ class _Unit:
         return starts, [rows[start] for start in starts]
 
     @cached_property
-    def _inlined(self) -> list[tuple[int, int, Stack]]:
+    def _inlined(self) -> list[tuple[int, int, Source]]:
         """The code of each inlined call, with the place of that call and of those around it."""
-        calls: list[tuple[int, int, Stack]] = []
-        open_stacks: list[Stack] = [()]
+        calls: list[tuple[int, int, Source]] = []
+        around = [Source()]
         for entry in self._unit.iter_DIEs():
             if entry.is_null():
-                open_stacks.pop()
+                around.pop()
                 continue
-            stack = () if entry.tag == "DW_TAG_subprogram" else open_stacks[-1]
+            call = Source() if entry.tag == "DW_TAG_subprogram" else around[-1]
             if entry.tag == "DW_TAG_inlined_subroutine":
                 file, line, column = (_value(entry, f"DW_AT_call_{part}", 0) for part in ("file", "line", "column"))
-                stack = (Frame(self._files[file], line, column), *stack)
-                calls += [(start, end, stack) for start, end in self._spans_of(entry)]
+                name = _value(entry.get_DIE_from_attribute("DW_AT_abstract_origin"), "DW_AT_name", b"")
+                call = Source(
+                    (Frame(self._files[file], line, column), *call.stack), (os.fsdecode(name), *call.functions)
+                )
+                calls += [(start, end, call) for start, end in self._spans_of(entry)]
             if entry.has_children:
-                open_stacks.append(stack)
+                around.append(call)
         return sorted(calls)
 
     def _spans_of(self, entry: Any) -> Iterator[_Span]:

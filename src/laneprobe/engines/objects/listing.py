@@ -28,6 +28,8 @@ class Statement(NamedTuple):
     location: Location
     target: int | None = None
     """Where that branch or call goes."""
+    callee: str = ""
+    """The name of the library's function that it is part of, where the user's line had that inlined."""
 
     @property
     def mnemonic(self) -> str:
@@ -125,11 +127,12 @@ class Listing:
 
     def _statements(self, start: int, end: int) -> Iterator[Statement]:
         decoded = disassemble(self.code, start, end)
-        locations = borrow_lines(self._lines.stacks([address for address, _, _ in decoded]))
-        for (address, size, text), location in zip(decoded, locations, strict=True):
+        sources = self._lines.sources([address for address, _, _ in decoded])
+        locations = borrow_lines([source.stack for source in sources])
+        for (address, size, text), location, source in zip(decoded, locations, sources, strict=True):
             target = None
             if branch := _BRANCH.match(text):
                 words = int.from_bytes(self.code.elf.at(address, 2), "little", signed=True)
                 text, target = branch[1], address + 4 + 4 * words
             shown = location if location.stack else Location((address_frame(address),))
-            yield Statement(address, size, text, shown, target)
+            yield Statement(address, size, text, shown, target, source.callee)

@@ -26,6 +26,7 @@ class Code:
         self.table = np.zeros(len(runs.program.instructions) + 1, np.uintp)
         """The address of the run that starts at each instruction, or 0."""
         self._kept: list[tuple[Struct, Struct]] = []
+        self._ops: dict[str, Struct | None] = {}
 
     def translate(self, start: int) -> None:
         run = self.runs[start]
@@ -40,11 +41,18 @@ class Code:
         if isinstance(step, Visit):
             return C.Op(family=C.VISIT, table=step.block)
         instruction = self.runs.program.instructions[index]
-        op = None if run.indexes_registers else translate(instruction, self.runs.context, self.library)
+        op = None if run.indexes_registers else self._translated(instruction)
         if op is None:
             return C.Op(family=C.BY_NUMPY)
         op.index = index
         return op
+
+    def _translated(self, instruction: Instruction) -> Struct | None:
+        if not instruction.is_arithmetic:
+            return translate(instruction, self.runs.context, self.library)
+        if instruction.text not in self._ops:
+            self._ops[instruction.text] = translate(instruction, self.runs.context, self.library)
+        return None if (op := self._ops[instruction.text]) is None else C.Op.from_buffer_copy(op)
 
     def _set_exit(self, native: Struct, run: Run) -> None:
         instruction = self.runs.program.instructions[run.last]
