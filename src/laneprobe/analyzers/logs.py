@@ -35,9 +35,14 @@ def trace_chunk(headers: Mapping[str, Array], addresses: columns.Lists, points: 
         "block_idx_y": headers["y"],
         "block_idx_z": headers["z"],
         "wave_num": headers["wave"],
-        "cu_id": headers["unit"],
         "active_lane_count": np.bitwise_count(masks),
     }
+    units = headers["unit"]
+    own |= (
+        {"cu_id": units}
+        if units.max() < 1 << 16
+        else {"cu_id": units & 0xFFFF, "se_id": units >> 16 & 0xFF, "xcc_id": units >> 24}
+    )
     encoded = []
     for name, kind in _COLUMNS.items():
         if name in own:

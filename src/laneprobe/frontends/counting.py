@@ -10,14 +10,13 @@ from laneprobe.engines.nvidia import driver
 from laneprobe.engines.nvidia.device import MOST_JOBS, SITE_BYTES, DeviceCounters, Job
 from laneprobe.engines.nvidia.mailbox import Form, Mailbox, read_entry
 from laneprobe.errors import LaneprobeError
+from laneprobe.frontends.rings import SHARED_MEMORY
 from laneprobe.frontends.session import Grid, Session
 from laneprobe.measurements.results import Results
 from laneprobe.profiles.names import MEMORY_ANALYSIS, SANITIZE
 from laneprobe.profiles.shards import SUFFIX, ShardWriter
 from laneprobe.recording.recorder import Recorder
 
-SHARED_MEMORY = Path("/dev/shm")
-"""The driver pins only memory, not the pages of a file on disk."""
 _LAUNCH_WORDS, _GRAPH_WORDS = 1 << 19, 1 << 17
 _LAUNCHES, _GRAPHS = "launches", "graphs"
 _LAUNCHES_PER_READING = 64

@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import shutil
 import sys
 import threading
 import time
@@ -22,7 +21,8 @@ from laneprobe.engines.nvidia.timing import DeviceTimer
 from laneprobe.engines.nvidia.workspace import Workspace
 from laneprobe.errors import say
 from laneprobe.frontends.card_checks import Check, Checking
-from laneprobe.frontends.counting import SHARED_MEMORY, Backlog, Counting
+from laneprobe.frontends.counting import Backlog, Counting
+from laneprobe.frontends.rings import SHARED_MEMORY, ring_records
 from laneprobe.frontends.session import Plan, Session
 from laneprobe.frontends.stopping import StoppedAtFault
 from laneprobe.measurements.kinds import Wanted
@@ -30,9 +30,6 @@ from laneprobe.measurements.pages import Tensor
 from laneprobe.recording.outlet import Outlet
 from laneprobe.recording.recorder import KernelInfo
 
-_RING_RECORDS, _SMALL_RING_RECORDS = 1 << 19, 1 << 17
-_ROOMY_BYTES = 1 << 30
-"""With less shared memory free, as in a container by default, the small ring has to do."""
 _TICK_SECONDS = 0.02
 
 
@@ -45,11 +42,6 @@ class _Card:
     outlet: Outlet | None = None
     backlog: Backlog | None = None
     checked: CheckedLaunches | None = None
-
-
-def _ring_records() -> int:
-    is_roomy = SHARED_MEMORY.is_dir() and shutil.disk_usage(SHARED_MEMORY).free >= _ROOMY_BYTES
-    return _RING_RECORDS if is_roomy else _SMALL_RING_RECORDS
 
 
 class Cards:
@@ -191,7 +183,7 @@ class Cards:
             card = self._cards[device]
             assert card.awaited is not None
             if session.wanted & Wanted.LOGS:
-                outlet = card.outlet = card.outlet or session.outlet(device, SHARED_MEMORY, WARP, _ring_records())
+                outlet = card.outlet = card.outlet or session.outlet(device, SHARED_MEMORY, WARP, ring_records(WARP))
                 site, block = outlet.first_points(kernel, plan.sites, plan.blocks)
                 log = {**card.awaited.ring_fields(outlet.ring), Field.FIRST_SITE: site, Field.FIRST_BLOCK: block}
             card.awaited.run(dispatch, space, log, stream, launch)

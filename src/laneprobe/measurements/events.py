@@ -23,9 +23,13 @@ HEADER = np.dtype([
     ("point", "<u4"), ("addresses", "<u4"), ("dispatch", "<u8"), ("timestamp", "<u8"), ("exec_low", "<u8"),
     ("exec_high", "<u8"), ("x", "<u4"), ("wave", "<u4"), ("y", "<u4"), ("z", "<u4"), ("unit", "<u8"),
 ])  # fmt: skip
-"""A point is a site or a block, numbered across the kernels of one ring."""
+"""A point is a site or a block, numbered across the kernels of one ring.
+
+A unit has the compute unit in its low 16 bits, and then a byte each for AMD's shader engine and die.
+"""
 HEADER_WORDS = HEADER.itemsize // 8
 CONTROL_WORDS = 16
+LIMIT_OFFSET = 128
 SOURCE = Path(__file__).with_suffix(".c")
 _NO_LIMIT = 1 << 62
 _WAIT_SECONDS = 0.0005
@@ -45,6 +49,13 @@ class Ring:
         self._lock = threading.Lock()
         if capacity:
             self.words[0] = capacity
+
+    def new_cursor(self) -> bytes:
+        """For a card's memory. It hands out record numbers, and keeps a copy of the limit at `LIMIT_OFFSET`.
+
+        Exactly one wave holds the number at that copy's limit, and it alone polls the host and raises the copy.
+        """
+        return bytes(LIMIT_OFFSET) + self.capacity.to_bytes(8, "little")
 
     def put(self, records: Array) -> None:
         """Write records, waiting for the reader while the ring is full."""

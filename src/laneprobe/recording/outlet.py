@@ -31,7 +31,7 @@ class Outlet:
     def __init__(self, index: Path, ring: Path, lanes: int, capacity: int) -> None:
         """`index` is a path in the run's folder. Raises `LaneprobeError` if there is no room."""
         self._firsts: WeakKeyDictionary[KernelInfo, tuple[int, int]] = WeakKeyDictionary()
-        self._points, self._folder = 0, index.parent
+        self._points, self._folder, self.path = 0, index.parent, ring
         try:
             self.ring = Ring(ring, lanes, capacity)
             self._index = index.with_suffix(".draft").open("w")

@@ -116,4 +116,4 @@ def _take_header(module: Module, function: Function, in_place: bool) -> None:
         function.parameters.append(f"{pointer.type}{' inreg' * ('inreg' in last.split())} {pointer.name}")
     else:
         function.parameters.append(str(pointer))
-    function.blocks[0].instructions[0].before.insert(0, f"{HEADER.name} = ptrtoint {pointer} to i64")
+    function.blocks[0].first.before.insert(0, f"{HEADER.name} = ptrtoint {pointer} to i64")

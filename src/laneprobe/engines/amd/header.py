@@ -28,6 +28,8 @@ class Field(IntEnum):
     RING_MASK = 20
     CURSOR = 21
     TICK_NS = 22
+    SITES, BLOCKS = 23, 24
+    """A word for each, which is 0 if the scope leaves it out."""
     PAGES_LOST = 31
     """The only one that the device writes."""
 
@@ -35,6 +37,10 @@ class Field(IntEnum):
 def read(code: Builder, header: Value, field: Field) -> Value:
     """`header` is an `i64`. If the backend knows that it is the same in all lanes, this is a scalar load."""
     return code.load(header + 8 * field)
+
+
+def is_in_scope(code: Builder, header: Value, kind: Field, number: Value) -> Value:
+    return code.load(read(code, header, kind) + number.to("i64") * 8).differs(0)
 
 
 def block_ids(code: Builder) -> list[Value]:

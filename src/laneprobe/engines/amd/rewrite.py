@@ -4,21 +4,23 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from laneprobe.engines.amd import matching
 from laneprobe.engines.amd.clones import Clone, clone
-from laneprobe.engines.amd.ir import Module
+from laneprobe.engines.amd.ir import Instruction, Module
+from laneprobe.engines.amd.matching import Source
+from laneprobe.engines.amd.placing import Placer
+from laneprobe.engines.amd.survey import Backend, survey
 from laneprobe.engines.locations import FindFile
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.selection import Selection
 from laneprobe.measurements.sites import Block, Gap, Site
 from laneprobe.targets.model import Target
 
-Backend = Callable[[str], str]
-"""From a module to its assembly text, with the compiler and the flags that make the program's own code."""
 AddChecks = Callable[[Clone], Any]
 """Edits the copy of one kernel, once the probes are in it. What it gives becomes `ProbedKernel.checks`."""
 
 
-@dataclass
+@dataclass(eq=False)
 class ProbedKernel:
     symbol: str
     """That of the copy."""
@@ -28,6 +30,13 @@ class ProbedKernel:
     counted_as: Mapping[int, int] = field(default_factory=dict)
     """Each site's counter. Sites that must cost the same share one."""
     checks: Any = None
+
+    def within(self, selection: Selection) -> tuple[Mapping[int, Site], Mapping[int, Block]]:
+        """The sites and blocks in a scope."""
+        if selection.scope is None:
+            return self.sites, self.blocks
+        sites = {at: site for at, site in self.sites.items() if selection.covers(site.location)}
+        return sites, {at: block for at, block in self.blocks.items() if selection.covers_any(block.locations)}
 
 
 @dataclass
@@ -56,10 +65,29 @@ def instrument(
     the kernel, and uses its last argument. The probes of `wanted` are built in, and the header switches them on.
     `assembly` is what `backend` makes of `text`, if that is at hand.
     """
-    module, probed = Module(text, find_file), {}
+    module, selection = Module(text, find_file), selection or Selection()
+    sources: dict[Instruction, list[Source]] = {}
+    gaps: list[tuple[str, Gap]] = []
+    if wanted & Wanted.SITES:
+        found = matching.sources_of(module)
+        gaps += matching.match(found, survey(module, matching.chains(found), backend, assembly, find_file))
+        for source in found:
+            sources.setdefault(source.access.instruction, []).extend([source] * (not source.is_of_runtime))
+    probed = {}
     for kernel in [one for one in module.functions.values() if one.is_kernel]:
         if kernels is None or kernel.symbol in kernels:
             copy = clone(module, kernel, in_place)
-            probed[copy.name] = ProbedKernel(copy.functions[0].symbol, gaps=copy.gaps)
-            probed[copy.name].checks = add_checks(copy) if add_checks else None
+            placer = Placer(copy, target, selection)
+            for function in copy.functions:
+                placer.place(function, sources, wanted)
+            symbols = {original.symbol for original in copy.originals.values()}
+            own = dict.fromkeys([*(gap for symbol, gap in gaps if symbol in symbols), *copy.gaps])
+            probed[copy.name] = ProbedKernel(
+                copy.functions[0].symbol,
+                placer.sites,
+                placer.blocks,
+                [gap for gap in own if selection.covers(gap.location)],
+                placer.counted_as,
+                add_checks(copy) if add_checks else None,
+            )
     return Probed(str(module), probed)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from laneprobe.engines.nvidia import driver, logs, pages
+from laneprobe.engines.nvidia import driver, pages
 from laneprobe.engines.nvidia.header import Field
 from laneprobe.engines.nvidia.workspace import Workspace
 from laneprobe.measurements.events import Ring
@@ -39,7 +39,7 @@ class AwaitedLaunches:
     def ring_fields(self, ring: Ring) -> Mapping[Field, int]:
         """What probes need to write into the card's ring."""
         if not self._ring:
-            start = logs.new_cursor(ring.capacity)
+            start = ring.new_cursor()
             cursor = driver.create("cuMemAlloc_v2", c_void_p(len(start)))
             driver.call("cuMemcpyHtoDAsync_v2", cursor, start, c_void_p(len(start)), self._stream)
             driver.call("cuStreamSynchronize", self._stream)

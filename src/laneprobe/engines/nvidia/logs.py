@@ -1,22 +1,13 @@
-"""Probes that write the records of `measurements.events` straight into the host's ring.
-
-A cursor in device memory hands out record numbers, and keeps a copy of the ring's limit so that warps need not ask the
-host. Exactly one warp holds the number at that copy's limit, and it alone polls the host and raises the copy.
-"""
+"""Probes that write the records of `measurements.events` straight into the host's ring."""
 
 from laneprobe.engines.nvidia import header
 from laneprobe.engines.nvidia.code import Code
 from laneprobe.engines.nvidia.header import Field
 from laneprobe.engines.nvidia.operands import Pattern
 from laneprobe.engines.nvidia.prices import WARP
-from laneprobe.measurements.events import CONTROL_WORDS, HEADER_WORDS, TAG
+from laneprobe.measurements.events import CONTROL_WORDS, HEADER_WORDS, LIMIT_OFFSET, TAG
 
-_LIMIT_OFFSET = 128
 _SLEEP_NS = 2000
-
-
-def new_cursor(capacity: int) -> bytes:
-    return bytes(_LIMIT_OFFSET) + capacity.to_bytes(8, "little")
 
 
 def log_access(code: Code, pattern: Pattern) -> None:
@@ -94,7 +85,7 @@ def _claim(code: Code, members: str) -> str:
     limit = code.register("b64")
 
     def must_wait() -> str:
-        code.line("ld.volatile.global.u64", limit, f"[{cursor}+{_LIMIT_OFFSET}]")
+        code.line("ld.volatile.global.u64", limit, f"[{cursor}+{LIMIT_OFFSET}]")
         return code.flag("vote.sync.any.pred", code.flag("setp.ge.and.u64", number, limit, is_first), members)
 
     code.line("bra.uni", ready, when=f"!{must_wait()}")
@@ -102,7 +93,7 @@ def _claim(code: Code, members: str) -> str:
     code.line('.pragma "nounroll"')
     polls, raised = code.flag("setp.eq.and.u64", number, limit, is_first), code.wide("mov.u64", 0)
     code.line("ld.volatile.global.u64", raised, f"[{ring}]", when=polls)
-    code.line("st.volatile.global.u64", f"[{cursor}+{_LIMIT_OFFSET}]", raised, when=polls)
+    code.line("st.volatile.global.u64", f"[{cursor}+{LIMIT_OFFSET}]", raised, when=polls)
     header.note_waiting(code, members)
     code.line("nanosleep.u32", _SLEEP_NS)
     code.line("bra.uni", again, when=must_wait())

@@ -1,48 +1,13 @@
-"""Page counts on the device. It mirrors `measurements.pages`.
+"""The probe that fills `engines.page_table`."""
 
-A hash table has a cell for each page of each tensor. Each tensor also has marks: a 64-bit word for every 32 bytes, with
-a bit for each byte that was read in its low half, and for each that was written in its high half.
-"""
-
-from collections.abc import Sequence
-
-from laneprobe.arrays import Array
 from laneprobe.engines.nvidia import header
 from laneprobe.engines.nvidia.code import Code
 from laneprobe.engines.nvidia.header import Field
 from laneprobe.engines.nvidia.operands import Pattern
-from laneprobe.measurements.pages import DIRECTIONS, Tensor
+from laneprobe.engines.page_table import CELL_WORDS, MARKED_BYTES, MOST_TRIES, OUTSIDE, SPREAD, TAG_BITS, TENSOR_WORDS
+from laneprobe.measurements.pages import DIRECTIONS
 
-CELL_WORDS = 8
-"""The key, lanes in each direction, then bytes in each."""
-TENSOR_WORDS = 3
-"""An entry of the list of tensors: the start, the size, and where the marks of address 0 would be. Size 0 ends it."""
-MARKED_BYTES = 32
 MARK_THREADS = 256
-_TAG_BITS = 12
-_OUTSIDE = 1
-"""A key is the page, then a tag that is never 0: this one, or a later one for each tensor."""
-_MOST_TRIES = 256
-_MOST_CELLS = 1 << 22
-_SPREAD = 0x9E3779B97F4A7C15
-
-
-def cells_for(tensors: Sequence[Tensor], page_size: int) -> int:
-    """A power of two, with room to spare for memory that is no argument's."""
-    pages = sum(tensor.size // page_size + 2 for tensor in tensors) + min(max((4 << 30) // page_size, 4096), 1 << 17)
-    return min(1 << (pages * 3 // 2).bit_length(), _MOST_CELLS)
-
-
-def mark_words(tensor: Tensor) -> int:
-    return (tensor.start + tensor.size - 1) // MARKED_BYTES - tensor.start // MARKED_BYTES + 1
-
-
-def decode(words: Array) -> dict[tuple[int, int], Sequence[int]]:
-    table = words.reshape(-1, CELL_WORDS)
-    return {
-        (key >> _TAG_BITS, key % (1 << _TAG_BITS) - _OUTSIDE - 1): counts
-        for key, *counts, _ in table[table[:, 0] != 0].tolist()
-    }
 
 
 def probe(code: Code, pattern: Pattern) -> None:
@@ -51,9 +16,9 @@ def probe(code: Code, pattern: Pattern) -> None:
     code.line("bra.uni", done, when="!" + code.flag("vote.sync.any.pred", active, members))
     column = DIRECTIONS.index(pattern.accesses[0].operation.direction)
     tag, marks = _find_tensor(code, pattern.address)
-    _mark(code, pattern, marks, (1, 1 << 32, 1 << 32 | 1)[column], code.flag("setp.ne.and.u64", tag, _OUTSIDE, active))
+    _mark(code, pattern, marks, (1, 1 << 32, 1 << 32 | 1)[column], code.flag("setp.ne.and.u64", tag, OUTSIDE, active))
     page = code.wide("shr.u64", pattern.address, code.word("cvt.u32.u64", header.read(code, Field.PAGE_SHIFT)))
-    key = code.wide("selp.b64", code.wide("mad.lo.u64", page, 1 << _TAG_BITS, tag), 0, active)
+    key = code.wide("selp.b64", code.wide("mad.lo.u64", page, 1 << TAG_BITS, tag), 0, active)
     peers = code.word("match.any.sync.b64", key, members)
     leads = code.flag("setp.eq.and.u32", code.word("and.b32", peers, code.word("mov.u32", "%lanemask_lt")), 0, active)
     cell, homeless = _find_cell(code, key, leads, members)
@@ -66,7 +31,7 @@ def probe(code: Code, pattern: Pattern) -> None:
 
 def _find_tensor(code: Code, address: str) -> tuple[str, str]:
     """The tag and the marks of the tensor that holds each lane's address."""
-    tag, next_tag, marks = code.wide("mov.u64", _OUTSIDE), code.wide("mov.u64", _OUTSIDE), code.wide("mov.u64", 0)
+    tag, next_tag, marks = code.wide("mov.u64", OUTSIDE), code.wide("mov.u64", OUTSIDE), code.wide("mov.u64", 0)
     entry, again = header.read(code, Field.TENSORS), code.new_label()
     code.place(again)
     code.line('.pragma "nounroll"')
@@ -91,13 +56,13 @@ def _mark(code: Code, pattern: Pattern, marks: str, halves: int, when: str) -> N
 def _find_cell(code: Code, key: str, leads: str, members: str) -> tuple[str, str]:
     """The cell of each leading lane's key, and which of those lanes found the table full."""
     cells, mask = header.read(code, Field.CELLS), header.read(code, Field.CELL_MASK)
-    index = code.wide("shr.u64", code.wide("mul.lo.u64", key, hex(_SPREAD)), 40)
+    index = code.wide("shr.u64", code.wide("mul.lo.u64", key, hex(SPREAD)), 40)
     tries, searches, cell = code.word("mov.u32", 0), code.flag("mov.pred", leads), code.register("b64")
 
     def goes_on(holder: str) -> str:
         """Step past another key's cell. Gives whether any lane has to."""
         code.line("setp.ne.and.u64", searches, holder, key, code.flag("setp.ne.u64", holder, 0))
-        steps = code.flag("setp.lt.and.u32", tries, _MOST_TRIES, searches)
+        steps = code.flag("setp.lt.and.u32", tries, MOST_TRIES, searches)
         code.line("add.u32", tries, tries, 1, when=steps)
         return code.flag("vote.sync.any.pred", steps, members)
 

@@ -1,23 +1,15 @@
-"""Block visits on the device, timed by the SM's clock. It mirrors `measurements.visits`.
-
-Each block has a row of sums for every SM, and then a few histograms that the SMs share.
-"""
+"""Block visits on the device, timed by the SM's clock."""
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from laneprobe.arrays import Array
 from laneprobe.engines.nvidia import header
 from laneprobe.engines.nvidia.code import Code
 from laneprobe.engines.nvidia.header import Field
 from laneprobe.engines.nvidia.prices import WARP
-from laneprobe.measurements.visits import BUCKETS, LONGEST, PRECISION_BITS, VisitCounts, Visits
+from laneprobe.engines.visit_table import HISTOGRAMS, ROW_WORDS, Sum, VisitTable
+from laneprobe.measurements.visits import BUCKETS, LONGEST, PRECISION_BITS
 
-_UNITS, _ROW_WORDS, _HISTOGRAMS = 256, 8, 8
-_VISITS, _TOTAL, _IDLE_LANES, _NOT_SHORTEST, _LONGEST = range(5)
-"""The shortest is kept inverted, so that it too starts at 0."""
-BLOCK_WORDS = _UNITS * _ROW_WORDS + _HISTOGRAMS * BUCKETS
+TABLE = VisitTable(256, WARP)
 
 
 class Stopwatch:
@@ -42,20 +34,20 @@ class Stopwatch:
         done = header.skip_unmeasured(code)
         # A warp that was moved to another SM meets another clock.
         duration = code.wide("max.s64", self._started, 0)
-        unit = code.word("and.b32", code.word("mov.u32", "%smid"), _UNITS - 1)
-        table = code.wide("add.u64", header.read(code, Field.VISITS), 8 * BLOCK_WORDS * self._blocks.index(block))
-        row = code.wide("mad.wide.u32", unit, 8 * _ROW_WORDS, table)
-        bucket = code.word("mad.lo.u32", code.word("and.b32", unit, _HISTOGRAMS - 1), BUCKETS, _bucket(code, duration))
-        count = f"[{code.wide('mad.wide.u32', bucket, 8, table)}+{8 * _UNITS * _ROW_WORDS}]"
+        unit = code.word("and.b32", code.word("mov.u32", "%smid"), TABLE.units - 1)
+        table = code.wide("add.u64", header.read(code, Field.VISITS), 8 * TABLE.block_words * self._blocks.index(block))
+        row = code.wide("mad.wide.u32", unit, 8 * ROW_WORDS, table)
+        bucket = code.word("mad.lo.u32", code.word("and.b32", unit, HISTOGRAMS - 1), BUCKETS, _bucket(code, duration))
+        count = f"[{code.wide('mad.wide.u32', bucket, 8, table)}+{8 * TABLE.units * ROW_WORDS}]"
         idle = code.wide("cvt.u64.u32", code.word("popc.b32", code.word("not.b32", self._members)))
         leads = code.flag("setp.eq.u32", code.word("and.b32", self._members, code.word("mov.u32", "%lanemask_lt")), 0)
         for operation, place, value, when in (
             ("add", count, 1, leads),
-            ("add", f"[{row}+{8 * _VISITS}]", 1, leads),
-            ("add", f"[{row}+{8 * _TOTAL}]", duration, leads),
-            ("max", f"[{row}+{8 * _NOT_SHORTEST}]", code.wide("not.b64", duration), leads),
-            ("max", f"[{row}+{8 * _LONGEST}]", duration, leads),
-            ("add", f"[{row}+{8 * _IDLE_LANES}]", idle, code.flag("setp.ne.and.u64", idle, 0, leads)),
+            ("add", f"[{row}+{8 * Sum.VISITS}]", 1, leads),
+            ("add", f"[{row}+{8 * Sum.TOTAL}]", duration, leads),
+            ("max", f"[{row}+{8 * Sum.NOT_SHORTEST}]", code.wide("not.b64", duration), leads),
+            ("max", f"[{row}+{8 * Sum.LONGEST}]", duration, leads),
+            ("add", f"[{row}+{8 * Sum.IDLE_LANES}]", idle, code.flag("setp.ne.and.u64", idle, 0, leads)),
         ):
             code.line(f"red.global.{operation}.u64", place, value, when=when)
         code.place(done)
@@ -68,18 +60,3 @@ def _bucket(code: Code, duration: str) -> str:
     return code.word(
         "mad.lo.u32", shift, 1 << PRECISION_BITS, code.word("cvt.u32.u64", code.wide("shr.u64", capped, shift))
     )
-
-
-def decode(words: Array, numbers: Sequence[int]) -> VisitCounts:
-    tables = words.reshape(-1, BLOCK_WORDS)
-    rows = tables[:, : _UNITS * _ROW_WORDS].reshape(-1, _UNITS, _ROW_WORDS)
-    histograms = tables[:, _UNITS * _ROW_WORDS :].reshape(-1, _HISTOGRAMS, BUCKETS).sum(axis=1)
-    blocks = {}
-    for block, own, histogram in zip(numbers, rows, histograms, strict=True):
-        visits, total, idle = (int(own[:, field].sum()) for field in (_VISITS, _TOTAL, _IDLE_LANES))
-        if visits:
-            extremes = int(~own[:, _NOT_SHORTEST].max()), int(own[:, _LONGEST].max())
-            counts = {bucket: int(histogram[bucket]) for bucket in np.flatnonzero(histogram).tolist()}
-            blocks[block] = Visits(visits, WARP * visits - idle, total, *extremes, counts)
-    loads = rows[:, :, [_VISITS, _TOTAL]].sum(axis=0).tolist()
-    return VisitCounts(blocks, {unit: (visits, total) for unit, (visits, total) in enumerate(loads) if visits})

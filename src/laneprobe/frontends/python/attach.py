@@ -24,7 +24,7 @@ def attach(module: ModuleType) -> None:
             from laneprobe.frontends.python import other_kernels
 
             other_kernels.count_from_first_use(settings) if name == "torch" else other_kernels.give_way()
-        elif name == "torch":
+        elif name == "torch" and settings.engine == "emulator":
             from laneprobe.frontends.python.torch_device import present_cpu_as_cuda
 
             present_cpu_as_cuda(settings.target)

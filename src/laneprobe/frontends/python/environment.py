@@ -13,7 +13,7 @@ def variables(settings: Settings) -> dict[str, str]:
         "LANEPROBE_WATCH": os.path.join(boot, "watch.py"),
         "PYTHONPATH": os.pathsep.join(filter(None, (boot, os.environ.get("PYTHONPATH")))),
     }
-    if settings.engine == "nvidia":
+    if settings.engine != "emulator":
         # Otherwise torch.compile launches its kernels without Triton, and they would go unseen.
         added["TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER"] = "0"
     return added

@@ -36,6 +36,11 @@ def install(settings: Settings) -> None:
 
         emulated.install_driver(settings)
         _route_launches(lambda kernel, stock, named: emulated.Launcher(session, kernel, named))
+    elif settings.engine == "amd":
+        from laneprobe.frontends.triton import amd_launcher
+
+        amd_cards = amd_launcher.open_cards(session)
+        _route_launches(lambda kernel, stock, named: amd_launcher.Launcher(amd_cards, kernel, stock, named))
     else:
         from laneprobe.frontends.probing import Cards
         from laneprobe.frontends.triton import probed

@@ -1,0 +1,182 @@
+"""The instructions of LLVM IR that touch memory, and how their addresses relate."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from laneprobe.engines.amd.ir import BasicBlock, Function, Instruction, Module
+from laneprobe.engines.amd.syntax import Operand, address_space, elements, operand, split
+from laneprobe.targets.operations import Direction
+
+FLAT, GLOBAL, LDS, CONSTANT, PRIVATE, BUFFER = 0, 1, 3, 4, 5, 8
+_BUFFER = re.compile(r"@llvm\.amdgcn\.raw\.(?:ptr\.)?(?:atomic\.)?buffer\.(load|store|atomic)(?!\.format)(\.[\w.]+)?")
+_TO_LDS = re.compile(r"@llvm\.amdgcn\.(?:global\.load(?:\.async)?|load(?:\.async)?\.to)\.lds")
+_TRANSPOSING = re.compile(r"@llvm\.amdgcn\.ds\.read\.tr")
+_ATOMIC = re.compile(r"@llvm\.amdgcn\.(?:(?:global\.|flat\.)?atomic\.(?:f|inc|dec)|ds\.f(?:add|min|max))")
+_RUNTIME = re.compile(r"@llvm\.amdgcn\.(?:implicitarg|dispatch|queue|kernarg\.segment)\.ptr")
+_DIRECTIONS: dict[str, Direction] = {"load": "read", "store": "write", "atomic": "read/write"}
+_DEEPEST = 24
+
+
+class Form(NamedTuple):
+    """An address as a sum of values, each with a factor, and a constant."""
+
+    terms: frozenset[tuple[str, int]]
+    constant: int
+
+
+@dataclass(eq=False)
+class Access:
+    instruction: Instruction
+    direction: Direction
+    pointer: Operand
+    """For a buffer, its descriptor."""
+    size: int | None
+    """In bytes. None if only `length` says it."""
+    offsets: tuple[Operand, ...] = ()
+    """For a buffer, that of the lane and that of the wave."""
+    length: Operand | None = None
+    """That of a copy or a fill."""
+    mask: Operand | None = None
+    """A flag for each element. With a vector of pointers, each element has an address of its own too."""
+
+    @property
+    def space(self) -> int:
+        return BUFFER if self.offsets else address_space(elements(self.pointer.type)[1]) or FLAT
+
+
+def accesses_of(module: Module, instruction: Instruction) -> list[Access]:
+    """A copy has two."""
+    size, opcode = module.layout.size, instruction.opcode
+    if opcode == "load":
+        return [Access(instruction, "read", operand(instruction.parts[1]), size(instruction.parts[0]))]
+    if opcode == "store":
+        value, pointer = map(operand, instruction.parts[:2])
+        return [Access(instruction, "write", pointer, size(value.type))]
+    if opcode in ("atomicrmw", "cmpxchg"):
+        first, second = instruction.parts[:2]
+        pointer = operand(first if opcode == "cmpxchg" else first.partition(" ")[2])
+        return [Access(instruction, "read/write", pointer, size(operand(second).type))]
+    return list(_of_intrinsic(module, instruction)) if (instruction.callee or "").startswith("@llvm.") else []
+
+
+def _of_intrinsic(module: Module, call: Instruction) -> Iterator[Access]:
+    name, given, size = call.callee or "", call.arguments, module.layout.size
+    if buffer := _BUFFER.fullmatch(name):
+        rest = buffer[2] or ""
+        if ".lds" in rest:
+            yield Access(call, "read", given[0], given[2].number, (given[3], given[4]))
+        else:
+            at = 0 if buffer[1] == "load" else 2 if ".cmpswap" in rest else 1
+            moved = size(given[0].type if at else call.returned)
+            yield Access(call, _DIRECTIONS[buffer[1]], given[at], moved, (given[at + 1], given[at + 2]))
+    elif _TO_LDS.match(name):
+        yield Access(call, "read", given[0], given[2].number)
+    elif _TRANSPOSING.match(name):
+        yield Access(call, "read", given[0], size(call.returned))
+    elif _ATOMIC.match(name):
+        yield Access(call, "read/write", given[0], size(given[1].type))
+    elif name.startswith(("@llvm.memcpy", "@llvm.memmove", "@llvm.memset")):
+        if not name.startswith("@llvm.memset"):
+            yield Access(call, "read", given[1], given[2].number, length=given[2])
+        yield Access(call, "write", given[0], given[2].number, length=given[2])
+    elif masked := re.match(r"@llvm\.masked\.(?:(load|gather)|store|scatter)\.", name):
+        mask = next(one for one in given[1 if masked[1] else 2 :] if one.type.endswith(" x i1>"))
+        if masked[1]:
+            yield Access(call, "read", given[0], size(call.returned), mask=mask)
+        else:
+            yield Access(call, "write", given[1], size(given[0].type), mask=mask)
+
+
+def constant_offset(access: Access) -> int:
+    """What a load straight to LDS adds to its pointer."""
+    name, given = access.instruction.callee or "", access.instruction.arguments
+    if _TO_LDS.match(name):
+        return given[3].number or 0
+    return (given[5].number or 0) if access.offsets and ".lds" in name else 0
+
+
+def goes_to_lds(access: Access) -> bool:
+    return ".lds" in (access.instruction.callee or "")
+
+
+def stretches(block: BasicBlock) -> Iterator[list[Instruction]]:
+    """The parts of a block between its barriers. The backend merges no accesses across them."""
+    stretch: list[Instruction] = []
+    for instruction in block.instructions:
+        stretch.append(instruction)
+        if instruction.opcode == "fence" or instruction.callee == "@llvm.amdgcn.s.barrier":
+            yield stretch
+            stretch = []
+    yield stretch
+
+
+class Forms:
+    """Finds the forms of one function's addresses."""
+
+    def __init__(self, module: Module, function: Function) -> None:
+        self._layout, self._function = module.layout, function
+        self._known: dict[str, Form] = {}
+        self._by_reference = {operand(one).name for one in function.parameters if "byref(" in one}
+
+    def of(self, access: Access) -> Form:
+        form = _sum([(self._form(one, 0), 1) for one in (access.pointer, *access.offsets)])
+        return form._replace(constant=form.constant + constant_offset(access))
+
+    def is_of_runtime(self, form: Form) -> bool:
+        """Whether it lies among the kernel's arguments or in the dispatch packet."""
+        made = (self._function.definitions.get(name) for name, _ in form.terms)
+        is_argument = self._function.is_kernel and any(name in self._by_reference for name, _ in form.terms)
+        return is_argument or any(one and _RUNTIME.match(one.callee or "") for one in made)
+
+    def _form(self, value: Operand, depth: int) -> Form:
+        if (number := value.number) is not None:
+            return Form(frozenset(), number)
+        if value.name not in self._known:
+            made = self._function.definitions.get(value.name)
+            if value.name.startswith(("getelementptr", "addrspacecast")):
+                head, _, inner = value.name.partition(" (")
+                made = Instruction(f"{head} {inner[:-1]}")
+            form = self._taken_apart(made, depth + 1) if made and depth < _DEEPEST else None
+            self._known[value.name] = form or Form(frozenset({(value.name, 1)}), 0)
+        return self._known[value.name]
+
+    def _taken_apart(self, made: Instruction, depth: int) -> Form | None:
+        opcode, parts = made.opcode, made.parts
+        if opcode == "getelementptr":
+            return self._element(parts[0], [operand(part) for part in parts[1:]], depth)
+        if opcode in ("sext", "zext", "addrspacecast"):
+            source = operand(parts[0].rpartition(" to ")[0])
+            return self._form(source, depth) if source.type.startswith(("i32", "ptr")) else None
+        if opcode not in ("add", "or", "shl", "mul") or not parts[0].startswith(("i32", "i64")):
+            return None
+        first = operand(parts[0])
+        second = Operand(first.type, parts[1])
+        if opcode == "add" or "disjoint" in made.flags:
+            return _sum([(self._form(first, depth), 1), (self._form(second, depth), 1)])
+        if opcode == "or" or second.number is None:
+            return None
+        return _sum([(self._form(first, depth), second.number if opcode == "mul" else 1 << second.number % 64)])
+
+    def _element(self, type_: str, operands: list[Operand], depth: int) -> Form | None:
+        if any(one.type[0] == "<" for one in operands):
+            return None
+        base, *indices = operands
+        parts, type_ = [(self._form(base, depth), 1)], f"[0 x {split(type_)[0]}]"
+        for index in indices:
+            if fields := self._layout.fields(type_):
+                parts.append((Form(frozenset(), self._layout.offsets(type_)[index.number or 0]), 1))
+                type_ = fields[index.number or 0]
+            else:
+                type_ = elements(type_)[1]
+                parts.append((self._form(index, depth), self._layout.stride(type_)))
+        return _sum(parts)
+
+
+def _sum(parts: list[tuple[Form, int]]) -> Form:
+    terms: Counter[str] = Counter()
+    for form, factor in parts:
+        terms.update({name: own * factor for name, own in form.terms})
+    return Form(frozenset(terms.items()), sum(form.constant * factor for form, factor in parts))

@@ -1,0 +1,45 @@
+"""The counters of one launch, as probes write them and the host reads them.
+
+Each counter has `ROWS` rows, picked by block so that waves seldom contend. Each field of a row but the first is a
+difference that is 0 for a full wave's clean access, which saves its atomic.
+"""
+
+from collections.abc import Mapping
+
+from laneprobe.arrays import Array
+from laneprobe.engines.amd import header, prices
+from laneprobe.engines.amd.builder import Builder, Value
+from laneprobe.engines.amd.header import Field
+from laneprobe.measurements.counters import Counts
+from laneprobe.measurements.sites import Site
+from laneprobe.targets.model import Target
+from laneprobe.targets.operations import Operation
+
+_ROWS, _FIELDS, _ROW_WORDS = 16, 4, 8
+COUNTER_WORDS = _ROWS * _ROW_WORDS
+
+
+def add(code: Builder, at: Value, target: Target, operation: Operation, counter: Value, address: Value) -> None:
+    """Price the access of the lanes that are here. `at` is the header."""
+    used, ideal, detail = prices.price(code, target, operation, address)
+    in_vain = used * target.line_size - detail if operation.space == "global" else detail
+    x, y, z = header.block_ids(code)
+    row = counter * _ROWS + (x + y * 5 + z * 3 & _ROWS - 1)
+    with code.when(code.rank(code.ballot()).equals(0)):
+        place = header.read(code, at, Field.COUNTERS) + row.to("i64") * (8 * _ROW_WORDS)
+        code.atomic("add", place, code.constant("i64", 1))
+        for field, value in enumerate((used - prices.usual(target, operation), used - ideal, in_vain), 1):
+            with code.when(value.differs(0)):
+                code.atomic("add", place + 8 * field, value.to("i64", signed=True))
+
+
+def decode(words: Array, sites: Mapping[int, Site], counted_as: Mapping[int, int], target: Target) -> dict[int, Counts]:
+    """The counts of each site that ran."""
+    sums, counts = words.view("i8").reshape(-1, _ROWS, _ROW_WORDS)[:, :, :_FIELDS].sum(axis=1).tolist(), {}
+    for number, site in sites.items():
+        executions, unusual, excess, detail = sums[counted_as[number]]
+        used = executions * prices.usual(target, site.operation) + unusual
+        rest = (used * target.line_size - detail, 0) if site.operation.space == "global" else (0, detail)
+        if executions:
+            counts[number] = Counts(executions, used, used - excess, *rest)
+    return counts

@@ -1,0 +1,200 @@
+"""Finds the address of each machine instruction that touches memory, among the values of the IR."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from laneprobe.engines.amd import accesses
+from laneprobe.engines.amd.accesses import Access, Form, Forms
+from laneprobe.engines.amd.ir import BasicBlock, Function, Instruction, Module
+from laneprobe.engines.amd.survey import Emitted
+from laneprobe.measurements.sites import Gap, Location
+
+_FAMILIES = {
+    accesses.FLAT: ("flat", "global", "ds", "s"),
+    accesses.GLOBAL: ("global", "flat", "s"),
+    accesses.CONSTANT: ("global", "flat", "s"),
+    accesses.LDS: ("ds",),
+    accesses.BUFFER: ("buffer",),
+}
+_USE_DEPTH = 4
+_SCRATCH = "scratch memory (register spills and stack)"
+_TO_LDS = "the LDS side of a direct-to-LDS load is not addressed by lane"
+_RETRIES = "the backend made this atomic a compare-and-swap loop, whose retries are not counted"
+_UNSEEN = "no probe can see its address in the LLVM IR"
+_ASSEMBLY = "it is in inline assembly"
+
+
+@dataclass(eq=False)
+class Source:
+    """An access of the IR, with the machine instructions that come from it."""
+
+    access: Access
+    function: Function
+    block: BasicBlock
+    form: Form
+    is_of_runtime: bool
+    stretch: int
+    kin: list["Source"] = field(default_factory=list)
+    """Those that the backend may merge with it, and itself."""
+    made: list[tuple[Emitted, int]] = field(default_factory=list)
+    """Each with the distance of its address from the access's."""
+    is_named: bool = False
+    """Whether any machine instruction seems to come from it."""
+    is_loop: bool = False
+    """A copy or a fill that the backend makes a loop of."""
+    open: int = 0
+    """A bit for each byte that no machine instruction moves yet."""
+
+    def fits(self, emitted: Emitted) -> bool:
+        access, direction = self.access, emitted.operation.direction
+        is_expanded = access.instruction.opcode in ("atomicrmw", "cmpxchg") and direction == "read"
+        in_family = emitted.mnemonic.partition("_")[0] in _FAMILIES.get(access.space, ())
+        return in_family and (direction == access.direction or is_expanded)
+
+    @property
+    def is_untouched(self) -> bool:
+        return not self.made and self.open == _bits(0, self.access.size or 1)
+
+
+def sources_of(module: Module) -> list[Source]:
+    sources: list[Source] = []
+    families: dict[object, list[Source]] = {}
+    for function in module.functions.values():
+        forms = Forms(module, function)
+        for block, stretch in ((own, one) for own in function.blocks for one in accesses.stretches(own)):
+            number = len(sources)
+            for access in (access for one in stretch for access in accesses.accesses_of(module, one)):
+                form = forms.of(access)
+                kin = families.setdefault((number, access.space, access.direction, form.terms), [])
+                sources.append(Source(access, function, block, form, forms.is_of_runtime(form), number, kin))
+                sources[-1].open = _bits(0, access.size or 1)
+                kin.append(sources[-1])
+    return sources
+
+
+def chains(sources: Iterable[Source]) -> list[list[Instruction]]:
+    """For `survey`: the instructions of each stretch, the lowest address of each kind first."""
+    found: dict[int, dict[Instruction, None]] = {}
+    for source in sorted(sources, key=lambda source: source.form.constant):
+        found.setdefault(source.stretch, {})[source.access.instruction] = None
+    return [list(chain) for chain in found.values()]
+
+
+def match(sources: Sequence[Source], listing: Iterable[Emitted]) -> Iterator[tuple[str, Gap]]:
+    """Fills in what each source made. Gives what cannot be measured, with the symbol of its function."""
+    named: dict[Instruction | None, list[Source]] = {}
+    for source in sources:
+        named.setdefault(source.access.instruction, []).append(source)
+    owned, strays = [], []
+    for emitted in listing:
+        owner = next((one for one in named.get(emitted.origin, ()) if one.fits(emitted)), None)
+        if emitted.is_scratch:
+            yield _gap(emitted, _SCRATCH)
+        elif emitted.origin and emitted.origin.is_assembly:
+            yield _gap(emitted, _ASSEMBLY)
+        elif owner:
+            owner.is_named = True
+            owned.append((owner, emitted))
+        else:
+            strays.append(emitted)
+    owned.sort(key=lambda pair: (pair[0].form.constant, pair[1].offset))
+    spare = [emitted for owner, emitted in owned if not _place(owner, emitted)]
+    in_function: dict[str, list[Source]] = {}
+    for source in sources:
+        in_function.setdefault(source.function.symbol, []).append(source)
+    # Those with a wrong origin come last, as most of them are a second copy of code that has its probe.
+    for emitted in sorted(strays, key=lambda one: one.offset) + spare:
+        own = in_function.get(emitted.function, [])
+        if not _adopt(own, emitted, is_stray=emitted not in spare) and emitted not in spare:
+            is_stack = emitted.mnemonic.startswith("buffer") and not any(one.access.offsets for one in own)
+            yield _gap(emitted, _SCRATCH if is_stack else _UNSEEN)
+    for source in sources:
+        yield from _remarks(source)
+
+
+def _gap(emitted: Emitted, reason: str, location: Location | None = None) -> tuple[str, Gap]:
+    return emitted.function, Gap(location or emitted.location, emitted.mnemonic, reason)
+
+
+def _remarks(source: Source) -> Iterator[tuple[str, Gap]]:
+    access = source.access
+    if access.length and source.made and (access.size is None or 2 * source.open.bit_count() > access.size):
+        source.is_loop = True
+        source.made = list({emitted.operation.width: (emitted, 0) for emitted, _ in source.made}.values())
+    for emitted, _ in source.made:
+        if accesses.goes_to_lds(access):
+            yield _gap(emitted, _TO_LDS)
+        elif access.instruction.opcode == "atomicrmw" and (
+            "cmpswap" in emitted.mnemonic or "cmpst" in emitted.mnemonic
+        ):
+            yield _gap(emitted, _RETRIES, access.instruction.location)
+
+
+def _bits(start: int, size: int) -> int:
+    """A copy can be long, and then only its start matters."""
+    size = min(size, 1 << 16)
+    return ((1 << size) - 1 << start if start >= 0 else (1 << size) - 1 >> -start) if start < 1 << 16 else 0
+
+
+def _place(owner: Source, emitted: Emitted) -> bool:
+    """Lay the instruction where it moves most of what is open, in its owner or in kin that were merged into that."""
+    access, width = owner.access, emitted.operation.width
+    spans = {0, emitted.second_offset or 0}
+    if access.size is None or emitted.operation.direction != access.direction:
+        is_new = all(other.mnemonic != emitted.mnemonic for other, _ in owner.made)
+        owner.made += [(emitted, 0)] * is_new
+        return True
+    pool = [one for one in owner.kin if one.open and (one is owner or not one.is_named)]
+
+    def moved(one: Source, start: int) -> int:
+        return one.open & sum(_bits(start + span - one.form.constant, width) for span in spans)
+
+    firsts = {one.form.constant + (one.open & -one.open).bit_length() - 1 for one in pool}
+    starts = {first - span for first in firsts for span in spans} | {emitted.offset}
+    starts = {start for start in starts if moved(owner, start)} or starts
+
+    def merit(start: int) -> tuple[int, bool, int]:
+        bytes_ = {one.form.constant: moved(one, start).bit_count() for one in pool}
+        return sum(bytes_.values()), start == emitted.offset, -start
+
+    best = max(starts, key=merit)
+    if not merit(best)[0]:
+        return False
+    for one in pool:
+        one.open &= ~moved(one, best)
+    owner.made.append((emitted, best - owner.form.constant))
+    return True
+
+
+def _adopt(sources: Sequence[Source], emitted: Emitted, is_stray: bool) -> bool:
+    """For an instruction that lost its origin: give it to a load that feeds what it seems to come from, or to any."""
+    free = [one for one in sources if one.fits(emitted) and not one.is_named]
+    if is_stray and (copies := [one for one in free if one.access.length and emitted.origin is None]):
+        return sum(_place(one, emitted) for one in copies) > 0
+    fed = _feeders(sources[0].function, emitted.origin) if sources and emitted.origin else []
+    feeds = [one for name in fed for one in free if one.open and one.access.instruction.result == name]
+    moved = emitted.operation.width * emitted.operation.addresses
+    alike = [one for one in free if one.is_untouched and one.access.size == moved]
+    others = [one for one in free if one.open and is_stray]
+    owner = next(iter(feeds or alike or others), None)
+    if owner is None or not _place(owner, emitted):
+        return False
+    if emitted.origin is None and not feeds:
+        # The backend also makes one instruction of the same ends of several branches.
+        for other in _one_a_block(alike, lambda one: one.block is not owner.block and one.access.direction != "read"):
+            _place(other, emitted)
+    return True
+
+
+def _one_a_block(sources: Iterable[Source], keeps: Callable[[Source], bool]) -> Iterable[Source]:
+    return {source.block: source for source in sources if keeps(source)}.values()
+
+
+def _feeders(function: Function, instruction: Instruction) -> list[str]:
+    """The values that lead to an instruction, the nearest first."""
+    names, level = [], [instruction]
+    for _ in range(_USE_DEPTH):
+        used = [name for one in level for name in one.uses if name in function.definitions]
+        names += used
+        level = [function.definitions[name] for name in used if function.definitions[name].opcode != "load"]
+    return names

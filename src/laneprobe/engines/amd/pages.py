@@ -1,0 +1,80 @@
+"""The probe that fills `engines.page_table`."""
+
+from collections.abc import Sequence
+
+from laneprobe.engines.amd import header
+from laneprobe.engines.amd.builder import Builder, Value
+from laneprobe.engines.amd.header import Field
+from laneprobe.engines.page_table import CELL_WORDS, MARKED_BYTES, MOST_TRIES, OUTSIDE, SPREAD, TAG_BITS, TENSOR_WORDS
+from laneprobe.measurements.pages import DIRECTIONS
+from laneprobe.targets.operations import Operation
+
+SPARE_MARKS = 2
+"""Words after a tensor's marks, for an access that starts in it and ends past it."""
+
+
+def add(code: Builder, at: Value, operation: Operation, address: Value) -> None:
+    column = DIRECTIONS.index(operation.direction)
+    tag, marks = _find_tensor(code, at, address)
+    with code.when(tag.differs(OUTSIDE)):
+        _mark(code, marks, address, operation.width, (1, 1 << 32, 1 << 32 | 1)[column])
+    key = address >> header.read(code, at, Field.PAGE_SHIFT) << TAG_BITS | tag
+    lanes = _lanes_led(code, key).to("i64")
+    with code.when(lanes.differs(0)):
+        cell, is_found = _find_cell(code, at, key)
+        with code.when(is_found):
+            code.atomic("add", cell + 8 * (1 + column), lanes)
+            code.atomic("add", cell + 8 * (1 + len(DIRECTIONS) + column), lanes * operation.width)
+        with code.when(~is_found):
+            code.store(at + 8 * Field.PAGES_LOST, code.constant("i64", 1))
+
+
+def _find_tensor(code: Builder, at: Value, address: Value) -> Sequence[Value]:
+    """The tag and the marks of the tensor that holds each lane's address."""
+
+    def step(entry: Value, next_tag: Value, tag: Value, marks: Value) -> Sequence[Value]:
+        start, size, own_marks = (code.load(entry + 8 * word) for word in range(TENSOR_WORDS))
+        inside = address - start < size
+        found = code.select(inside, next_tag, tag), code.select(inside, own_marks, marks)
+        return size.differs(0), entry + 8 * TENSOR_WORDS, next_tag + 1, *found
+
+    first = (code.constant("i64", number) for number in (OUTSIDE + 1, OUTSIDE, 0))
+    return code.loop(step, header.read(code, at, Field.TENSORS), *first)[2:]
+
+
+def _mark(code: Builder, marks: Value, address: Value, width: int, halves: int) -> None:
+    """An access need not be aligned, so it may reach into further words."""
+    word, start = marks + (address >> MARKED_BYTES.bit_length() - 1) * 8, address & MARKED_BYTES - 1
+    one, end = code.constant("i64", 1), start + width
+    for index in range((width + 2 * MARKED_BYTES - 2) // MARKED_BYTES):
+        with code.when(end > index * MARKED_BYTES):
+            stop = code.least(end - index * MARKED_BYTES, MARKED_BYTES)
+            code.atomic("or", word + 8 * index, ((one << stop) - (one if index else one << start)) * halves)
+
+
+def _lanes_led(code: Builder, key: Value) -> Value:
+    """In the first lane with each key, how many lanes have it. In the others, 0."""
+    lane = code.lane()
+
+    def step(left: Value, led: Value) -> Sequence[Value]:
+        first = code.lowest(left)
+        peers = code.ballot(key.equals(code.uniform(key, first)))
+        left = left & ~peers
+        return left.differs(0), left, code.select(lane.equals(first), code.ones(peers), led)
+
+    return code.loop(step, code.ballot(), code.constant("i32", 0))[1]
+
+
+def _find_cell(code: Builder, at: Value, key: Value) -> Sequence[Value]:
+    """The key's cell, and whether there was room for it. No lane ever waits for another."""
+    cells, mask = header.read(code, at, Field.CELLS), header.read(code, at, Field.CELL_MASK)
+    index = key * (SPREAD - (1 << 64)) >> 40
+
+    def step(tries: Value, *_: Value) -> Sequence[Value]:
+        cell = cells + (index + tries & mask) * (8 * CELL_WORDS)
+        seen = code.load(cell, "agent")
+        holder = code.choose(seen.equals(0), lambda: code.compare_and_swap(cell, 0, key), seen)
+        is_found = holder.equals(0) | holder.equals(key)
+        return ~is_found & (tries < MOST_TRIES), tries + 1, cell, is_found
+
+    return code.loop(step, code.constant("i64", 0), cells, code.constant("i1", 0))[1:]

@@ -1,0 +1,132 @@
+"""Puts the calls of probes into the copy of one kernel.
+
+It adds no branch, and touches no float. So the backend sees the same basic blocks, and fuses the same products.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from laneprobe.engines.amd import accesses, header, probes, visits
+from laneprobe.engines.amd.builder import CONSTANT, Builder, Value
+from laneprobe.engines.amd.clones import HEADER, Clone
+from laneprobe.engines.amd.header import Field
+from laneprobe.engines.amd.ir import BasicBlock, Function, Instruction
+from laneprobe.engines.amd.matching import Source
+from laneprobe.engines.amd.operands import reaches
+from laneprobe.engines.amd.probes import Shape
+from laneprobe.engines.amd.survey import Emitted
+from laneprobe.measurements.kinds import Wanted
+from laneprobe.measurements.selection import Selection
+from laneprobe.measurements.sites import Block, Site
+from laneprobe.targets.model import Target
+
+_Made = tuple[Source, Emitted, int]
+
+
+class Placer:
+    def __init__(self, clone: Clone, target: Target, selection: Selection) -> None:
+        self._clone, self._target, self._selection = clone, target, selection
+        self._module, self._kernel = clone.module, clone.functions[0]
+        self._code = Builder(clone.module)
+        self._header, self._wanted = self._code.of(HEADER), self._code.constant("i32", 0)
+        self.sites: dict[int, Site] = {}
+        self.blocks: dict[int, Block] = {}
+        self.counted_as: dict[int, int] = {}
+        self._counters = 0
+
+    def place(self, function: Function, sources: Mapping[Instruction, Sequence[Source]], wanted: Wanted) -> None:
+        """`sources` are by the instructions of the original."""
+        code, original = self._code, self._clone.originals[function]
+        switches = header.read(code, self._header, Field.WANTED).to("i32")
+        self._wanted = code.select(header.is_measured(code, self._header), switches, 0)
+        function.blocks[0].first.before += code.take()
+        for block, model in zip(function.blocks, original.blocks, strict=True):
+            groups = self._groups(source for one in model.instructions for source in sources.get(one, ()))
+            is_timed = wanted & Wanted.BLOCKS and self._selection.covers_any(one.location for one in block.instructions)
+            started = self._enter(block) if is_timed else None
+            for instruction, own in zip(block.instructions, model.instructions, strict=True):
+                for spent in (spent for group in groups.get(own, ()) for spent in self._probe(group)):
+                    started = started and started + spent
+                if started and self._ends(block, instruction):
+                    name = probes.exit_probe(self._module, self._kernel, self._target)
+                    code.call("void", name, self._header, self._wanted, self._last_block(), started)
+                    started = None
+                if started and instruction.callee and instruction.callee in self._module.functions:
+                    started = self._pause(instruction, started)
+                instruction.before += code.take()
+
+    def _enter(self, block: BasicBlock) -> Value:
+        self.blocks[len(self.blocks)] = Block(tuple(one.location for one in block.instructions))
+        name = probes.entry_probe(self._module, self._kernel, self._target)
+        started = self._code.call("i64", name, self._header, self._wanted, self._last_block())
+        block.first.before += self._code.take()
+        return started
+
+    def _last_block(self) -> Value:
+        return self._code.constant("i32", len(self.blocks) - 1)
+
+    @staticmethod
+    def _ends(block: BasicBlock, instruction: Instruction) -> bool:
+        """A call that never returns, or that must stand just before the return, ends it too."""
+        last, previous = block.instructions[-1], block.instructions[-2:][0]
+        is_final = previous.opcode == "call" and (last.opcode == "unreachable" or "musttail" in previous.text)
+        return instruction is (previous if is_final else last)
+
+    def _pause(self, call: Instruction, started: Value) -> Value:
+        """The callee's time belongs to its own blocks."""
+        so_far = visits.clock(self._code) - started
+        call.before += self._code.take()
+        resumed = visits.clock(self._code) - so_far
+        call.after += self._code.take()
+        return resumed
+
+    def _groups(self, sources: Iterable[Source]) -> Mapping[Instruction, Sequence[list[_Made]]]:
+        """The accesses that one probe serves, by the instruction before which it stands.
+
+        In LDS, a constant between two addresses only rotates the banks, so the two accesses cost the same.
+        """
+        groups: dict[object, list[_Made]] = {}
+        for source in sources:
+            access = source.access
+            for emitted, distance in source.made:
+                key: object = source, emitted
+                if access.space == accesses.LDS and not (access.mask or source.is_loop or emitted.by_one_lane):
+                    alignment = 1 << (emitted.operation.width - 1).bit_length()
+                    within = (source.form.constant + distance) % max(alignment, 4)
+                    key = source.stretch, source.form.terms, emitted.operation, within
+                if self._selection.covers(emitted.location):
+                    groups.setdefault(key, []).append((source, emitted, distance))
+        placed: dict[Instruction, list[list[_Made]]] = {}
+        for group in groups.values():
+            placed.setdefault(group[0][0].access.instruction, []).append(group)
+        return placed
+
+    def _probe(self, group: Sequence[_Made]) -> Iterator[Value]:
+        """Gives the cycles that each of its calls takes."""
+        code, (source, emitted, distance) = self._code, group[0]
+        start, times = _trips(code, source, emitted) if source.is_loop else (distance, None)
+        for operation, address, active in reaches(code, source, emitted, start):
+            numbers = code.constant("i32", self._counters), code.constant("i32", len(self.sites))
+            for _, member, _ in group:
+                self.counted_as[len(self.sites)] = self._counters
+                self.sites[len(self.sites)] = Site(member.location, member.mnemonic, operation, member.second_offset)
+            self._counters += 1
+            last = times or (self._distances(group) if operation.space == "lds" else code.constant("i64", 0))
+            shape = Shape(operation, emitted.mnemonic.startswith("s_"), source.is_loop)
+            name = probes.access_probe(self._module, self._kernel, self._target, shape)
+            yield code.call("i64", name, self._header, self._wanted, address, active, *numbers, last)
+
+    def _distances(self, group: Sequence[_Made]) -> Value:
+        offsets = [source.form.constant + distance for source, _, distance in group]
+        words = [len(group), *(offset - offsets[0] for offset in offsets)]
+        name, array = f"@laneprobe.distances.{'.'.join(map(str, words))}", ", ".join(f"i64 {word}" for word in words)
+        self._module.declare(name, f"{name} = private addrspace(4) constant [{len(words)} x i64] [{array}], align 8")
+        return Value(self._code, CONSTANT, name).to("i64")
+
+
+def _trips(code: Builder, source: Source, emitted: Emitted) -> tuple[Value, Value]:
+    """For a copy that is a loop: where an instruction starts, and how often it runs on what the wider ones leave."""
+    assert source.access.length is not None
+    length, width = code.of(source.access.length).to("i64"), emitted.operation.width
+    wider = [other.operation.width for other, _ in source.made if other.operation.width > width]
+    left = code.value("i64", f"urem {length}, {min(wider)}") if wider else length
+    return length - left, code.value("i64", f"udiv {left}, {width}")

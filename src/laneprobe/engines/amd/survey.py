@@ -1,0 +1,177 @@
+"""Asks the backend what it makes of each access: it merges some, splits others, and makes uniform loads scalar.
+
+The module is compiled once without probes, with a debug location of its own for each instruction. Debug information
+changes no code, so the assembly is the program's own, and says where each of its instructions came from.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from laneprobe.engines.amd.ir import Function, Instruction, Module
+from laneprobe.engines.locations import FindFile, LocationReader
+from laneprobe.measurements.sites import Frame, Location, borrow_lines
+from laneprobe.targets.operations import Operation, amd_operation
+
+Backend = Callable[[str], str]
+"""From a module to its assembly text, with the compiler and the flags that make the program's own code."""
+
+_FILE = "laneprobe."
+_FUNCTION = re.compile(r'\s*\.type\s+"?(.+?)"?,@function')
+_STATEMENT = re.compile(r"\s+([a-z]\w+)\s*([^;]*)(.*)")
+_SCALARS = re.compile(r"\bs(?:(\d+)|\[(\d+):(\d+)\])")
+_GIVEN_POINTERS = {"private_segment_buffer": 4, "dispatch_ptr": 2, "queue_ptr": 2, "kernarg_segment_ptr": 2}
+_DERIVES = ("s_mov_b", "s_add_u32", "s_addc_u32")
+
+
+@dataclass(frozen=True, eq=False)
+class Emitted:
+    """A machine instruction that touches memory."""
+
+    function: str
+    mnemonic: str
+    operation: Operation
+    offset: int
+    """Its own constant."""
+    second_offset: int | None
+    is_scratch: bool
+    location: Location
+    origin: Instruction | None = None
+    """What it seems to come from. One that has no location seems to come from the same as the one before."""
+    by_one_lane: bool = False
+    """The backend has one lane make an atomic for all, if their addresses are the same."""
+
+
+def survey(
+    module: Module, chains: Sequence[Sequence[Instruction]], backend: Backend, stock: str | None, files: FindFile | None
+) -> list[Emitted]:
+    """Instructions that are merged seem to come from whichever is first in their chain, or else from any of them.
+
+    `stock` is the program's own assembly, whose locations are then the ones given.
+    """
+    text, origins = _numbered(module, chains)
+    listing, counts_lanes = [], set()
+    for one, frame in _read(backend(text), None):
+        name = frame.file.rpartition("/")[2] if frame else ""
+        origin = origins.get((name, frame.line)) if frame else None
+        if one:
+            listing.append(replace(one, origin=origin, location=origin.location if origin else Location()))
+        else:
+            counts_lanes.add(origin)
+    own = [one for one, _ in _read(stock, files) if one] if stock else []
+    if [one.mnemonic for one in own] == [one.mnemonic for one in listing]:
+        listing = [replace(one, location=other.location) for one, other in zip(listing, own, strict=True)]
+    return [replace(one, by_one_lane=True) if one.origin in counts_lanes - {None} else one for one in listing]
+
+
+def _numbered(
+    module: Module, chains: Sequence[Sequence[Instruction]]
+) -> tuple[str, Mapping[tuple[str, int], Instruction]]:
+    """LLVM gives a merged instruction the scope that its parts have in common, so a chain is a nest of scopes."""
+    draft, origins = Module(str(module)), dict[tuple[str, int], Instruction]()
+    add, chain_of = draft.add_metadata, {one: chain for chain in chains for one in chain}
+
+    def scope_in(outer: int, name: str) -> int:
+        file = add(f'!DIFile(filename: "{name}", directory: "/")')
+        return add(f"distinct !DILexicalBlock(scope: !{outer}, file: !{file}, line: 1, column: 1)")
+
+    for function, copy in zip(module.functions.values(), draft.functions.values(), strict=True):
+        described, scopes = _subprogram(draft, copy), dict[Instruction, tuple[int, str]]()
+        others = scope_in(described, _FILE)
+        for instruction, own in zip(function.instructions, copy.instructions, strict=True):
+            if instruction in chain_of and instruction not in scopes:
+                scope = described
+                for member in chain_of[instruction]:
+                    name = f"{_FILE}{len(draft.metadata)}"
+                    scope = scope_in(scope, name)
+                    scopes[member] = scope, name
+            scope, name = scopes.get(instruction, (others, _FILE))
+            line = 1 if instruction in scopes else len(origins) + 2
+            origins[name, line] = instruction
+            place = add(f"!DILocation(line: {line}, column: 1, scope: !{scope})")
+            own.text = f"{re.sub(r', !(?:dbg|DIAssignID) ![0-9]+', '', own.text)}, !dbg !{place}"
+    return str(draft), origins
+
+
+def _subprogram(module: Module, function: Function) -> int:
+    """The function's debug description, which is made if it has none."""
+    if found := re.search(r"!dbg !(\d+)", function.suffix):
+        return int(found[1])
+    add = module.add_metadata
+    file = add(f'!DIFile(filename: "{_FILE}", directory: "/")')
+    unit = add(f"distinct !DICompileUnit(language: DW_LANG_C, file: !{file}, emissionKind: LineTablesOnly)")
+    # LLVM joins the named lists that have one name.
+    module.lines.append(f"!llvm.dbg.cu = !{{!{unit}}}")
+    if not any("Debug Info Version" in node for node in module.metadata.values()):
+        version = add('!{i32 2, !"Debug Info Version", i32 3}')
+        module.lines.append(f"!llvm.module.flags = !{{!{version}}}")
+    kind = add("!DISubroutineType(types: !{})")
+    fields = f'name: "f", file: !{file}, type: !{kind}, spFlags: DISPFlagDefinition, unit: !{unit}'
+    described = add(f"distinct !DISubprogram({fields})")
+    function.suffix += f" !dbg !{described}"
+    return described
+
+
+def _read(assembly: str, files: FindFile | None) -> Iterator[tuple[Emitted | None, Frame | None]]:
+    """Each access, or None for an instruction that counts lanes, with its own frame."""
+    reader = LocationReader(assembly, files)
+    _, *parts = _FUNCTION.split(assembly.partition(".amdgpu_metadata")[0])
+    for name, body in zip(parts[::2], parts[1::2], strict=True):
+        statements, stacks, stack = [], [], tuple[Frame, ...]()
+        for line in body.partition("\n.Lfunc_end")[0].split("\n"):
+            if (placed := reader.stack(line)) is not None:
+                stack = placed
+            elif statement := _STATEMENT.match(line):
+                statements.append(statement.groups())
+                stacks.append(stack)
+        of_runtime = _given_pointers(body)
+        for (mnemonic, operands, comment), stack, location in zip(
+            statements, stacks, borrow_lines(stacks), strict=True
+        ):
+            frame = stack[0] if stack else None
+            if _follow(of_runtime, mnemonic, operands):
+                continue
+            if mnemonic.startswith("v_mbcnt_lo"):
+                yield None, frame
+            elif operation := amd_operation(mnemonic.replace("scratch_", "global_")):
+                is_scratch = mnemonic.startswith("scratch_") or "Folded" in comment
+                yield (
+                    Emitted(name, mnemonic, operation, *_offsets(mnemonic, operation, operands), is_scratch, location),
+                    frame,
+                )
+
+
+def _given_pointers(body: str) -> set[int]:
+    """The scalar registers in which a kernel gets the runtime's pointers."""
+    given = (size for name, size in _GIVEN_POINTERS.items() if f".amdhsa_user_sgpr_{name} 1" in body)
+    return set(range(sum(given)))
+
+
+def _follow(of_runtime: set[int], mnemonic: str, operands: str) -> bool:
+    """Keep up with the registers that hold such a pointer. Gives whether this is a scalar load through one."""
+    first, _, rest = operands.partition(",")
+    written, read = (
+        [
+            int(one or low) + at
+            for one, low, high in _SCALARS.findall(text)
+            for at in range(int(high or 0) - int(low or 0) + 1)
+        ]
+        for text in (first, rest)
+    )
+    uses_one = bool(read) and read[0] in of_runtime
+    if (uses_one and mnemonic.startswith(_DERIVES)) or "@gotpcrel" in rest:
+        of_runtime.update(written)
+    elif not mnemonic.startswith(("s_cmp", "s_bitcmp")):
+        of_runtime.difference_update(written)
+    return uses_one and mnemonic.startswith("s_load")
+
+
+def _offsets(mnemonic: str, operation: Operation, operands: str) -> tuple[int, int | None]:
+    given = {name: int(value, 0) for name, value in re.findall(r"(offset[01]?):(-?\w+)", operands)}
+    if operation.addresses == 2:
+        unit = operation.width * (64 if "st64" in mnemonic else 1)
+        first, second = (unit * given.get(f"offset{at}", 0) for at in (0, 1))
+        return first, second - first
+    if mnemonic.startswith("s_") and (last := re.search(r", (-?0x\w+)\s*$", operands)):
+        return int(last[1], 0), None
+    return given.get("offset", 0), None

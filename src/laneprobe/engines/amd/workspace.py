@@ -1,0 +1,110 @@
+"""The device memory of one launch: where each part lies, and what it says afterwards."""
+
+from collections.abc import Callable, Iterable, Mapping
+from itertools import accumulate
+
+import numpy as np
+
+from laneprobe.arrays import Array
+from laneprobe.engines import page_table
+from laneprobe.engines.amd import counters, pages, visits
+from laneprobe.engines.amd.header import HEADER_WORDS, Field
+from laneprobe.engines.amd.rewrite import ProbedKernel
+from laneprobe.measurements.kinds import Wanted
+from laneprobe.measurements.pages import PageCounts, Tensor, Touched, disjoint
+from laneprobe.measurements.results import Results
+from laneprobe.measurements.selection import Selection
+from laneprobe.targets.model import Target
+
+_PAGES_LOST = "it touched more pages than the heatmap can count; choose a larger --page-size"
+_ALL_BLOCKS = 0, 1 << 32
+_MARKS_AT_ONCE = 1 << 22
+_LINE_WORDS = 16
+
+
+class Workspace:
+    """Places and sizes count 64-bit words. All but the opening words start as 0."""
+
+    def __init__(
+        self,
+        kernel: ProbedKernel,
+        target: Target,
+        wanted: Wanted,
+        selection: Selection,
+        threads: tuple[int, int, int],
+        tensors: Iterable[Tensor],
+        page_size: int,
+    ) -> None:
+        self._kernel, self._target, self._wanted, self._page_size = kernel, target, wanted, page_size
+        self._selection, self._threads = selection, threads
+        self._tensors = disjoint(tensors) if Wanted.PAGES in wanted else []
+        self._cell_count = page_table.cells_for(self._tensors, page_size) if Wanted.PAGES in wanted else 0
+        self._sites, self._blocks = kernel.within(selection)
+        opening = (
+            HEADER_WORDS + len(kernel.sites) + len(kernel.blocks) + page_table.TENSOR_WORDS * (len(self._tensors) + 1)
+        )
+        sizes = (
+            # The scalar cache serves the opening, so it shares no line with what atomics change.
+            opening + -opening % _LINE_WORDS,
+            counters.COUNTER_WORDS * (max(kernel.counted_as.values(), default=0) + 1) * (Wanted.COUNTS in wanted),
+            page_table.CELL_WORDS * self._cell_count,
+            visits.TABLE.block_words * len(kernel.blocks) * (Wanted.VISITS in wanted),
+            *(page_table.mark_words(tensor) + pages.SPARE_MARKS for tensor in self._tensors),
+        )
+        self._counters, self._cells, self._visits, *self._marks = accumulate(sizes)
+        self.size = self._marks[-1]
+
+    def opening(self, address: int, more: Mapping[Field, int]) -> bytes:
+        """The header, what is in scope and the list of tensors, for a workspace at this address."""
+        sites, blocks = self._kernel.sites, self._kernel.blocks
+        places = {Field.SITES: HEADER_WORDS, Field.BLOCKS: HEADER_WORDS + len(sites), Field.COUNTERS: self._counters}
+        places[Field.TENSORS] = HEADER_WORDS + len(sites) + len(blocks)
+        places |= {Field.CELLS: self._cells, Field.VISITS: self._visits}
+        fields = {name: address + 8 * at for name, at in places.items()}
+        fields |= {
+            Field.WANTED: self._wanted.value,
+            Field.THREADS_X: self._threads[0],
+            Field.THREADS_Y: self._threads[1],
+        }
+        fields |= {Field.PAGE_SHIFT: self._page_size.bit_length() - 1, Field.CELL_MASK: max(self._cell_count - 1, 0)}
+        words = (
+            [0] * HEADER_WORDS + [int(at in self._sites) for at in sites] + [int(at in self._blocks) for at in blocks]
+        )
+        for field, value in {**fields, **more}.items():
+            words[field] = value
+        for axis, span in enumerate(self._selection.blocks):
+            start, stop = (min(edge, _ALL_BLOCKS[1]) for edge in span or _ALL_BLOCKS)
+            words[Field.X_START + 2 * axis], words[Field.X_COUNT + 2 * axis] = start, max(stop - start, 0)
+        for tensor, marks in zip(self._tensors, self._marks, strict=False):
+            words += page_table.tensor_entry(tensor, address + 8 * marks)
+        return np.array(words, np.uint64).tobytes()
+
+    def decode(self, read: Callable[[int, int], Array]) -> Results:
+        """`read` gives the words from one place up to another."""
+        words, kernel = read(0, self._marks[0]), self._kernel
+        results = Results(partial=_PAGES_LOST if words[Field.PAGES_LOST] else None)
+        if Wanted.COUNTS in self._wanted:
+            own = words[self._counters : self._cells]
+            results.counts = counters.decode(own, self._sites, kernel.counted_as, self._target)
+        if Wanted.PAGES in self._wanted:
+            touched = [_touched(read, start, stop) for start, stop in zip(self._marks, self._marks[1:], strict=False)]
+            cells = page_table.decode(words[self._cells : self._visits])
+            results.pages = PageCounts(self._page_size, self._tensors, touched, cells)
+        if Wanted.VISITS in self._wanted:
+            tables = words[self._visits :].reshape(-1, visits.TABLE.block_words)[list(self._blocks)]
+            results.visits = visits.TABLE.decode(tables, list(self._blocks))
+        return results
+
+
+def _touched(read: Callable[[int, int], Array], start: int, stop: int) -> Touched:
+    sums = [0] * len(Touched._fields)
+    for at in range(start, stop, _MARKS_AT_ONCE):
+        was_read, written = read(at, min(at + _MARKS_AT_ONCE, stop)).view(np.uint32).reshape(-1, 2).T
+        for field, bits in enumerate((was_read, written, was_read | written)):
+            sums[field] += _ones(bits)
+    return Touched(*sums)
+
+
+def _ones(bits: Array) -> int:
+    # The program's numpy may be older than `bitwise_count`.
+    return int.from_bytes(bits.tobytes(), "little").bit_count()

@@ -1,0 +1,1 @@
+"""Runs launches on AMD cards, for both the Triton and the HIP frontend."""

@@ -1,0 +1,114 @@
+"""One AMD card of a process: it runs launches, and records their results as they arrive."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from laneprobe.engines.amd.header import Field
+from laneprobe.engines.amd.hip import Hip, HipError
+from laneprobe.engines.amd.launches import Launches, Timer
+from laneprobe.engines.amd.rewrite import ProbedKernel
+from laneprobe.engines.amd.workspace import Workspace
+from laneprobe.frontends.rings import SHARED_MEMORY, ring_records
+from laneprobe.frontends.session import OUT_OF_SCOPE, Grid, Plan, Session
+from laneprobe.measurements.kinds import Wanted
+from laneprobe.measurements.pages import Tensor
+from laneprobe.measurements.results import Results
+from laneprobe.recording.recorder import KernelInfo
+
+IN_GRAPH = "it was captured into a HIP graph, whose replays are not measured on AMD cards"
+_AWAITED_LAUNCHES = 256
+"""A short program gains nothing by running ahead, and would risk its last results in a crash."""
+_MOST_PENDING = 16
+
+
+class Launch(NamedTuple):
+    threads: Grid
+    """Those of a block."""
+    stream: int
+    start: Callable[[int], None]
+    """Starts the probed copy, given the address of its header."""
+    tensors: Callable[[], Iterable[Tensor]] = tuple
+
+
+def plan_of(kernel: ProbedKernel, session: Session) -> Plan:
+    """What the session measures of a copy, whatever else is built into it."""
+    selection, wanted = session.settings.selection, session.wanted
+    sites, blocks = kernel.within(selection)
+    sites, blocks = sites if wanted & Wanted.SITES else {}, blocks if wanted & Wanted.BLOCKS else {}
+    gaps = [gap for gap in kernel.gaps if wanted & Wanted.SITES and selection.covers(gap.location)]
+    is_outside = selection.scope is not None and not (sites or blocks or gaps or Wanted.FAULTS in wanted)
+    return Plan(sites, blocks, gaps, OUT_OF_SCOPE if is_outside else None)
+
+
+class Card:
+    """For one thread at a time, on which it is the current card and no capture forbids an allocation."""
+
+    def __init__(self, session: Session, hip: Hip, device: int) -> None:
+        self.session, self.hip, self._device = session, hip, device
+        self._launches, self._count = Launches(hip), 0
+        self._additions: dict[int, Callable[[Results], None]] = {}
+
+    @cached_property
+    def _timer(self) -> Timer:
+        return Timer(self.hip)
+
+    def time(self, dispatch: int, stream: int, launch: Callable[[], None]) -> None:
+        self._timer.time(dispatch, stream, launch)
+        self.record()
+
+    def measure(
+        self,
+        dispatch: int,
+        info: KernelInfo,
+        kernel: ProbedKernel,
+        plan: Plan,
+        launch: Launch,
+        fields: Mapping[Field, int] | None = None,
+        add_to: Callable[[Results], None] | None = None,
+    ) -> None:
+        """If this raises a `LaneprobeError`, the kernel has not started.
+
+        `fields` go into the header. `add_to` gets the results once the launch has ended, before they are recorded.
+        """
+        session, settings, more = self.session, self.session.settings, dict(fields or {})
+        if session.wanted & Wanted.LOGS:
+            lanes = info.target.wave_size
+            outlet = session.outlet(self._device, SHARED_MEMORY, lanes, ring_records(lanes))
+            site, block = outlet.first_points(info, plan.sites, plan.blocks)
+            more |= {
+                **self._launches.ring_fields(outlet.path, outlet.ring),
+                Field.FIRST_SITE: site,
+                Field.FIRST_BLOCK: block,
+            }
+        tensors = launch.tensors() if Wanted.PAGES in session.wanted else ()
+        space = Workspace(
+            kernel, info.target, session.wanted, settings.selection, launch.threads, tensors, settings.page_size
+        )
+        self._launches.run(dispatch, space, more, launch.stream, launch.start)
+        if add_to:
+            self._additions[dispatch] = add_to
+        self._count += 1
+        runs_ahead = session.wanted == Wanted.COUNTS and self._count > _AWAITED_LAUNCHES
+        self._launches.wait(_MOST_PENDING if runs_ahead else 0)
+        for results in self.record():
+            session.stop_if_faulty(results)
+
+    def record(self) -> list[Results]:
+        """Whatever has arrived."""
+        recorder, arrived = self.session.recorder, []
+        for dispatch, start, end in self._timer.arrived() if "_timer" in vars(self) else ():
+            recorder.times(dispatch, start, end)
+        for dispatch, results in self._launches.arrived():
+            if add_to := self._additions.pop(dispatch, None):
+                add_to(results)
+            recorder.results(dispatch, self.session.settings.analyzers, results)
+            arrived.append(results)
+        return arrived
+
+    def finish(self) -> None:
+        """A card that has faulted gives what it had before."""
+        with suppress(HipError):
+            self.hip.wait()
+        self.record()

@@ -1,0 +1,46 @@
+"""The AMD cards of a Python program."""
+
+import atexit
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+
+from laneprobe.engines.amd.hip import HipError
+from laneprobe.frontends.amd.card import Card
+from laneprobe.frontends.amd.runtime import LocalHip, Runtime
+from laneprobe.frontends.session import Session
+
+
+class Cards:
+    def __init__(self, session: Session, find_runtime: Callable[[], str]) -> None:
+        """`find_runtime` gives the path of the program's libamdhip64. It is asked at the first launch."""
+        self.session, self._find_runtime = session, find_runtime
+        self._start()
+        os.register_at_fork(after_in_child=self._start)
+        atexit.register(self._finish)
+
+    def _start(self) -> None:
+        self._lock = threading.RLock()
+        self._cards: dict[int, Card] = {}
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        return Runtime(self._find_runtime())
+
+    @contextmanager
+    def using(self, device: int) -> Iterator[Card]:
+        with self._lock, self.runtime.on(device):
+            if device not in self._cards:
+                if not self._cards and (children := sys.modules.get("multiprocessing.util")):
+                    # Its forked processes run these, and not `atexit`.
+                    children.Finalize(None, self._finish, exitpriority=-100)
+                self._cards[device] = Card(self.session, LocalHip(self.runtime, device), device)
+            yield self._cards[device]
+
+    def _finish(self) -> None:
+        for device in list(self._cards):
+            with suppress(HipError), self.using(device) as card:
+                card.finish()

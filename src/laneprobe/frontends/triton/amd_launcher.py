@@ -1,0 +1,153 @@
+"""Launches a probed copy of a Triton kernel on an AMD card, in place of the original.
+
+Every Triton kernel ends with a pointer to "profile scratch" that only Triton's own profiler uses. The probes take the
+address of their header from it, so the copy has the signature of the original and goes through Triton's own launcher.
+"""
+
+import copy
+from collections.abc import Mapping
+from functools import cached_property, partial
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import triton
+
+from laneprobe.engines.amd.rewrite import ProbedKernel, instrument
+from laneprobe.errors import LaneprobeError, UsageError
+from laneprobe.frontends.amd.card import IN_GRAPH, Launch, plan_of
+from laneprobe.frontends.amd.cards import Cards
+from laneprobe.frontends.modes import mode
+from laneprobe.frontends.python.inductor import origin_of
+from laneprobe.frontends.session import Grid, Plan, Session
+from laneprobe.frontends.triton.amd_backend import Backend
+from laneprobe.frontends.triton.source_files import SourceFiles
+from laneprobe.frontends.triton.tensors import tensor_arguments
+from laneprobe.recording.recorder import KernelInfo
+from laneprobe.targets.amd import TARGETS
+from laneprobe.targets.model import Target
+from laneprobe.targets.names import find_target
+
+_VALUES = 4
+"""The kernel's values follow its metadata, the launch's, and two hooks."""
+
+
+def open_cards(session: Session) -> Cards:
+    return Cards(session, lambda: str(import_module("triton.backends.amd.driver")._get_path_to_hip_runtime_dylib()))
+
+
+class _Variant(NamedTuple):
+    """The kernel with probes."""
+
+    plan: Plan
+    kernel: ProbedKernel = ProbedKernel("")
+    function: int = 0
+
+
+class Launcher:
+    def __init__(self, cards: Cards, kernel: Any, stock: Any, specialization: Mapping[str, str]) -> None:
+        self._cards, self._session, self._stock = cards, cards.session, stock
+        self._metadata, self._asm, self._files = kernel.metadata, kernel.asm, SourceFiles(kernel)
+        self._signature, self._device = kernel.src.signature, triton.runtime.driver.active.get_current_device()
+        self._threads = kernel.metadata.num_warps * kernel.metadata.target.warp_size
+        source = getattr(getattr(kernel.src, "fn", None), "src", "")
+        self._info = KernelInfo(kernel.name, specialization, "amd", _target(kernel.metadata.target), origin_of(source))
+
+    def __getattr__(self, name: str) -> Any:
+        """Libraries that launch kernels themselves read the launcher's fields."""
+        return getattr(object.__getattribute__(self, "_stock"), name)
+
+    def __call__(self, x: int, y: int, z: int, stream: int, function: int, *rest: Any) -> None:
+        bare = partial(self._stock, x, y, z, stream, function, *rest)
+        if not mode.bare:
+            grid = (int(x), int(y), int(z)) if x > 0 and y > 0 and z > 0 else (0, 0, 0)
+            skipped = self._session.filtered_out(self._info.name, grid) or self._obstacle(stream)
+            if skipped:
+                self._session.skip(self._info, grid, skipped)
+            elif self._measure(grid, stream or 0, rest, bare):
+                return
+        bare()
+
+    def _obstacle(self, stream: int) -> str | None:
+        if self._cards.runtime.is_capturing(stream):
+            return IN_GRAPH
+        return self._variant.plan.obstacle if self._session.wanted else None
+
+    def _measure(self, grid: Grid, stream: int, rest: tuple[Any, ...], bare: "partial[None]") -> bool:
+        """Gives whether it launched the kernel."""
+        session = self._session
+        dispatch = session.begin(self._info, grid, self._variant.plan if session.wanted else None)
+        try:
+            with self._cards.using(self._device) as card:
+                if session.wanted:
+                    plan, kernel, function = self._variant
+                    start = partial(self._start, (*grid, stream, function, *rest), rest[0])
+                    tensors = partial(tensor_arguments, self._signature, rest[_VALUES:])
+                    card.measure(
+                        dispatch, self._info, kernel, plan, Launch((self._threads, 1, 1), stream, start, tensors)
+                    )
+                else:
+                    card.time(dispatch, stream, bare)
+        except (LaneprobeError, RuntimeError) as error:
+            # If the fault is the program's, the bare launch raises it again.
+            session.recorder.withdraw(dispatch, f"it ran bare, because with probes: {error}")
+            return False
+        except Exception as error:
+            session.recorder.withdraw(dispatch, f"the launch failed: {error}")
+            raise
+        return True
+
+    def _start(self, arguments: tuple[Any, ...], packed: Any, header: int) -> None:
+        def with_header(*given: Any) -> None:
+            # In every version of the launcher, the profile scratch comes just before the kernel's metadata.
+            at = next(at for at, one in enumerate(given) if one is packed) - 1
+            self._stock.launch(*given[:at], header, *given[at + 1 :])
+
+        launcher = copy.copy(self._stock)
+        launcher.launch = with_header
+        launcher(*arguments)
+
+    @cached_property
+    def _variant(self) -> _Variant:
+        try:
+            with self._cards.using(self._device):
+                return self._load_probed()
+        except (LaneprobeError, RuntimeError) as error:
+            return _Variant(Plan({}, {}, obstacle=f"it ran bare, because {error}"))
+
+    def _load_probed(self) -> _Variant:
+        metadata, settings, target = self._metadata, self._session.settings, self._info.target
+        if target not in TARGETS:
+            raise LaneprobeError(f"probes need one of {', '.join(one.name for one in TARGETS)}, not {target.name}")
+        if "llir" not in self._asm:
+            raise LaneprobeError("Triton kept no LLVM IR for it (TRITON_STORE_BINARY_ONLY)")
+        if metadata.profile_scratch_size:
+            raise LaneprobeError("Triton's own instrumentation is in it")
+        backend = Backend(metadata, settings.cache_folder("probed"))
+        probed = instrument(
+            self._asm["llir"],
+            target,
+            backend.assembly,
+            in_place=True,
+            wanted=self._session.wanted,
+            selection=settings.selection,
+            find_file=self._files,
+            assembly=self._asm.get("amdgcn"),
+        )
+        kernel = probed.kernels[metadata.name]
+        if (plan := plan_of(kernel, self._session)).obstacle:
+            return _Variant(plan)
+        load = triton.runtime.driver.active.utils.load_binary
+        _, function, _, _, most_threads = load(
+            metadata.name, backend.code_object(probed.text), metadata.shared, self._device
+        )
+        if most_threads < self._threads:
+            raise LaneprobeError("with probes it needs too many registers")
+        return _Variant(plan, kernel, function)
+
+
+def _target(compiled_for: Any) -> Target:
+    """Dispatches are timed on any card, even one that the cost model does not know."""
+    try:
+        return find_target(compiled_for.arch)
+    except UsageError:
+        return Target(compiled_for.arch, "amd", (), compiled_for.warp_size, 128, 0, 0, {})

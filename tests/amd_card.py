@@ -1,0 +1,159 @@
+"""Runs a module of LLVM IR on the emulator twice: bare while the emulator measures it, and with the AMD probes."""
+
+import struct
+import subprocess
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+
+import hipcc
+import numpy as np
+
+from laneprobe.engines.amd.launches import Launches
+from laneprobe.engines.amd.rewrite import instrument
+from laneprobe.engines.amd.workspace import Workspace
+from laneprobe.engines.emulator.assembly import read_assembly
+from laneprobe.engines.emulator.kernel import Kernel
+from laneprobe.engines.emulator.memory import AddressSpace, Region
+from laneprobe.engines.emulator.native.library import load
+from laneprobe.engines.emulator.startup import Launch
+from laneprobe.engines.emulator.waves import Surroundings
+from laneprobe.frontends.settings import Settings
+from laneprobe.measurements.counters import SiteCounters
+from laneprobe.measurements.kinds import Wanted
+from laneprobe.measurements.pages import PageCounters, Tensor
+from laneprobe.measurements.selection import Selection
+from laneprobe.targets.names import find_target
+
+PAGE_SIZE = 1024
+
+
+def llc(target):
+    @cache
+    def backend(text):
+        done = subprocess.run([hipcc.tool("llc"), f"-mcpu={target}", "-O2"], input=text, text=True, capture_output=True)
+        assert done.returncode == 0 and "ignoring" not in done.stderr, done.stderr
+        return done.stdout
+
+    return backend
+
+
+@cache
+def _library():
+    return load(Settings("emulator", "", "").cache_folder("emulator"))
+
+
+class FakeHip:
+    """Memory that the emulator can reach. A launch has ended when it returns, so every event has happened."""
+
+    def __init__(self):
+        self.regions = []
+
+    def allocate(self, size):
+        """As on a card, it is aligned and holds rubbish."""
+        raw = np.full(size + 4096, 0xA5, np.uint8)
+        data = raw[-raw.ctypes.data % 4096 :][:size]
+        self.regions.append(Region("", data.ctypes.data, data))
+        return data.ctypes.data
+
+    def view(self, address, size):
+        region = next(one for one in self.regions if one.start <= address and address + size <= one.end)
+        return region.data[address - region.start :][:size]
+
+    def clear(self, address, size):
+        self.view(address, size)[:] = 0
+
+    def copy_in(self, address, data):
+        self.view(address, len(data))[:] = np.frombuffer(data, np.uint8)
+
+    def copy_out(self, address, size):
+        return self.view(address, size).tobytes()
+
+    def pin(self, path, words):
+        self.regions.append(Region("", words.ctypes.data, words.view(np.uint8)))
+        return words.ctypes.data
+
+    def clock_khz(self):
+        return 100_000
+
+    def record(self, stream):
+        return 1
+
+    def has_happened(self, event):
+        return True
+
+    def release(self, event):
+        pass
+
+
+@dataclass
+class Run:
+    sites: dict
+    counts: dict
+    pages: object
+    outputs: list
+
+    def by_line(self, space=None):
+        """Counts summed by line, space and direction."""
+        sums = {}
+        for number, counts in self.counts.items():
+            site = self.sites[number]
+            line = site.location.stack[site.location.user_depth].line if site.location.stack else 0
+            if space in (None, site.operation.space):
+                sums.setdefault((line, site.operation.space, site.operation.direction), Counter()).update(
+                    counts._asdict()
+                )
+        return sums
+
+
+class Both:
+    def __init__(self, text, target, backend=None, **options):
+        self.target, backend = find_target(target), backend or llc(target)
+        self.stock, self._in_place = backend(text), options.get("in_place")
+        self.probed = instrument(text, self.target, backend, assembly=self.stock, **options)
+        self.assembly = backend(self.probed.text)
+
+    def _kernel(self, assembly, name):
+        # The reader takes the arguments of all the kernels that the metadata lists.
+        code, mark, metadata = assembly.partition(".amdgpu_metadata")
+        own = next(part for part in metadata.split("\n  - .") if f" {name}.kd\n" in part)
+        return Kernel(read_assembly(code + mark + own, name), self.target, None, _library())
+
+    def _place(self, values):
+        hip, arguments, tensors = FakeHip(), [], []
+        for at, value in enumerate(values):
+            if isinstance(value, np.ndarray):
+                tensors.append(Tensor(str(at), hip.allocate(value.nbytes), value.nbytes))
+                hip.copy_in(tensors[-1].start, value.tobytes())
+            is_array = isinstance(value, np.ndarray)
+            arguments.append(struct.pack("<Q", tensors[-1].start) if is_array else value.tobytes())
+        return hip, arguments, tensors
+
+    def run(self, name, grid, block, values, lds=0, wanted=Wanted.COUNTS, selection=None, ring=None, observe=None):
+        """Gives the bare run and the probed one. Values are arrays and numpy scalars."""
+        hip, arguments, tensors = self._place(values)
+        selection, kernel, pages = (
+            selection or Selection(),
+            self._kernel(self.stock, name),
+            PageCounters(tensors, PAGE_SIZE),
+        )
+        around = Surroundings(AddressSpace(hip.regions), frozenset(range(len(kernel.sites))), SiteCounters(self.target))
+        around.observers += [pages.add] * (Wanted.PAGES in wanted) + [observe] * bool(observe)
+        kernel.run(Launch(grid, block, arguments, lds), around, 1 << 24, selection.blocks)
+        outputs = [hip.copy_out(start, size) for _, start, size in tensors]
+        bare = Run(dict(enumerate(kernel.sites)), around.counts.totals(), pages.totals(), outputs)
+
+        for tensor, value in zip(tensors, (one for one in values if isinstance(one, np.ndarray)), strict=True):
+            hip.copy_in(tensor.start, value.tobytes())
+        copy, launches = self.probed.kernels[name], Launches(hip)
+        kernel = self._kernel(self.assembly, copy.symbol)
+
+        def launch(header):
+            own = [*(arguments[:-1] if self._in_place else arguments), struct.pack("<Q", header)]
+            kernel.run(Launch(grid, block, own, lds), Surroundings(AddressSpace(hip.regions)), 1 << 24)
+
+        workspace = Workspace(copy, self.target, wanted, selection, block, tensors, PAGE_SIZE)
+        launches.run(1, workspace, launches.ring_fields(None, ring) if ring else {}, 0, launch)
+        ((_, self.results),) = launches.arrived()
+        outputs = [hip.copy_out(start, size) for _, start, size in tensors]
+        return bare, Run(copy.sites, self.results.counts, self.results.pages, outputs)
