@@ -35,7 +35,7 @@ def choose_engine(wanted: str, target: str | None, program: str = "") -> tuple[E
         if (card := first_card()) and not is_hip_program(program):
             say(f"engine nvidia, target sm_{card.capability} ({card.name})")
             return "nvidia", f"sm_{card.capability}"
-        name, obstacle = _amd_card()
+        name, obstacle = amd_card()
         if name:
             say(f"engine amd, target {name}")
             return "amd", name
@@ -47,7 +47,7 @@ def choose_engine(wanted: str, target: str | None, program: str = "") -> tuple[E
     return "emulator", name
 
 
-def _amd_card() -> tuple[str | None, str | None]:
+def amd_card() -> tuple[str | None, str | None]:
     """The target of the first card that can be used, or else why one that is there cannot."""
     found = _amd_processors() if _KFD.exists() else []
     known = [name for name in found if name in {target.name for target in amd.TARGETS}]

@@ -9,7 +9,7 @@ from laneprobe.errors import UsageError
 from laneprobe.frontends.settings import DEFAULT_STEP_LIMIT
 from laneprobe.profiles.names import BUILT_IN, MEMORY_ANALYSIS, SANITIZE
 
-SUBCOMMANDS = ("cc", "demo", "report")
+SUBCOMMANDS = ("cc", "demo", "doctor", "report")
 DEFAULT_TARGET = "gfx942"
 
 Adder = Callable[..., argparse.Action]
@@ -17,7 +17,8 @@ Adder = Callable[..., argparse.Action]
 _USAGE = """laneprobe [options] -- COMMAND...
        laneprobe report FILE... [-a NAME...] [-t FORMAT] [-l FILE] [-o FILE] [-v]
        laneprobe cc -- COMPILER ARGS...
-       laneprobe demo"""
+       laneprobe demo
+       laneprobe doctor"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,6 +29,9 @@ class _Parser(argparse.ArgumentParser):
 def parse(name: str, words: Sequence[str]) -> argparse.Namespace:
     if name == "cc":
         return _parse_cc(words)
+    if name == "doctor":
+        about = "Say what this machine has, which engines work here, and how to get the others."
+        return _Parser("laneprobe doctor", description=about).parse_args(words)
     if name != "run":
         return (report_parser() if name == "report" else demo_parser()).parse_intermixed_args(words)
     split = words.index("--") if "--" in words else len(words)

@@ -67,9 +67,13 @@ def _fingerprint(source: Path, options: Sequence[str]) -> str:
     return digest.hexdigest()[:24]
 
 
+def c_compiler() -> list[str]:
+    """Its command, which is empty if there is none."""
+    return shlex.split(os.environ.get("CC", "")) or [*filter(None, map(shutil.which, _COMPILERS))][:1]
+
+
 def _build(source: Path, path: Path, options: Sequence[str]) -> None:
-    compiler = shlex.split(os.environ.get("CC", "")) or [*filter(None, map(shutil.which, _COMPILERS))][:1]
-    if not compiler:
+    if not (compiler := c_compiler()):
         raise BuildError("there is no C compiler (cc, gcc or clang) on PATH")
     command = [*compiler, "-O2", *options, "-shared", "-fPIC", str(source), "-o", str(path), "-lm"]
     for tuning in (["-march=native"], []):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -12,6 +13,8 @@ from laneprobe.profiles.names import EMULATED_CARD
 
 VARIABLE = "LANEPROBE_SETTINGS"
 CARD_VARIABLE = EMULATED_CARD
+TESTED_TRITONS = ((3, 6), (3, 9))
+"""The oldest and the newest."""
 DEFAULT_STEP_LIMIT = 5_000_000
 DEFAULT_PAGE_SIZE = 1 << 20
 
@@ -21,6 +24,10 @@ Engine = Literal["emulator", "nvidia", "amd"]
 def emulated_card() -> str | None:
     """The target of the AMD card that the emulator poses as, if the `amd` engine is to be tried on that."""
     return os.environ.get(CARD_VARIABLE, "").strip() or None
+
+
+def version_of(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", text)[:2]))
 
 
 @dataclass(frozen=True)

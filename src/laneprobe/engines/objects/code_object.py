@@ -12,7 +12,7 @@ from laneprobe.engines.demangling import demangled
 from laneprobe.engines.objects.elf import OBJECT, Damaged, Elf, Symbol, reading
 from laneprobe.errors import LaneprobeError
 
-INSTALL = "pip install 'laneprobe[hip]'"
+INSTALL = "pip install pyelftools msgpack rocm-llvm-python"
 _AMDGPU, _SHARED_OBJECT, _METADATA_NOTE = 224, 3, 32
 _MOST_PADDING = 1 << 16
 # EF_AMDGPU_MACH. Hand-written metadata may not name the target, but the header does.

@@ -1,6 +1,5 @@
 """Puts laneprobe between Triton and every launch of a compiled kernel."""
 
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,12 +9,11 @@ from triton.compiler.compiler import CompiledKernel
 from laneprobe.errors import say
 from laneprobe.frontends.modes import mode
 from laneprobe.frontends.session import Session
-from laneprobe.frontends.settings import Settings
+from laneprobe.frontends.settings import TESTED_TRITONS, Settings, version_of
 from laneprobe.frontends.triton import autotuning
 from laneprobe.frontends.triton.specialization import specialization
 from laneprobe.profiles.names import TRIAL
 
-_TESTED = ((3, 6), (3, 9))
 _OURS = "_laneprobe_launcher"
 
 MakeLauncher = Callable[[Any, Any, Mapping[str, str]], Callable[..., None]]
@@ -23,10 +21,10 @@ MakeLauncher = Callable[[Any, Any, Mapping[str, str]], Callable[..., None]]
 
 
 def install(settings: Settings) -> None:
-    version = tuple(map(int, re.findall(r"\d+", triton.__version__)[:2]))
-    if version < _TESTED[0]:
+    version = version_of(triton.__version__)
+    if version < TESTED_TRITONS[0]:
         raise ImportError(f"Triton {triton.__version__} is too old; install 3.6 or later")
-    if version > _TESTED[1]:
+    if version > TESTED_TRITONS[1]:
         say(f"Triton {triton.__version__} is newer than any that this laneprobe was tested with")
     if triton.knobs.runtime.interpret:
         say("TRITON_INTERPRET is set, so no kernel is compiled and none can be measured")

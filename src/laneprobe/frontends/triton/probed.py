@@ -28,7 +28,6 @@ from laneprobe.measurements.results import Results
 from laneprobe.recording.recorder import KernelInfo
 from laneprobe.targets import nvidia
 
-_OLDEST_CAPABILITY = 80
 _IN_GRAPHS = Wanted.COUNTS | Wanted.FAULTS
 
 
@@ -158,7 +157,7 @@ class Launcher:
 
     def _load_probed(self, wanted: Wanted) -> _Variant:
         metadata, settings, target = self._metadata, self._session.settings, self._info.target
-        if metadata.target.arch < _OLDEST_CAPABILITY:
+        if metadata.target.arch < driver.OLDEST_CAPABILITY:
             raise LaneprobeError("probes need compute capability 8.0 or later")
         if "ptx" not in self._asm:
             raise LaneprobeError("Triton kept no PTX for it (TRITON_STORE_BINARY_ONLY)")
