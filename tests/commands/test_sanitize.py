@@ -207,6 +207,8 @@ def test_a_loaded_nan_names_its_writer_unless_pytorch_wrote_since(values):
     made, carried, unknown = records[2]["dispatch_id"], records[3]["dispatch_id"], (None, None)
     assert writers == [[], [], [unknown], [("maker", made)], [("carrier", carried)], [], [unknown]]
     assert f"loaded from x_ptr, which maker last wrote in dispatch {made}," in records[3]["faults"][0]["message"]
+    since = [(one["clean_kernel"], one["clean_dispatch"]) for record in records for one in record["faults"]]
+    assert since == [unknown, unknown, unknown, ("maker", records[5]["dispatch_id"])]
 
 
 def test_a_graphs_faults_are_summed_over_its_replays(values):

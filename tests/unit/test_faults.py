@@ -235,6 +235,32 @@ def test_merging_numbers_the_writers_on_too(tmp_path, report):
         assert "which maker last wrote in dispatch 9," in profile.faults(profile.dispatch(10))[0].message
 
 
+APPEARED = value("nan", "load", line=61, source=X._replace(previous=Writer("before", 1)))
+
+
+def test_a_nan_appeared_after_the_last_launch_that_had_its_tensor_and_none(tmp_path, report):
+    story = [("before",), ("other",), ("after", APPEARED)]
+    text = report(save(tmp_path / "a", story), save(tmp_path / "b", story), "-o", tmp_path / "both")[1]
+    assert "It appeared between dispatch 1 (before) and dispatch 3, in work that was not measured, unless" in text
+    with laneprobe.load(tmp_path / "both") as profile:
+        (fault,) = profile.faults(profile.dispatch(6))
+    assert (fault.clean_kernel, fault.clean_dispatch) == ("before", 4) and "4 (before) and dispatch 6" in fault.message
+
+
+@pytest.mark.parametrize(
+    ("story", "afterwards"),
+    [
+        ([("before", value("nan", "sub", inf, inf)), ("after", APPEARED)], lambda recorder: None),
+        ([("before",), ("after", APPEARED, replace(value("nan", "div", 0, 0), argument=X))], lambda recorder: None),
+        ([("before",), ("after", APPEARED)], lambda recorder: recorder.withdraw(1, "it ran bare")),
+        ([("before",), ("after", APPEARED)], lambda recorder: recorder.results(1, ["Sanitize"], Results(partial="x"))),
+    ],
+)
+def test_no_launch_vouches_for_a_tensor_unless_it_is_known_to_be_clean(tmp_path, report, story, afterwards):
+    text = report(save(tmp_path / "run", story, afterwards), "-v")[1]
+    assert "NaN loaded from x_ptr" in text and "appeared" not in text
+
+
 @pytest.mark.parametrize("change", ["facts = '[1]'", "facts = '{}'", "shown = 9", "stack = 'x'"])
 def test_damaged_faults_are_refused_in_one_line(tmp_path, report, change):
     with closing(sqlite3.connect(path := save(tmp_path / "run", STORY), isolation_level=None)) as database:

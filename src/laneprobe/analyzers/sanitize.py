@@ -87,6 +87,8 @@ def _value(fault: BadValue) -> Finding:
         facts["loaded_from"] = cause.argument.name
         if writer := cause.argument.writer:
             facts |= {"writer_kernel": writer.kernel, "writer_dispatch": writer.dispatch}
+        if previous := cause.argument.previous:
+            facts["previous_dispatch"] = previous.dispatch
     return Finding(
         place=place_of(cause.location),
         operation=cause.operation,

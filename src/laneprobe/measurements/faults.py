@@ -29,6 +29,8 @@ class Argument(NamedTuple):
     """Those two bound its storage, which is what it may reach."""
     writer: Writer | None = None
     """The launch that last wrote to that storage, if that is known."""
+    previous: Writer | None = None
+    """The checked launch before this one that was given that storage."""
 
 
 class Lane(NamedTuple):

@@ -53,6 +53,8 @@ class Finding:
     writer_kernel: str | None = None
     writer_dispatch: int | None = None
     """With `writer_kernel`, the launch that last wrote to `loaded_from`."""
+    previous_dispatch: int | None = None
+    """The checked launch before this one that was given `loaded_from`."""
 
     @property
     def is_value(self) -> bool:
@@ -78,6 +80,9 @@ class Fault(Finding):
     dispatches: int
     total: int
     """`count`, summed over them."""
+    clean_kernel: str | None = None
+    clean_dispatch: int | None = None
+    """With `clean_kernel`, `previous_dispatch` if it is known to have stored no NaN: this one appeared after it."""
 
     @property
     def wave(self) -> int:

@@ -3,7 +3,7 @@
 import math
 import re
 
-from laneprobe.profiles.faults import Finding, Range
+from laneprobe.profiles.faults import Fault, Finding, Range
 from laneprobe.profiles.records import Place
 
 _ACCESSES = {"read": "read of", "write": "write to", "read/write": "atomic on"}
@@ -32,6 +32,15 @@ def loading(finding: Finding) -> str:
     if finding.writer_kernel is None:
         return text
     return f"{text}, which {finding.writer_kernel} last wrote in dispatch {finding.writer_dispatch}"
+
+
+def appearance(fault: Fault) -> str:
+    """For a fault with a `clean_dispatch`. Of a tensor, that launch vouches only for what it stored or passed on."""
+    return (
+        f"appeared between dispatch {fault.clean_dispatch} ({fault.clean_kernel}) and dispatch {fault.first_dispatch},"
+        f" in work that was not measured, unless it lay in a part of {fault.loaded_from} that"
+        f" {fault.clean_kernel} neither wrote nor passed on"
+    )
 
 
 def _access(finding: Finding) -> str:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from laneprobe.errors import UsageError
 from laneprobe.profiles import sums
 from laneprobe.profiles.database import Database
 from laneprobe.profiles.faults import COLUMNS, Fault, finding_of
+from laneprobe.profiles.messages import appearance
 from laneprobe.profiles.records import (
     Access,
     Block,
@@ -34,6 +36,7 @@ from laneprobe.profiles.shards import storable
 if TYPE_CHECKING:
     import pyarrow
 
+_PARTIAL_FILTERS = {"--instrumentation-scope", "--filter-x", "--filter-y", "--filter-z"}
 _MEASURED = "(analyzers IS NOT NULL)"
 
 
@@ -191,9 +194,29 @@ class Profile:
             *([dispatch.id] if dispatch else []),
         )
         try:
-            return sums.faults((self._kernel(row[1]), finding_of(row[5:]), row[2:5]) for row in rows)
+            found = sums.faults((self._kernel(row[1]), finding_of(row[5:]), row[2:5]) for row in rows)
+            return tuple(map(self._with_clean_dispatch, found))
         except (ValueError, TypeError, KeyError) as error:
             raise error if isinstance(error, UsageError) else self.damaged("its faults cannot be read") from None
+
+    def _with_clean_dispatch(self, fault: Fault) -> Fault:
+        """A loaded NaN is new if the launch before had none, and no checked one may have put it there."""
+        before = None if fault.previous_dispatch is None else self.dispatch(fault.previous_dispatch)
+        if fault.kind != "nan" or not before or not before.measured or before.note or before.count > 1:
+            return fault
+        if (
+            self.filters.keys() & _PARTIAL_FILTERS
+            or next(
+                self._rows(
+                    "SELECT count(*) FROM faults WHERE kind IN ('nan', 'uninitialized') AND (dispatch IN (?, ?)"
+                    " OR dispatch = ? AND operation != 'load' AND (argument = ? OR argument IS NULL))",
+                    *(before.id, fault.writer_dispatch, fault.first_dispatch, fault.loaded_from),
+                )
+            )[0]
+        ):
+            return fault
+        fault = replace(fault, clean_kernel=before.kernel.name, clean_dispatch=before.id)
+        return replace(fault, message=f"{fault.message}; it {appearance(fault)}")
 
     def results(self, analyzer: str, dispatch: Dispatch) -> list[dict[str, Any]]:
         """The rows that a custom analyzer gave."""

@@ -19,6 +19,7 @@ _DISPATCH_IDS = {
     **dict.fromkeys((*BY_DISPATCH, "results"), ("dispatch",)),
     "faults": ("dispatch", "writer_dispatch"),
 }
+_PREVIOUS = "'$.previous_dispatch'"
 _TABLES = tuple(dict.fromkeys((*_KERNEL_IDS, *_DISPATCH_IDS, "sources", "other_kernels")))
 _LAST_ID = "SELECT max(coalesce(max(id), 0), (SELECT coalesce(max(tally), 0) FROM memory_counts)) FROM dispatches"
 
@@ -70,7 +71,10 @@ def _common_facts(paths: Sequence[Path]) -> dict[str, object]:
 def _append(source: Database, builder: Builder, kernels: int, dispatches: int) -> None:
     for table in filter(source.has, _TABLES):
         moves = {_KERNEL_IDS.get(table): kernels} | dict.fromkeys(_DISPATCH_IDS.get(table, ()), dispatches)
-        columns = (f'"{name}" + {moves[name]}' if name in moves else f'"{name}"' for name in builder.columns(table))
+        moved = {name: f'"{name}" + {distance}' for name, distance in moves.items()}
+        if table == "faults":
+            moved["facts"] = f"json_replace(facts, {_PREVIOUS}, json_extract(facts, {_PREVIOUS}) + {dispatches})"
+        columns = (moved.get(name, f'"{name}"') for name in builder.columns(table))
         builder.add_rows(table, source.rows(f"SELECT {', '.join(columns)} FROM {table}"))
     for (parquet,) in source.rows("SELECT parquet FROM trace ORDER BY id"):
         from laneprobe.profiles import traces

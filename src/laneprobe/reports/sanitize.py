@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from laneprobe.profiles.faults import Fault, strict
-from laneprobe.profiles.messages import loading
+from laneprobe.profiles.messages import appearance, loading
 from laneprobe.profiles.reader import Profile
 from laneprobe.profiles.records import Dispatch, Place, SourceFrame
 from laneprobe.reports.places import context, gaps
@@ -16,7 +16,7 @@ _COLUMNS = (
     "memory_space", "access_type", "isa_instruction", "isa_bytes", "first_byte", "last_byte", "first_element",
     "last_element", "storage_first_element", "storage_last_element", "wrapped", "shared_bytes", "races_with",
     "operation", "operands", "result_dtype", "stored_at", "loaded_from", "writer_kernel", "writer_dispatch",
-    "approximate_line", "inlined_from", "called_from", "source_line",
+    "approximate_line", "inlined_from", "called_from", "source_line", "clean_kernel", "clean_dispatch",
 )  # fmt: skip
 _UNKNOWN = None, None
 
@@ -34,6 +34,7 @@ def _text(profile: Profile, verbose: bool) -> Iterator[str]:
     yield f"Found {summary(faults)}"
     values = [fault for fault in faults if fault.is_value]
     passed_on = [fault for fault in values if fault.is_loaded and fault.first_dispatch != values[0].first_dispatch]
+    passed_on = [fault for fault in passed_on if fault.clean_dispatch is None]
     if values:
         yield from _first_value(profile, values[0], passed_on)
     brief = set(() if verbose else passed_on)
@@ -57,7 +58,9 @@ def _first_value(profile: Profile, first: Fault, passed_on: Sequence[Fault]) -> 
     yield ""
     yield f"The first kernel whose output held {held} is {first.kernel.name}, in {_dispatch(profile, first)}"
     yield f"{INDENT}It was {loading(first) + ',' if first.is_loaded else 'made'} at {location(first.place)}"
-    if first.is_loaded and first.writer_kernel is None:
+    if first.clean_dispatch is not None:
+        yield f"{INDENT}It {appearance(first)}"
+    elif first.is_loaded and first.writer_kernel is None:
         yield f"{INDENT}So it began in the input, in PyTorch's own operations or in code that was not measured"
     by_name: dict[str, Fault] = {}
     for fault in passed_on:
@@ -101,7 +104,7 @@ def _rows(profile: Profile, dispatch: Dispatch) -> Iterator[Fields]:
             fault.wrapped, fault.shared_bytes, _frame(fault.rival), fault.operation, strict(fault.operands),
             fault.result_dtype, _frame(fault.store), fault.loaded_from, fault.writer_kernel, fault.writer_dispatch,
             place.approximate, list(place.inlined_from), list(place.called_from),
-            (profile.source_line(place.frame) or "").strip(),
+            (profile.source_line(place.frame) or "").strip(), fault.clean_kernel, fault.clean_dispatch,
         )  # fmt: skip
         yield dict(zip(_COLUMNS, cells, strict=True))
 

@@ -5,6 +5,7 @@ cleared row is empty.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from laneprobe.engines.sanitizing.formats import Format
@@ -67,11 +68,13 @@ class Launched(NamedTuple):
     shared_bytes: int
 
 
+@dataclass(eq=False)
 class Ledger:
-    def __init__(self, pointers: Sequence[Pointer]) -> None:
-        if len(pointers) > MOST_POINTERS:
+    pointers: Sequence[Pointer]
+
+    def __post_init__(self) -> None:
+        if len(self.pointers) > MOST_POINTERS:
             raise LaneprobeError(f"Sanitize takes kernels with at most {MOST_POINTERS} pointers")
-        self.pointers = pointers
         self.rows: dict[Stray | Stored, int] = {}
         self.written: set[int] = set()
         """The slots that the kernel has a store for."""

@@ -10,7 +10,7 @@ import numpy as np
 from laneprobe.engines.emulator.faults import KernelFault
 from laneprobe.engines.emulator.memory import Region
 from laneprobe.frontends.checking import CheckedArguments
-from laneprobe.frontends.triton.storages import hold, note_writes
+from laneprobe.frontends.triton.storages import hold, note_launch
 
 _FLOATS = {"fp16": "<f2", "fp32": "<f4", "f32": "<f4", "fp64": "<f8"}
 _ALIGNMENT = 256
@@ -40,7 +40,7 @@ class Arguments:
     def checked(self) -> CheckedArguments:
         held = {at: one for at, (name, value) in self._pointers.items() if (one := hold(name, value))}
         pointers = {at: one.argument for at, one in held.items()} | dict.fromkeys(self._scratch)
-        return CheckedArguments(pointers, lambda written, writer: note_writes(map(held.__getitem__, written), writer))
+        return CheckedArguments(pointers, lambda written, by: note_launch(held.values(), map(held.get, written), by))
 
     def other_tensors(self) -> Iterator[Region]:
         """Every live tensor storage, for kernels that follow pointers held in memory."""

@@ -12,7 +12,7 @@ from laneprobe.engines.sanitizing.operations import Written
 from laneprobe.frontends.card_checks import Check
 from laneprobe.frontends.session import Grid
 from laneprobe.frontends.triton.math_calls import math_calls
-from laneprobe.frontends.triton.storages import hold, note_writes, pointer_parameters
+from laneprobe.frontends.triton.storages import hold, note_launch, pointer_parameters
 from laneprobe.measurements.faults import Writer
 
 
@@ -36,5 +36,5 @@ class KernelFacts:
 
     def check(self, ledger: Ledger, dispatch: int, grid: Grid, values: tuple[Any, ...]) -> Check:
         held = [hold(name, reduce(getitem, path, values)) for name, path, _, _ in self._pointers]
-        note_writes(filter(None, (held[slot] for slot in ledger.written)), Writer(self._name, dispatch))
+        note_launch(held, map(held.__getitem__, ledger.written), Writer(self._name, dispatch))
         return Check(ledger, Launched([one and one.argument for one in held], grid, self._shared_bytes))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -15,8 +16,17 @@ _DTYPES = {
 }  # fmt: skip
 _POINTER = re.compile(r"(?:\*k?|tensordesc\w*<)([a-z]+(\d+)\w*)")
 
-_writers: WeakKeyDictionary[Any, tuple[Writer, int]] = WeakKeyDictionary()
-"""By storage, with PyTorch's count of its own writes to the tensor until then."""
+
+@dataclass(slots=True)
+class _History:
+    previous: Writer | None = None
+    writer: Writer | None = None
+    version: int = 0
+    """PyTorch's count of its own writes to the tensor until `writer`."""
+
+
+_histories: WeakKeyDictionary[Any, _History] = WeakKeyDictionary()
+"""By storage."""
 
 
 class Held(NamedTuple):
@@ -25,6 +35,7 @@ class Held(NamedTuple):
     argument: Argument
     storage: Any = None
     version: int = 0
+    history: _History | None = None
 
 
 class PointerParameter(NamedTuple):
@@ -55,20 +66,25 @@ def held_arguments(signature: Mapping[str, Any], values: Sequence[Any]) -> Itera
         yield from _within(str(name), value)
 
 
-def note_writes(written: Iterable[Held], writer: Writer) -> None:
-    for _, storage, version in written:
-        if storage is not None:
-            _writers[storage] = writer, version
+def note_launch(given: Iterable[Held | None], written: Iterable[Held | None], launch: Writer) -> None:
+    for held in given:
+        if held and held.history:
+            held.history.previous = launch
+    for held in written:
+        if held and held.history:
+            held.history.writer, held.history.version = launch, held.version
 
 
 def hold(name: str, value: Any) -> Held | None:
     """Of a tensor, a reinterpreted tensor, a tensor descriptor, or any object with `data_ptr` and `nbytes`."""
     if hasattr(value, "untyped_storage"):
         storage, version = value.untyped_storage(), 0 if value.is_inference() else value._version
-        start, (writer, then) = storage.data_ptr(), _writers.get(storage, (None, 0))
+        start, history = storage.data_ptr(), _histories.get(storage) or _histories.setdefault(storage, _History())
         about = _dtype_name(value.dtype), tuple(value.shape), value.element_size(), value.data_ptr()
-        known = writer if then == version else None
-        return Held(Argument(name, *about, start, start + storage.nbytes(), known), storage, version)
+        known = history.writer if history.version == version else None
+        return Held(
+            Argument(name, *about, start, start + storage.nbytes(), known, history.previous), storage, version, history
+        )
     if getattr(value, "base", None) is not None and (held := hold(name, value.base)):
         bits = getattr(getattr(value, "dtype", None), "primitive_bitwidth", 0)
         seen = held.argument._replace(dtype=_dtype_name(value.dtype), element_size=max(bits // 8, 1)) if bits else None

@@ -46,12 +46,15 @@ class Arguments:
             if allocation.is_freed:
                 pointers[position] = Argument(f"freed {parameter.name}", *about, address, address)
             else:
-                pointers[position] = Argument(parameter.name, *about, start, end, allocation.writer)
+                pointers[position] = Argument(
+                    parameter.name, *about, start, end, allocation.writer, allocation.previous
+                )
         return CheckedArguments(pointers, self._note_writes)
 
     def _note_writes(self, positions: set[int], writer: Writer | None) -> None:
         # What is written through a structure's pointer, or by the host, cannot be told.
         for _, _, allocation in self._reached:
+            allocation.previous = writer
             if all(allocation is not one for _, one in self._pointers.values()):
                 allocation.writer = None
         for position in positions:
