@@ -74,8 +74,8 @@ class EmulatedKernel:
         self._checked_code = checked_code or (lambda: CheckedCode(program, {}))
         self._session, self._selection = session, session.settings.selection
         target, wanted = find_target(session.settings.target), session.wanted
-        library = compiled_path(session.settings.cache_folder("emulator"))
-        self._kernel = Kernel(program, target, self._covers if wanted & Wanted.BLOCKS else None, library)
+        self._library = compiled_path(session.settings.cache_folder("emulator"))
+        self._kernel = Kernel(program, target, self._covers if wanted & Wanted.BLOCKS else None, self._library)
         self._info = KernelInfo(program.name, specialization, "emulator", target)
         every_site = enumerate(self._kernel.sites if wanted & Wanted.SITES else ())
         sites = {number: site for number, site in every_site if self._selection.covers(site.location)}
@@ -169,7 +169,7 @@ class EmulatedKernel:
     def _checking(self) -> tuple[CheckedCode, Checker]:
         code = self._checked_code()
         self._session.recorder.gaps(self._info, code.gaps)
-        checker = Checker(code.program, self._kernel.target, code.operations)
+        checker = Checker(code.program, self._kernel.target, code.operations, self._library)
         self._record_gaps(checker.gaps)
         return code, checker
 

@@ -7,6 +7,10 @@ class KernelFault(LaneprobeError, RuntimeError):
     """The launch was stopped. The message names the kernel, the source line and the cause."""
 
 
+class Suspicion(Exception):
+    """Sanitize's quick look has met what may be a fault."""
+
+
 class Trap(Exception):
     """Raised by the instruction at fault. The scheduler adds the place and raises a `KernelFault`."""
 

@@ -80,7 +80,8 @@ class Batch:
         """The waves whose blocks pass the filters, or None for all."""
         self.guard: Guard | None = None
         self.tracker: Any = None
-        """Both are Sanitize's."""
+        self.screen: int | None = None
+        """Those three are Sanitize's. The last is an address for the compiled path."""
 
 
 def _vector_registers(waves: int) -> Array:

@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 
 from laneprobe.arrays import Array
-from laneprobe.engines.emulator.faults import Trap
+from laneprobe.engines.emulator.faults import Suspicion, Trap
 from laneprobe.engines.emulator.memory import Region
 from laneprobe.engines.emulator.native.code import Code
 from laneprobe.engines.emulator.native.layout import C, Struct
@@ -102,6 +102,7 @@ class _NativeScheduler(Scheduler):
         }
         for name, array in arrays.items():
             setattr(machine, name, _address(array))
+        machine.screen = batch.screen
         machine.waves, machine.waves_per_block = batch.size, batch.waves_per_block
         machine.register_words = batch.vectors.strides[0] // batch.vectors.itemsize
         machine.lds_size, machine.scratch_size = batch.lds_size, batch.scratch_size
@@ -124,6 +125,8 @@ class _NativeScheduler(Scheduler):
             around.report_progress(around.instructions)
             if status == C.UNTRANSLATED:
                 launch.code.translate(machine.place)
+            elif status == C.SUSPECT:
+                raise Suspicion
             elif status in (C.DECLINED, C.ASKS_WAY, C.OVER_LIMIT):
                 self._step_in(status)
         self._last_loop, self.waiting = machine.last_loop, bool(machine.waiting)

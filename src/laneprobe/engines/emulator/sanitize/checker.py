@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from laneprobe.engines.emulator.faults import Suspicion
 from laneprobe.engines.emulator.instruction import Instruction
 from laneprobe.engines.emulator.kernel import Kernel
 from laneprobe.engines.emulator.memory import AddressSpace
+from laneprobe.engines.emulator.native.library import Library
 from laneprobe.engines.emulator.program import Program
 from laneprobe.engines.emulator.sampling import Sample
 from laneprobe.engines.emulator.sanitize.findings import Findings
 from laneprobe.engines.emulator.sanitize.rules import TrackedRuns
+from laneprobe.engines.emulator.sanitize.screen import TAGS, Screen, ScreenedCode
 from laneprobe.engines.emulator.sanitize.source import SourceOperation
 from laneprobe.engines.emulator.sanitize.tracker import Inquiry, Pointers, Tracker
 from laneprobe.engines.emulator.sanitize.transfers import describe
@@ -39,12 +42,18 @@ class Outcome:
     written: set[int] = field(default_factory=set)
     """The positions of the arguments that the launch wrote."""
     instructions: int = 0
+    is_tracked: bool = False
+    """The quick look did not suffice."""
 
 
 class Checker:
-    def __init__(self, program: Program, target: Target, operations: Mapping[int, SourceOperation]) -> None:
+    def __init__(
+        self, program: Program, target: Target, operations: Mapping[int, SourceOperation], library: Library | None
+    ) -> None:
         """`operations` goes by the index of the instruction. Without them, causes are named by their opcodes."""
         self.program, self._tracked = program, Kernel(program, target)
+        self._screened = Kernel(program, target)
+        self._screened.code = ScreenedCode(self._screened.runs, library) if library else None
         self._tracked.runs = TrackedRuns(self._tracked.runs.context, operations)
         transfers = list(filter(None, map(describe, program.instructions)))
         self._lds_unit = min([4, *(one.operation.width for one in transfers if one.family in ("ds", "flat"))])
@@ -52,25 +61,36 @@ class Checker:
 
     def run(self, request: Request, memory: AddressSpace, outcome: Outcome) -> None:
         """Raises `KernelFault` if the launch cannot go on, as at a failed assertion."""
-        launch, selection = request.launch, request.selection
+        launch = request.launch
         shared_bytes = self.program.descriptor.get("group_segment_fixed_size", 0) + launch.dynamic_lds
-        findings = Findings(launch.grid, shared_bytes, selection.covers)
+        findings = Findings(launch.grid, shared_bytes, request.selection.covers)
         inquiry = Inquiry(
             self.program, launch.grid, request.pointers, shared_bytes, self._lds_unit, request.uninitialized, findings
         )
+        printed = 0
+        if self._screened.code and len(launch.arguments) < TAGS:
+            screen, (trial, journal) = Screen(inquiry), memory.undoable()
+            around = Surroundings(trial, on_start=screen.start)
+            try:
+                return self._launch(self._screened, request, around, outcome)
+            except Suspicion:
+                journal.undo()
+                printed = around.messages
+            finally:
+                outcome.written = screen.written
 
         def start(batch: Batch) -> None:
             batch.tracker = Tracker(inquiry, batch)
 
-        around = Surroundings(memory, on_start=start)
         try:
-            self._tracked.run(launch, around, request.step_limit, selection.blocks, request.sample)
+            self._launch(self._tracked, request, Surroundings(memory, on_start=start, muted_messages=printed), outcome)
         finally:
-            outcome.faults, outcome.written, outcome.instructions = (
-                findings.faults,
-                inquiry.written,
-                around.instructions,
-            )
+            outcome.faults, outcome.written, outcome.is_tracked = findings.faults, inquiry.written, True
+
+    @staticmethod
+    def _launch(kernel: Kernel, request: Request, around: Surroundings, outcome: Outcome) -> None:
+        kernel.run(request.launch, around, request.step_limit, request.selection.blocks, request.sample)
+        outcome.instructions = around.instructions
 
 
 def _gap(instruction: Instruction) -> str | None:

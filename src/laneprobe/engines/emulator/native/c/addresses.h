@@ -49,6 +49,7 @@ static bool in_own(Access *access, u8 *memory, u64 size, u32 width) {
     u32 span, lowest = rebase(access, &span);
     if ((u64)lowest + span + width > size) return false;
     access->start = memory + lowest, access->address = access->inside = lowest, access->counted = true;
+    access->size = (u64)span + width;
     return true;
 }
 

@@ -30,4 +30,6 @@ typedef int64_t i64;
 #include "prices.h"
 #include "addresses.h"
 #include "memory.h"
+#include "screen.h"
+#include "accesses.h"
 #include "scheduler.h"

@@ -1,7 +1,7 @@
 /* The data that Python and C share. layout.py reads this file, so it holds only plain enums and structs. */
 
 /* Why `advance` returned. */
-enum { ROUND_OVER, PAUSED, UNTRANSLATED, DECLINED, ASKS_WAY, OVER_LIMIT };
+enum { ROUND_OVER, PAUSED, UNTRANSLATED, DECLINED, ASKS_WAY, OVER_LIMIT, SUSPECT };
 /* Where a cohort is in its run. */
 enum { PICKING, ENTERING, STEPPING, LEAVING };
 
@@ -66,6 +66,28 @@ typedef struct {
     u32 side, registers, format, is_integer;
 } Product;
 
+/* For the screen: the registers from which one takes its tags. */
+typedef struct {
+    u64 taken, given; /* the lanes that are read if it crosses lanes, and those written; 0 for the enabled ones */
+    u32 goal, crosses, count, sources[4];
+} Flow;
+
+/* An argument's storage, and the bits by which a word of it shows a NaN or an infinity. */
+typedef struct {
+    u64 start, end;
+    u32 unit, exponents, flips, signs, ones, carries, written;
+} Extent;
+
+typedef struct {
+    Extent *extents; /* by tag */
+    u8 *tags, *is_tagged, *argument_tags, *lds_tags, *scratch_tags;
+    u64 *cells;
+    i64 *barriers;
+    u64 arguments_start, shared_bytes;
+    u32 lds_shift, uninitialized, suspects;
+    u8 stores_tags[2]; /* scratch has, and LDS has */
+} Screen;
+
 /* One instruction. A packed one has two sides, each with four sources and a result. */
 typedef struct {
     u32 family, function, sides, source_count, result_count;
@@ -78,6 +100,8 @@ typedef struct {
     Result results[3];
     Transfer transfer;
     Product product;
+    Flow *flows;
+    u32 flow_count, pointer, needs_screen; /* `pointer` is the register with the upper word of its address */
 } Op;
 
 typedef struct {
@@ -126,6 +150,7 @@ typedef struct {
     /* The batch. */
     u32 *vectors, *scalars;
     u8 *lds, *scratch, *measured;
+    Screen *screen;
     i64 waves, waves_per_block, register_words, lds_size, scratch_size;
     /* Its scheduler. */
     i64 *places, *steps, *loops, *polled_version;

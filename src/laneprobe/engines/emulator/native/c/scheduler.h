@@ -107,11 +107,15 @@ int advance(Machine *machine) {
         }
         if (machine->phase == STEPPING) {
             while (machine->next_op < run->count) {
-                machine->done = execute(machine, &run->ops[machine->next_op++]);
+                const Op *op = &run->ops[machine->next_op++];
+                machine->done = execute(machine, op);
+                if (machine->screen && !passes_screen(machine, op)) return SUSPECT;
                 if (machine->done < machine->size) return DECLINED;
             }
             machine->cohort_steps += run->last + 1 - machine->place;
             machine->instructions += (run->last + 1 - machine->place) * machine->size;
+            if (machine->screen && run->ends_at_barrier)
+                EACH_POSITION machine->screen->barriers[machine->cohort[position]]++;
             machine->phase = LEAVING;
             if (run->asks_way) return ASKS_WAY;
             branch(machine, run);

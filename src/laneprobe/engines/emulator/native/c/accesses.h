@@ -1,0 +1,80 @@
+/* Memory instructions. The addresses of the whole cohort are checked first, so a wrong one changes nothing. */
+
+/* numpy notes what an instruction leaves unmeasured, so it gets the first one of a launch that has a lane enabled. */
+static bool is_new_gap(Machine *machine, const Op *op) {
+    if (!op->transfer.leaves_gap || machine->known_gaps[op->index]) return false;
+    for (i64 position = 0; position < machine->size; position++)
+        machine->known_gaps[op->index] |= wave_at(machine, position).exec != 0;
+    return true;
+}
+
+/* As `Backup.save` in journal.py. */
+static void save_chunks(const Access *access) {
+    enum { CHUNK = 1 << 14 };
+    const Region *region = access->region;
+    if (!access->active || !region->backup) return;
+    const u64 first = access->start - region->data;
+    for (u64 at = first / CHUNK * CHUNK; at < first + access->size; at += CHUNK) {
+        if (!region->saved[at / CHUNK]) memcpy(region->backup + at, region->data + at, LEAST(CHUNK, region->size - at));
+        region->saved[at / CHUNK] = true;
+    }
+}
+
+static i64 memory(Machine *machine, const Op *op) {
+    const Transfer *transfer = &op->transfer;
+    const bool writes_global = transfer->action >= STORE && transfer->addressing < LDS;
+    if (machine->has_observers && is_measured_site(machine, transfer)) return 0;
+    if ((machine->watching && writes_global) || is_new_gap(machine, op)) return 0;
+    Access *firsts = machine->accesses, *seconds = firsts + machine->size;
+    for (i64 position = 0; position < machine->size; position++) {
+        Wave wave = wave_at(machine, position);
+        if (!locate(machine, &wave, op, 0, &firsts[position])) return 0;
+        if (transfer->addresses == 2 && !locate(machine, &wave, op, 1, &seconds[position])) return 0;
+        if (transfer->action == LOAD_TO_LDS && !locate_landing(machine, &wave, transfer, &seconds[position])) return 0;
+        if (transfer->action == UPDATE && !may_update(&wave, transfer, &firsts[position])) return 0;
+        if (transfer->action == LOAD_TRANSPOSED && wave.exec != ALL_LANES) return 0;
+    }
+    count_accesses(machine, transfer);
+    for (u32 which = 0; which < transfer->addresses; which++) {
+        for (i64 position = 0; position < machine->size; position++) {
+            Wave wave = wave_at(machine, position);
+            const Access *access = which ? &seconds[position] : &firsts[position];
+            if (writes_global) save_chunks(access);
+            if (machine->screen) screen_access(machine, op, &wave, which, access, &seconds[position]);
+            if (transfer->action == LOAD_TO_LDS) {
+                Words words;
+                gather(&wave, access, transfer, words[0], LANES);
+                scatter(&seconds[position], MOST(transfer->width, 4), words[0], LANES);
+            } else if (transfer->action == UPDATE) update(&wave, op, access);
+            else if (transfer->action == STORE) store(&wave, op, which, access);
+            else load(&wave, op, which, access);
+            if (machine->screen && writes_global) screen_global(machine, op, &wave, access, true);
+        }
+    }
+    machine->version += writes_global && may_have_changed(machine, transfer);
+    return machine->size;
+}
+
+static i64 scalar_load(Machine *machine, const Op *op) {
+    const Transfer *transfer = &op->transfer;
+    if (machine->has_observers && is_measured_site(machine, transfer)) return 0;
+    for (i64 position = 0; position < machine->size; position++) {
+        Wave wave = wave_at(machine, position);
+        Access *access = &machine->accesses[position];
+        u64 address =
+            uniform_value(&wave, &op->sources[0]) + uniform_value(&wave, &op->sources[1]) + transfer->offsets[0];
+        if (machine->screen && address & 3) return 0;
+        if (!in_region(machine, access, address & ~(u64)3, transfer->width)) return 0;
+        access->active = 1;
+        if (access->counted) write_lanes(access->offsets, ZEROS, ALL_LANES);
+    }
+    count_accesses(machine, transfer);
+    for (i64 position = 0; position < machine->size; position++) {
+        Wave wave = wave_at(machine, position);
+        if (machine->screen) screen_scalar_load(machine, op, &wave, &machine->accesses[position]);
+        for (u32 word = 0; word < transfer->width / 4; word++)
+            *scalar_at(&wave, transfer->registers[0] + word) =
+                read_word(machine->accesses[position].start + 4 * word, 4);
+    }
+    return machine->size;
+}

@@ -1,0 +1,200 @@
+/* Sanitize's quick look at a launch. It names no fault: if there may be one, sanitize/ runs the launch again.
+ * So it may suspect too much, but never too little. sanitize/screen.py prepares what it reads.
+ *
+ * A register's tag says which argument it may be derived from. Whatever is made from a tagged register is tagged.
+ */
+
+enum { SCALARS = 512, SEVERAL = 255, POISON = 0x7FF57FF5, LAST_EPOCH = 0xFFFF };
+
+INLINE u8 merged(u8 a, u8 b) { return a && b && a != b ? SEVERAL : a | b; }
+
+INLINE u8 *tags_of(const Machine *machine, i64 row, u32 number) {
+    return machine->screen->tags + (number * machine->waves + row) * LANES;
+}
+
+static u8 merged_lanes(const u8 *tags, u64 lanes) {
+    u8 tag = 0, differs = 0;
+    EACH_LANE differs |= tags[lane] ^ tags[0];
+    if (!differs) return lanes ? tags[0] : 0;
+    EACH_LANE tag = merged(tag, lanes >> lane & 1 ? tags[lane] : 0);
+    return tag;
+}
+
+/* Gives whether the register has any tag in this wave now. */
+static bool put_tags(u8 *restrict to, const u8 *restrict tags, u64 lanes) {
+    u8 any = 0;
+    if (lanes == ALL_LANES) memcpy(to, tags, LANES);
+    else {
+        u32 flags[LANES];
+        unpack_lanes(flags, lanes);
+        EACH_LANE to[lane] ^= (to[lane] ^ tags[lane]) & flags[lane];
+    }
+    EACH_LANE any |= to[lane];
+    return any;
+}
+
+static void follow(Machine *machine, const Flow *flow) {
+    u8 *is_tagged = machine->screen->is_tagged;
+    u32 sources[4], count = 0;
+    for (u32 at = 0; at < flow->count; at++)
+        if (is_tagged[flow->sources[at]]) sources[count++] = flow->sources[at];
+    if (!count && !is_tagged[flow->goal]) return;
+    bool any = is_tagged[flow->goal] && machine->size < machine->waves;
+    for (i64 position = 0; position < machine->size; position++) {
+        const Wave wave = wave_at(machine, position);
+        u8 tags[LANES] = {0};
+        for (u32 at = 0; at < count; at++) {
+            const u8 *given = tags_of(machine, wave.row, sources[at]);
+            EACH_LANE tags[lane] = merged(tags[lane], given[lane]);
+        }
+        if (flow->crosses) memset(tags, merged_lanes(tags, flow->taken ? flow->taken : wave.exec ? wave.exec : 1), LANES);
+        any |= put_tags(tags_of(machine, wave.row, flow->goal), tags, flow->given ? flow->given : wave.exec);
+    }
+    is_tagged[flow->goal] = any;
+}
+
+/* Whether any active lane's memory holds a NaN or an infinity. Adding 1 to a full exponent carries into the sign. */
+static bool holds_non_finite(const Extent *extent, const Access *access, u32 width, Words words) {
+    u32 flags[LANES], found = 0;
+    unpack_lanes(flags, access->active);
+    for (u32 word = extent->unit == 8; 4 * word < width; word += 1 + (extent->unit == 8)) {
+        EACH_LANE {
+            const u32 given = words[word][lane];
+            const u32 carried = ((given ^ extent->flips) & extent->exponents) + extent->ones;
+            found |= carried & (given | ~extent->signs) & flags[lane];
+        }
+    }
+    return found & extent->carries;
+}
+
+static bool holds_poison(const Extent *extent, u32 width, u32 word) {
+    const u16 low = word, high = word >> 16, half = (u16)POISON, turned = half >> 8 | (u16)(half << 8);
+    if (width == 1) return word == (half & 0xFF) || word == half >> 8;
+    if (width >= 4 && extent->unit >= 4) return (low == high) & ((low == half) | (low == turned));
+    return (low == half) | (high == half) | (low == turned) | (high == turned);
+}
+
+/* The extent of the argument that a wave's addresses are derived from. It is suspect if they leave that. */
+static Extent *extent_of(Machine *machine, const Op *op, i64 row, const Access *access, u64 lanes) {
+    Screen *screen = machine->screen;
+    const u8 tag = screen->is_tagged[op->pointer] ? merged_lanes(tags_of(machine, row, op->pointer), lanes) : 0;
+    Extent *extent = &screen->extents[tag];
+    const u64 start = access->region->start + (access->start - access->region->data);
+    screen->suspects |= start < extent->start || start + access->size > extent->end;
+    return extent;
+}
+
+/* After a wave has written, or before it reads. */
+static void screen_global(Machine *machine, const Op *op, const Wave *wave, const Access *access, bool wrote) {
+    Screen *screen = machine->screen;
+    const u32 width = op->transfer.width;
+    if (!access->active) return;
+    Extent *extent = extent_of(machine, op, wave->row, access, access->active);
+    screen->suspects |= access->region->start == screen->arguments_start;
+    extent->written |= wrote;
+    if (!access->region->counted || !(wrote ? extent->exponents : screen->uninitialized)) return;
+    Words words;
+    BY_WIDTH(width, gather_width, access, words[0], LANES);
+    if (wrote) screen->suspects |= width % extent->unit || holds_non_finite(extent, access, width, words);
+    else EACH_WORD(width) EACH_LANE screen->suspects |= holds_poison(extent, width, words[word][lane]);
+}
+
+static void screen_scalar_load(Machine *machine, const Op *op, const Wave *wave, const Access *access) {
+    Screen *screen = machine->screen;
+    const Extent *extent = extent_of(machine, op, wave->row, access, 1);
+    const bool is_argument = access->region->start == screen->arguments_start;
+    for (u32 word = 0; word < op->transfer.width / 4; word++) {
+        const u32 goal = SCALARS + op->transfer.registers[0] + word;
+        const u8 tag = is_argument ? screen->argument_tags[access->inside / 4 + word] : 0;
+        if ((screen->is_tagged[goal] |= tag != 0)) memset(tags_of(machine, wave->row, goal), tag, LANES);
+        screen->suspects |= screen->uninitialized && holds_poison(extent, 4, read_word(access->start + 4 * word, 4));
+    }
+}
+
+/* A cell of LDS has 16 bits for the waves that read it, wrote it and updated it, and for the barrier they followed. */
+enum { READERS = 0, WRITERS = 16, UPDATERS = 32, EPOCH = 48 };
+
+INLINE u64 since(u64 cell, u64 epoch) { return cell >> EPOCH == epoch ? cell : epoch << EPOCH; }
+
+/* As sanitize/races.py. `words` are those that a store is about to write. */
+static void screen_lds(Machine *machine, const Wave *wave, const Access *access, u32 action, u32 width, Words words) {
+    Screen *screen = machine->screen;
+    if (!access->active) return;
+    const u64 epoch = screen->barriers[wave->row], own = 1 << wave->row % machine->waves_per_block;
+    const u64 others = 0xFFFF & ~own, first = access->start - machine->lds;
+    const u32 shift = screen->lds_shift, count = width >> shift;
+    u64 wrong = epoch > LAST_EPOCH || access->inside + access->size > screen->shared_bytes;
+    EACH_ACTIVE_LANE(access) {
+        u64 *cells = screen->cells + ((first + access->offsets[lane]) >> shift), rivals = 0, touched = 0;
+        if (action == LOAD_TRANSPOSED) wrong |= (access->inside + access->offsets[lane]) & 7;
+        if (action == STORE) {
+            for (u32 at = 0; at < count; at++) {
+                const u64 cell = since(cells[at], epoch);
+                touched |= cell >> WRITERS, rivals |= cell >> UPDATERS | (cell >> READERS & ~(cell >> WRITERS));
+                cells[at] = cell | own << WRITERS;
+            }
+            for (u32 word = 0; touched & others && 4 * word < width; word++)
+                wrong |= (read_word(access->start + access->offsets[lane] + 4 * word, width) ^ words[word][lane])
+                         << (width < 4 ? 32 - 8 * width : 0);
+        } else if (action == UPDATE) {
+            for (u32 at = 0; at < count; at++) {
+                const u64 cell = since(cells[at], epoch);
+                wrong |= !cells[at], rivals |= cell >> WRITERS | cell >> READERS;
+                cells[at] = cell | own << UPDATERS;
+            }
+        } else {
+            for (u32 at = 0; at < count; at++) {
+                const u64 cell = since(cells[at], epoch);
+                wrong |= !cells[at], rivals |= cell >> UPDATERS | (cell >> WRITERS & own ? 0 : cell >> WRITERS);
+                cells[at] = cell | own << READERS;
+            }
+        }
+        wrong |= rivals & others;
+    }
+    screen->suspects |= wrong != 0;
+}
+
+/* Tags go through LDS and scratch a word at a time. */
+static void carry_tags(Machine *machine, const Op *op, const Wave *wave, u32 which, const Access *access) {
+    Screen *screen = machine->screen;
+    const Transfer *transfer = &op->transfer;
+    const bool is_lds = transfer->addressing == LDS, loads = transfer->action < STORE;
+    u8 *stored = is_lds ? screen->lds_tags : screen->scratch_tags, *has_any = &screen->stores_tags[is_lds];
+    for (u32 word = 0; 4 * word < transfer->width; word++) {
+        const u32 number = transfer->registers[which] + word;
+        if (!*has_any && !screen->is_tagged[number]) continue;
+        u8 *tags = tags_of(machine, wave->row, number), any = 0;
+        EACH_ACTIVE_LANE(access) {
+            const u64 place = access->start - (is_lds ? machine->lds : machine->scratch) + access->offsets[lane];
+            any |= loads ? (tags[lane] = stored[place / 4 + word]) : (stored[place / 4 + word] = tags[lane]);
+        }
+        *(loads ? &screen->is_tagged[number] : has_any) |= any != 0;
+    }
+    screen->suspects |= *has_any && transfer->action != LOAD && transfer->action != STORE;
+}
+
+/* Before one wave's data moves. `landing` is where a load straight to LDS puts it. */
+static void screen_access(Machine *machine, const Op *op, const Wave *wave, u32 which, const Access *access,
+                          const Access *landing) {
+    const Transfer *transfer = &op->transfer;
+    Words words;
+    if (transfer->addressing >= LDS) carry_tags(machine, op, wave, which, access);
+    else if (transfer->action != STORE) screen_global(machine, op, wave, access, false);
+    if (transfer->action == LOAD_TO_LDS) {
+        gather(wave, access, transfer, words[0], LANES);
+        screen_lds(machine, wave, landing, STORE, MOST(transfer->width, 4), words);
+    } else if (transfer->addressing == LDS) {
+        for (u32 word = 0; transfer->action == STORE && 4 * word < transfer->width; word++) {
+            const u32 *data = vector_at(wave, transfer->registers[which] + word);
+            EACH_LANE words[word][lane] = data[lane] >> op->results[0].shift;
+        }
+        screen_lds(machine, wave, access, transfer->action, transfer->width, words);
+    }
+}
+
+/* After any op, of which C has done `machine->done` waves. numpy's accesses are not screened. */
+static bool passes_screen(Machine *machine, const Op *op) {
+    if (op->needs_screen && machine->done < machine->size) return false;
+    for (u32 at = 0; at < op->flow_count; at++) follow(machine, &op->flows[at]);
+    return !machine->screen->suspects;
+}

@@ -1,0 +1,148 @@
+"""Prepares the quick look that the compiled path takes at a launch, in native/c/screen.h."""
+
+import ctypes
+from collections.abc import Iterator
+
+import numpy as np
+
+from laneprobe.arrays import Array
+from laneprobe.engines.emulator.instruction import SCALAR_REGISTERS, Instruction
+from laneprobe.engines.emulator.native.code import Code
+from laneprobe.engines.emulator.native.layout import C, Struct
+from laneprobe.engines.emulator.native.library import Library
+from laneprobe.engines.emulator.runs import Run, Runs
+from laneprobe.engines.emulator.sanitize.cells import DTYPES, FORMATS, SCALARS
+from laneprobe.engines.emulator.sanitize.effects import LANE_MOVES, Effects, Use, effects_of
+from laneprobe.engines.emulator.sanitize.marks import INDEX
+from laneprobe.engines.emulator.sanitize.parts import parts_of
+from laneprobe.engines.emulator.sanitize.tracker import Inquiry
+from laneprobe.engines.emulator.sanitize.transfers import describe
+from laneprobe.engines.emulator.startup import ARGUMENTS_BASE, preloaded
+from laneprobe.engines.emulator.steps.vector import VECTOR
+from laneprobe.engines.emulator.waves import LANES, Batch, Step
+
+TAGS = 255
+"""A tag is an argument's position plus 1. The last means several, and its extent holds nothing."""
+_ALL = (1 << 64) - 1
+_SPARE = SCALARS + SCALAR_REGISTERS
+_PADDING_WORDS = 128
+
+# For a word of each format: the bits that a NaN or an infinity has set, after flipping some, and the signs if it has
+# those set too.
+_PATTERNS = {
+    "f64": (0x7FF00000, 0, 0), "f32": (0x7F800000, 0, 0), "f16": (0x7C007C00, 0, 0), "bf16": (0x7F807F80, 0, 0),
+    "fp8": (0x7F7F7F7F, 0, 0), "bf8": (0x7C7C7C7C, 0, 0),
+    "fp8uz": (0x7F7F7F7F, 0x7F7F7F7F, 0x80808080), "bf8uz": (0x7F7F7F7F, 0x7F7F7F7F, 0x80808080),
+}  # fmt: skip
+
+
+class ScreenedCode(Code):
+    """Each op also says how tags flow through it."""
+
+    def __init__(self, runs: Runs, library: Library) -> None:
+        super().__init__(runs, library)
+        self._flows: list[Struct] = []
+
+    def _op(self, run: Run, index: int, step: Step) -> Struct:
+        op, instruction = super()._op(run, index, step), self.runs.program.instructions[index]
+        transfer = describe(instruction)
+        op.needs_screen = bool(transfer) or run.indexes_registers or instruction.mnemonic.startswith("s_movrel")
+        op.transfer.leaves_gap = False
+        if transfer is None:
+            flows = list(_flows(instruction, self.runs.context.target.name))
+        else:
+            op.pointer = transfer.pointer or 0
+            is_carried = transfer.family in ("s", "ds", "scratch") and transfer.operation.direction == "read"
+            flows = [] if is_carried else [C.Flow(goal=register) for register in transfer.loaded_registers]
+        self._flows.append(table := (C.Flow * len(flows))(*flows))
+        op.flows, op.flow_count = ctypes.addressof(table), len(flows)
+        return op
+
+
+def _flows(instruction: Instruction, target: str) -> Iterator[Struct]:
+    name, effects = instruction.mnemonic, effects_of(instruction)
+    opcode = VECTOR.get(name)
+    is_float = name.startswith("v_mfma") or parts_of(instruction, target) or (opcode and opcode.sources[0] in DTYPES)
+    pairs = [
+        (use.register, [] if is_float or use.is_flag else _sources(instruction, effects, use)) for use in effects.writes
+    ]
+    if len(pairs) > 1 and pairs[0][0] in pairs[1][1]:
+        (goal, sources), *rest = pairs
+        pairs = [(_SPARE, sources), *rest, (goal, [_SPARE])]
+    last = instruction.operands[-1] if instruction.operands else None
+    lane = 1 << int(last.value) % LANES if last and last.kind == "constant" else _ALL
+    for goal, sources in pairs:
+        flow = C.Flow(
+            goal=goal, given=_ALL * (goal >= SCALARS), crosses=name in LANE_MOVES or instruction.encoding == "dpp"
+        )
+        if name == "v_writelane_b32":
+            flow.given, flow.crosses, sources = lane, False, sources[lane != _ALL :]
+        elif name == "v_readlane_b32" or "permlane" in name:
+            flow.taken = lane
+        elif instruction.encoding == "dpp" and not is_float:
+            sources = [*sources, goal]
+        flow.sources[: len(sources)], flow.count = sources, len(sources)
+        yield flow
+
+
+def _sources(instruction: Instruction, effects: Effects, result: Use) -> list[int]:
+    """In 64-bit operands each word keeps to itself, but for shifts and the like."""
+    reads, operands, name = (
+        [use for use in effects.reads if not use.is_flag],
+        instruction.operands,
+        instruction.mnemonic,
+    )
+    if name == "v_pk_mov_b32":
+        word = instruction.numbers("op_sel")[result.word]
+        return [use.register for use in reads if (use.operand, use.word) == (1 + result.word, word)]
+    if operands[0].count == 2 and any(verb in name for verb in ("mov", "add", "mad", "select", "and", "or")):
+        reads = [use for use in reads if use.word == result.word or operands[use.operand or 0].count == 1]
+    return list(dict.fromkeys(use.register for use in reads))
+
+
+class Screen:
+    """Of one launch."""
+
+    def __init__(self, inquiry: Inquiry) -> None:
+        self._inquiry, self._marks = inquiry, inquiry.argument_marks()
+        self._extents = (C.Extent * (TAGS + 1))(_extent(0, _ALL, "f16", 1))
+        for at, argument in inquiry.pointers.items():
+            about = argument and (argument.start, argument.end, FORMATS.get(argument.dtype), argument.element_size)
+            self._extents[at + 1] = _extent(*about or (0, _ALL, None, 1))
+        self._extents[TAGS].unit = 1
+        size = max((offset + size for offset, size, _ in inquiry.program.arguments), default=0)
+        self._argument_tags = np.zeros(size // 4 + _PADDING_WORDS, np.uint8)
+        for offset, mark in self._marks.items():
+            self._argument_tags[offset // 4] = (mark & INDEX) + 1
+
+    @property
+    def written(self) -> set[int]:
+        return {at for at, argument in self._inquiry.pointers.items() if argument and self._extents[at + 1].written}
+
+    def start(self, batch: Batch) -> None:
+        inquiry = self._inquiry
+        arrays: dict[str, Array] = {
+            "tags": np.zeros((_SPARE + 1, batch.size, LANES), np.uint8),
+            "is_tagged": np.zeros(_SPARE + 1, np.uint8),
+            "argument_tags": self._argument_tags,
+            "lds_tags": np.zeros(len(batch.lds) // 4 + 1, np.uint8),
+            "scratch_tags": np.zeros(len(batch.scratch) // 4 + 1, np.uint8),
+            "cells": np.zeros(len(batch.lds) // inquiry.lds_unit, np.uint64),
+            "barriers": np.ones(batch.size, np.int64),
+        }
+        for register, offset in preloaded(inquiry.program).items():
+            if offset in self._marks:
+                arrays["tags"][SCALARS + register] = self._argument_tags[offset // 4]
+                arrays["is_tagged"][SCALARS + register] = True
+        screen = C.Screen(**{name: array.ctypes.data for name, array in arrays.items()})
+        screen.extents, screen.arguments_start = ctypes.addressof(self._extents), ARGUMENTS_BASE
+        screen.shared_bytes, screen.lds_shift = inquiry.shared_bytes, inquiry.lds_unit.bit_length() - 1
+        screen.uninitialized = inquiry.uninitialized
+        batch.tracker, batch.screen = (screen, arrays), ctypes.addressof(screen)
+
+
+def _extent(start: int, end: int, name: str | None, unit: int) -> Struct:
+    """Memory of no known type goes as `f16`, whose pattern those of the wider formats contain."""
+    exponents, flips, signs = _PATTERNS[name] if name else (0, 0, 0)
+    ones, carries = exponents & ~(exponents << 1), exponents << 1 & ~exponents
+    return C.Extent(start, end, unit, exponents, flips, signs, ones, carries)
