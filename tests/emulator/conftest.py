@@ -13,14 +13,27 @@ class Card:
 
     def run(self, kernel, grid, *arguments, step_limit=DEFAULT_STEP_LIMIT, **options):
         """Gives the kernel's assembly."""
+        settings = Settings("emulator", self.target, str(self.folder), ("MemoryAnalysis",), step_limit=step_limit)
+        return self._launch(Session(settings), kernel, grid, arguments, options)
+
+    def sanitize(self, kernel, grid, *arguments, uninitialized=False, **options):
+        """Gives the faults."""
+        session = Session(
+            Settings("emulator", self.target, str(self.folder), ("Sanitize",), uninitialized=uninitialized)
+        )
+        faults = []
+        session.stop_if_faulty = lambda results: faults.extend(results.faults)
+        self._launch(session, kernel, grid, arguments, options)
+        return faults
+
+    def _launch(self, session, kernel, grid, arguments, options):
         from laneprobe.frontends.triton import emulated
 
-        settings = Settings("emulator", self.target, str(self.folder), ("MemoryAnalysis",), step_limit=step_limit)
-        emulated.install_driver(settings)
+        emulated.install_driver(session.settings)
         kernel.device_caches.clear()
         compiled = kernel.warmup(*arguments, grid=grid, **options)
         values = [*arguments, *(options[name] for name in kernel.arg_names[len(arguments) :])]
-        launch = emulated.Launcher(Session(settings), compiled, {})
+        launch = emulated.Launcher(session, compiled, {})
         launch(*(*grid, 1, 1)[:3], 0, 0, None, None, None, None, *values)
         return compiled.asm["amdgcn"]
 

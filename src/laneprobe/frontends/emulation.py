@@ -53,6 +53,14 @@ def _library(folder: Path) -> Library | None:
         return None
 
 
+def _failure_of(run: Callable[[], None]) -> KernelFault | None:
+    try:
+        run()
+    except KernelFault as fault:
+        return fault
+    return None
+
+
 def _why_stopped(error: BaseException) -> str:
     return str(error) or f"stopped by {type(error).__name__}"
 
@@ -181,10 +189,13 @@ class EmulatedKernel:
         tensors: Callable[[], Iterable[Tensor]],
         arguments: CheckedArguments,
     ) -> int:
-        """Other analyzers measure the stock code first, in a run that leaves no trace for the program."""
+        """The stock code then runs too, from the same memory, for the other analyzers and for the program's results."""
         session, settings, (code, checker) = self._session, self._session.settings, self._checking
-        dispatch, outcome = session.begin(self._info, launch.grid, self._plan), Outcome()
-        stock_memory, journal = memory.undoable()
+        dispatch, outcome, (stock_memory, journal) = (
+            session.begin(self._info, launch.grid, self._plan),
+            Outcome(),
+            memory.undoable(),
+        )
         around, stopped = Surroundings(stock_memory, muted_messages=math.inf), None
         collect = self._watch(around, dispatch, tensors)
         checked = launch if code.dynamic_lds is None else replace(launch, dynamic_lds=code.dynamic_lds)
@@ -192,13 +203,18 @@ class EmulatedKernel:
             checked, arguments.pointers, settings.step_limit, settings.uninitialized, self._selection, sample
         )
         try:
-            if session.wanted != Wanted.FAULTS:
-                try:
-                    self._run(launch, around, sample)
-                except KernelFault as fault:
-                    stopped = str(fault)
-                journal.undo()
-            checker.run(request, memory, outcome)
+            failure = _failure_of(lambda: checker.run(request, memory, outcome))
+            # The stock code would make the stray accesses. Otherwise its results stand, as the two may round apart.
+            keeps_checked = bool(failure) or outcome.has_suppressed
+            if session.wanted != Wanted.FAULTS or not (keeps_checked or code.program is self._kernel.program):
+                outcome.journal.undo()
+                stock_failure = _failure_of(lambda: self._run(launch, around, sample))
+                stopped = str(stock_failure) if stock_failure else None
+                if keeps_checked or stock_failure:
+                    journal.undo()
+                    outcome.journal.redo()
+            if failure:
+                raise failure
         except BaseException as error:
             stopped = _why_stopped(error)
             raise

@@ -16,16 +16,14 @@ class Backup:
 
     def save(self, start: int, end: int) -> None:
         first, last = start // _CHUNK, (end - 1) // _CHUNK
-        self._copy(first + np.flatnonzero(~self.saved[first : last + 1]), self._data, self.kept)
+        for at in ((first + np.flatnonzero(~self.saved[first : last + 1])) * _CHUNK).tolist():
+            self.kept[at : at + _CHUNK] = self._data[at : at + _CHUNK]
         self.saved[first : last + 1] = True
 
-    def restore(self) -> None:
-        self._copy(np.flatnonzero(self.saved), self.kept, self._data)
-
-    @staticmethod
-    def _copy(chunks: Array, source: Array, goal: Array) -> None:
-        for start in (chunks * _CHUNK).tolist():
-            goal[start : start + _CHUNK] = source[start : start + _CHUNK]
+    def exchange(self) -> None:
+        for at in (np.flatnonzero(self.saved) * _CHUNK).tolist():
+            chunk = slice(at, at + _CHUNK)
+            self._data[chunk], self.kept[chunk] = self.kept[chunk], self._data[chunk].copy()
 
 
 class Journal:
@@ -41,4 +39,9 @@ class Journal:
     def undo(self) -> None:
         """Latest first, since a region that has grown got a new backup of bytes that may have been written."""
         for backup in reversed(self._backups.values()):
-            backup.restore()
+            backup.exchange()
+
+    def redo(self) -> None:
+        """Only after `undo`."""
+        for backup in self._backups.values():
+            backup.exchange()

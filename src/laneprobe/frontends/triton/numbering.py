@@ -16,13 +16,13 @@ from laneprobe.measurements.sites import Frame, Location
 
 _COLUMNS = range(1 << 12, 1 << 16)
 _ALIAS = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
-_STATEMENT = re.compile(r"\s*(%[\w.$-]+) = ([\w.]+)(.*) loc\((#loc\d*)\)")
+_STATEMENT = re.compile(r"\s*(?:(%[\w.$-]+) = )?([\w.]+)(.*) loc\((#loc\d*)\)")
 _PLACE = re.compile(r'"([^"]*)":(\d+):(\d+)')
 _TYPE = re.compile(r"(?<![a-w])(b?f16|f32|f64|f8E\w+|i\d+)\b")
 _FORMATS = {"f8E4M3FN": "fp8", "f8E5M2": "bf8", "f8E4M3FNUZ": "fp8uz", "f8E5M2FNUZ": "bf8uz"}
 _NAMES = {
     "arith.addf": "add", "arith.subf": "sub", "arith.mulf": "mul", "arith.divf": "div", "math.fma": "fma",
-    "arith.truncf": "cast", "arith.extf": "cast", "tt.fp_to_fp": "cast", "tt.dot": "dot",
+    "arith.truncf": "cast", "arith.extf": "cast", "tt.fp_to_fp": "cast", "tt.dot": "dot", "tt.store": "store",
 }  # fmt: skip
 _SAME_VALUES = ("tt.splat", "tt.broadcast", "tt.expand_dims", "tt.reshape", "tt.trans", "ttg.convert_layout")
 
@@ -34,6 +34,7 @@ class Numbering:
         self._numbered: dict[int, tuple[SourceOperation, int]] = {}
         """By its new column, with the true one."""
         self.placed: list[tuple[Location | None, SourceOperation]] = []
+        self._made_at: dict[Input, SourceOperation] = {}
         self.text = "\n".join(map(self._number, text.split("\n")))
 
     def restore(self, program: Program) -> tuple[Program, dict[int, SourceOperation]]:
@@ -44,8 +45,11 @@ class Numbering:
             if location.stack and location.stack[0].column in self._numbered:
                 operation, column = self._numbered[location.stack[0].column]
                 stack = location.stack[0]._replace(column=column), *location.stack[1:]
-                instructions[index] = replace(instruction, location=replace(location, stack=stack))
-                if not location.approximate:
+                location = replace(location, stack=stack)
+                if (maker := _true_maker(instruction.mnemonic, operation)) in self._made_at and maker.location:
+                    location, operation = maker.location, self._made_at[maker]
+                instructions[index] = replace(instruction, location=location)
+                if not location.approximate and operation.name != "store":
                     operations[index] = operation
         return replace(program, instructions=tuple(instructions)), operations
 
@@ -69,7 +73,9 @@ class Numbering:
             inputs = [one for one, kind in zip(inputs, types, strict=False) if kind[0] != "i"]
         column = _COLUMNS[len(self._numbered)]
         self._numbered[column] = SourceOperation(name, types[0], types[-1], tuple(inputs)), int(frames[0][3])
-        self.placed.append((self._values[result].location, self._numbered[column][0]))
+        if name != "store":
+            self.placed.append((self._values[result].location, self._numbered[column][0]))
+        self._made_at[self._values[result]] = self._numbered[column][0]
         return f"{line[: statement.start(4)]}{place[: frames[0].start(3)]}{column}{place[frames[0].end(3) :]})"
 
     def _expanded(self, alias: str) -> str:
@@ -78,6 +84,13 @@ class Numbering:
     def _location(self, places: list[re.Match[str]]) -> Location | None:
         frames = [Frame(os.path.normpath(_unescaped(place[1])), int(place[2]), int(place[3])) for place in places]
         return Location(tuple(frame._replace(file=self._find_file(frame)) for frame in frames)) if frames else None
+
+
+def _true_maker(mnemonic: str, operation: SourceOperation) -> Input:
+    """When LLVM rewrites a cast or a product together with what uses it, the new instruction gets the user's place."""
+    verb = "cast" if re.match(r"v_cvt_(pk_)?b?f16_f32", mnemonic) else "mul" if "_mul_f" in mnemonic else None
+    users = ("store", "dot") if verb == "cast" else ("store", "add", "sub")
+    return next((one for one in operation.inputs if one.operation == verb and operation.name in users), Input())
 
 
 def _unescaped(text: str) -> str:

@@ -2,6 +2,8 @@
 
 - Buffer operations are off, because a stray buffer offset can look exactly like a masked lane.
 - Accesses on different lines are kept from being merged into one instruction, which would have only one line.
+- LLVM does not pair up scalar arithmetic, since the pairs get the line of their store. `noimplicitfloat` says so.
+- Nor does it fuse a cast to fp16 with the packing that follows, for the same reason.
 - Operations are numbered, as `numbering` says.
 """
 
@@ -24,9 +26,12 @@ from laneprobe.frontends.triton.numbering import Numbering
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.measurements.sites import Gap
 
-_FILE = "sanitize-1.json"
+_FILE = "sanitize-3.json"
 """The number goes up with any change to what is compiled."""
 _ACCESS = re.compile(r"  (?:\S+ = load|store) .*ptr addrspace\(1\) .*!dbg !(\d+)")
+_FUNCTION = re.compile(r"(tt\.func .* attributes \{.*noinline = \w+)")
+_TO_HALF = re.compile(r"^  %([\w.]+) = (fptrunc .* to half)(, !dbg !\d+)$", re.MULTILINE)
+_OPAQUE = r'  %cast.\1 = \2\3\n  %\1 = call half asm "", "=v,0"(half %cast.\1)\3'
 _FENCE = "@llvm.amdgcn.wave.barrier()"
 """It is no instruction, but LLVM moves no access across it."""
 
@@ -68,7 +73,7 @@ def _compile(kernel: Any, stage: str, text: str) -> tuple[str, int]:
     ir.load_dialects(context)
     backend.load_dialects(context)
     with tempfile.NamedTemporaryFile("w", suffix=f".{stage}") as file:
-        file.write(text)
+        file.write(_FUNCTION.sub(r'\1, passthrough = ["noimplicitfloat"]', text))
         file.flush()
         module = ir.parse_mlir_module(file.name, context)
     module.context = context
@@ -76,7 +81,7 @@ def _compile(kernel: Any, stage: str, text: str) -> tuple[str, int]:
         triton.knobs.amd.use_buffer_ops = False
         for name in names[names.index(stage) + 1 : names.index("amdgcn")]:
             module = stages[name](module, metadata)
-        return stages["amdgcn"](_kept_apart(module), metadata), metadata["shared"]
+        return stages["amdgcn"](_kept_apart(_TO_HALF.sub(_OPAQUE, module)), metadata), metadata["shared"]
 
 
 def _frozen(value: Any) -> Any:

@@ -14,6 +14,7 @@ from laneprobe.engines.emulator.sanitize.lineage import Leaf, Notes
 from laneprobe.engines.emulator.sanitize.marks import DOUBTFUL, GIVEN, NONE
 from laneprobe.engines.emulator.sanitize.source import SourceOperation
 from laneprobe.engines.emulator.sanitize.tracker import tracker_of
+from laneprobe.engines.emulator.steps.operands import reader
 from laneprobe.engines.emulator.waves import Cohort, Step
 from laneprobe.measurements.faults import Cause
 from laneprobe.measurements.sites import Location
@@ -112,15 +113,17 @@ def _function(waves: Cohort, rule: Rule, notes: Notes, register: int) -> None:
 def _constant(waves: Cohort, rule: Rule, notes: Notes, register: int) -> None:
     """A constant NaN that is selected because another value is a NaN only passes that one on."""
     tracker, (result, byte) = tracker_of(waves), _top(words_of(waves, register), notes.nan)
-    if not (lanes := np.isnan(result)).any():
+    lanes = np.isnan(result)
+    if notes.nan_when is not None and lanes.any():
+        lanes &= reader(rule.instruction.operands[-1], "mask")(waves) == notes.nan_when
+    if not lanes.any():
         return
     key, location = 4 * register + byte, rule.instruction.location
     passed = NONE
     for value, marks in (_kept(waves, leaf) for leaves in notes.leaves for leaf in leaves):
         passed = np.maximum(passed, marks * np.isnan(value))
     own = tracker.ledger.add(GIVEN, Cause(location, "constant", (), DTYPES[notes.nan]))
-    marks = tracker.shadow.get(waves, key)
-    _replace(waves, key, np.where(passed, passed, own), lanes & ((marks == 0) | (passed != 0)))
+    _replace(waves, key, np.where(passed, passed, own), lanes)
 
 
 def _cast(waves: Cohort, rule: Rule, notes: Notes, register: int) -> None:

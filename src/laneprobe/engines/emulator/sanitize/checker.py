@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from laneprobe.engines.emulator.faults import Suspicion
 from laneprobe.engines.emulator.instruction import Instruction
+from laneprobe.engines.emulator.journal import Journal
 from laneprobe.engines.emulator.kernel import Kernel
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.native.library import Library
@@ -44,6 +45,9 @@ class Outcome:
     instructions: int = 0
     is_tracked: bool = False
     """The quick look did not suffice."""
+    has_suppressed: bool = False
+    journal: Journal = field(default_factory=Journal)
+    """It can undo the launch."""
 
 
 class Checker:
@@ -69,12 +73,12 @@ class Checker:
         )
         printed = 0
         if self._screened.code and len(launch.arguments) < TAGS:
-            screen, (trial, journal) = Screen(inquiry), memory.undoable()
+            screen, (trial, outcome.journal) = Screen(inquiry), memory.undoable()
             around = Surroundings(trial, on_start=screen.start)
             try:
                 return self._launch(self._screened, request, around, outcome)
             except Suspicion:
-                journal.undo()
+                outcome.journal.undo()
                 printed = around.messages
             finally:
                 outcome.written = screen.written
@@ -82,10 +86,12 @@ class Checker:
         def start(batch: Batch) -> None:
             batch.tracker = Tracker(inquiry, batch)
 
+        trial, outcome.journal = memory.undoable()
         try:
-            self._launch(self._tracked, request, Surroundings(memory, on_start=start, muted_messages=printed), outcome)
+            self._launch(self._tracked, request, Surroundings(trial, on_start=start, muted_messages=printed), outcome)
         finally:
             outcome.faults, outcome.written, outcome.is_tracked = findings.faults, inquiry.written, True
+            outcome.has_suppressed = findings.has_suppressed
 
     @staticmethod
     def _launch(kernel: Kernel, request: Request, around: Surroundings, outcome: Outcome) -> None:

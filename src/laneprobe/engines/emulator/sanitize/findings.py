@@ -28,6 +28,8 @@ class Findings:
         self._found: dict[object, tuple[int, Fault]] = {}
         self.given_nans: set[Argument | None] = set()
         """The arguments to which this launch has written a NaN that they did not hold."""
+        self.has_suppressed = False
+        """An access was kept from happening, whether or not the filters let it be reported."""
 
     @property
     def faults(self) -> list[Fault]:
@@ -36,6 +38,7 @@ class Findings:
     def add_accesses(self, charge: Charge, rows: Array) -> None:
         """Each row counts once, and holds a culprit and the first and last byte."""
         kind, site, argument, rival = charge
+        self.has_suppressed |= kind in ("out-of-bounds", "misaligned")
         rows = rows[rows[:, 0] != NOBODY]
         if not len(rows) or not (self._covers(site.location) or (rival and self._covers(rival.location))):
             return

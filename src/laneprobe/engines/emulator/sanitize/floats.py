@@ -15,7 +15,7 @@ from laneprobe.engines.emulator.sanitize.effects import Effects
 from laneprobe.engines.emulator.sanitize.lineage import Notes
 from laneprobe.engines.emulator.sanitize.marks import NONE, Ledger, Shadow
 from laneprobe.engines.emulator.sanitize.parts import Part
-from laneprobe.engines.emulator.sanitize.source import Input
+from laneprobe.engines.emulator.sanitize.source import Input, SourceOperation
 from laneprobe.engines.emulator.sanitize.tracker import tracker_of
 from laneprobe.engines.emulator.steps.context import Context
 from laneprobe.engines.emulator.waves import Cohort, Step
@@ -28,6 +28,11 @@ _ARITHMETIC: dict[str, Callable[..., Array]] = {
     "div": np.divide,
     "fma": lambda a, b, c: (a.astype(np.float64) * b + c).astype(np.float32),
 }
+
+
+def _is_swapped(operation: SourceOperation, notes: Notes) -> bool:
+    places = [one.location for one in operation.inputs]
+    return len(set(places)) == 2 and (notes.last_source == places[0] or notes.first_source == places[1])
 
 
 class Floats(Rule):
@@ -76,13 +81,15 @@ class Floats(Rule):
             marks = tracker.shadow.get(waves, cell.bytes[-1]) if cell.bytes else NONE
             sources.append(Number(self._seen(waves, cell, cell.value(before)), self._seen(waves, cell, marks)))
         name, judge = operation.name if operation else "", partial(blame, tracker.ledger, lanes=lanes)
-        if name == "dot" or part.operation == "dot":
+        if part.operation == "dot" or (name == "dot" and part.operation in _ARITHMETIC):
             return judge(cause._replace(operation="dot"), result, sources, shown=())
         is_cast = name == "cast" or (not name and self.instruction.mnemonic.startswith("v_fma_mix"))
         if is_cast and part.operation in _ARITHMETIC and size_of(part.result.format) < 4:
             sources, cause = [self._uncast(tracker.ledger, cause, sources, lanes)], cause._replace(operation="cast")
         elif name in ("add", "sub") and part.operation == "fma":
             sources, cause = self._unfused(tracker.ledger, part, cause, sources, lanes), cause._replace(operation=name)
+        elif operation and name == part.operation in ("add", "mul") and _is_swapped(operation, self._notes):
+            sources.reverse()
         return judge(cause, result, sources, shown=[sources[0].value] if cause.operation == "cast" else None)
 
     def _uncast(self, ledger: Ledger, cause: Cause, sources: list[Number], lanes: Flags | None) -> Number:
@@ -99,7 +106,7 @@ class Floats(Rule):
         assert self._notes.operation
         (a, b, c), name, inputs = sources, self._notes.operation.name, self._notes.operation.inputs
         candidates = [at for at, one in enumerate(inputs) if one.operation == "mul"]
-        position = min(candidates, key=lambda at: inputs[at].location == self._notes.addend, default=0)
+        position = min(candidates, key=lambda at: inputs[at].location == self._notes.last_source, default=0)
         if name == "sub" and len(candidates) != 1 and any(cell.negate for cell in part.sources):
             position = int(not part.sources[2].negate)
         if name == "sub" and position:

@@ -7,7 +7,7 @@ hold something else by the time the result turns out to be a NaN.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -43,10 +43,13 @@ class Notes:
     """The leaves that it reads, by number."""
     leaves: list[tuple[Leaf, ...]] = field(default_factory=list)
     """For each of its parts, or else once for the whole instruction."""
-    addend: Location | None = None
-    """Where its last source was made."""
+    first_source: Location = field(default_factory=Location)
+    last_source: Location = field(default_factory=Location)
+    """Where those were made."""
     nan: str = ""
     """The format of the constant NaN that it moves or may select."""
+    nan_when: bool | None = None
+    """For a select: the condition under which it takes that."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +61,8 @@ class _Value:
     """Its bits, if it is a constant on the way through the text."""
     is_certain: bool = True
     """No branch can bring another value in its place."""
+    word: tuple[int, int] = (-1, 0)
+    """The instruction that wrote it, and which of its registers it was."""
 
 
 def trace(program: Program, operations: Mapping[int, SourceOperation], target: str) -> dict[int, Notes]:
@@ -86,7 +91,8 @@ class _Pass:
             )
             made = self._follow(instruction, effects[index], parts_of(instruction, target), self.notes[index])
             self._values |= {
-                register: made.get(register) or _Value(instruction.location) for register in written[index]
+                register: made.get(register) or _Value(instruction.location, word=(index, at))
+                for at, register in enumerate(written[index])
             }
 
     def _follow(self, instruction: Instruction, effects: Effects, parts: list[Part], notes: Notes) -> dict[int, _Value]:
@@ -100,8 +106,11 @@ class _Pass:
             if name == "v_mov_b32" and code != 0x7FFF:
                 notes.nan = _NAN_CODES.get(code, "")
             return {goal: _Value(location, code=code >> 32 * at & 0xFFFFFFFF) for at, goal in enumerate(results)}
-        if parts and parts[0].sources and parts[0].sources[-1].register is not None:
-            notes.addend = self._values[parts[0].sources[-1].register].location
+        if sources := parts and parts[0].sources:
+            ends = (sources[0].register, sources[-1].register)
+            notes.first_source, notes.last_source = (
+                Location() if r is None else self._values[r].location for r in ends
+            )
         if operation and (operation.is_function or operation.name == "cast"):
             return self._within(operation, instruction, effects, parts, notes)
         if re.match(r"v_cmp_[ou]_f", name):
@@ -110,7 +119,9 @@ class _Pass:
         if name == "v_cndmask_b32":
             _, *sides, mask = instruction.operands
             codes = [one.value if one.kind == "constant" else self._values[register_of(one)].code for one in sides]
-            notes.nan = next((_NAN_CODES[code] for code in codes if isinstance(code, int) and code in _NAN_CODES), "")
+            for when, bits in zip((False, True), codes, strict=True):
+                if isinstance(bits, int) and bits in _NAN_CODES:
+                    notes.nan, notes.nan_when = _NAN_CODES[bits], when
             notes.leaves = [self._values[register_of(mask)].leaves]
         return {}
 
@@ -118,8 +129,8 @@ class _Pass:
         self, operation: SourceOperation, instruction: Instruction, effects: Effects, parts: list[Part], notes: Notes
     ) -> dict[int, _Value]:
         flags = [self._values[use.register] for use in effects.reads if use.is_flag]
-        steering = tuple(leaf for flag in flags if flag.operation is operation for leaf in flag.leaves)
-        groups = [part.sources for part in parts] or [tuple(_cells(operation, instruction, effects))]
+        steering = tuple(leaf for flag in flags if _belongs(flag, operation) for leaf in flag.leaves)
+        groups = [part.sources for part in parts] or [tuple(self._cells(operation, instruction, effects))]
         notes.leaves = [_best(self._leaves(operation, cells, notes) + steering) for cells in groups]
         made = {}
         for use in effects.writes:
@@ -136,7 +147,7 @@ class _Pass:
         leaves: list[Leaf] = []
         for cell in cells:
             value = None if cell.register is None else self._values[cell.register]
-            if value and operation and value.operation is operation:
+            if value and operation and _belongs(value, operation):
                 leaves += value.leaves
             elif value and cell.format in DTYPES and not (value.code is not None and value.is_certain):
                 number = self._numbers.setdefault((value, cell.offset, cell.format), len(self._numbers))
@@ -144,18 +155,34 @@ class _Pass:
                 leaves.append(Leaf(value.code is not None, number, value.location))
         return tuple(leaves)
 
+    def _cells(self, operation: SourceOperation, instruction: Instruction, effects: Effects) -> Iterator[Cell]:
+        """What an instruction that makes no float reads, taking its words for operands of the operation."""
+        opcode, name = VECTOR.get(instruction.mnemonic), operation.operand
+        if opcode and opcode.sources[0] in DTYPES:
+            yield from sources_of(instruction, opcode)
+            return
+        is_mask = instruction.mnemonic.startswith("s_") and instruction.mnemonic.endswith("_b64")
+        for register in (use.register for use in effects.reads if not use.is_flag):
+            writer, word = self._values[register].word
+            low = register - word % 2
+            if name == "f64" and [self._values[low + at].word for at in (0, 1)] == [
+                (writer, word & -2),
+                (writer, word | 1),
+            ]:
+                yield Cell(low, name)
+            elif is_mask or name == "f64" or name not in DTYPES:
+                yield Cell(register, "u32")
+            else:
+                yield from (Cell(register, name, offset) for offset in range(0, 4, size_of(name)))
 
-def _cells(operation: SourceOperation, instruction: Instruction, effects: Effects) -> list[Cell]:
-    """What an instruction that makes no float reads, taking its words for operands of the operation."""
-    opcode = VECTOR.get(instruction.mnemonic)
-    if opcode and opcode.sources[0] in DTYPES:
-        return sources_of(instruction, opcode)
-    is_mask = instruction.mnemonic.startswith("s_") and instruction.mnemonic.endswith("_b64")
-    name = (
-        operation.operand if operation.operand in DTYPES and size_of(operation.operand) <= 4 and not is_mask else "u32"
-    )
-    words = [use.register for use in effects.reads if not use.is_flag]
-    return [Cell(register, name, offset) for register in words for offset in range(0, 4, size_of(name))]
+
+def _belongs(value: _Value, operation: SourceOperation) -> bool:
+    """Two functions of one operand, such as `sin` and `cos`, may share their first steps."""
+    other = value.operation
+    if other is operation or not (other and other.is_function and operation.is_function):
+        return other is operation
+    places = {one.location for one in operation.inputs} - {None}
+    return value.location not in places and any(one.location in places for one in other.inputs)
 
 
 def _best(leaves: Iterable[Leaf]) -> tuple[Leaf, ...]:
