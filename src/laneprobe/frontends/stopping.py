@@ -35,8 +35,6 @@ def hide_own_frames() -> None:
 def _trim(error: BaseException) -> TracebackType | None:
     """It ends at the program's launch: Triton's frames below that go too."""
     kept = None
-    if isinstance(error.__context__, StoppedAtFault):
-        _trim(error.__context__)
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         is_triton = str(frame.f_globals.get("__name__")).startswith("triton.")
         if not (frame.f_code.co_filename.startswith(_PACKAGE) or (is_triton and kept is None)):

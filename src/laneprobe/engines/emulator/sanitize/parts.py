@@ -32,7 +32,7 @@ def parts_of(instruction: Instruction, target: str) -> list[Part]:
         return [Part(Cell.of(operands[0], narrow, 2 * at), "cast", (sources[at],)) for at in (0, 1)]
     if dot := re.fullmatch(r"v_dot2c?_f32_(b?f16)", name):
         factors = tuple(Cell.of(operand, dot[1], at) for operand in operands[1:3] for at in (0, 2))
-        return [Part(Cell.of(operands[0], "f32"), "dot", (*factors, Cell.of(operands[3 * ("2_" in name)], "f32")))]
+        return [Part(Cell.of(operands[0], "f32"), "dot", (*factors, Cell.of(operands[3 * ("dot2_" in name)], "f32")))]
     if name.startswith("v_fma_mix"):
         halves = zip(operands[1:], instruction.numbers("op_sel_hi"), instruction.numbers("op_sel"), strict=False)
         mixed = [Cell.of(one, "f16", 2 * upper) if is_half else Cell.of(one, "f32") for one, is_half, upper in halves]
@@ -91,7 +91,7 @@ def _part(result: Cell, verb: str, sources: list[Cell]) -> Part:
 
 
 def _narrow(instruction: Instruction, parts: re.Match[str], target: str) -> list[Part]:
-    """Formats of under 8 bits hold no NaN and no infinity, so only a scale can bring one out of them."""
+    """Formats of under 8 bits hold no NaN and no infinity, so their bytes go as integers."""
     destination, *sources = instruction.operands
     scale = (Cell.of(sources.pop(), "f32"),) if parts[1] else ()
     wide, narrow = parts[3] or parts[6], formats.format_on(target, parts[4] or parts[5])
@@ -100,7 +100,9 @@ def _narrow(instruction: Instruction, parts: re.Match[str], target: str) -> list
         field = SDWA_FIELDS.get(instruction.modifiers.get("src0_sel", ""))
         first = field.shift // 8 if field else count * (select[0] + 2 * select[1])
         start = 2 * select[2] if count == 1 and size == 2 else 0
-        given = [(Cell.of(sources[0], narrow, first + at),) if narrow in DTYPES else () for at in range(count)]
+        bits, name = formats.bits_of(narrow), narrow if narrow in DTYPES else "u8"
+        spans = [range(bits * at // 8, (bits * (at + 1) + 7) // 8) for at in range(first, first + count)]
+        given = [tuple(Cell.of(sources[0], name, byte) for byte in span) for span in spans]
         return [Part(Cell.of(destination, wide, start + size * at), "cast", given[at] + scale) for at in range(count)]
     if narrow not in DTYPES:
         return []
