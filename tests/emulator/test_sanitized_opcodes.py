@@ -57,11 +57,13 @@ def mixed(first, second, kept_bytes):
 
 @pytest.fixture(scope="module")
 def kernels():
-    """One for each opcode that computes in registers."""
+    """One for each opcode that computes in registers, but for two with a source that Sanitize leaves out."""
     found = []
     for target, text in (line.removesuffix(" abid:8").split(" ", 1) for line in LINES):
         kernel = Kernel(read_assembly(f"k:\n{text}\ns_endpgm\n.amdhsa_kernel k\n", "k"), find_target(target))
-        is_special = any(word in text for word in ("s_mem", "reg_", "movrel", "gpr_idx", "sendmsg"))
+        is_special = any(
+            word in text for word in ("s_mem", "reg_", "movrel", "gpr_idx", "sendmsg", "readlane", "fixup")
+        )
         if kernel.runs[0].steps and not describe(kernel.program.instructions[0]) and not is_special:
             found.append((text, kernel))
     assert len(found) > 700

@@ -191,12 +191,8 @@ class EmulatedKernel:
     ) -> int:
         """The stock code then runs too, from the same memory, for the other analyzers and for the program's results."""
         session, settings, (code, checker) = self._session, self._session.settings, self._checking
-        dispatch, outcome, (stock_memory, journal) = (
-            session.begin(self._info, launch.grid, self._plan),
-            Outcome(),
-            memory.undoable(),
-        )
-        around, stopped = Surroundings(stock_memory, muted_messages=math.inf), None
+        dispatch, outcome = session.begin(self._info, launch.grid, self._plan), Outcome()
+        around, stopped = Surroundings(memory, muted_messages=math.inf), None
         collect = self._watch(around, dispatch, tensors)
         checked = launch if code.dynamic_lds is None else replace(launch, dynamic_lds=code.dynamic_lds)
         request = Request(
@@ -204,15 +200,17 @@ class EmulatedKernel:
         )
         try:
             failure = _failure_of(lambda: checker.run(request, memory, outcome))
-            # The stock code would make the stray accesses. Otherwise its results stand, as the two may round apart.
-            keeps_checked = bool(failure) or outcome.has_suppressed
-            if session.wanted != Wanted.FAULTS or not (keeps_checked or code.program is self._kernel.program):
-                outcome.journal.undo()
-                stock_failure = _failure_of(lambda: self._run(launch, around, sample))
-                stopped = str(stock_failure) if stock_failure else None
-                if keeps_checked or stock_failure:
-                    journal.undo()
-                    outcome.journal.redo()
+            if not (failure or outcome.has_suppressed):
+                # The two forms of the code may round apart, so the results of the stock code stand.
+                if session.wanted != Wanted.FAULTS or code.program is not self._kernel.program:
+                    outcome.journal.undo()
+                    self._run(launch, around, sample)
+            elif session.wanted != Wanted.FAULTS:
+                outcome.journal.undo(for_now=True)
+                around.memory, journal = memory.undoable()
+                stopped = str(_failure_of(lambda: self._run(launch, around, sample)) or "") or None
+                journal.undo()
+                outcome.journal.redo()
             if failure:
                 raise failure
         except BaseException as error:

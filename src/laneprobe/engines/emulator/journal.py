@@ -20,10 +20,13 @@ class Backup:
             self.kept[at : at + _CHUNK] = self._data[at : at + _CHUNK]
         self.saved[first : last + 1] = True
 
-    def exchange(self) -> None:
+    def restore(self, exchanges: bool) -> None:
         for at in (np.flatnonzero(self.saved) * _CHUNK).tolist():
             chunk = slice(at, at + _CHUNK)
-            self._data[chunk], self.kept[chunk] = self.kept[chunk], self._data[chunk].copy()
+            if exchanges:
+                self._data[chunk], self.kept[chunk] = self.kept[chunk], self._data[chunk].copy()
+            else:
+                self._data[chunk] = self.kept[chunk]
 
 
 class Journal:
@@ -36,12 +39,12 @@ class Journal:
             self._backups[key] = Backup(data)
         return self._backups[key]
 
-    def undo(self) -> None:
+    def undo(self, for_now: bool = False) -> None:
         """Latest first, since a region that has grown got a new backup of bytes that may have been written."""
         for backup in reversed(self._backups.values()):
-            backup.exchange()
+            backup.restore(exchanges=for_now)
 
     def redo(self) -> None:
-        """Only after `undo`."""
+        """After `undo(for_now=True)`."""
         for backup in self._backups.values():
-            backup.exchange()
+            backup.restore(exchanges=False)
