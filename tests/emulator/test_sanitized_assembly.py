@@ -36,7 +36,8 @@ JOURNEYS = {
     "permute": "v_xor_b32 v4, 4, v1; ds_bpermute_b32 v4, v4, v3; v_mov_b32 v3, v4",
     "DPP": "v_mov_b32 v4, s7; v_mov_b32_dpp v4, v3 row_mirror row_mask:0xf bank_mask:0xf; v_mov_b32 v3, v4",
     "swap": "v_mov_b32 v4, s7; v_swap_b32 v3, v4; v_pk_mov_b32 v[2:3], v[2:3], v[4:5] op_sel:[0,0]",
-    "call": "s_call_b64 s[30:31], callee; s_branch back; callee:; v_mov_b64 v[2:3], s[4:5]; s_setpc_b64 s[30:31]; back:",
+    "call": "v_mov_b32 v3, s7; s_call_b64 s[30:31], callee; s_branch back;"
+    "callee:; v_mov_b32 v3, s5; s_setpc_b64 s[30:31]; back:",
     "indexed": "v_mov_b32 v10, s7; v_mov_b32 v11, v3; s_set_gpr_idx_on 1, gpr_idx(SRC0); v_mov_b32 v3, v10;"
     "s_set_gpr_idx_off",
 }

@@ -7,8 +7,10 @@ import torch
 import triton
 import triton.language as tl
 from support import PYTHON, line_of, measure, write_program
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
 
-pytestmark = pytest.mark.triton
+on_one_target = pytest.mark.parametrize("card", ["gfx942"], indirect=True)
 
 
 def placed(faults):
@@ -28,7 +30,8 @@ def add_to(out_ptr, n):
     tl.atomic_add(out_ptr + n - 1, 1)  # adds once
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.triton
+@pytest.mark.parametrize(("card", "dtype"), [("gfx90a", torch.bfloat16), ("gfx942", torch.float16)], indirect=["card"])
 def test_a_narrow_atomic_strays_by_its_element_and_not_by_its_word(card, dtype):
     for n, strays in ((5, []), (6, [8, 1]), (7, [16, 1])):
         out, whole = storage_of(5, dtype)
@@ -47,10 +50,43 @@ def neighbours(x_ptr, out_ptr):
     tl.store(out_ptr + 2, third)
 
 
+@pytest.mark.triton
+@on_one_target
 def test_neighbouring_accesses_keep_their_lines(card):
     line = line_of(__file__, "# one" + " past")
     faults = placed(card.sanitize(neighbours, (1,), torch.ones(2), torch.ones(1), num_warps=1))
     assert [one[1:3] for one in faults] == [(line - 2, "x_ptr"), (line, "out_ptr"), (line + 1, "out_ptr")]
+
+
+@triton.jit
+def widened(x_ptr, out_ptr):
+    x = tl.load(x_ptr + tl.arange(0, 64))  # then widened
+    wide = x.to(tl.int32)
+    tl.store(out_ptr + tl.arange(0, 64), wide)
+
+
+@pytest.mark.triton
+@on_one_target
+def test_a_load_keeps_its_line_when_a_cast_is_folded_into_it(card):
+    faults = card.sanitize(widened, (1,), torch.ones(63, dtype=torch.int8), torch.ones(64).int(), num_warps=1)
+    assert placed(faults) == [("out-of-bounds", line_of(__file__, "# then" + " widened"), "x_ptr", 1)]
+
+
+@gluon.jit
+def half_filled(x_ptr, out_ptr):
+    layout: gl.constexpr = gl.BlockedLayout([1], [64], [1], [0])
+    staged = gl.allocate_shared_memory(gl.float32, [2, 64], gl.SwizzledSharedLayout(1, 1, 1, [0]))
+    staged.index(0).store(gl.load(x_ptr + gl.arange(0, 64, layout)))
+    first = staged.index(0).load(layout)
+    second = staged.index(1).load(layout)  # never stored
+    gl.store(out_ptr + gl.arange(0, 64, layout), first + second)
+
+
+@pytest.mark.triton
+@on_one_target
+def test_gluon_reads_lds_that_nothing_wrote(card):
+    faults = card.sanitize(half_filled, (1,), torch.ones(64), torch.ones(64), num_warps=1)
+    assert placed(faults) == [("uninitialized", line_of(__file__, "# never" + " stored"), None, 64)]
 
 
 @triton.jit
@@ -59,6 +95,7 @@ def transposed(x_ptr, out_ptr):
     tl.store(out_ptr + at, tl.trans(tl.load(x_ptr + at)))
 
 
+@on_one_target
 def test_triton_without_its_barrier_races(card, monkeypatch):
     from laneprobe.frontends.triton import recompiling
 

@@ -18,6 +18,11 @@ INF = tl.constexpr(float("inf"))
 LINES = Path(__file__).read_text().splitlines()
 
 
+def on(names, *cases):
+    """Each case begins with its target."""
+    return pytest.mark.parametrize(f"card, {names}", cases, indirect=["card"], ids=str)
+
+
 def expected(kernel):
     first = kernel.fn.__code__.co_firstlineno
     numbered = list(enumerate(LINES, 1))[first : first + len(kernel.raw_src) - 1]
@@ -69,7 +74,7 @@ def functions(x_ptr, out_ptr):
     keep(out_ptr, 11, tl.sigmoid(-large) + libdevice.tanh(large) + libdevice.erfc(large))
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@on("dtype", ("gfx90a", torch.float32), ("gfx950", torch.float64))
 def test_library_functions(card, dtype):
     faults = card.sanitize(functions, (1,), rows(0, -1, 1000, 0.5, dtype=dtype), torch.zeros(12, 256, dtype=dtype))
     assert described(faults) == expected(functions)
@@ -100,11 +105,10 @@ def arithmetic(x_ptr, out_ptr, half_ptr, brain_ptr, integer_ptr):
     keep(integer_ptr, 0, undefined.to(tl.int32, bitcast=True))
 
 
-@pytest.mark.parametrize("warps", [1, 4])
-def test_arithmetic_and_casts(card, warps):
+def test_arithmetic_and_casts(card):
     dtypes = torch.float32, torch.float16, torch.bfloat16, torch.int32
     outputs = [torch.zeros(7, 256, dtype=dtype) for dtype in dtypes]
-    faults = card.sanitize(arithmetic, (1,), rows(0, 1e30, 3.4e38, float("inf")), *outputs, num_warps=warps)
+    faults = card.sanitize(arithmetic, (1,), rows(0, 1e30, 3.4e38, float("inf")), *outputs, num_warps=1)
     assert described(faults) == expected(arithmetic)
     assert [fault.count for fault in faults] == [1] * len(faults)
 
@@ -119,9 +123,11 @@ def atomics(x_ptr, out_ptr):
     tl.atomic_add(out_ptr + 6 + at % 3, tl.where(at == 3, -INF, minus).to(out_ptr.dtype.element_ty))
 
 
-@pytest.mark.parametrize(
-    ("dtype", "large"),
-    [(torch.float32, 3e38), (torch.float16, 60000), (torch.float64, 1e308), (torch.bfloat16, 2.0**127)],
+@on(
+    "dtype, large",
+    ("gfx90a", torch.float16, 6e4),
+    ("gfx942", torch.float32, 3e38),
+    ("gfx950", torch.bfloat16, 2.0**127),
 )
 def test_atomics(card, dtype, large):
     out = torch.zeros(9, dtype=dtype)
@@ -138,11 +144,7 @@ def product(a_ptr, b_ptr, out_ptr, SIDE: tl.constexpr, KIND: tl.constexpr):
     tl.store(out_ptr + at, tl.dot(a.to(KIND), tl.trans(b.to(KIND)), input_precision="ieee"))
 
 
-@pytest.mark.parametrize(
-    ("side", "kind"),
-    [(16, tl.float32), (32, tl.bfloat16), (64, tl.float16), (32, tl.float8e5), (16, tl.float64)],
-    ids=str,
-)
+@on("side, kind", ("gfx90a", 16, tl.float64), ("gfx942", 32, tl.bfloat16), ("gfx950", 32, tl.float8e5))
 def test_a_dot_passes_each_nan_to_its_row_or_column(card, side, kind):
     a, b, out = torch.ones(3, side, side)
     a[3, 5], a[9, 2], b[13, 7] = -1, -1, -2

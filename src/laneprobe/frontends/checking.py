@@ -23,4 +23,4 @@ class CheckedCode(NamedTuple):
 
 class CheckedArguments(NamedTuple):
     pointers: Pointers
-    note_writes: Callable[[set[int], Writer], None] = lambda positions, writer: None
+    note_writes: Callable[[set[int], Writer | None], None] = lambda positions, writer: None

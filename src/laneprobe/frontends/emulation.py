@@ -29,8 +29,8 @@ from laneprobe.measurements.faults import Writer
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.pages import PageCounters, Tensor
 from laneprobe.measurements.results import Results
-from laneprobe.measurements.selection import Selection
-from laneprobe.measurements.sites import Block, Gap
+from laneprobe.measurements.selection import ScopeEntry, Selection
+from laneprobe.measurements.sites import Block, Gap, Location
 from laneprobe.measurements.visits import VisitCounters
 from laneprobe.recording.recorder import KernelInfo
 from laneprobe.targets.names import find_target
@@ -87,10 +87,17 @@ class EmulatedKernel:
         self._info = KernelInfo(program.name, specialization, "emulator", target)
         every_site = enumerate(self._kernel.sites if wanted & Wanted.SITES else ())
         sites = {number: site for number, site in every_site if self._selection.covers(site.location)}
-        checked = list(filter(self._selection.covers, {one.location for one in program.instructions}))
-        checked *= Wanted.FAULTS in wanted
+        checked = self._checked_places(program) if Wanted.FAULTS in wanted else []
         is_empty = not (sites or self._kernel.blocks or checked) and self._selection.scope is not None
         self._plan = Plan(sites, self._kernel.blocks, (), OUT_OF_SCOPE if is_empty and wanted else None, checked)
+
+    def _checked_places(self, program: Program) -> list[Location]:
+        """Those in the scope. The stock code may have lost a line that the checked code still has."""
+        places, scope = {one.location for one in program.instructions}, self._selection.scope
+        if scope and Selection(tuple(ScopeEntry(entry.path) for entry in scope)).covers_any(places):
+            places |= {one.location for one in self._code.program.instructions}
+            places |= {one.location for made in self._code.operations.values() for one in made.inputs if one.location}
+        return list(filter(self._selection.covers, places))
 
     def _covers(self, block: Block) -> bool:
         return self._selection.covers_any(block.locations)
@@ -109,6 +116,10 @@ class EmulatedKernel:
         if skipped:
             note = f"{skipped}; {estimates.unmeasured_note(sample, launch.blocks)}" if sample else skipped
             session.skip(self._info, launch.grid, note)
+            if Wanted.FAULTS in session.wanted:
+                # It may write any of them.
+                pointers, note_writes = arguments()
+                note_writes(set(pointers), None)
             self._run(launch, around, sample)
         elif Wanted.FAULTS in session.wanted:
             return self._check(launch, memory, sample, tensors, arguments())
@@ -174,12 +185,16 @@ class EmulatedKernel:
             session.recorder.withdraw(dispatch, OUT_OF_SCOPE)
 
     @cached_property
-    def _checking(self) -> tuple[CheckedCode, Checker]:
-        code = self._checked_code()
+    def _code(self) -> CheckedCode:
+        return self._checked_code()
+
+    @cached_property
+    def _checker(self) -> Checker:
+        code = self._code
         self._session.recorder.gaps(self._info, code.gaps)
         checker = Checker(code.program, self._kernel.target, code.operations, self._library)
         self._record_gaps(checker.gaps)
-        return code, checker
+        return checker
 
     def _check(
         self,
@@ -190,7 +205,7 @@ class EmulatedKernel:
         arguments: CheckedArguments,
     ) -> int:
         """The stock code then runs too, from the same memory, for the other analyzers and for the program's results."""
-        session, settings, (code, checker) = self._session, self._session.settings, self._checking
+        session, settings, code, checker = self._session, self._session.settings, self._code, self._checker
         dispatch, outcome = session.begin(self._info, launch.grid, self._plan), Outcome()
         around, stopped = Surroundings(memory, muted_messages=math.inf), None
         collect = self._watch(around, dispatch, tensors)

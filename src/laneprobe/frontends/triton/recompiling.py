@@ -11,8 +11,11 @@ import hashlib
 import json
 import re
 import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import triton
 from triton._C.libtriton import ir
@@ -26,12 +29,13 @@ from laneprobe.frontends.triton.numbering import Numbering
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.measurements.sites import Gap
 
-_FILE = "sanitize-3.json"
+_FILE = "sanitize-4.json"
 """The number goes up with any change to what is compiled."""
-_ACCESS = re.compile(r"  (?:\S+ = load|store) .*ptr addrspace\(1\) .*!dbg !(\d+)")
+_ACCESS = re.compile(r"  (?:\S+ = (?:load|atomicrmw|cmpxchg)|store) .*ptr addrspace\(1\) .*!dbg !(\d+)")
 _FUNCTION = re.compile(r"(tt\.func .* attributes \{.*noinline = \w+)")
 _TO_HALF = re.compile(r"^  %([\w.]+) = (fptrunc .* to half)(, !dbg !\d+)$", re.MULTILINE)
 _OPAQUE = r'  %cast.\1 = \2\3\n  %\1 = call half asm "", "=v,0"(half %cast.\1)\3'
+_MARKER = "; access"
 _FENCE = "@llvm.amdgcn.wave.barrier()"
 """It is no instruction, but LLVM moves no access across it."""
 
@@ -77,11 +81,33 @@ def _compile(kernel: Any, stage: str, text: str) -> tuple[str, int]:
         file.flush()
         module = ir.parse_mlir_module(file.name, context)
     module.context = context
-    with triton.knobs.amd.scope():
-        triton.knobs.amd.use_buffer_ops = False
+    with _without_buffer_operations():
         for name in names[names.index(stage) + 1 : names.index("amdgcn")]:
             module = stages[name](module, metadata)
-        return stages["amdgcn"](_kept_apart(_TO_HALF.sub(_OPAQUE, module)), metadata), metadata["shared"]
+        return _loads_in_place(stages["amdgcn"](_kept_apart(_TO_HALF.sub(_OPAQUE, module)), metadata)), metadata[
+            "shared"
+        ]
+
+
+@contextmanager
+def _without_buffer_operations() -> Iterator[None]:
+    """For this thread alone. Another may be compiling stock code, which would go into the cache under the wrong key."""
+    knobs = type(triton.knobs.amd)
+    if not isinstance(stock := vars(knobs)["use_buffer_ops"], _Switch):
+        knobs.use_buffer_ops = switch = _Switch(stock.key, stock.default)
+        switch.__set_name__(knobs, "use_buffer_ops")
+    _Switch.off_in.add(threading.get_ident())
+    try:
+        yield
+    finally:
+        _Switch.off_in.discard(threading.get_ident())
+
+
+class _Switch(triton.knobs.env_bool):  # type: ignore[misc]
+    off_in: ClassVar[set[int]] = set()
+
+    def __get__(self, knobs: object, kind: object = None) -> bool:
+        return threading.get_ident() not in self.off_in and bool(super().__get__(knobs, kind))
 
 
 def _frozen(value: Any) -> Any:
@@ -93,9 +119,31 @@ def _kept_apart(llvm_ir: str) -> str:
     lines, place = [], None
     for line in llvm_ir.split("\n"):
         if access := _ACCESS.match(line):
-            lines += [f"  call void {_FENCE}"] * (place not in (None, access[1]))
+            marker = (
+                f'  call void asm sideeffect "{_MARKER}", ""() memory(inaccessiblemem: readwrite), !dbg !{access[1]}'
+            )
+            lines += [f"  call void {_FENCE}", marker] * (place != access[1])
             place = access[1]
         elif not line.startswith("  "):
             place = None
         lines.append(line)
     return "\n".join(lines + [f"declare void {_FENCE}"] * (f"declare void {_FENCE}" not in llvm_ir))
+
+
+def _loads_in_place(assembly: str) -> str:
+    """A load that LLVM joined with a cast has the place of the cast. It takes that of the marker before it."""
+    places = {place.partition(";")[2] for place, line in _with_places(assembly) if line.strip() == _MARKER}
+    lines, marked = [], ""
+    for place, line in _with_places(assembly):
+        marked = place if line.strip() == _MARKER else marked
+        is_astray = re.match(r"\s+(global|flat|s)_load_", line) and place.partition(";")[2] not in places
+        lines += [marked, line, place] if is_astray and marked else [line]
+    return "\n".join(lines)
+
+
+def _with_places(assembly: str) -> Iterator[tuple[str, str]]:
+    """Each line, after the `.loc` that holds for it."""
+    place = ""
+    for line in assembly.split("\n"):
+        place = line if line.startswith("\t.loc\t") else place
+        yield place, line

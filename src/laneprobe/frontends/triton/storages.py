@@ -66,7 +66,7 @@ def held_arguments(signature: Mapping[str, Any], values: Sequence[Any]) -> Itera
         yield from _within(str(name), value)
 
 
-def note_launch(given: Iterable[Held | None], written: Iterable[Held | None], launch: Writer) -> None:
+def note_launch(given: Iterable[Held | None], written: Iterable[Held | None], launch: Writer | None) -> None:
     for held in given:
         if held and held.history:
             held.history.previous = launch

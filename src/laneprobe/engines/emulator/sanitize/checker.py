@@ -105,7 +105,7 @@ def _gap(instruction: Instruction) -> str | None:
         return "Sanitize does not follow pointers and NaNs through indexed scalar registers"
     if (transfer := describe(instruction)) is None:
         return None
-    if transfer.family == "buffer" and transfer.address[1].index != 0:
+    if transfer.family == "buffer" and "offen" in instruction.modifiers:
         return (
             "a stray buffer offset that wraps around, or equals that of a masked lane, cannot be told from a right one"
         )

@@ -81,6 +81,8 @@ class Floats(Rule):
             marks = tracker.shadow.get(waves, cell.bytes[-1]) if cell.bytes else NONE
             sources.append(Number(self._seen(waves, cell, cell.value(before)), self._seen(waves, cell, marks)))
         name, judge = operation.name if operation else "", partial(blame, tracker.ledger, lanes=lanes)
+        if operation and name == part.operation == "cast":
+            cause = cause._replace(dtype=DTYPES.get(operation.result, cause.dtype))
         if part.operation == "dot" or (name == "dot" and part.operation in _ARITHMETIC):
             return judge(cause._replace(operation="dot"), result, sources, shown=())
         is_cast = name == "cast" or (not name and self.instruction.mnemonic.startswith("v_fma_mix"))

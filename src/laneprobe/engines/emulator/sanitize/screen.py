@@ -121,8 +121,14 @@ class Screen:
 
     def start(self, batch: Batch) -> None:
         inquiry = self._inquiry
+        if batch.tracker is None:
+            tags = np.zeros((_SPARE + 1, batch.size, LANES), np.uint8)
+        else:
+            # Few registers ever have a tag, and clearing all would take longer than a short kernel.
+            tags = batch.tracker[1]["tags"]
+            tags[batch.tracker[1]["is_tagged"] != 0] = 0
         arrays: dict[str, Array] = {
-            "tags": np.zeros((_SPARE + 1, batch.size, LANES), np.uint8),
+            "tags": tags,
             "is_tagged": np.zeros(_SPARE + 1, np.uint8),
             "argument_tags": self._argument_tags,
             "lds_tags": np.zeros(len(batch.lds) // 4 + 1, np.uint8),
