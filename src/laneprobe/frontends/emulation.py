@@ -207,7 +207,8 @@ class EmulatedKernel:
         """The stock code then runs too, from the same memory, for the other analyzers and for the program's results."""
         session, settings, code, checker = self._session, self._session.settings, self._code, self._checker
         dispatch, outcome = session.begin(self._info, launch.grid, self._plan), Outcome()
-        around, stopped = Surroundings(memory, muted_messages=math.inf), None
+        (stock_memory, journal), has_others = memory.undoable(), session.wanted != Wanted.FAULTS
+        around, stopped = Surroundings(stock_memory, muted_messages=math.inf), None
         collect = self._watch(around, dispatch, tensors)
         checked = launch if code.dynamic_lds is None else replace(launch, dynamic_lds=code.dynamic_lds)
         request = Request(
@@ -215,17 +216,15 @@ class EmulatedKernel:
         )
         try:
             failure = _failure_of(lambda: checker.run(request, memory, outcome))
-            if not (failure or outcome.has_suppressed):
-                # The two forms of the code may round apart, so the results of the stock code stand.
-                if session.wanted != Wanted.FAULTS or code.program is not self._kernel.program:
-                    outcome.journal.undo()
-                    self._run(launch, around, sample)
-            elif session.wanted != Wanted.FAULTS:
+            # The two forms of the code may round apart, so the stock code's results stand unless it would stray.
+            keeps_checked = bool(failure) or outcome.has_suppressed or code.program is self._kernel.program
+            if has_others or not keeps_checked:
                 outcome.journal.undo(for_now=True)
-                around.memory, journal = memory.undoable()
-                stopped = str(_failure_of(lambda: self._run(launch, around, sample)) or "") or None
-                journal.undo()
-                outcome.journal.redo()
+                stock_failure = _failure_of(lambda: self._run(launch, around, sample))
+                stopped = str(stock_failure) if stock_failure and has_others else None
+                if keeps_checked or stock_failure:
+                    journal.undo()
+                    outcome.journal.redo()
             if failure:
                 raise failure
         except BaseException as error:

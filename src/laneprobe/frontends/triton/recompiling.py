@@ -1,10 +1,8 @@
 """Compiles a kernel once more from its IR, into the code that Sanitize checks.
 
 - Buffer operations are off, because a stray buffer offset can look exactly like a masked lane.
-- Accesses on different lines are kept from being merged into one instruction, which would have only one line.
 - LLVM does not pair up scalar arithmetic, since the pairs get the line of their store. `noimplicitfloat` says so.
-- Nor does it fuse a cast to fp16 with the packing that follows, for the same reason.
-- Operations are numbered, as `numbering` says.
+- Operations are numbered, and instructions kept at their places, as `numbering` and `pinning` say.
 """
 
 import hashlib
@@ -26,18 +24,13 @@ from laneprobe.engines.emulator.assembly import read_assembly
 from laneprobe.engines.emulator.program import Program
 from laneprobe.frontends.checking import CheckedCode
 from laneprobe.frontends.triton.numbering import Numbering
+from laneprobe.frontends.triton.pinning import pin_places, put_in_place
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.measurements.sites import Gap
 
-_FILE = "sanitize-4.json"
+_FILE = "sanitize-2.json"
 """The number goes up with any change to what is compiled."""
-_ACCESS = re.compile(r"  (?:\S+ = (?:load|atomicrmw|cmpxchg)|store) .*ptr addrspace\(1\) .*!dbg !(\d+)")
 _FUNCTION = re.compile(r"(tt\.func .* attributes \{.*noinline = \w+)")
-_TO_HALF = re.compile(r"^  %([\w.]+) = (fptrunc .* to half)(, !dbg !\d+)$", re.MULTILINE)
-_OPAQUE = r'  %cast.\1 = \2\3\n  %\1 = call half asm "", "=v,0"(half %cast.\1)\3'
-_MARKER = "; access"
-_FENCE = "@llvm.amdgcn.wave.barrier()"
-"""It is no instruction, but LLVM moves no access across it."""
 
 
 def checked_code(kernel: Any, stock: Program) -> CheckedCode:
@@ -84,9 +77,7 @@ def _compile(kernel: Any, stage: str, text: str) -> tuple[str, int]:
     with _without_buffer_operations():
         for name in names[names.index(stage) + 1 : names.index("amdgcn")]:
             module = stages[name](module, metadata)
-        return _loads_in_place(stages["amdgcn"](_kept_apart(_TO_HALF.sub(_OPAQUE, module)), metadata)), metadata[
-            "shared"
-        ]
+        return put_in_place(stages["amdgcn"](pin_places(module), metadata)), metadata["shared"]
 
 
 @contextmanager
@@ -113,37 +104,3 @@ class _Switch(triton.knobs.env_bool):  # type: ignore[misc]
 def _frozen(value: Any) -> Any:
     """Metadata has been through JSON."""
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
-
-
-def _kept_apart(llvm_ir: str) -> str:
-    lines, place = [], None
-    for line in llvm_ir.split("\n"):
-        if access := _ACCESS.match(line):
-            marker = (
-                f'  call void asm sideeffect "{_MARKER}", ""() memory(inaccessiblemem: readwrite), !dbg !{access[1]}'
-            )
-            lines += [f"  call void {_FENCE}", marker] * (place != access[1])
-            place = access[1]
-        elif not line.startswith("  "):
-            place = None
-        lines.append(line)
-    return "\n".join(lines + [f"declare void {_FENCE}"] * (f"declare void {_FENCE}" not in llvm_ir))
-
-
-def _loads_in_place(assembly: str) -> str:
-    """A load that LLVM joined with a cast has the place of the cast. It takes that of the marker before it."""
-    places = {place.partition(";")[2] for place, line in _with_places(assembly) if line.strip() == _MARKER}
-    lines, marked = [], ""
-    for place, line in _with_places(assembly):
-        marked = place if line.strip() == _MARKER else marked
-        is_astray = re.match(r"\s+(global|flat|s)_load_", line) and place.partition(";")[2] not in places
-        lines += [marked, line, place] if is_astray and marked else [line]
-    return "\n".join(lines)
-
-
-def _with_places(assembly: str) -> Iterator[tuple[str, str]]:
-    """Each line, after the `.loc` that holds for it."""
-    place = ""
-    for line in assembly.split("\n"):
-        place = line if line.startswith("\t.loc\t") else place
-        yield place, line
