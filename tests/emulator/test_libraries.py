@@ -14,11 +14,12 @@ FLA_OPERATIONS = {
 }
 
 
-def run(folder, program, *arguments):
+def run(folder, program, *arguments, more=()):
     """Gives what the program found for each operation, having checked that every launch in it was measured."""
     # Otherwise `tl.dot` rounds float32 operands to 10 bits on this card.
     exact = {"TRITON_F32_DEFAULT": "ieee"}
-    done = analyse(folder, "--target", "gfx942", "--", PYTHON, PROGRAMS / program, *arguments, env=exact)
+    done = analyse(folder, *more, "--target", "gfx942", "--", PYTHON, PROGRAMS / program, *arguments, env=exact)
+    done.records = [record for record in done.records if record["analyzer"] == "MemoryAnalysis"]
     results = {result["name"]: result for result in map(json.loads, done.stdout.splitlines())}
     launched = [name for result in results.values() for name in result["forward"] + result["backward"]]
     assert [record["kernel"] for record in done.records] == launched
@@ -31,9 +32,10 @@ def too_far(results, tolerance):
     return {name: one["errors"] for name, one in results.items() if not all(e <= tolerance for e in one["errors"])}
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_liger_operations_match_pytorch(tmp_path, dtype):
-    results = run(tmp_path, "liger_operations.py", dtype)
+@pytest.mark.parametrize(("dtype", "more"), [("float32", ()), ("bfloat16", ("-a", "Sanitize"))])
+def test_liger_operations_match_pytorch(tmp_path, dtype, more):
+    """A fault would make the status 1."""
+    results = run(tmp_path, "liger_operations.py", dtype, more=more)
     assert len(results) == 24
     # The forward kernels of these two compute the gradient as well.
     assert [name for name, result in results.items() if not result["backward"]] == ["jsd", "tvd"]
