@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from laneprobe.engines.amd.ir import BasicBlock, Function, Instruction, Module
@@ -119,6 +121,7 @@ class Forms:
     def __init__(self, module: Module, function: Function) -> None:
         self._layout, self._function = module.layout, function
         self._known: dict[str, Form] = {}
+        self._bits: dict[str, int] = {}
         self._by_reference = {operand(one).name for one in function.parameters if "byref(" in one}
 
     def of(self, access: Access) -> Form:
@@ -150,7 +153,7 @@ class Forms:
         if opcode in ("sext", "zext", "addrspacecast"):
             source = operand(parts[0].rpartition(" to ")[0])
             return self._form(source, depth) if source.type.startswith(("i32", "ptr")) else None
-        if opcode not in ("add", "or", "shl", "mul") or not parts[0].startswith(("i32", "i64")):
+        if opcode not in ("add", "or", "xor", "shl", "mul") or not parts[0].startswith(("i32", "i64")):
             return None
         first = operand(parts[0])
         second = Operand(first.type, parts[1])
@@ -158,7 +161,31 @@ class Forms:
             return _sum([(self._form(first, depth), 1), (self._form(second, depth), 1)])
         if opcode == "or" or second.number is None:
             return None
+        if opcode == "xor":
+            # Flipping a bit that is never set adds it. Triton's swizzles are full of those.
+            flipped = second.number & self._possible_bits(first, depth)
+            rest = Form(frozenset({(f"{first.name} ^ {flipped}", 1)}), 0) if flipped else self._form(first, depth)
+            return rest._replace(constant=rest.constant + second.number - flipped)
         return _sum([(self._form(first, depth), second.number if opcode == "mul" else 1 << second.number % 64)])
+
+    def _possible_bits(self, value: Operand, depth: int) -> int:
+        if value.number is not None:
+            return value.number
+        if value.name not in self._bits:
+            made = self._function.definitions.get(value.name)
+            self._bits[value.name] = self._bits_made(made, depth + 1) if made and depth < _DEEPEST else -1
+        return self._bits[value.name]
+
+    def _bits_made(self, made: Instruction, depth: int) -> int:
+        if made.opcode == "select":
+            return reduce(or_, (self._possible_bits(operand(part), depth) for part in made.parts[1:]))
+        if made.opcode not in ("and", "or", "xor", "shl", "lshr"):
+            return 1023 if (made.callee or "").startswith("@llvm.amdgcn.workitem.id") else -1
+        first, second = operand(made.parts[0]), Operand("", made.parts[1])
+        bits, other = self._possible_bits(first, depth), self._possible_bits(second, depth)
+        if made.opcode in ("shl", "lshr"):
+            return -1 if second.number is None else bits << other % 64 if made.opcode == "shl" else bits >> other % 64
+        return bits & other if made.opcode == "and" else bits | other
 
     def _element(self, type_: str, operands: list[Operand], depth: int) -> Form | None:
         if any(one.type[0] == "<" for one in operands):

@@ -5,7 +5,7 @@ import sys
 from types import ModuleType
 
 from laneprobe.errors import LaneprobeError, say
-from laneprobe.frontends.settings import Settings
+from laneprobe.frontends.settings import Settings, emulated_card
 
 
 def attach(module: ModuleType) -> None:
@@ -24,7 +24,7 @@ def attach(module: ModuleType) -> None:
             from laneprobe.frontends.python import other_kernels
 
             other_kernels.count_from_first_use(settings) if name == "torch" else other_kernels.give_way()
-        elif name == "torch" and settings.engine == "emulator":
+        elif name == "torch" and _emulates(settings):
             from laneprobe.frontends.python.torch_device import present_cpu_as_cuda
 
             present_cpu_as_cuda(settings.target)
@@ -38,9 +38,13 @@ def attach(module: ModuleType) -> None:
         raise LaneprobeError(message) from None
 
 
+def _emulates(settings: Settings) -> bool:
+    return settings.engine == "emulator" or (settings.engine == "amd" and bool(emulated_card()))
+
+
 def _check_environment(settings: Settings) -> None:
     """The program's Python need not be laneprobe's, and need not have it installed."""
-    emulates = settings.engine == "emulator"
+    emulates = _emulates(settings)
     lacking = ["ml_dtypes"] * (emulates and not importlib.util.find_spec("ml_dtypes"))
     if not importlib.util.find_spec("numpy") or (emulates and importlib.import_module("numpy").__version__ < "2"):
         lacking.append("'numpy>=2'")

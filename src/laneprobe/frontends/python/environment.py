@@ -1,9 +1,11 @@
 """The variables that make a Python program attach to laneprobe."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
-from laneprobe.frontends.settings import VARIABLE, Settings
+from laneprobe.engines.compiler import BuildError, built_c
+from laneprobe.frontends.settings import VARIABLE, Settings, emulated_card
 
 
 def variables(settings: Settings) -> dict[str, str]:
@@ -16,4 +18,9 @@ def variables(settings: Settings) -> dict[str, str]:
     if settings.engine != "emulator":
         # Otherwise torch.compile launches its kernels without Triton, and they would go unseen.
         added["TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER"] = "0"
+    if settings.engine == "amd" and emulated_card():
+        # With no compiler there is no emulated card either, which is said elsewhere.
+        with suppress(BuildError):
+            source = Path(__file__).with_name("torch_alignment.c")
+            added["LANEPROBE_BEFORE_TORCH"] = str(built_c(source, settings.cache_folder("native")))
     return added

@@ -19,6 +19,7 @@ from laneprobe.frontends.amd.cards import Cards
 from laneprobe.frontends.modes import mode
 from laneprobe.frontends.python.inductor import origin_of
 from laneprobe.frontends.session import Grid, Plan, Session
+from laneprobe.frontends.settings import emulated_card
 from laneprobe.frontends.triton.amd_backend import Backend
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.tensors import tensor_arguments
@@ -32,6 +33,13 @@ _VALUES = 4
 
 
 def open_cards(session: Session) -> Cards:
+    if emulated_card():
+        from laneprobe.frontends.hip.stand_in import serve_in_process
+        from laneprobe.frontends.triton.emulated import compile_apart
+
+        settings = session.settings
+        compile_apart(settings)
+        triton.knobs.amd.libhip_path = str(serve_in_process(settings.cache_folder("hip"), settings.target))
     return Cards(session, lambda: str(import_module("triton.backends.amd.driver")._get_path_to_hip_runtime_dylib()))
 
 

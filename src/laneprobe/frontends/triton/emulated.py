@@ -30,12 +30,16 @@ _MODULE = _FUNCTION = 1
 _REGISTERS = 128
 
 
-def install_driver(settings: Settings) -> None:
-    # A plain run would not compile for this card, so nothing of it may reach the user's cache.
+def compile_apart(settings: Settings) -> None:
+    """A plain run would not compile for this card, so nothing of it may reach the user's cache."""
     triton.knobs.cache.dir = str(settings.cache_folder("triton"))
     remember_in(settings.cache_folder("triton"))
     triton.knobs.compilation.store_binary_only = False
     triton.knobs.compilation.disable_line_info = False
+
+
+def install_driver(settings: Settings) -> None:
+    compile_apart(settings)
     driver = _Driver(find_target(settings.target))
     triton.runtime.driver._default = driver
     triton.runtime.driver.set_active(driver)

@@ -9,7 +9,7 @@ from triton.compiler.compiler import CompiledKernel
 from laneprobe.errors import say
 from laneprobe.frontends.modes import mode
 from laneprobe.frontends.session import Session
-from laneprobe.frontends.settings import TESTED_TRITONS, Settings, version_of
+from laneprobe.frontends.settings import TESTED_TRITONS, Settings, emulated_card, version_of
 from laneprobe.frontends.triton import autotuning
 from laneprobe.frontends.triton.specialization import specialization
 from laneprobe.profiles.names import TRIAL
@@ -46,7 +46,8 @@ def install(settings: Settings) -> None:
         cards = Cards(session)
         probed.skip_idle_hooks()
         _route_launches(lambda kernel, stock, named: probed.Launcher(cards, kernel, stock, named))
-    autotuning.install(has_timings=settings.engine != "emulator", analyses_all=settings.autotune == "all")
+    has_timings = settings.engine == "nvidia" or (settings.engine == "amd" and not emulated_card())
+    autotuning.install(has_timings=has_timings, analyses_all=settings.autotune == "all")
 
 
 def _route_launches(make_launcher: MakeLauncher) -> None:

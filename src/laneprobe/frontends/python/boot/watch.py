@@ -52,6 +52,8 @@ class LaneprobeImportWatch:
             execute = spec.loader.exec_module
 
             def execute_and_attach(module: ModuleType) -> None:
+                if name == "torch" and "LANEPROBE_BEFORE_TORCH" in os.environ:
+                    importlib.import_module("ctypes").CDLL(os.environ["LANEPROBE_BEFORE_TORCH"], os.RTLD_GLOBAL)
                 execute(module)
                 if module.__name__ == name:
                     _attach(module)
