@@ -10,10 +10,9 @@ from laneprobe.engines.nvidia.checks.launches import Entries, Entry
 from laneprobe.engines.sanitizing.ledger import EVERYWHERE, NOWHERE, Launched, Ledger
 from laneprobe.frontends.counting import NEVER_REPLAYED, note_on_graphs
 from laneprobe.frontends.session import Session
-from laneprobe.measurements.faults import BadAccess, Fault
+from laneprobe.measurements.faults import places_of
 from laneprobe.measurements.results import Results
 from laneprobe.measurements.selection import Selection
-from laneprobe.measurements.sites import Location
 from laneprobe.profiles.names import SANITIZE
 
 _AWAITED = 256
@@ -49,11 +48,7 @@ class _Queued:
         if not all(launched.arguments):
             note = "; ".join(filter(None, (note, "a pointer that is no tensor has no bounds to check")))
         faults = ledger.faults(rows, launched) if rows else ()
-        return Results(partial=note, faults=[one for one in faults if selection.covers_any(_places(one))])
-
-
-def _places(fault: Fault) -> Sequence[Location]:
-    return [fault.site.location] if isinstance(fault, BadAccess) else [fault.cause.location, fault.store]
+        return Results(partial=note, faults=[one for one in faults if selection.covers_any(places_of(one))])
 
 
 class Checking:

@@ -86,3 +86,8 @@ class BadValue:
 
 
 Fault = BadAccess | BadValue
+
+
+def places_of(fault: Fault) -> list[Location]:
+    """Those by which a scope may name it."""
+    return [fault.site.location] if isinstance(fault, BadAccess) else [fault.cause.location, fault.store]

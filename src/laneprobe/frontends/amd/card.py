@@ -1,6 +1,6 @@
 """One AMD card of a process: it runs launches, and records their results as they arrive."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -10,6 +10,8 @@ from laneprobe.engines.amd.hip import Hip, HipError
 from laneprobe.engines.amd.launches import Launches, Timer
 from laneprobe.engines.amd.rewrite import ProbedKernel
 from laneprobe.engines.amd.workspace import Workspace
+from laneprobe.engines.sanitizing.ledger import Launched
+from laneprobe.frontends.amd.checking import Check, Checking
 from laneprobe.frontends.rings import SHARED_MEMORY, ring_records
 from laneprobe.frontends.session import OUT_OF_SCOPE, Grid, Plan, Session
 from laneprobe.measurements.kinds import Wanted
@@ -30,6 +32,10 @@ class Launch(NamedTuple):
     start: Callable[[int], None]
     """Starts the probed copy, given the address of its header."""
     tensors: Callable[[], Iterable[Tensor]] = tuple
+    checked: Launched | None = None
+    """For Sanitize, which needs a kernel that was made with `add_checks`."""
+    note: str | None = None
+    """What a reader must know of its results."""
 
 
 def plan_of(kernel: ProbedKernel, session: Session) -> Plan:
@@ -38,8 +44,10 @@ def plan_of(kernel: ProbedKernel, session: Session) -> Plan:
     sites, blocks = kernel.within(selection)
     sites, blocks = sites if wanted & Wanted.SITES else {}, blocks if wanted & Wanted.BLOCKS else {}
     gaps = [gap for gap in kernel.gaps if wanted & Wanted.SITES and selection.covers(gap.location)]
+    checks = kernel.checks if Wanted.FAULTS in wanted else None
+    gaps += [gap for gap in checks.gaps if selection.covers(gap.location)] if checks else []
     is_outside = selection.scope is not None and not (sites or blocks or gaps or Wanted.FAULTS in wanted)
-    return Plan(sites, blocks, gaps, OUT_OF_SCOPE if is_outside else None)
+    return Plan(sites, blocks, gaps, OUT_OF_SCOPE if is_outside else None, checks.places if checks else ())
 
 
 class Card:
@@ -48,7 +56,8 @@ class Card:
     def __init__(self, session: Session, hip: Hip, device: int) -> None:
         self.session, self.hip, self._device = session, hip, device
         self._launches, self._count = Launches(hip), 0
-        self._additions: dict[int, Callable[[Results], None]] = {}
+        self._checking = Checking(session.settings, hip)
+        self._additions: dict[int, tuple[Check | None, str | None]] = {}
 
     @cached_property
     def _timer(self) -> Timer:
@@ -58,21 +67,11 @@ class Card:
         self._timer.time(dispatch, stream, launch)
         self.record()
 
-    def measure(
-        self,
-        dispatch: int,
-        info: KernelInfo,
-        kernel: ProbedKernel,
-        plan: Plan,
-        launch: Launch,
-        fields: Mapping[Field, int] | None = None,
-        add_to: Callable[[Results], None] | None = None,
-    ) -> None:
-        """If this raises a `LaneprobeError`, the kernel has not started.
-
-        `fields` go into the header. `add_to` gets the results once the launch has ended, before they are recorded.
-        """
-        session, settings, more = self.session, self.session.settings, dict(fields or {})
+    def measure(self, dispatch: int, info: KernelInfo, kernel: ProbedKernel, plan: Plan, launch: Launch) -> None:
+        """If this raises a `LaneprobeError`, the kernel has not started."""
+        session, settings, more = self.session, self.session.settings, dict[Field, int]()
+        if check := launch.checked and self._checking.prepare(kernel.checks, launch.checked):
+            more[Field.CHECKS] = check.memory[1]
         if session.wanted & Wanted.LOGS:
             lanes = info.target.wave_size
             outlet = session.outlet(self._device, SHARED_MEMORY, lanes, ring_records(lanes))
@@ -87,8 +86,7 @@ class Card:
             kernel, info.target, session.wanted, settings.selection, launch.threads, tensors, settings.page_size
         )
         self._launches.run(dispatch, space, more, launch.stream, launch.start)
-        if add_to:
-            self._additions[dispatch] = add_to
+        self._additions[dispatch] = check or None, launch.note
         self._count += 1
         runs_ahead = session.wanted == Wanted.COUNTS and self._count > _AWAITED_LAUNCHES
         self._launches.wait(_MOST_PENDING if runs_ahead else 0)
@@ -101,8 +99,10 @@ class Card:
         for dispatch, start, end in self._timer.arrived() if "_timer" in vars(self) else ():
             recorder.times(dispatch, start, end)
         for dispatch, results in self._launches.arrived():
-            if add_to := self._additions.pop(dispatch, None):
-                add_to(results)
+            check, note = self._additions.pop(dispatch)
+            results.partial = "; ".join(filter(None, (results.partial, note))) or None
+            if check:
+                self._checking.add_faults(check, results)
             recorder.results(dispatch, self.session.settings.analyzers, results)
             arrived.append(results)
         return arrived

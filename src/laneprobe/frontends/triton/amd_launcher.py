@@ -21,8 +21,10 @@ from laneprobe.frontends.python.inductor import origin_of
 from laneprobe.frontends.session import Grid, Plan, Session
 from laneprobe.frontends.settings import emulated_card
 from laneprobe.frontends.triton.amd_backend import Backend
+from laneprobe.frontends.triton.amd_checked import CheckedKernel
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.tensors import tensor_arguments
+from laneprobe.measurements.kinds import Wanted
 from laneprobe.recording.recorder import KernelInfo
 from laneprobe.targets.amd import TARGETS
 from laneprobe.targets.model import Target
@@ -49,6 +51,7 @@ class _Variant(NamedTuple):
     plan: Plan
     kernel: ProbedKernel = ProbedKernel("")
     function: int = 0
+    checked: CheckedKernel | None = None
 
 
 class Launcher:
@@ -57,6 +60,7 @@ class Launcher:
         self._metadata, self._asm, self._files = kernel.metadata, kernel.asm, SourceFiles(kernel)
         self._signature, self._device = kernel.src.signature, triton.runtime.driver.active.get_current_device()
         self._threads = kernel.metadata.num_warps * kernel.metadata.target.warp_size
+        self._check = partial(CheckedKernel, kernel, cards.session.settings, cards.session.wanted)
         source = getattr(getattr(kernel.src, "fn", None), "src", "")
         self._info = KernelInfo(kernel.name, specialization, "amd", _target(kernel.metadata.target), origin_of(source))
 
@@ -87,12 +91,15 @@ class Launcher:
         try:
             with self._cards.using(self._device) as card:
                 if session.wanted:
-                    plan, kernel, function = self._variant
-                    start = partial(self._start, (*grid, stream, function, *rest), rest[0])
+                    plan, kernel, function, checked = self._variant
+                    packed = (*rest[0][:2], checked.shared_bytes, *rest[0][3:]) if checked else rest[0]
+                    start = partial(self._start, (*grid, stream, function, packed, *rest[1:]), packed)
                     tensors = partial(tensor_arguments, self._signature, rest[_VALUES:])
-                    card.measure(
-                        dispatch, self._info, kernel, plan, Launch((self._threads, 1, 1), stream, start, tensors)
-                    )
+                    launch = Launch((self._threads, 1, 1), stream, start, tensors)
+                    if checked:
+                        launched = checked.launched(kernel.checks, dispatch, grid, rest[_VALUES:])
+                        launch = launch._replace(checked=launched, note=checked.note)
+                    card.measure(dispatch, self._info, kernel, plan, launch)
                 else:
                     card.time(dispatch, stream, bare)
         except (LaneprobeError, RuntimeError) as error:
@@ -131,26 +138,31 @@ class Launcher:
         if metadata.profile_scratch_size:
             raise LaneprobeError("Triton's own instrumentation is in it")
         backend = Backend(metadata, settings.cache_folder("probed"))
+        checked = self._check() if Wanted.FAULTS in self._session.wanted else None
         probed = instrument(
-            self._asm["llir"],
+            checked.llvm_ir if checked else self._asm["llir"],
             target,
             backend.assembly,
             in_place=True,
             wanted=self._session.wanted,
             selection=settings.selection,
             find_file=self._files,
-            assembly=self._asm.get("amdgcn"),
+            assembly=None if checked else self._asm.get("amdgcn"),
+            add_checks=checked.add_checks if checked else None,
         )
         kernel = probed.kernels[metadata.name]
         if (plan := plan_of(kernel, self._session)).obstacle:
             return _Variant(plan)
         load = triton.runtime.driver.active.utils.load_binary
         _, function, _, _, most_threads = load(
-            metadata.name, backend.code_object(probed.text), metadata.shared, self._device
+            metadata.name,
+            backend.code_object(probed.text),
+            checked.shared_bytes if checked else metadata.shared,
+            self._device,
         )
         if most_threads < self._threads:
             raise LaneprobeError("with probes it needs too many registers")
-        return _Variant(plan, kernel, function)
+        return _Variant(plan, kernel, function, checked)
 
 
 def _target(compiled_for: Any) -> Target:

@@ -8,7 +8,6 @@ from typing import Any
 from laneprobe.engines.locations import FindFile
 from laneprobe.engines.nvidia.checks.module import Request
 from laneprobe.engines.sanitizing.ledger import Launched, Ledger, Pointer
-from laneprobe.engines.sanitizing.operations import Written
 from laneprobe.frontends.card_checks import Check
 from laneprobe.frontends.session import Grid
 from laneprobe.frontends.triton.math_calls import math_calls
@@ -26,11 +25,7 @@ class KernelFacts:
         from laneprobe.frontends.triton.numbering import Numbering
 
         text = next((self._asm[stage] for stage in ("ttir", "ttgir") if stage in self._asm), "")
-        operations = [
-            Written(location, operation.name, [one.location for one in operation.inputs if one.location])
-            for location, operation in Numbering(text, files).placed
-            if location
-        ]
+        operations = Numbering(text, files).written()
         pointers = [Pointer(one.dtype, one.element_size) for one in self._pointers]
         return Request(pointers, math_calls(SimpleNamespace(asm=self._asm)), operations, finds_poison)
 

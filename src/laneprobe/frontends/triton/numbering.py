@@ -11,6 +11,7 @@ from dataclasses import replace
 from laneprobe.engines.emulator.program import Program
 from laneprobe.engines.emulator.sanitize.source import Input, SourceOperation
 from laneprobe.engines.locations import FindFile
+from laneprobe.engines.sanitizing.operations import Written
 from laneprobe.frontends.triton.math_calls import called_function
 from laneprobe.measurements.sites import Frame, Location
 
@@ -24,6 +25,8 @@ _NAMES = {
     "arith.addf": "add", "arith.subf": "sub", "arith.mulf": "mul", "arith.divf": "div", "math.fma": "fma",
     "arith.truncf": "cast", "arith.extf": "cast", "tt.fp_to_fp": "cast", "tt.dot": "dot", "tt.store": "store",
 }  # fmt: skip
+_SINGLE = {"add", "sub", "mul", "div", "fma", "dot", "store"}
+_DEBUG_PLACE = re.compile(r"^(!(\d+) = (?:distinct )?!DILocation\(line: \d+, column: )(\d+)", re.MULTILINE)
 _SAME_VALUES = ("tt.splat", "tt.broadcast", "tt.expand_dims", "tt.reshape", "tt.trans", "ttg.convert_layout")
 
 
@@ -52,6 +55,26 @@ class Numbering:
                 if not location.approximate and operation.name != "store":
                     operations[index] = operation
         return replace(program, instructions=tuple(instructions)), operations
+
+    def restore_llvm_ir(self, text: str) -> tuple[str, dict[int, str]]:
+        """The same with true columns, and by their `DILocation` the operations that may be many instructions."""
+        names: dict[int, str] = {}
+
+        def restored(place: re.Match[str]) -> str:
+            if int(place[3]) not in self._numbered:
+                return place[0]
+            operation, column = self._numbered[int(place[3])]
+            names.update({} if operation.name in _SINGLE else {int(place[2]): operation.name})
+            return f"{place[1]}{column}"
+
+        return _DEBUG_PLACE.sub(restored, text), names
+
+    def written(self) -> list[Written]:
+        return [
+            Written(location, operation.name, [one.location for one in operation.inputs if one.location])
+            for location, operation in self.placed
+            if location
+        ]
 
     def _number(self, line: str) -> str:
         statement = _STATEMENT.fullmatch(line)

@@ -10,7 +10,7 @@ import json
 import re
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
@@ -33,9 +33,15 @@ _FILE = "sanitize-2.json"
 _FUNCTION = re.compile(r"(tt\.func .* attributes \{.*noinline = \w+)")
 
 
+def source_stage(kernel: Any) -> str | None:
+    """The first of Triton's IRs that the kernel has, unless its code may come from elsewhere."""
+    if triton.knobs.compilation.override or getattr(kernel.metadata, "ir_override", None):
+        return None
+    return next((stage for stage in ("ttir", "ttgir") if stage in kernel.asm), None)
+
+
 def checked_code(kernel: Any, stock: Program) -> CheckedCode:
-    stage = next((stage for stage in ("ttir", "ttgir") if stage in kernel.asm), None)
-    if stage is None or triton.knobs.compilation.override or getattr(kernel.metadata, "ir_override", None):
+    if (stage := source_stage(kernel)) is None:
         return _as_it_is(kernel, stock, "its code does not come from Triton's IR")
     files = SourceFiles(kernel)
     numbering = Numbering(kernel.asm[stage], files)
@@ -44,7 +50,8 @@ def checked_code(kernel: Any, stock: Program) -> CheckedCode:
         assembly, shared = json.loads(Path(path).read_text())
     else:
         try:
-            assembly, shared = _compile(kernel, stage, numbering.text)
+            text = _FUNCTION.sub(r'\1, passthrough = ["noimplicitfloat"]', numbering.text)
+            assembly, shared = without_buffers(kernel, stage, text, "amdgcn")
         except Exception as error:
             return _as_it_is(kernel, stock, f"Triton could not compile it again ({error})")
         cache.put(json.dumps([assembly, shared]), _FILE, binary=False)
@@ -59,8 +66,10 @@ def _as_it_is(kernel: Any, stock: Program, why: str) -> CheckedCode:
     return CheckedCode(stock, {}, kernel.metadata.shared, (Gap(first.location, first.mnemonic, reason),))
 
 
-def _compile(kernel: Any, stage: str, text: str) -> tuple[str, int]:
-    """The stages of `triton.compile` that follow `stage`, up to the assembly."""
+def without_buffers(
+    kernel: Any, stage: str, text: str, last: str, edit: Callable[[str], str] | None = None
+) -> tuple[str, int]:
+    """The stages of `triton.compile` after `stage`, up to `llir` or `amdgcn`, and the LDS. `edit` gets the TTGIR."""
     metadata, backend = kernel.metadata._asdict(), make_backend(kernel.metadata.target)
     options = {name: _frozen(value) for name, value in metadata.items()}
     options["extern_libs"] = dict(metadata.get("extern_libs") or ())
@@ -69,15 +78,22 @@ def _compile(kernel: Any, stage: str, text: str) -> tuple[str, int]:
     context, names = ir.context(), list(stages)
     ir.load_dialects(context)
     backend.load_dialects(context)
-    with tempfile.NamedTemporaryFile("w", suffix=f".{stage}") as file:
-        file.write(_FUNCTION.sub(r'\1, passthrough = ["noimplicitfloat"]', text))
+    module = _parsed(text, context)
+    with _without_buffer_operations():
+        for name in names[names.index(stage) + 1 : names.index("amdgcn")]:
+            module = stages[name](_parsed(edit(str(module)), context) if edit and name == "llir" else module, metadata)
+        if last == "amdgcn":
+            module = put_in_place(stages["amdgcn"](pin_places(module), metadata))
+        return module, metadata["shared"]
+
+
+def _parsed(text: str, context: Any) -> Any:
+    with tempfile.NamedTemporaryFile("w", suffix=".mlir") as file:
+        file.write(text)
         file.flush()
         module = ir.parse_mlir_module(file.name, context)
     module.context = context
-    with _without_buffer_operations():
-        for name in names[names.index(stage) + 1 : names.index("amdgcn")]:
-            module = stages[name](module, metadata)
-        return put_in_place(stages["amdgcn"](pin_places(module), metadata)), metadata["shared"]
+    return module
 
 
 @contextmanager

@@ -1,0 +1,244 @@
+"""Checks each access against its storage, or the block's LDS, and suppresses one that leaves its storage.
+
+The test before the access does not branch, and a stray lane is sent to a harmless address. So it can stand anywhere.
+Only the report branches, where a branch may stand. The card itself drops what leaves the block's LDS.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from laneprobe.engines.amd.accesses import BUFFER, FLAT, LDS, PRIVATE, Access, accesses_of, constant_offset
+from laneprobe.engines.amd.builder import GLOBAL, Builder, Value
+from laneprobe.engines.amd.checks import memory, rows
+from laneprobe.engines.amd.checks.fusion import Fusion
+from laneprobe.engines.amd.checks.operands import DTYPES, intrinsic, operands_of, scalar_size
+from laneprobe.engines.amd.checks.pointers import LOADED, OWN, Companions, Provenance, slots_in
+from laneprobe.engines.amd.checks.poison import report_poison
+from laneprobe.engines.amd.checks.ranges import Ranges
+from laneprobe.engines.amd.checks.writer import Checked, Writer, any_of
+from laneprobe.engines.amd.ir import Instruction
+from laneprobe.engines.sanitizing.ledger import EVERYWHERE, NO_ARGUMENT, NOWHERE, Kind, Stray
+from laneprobe.measurements.sites import Gap, Site
+from laneprobe.targets.operations import Operation
+
+_UNCHECKED = "Sanitize does not check buffer operations, masked vectors or inline assembly"
+_ASSEMBLY_ACCESS = re.compile(r"\b(?:global|flat|buffer|s)_(?:load|store|atomic)|\bds_(?:read|write)")
+_WAITING_REPORTS = 8
+"""The addresses of all of them stay in registers."""
+_WIDEST_PARTIAL = 64
+
+
+class _Test(NamedTuple):
+    address: Value
+    width: Value
+    start: Value
+    end: Value
+    is_outside: Value
+    is_bad: Value
+
+
+class BoundsChecks:
+    def __init__(self, writer: Writer, fusion: Fusion, provenance: Provenance, lds_sizes: Mapping[str, int]) -> None:
+        """`lds_sizes` has the variables whose size is known."""
+        self._writer, self._code, self._fusion, self._provenance = writer, writer.code, fusion, provenance
+        self._companions, self._lds_sizes = Companions(writer, provenance), lds_sizes
+        self._ranges = Ranges(writer.module, writer.function)
+        self._waiting: list[tuple[Value, Callable[[], None]]] = []
+        self.checked: dict[Instruction, Checked] = {}
+        self.gaps: list[Gap] = []
+
+    def write(self, finds_poison: bool) -> None:
+        writer, may_branch = self._writer, self._fusion.may_branch_before
+        for block in writer.function.blocks:
+            for one, following in zip(block.instructions, [*block.instructions[1:], None], strict=True):
+                if may_branch(one) and len(self._waiting) >= (_WAITING_REPORTS if following else 1):
+                    with writer.seldom(any_of(flag for flag, _ in self._waiting)):
+                        self._report_waiting()
+                    writer.precede(one)
+                if one.is_assembly and _ASSEMBLY_ACCESS.search(one.source):
+                    self.gaps.append(Gap(one.location, "asm", _UNCHECKED))
+                for access in accesses_of(writer.module, one):
+                    if access.space == BUFFER or access.mask or access.space > PRIVATE:
+                        self.gaps.append(Gap(one.location, _name(one), _UNCHECKED))
+                    elif access.space == LDS:
+                        self._check_lds(access)
+                    elif access.space != PRIVATE:
+                        self._check_global(access, finds_poison, bool(following and may_branch(following)))
+        self._companions.write()
+
+    def _report_waiting(self) -> None:
+        for _, report in self._waiting:
+            report()
+        self._waiting = []
+
+    def _test(self, access: Access, address: Value, start: Value, end: Value) -> _Test:
+        code = self._code
+        width = code.of(access.length).to("i64") if access.length else code.constant("i64", access.size or 0)
+        # An address below the start lies far above it, counted from there.
+        room = end - start
+        is_outside = (address - start >= code.select(room >= width, room - width + 1, 0)) & width.differs(0)
+        is_bad = is_outside
+        if access.direction == "read/write":
+            # ROCm runs these cards in the mode that lets all other accesses have any address.
+            is_bad |= (address & width - 1).differs(0)
+        return _Test(address, width, start, end, is_outside, is_bad & self._writer.is_on)
+
+    def _check_lds(self, access: Access) -> None:
+        code, writer = self._code, self._writer
+        if (end := self._ranges.end(access)) and end[1] <= self._lds_sizes.get(end[0], 0):
+            return
+        address = code.of(access.pointer).to("i32").to("i64", signed=True)
+        test = self._test(access, address, code.constant("i64", 0), writer.word(memory.SHARED_BYTES))
+        writer.precede(access.instruction)
+        site, zero = _site(access), code.constant("i32", 0)
+
+        def row_of(kind: Kind) -> Value:
+            return code.constant("i32", writer.book.row(Stray(kind, site, None)))
+
+        self._waiting.append((test.is_bad, lambda: self._report(access, test, row_of, zero, zero.to("i64"))))
+
+    def _check_global(self, access: Access, finds_poison: bool, may_branch: bool) -> None:
+        code, writer, instruction = self._code, self._writer, access.instruction
+        origins = self._provenance.of(writer.function, access.pointer)
+        slots, site = slots_in(origins), _site(access)
+        if LOADED in origins or not (slots or OWN in origins):
+            self.gaps.append(Gap(instruction.location, _name(instruction), NO_ARGUMENT))
+        elif not slots:
+            return
+        writer.book.written.update(slots if access.direction != "read" else ())
+        number = self._companions.number(access.pointer)
+
+        def of_slot(value: Callable[[int | None], Value]) -> Value:
+            if number.name[0] != "%":
+                return value(slots[0] if slots else None)
+            picked = value(None)
+            for slot in slots:
+                picked = code.select(number.equals(slot + 1), value(slot), picked)
+            return picked
+
+        def bound(at: int, slot: int | None) -> Value:
+            return code.constant("i64", (NOWHERE, EVERYWHERE)[at]) if slot is None else writer.bounds(slot)[at]
+
+        def row_of(kind: Kind) -> Value:
+            return of_slot(lambda slot: code.constant("i32", writer.book.row(Stray(kind, site, slot))))
+
+        def base() -> Value:
+            return of_slot(lambda slot: bound(0, slot) if slot in writer.variables else code.constant("i64", 0))
+
+        address = code.of(access.pointer).to("i64") + constant_offset(access)
+        test = self._test(access, address, of_slot(partial(bound, 0)), of_slot(partial(bound, 1)))
+        self._suppress(access, test.is_bad)
+        happens = writer.is_on & ~test.is_bad
+        if may_be_local := access.space == FLAT and OWN in origins:
+            happens &= number.differs(0)
+        checked = self.checked[instruction] = Checked(access, slots, happens, address, may_be_local)
+        self._waiting.append((test.is_bad, lambda: self._report(access, test, row_of, number, base())))
+        if finds_poison and access.direction != "write" and not access.length:
+            is_wanted = writer.word(memory.FINDS_POISON).differs(0) & happens
+            row = partial(row_of, "uninitialized")
+            self._waiting.append(
+                (is_wanted, partial(report_poison, writer, checked, is_wanted, test[2:4], number, row, base))
+            )
+        writer.precede(instruction)
+        self._finish_partly(access, test, slots, may_branch)
+
+    def _suppress(self, access: Access, is_bad: Value) -> None:
+        code, instruction = self._code, access.instruction
+        if access.length and (access.size is None or access.size > memory.WIDEST):
+            # A copy has two accesses, and either may make its length 0.
+            now = Instruction(instruction.text).arguments
+            length = code.select(~is_bad, code.of(now[2]), 0)
+            _replace(instruction, f", {now[2]}", f", {length}", is_last=True)
+            return
+        place = memory.ZEROS if access.direction == "read" else memory.DUMP
+        harmless = (self._writer.memory + (place - constant_offset(access))).to(access.pointer.type)
+        chosen = code.select(is_bad, harmless, code.of(access.pointer))
+        is_last = instruction.opcode == "store" or bool(access.length and access.direction == "read")
+        _replace(instruction, access.pointer.name, chosen.name, is_last)
+
+    def _report(self, access: Access, test: _Test, row_of: Callable[[Kind], Value], number: Value, base: Value) -> None:
+        """A row counts bytes if it has a slot. An access that is outside and misaligned counts as outside."""
+        code, (address, width, start, end, is_outside, is_bad) = self._code, test
+        after = address + width
+        first = code.select(is_outside & (address >= start) & (address < end), end, address)
+        after = code.select((address < start) & (after > start) & (after <= end), start, after)
+        count, row = code.select(number.differs(0), after - first, 1), row_of("out-of-bounds")
+        if access.direction == "read/write":
+            row = code.select(is_outside, row, row_of("misaligned"))
+        self._writer.call("stray", rows.add_stray, is_bad, row, count, first - base, after - 1 - base)
+
+    def _finish_partly(self, access: Access, test: _Test, slots: Sequence[int], may_branch: bool) -> None:
+        """Move those elements of a vector that do lie in the storage."""
+        code, writer, instruction, width = self._code, self._writer, access.instruction, access.size or 0
+        if instruction.opcode not in ("load", "store") or "atomic" in instruction.flags or not slots:
+            return
+        data = None if instruction.result else operands_of(instruction)[0]
+        type_ = data.type if data else instruction.parts[0]
+        pointers = [writer.book.pointers[slot] for slot in slots]
+        unit = min(one.element_size if one.dtype in DTYPES or "int" in one.dtype else 0 for one in pointers)
+        unit = unit or scalar_size(type_)
+        if not re.fullmatch(r"(<\d+ x )?(i(8|16|32|64|128)|half|bfloat|float|double)>?", type_) or width % unit:
+            return
+        if not unit < width <= _WIDEST_PARTIAL:
+            return
+        parts, where = f"<{width // unit} x i{8 * unit}>", (test.is_bad, test.address, test.start, test.end)
+        move = partial(_move_parts, width // unit, unit)
+        if data:
+
+            def store() -> None:
+                value = code.value(parts, f"bitcast {self._fusion.look_at(data)} to {parts}")
+                writer.call(f"store.{width}.{unit}", move, *where, value)
+                self._fusion.twins.clear()
+
+            self._waiting.append((test.is_bad, store))
+        elif may_branch and instruction.result:
+            whole = Value(code, type_, f"%lpl.{len(self.checked)}")
+            instruction.text = whole.name + instruction.text.removeprefix(instruction.result)
+            with writer.seldom(test.is_bad) as results:
+                loaded = writer.call(f"load.{width}.{unit}", move, *where, gives=parts)
+                results.append((instruction.result, code.value(type_, f"bitcast {loaded} to {type_}"), whole))
+            instruction.after[:0] = code.take()
+
+
+def _move_parts(
+    count: int,
+    unit: int,
+    code: Builder,
+    head: Value,
+    is_bad: Value,
+    address: Value,
+    start: Value,
+    end: Value,
+    *data: Value,
+) -> Value | None:
+    type_ = f"i{8 * unit}"
+    loaded = Value(code, f"<{count} x {type_}>", "zeroinitializer")
+    for at in range(count):
+        place = address + at * unit
+        fits = is_bad & (place >= start) & (place < end) & (place + unit <= end)
+        if data:
+            with code.when(fits):
+                code.line(
+                    f"store {code.value(type_, f'extractelement {data[0]}, i32 {at}')}, {place.to(GLOBAL)}, align 1"
+                )
+        else:
+            load = partial(code.value, type_, f"load {type_}, {place.to(GLOBAL)}, align 1")
+            element = code.choose(fits, load, code.constant(type_, 0))
+            loaded = code.value(loaded.type, f"insertelement {loaded}, {element}, i32 {at}")
+    return None if data else loaded
+
+
+def _replace(instruction: Instruction, old: str, new: str, is_last: bool) -> None:
+    found = list(re.finditer(re.escape(old) + r"(?![-\w.$])", instruction.text))[-1 if is_last else 0]
+    instruction.text = instruction.text[: found.start()] + new + instruction.text[found.end() :]
+
+
+def _name(instruction: Instruction) -> str:
+    return intrinsic(instruction) or instruction.opcode
+
+
+def _site(access: Access) -> Site:
+    operation = Operation("lds" if access.space == LDS else "global", access.direction, access.size or 1)
+    return Site(access.instruction.location, _name(access.instruction), operation)

@@ -1,0 +1,109 @@
+"""Reads how floats move through a function, and so which of them need a tag as it runs.
+
+If a float that is not finite can only have been loaded or be a constant, that is all there is to know. One that goes
+where no tag can follow, such as into LDS, a matrix instruction or a call, leaves its tag in its block's cells.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import reduce
+
+from laneprobe.engines.amd.accesses import goes_to_lds
+from laneprobe.engines.amd.checks.elements import Element
+from laneprobe.engines.amd.checks.operands import DTYPES, format_of, intrinsic, operands_of
+from laneprobe.engines.amd.checks.steps import Rule, Step, Steps
+from laneprobe.engines.amd.checks.writer import Checked, Writer
+from laneprobe.engines.amd.ir import Instruction
+from laneprobe.engines.amd.syntax import Operand
+from laneprobe.engines.sanitizing.formats import worst_of
+from laneprobe.engines.sanitizing.ledger import Origin
+from laneprobe.engines.sanitizing.sources import TRACED, Source, joined
+
+
+class Flows:
+    def __init__(self, writer: Writer, steps: Steps, checked: Mapping[Instruction, Checked], has_calls: bool) -> None:
+        self._writer, self._function, self._steps, self._checked = writer, writer.function, steps, checked
+        self.steps: dict[Element, Step] = {}
+        """Of all that a stored float depends on."""
+        self._sources: dict[Element, Source | None] = {}
+        self.stored = {one: list(self._stored_by(one)) for one in checked if one.opcode in ("store", "atomicrmw")}
+        self._follow(element for stored in self.stored.values() for element in stored)
+        self.fills_cells = has_calls or any(one.source and one.source.is_in_cells for one in self.steps.values())
+        self._hidden: dict[Instruction, dict[Element, None]] = {}
+        for instruction in self._function.instructions if self.fills_cells else ():
+            for value in self._handed_over(instruction):
+                self._hidden.setdefault(instruction, {}).update(dict.fromkeys(steps.elements.floats_in(value)))
+        self._follow(element for hidden in self._hidden.values() for element in hidden)
+        self.made_by: dict[Instruction, list[Element]] = {}
+        for element, step in self.steps.items():
+            made = self._function.definitions[element.value.name]
+            self.made_by.setdefault(made, []).append(element)
+            self._hidden.setdefault(made, {}).update(dict.fromkeys(step.inputs if step.rule is Rule.KNOWN else ()))
+        self._find_sources()
+
+    def source(self, element: Element, user: Instruction) -> Source | None:
+        """None if it is always finite."""
+        if element in self.steps:
+            return self._sources.get(element)
+        constant, format = Source(Origin(user.location, "constant")), element.format
+        if (pattern := element.pattern) is None:
+            return constant if self._function.is_kernel else Source(Origin(user.location, "unknown"), is_in_cells=True)
+        worst = pattern * (pattern == 0x80) if format.least_bad == 0x80 else worst_of(pattern, format.bits, format)
+        return None if worst < format.least_bad else constant if worst >= format.least_nan else Source()
+
+    def hidden_by(self, instruction: Instruction) -> Iterator[Element]:
+        """Those that must leave their tags in the cells there. A product does when it is stored, having no tag."""
+        for element in self._hidden.get(instruction, ()):
+            source = self.source(element, instruction)
+            is_product = source and source.origin and source.origin.operation == "dot" and not intrinsic(instruction)
+            if source and (source.needs_cells or is_product):
+                yield element
+
+    def copied_by(self, instruction: Instruction) -> Source | None:
+        """For a load that goes straight to LDS."""
+        is_copy = instruction in self._checked and goes_to_lds(self._checked[instruction].access)
+        return self._steps.loaded_by(instruction) if is_copy and self.fills_cells else None
+
+    def _stored_by(self, instruction: Instruction) -> Iterator[Element]:
+        """The tensor's type decides, since an integer may have the bits of a NaN."""
+        value, slots = _data(instruction), self._checked[instruction].slots
+        dtypes = [self._writer.book.pointers[slot].dtype for slot in slots]
+        format, size = self._steps.format_at(instruction), self._checked[instruction].access.size or 0
+        if dtypes and all(dtype and dtype not in DTYPES for dtype in dtypes):
+            return
+        if format is None or format_of(value.type) or 8 * size % format.bits or "ptr" in value.type:
+            yield from self._steps.elements.floats_in(value)
+        else:
+            for start in range(0, size, format.bits // 8):
+                yield self._steps.elements.root(Element(value, start, format))
+
+    def _handed_over(self, instruction: Instruction) -> list[Operand]:
+        checked = self._checked.get(instruction)
+        if instruction.opcode in ("store", "atomicrmw"):
+            return [] if checked and not checked.may_be_local else [_data(instruction)]
+        is_call = instruction.opcode == "call" and not intrinsic(instruction)
+        return operands_of(instruction) if is_call or instruction.opcode == "ret" else []
+
+    def _follow(self, wanted: Iterable[Element]) -> None:
+        waiting = list(wanted)
+        while waiting:
+            element = waiting.pop()
+            if element not in self.steps and (made := self._function.definitions.get(element.value.name)):
+                self.steps[element] = self._steps.of(element, made)
+                waiting += self.steps[element].inputs
+
+    def _find_sources(self) -> None:
+        ordered = [(element, one) for one in self._function.instructions for element in self.made_by.get(one, ())]
+        has_changed = True
+        while has_changed:
+            has_changed = False
+            for element, made in ordered:
+                rule, inputs, source, _ = self.steps[element]
+                if rule is not Rule.KNOWN:
+                    given = (self.source(one, made) for one in inputs)
+                    source = TRACED if rule is Rule.COMPUTES else reduce(joined, given, None)
+                if (source := joined(self._sources.get(element), source)) != self._sources.get(element):
+                    self._sources[element], has_changed = source, True
+
+
+def _data(instruction: Instruction) -> Operand:
+    return operands_of(instruction)[instruction.opcode == "atomicrmw"]

@@ -1,0 +1,85 @@
+"""Keeps the checks from changing a result, which the backend would if it fused other operations than without them.
+
+It fuses only within a basic block, and prefers values with few uses. So no branch may stand between such a value and
+its use, and the checks look at a twin of it.
+"""
+
+import re
+from collections.abc import Iterator
+
+from laneprobe.engines.amd.builder import Value
+from laneprobe.engines.amd.checks import memory
+from laneprobe.engines.amd.checks.operands import ARITHMETIC, format_of, intrinsic, operands_of, scalar_size
+from laneprobe.engines.amd.checks.writer import Writer
+from laneprobe.engines.amd.ir import Function, Instruction
+from laneprobe.engines.amd.syntax import NAME, Operand, elements
+
+_CARRIERS = {"fneg", "fpext", "extractelement", "insertelement", "shufflevector", "bitcast", "freeze"}
+_ENDS_IN_PRODUCT = {"mul", "div", "exp", "exp2", "exp10", "log", "log10", "pow", "powi"}
+_ROUNDED_ONCE = {"add", "sub", "fma", "fmuladd"}
+
+
+def _operation(instruction: Instruction) -> str:
+    return ARITHMETIC.get(instruction.opcode) or intrinsic(instruction) or instruction.opcode
+
+
+def _may_fuse(maker: Instruction, user: Instruction) -> bool:
+    first, second = _operation(maker), _operation(user)
+    if first in _ENDS_IN_PRODUCT and second in ("add", "sub", "fptrunc"):
+        return True
+    is_loose = all({"reassoc", "fast"} & set(one.flags) for one in (maker, user))
+    return is_loose or {first, second} == {"sqrt", "div"} or (first in _ROUNDED_ONCE and second == "fptrunc")
+
+
+def fusions(function: Function) -> Iterator[list[Instruction]]:
+    """Each from the operation that may be fused, through those that only carry its value, to the one that takes it."""
+    for maker in function.instructions:
+        if maker.opcode in ARITHMETIC or _operation(maker) in (*_ENDS_IN_PRODUCT, *_ROUNDED_ONCE, "sqrt"):
+            waiting, seen = [[maker]], {maker}
+            while waiting:
+                path = waiting.pop()
+                for user in function.users.get(path[-1].result or "", ()):
+                    if user not in seen and (user.opcode in _CARRIERS or intrinsic(user) == "fabs"):
+                        waiting.append([*path, user])
+                    elif user not in seen and user.opcode != "phi" and _may_fuse(maker, user):
+                        yield [*path, user]
+                    seen.add(user)
+
+
+class Fusion:
+    def __init__(self, writer: Writer) -> None:
+        self._writer, self._function = writer, writer.function
+        self._fused: set[str | None] = set()
+        self._tied: set[Instruction] = set()
+        self.twins: dict[str, Value] = {}
+        """Those that were written. Forget them where they may not have run."""
+        places = {one: (block, at) for block in self._function.blocks for at, one in enumerate(block.instructions)}
+        for *makers, user in fusions(self._function):
+            self._fused.update(one.result for one in makers)
+            (block, start), (other, end) = places[makers[0]], places[user]
+            self._tied.update(block.instructions[start + 1 : end + 1] if block is other else ())
+        entry = self._function.blocks[0].instructions
+        self._tied.update(entry[: max((at + 1 for at, one in enumerate(entry) if one.opcode == "alloca"), default=0)])
+
+    def may_branch_before(self, instruction: Instruction) -> bool:
+        return instruction not in self._tied and instruction.opcode != "phi"
+
+    def look_at(self, value: Operand) -> Value:
+        code = self._writer.code
+        if value.name not in self._fused:
+            return code.of(value)
+        if value.name not in self.twins:
+            made = self._function.definitions[value.name]
+            inputs = [one for one in operands_of(made) if one.name[0] == "%"]
+            names = {one.name: self.look_at(one).name for one in inputs if one.name in self._fused}
+            if not names and inputs and format_of(inputs[0].type):
+                names[inputs[0].name] = self.disguised(code.of(inputs[0])).name
+            text = re.sub(r", !dbg !\d+", "", made.source.partition(" = ")[2])
+            self.twins[value.name] = code.value(value.type, re.sub(f"%{NAME}", lambda n: names.get(n[0], n[0]), text))
+        return self.twins[value.name]
+
+    def disguised(self, value: Value) -> Value:
+        """Else the backend would find that the twin is the same operation."""
+        code, whole = self._writer.code, f"i{8 * scalar_size(value.type) * elements(value.type)[0]}"
+        bits = code.value(whole, f"bitcast {value} to {whole}") ^ self._writer.word(memory.ZEROS).to(whole)
+        return code.value(value.type, f"bitcast {bits} to {value.type}")

@@ -1,0 +1,90 @@
+"""The checks of a kernel and of the functions that it calls."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from laneprobe.engines.amd.accesses import LDS
+from laneprobe.engines.amd.checks import signature
+from laneprobe.engines.amd.checks.bounds import BoundsChecks
+from laneprobe.engines.amd.checks.calls import find_calls
+from laneprobe.engines.amd.checks.flows import Flows
+from laneprobe.engines.amd.checks.fusion import Fusion
+from laneprobe.engines.amd.checks.lines import restore_lines
+from laneprobe.engines.amd.checks.memory import KernelChecks
+from laneprobe.engines.amd.checks.pointers import OWN, Provenance
+from laneprobe.engines.amd.checks.steps import Steps
+from laneprobe.engines.amd.checks.tracing import Tracer
+from laneprobe.engines.amd.checks.writer import Writer
+from laneprobe.engines.amd.clones import Clone
+from laneprobe.engines.amd.ir import Module
+from laneprobe.engines.amd.syntax import NAME, address_space
+from laneprobe.engines.sanitizing.ledger import Ledger, Pointer
+from laneprobe.engines.sanitizing.operations import Written
+from laneprobe.errors import LaneprobeError
+from laneprobe.measurements.faults import Argument
+from laneprobe.measurements.sites import Gap
+
+_TRITON_SCRATCH_POINTERS = 2
+
+
+class TritonFacts(NamedTuple):
+    """What Triton knows of a kernel that its LLVM IR does not say."""
+
+    pointers: Sequence[Pointer]
+    calls: Mapping[int, str]
+    """The library functions and conversions, by their `DILocation`."""
+    operations: Sequence[Written]
+    shared_bytes: int
+    finds_poison: bool
+
+
+def add_checks(clone: Clone, facts: TritonFacts | None = None) -> KernelChecks:
+    """For a HIP kernel there are no `facts`, and each launch says whether to look for reads of unwritten memory.
+
+    A scope cannot narrow the checks, since a fault's cause and its store may lie apart.
+    """
+    module = clone.module
+    by_value = signature.pointer_parameters(module, clone.originals[clone.functions[0]])
+    parameters = list(dict.fromkeys(by_value.values()))
+    if facts:
+        if len(parameters) != len(facts.pointers) + _TRITON_SCRATCH_POINTERS:
+            raise LaneprobeError("its pointers could not be matched with its arguments")
+        known = zip(parameters, facts.pointers, strict=False)
+        by_value |= {
+            name: one._replace(**own._asdict()) for one, own in known for name in by_value if by_value[name] == one
+        }
+        parameters = list(by_value.values())[: len(facts.pointers)]
+    given = {name: parameters.index(one) if one in parameters else OWN for name, one in by_value.items()}
+
+    used = {name for one in clone.functions for own in one.instructions for name in re.findall(f"@{NAME}", own.source)}
+    reached = [one for one in signature.variables(module) if one[0].name in used]
+    lds_sizes = {name.name: size for name, size, _ in reached if address_space(name.type) == LDS}
+    reached = [one for one in reached if one[0].name not in lds_sizes]
+    lds_sizes |= {"@global_smem": facts.shared_bytes} if facts else {}
+    variables = {slot: (name, size) for slot, (name, size, _) in enumerate(reached, len(parameters))}
+    described = [_variable(module, name.name, size, node) for name, size, node in reached]
+    pointers = [Pointer(one.dtype, one.element_size) for one in parameters]
+    book = Ledger(pointers + [Pointer(one.dtype.removesuffix("bytes"), one.element_size) for one in described])
+
+    provenance = Provenance(clone, given, {name.name: slot for slot, (name, _) in variables.items()})
+    gaps: list[Gap] = []
+    for function in clone.functions:
+        writer = Writer(module, function, book, variables)
+        fusion = Fusion(writer)
+        bounds = BoundsChecks(writer, fusion, provenance, lds_sizes)
+        bounds.write(finds_poison=facts is None or facts.finds_poison)
+        gaps += bounds.gaps
+        restore_lines(function, facts.operations if facts else ())
+        calls = find_calls(module, clone.originals[function], function, facts.calls if facts else {})
+        steps = Steps(module, function, book, bounds.checked, calls)
+        flows = Flows(writer, steps, bounds.checked, has_calls=len(clone.functions) > 1)
+        Tracer(writer, fusion, steps, flows, bounds.checked).write()
+        writer.finish()
+    return KernelChecks(book, parameters, described, list(dict.fromkeys(gaps)))
+
+
+def _variable(module: Module, symbol: str, size: int, node: str) -> Argument:
+    name = module.field(int(node), "name") if node else ""
+    dtype, element_size = signature.dtype_of(module, module.field(int(node), "type") if node else "")
+    return Argument(name or symbol[1:].strip('"'), dtype or "bytes", (size // element_size,), element_size, 0, 0, size)

@@ -1,0 +1,86 @@
+"""The memory of a checked launch, and the host's side of it.
+
+Before a launch, clear `size` bytes, copy `opening` to their start and put their address into the header's `CHECKS`.
+After it, `faults` takes the `rows_size` bytes at `ROWS`.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from laneprobe.engines.sanitizing.ledger import (
+    EVERYWHERE,
+    MOST_POINTERS,
+    NOWHERE,
+    ROW_BYTES,
+    ROW_WORDS,
+    Launched,
+    Ledger,
+    Stray,
+)
+from laneprobe.measurements.faults import Argument, Fault
+from laneprobe.measurements.sites import Gap, Location
+
+GRID_X, GRID_Y, SHARED_BYTES, FINDS_POISON, ROW_COUNT, BOUNDS = range(0, 48, 8)
+ZEROS = 4096
+"""Suppressed loads read there, and suppressed stores go to `DUMP`."""
+WIDEST = 1024
+DUMP, CELLS = ZEROS + WIDEST, ZEROS + 2 * WIDEST
+CELL_COUNT, CELL_BYTES = 4096, 32
+ROWS = CELLS + CELL_COUNT * CELL_BYTES
+assert BOUNDS + 16 * MOST_POINTERS <= ZEROS
+
+
+class Parameter(NamedTuple):
+    """A pointer among a kernel's arguments."""
+
+    position: int
+    offset: int
+    """Its place within an argument that is a structure."""
+    name: str
+    dtype: str
+    """Empty if it is not known."""
+    element_size: int
+
+    def within(self, address: int, start: int, end: int) -> Argument:
+        """At a launch that passes `address`, which lies in the allocation from `start` to `end`."""
+        shape = ((end - address) // self.element_size,)
+        return Argument(self.name, self.dtype or "bytes", shape, self.element_size, address, start, end)
+
+
+class KernelChecks(NamedTuple):
+    """Its slots are the `parameters`, and then the `variables`."""
+
+    ledger: Ledger
+    parameters: Sequence[Parameter]
+    variables: Sequence[Argument] = ()
+    """Those of the module that it reaches. Their rows count bytes from their starts."""
+    gaps: Sequence[Gap] = ()
+
+    @property
+    def places(self) -> list[Location]:
+        """Those that a scope may name."""
+        rows = self.ledger.rows
+        return [row.site.location if isinstance(row, Stray) else row.origin.location for row in rows]
+
+    @property
+    def rows_size(self) -> int:
+        return len(self.ledger.rows) * ROW_BYTES
+
+    @property
+    def size(self) -> int:
+        return ROWS + self.rows_size
+
+    def opening(self, launched: Launched, finds_poison: bool) -> bytes:
+        """`launched` has an argument for each parameter, or None where the bounds are not known, and all the LDS."""
+        bounds = (end for one in launched.arguments for end in ((one.start, one.end) if one else (NOWHERE, EVERYWHERE)))
+        words = *launched.grid[:2], launched.shared_bytes, finds_poison, len(self.ledger.rows), *bounds
+        return np.array(words, np.uint64).tobytes()
+
+    def faults(self, rows: bytes, launched: Launched) -> list[Fault]:
+        words = np.frombuffer(rows, np.uint64).reshape(-1, ROW_WORDS)
+        if not words[:, 0].any():
+            return []
+        whole = launched._replace(arguments=[*launched.arguments, *self.variables])
+        return list(self.ledger.faults(words.tolist(), whole))

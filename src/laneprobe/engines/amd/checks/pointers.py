@@ -1,0 +1,166 @@
+"""Which argument each address was derived from.
+
+For most values the text settles it. A choice between pointers of several arguments gets a companion, which holds the
+slot plus 1, or 0 for none. A pointer that went through memory, integers or a call is known by the storage nearest to
+it, among those whose pointers took that way.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from laneprobe.engines.amd.accesses import FLAT, LDS, PRIVATE, accesses_of
+from laneprobe.engines.amd.builder import Builder, Value
+from laneprobe.engines.amd.checks.operands import CASTS, incoming, intrinsic, operands_of
+from laneprobe.engines.amd.checks.writer import Writer
+from laneprobe.engines.amd.clones import Clone
+from laneprobe.engines.amd.ir import Function, Instruction
+from laneprobe.engines.amd.syntax import NAME, Operand, address_space, elements, operand
+from laneprobe.engines.sanitizing.ledger import EVERYWHERE
+
+NUMBER, LOADED, OWN = -1, -2, -3
+"""Beside slots: no pointer, what global memory held, and the memory of the block, the lane or the compiler."""
+_REACH = 1 << 40
+"""An index is no pointer, and lies farther than this from every storage."""
+_CARRYING = {"phi", "freeze", "extractvalue", "insertvalue", *CASTS}
+_SAME_STORAGE = {"getelementptr", "addrspacecast", "bitcast", "freeze"}
+
+Origins = frozenset[int]
+_NONE, _NUMBER, _NO_POINTER = Origins(), Origins({NUMBER}), Origins({NUMBER, LOADED})
+
+
+def slots_in(origins: Origins) -> list[int]:
+    return sorted(origin for origin in origins if origin >= 0)
+
+
+class Provenance:
+    """Of all the functions of a kernel."""
+
+    def __init__(self, clone: Clone, given: Mapping[str, int], variables: Mapping[str, int]) -> None:
+        """`given` has the values of the kernel whose slot is known, and `variables` the global names."""
+        self._module, self._variables, self._kernel = clone.module, variables, clone.functions[0]
+        self._copies = {original.name: copy for copy, original in clone.originals.items()}
+        self._known: dict[tuple[Function, str], Origins] = {}
+        """Under the name `ret`, what a function returns."""
+        self._kept = _NONE
+        """What was stored to the memory of the block or the lane."""
+        for name in (operand(one).name for one in self._kernel.parameters):
+            self._known[self._kernel, name] = _NUMBER
+        self._known |= {(self._kernel, name): Origins({slot}) for name, slot in given.items()}
+        code = [(one, own, operands_of(own)) for one in clone.functions for own in one.instructions]
+        code = [step for step in code if step[0] is not self._kernel or step[1].result not in given]
+        before = -1
+        while before < (before := len(self._kept) + sum(map(len, self._known.values()))):
+            for function, instruction, inputs in code:
+                self._follow(function, instruction, inputs)
+
+    def of(self, function: Function, value: Operand) -> Origins:
+        if value.name[0] == "%":
+            return self._known.get((function, value.name), _NONE)
+        if name := re.search(rf"@{NAME}", value.name):
+            return Origins({self._variables.get(name[0], OWN)})
+        return _NONE if value.name in ("poison", "undef") else _NUMBER
+
+    def _add(self, function: Function, name: str, origins: Origins) -> None:
+        self._known[function, name] = self._known.get((function, name), _NONE) | origins
+
+    def _follow(self, function: Function, instruction: Instruction, inputs: Sequence[Operand]) -> None:
+        given = [self.of(function, one) for one in inputs]
+        if instruction.opcode == "store" and _is_local(inputs[1], given[1]):
+            self._kept |= given[0] if _may_point(inputs[0].type) or slots_in(given[0]) else _NONE
+        elif instruction.opcode == "ret" and given:
+            self._add(function, "ret", given[0])
+        elif intrinsic(instruction).startswith(("memcpy", "memmove")) and _is_local(inputs[0], given[0]):
+            self._kept |= {LOADED}
+        elif callee := self._copies.get(instruction.callee or ""):
+            for parameter, origins in zip(callee.parameters, given, strict=False):
+                self._add(callee, operand(parameter).name, origins)
+        if instruction.result:
+            self._add(function, instruction.result, self._result(instruction, inputs, given))
+
+    def _result(self, instruction: Instruction, inputs: Sequence[Operand], given: Sequence[Origins]) -> Origins:
+        opcode, name = instruction.opcode, intrinsic(instruction)
+        if opcode == "alloca" or name.endswith(".ptr"):
+            return Origins({OWN})
+        if opcode == "getelementptr":
+            return given[0]
+        if accesses := accesses_of(self._module, instruction):
+            pointer, type_ = accesses[0].pointer, instruction.parts[0] if opcode == "load" else inputs[-1].type
+            origins = given[inputs.index(pointer)]
+            loaded = {LOADED} if _may_point(type_) and address_space(pointer.type) not in (LDS, PRIVATE) else _NONE
+            if not _is_local(pointer, origins):
+                return Origins(loaded or _NUMBER)
+            return self._kept | _NUMBER | (loaded if origins - {OWN} else _NONE)
+        if callee := self._copies.get(instruction.callee or ""):
+            return self._known.get((callee, "ret"), _NONE)
+        if opcode == "sub":
+            return _NUMBER if slots_in(given[1]) and not given[1] & _NO_POINTER else given[0]
+        if opcode in ("select", "extractelement", "insertelement", "shufflevector"):
+            return _NONE.union(*given[opcode == "select" :][: 1 if opcode == "extractelement" else 2])
+        if name or opcode in ("add", "and", "or", "xor", "shl", "lshr", "ashr"):
+            return _combined(given)
+        if opcode in _CARRYING:
+            return _NONE.union(*given)
+        return Origins({LOADED}) if opcode == "call" else _NUMBER
+
+
+def _combined(sides: Iterable[Origins]) -> Origins:
+    """A pointer plus anything is that pointer."""
+    sides = list(sides)
+    certain = [side for side in sides if not side & _NO_POINTER]
+    return _NONE.union(*certain or sides) if sides else _NUMBER
+
+
+def _may_point(type_: str) -> bool:
+    return elements(type_)[1].startswith(("ptr", "i64", "{", "%"))
+
+
+def _is_local(pointer: Operand, origins: Origins) -> bool:
+    space = address_space(pointer.type)
+    return space in (LDS, PRIVATE) or (space == FLAT and OWN in origins)
+
+
+class Companions:
+    """Of one function."""
+
+    def __init__(self, writer: Writer, provenance: Provenance) -> None:
+        self._writer, self._provenance = writer, provenance
+        self._names: dict[Operand, str] = {}
+
+    def number(self, pointer: Operand) -> Value:
+        """The slot plus 1. `write` must follow."""
+        origins, code = self._provenance.of(self._writer.function, pointer), self._writer.code
+        if len(origins) == 1 or not slots_in(origins):
+            return code.constant("i32", max([-1, *origins]) + 1)
+        return Value(code, "i32", self._names.setdefault(pointer, f"%lps.{len(self._names)}"))
+
+    def write(self) -> None:
+        writer, done = self._writer, set[Operand]()
+        while waiting := [one for one in self._names if one not in done]:
+            done.update(waiting)
+            for pointer in waiting:
+                name, made = self._names[pointer], writer.function.definitions.get(pointer.name)
+                if made and made.opcode == "phi":
+                    ways = (f"[ {self.number(value).name}, %{label} ]" for value, label in incoming(made))
+                    made.after.append(f"{name} = phi i32 {', '.join(ways)}")
+                    continue
+                code = writer.code if made else writer.opening
+                code.line(f"{name} = add {self._derived(code, pointer, made)}, 0")
+                if made:
+                    writer.follow(made)
+
+    def _derived(self, code: Builder, pointer: Operand, made: Instruction | None) -> Value:
+        if made and made.opcode in _SAME_STORAGE:
+            return self.number(operands_of(made)[0])
+        if made and made.opcode == "select":
+            condition, *choices = operands_of(made)
+            return code.select(code.of(condition), *map(self.number, choices))
+        # If it may also be from a table of pointers, it counts only inside a storage.
+        origins, address = self._provenance.of(self._writer.function, pointer), code.of(pointer).to("i64")
+        reach = 1 if origins & {LOADED, OWN} else _REACH if NUMBER in origins else EVERYWHERE
+        best, number = code.constant("i64", reach), code.constant("i32", 0)
+        for slot in slots_in(origins):
+            start, end = (code.of(one) for one in self._writer.bounds(slot))
+            distance = code.select(address < start, start - address, code.select(address >= end, address - end + 1, 0))
+            number = code.select(distance < best, code.constant("i32", slot + 1), number)
+            best = code.least(distance, best)
+        return number

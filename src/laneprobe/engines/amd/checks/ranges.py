@@ -1,0 +1,71 @@
+"""How large an address in LDS can be. Most are made of a thread's bits, and need no check as the kernel runs."""
+
+from typing import NamedTuple
+
+from laneprobe.engines.amd.accesses import Access, Forms
+from laneprobe.engines.amd.checks.operands import intrinsic, operands_of
+from laneprobe.engines.amd.ir import Function, Module
+from laneprobe.engines.amd.syntax import Operand
+
+_MOST_THREADS = 1024
+_DEEPEST = 40
+
+
+class _Range(NamedTuple):
+    bits: int
+    """Those that may be set."""
+    most: int
+
+
+def _up_to(most: int) -> _Range:
+    return _Range((1 << most.bit_length()) - 1, most)
+
+
+_ANY = _up_to((1 << 64) - 1)
+
+
+class Ranges:
+    def __init__(self, module: Module, function: Function) -> None:
+        self._function, self._forms = function, Forms(module, function)
+        self._known: dict[str, _Range] = {}
+
+    def end(self, access: Access) -> tuple[str, int] | None:
+        """The variable that the access counts from, and how far into it it may reach. None if that is not known."""
+        terms, constant = self._forms.of(access)
+        variables = [name for name, factor in terms if name[0] == "@" and factor == 1]
+        if len(variables) != 1 or constant < 0 or any(factor < 0 for _, factor in terms) or access.size is None:
+            return None
+        offsets = (factor * self._of(Operand("", name), 0).most for name, factor in terms if name not in variables)
+        return variables[0], constant + sum(offsets) + access.size
+
+    def _of(self, value: Operand, depth: int) -> _Range:
+        if (number := {"true": 1, "false": 0}.get(value.name, value.number)) is not None:
+            return _Range(number % (1 << 64), number % (1 << 64))
+        if value.name not in self._known:
+            found = self._made(value.name, depth + 1) if depth < _DEEPEST else _ANY
+            self._known[value.name] = found if found.most < 1 << 31 else _ANY
+        return _up_to(1) if value.type == "i1" else self._known[value.name]
+
+    def _made(self, name: str, depth: int) -> _Range:
+        made = self._function.definitions.get(name)
+        if made is None or made.opcode in ("phi", "load"):
+            return _ANY
+        opcode, inputs = intrinsic(made) or made.opcode, operands_of(made)
+        if opcode.startswith("amdgcn.workitem.id"):
+            return _up_to(_MOST_THREADS - 1)
+        if opcode in ("zext", "amdgcn.readfirstlane", "freeze"):
+            return self._of(inputs[0], depth)
+        if opcode not in ("and", "or", "xor", "add", "shl", "lshr", "mul", "select") or inputs[-1].type != "i32":
+            return _ANY
+        first, second = (self._of(one, depth) for one in inputs[-2:])
+        if opcode == "and":
+            return _Range(first.bits & second.bits, min(first.bits & second.bits, first.most, second.most))
+        if opcode == "select":
+            return _Range(first.bits | second.bits, max(first.most, second.most))
+        if opcode in ("or", "xor"):
+            return _Range(first.bits | second.bits, min(first.bits | second.bits, first.most + second.most))
+        if opcode in ("add", "mul"):
+            return _up_to(first.most + second.most if opcode == "add" else first.most * second.most)
+        if (shift := inputs[1].number) is None or first == _ANY:
+            return _ANY
+        return _Range(*(one << shift % 32 if opcode == "shl" else one >> shift % 32 for one in first))

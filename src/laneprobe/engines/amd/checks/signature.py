@@ -1,0 +1,110 @@
+"""A kernel's pointers and the variables that it reaches, with what the debug information says of them."""
+
+import re
+from collections.abc import Iterator
+
+from laneprobe.engines.amd.accesses import CONSTANT, FLAT, GLOBAL, LDS, Forms, accesses_of
+from laneprobe.engines.amd.checks.elements import member
+from laneprobe.engines.amd.checks.memory import Parameter
+from laneprobe.engines.amd.checks.operands import operands_of
+from laneprobe.engines.amd.ir import Function, Module
+from laneprobe.engines.amd.syntax import NAME, Operand, address_space, closing, operand, split
+
+_VARIABLE = re.compile(rf"(@{NAME}) = (?:\S+ )*?addrspace\((\d)\) (?:externally_initialized )?(?:global|constant) (.*)")
+_FLOATS = {"float": "float32", "double": "float64", "_Float16": "float16", "__half": "float16", "__bf16": "bfloat16"}
+_FLOATS |= {"__hip_bfloat16": "bfloat16", "hip_bfloat16": "bfloat16"}
+_SAME_TYPE = re.compile(r"tag: DW_TAG_(?:typedef|const_type|volatile_type|restrict_type)")
+
+
+def pointer_parameters(module: Module, kernel: Function) -> dict[str, Parameter]:
+    """By the values that hold them. A structure's pointer may be read more than once."""
+    described = _described_parameters(module, kernel)
+    positions = {operand(one).name: at for at, one in enumerate(kernel.parameters)}
+    places = {name: (at, 0) for name, at in positions.items() if _is_global(operand(kernel.parameters[at]).type)}
+    places |= {
+        name: (positions[whole], offset) for name, whole, offset in _members(module, kernel) if whole in positions
+    }
+    found = {}
+    for value, (position, offset) in places.items():
+        name, node = described.get(position, (f"argument {position + 1}", ""))
+        path, node = _within(module, node, offset) if value not in positions else ("", node)
+        pointee = _plain(module, module.field(int(node), "baseType")) if (node := _plain(module, node)) else ""
+        found[value] = Parameter(position, offset, name + path, *dtype_of(module, pointee))
+    return found
+
+
+def variables(module: Module) -> Iterator[tuple[Operand, int, str]]:
+    """Each with its size, and its debug node if it has one. Those of the device libraries are left out."""
+    for line in module.lines:
+        if (found := _VARIABLE.fullmatch(line)) and int(found[2]) in (GLOBAL, CONSTANT, LDS):
+            size = module.layout.size(operand(split(found[3])[0] + " _").type)
+            expression = re.search(r"!dbg !(\d+)", found[3])
+            node = module.field(int(expression[1]), "var") if expression else ""
+            if size and not found[1].startswith(("@__o", "@llvm.")):
+                yield Operand(f"ptr addrspace({found[2]})", found[1]), size, node
+
+
+def dtype_of(module: Module, node: str) -> tuple[str, int]:
+    """With the size of an element. A character may stand for anything, so it counts as not known."""
+    while (node := _plain(module, node)) and "DW_TAG_array_type" in module.metadata[int(node)]:
+        node = module.field(int(node), "baseType")
+    if not node:
+        return "", 1
+    name, encoding, bits = (module.field(int(node), field) for field in ("name", "encoding", "size"))
+    size = max(int(bits or 0) // 8, 1)
+    if encoding in ("DW_ATE_signed", "DW_ATE_unsigned"):
+        return f"{'u' * ('un' in encoding)}int{bits}", size
+    return (_FLOATS[name], size) if name in _FLOATS else ("", 1)
+
+
+def _is_global(type_: str) -> bool:
+    return address_space(type_) in (FLAT, GLOBAL)
+
+
+def _members(module: Module, kernel: Function) -> Iterator[tuple[str, str, int]]:
+    """The pointers that are taken out of other values, each with that value and its offset in it."""
+    forms = Forms(module, kernel)
+    by_reference = {operand(one).name for one in kernel.parameters if "byref(" in one}
+    for one in kernel.instructions:
+        if one.result and one.opcode == "load" and _is_global(one.parts[0]):
+            terms, offset = forms.of(accesses_of(module, one)[0])
+            if len(terms) == 1 and (term := next(iter(terms)))[0] in by_reference:
+                yield one.result, term[0], offset
+        elif one.result and one.opcode == "extractvalue":
+            (type_, whole), offset = operands_of(one)[0], 0
+            for index in one.parts[1:]:
+                offset, type_ = member(module.layout, type_, int(index), offset)
+            if _is_global(type_):
+                yield one.result, whole, offset
+
+
+def _described_parameters(module: Module, kernel: Function) -> dict[int, tuple[str, str]]:
+    """The name and the type's node, by position. None if the compiler has dropped or split any."""
+    own = re.search(r"!dbg !(\d+)", kernel.suffix)
+    retained = module.field(int(own[1]), "retainedNodes") if own else ""
+    nodes = [int(one) for one in _listed(module, retained) if module.field(int(one), "arg")]
+    found = {int(module.field(one, "arg")) - 1: (module.field(one, "name"), module.field(one, "type")) for one in nodes}
+    return {at: one for at, one in found.items() if one[0]} if len(found) == len(kernel.parameters) else {}
+
+
+def _listed(module: Module, node: str) -> list[str]:
+    text = module.metadata[int(node)] if node.isdecimal() else "{}"
+    return re.findall(r"!(\d+)", text[: closing(text, text.index("{"))])
+
+
+def _plain(module: Module, node: str) -> str:
+    while node.isdecimal() and _SAME_TYPE.search(module.metadata[int(node)]):
+        node = module.field(int(node), "baseType")
+    return node if node.isdecimal() else ""
+
+
+def _within(module: Module, node: str, offset: int) -> tuple[str, str]:
+    """The path to the pointer at an offset in a structure, and its type."""
+    if (node := _plain(module, node)) and "DW_TAG_pointer_type" in module.metadata[int(node)]:
+        return "", node
+    for one in map(int, _listed(module, module.field(int(node), "elements") if node else "")):
+        start, size = (int(module.field(one, field) or 0) // 8 for field in ("offset", "size"))
+        if "DW_TAG_member" in module.metadata[one] and start <= offset < start + size:
+            path, inner = _within(module, module.field(one, "baseType"), offset - start)
+            return f".{module.field(one, 'name')}{path}", inner
+    return f" (byte {offset})", ""

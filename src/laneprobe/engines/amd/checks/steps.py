@@ -1,0 +1,205 @@
+"""What the instruction that makes a float does to one that is not finite."""
+
+import re
+from collections.abc import Callable, Mapping
+from enum import Enum, auto
+from functools import cached_property
+from typing import NamedTuple
+
+from laneprobe.engines.amd.accesses import accesses_of
+from laneprobe.engines.amd.checks.elements import LANE_MOVES, Byte, Element, Elements, ending_at
+from laneprobe.engines.amd.checks.operands import (
+    ARITHMETIC,
+    DTYPES,
+    INTEGER,
+    format_of,
+    intrinsic,
+    operands_of,
+    scalar_size,
+)
+from laneprobe.engines.amd.checks.writer import Checked, label_of
+from laneprobe.engines.amd.ir import Function, Instruction, Module
+from laneprobe.engines.amd.syntax import elements
+from laneprobe.engines.sanitizing.formats import Format, worst_of
+from laneprobe.engines.sanitizing.ledger import Ledger, Origin
+from laneprobe.engines.sanitizing.operations import OF_TWO
+from laneprobe.engines.sanitizing.sources import Source
+
+_KEEPING = {"fneg", "fpext", "fabs", "copysign", "canonicalize", "floor", "ceil", "trunc", "rint", "nearbyint", "round"}
+_KEEPING |= {"roundeven"}
+_PICKING = re.compile(r"(?:min|max)(?:imum)?(?:num)?|amdgcn\.fmed3")
+_DOT = re.compile(r"amdgcn\.(?:s?mfma|fdot)")
+_NAMES = {"fmuladd": "fma", "amdgcn.log": "log2", "amdgcn.rsq": "rsqrt", "amdgcn.div.fixup": "div", "powi": "pow"}
+_INTEGER_CODE = {*INTEGER, "icmp", "fcmp", "select", "trunc", "zext", "sext", "bitcast"}
+
+
+class Rule(Enum):
+    KNOWN = auto()
+    """The step's `source` says all. Its inputs go where no tag can follow."""
+    KEEPS = auto()
+    CHOOSES = auto()
+    """As a `select`, a `phi` and a move between lanes do."""
+    PICKS = auto()
+    """It is the input that it equals, as a maximum is."""
+    COMPUTES = auto()
+
+
+class Step(NamedTuple):
+    rule: Rule
+    inputs: tuple[Element, ...] = ()
+    source: Source | None = None
+    origin: Origin | None = None
+
+
+class Call(NamedTuple):
+    """An inlined library function. All of its instructions have the same `key`."""
+
+    key: object
+    name: str
+
+
+class Steps:
+    def __init__(
+        self,
+        module: Module,
+        function: Function,
+        book: Ledger,
+        checked: Mapping[Instruction, Checked],
+        calls: Mapping[Instruction, Call],
+    ) -> None:
+        self._module, self._function, self._book, self._checked, self._calls = module, function, book, checked, calls
+        self.elements = Elements(module.layout, function, self.format_at)
+
+    def format_at(self, instruction: Instruction) -> Format | None:
+        """Of the tensors that an access may reach."""
+        slots = self._checked[instruction].slots if instruction in self._checked else ()
+        formats = {DTYPES.get(self._book.pointers[slot].dtype) for slot in slots}
+        return formats.pop() if len(formats) == 1 else None
+
+    def loaded_by(self, instruction: Instruction) -> Source:
+        slots = self._checked[instruction].slots
+        return Source(Origin(instruction.location, "load", slot=slots[0] if len(slots) == 1 else None))
+
+    def of(self, element: Element, made: Instruction) -> Step:
+        opcode, name, inputs = made.opcode, intrinsic(made), operands_of(made)
+        if made in self._checked and not self._checked[made].may_be_local:
+            return Step(Rule.KNOWN, source=self.loaded_by(made))
+        if accesses_of(self._module, made) or (opcode == "call" and not name and not made.is_assembly):
+            is_given = " addrspace(4) " in made.source and opcode == "load"
+            origin = Origin(made.location, "constant" if is_given else "unknown")
+            return Step(Rule.KNOWN, source=Source(origin, is_in_cells=not is_given))
+        if _DOT.match(name):
+            hidden = tuple(one for value in inputs for one in self.elements.floats_in(value))
+            return Step(Rule.KNOWN, hidden, Source(Origin(made.location, "dot"), is_in_cells=True))
+        if (call := self._calls.get(made)) and (step := self._library_step(element, made, call)):
+            return step
+        if choices := self.elements.choices(made, element.top[1]):
+            chosen = tuple(self.elements.root(ending_at(one, element.format)) for one in choices)
+            if not self._is_nan_test(made, chosen):
+                return Step(Rule.CHOOSES, chosen)
+        is_plain = format_of(element.value.type) and not (choices or name.startswith("amdgcn.cvt") or made.is_assembly)
+        return (self._plain_step(element, made) if is_plain else None) or self._conversion(element, made)
+
+    def _plain_step(self, element: Element, made: Instruction) -> Step | None:
+        name, count = intrinsic(made) or made.opcode, elements(element.value.type)[0]
+        lane, floats = (
+            element.start * 8 // element.format.bits,
+            [one for one in operands_of(made) if format_of(one.type)],
+        )
+        if name in ("sitofp", "uitofp"):
+            return self._computed(element, made, "cast", ()) if element.format.dtype == "float16" else Step(Rule.KNOWN)
+        if not floats or name in ("bitcast", "extractelement") or any(elements(one.type)[0] != count for one in floats):
+            return None
+        tops = [(one, (lane + 1) * scalar_size(one.type) - 1) for one in floats]
+        inputs = tuple(one for one in map(self.elements.float_at, tops) if one)
+        if name in _KEEPING:
+            return Step(Rule.KEEPS, inputs[:1])
+        if _PICKING.fullmatch(name):
+            return Step(Rule.PICKS, inputs)
+        name = "cast" if name.startswith("fptrunc") else ARITHMETIC.get(name) or _NAMES.get(name, name)
+        return self._computed(element, made, name.removeprefix("amdgcn."), inputs, is_shown=len(inputs) <= 3)
+
+    def _computed(
+        self, element: Element, made: Instruction, name: str, inputs: tuple[Element, ...], is_shown: bool = False
+    ) -> Step:
+        shown = tuple(one.format for one in inputs) if is_shown and all(one.format.bits > 8 for one in inputs) else ()
+        return Step(Rule.COMPUTES, inputs, origin=Origin(made.location, name, element.format.dtype, shown))
+
+    def _library_step(self, element: Element, made: Instruction, call: Call) -> Step | None:
+        """All the code of an inlined function counts as one operation on its arguments."""
+        found, _ = self._inputs(element, lambda one: one is made or self._calls.get(one) == call)
+        inputs = tuple(one for one in found if self._has_run(one, made))
+        if not inputs or (call.name == "cast" and made.opcode in ("fpext", "fptrunc")):
+            return None
+        # The order of two arguments is lost, so they are followed but not shown.
+        return self._computed(element, made, call.name, inputs, is_shown=len(inputs) == 1 and call.name not in OF_TWO)
+
+    def _is_nan_test(self, made: Instruction, chosen: tuple[Element, ...]) -> bool:
+        """A conversion in integer code ends by putting in a NaN of its own for one that it was given."""
+        test = self._function.definitions.get(operands_of(made)[0].name) if made.opcode == "select" else None
+        patterns = ((one.pattern, one.format) for one in chosen if one.pattern is not None)
+        has_nan = any(worst_of(pattern, format.bits, format) >= format.least_nan for pattern, format in patterns)
+        return has_nan and test is not None and test.opcode == "fcmp" and test.parts[0].startswith(("uno", "ord"))
+
+    def _conversion(self, element: Element, made: Instruction) -> Step:
+        """Integer code, or an instruction of which no more is known."""
+
+        def is_inside(one: Instruction) -> bool:
+            name = intrinsic(one)
+            if one is made or name.startswith(("ctlz", "fsh", "abs", "umin", "umax", "smin", "smax", "usub", "uadd")):
+                return True
+            return one.opcode in _INTEGER_CODE and not (one.opcode == "select" and format_of(operands_of(one)[1].type))
+
+        inputs, is_from_memory = self._inputs(element, is_inside)
+        name = "unknown" if made.is_assembly or made.opcode.endswith("element") else "cast"
+        if made.is_assembly or (is_from_memory and not inputs):
+            return Step(Rule.KNOWN, tuple(inputs), Source(Origin(made.location, "unknown"), is_in_cells=True))
+        return self._computed(element, made, name, tuple(inputs), is_shown=len(inputs) == 1)
+
+    def _inputs(self, element: Element, is_inside: Callable[[Instruction], bool]) -> tuple[list[Element], bool]:
+        """The floats that this code takes in, and whether it also takes other bits from the block's memory."""
+        found, is_from_memory = dict[Element, None](), False
+        waiting, seen = [element.top], set[Byte]()
+        while waiting:
+            value, at = byte = self.elements.follow(waiting.pop())
+            if byte in seen or value.name[0] != "%":
+                continue
+            seen.add(byte)
+            made = self._function.definitions.get(value.name)
+            if made and is_inside(made) and not accesses_of(self._module, made) and intrinsic(made) not in LANE_MOVES:
+                lane, count = at // scalar_size(value.type), elements(value.type)[0]
+                for one in reversed(operands_of(made)):
+                    size, own = scalar_size(one.type), elements(one.type)[0]
+                    waiting += [(one, place) for place in range(own * size) if own != count or place // size == lane]
+            elif (one_float := self.elements.float_at(byte)) and one_float != element:
+                found[one_float] = None
+            else:
+                is_from_memory |= bool(made and made not in self._checked and accesses_of(self._module, made))
+        return list(found), is_from_memory
+
+    def _has_run(self, element: Element, user: Instruction) -> bool:
+        """Whether it is there on every way to that instruction."""
+        made = self._function.definitions.get(element.value.name)
+        if made is None:
+            return True
+        (block, at), (other, later) = self._places[made], self._places[user]
+        return at < later if block == other else bool(self._dominators[other] >> block & 1)
+
+    @cached_property
+    def _places(self) -> dict[Instruction, tuple[int, int]]:
+        blocks = enumerate(self._function.blocks)
+        return {one: (number, at) for number, block in blocks for at, one in enumerate(block.instructions)}
+
+    @cached_property
+    def _dominators(self) -> list[int]:
+        """For each block, a bit for each that lies on every way to it."""
+        blocks = self._function.blocks
+        numbers = {f"%{label_of(self._function, block)}": at for at, block in enumerate(blocks)}
+        ends = enumerate(block.instructions[-1] for block in blocks)
+        edges = [(at, numbers[name]) for at, end in ends for name in end.uses if name in numbers]
+        found, before = [1] + [-1] * (len(blocks) - 1), None
+        while found != before:
+            before = list(found)
+            for start, goal in edges:
+                found[goal] &= found[start] | 1 << goal
+        return found

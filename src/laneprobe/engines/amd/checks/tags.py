@@ -1,0 +1,138 @@
+"""The code that works out the tag of one float. It looks at bits alone, which serves every format alike."""
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import Literal
+
+from laneprobe.engines.amd.builder import Value
+from laneprobe.engines.amd.checks import rows
+from laneprobe.engines.amd.checks.elements import Element, member
+from laneprobe.engines.amd.checks.fusion import Fusion
+from laneprobe.engines.amd.checks.operands import WITHOUT_INFINITY
+from laneprobe.engines.amd.checks.rows import MADE, NAN, QUIET
+from laneprobe.engines.amd.checks.writer import Writer, any_of
+from laneprobe.engines.sanitizing.formats import Format
+from laneprobe.engines.sanitizing.ledger import Origin, Stored
+from laneprobe.engines.sanitizing.sources import Source
+from laneprobe.measurements.sites import Location
+
+
+class Tags:
+    def __init__(self, writer: Writer, fusion: Fusion) -> None:
+        self._writer, self._code, self._fusion = writer, writer.code, fusion
+        self._bits: dict[Element, Value] = {}
+        self._states: dict[Element, Value] = {}
+
+    def forget(self) -> None:
+        """For a place where the code so far may not have run."""
+        for known in (self._bits, self._states, self._fusion.twins):
+            known.clear()
+
+    def number(self, number: int) -> Value:
+        return self._code.constant("i32", number)
+
+    def bits(self, element: Element) -> Value:
+        """In an `i32`, or an `i64` if it fills that."""
+        code, width, wide = self._code, element.format.bits, f"i{max(element.format.bits, 32)}"
+        if element.pattern is not None:
+            return code.constant(wide, element.pattern)
+        if element not in self._bits:
+            value, start = self._number_around(self._fusion.look_at(element.value), element.start)
+            size = 8 * self._writer.module.layout.size(value.type)
+            if size > width and not (size % width or 8 * start % width):
+                vector = f"<{size // width} x i{width}>"
+                parts = code.value(vector, f"bitcast {value} to {vector}")
+                own = code.value(f"i{width}", f"extractelement {parts}, i32 {8 * start // width}")
+            else:
+                own = (code.value(f"i{size}", f"bitcast {value} to i{size}") >> 8 * start).to(f"i{width}")
+            self._bits[element] = own.to(wide)
+        return self._bits[element]
+
+    def state(self, element: Element) -> Value:
+        """The least rank that its tag may have."""
+        if element not in self._states:
+            code, size, format = self._code, self._magnitude(element), element.format
+            infinite = code.select(size >= format.least_bad, self.number(MADE), 0)
+            self._states[element] = code.select(size >= format.least_nan, self.number(NAN), infinite)
+        return self._states[element]
+
+    def is_any_bad(self, watched: Iterable[Element]) -> Value:
+        sizes: dict[Format, list[Value]] = {}
+        for element in dict.fromkeys(watched):
+            sizes.setdefault(element.format, []).append(self._magnitude(element))
+        return any_of(reduce(self._highest, own) >= format.least_bad for format, own in sizes.items())
+
+    def of_source(self, element: Element, source: Source | None) -> Value:
+        if source is None:
+            return self.number(0)
+        code, origin = self._code, source.origin
+        nan = self._own("nan", origin) if origin else self.number(rows.IGNORED)
+        if element.pattern is not None:
+            return nan if origin else self.number(QUIET)
+        state = self.state(element)
+        if origin and source.is_in_cells:
+            infinite = self._own("inf", origin) if origin.operation == "dot" else self.number(QUIET)
+            return self._writer.call(
+                "pick_up", rows.pick_up, state, self._is_negative(element), nan, infinite, gives="i32"
+            )
+        return code.select(state.equals(NAN), nan, code.select(state.equals(MADE), self.number(QUIET), 0))
+
+    def of_result(self, element: Element, origin: Origin, inputs: Sequence[Element], tags: Sequence[Value]) -> Value:
+        code, own = self._code, [self._own(kind, origin) for kind in ("nan", "inf")]
+        if origin.operation == "div" and len(origin.operands) == 2:
+            by_zero = origin._replace(is_by_zero=True)
+            is_zero = self._magnitude(inputs[1]).equals(0)
+            own = [
+                code.select(is_zero, self._own("nan", by_zero), own[0]),
+                code.select(is_zero, self._own("inf", by_zero), own[1]),
+            ]
+        words = [self.bits(one).to("i64") for one in inputs[: len(origin.operands)]]
+        if all(format.bits < 64 for format in origin.operands):
+            words = [reduce(lambda low, high: low | high << 32, words[at : at + 2]) for at in range(0, len(words), 2)]
+        words += [code.constant("i64", 0)] * (3 - len(words))
+        inherited = reduce(self._highest, tags) if tags else self.number(0)
+        return self._writer.call("settle", rows.settle, self.state(element), inherited, *own, *words, gives="i32")
+
+    def of_choice(self, element: Element, inputs: Sequence[Element], tags: Sequence[Value]) -> Value:
+        code, state, taken = self._code, self.state(element), []
+        for one, tag in zip(inputs, tags, strict=True):
+            is_same = self.state(one).equals(state) & self._is_negative(one).equals(self._is_negative(element))
+            taken.append(code.select(is_same | state.equals(NAN), tag, 0))
+        return reduce(self._highest, taken)
+
+    def leave_in_cells(self, element: Element, tag: Value) -> None:
+        self._writer.call("leave", rows.leave, self.state(element), self._is_negative(element), tag)
+
+    def report(self, element: Element, tag: Value, happens: Value, store: int, place: Location) -> None:
+        unknown = self.number(self._writer.book.row(Stored("nan", Origin(place, "unknown"))))
+        state = self._code.select(happens, self.state(element), 0)
+        self._writer.call("value", rows.add_value, state, tag, unknown, self.number(store))
+
+    def _own(self, kind: Literal["nan", "inf"], origin: Origin) -> Value:
+        return self.number((NAN if kind == "nan" else MADE) | self._writer.book.row(Stored(kind, origin)))
+
+    def _highest(self, first: Value, second: Value) -> Value:
+        return self._code.call("i32", "@llvm.umax.i32", first, second)
+
+    def _upper(self, element: Element) -> Value:
+        bits = self.bits(element)
+        return (bits >> 32).to("i32") if element.format.bits == 64 else bits
+
+    def _magnitude(self, element: Element) -> Value:
+        upper, format = self._upper(element), element.format
+        if format.dtype in WITHOUT_INFINITY:
+            return self._code.select(upper.equals(format.sign), upper, 0)
+        return upper & format.sign - 1
+
+    def _is_negative(self, element: Element) -> Value:
+        return (self._upper(element) & element.format.sign).differs(0)
+
+    def _number_around(self, value: Value, start: int) -> tuple[Value, int]:
+        """The number or vector that holds a byte of a structure, and the byte's place in it."""
+        layout = self._writer.module.layout
+        while layout.fields(value.type) or value.type[0] == "[":
+            index = 0
+            while start >= (part := member(layout, value.type, index))[0] + layout.size(part[1]):
+                index += 1
+            value, start = self._code.value(part[1], f"extractvalue {value}, {index}"), max(start - part[0], 0)
+        return value.to("i64") if value.type.startswith("ptr") else value, start

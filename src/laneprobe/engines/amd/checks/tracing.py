@@ -1,0 +1,227 @@
+"""Gives each instruction that a stored float depends on a counterpart, which does to tags what it does to values.
+
+That work is gathered into runs, each of which a wave skips while all that comes out of it is finite.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from laneprobe.engines.amd.builder import GLOBAL, Value
+from laneprobe.engines.amd.checks.elements import LANE_MOVES, Element
+from laneprobe.engines.amd.checks.flows import Flows
+from laneprobe.engines.amd.checks.fusion import Fusion
+from laneprobe.engines.amd.checks.operands import format_of, incoming, intrinsic, operands_of, scalar_size
+from laneprobe.engines.amd.checks.steps import Rule, Steps
+from laneprobe.engines.amd.checks.tags import Tags
+from laneprobe.engines.amd.checks.writer import Checked, Writer, label_of
+from laneprobe.engines.amd.clones import HEADER
+from laneprobe.engines.amd.ir import BasicBlock, Instruction
+from laneprobe.engines.amd.syntax import Operand, elements
+from laneprobe.engines.sanitizing.ledger import Origin
+from laneprobe.engines.sanitizing.sources import TRACED, Source
+
+_ACTIONS_PER_RUN = 64
+"""The values of all of them stay in registers until its end."""
+
+_Key = Element | tuple[Element, Instruction, str]
+"""What has a tag: a float, or one on its way to a `phi` from the block with that label."""
+
+
+class _Action(NamedTuple):
+    write: Callable[[], Value | None]
+    reads: Sequence[Element]
+    watched: Element
+    """It has an effect only if this is not finite."""
+    result: _Key | None = None
+    fills_cells: bool = False
+
+
+class _Run(NamedTuple):
+    actions: Sequence[_Action]
+    before: Instruction
+
+
+class Tracer:
+    def __init__(
+        self, writer: Writer, fusion: Fusion, steps: Steps, flows: Flows, checked: Mapping[Instruction, Checked]
+    ) -> None:
+        self._writer, self._code, self._fusion, self._steps, self._flows = writer, writer.code, fusion, steps, flows
+        self._checked, self._tags = checked, Tags(writer, fusion)
+        self._lasting: dict[_Key, str] = {}
+        """The names of the tags that are read outside the run that makes them."""
+        self._own: dict[_Key, Value] = {}
+        self._leaving: dict[str, list[_Action]] = {}
+        """By the label of a block, what its successors need of it."""
+
+    def write(self) -> None:
+        function = self._writer.function
+        for phi in (one for one in function.instructions if one.opcode == "phi"):
+            self._follow_phi(phi)
+        runs = [run for block in function.blocks for run in self._runs(block)]
+        for run in runs:
+            made = {action.result for action in run.actions}
+            for element in (one for action in run.actions for one in action.reads):
+                if element not in made and self._flows.source(element, run.before) == TRACED:
+                    self._name(element)
+        for run in runs:
+            self._write_run(run)
+
+    def _name(self, key: _Key) -> str:
+        return self._lasting.setdefault(key, f"%lpt.{len(self._lasting)}")
+
+    def _traced(self, instruction: Instruction) -> list[Element]:
+        return [
+            one for one in self._flows.made_by.get(instruction, ()) if self._flows.source(one, instruction) == TRACED
+        ]
+
+    def _follow_phi(self, phi: Instruction) -> None:
+        for element in self._traced(phi):
+            if (step := self._flows.steps[element]).rule is Rule.CHOOSES:
+                ways = []
+                for one, (_, label) in zip(step.inputs, incoming(phi), strict=True):
+                    source, key = self._flows.source(one, phi), (one, phi, label)
+                    if source is None or one.pattern is not None:
+                        tag = self._tags.of_source(one, source).name
+                    else:
+                        if source != TRACED and key not in self._lasting:
+                            action = _Action(partial(self._tag, one, phi), (), one, key)
+                            self._leaving.setdefault(label, []).append(action)
+                        tag = self._name(one if source == TRACED else key)
+                    ways.append(f"[ {tag}, %{label} ]")
+                phi.after.append(f"{self._name(element)} = phi i32 {', '.join(ways)}")
+
+    def _runs(self, block: BasicBlock) -> Iterator[_Run]:
+        waiting: list[_Action] = []
+        for one in block.instructions:
+            waiting += self._before(one)
+            if is_last := one is block.instructions[-1]:
+                waiting += self._leaving.get(label_of(self._writer.function, block), ())
+            # The cells must be filled before others may look, even where no branch may stand.
+            hands_over = _hands_over(one) and any(action.fills_cells for action in waiting)
+            is_long = len(waiting) >= _ACTIONS_PER_RUN and self._fusion.may_branch_before(one)
+            if waiting and (is_last or hands_over or is_long):
+                yield _Run(waiting, one)
+                waiting = []
+            waiting += self._after(one)
+
+    def _write_run(self, run: _Run) -> None:
+        """The whole wave takes one way, since tags move between its lanes."""
+        code, zero = self._code, self._tags.number(0)
+        lasting = [action.result for action in run.actions if action.result and action.result in self._lasting]
+        watched = [one.watched for one in run.actions if one.result is None or one.result in self._lasting]
+        self._tags.forget()
+        if not self._fusion.may_branch_before(run.before):
+            for name, tag in self._act(run, lasting):
+                code.line(f"{name} = add {tag}, 0")
+        elif watched:
+            is_any = code.ballot(self._tags.is_any_bad(watched)).differs(0)
+            with self._writer.seldom(is_any & self._writer.is_on) as results:
+                results += [(name, tag, zero) for name, tag in self._act(run, lasting)]
+        self._writer.precede(run.before)
+
+    def _act(self, run: _Run, lasting: Sequence[_Key]) -> list[tuple[str, Value]]:
+        self._own = {}
+        for action in run.actions:
+            if (tag := action.write()) and action.result:
+                self._own[action.result] = tag
+        return [(self._lasting[key], self._own[key]) for key in lasting]
+
+    def _tag(self, element: Element, user: Instruction) -> Value:
+        if element in self._own:
+            return self._own[element]
+        if (source := self._flows.source(element, user)) == TRACED:
+            return Value(self._code, "i32", self._lasting[element])
+        tag = self._tags.of_source(element, source)
+        self._own |= {element: tag} if element in self._flows.steps else {}
+        return tag
+
+    def _before(self, instruction: Instruction) -> Iterator[_Action]:
+        for element in self._flows.hidden_by(instruction):
+            yield _Action(partial(self._hide, element, instruction), [element], element, fills_cells=True)
+
+    def _hide(self, element: Element, user: Instruction) -> None:
+        self._tags.leave_in_cells(element, self._tag(element, user))
+
+    def _after(self, instruction: Instruction) -> Iterator[_Action]:
+        for element in self._traced(instruction):
+            step = self._flows.steps[element]
+            if instruction.opcode != "phi" or step.rule is not Rule.CHOOSES:
+                yield _Action(partial(self._result, element, instruction), step.inputs, element, element)
+        for element in self._flows.stored.get(instruction, ()):
+            if (source := self._flows.source(element, instruction)) and source != Source():
+                tag = partial(self._tag, element, instruction)
+                yield _Action(partial(self._report, element, instruction, tag), [element], element)
+        if instruction.parts[:1] and instruction.parts[0].startswith("fadd ") and self._flows.stored.get(instruction):
+            yield from self._sums(instruction)
+        if source := self._flows.copied_by(instruction):
+            yield from self._copies(instruction, source)
+
+    def _result(self, element: Element, made: Instruction) -> Value:
+        code, (rule, inputs, _, origin) = self._code, self._flows.steps[element]
+        tags = [self._tag(one, made) for one in inputs]
+        if origin:
+            return self._tags.of_result(element, origin, inputs, tags)
+        if rule is not Rule.CHOOSES:
+            return self._tags.of_choice(element, inputs, tags) if rule is Rule.PICKS else tags[0]
+        given = [code.of(one) for one in operands_of(made)]
+        if made.opcode == "select":
+            lane = element.start // scalar_size(element.value.type)
+            flag = given[0] if given[0].type == "i1" else code.value("i1", f"extractelement {given[0]}, i32 {lane}")
+            return code.select(flag, tags[0], tags[1])
+        name = intrinsic(made)
+        for place, tag in zip(LANE_MOVES[name], tags, strict=True):
+            given[place] = tag
+        callee = f"@llvm.{name}" + ".i32" * (made.callee != f"@llvm.{name}")
+        if not name.endswith(".swap"):
+            return code.call("i32", callee, *given)
+        return code.value("i32", f"extractvalue {code.call('{ i32, i32 }', callee, *given)}, {element.start // 4}")
+
+    def _report(self, element: Element, store: Instruction, tag: Callable[[], Value]) -> None:
+        checked = self._checked[store]
+        number = self._writer.book.store(store.location, checked.slots[0] if len(checked.slots) == 1 else None)
+        self._tags.report(element, tag(), checked.happens, number, store.location)
+
+    def _sums(self, atomic: Instruction) -> Iterator[_Action]:
+        """Only what the addition itself makes: the data has its own report, and memory's old value needs none."""
+        data = operands_of(atomic)[1]
+        if not ((format := format_of(data.type)) and atomic.result):
+            return
+        self._tags.forget()
+        before = Operand(data.type, atomic.result)
+        total = self._code.value(data.type, f"fadd {before}, {self._disguised(data)}")
+        self._writer.follow(atomic)
+        origin = Origin(atomic.location, "add", format.dtype, (format, format))
+
+        def tag(result: Element, terms: Sequence[Element]) -> Value:
+            return self._tags.of_result(result, origin, terms, [self._tags.of_source(one, Source()) for one in terms])
+
+        for start in range(0, elements(data.type)[0] * format.bits // 8, format.bits // 8):
+            result, *terms = (Element(Operand(data.type, one.name), start, format) for one in (total, before, data))
+            yield _Action(partial(self._report, result, atomic, partial(tag, result, terms)), (), result)
+
+    def _disguised(self, value: Operand) -> str:
+        """So that no product is fused into a sum of the checks'."""
+        return self._fusion.disguised(self._fusion.look_at(value)).name
+
+    def _copies(self, copy: Instruction, source: Source) -> Iterator[_Action]:
+        """A load to LDS passes no register, so its data is loaded once more."""
+        code, checked, format = self._code, self._checked[copy], self._steps.format_at(copy)
+        size = checked.access.size or 0
+        if format and not 8 * size % format.bits:
+            type_ = f"<{8 * size // format.bits} x i{format.bits}>"
+            place = code.select(checked.happens, checked.address, code.of(HEADER)).to(GLOBAL)
+            loaded = code.value(type_, f"load {type_}, {place}, align 4")
+            data = code.select(checked.happens, loaded, Value(code, type_, "zeroinitializer"))
+            self._writer.follow(copy)
+            for start in range(0, size, format.bits // 8):
+                element = Element(Operand(type_, data.name), start, format)
+                yield _Action(partial(self._hide_loaded, element, source), (), element, fills_cells=True)
+
+    def _hide_loaded(self, element: Element, source: Source) -> None:
+        self._tags.leave_in_cells(element, self._tags.of_source(element, source))
+
+
+def _hands_over(instruction: Instruction) -> bool:
+    name = intrinsic(instruction)
+    return instruction.opcode == "fence" or (instruction.opcode == "call" and (not name or "s.barrier" in name))

@@ -1,0 +1,75 @@
+"""The LLVM IR of a Triton kernel that Sanitize checks on an AMD card, and the arguments of its launches."""
+
+import hashlib
+import json
+from contextlib import suppress
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from typing import Any
+
+import triton
+
+from laneprobe.engines.amd.checks.kernel import TritonFacts, add_checks
+from laneprobe.engines.amd.checks.memory import KernelChecks
+from laneprobe.engines.amd.clones import Clone
+from laneprobe.engines.sanitizing.ledger import Launched, Pointer
+from laneprobe.engines.sanitizing.operations import Written
+from laneprobe.errors import LaneprobeError
+from laneprobe.frontends.session import Grid
+from laneprobe.frontends.settings import Settings
+from laneprobe.frontends.triton.anchoring import anchored, unanchored
+from laneprobe.frontends.triton.numbering import Numbering
+from laneprobe.frontends.triton.recompiling import source_stage, without_buffers
+from laneprobe.frontends.triton.source_files import SourceFiles
+from laneprobe.frontends.triton.storages import hold, note_launch, pointer_parameters
+from laneprobe.measurements.faults import Writer
+from laneprobe.measurements.kinds import Wanted
+
+_VERSION = "1"
+"""It goes up with any change to what is compiled."""
+_OTHER_CODE = "beside Sanitize, the counts are those of code compiled without buffer operations, not of the stock code"
+
+
+class CheckedKernel:
+    def __init__(self, kernel: Any, settings: Settings, wanted: Wanted) -> None:
+        self._name, self._finds_poison = kernel.name, settings.uninitialized
+        self._pointers = list(pointer_parameters(kernel.src.signature, has_tma=False))
+        self.llvm_ir, self.shared_bytes = kernel.asm["llir"], kernel.metadata.shared
+        self.note: str | None = None
+        """For each launch."""
+        self._calls: dict[int, str] = {}
+        self._operations: list[Written] = []
+        if stage := source_stage(kernel):
+            numbering, has_buffers = Numbering(kernel.asm[stage], SourceFiles(kernel)), ".buffer." in self.llvm_ir
+            text, self.shared_bytes = _compiled(kernel, stage, numbering, has_buffers, settings.cache_folder("probed"))
+            self.llvm_ir, self._calls = numbering.restore_llvm_ir(text)
+            self._operations = numbering.written()
+            self.note = _OTHER_CODE if has_buffers and wanted != Wanted.FAULTS else None
+
+    def add_checks(self, clone: Clone) -> KernelChecks:
+        pointers = [Pointer(one.dtype, one.element_size) for one in self._pointers]
+        facts = TritonFacts(pointers, self._calls, self._operations, self.shared_bytes, self._finds_poison)
+        return add_checks(clone, facts)
+
+    def launched(self, checks: KernelChecks, dispatch: int, grid: Grid, values: tuple[Any, ...]) -> Launched:
+        held = [hold(name, reduce(getitem, path, values)) for name, path, _, _ in self._pointers]
+        written = (held[slot] for slot in checks.ledger.written if slot < len(held))
+        note_launch(held, written, Writer(self._name, dispatch))
+        return Launched([one and one.argument for one in held], grid, self.shared_bytes)
+
+
+def _compiled(kernel: Any, stage: str, numbering: Numbering, has_buffers: bool, cache: Path) -> tuple[str, int]:
+    key = _VERSION + triton.__version__ + kernel.hash + numbering.text
+    path = cache / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
+    with suppress(OSError, ValueError):
+        text, shared = json.loads(path.read_text())
+        return text, shared
+    try:
+        text, shared = without_buffers(kernel, stage, numbering.text, "llir", anchored if has_buffers else None)
+    except Exception as error:
+        raise LaneprobeError(f"Triton could not compile it again for Sanitize ({error})") from None
+    text = unanchored(text) if has_buffers else text
+    with suppress(OSError):
+        path.write_text(json.dumps([text, shared]))
+    return text, shared
