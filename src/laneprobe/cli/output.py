@@ -87,7 +87,7 @@ class Output:
                 say(f"not measured: {line}")
             if profile.other_kernels():
                 say(f"not measured: {other_kernels.summary(profile)}")
-            if names.DISPATCH_TIMING in analyzers and profile.engine == "emulator":
+            if names.DISPATCH_TIMING in analyzers and profile.is_emulated:
                 say(EMULATED[0].lower() + EMULATED[1:])
 
     def start_trace(self, stack: ExitStack) -> "Callable[[Chunk], None] | None":

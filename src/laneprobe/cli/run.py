@@ -65,7 +65,7 @@ def execute(options: Namespace) -> int:
             stop_at_fault=options.stop_at_fault,
             excluded_libraries=excluded,
         )
-        for_hip, hip_obstacle = runtime_variables(settings)
+        for_hip, hip_obstacle = runtime_variables(settings, _is_python(options.command))
         if hip_obstacle and is_hip_program(options.command[0]):
             raise LaneprobeError(hip_obstacle)
         _name_idle_flags(options, settings)
@@ -171,7 +171,7 @@ def _attaching_hint(command: Sequence[str], settings: Settings, hip_obstacle: st
         return f": {_WRAPPER_HINT}" + f"; {for_hip}" * bool(for_hip)
     if ignored := {"-I", "-E", "-S"} & set(command[1:2]):
         return f": Python's {min(ignored)} can keep laneprobe from attaching"
-    return ""
+    return f": {hip_obstacle}" * bool(hip_obstacle)
 
 
 def _explain_silence(profile: Profile, settings: Settings, hip_obstacle: str | None) -> None:

@@ -32,6 +32,11 @@ class Argument(NamedTuple):
     previous: Writer | None = None
     """The checked launch before this one that was given that storage."""
 
+    @property
+    def is_untyped(self) -> bool:
+        """A native program's pointer to `void` or to a mixed structure, where any word may be a float."""
+        return self.dtype.startswith(("void", "struct"))
+
 
 class Lane(NamedTuple):
     block: tuple[int, int, int]

@@ -26,6 +26,10 @@ class Tensor(NamedTuple):
     size: int
 
 
+class Bystander(Tensor):
+    """Other memory that has a name, such as a variable, is reported only if the launch touches it."""
+
+
 class Touched(NamedTuple):
     """Distinct bytes."""
 
@@ -78,7 +82,12 @@ class PageCounters:
             self._add(batch, region, addresses[regions == region])
 
     def totals(self) -> PageCounts:
-        return PageCounts(self._page_size, self._tensors, [_touched(marks) for marks in self._marks], self._cells)
+        reached = {tensor for _, tensor in self._cells}
+        kept = [at for at, tensor in enumerate(self._tensors) if at in reached or not isinstance(tensor, Bystander)]
+        numbers = {at: number for number, at in enumerate(kept)}
+        cells = {(page, numbers.get(tensor, -1)): cell for (page, tensor), cell in self._cells.items()}
+        touched = [_touched(self._marks[at]) for at in kept]
+        return PageCounts(self._page_size, [self._tensors[at] for at in kept], touched, cells)
 
     def _add(self, batch: AccessBatch, region: int, addresses: Array) -> None:
         """Odd regions are the tensors, and even ones lie between them."""

@@ -13,6 +13,7 @@ from laneprobe.profiles import sums
 from laneprobe.profiles.database import Database
 from laneprobe.profiles.faults import COLUMNS, Fault, finding_of
 from laneprobe.profiles.messages import appearance
+from laneprobe.profiles.names import EMULATED_CARD
 from laneprobe.profiles.records import (
     Access,
     Block,
@@ -119,6 +120,16 @@ class Profile:
         for kernel, count in self._rows(f"SELECT kernel, sum(count) FROM dispatches WHERE {_MEASURED} GROUP BY kernel"):
             totals[self._kernel(kernel)] = totals.get(self._kernel(kernel), 0) + count
         return totals
+
+    @property
+    def is_emulated(self) -> bool:
+        """By the emulator, whether as the engine or posing as the card of another."""
+        return self.engine == "emulator" or EMULATED_CARD in self.filters
+
+    @property
+    def is_native(self) -> bool:
+        """It has kernels, and none is Triton's: those always have a specialization, if only their number of warps."""
+        return bool(self._kernels) and not any(kernel.specialization for kernel in self._kernels.values())
 
     def ranks(self) -> dict[int, int]:
         """How many launches were measured on each rank. Empty unless the program ran as a parallel job."""

@@ -18,6 +18,8 @@ def summary(profile: Profile) -> str:
 
 
 def lines(profile: Profile, verbose: bool) -> Iterator[str]:
+    if profile.is_native and not profile.other_kernels():
+        return
     yield summary(profile)
     launches, incomplete = Counter[str](), set()
     for one in profile.other_kernels():

@@ -24,8 +24,7 @@ def write_text(profile: Profile, analyzers: Sequence[str], out: TextIO, verbose:
         else:
             write(section(analyzer).text(profile, verbose))
     write(heading("Not measured"))
-    write(not_measured(profile))
-    write(other_kernels.lines(profile, verbose))
+    write([*not_measured(profile), *other_kernels.lines(profile, verbose)] or ["Nothing"])
 
 
 def _opening(profile: Profile) -> Iterator[str]:

@@ -18,7 +18,7 @@ def _text(profile: Profile, verbose: bool) -> Iterator[str]:
             count, total = totals.get(dispatch.kernel, (0, 0))
             totals[dispatch.kernel] = count + dispatch.count, total + dispatch.end_ns - dispatch.start_ns
     yield from heading("Dispatch times")
-    if profile.engine == "emulator":
+    if profile.is_emulated:
         yield EMULATED
     for kernel, (count, total) in sorted(totals.items(), key=lambda item: -item[1][1]):
         yield f"{total / 1e6:12,.3f} ms  {counted(count, 'dispatch', 'dispatches')} of {title(kernel)}"

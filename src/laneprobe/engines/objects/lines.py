@@ -4,7 +4,7 @@ import io
 import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from laneprobe.engines.objects.code_object import CodeObject, optional
@@ -47,6 +47,10 @@ class Lines:
             self._units = []
         return [Source()] * len(addresses)
 
+    def function(self, address: int) -> Any:
+        """The DWARF entry of the function that starts there, or None. It raises whatever pyelftools does."""
+        return next((unit.functions.get(address) for unit in self._units if unit.holds(address)), None)
+
     @cached_property
     def _units(self) -> "list[_Unit]":
         if self._code.elf.section(".debug_line") is None:
@@ -54,6 +58,12 @@ class Lines:
         file = optional("elftools.elf.elffile").ELFFile(io.BytesIO(self._code.elf.data))
         dwarf = file.get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
         return [_Unit(dwarf, unit) for unit in dwarf.iter_CUs()]
+
+
+@lru_cache(maxsize=16)
+def lines_of(code: CodeObject) -> Lines:
+    """Those who read one code object share what has been parsed."""
+    return Lines(code)
 
 
 class _Unit:
@@ -80,6 +90,11 @@ class _Unit:
             Source((frame, *call.stack), call.functions) if frame else Source()
             for frame, call in zip(own, callers, strict=True)
         ]
+
+    @cached_property
+    def functions(self) -> dict[int, Any]:
+        entries = (entry for entry in self._unit.iter_DIEs() if entry.tag == "DW_TAG_subprogram")
+        return {start: entry for entry in entries for start, _ in self._spans_of(entry)}
 
     @cached_property
     def _program(self) -> Any:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from laneprobe.engines.objects.code_object import CodeObject, Kernel
 from laneprobe.engines.objects.disassemblers import disassemble
 from laneprobe.engines.objects.elf import FUNCTION, reading
-from laneprobe.engines.objects.lines import Lines
+from laneprobe.engines.objects.lines import lines_of
 from laneprobe.measurements.sites import Location, address_frame, borrow_lines
 
 _BRANCH = re.compile(r"(s_branch|s_cbranch_(?:scc|vcc|exec|cdbg)\w+|s_call_b64 \S+,) ")
@@ -57,7 +57,7 @@ class Function:
 class Listing:
     def __init__(self, code: CodeObject) -> None:
         self.code = code
-        self._lines = Lines(code)
+        self._lines = lines_of(code)
         self._functions: dict[int, Function] = {}
 
     def reached(self, kernel: Kernel) -> list[Function]:

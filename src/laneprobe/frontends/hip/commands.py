@@ -9,7 +9,7 @@ C_FOLDER = Path(__file__).with_name("c")
 
 def python_command(module: str, first: str = "") -> str:
     """It calls `main()` of the module, with this Python and this path, whatever the program's environment says."""
-    path = [os.path.abspath(entry) for entry in sys.path]
+    path = list(dict.fromkeys(map(os.path.abspath, (*sys.path, str(C_FOLDER.parents[3])))))
     code = f"import os,sys;{first}sys.path[:]={path!a};import {module} as m;m.main()"
     return "\n".join((sys.executable, "-I", "-S", "-c", code))
 

@@ -1,12 +1,21 @@
 """What the command sets so that a HIP program gets the stand-in runtime, and what it can tell of a program."""
 
 import mmap
+import platform
+import re
 import shutil
 from contextlib import suppress
 
 from laneprobe.engines.compiler import BuildError
 from laneprobe.frontends.hip import stand_in
 from laneprobe.frontends.settings import Settings, emulated_card
+
+_CHEAP_AUDIT = (2, 35)
+"""Before it, LD_AUDIT slows every call between libraries and may leave too little thread-local storage for PyTorch."""
+
+
+def _glibc() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", platform.libc_ver()[1])))
 
 
 def is_hip_program(name: str) -> bool:
@@ -20,10 +29,12 @@ def is_hip_program(name: str) -> bool:
     return False
 
 
-def runtime_variables(settings: Settings) -> tuple[dict[str, str], str | None]:
+def runtime_variables(settings: Settings, is_python: bool) -> tuple[dict[str, str], str | None]:
     """And why HIP programs cannot run, if they cannot. That is no obstacle to other programs."""
     if settings.engine != "emulator" and not (settings.engine == "amd" and emulated_card()):
         return {}, None
+    if is_python and _glibc() < _CHEAP_AUDIT:
+        return {}, "a Python program can load HIP only with glibc 2.35 or later"
     try:
         return stand_in.variables(settings.cache_folder("hip")), None
     except BuildError as error:

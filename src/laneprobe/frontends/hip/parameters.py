@@ -1,27 +1,152 @@
-"""The names and types of a HIP kernel's parameters, for reports about the memory that they point to."""
+"""The names and types of a HIP kernel's parameters, for reports about the memory that they point to.
 
-from collections.abc import Mapping
+Both come from DWARF. Without it, or with line tables alone, the kernel's mangled name still has the types.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from laneprobe.engines.objects.code_object import CodeObject, Kernel
+from laneprobe.engines.objects.lines import lines_of
+
+Element = tuple[str, int]
+"""A dtype, by PyTorch's name where that has one, and its size."""
+
+_VOID = "void", 1
+_ALIASES = ("DW_TAG_typedef", "DW_TAG_const_type", "DW_TAG_volatile_type", "DW_TAG_restrict_type")
+_POINTERS = ("DW_TAG_pointer_type", "DW_TAG_reference_type")
+_RECORDS = ("DW_TAG_structure_type", "DW_TAG_class_type", "DW_TAG_union_type")
+# By DW_AT_encoding.
+_ENCODINGS = {4: "float", 5: "int", 6: "int", 7: "uint", 8: "uint"}
+_NAMED: dict[str, Element] = {
+    "float": ("float32", 4), "double": ("float64", 8), "bool": ("bool", 1),
+    **dict.fromkeys(("_Float16", "__half", "__half2", "half"), ("float16", 2)),
+    **dict.fromkeys(("__bf16", "__hip_bfloat16", "__hip_bfloat162", "hip_bfloat16"), ("bfloat16", 2)),
+    "__hip_fp8_e4m3": ("float8_e4m3fn", 1), "__hip_fp8_e4m3_fnuz": ("float8_e4m3fnuz", 1),
+    "__hip_fp8_e5m2": ("float8_e5m2", 1), "__hip_fp8_e5m2_fnuz": ("float8_e5m2fnuz", 1),
+    **{
+        f"{word}{name}": (f"{sign}int{8 * size}", size)
+        for word, sign in (("", ""), ("unsigned ", "u"))
+        for name, size in (("char", 1), ("short", 2), ("int", 4), ("long", 8), ("long long", 8))
+    },
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Parameter:
     name: str
     is_pointer: bool
-    dtype: str = "uint8"
-    """Of what it points to, by PyTorch's name where that has one."""
-    element_size: int = 1
-    members: Mapping[int, str] = field(default_factory=dict)
-    """For a structure: the names of its pointers, by their offsets."""
+    dtype: str = _VOID[0]
+    """Of what it points to. A vector, or a structure with one type of number, counts as an array of those."""
+    element_size: int = _VOID[1]
+    members: "Mapping[int, Parameter]" = field(default_factory=dict)
+    """For a structure: its pointers, by their offsets."""
 
     def member(self, offset: int) -> str:
-        return self.name if self.is_pointer else self.members.get(offset, f"{self.name}+{offset}")
+        if offset in self.members:
+            return self.members[offset].name
+        return self.name if self.is_pointer else f"{self.name}+{offset}"
 
 
 def parameters(code: CodeObject, kernel: Kernel) -> list[Parameter]:
-    return [
-        Parameter(one.name or f"argument {at}", one.kind == "global_buffer")
-        for at, one in enumerate(kernel.explicit_arguments)
+    """One that has no name is called `argument N`, counting from 0."""
+    arguments, types = kernel.explicit_arguments, _signature(kernel.name)
+    elements = map(_spelled_element, types) if len(types) == len(arguments) else [_VOID] * len(arguments)
+    plain = [
+        Parameter(one.name or f"argument {at}", one.kind == "global_buffer", *element)
+        for at, (one, element) in enumerate(zip(arguments, elements, strict=True))
     ]
+    # pyelftools raises whatever bad bytes lead to, and names are no reason to give a launch up.
+    with suppress(Exception):
+        declared = _declared(lines_of(code).function(kernel.address))
+        return [_described(entry, one) for entry, one in zip(declared, plain, strict=True)]
+    return plain
+
+
+def _signature(name: str) -> list[str]:
+    """The types between the last pair of parentheses."""
+    types, depth = [""], 0
+    for character in reversed(name[:-1] if name.endswith(")") else "("):
+        depth += (character in ")>]") - (character in "(<[")
+        if depth < 0:
+            break
+        if character == "," and not depth:
+            types.insert(0, "")
+        else:
+            types[0] = character + types[0]
+    return [one.strip() for one in types if one]
+
+
+def _spelled_element(spelled: str) -> Element:
+    name = re.sub(r" (const|volatile|restrict)\b", "", spelled).removesuffix("*")
+    return _NAMED.get(re.sub(r"^HIP_vector_type<([\w ]+), \w+>$", r"\1", name), _VOID)
+
+
+def _declared(function: Any) -> Iterator[Any]:
+    for child in function.iter_children():
+        if child.tag == "DW_TAG_GNU_formal_parameter_pack":
+            yield from _declared(child)
+        elif child.tag == "DW_TAG_formal_parameter":
+            yield _linked(child, "DW_AT_abstract_origin") or child
+
+
+def _described(entry: Any, plain: Parameter) -> Parameter:
+    name, kind = _name(entry) or plain.name, _type_of(entry)
+    if plain.is_pointer and kind.tag not in _POINTERS:
+        # A structure that holds just a pointer is passed as that.
+        ((_, path, kind),) = _leaves(kind)
+        name += path
+    if plain.is_pointer:
+        return Parameter(name, True, *_element(_type_of(kind)))
+    pointers = [(offset, path, _type_of(leaf)) for offset, path, leaf in _leaves(kind) if leaf.tag in _POINTERS]
+    members = {offset: Parameter(name + path, True, *_element(goal)) for offset, path, goal in pointers}
+    return Parameter(name, False, members=members)
+
+
+def _element(kind: Any) -> Element:
+    if kind is None:
+        return _VOID
+    found = {_number(leaf) for _, _, leaf in _leaves(kind)}
+    if len(found) == 1 and (only := found.pop()):
+        return only
+    return f"struct {_name(kind)}".strip(), _value(kind, "DW_AT_byte_size") or 1
+
+
+def _number(kind: Any) -> Element | None:
+    if kind.tag in _POINTERS:
+        return "int64", 8
+    size, family = _value(kind, "DW_AT_byte_size"), _ENCODINGS.get(_value(kind, "DW_AT_encoding"))
+    return _NAMED.get(_name(kind)) or (family and (f"{family}{8 * size}", size)) or None
+
+
+def _leaves(kind: Any, offset: int = 0, path: str = "") -> Iterator[tuple[int, str, Any]]:
+    """The numbers and pointers in a type, with their offsets. The first element of an array stands for all."""
+    if kind.tag in ("DW_TAG_array_type", "DW_TAG_enumeration_type") and _type_of(kind):
+        yield from _leaves(_type_of(kind), offset, path + "[0]" * (kind.tag == "DW_TAG_array_type"))
+    elif kind.tag in _RECORDS and _name(kind) not in _NAMED:
+        for child in kind.iter_children():
+            if child.tag in ("DW_TAG_member", "DW_TAG_inheritance") and "DW_AT_declaration" not in child.attributes:
+                place = offset + _value(child, "DW_AT_data_member_location")
+                yield from _leaves(_type_of(child), place, path + f".{_name(child)}" * bool(_name(child)))
+    else:
+        yield offset, path, kind
+
+
+def _type_of(entry: Any) -> Any:
+    kind = _linked(entry, "DW_AT_type")
+    return _type_of(kind) if kind is not None and kind.tag in _ALIASES else kind
+
+
+def _linked(entry: Any, attribute: str) -> Any:
+    return entry.get_DIE_from_attribute(attribute) if attribute in entry.attributes else None
+
+
+def _value(entry: Any, attribute: str) -> Any:
+    return entry.attributes[attribute].value if attribute in entry.attributes else 0
+
+
+def _name(entry: Any) -> str:
+    return str((_value(entry, "DW_AT_name") or b"").decode(errors="replace"))

@@ -27,7 +27,7 @@ def loaded_marks(ledger: Ledger, location: Location, argument: Argument | None, 
 
 def poisoned(fence: Fence, argument: Argument | None, bounds: tuple[Array | int, Array | int], data: Array) -> Flags:
     """The bytes of each lane that nothing has written. Few bytes could match by chance, so those around must too."""
-    size = argument.element_size if argument else 4
+    size = argument.element_size if argument and not argument.is_untyped else 4
     window = size if size >= 4 or format_of(argument, 2) in ("f16", "bf16") else 4
     addresses = fence.touch.addresses
     starts, ends = (np.broadcast_to(bound, addresses.shape) for bound in bounds)

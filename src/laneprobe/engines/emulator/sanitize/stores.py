@@ -23,7 +23,7 @@ def judge_stored(
     """`data`, `marks` and `written` have a column for each byte."""
     if name := format_of(argument, data.shape[1]):
         _judge(touch, store, argument, name, data, marks, written)
-    elif (argument is None or argument.dtype in FORMATS) and marks.any():
+    elif (argument is None or argument.is_untyped or argument.dtype in FORMATS) and marks.any():
         # With no type to go by, the first format counts in which a float's mark is on a NaN or an infinity.
         written = written & (only(marks, GIVEN, MADE) != 0)
         for name in _likely_formats(touch, marks[written], data.shape[1]):

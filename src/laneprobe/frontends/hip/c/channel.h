@@ -39,12 +39,13 @@ struct channel_order {
 };
 
 static struct {
-  pthread_mutex_t lock;
+  /* Calls are posted under the loader's lock, which an order may need, so they must not wait for `lock`. */
+  pthread_mutex_t lock, posting;
   enum { CHANNEL_IDLE, CHANNEL_OPEN, CHANNEL_FORKED, CHANNEL_CLOSED } state;
   int socket, memory;
   struct channel_call *posted;
   size_t count, room;
-} channel = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} channel = {.lock = PTHREAD_MUTEX_INITIALIZER, .posting = PTHREAD_MUTEX_INITIALIZER};
 
 /* Set while this thread obeys orders. A call that one of those leads to must not use the channel. */
 static __thread int channel_is_busy;
@@ -73,6 +74,7 @@ static int channel_move(long direction, const void *bytes, size_t size) {
 
 static void channel_after_fork(void) {
   pthread_mutex_init(&channel.lock, NULL);
+  pthread_mutex_init(&channel.posting, NULL);
   if (channel.state != CHANNEL_OPEN) return;
   close(channel.socket);
   channel.state = CHANNEL_FORKED;
@@ -137,11 +139,11 @@ static int64_t channel_obey(void) {
 
 /* A call that needs no answer. It waits for the next that does, so it never starts the helper. */
 static inline void channel_post(const char *name, const word *words) {
-  if (!channel_is_busy) pthread_mutex_lock(&channel.lock);
+  pthread_mutex_lock(&channel.posting);
   if (channel.count == channel.room)
     channel.posted = realloc(channel.posted, (channel.room = 2 * channel.room + 64) * sizeof *channel.posted);
   channel.posted[channel.count++] = channel_pack(name, words, 0);
-  if (!channel_is_busy) pthread_mutex_unlock(&channel.lock);
+  pthread_mutex_unlock(&channel.posting);
 }
 
 /* Gives the helper's answer, or CHANNEL_LOST once stderr has been told why there is none. */
@@ -153,8 +155,10 @@ static inline int64_t channel_ask(const char *variable, const char *name, const 
   if (channel.state == CHANNEL_IDLE) channel_open(variable);
   if (channel.state == CHANNEL_FORKED) channel_close("a process that is forked after its parent used HIP cannot use it");
   struct channel_call call = channel_pack(name, words, 1);
+  pthread_mutex_lock(&channel.posting);
   channel_move(SYS_sendto, channel.posted, channel.count * sizeof call);
   channel.count = 0;
+  pthread_mutex_unlock(&channel.posting);
   channel_move(SYS_sendto, &call, sizeof call);
   int64_t answer = channel_obey();
   channel_is_busy = 0;

@@ -1,14 +1,40 @@
 """The allocations that a launch's arguments point to, with the names and types under which they are reported."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
 
 from laneprobe.engines.demangling import demangled
+from laneprobe.engines.emulator.program import Program
 from laneprobe.frontends.checking import CheckedArguments
 from laneprobe.frontends.hip.parameters import Parameter
 from laneprobe.frontends.hip.runtime.heap import Allocation, Heap
 from laneprobe.frontends.hip.runtime.modules import Modules
 from laneprobe.measurements.faults import Argument, Writer
-from laneprobe.measurements.pages import Tensor
+from laneprobe.measurements.pages import Bystander, Tensor
+
+_NEAR = 1 << 20
+
+
+class Signature:
+    """A kernel's parameters, with each pointer in a structure made a parameter of its own, which Sanitize follows."""
+
+    def __init__(self, program: Program, declared: Sequence[Parameter]) -> None:
+        self.parameters: list[Parameter] = []
+        self._pieces: list[tuple[int, int, int]] = []
+        arguments = []
+        for position, (argument, whole) in enumerate(zip(program.explicit_arguments, declared, strict=True)):
+            edges = {edge for at in whole.members for edge in (at, at + 8) if edge < argument.size}
+            for start, end in pairwise([*sorted({0} | edges), argument.size]):
+                rest = replace(whole, name=f"{whole.name}+{start}") if start else whole
+                self.parameters.append(whole.members.get(start, rest) if end - start == 8 else rest)
+                self._pieces.append((position, start, end))
+                arguments.append(argument._replace(offset=argument.offset + start, size=end - start))
+        hidden = [one for one in program.arguments if one not in program.explicit_arguments]
+        self.program = replace(program, arguments=(*arguments, *hidden))
+
+    def split(self, values: Sequence[bytes]) -> list[bytes]:
+        return [values[position][start:end] for position, start, end in self._pieces]
 
 
 class Arguments:
@@ -16,14 +42,32 @@ class Arguments:
         self._heap, self._modules, self._parameters = heap, modules, parameters
         self._pointers: dict[int, tuple[int, Allocation]] = {}
         """By position, for the arguments that are pointers themselves."""
+        self._hosts: dict[int, int] = {}
+        """The same for pointers to memory that HIP knows nothing of."""
         self._reached: list[tuple[str, int, Allocation]] = []
         for position, (parameter, value) in enumerate(zip(parameters, values, strict=True)):
             for offset, allocation in heap.pointed_to(value):
                 address = int.from_bytes(value[offset : offset + 8], "little")
-                self._reached.append((parameter.member(offset), address, allocation))
+                name = f"{parameter.name}+{offset}" if offset else parameter.name
+                self._reached.append((name, address, allocation))
                 if parameter.is_pointer:
                     self._pointers[position] = address, allocation
+            is_unknown = parameter.is_pointer and position not in self._pointers
+            if is_unknown and self._is_hosts(address := int.from_bytes(value, "little")):
+                self._hosts[position] = address
         self.named = {one: name * (one.kind != "module") for name, _, one in reversed(self._reached)}
+
+    def _is_hosts(self, address: int) -> bool:
+        """A pointer just outside an allocation may be indexed back into it."""
+        if address < _NEAR or self._heap.is_reserved(address):
+            return False
+        return not any(one.start - _NEAR < address < one.end + _NEAR for one in self._heap.live.values())
+
+    def suspects(self) -> list[str]:
+        """What may explain a wild address."""
+        names = [parameter.name for parameter in self._parameters]
+        freed = [f"{names[at]} points to freed memory" for at, (_, one) in self._pointers.items() if one.is_freed]
+        return freed + [f"{names[at]} points to host memory that is not registered" for at in self._hosts]
 
     def _bounds(self, address: int, allocation: Allocation) -> tuple[int, int]:
         if allocation.kind == "module" and not allocation.is_freed:
@@ -33,30 +77,36 @@ class Arguments:
         return allocation.start, allocation.end
 
     def tensors(self, variables: Sequence[tuple[str, int, int]]) -> list[Tensor]:
-        """Whole allocations, since a pointer has no length, and the variables that the kernel may use."""
+        """Whole allocations, since a pointer has no length. Variables and other allocations count once touched."""
         found = [(name, *self._bounds(address, one)) for name, address, one in self._reached if not one.is_freed]
-        own = [Tensor(demangled(symbol), start, size) for symbol, start, size in variables]
-        return [Tensor(name, start, end - start) for name, start, end in found] + own
+        others = {one.start: (one.name, one.size) for one in self._heap.live.values() if one.kind != "module"}
+        others |= {start: (demangled(symbol), size) for symbol, start, size in variables}
+        for _, start, _ in found:
+            others.pop(start, None)
+        given = [Tensor(name, start, end - start) for name, start, end in found]
+        return given + [Bystander(name, start, size) for start, (name, size) in others.items()]
 
     def checked(self) -> CheckedArguments:
-        pointers = {}
+        pointers = {at: self._argument(at, "host pointer ", *[address] * 3) for at, address in self._hosts.items()}
         for position, (address, allocation) in self._pointers.items():
-            parameter, (start, end) = self._parameters[position], self._bounds(address, allocation)
-            about = parameter.dtype, ((end - address) // parameter.element_size,), parameter.element_size, address
+            start, end = self._bounds(address, allocation)
             if allocation.is_freed:
-                pointers[position] = Argument(f"freed {parameter.name}", *about, address, address)
+                pointers[position] = self._argument(position, "freed ", address, address, end)._replace(end=address)
             else:
-                pointers[position] = Argument(
-                    parameter.name, *about, start, end, allocation.writer, allocation.previous
+                pointers[position] = self._argument(position, "", address, start, end)._replace(
+                    writer=allocation.writer
                 )
         return CheckedArguments(pointers, self._note_writes)
 
+    def _argument(self, position: int, prefix: str, address: int, start: int, end: int) -> Argument:
+        one = self._parameters[position]
+        shape = ((end - address) // one.element_size,)
+        return Argument(prefix + one.name, one.dtype, shape, one.element_size, address, start, end)
+
     def _note_writes(self, positions: set[int], writer: Writer | None) -> None:
-        # What is written through a structure's pointer, or by the host, cannot be told.
-        for _, _, allocation in self._reached:
-            allocation.previous = writer
-            if all(allocation is not one for _, one in self._pointers.values()):
-                allocation.writer = None
-        for position in positions:
-            if (allocation := self._pointers[position][1]).kind == "device":
+        # What is written through a pointer that is not followed, or by the host, cannot be told.
+        for allocation in set(self.named) - {one for _, one in self._pointers.values()}:
+            allocation.writer = None
+        for position, (_, allocation) in self._pointers.items():
+            if position in positions and allocation.kind == "device":
                 allocation.writer = writer

@@ -73,7 +73,8 @@ class Heap:
             except (MemoryError, OSError):
                 raise Refusal(Status.OutOfMemory) from None
             self._end = self._free + length
-            self._chunks.append(range(self._free, self._end))
+            is_joined = self._chunks and self._chunks[-1].stop == self._free
+            self._chunks.append(range(self._chunks.pop().start if is_joined else self._free, self._end))
         start, self._free = self._free + gap, self._free + pages + 2 * gap
         return start
 

@@ -3,6 +3,7 @@
 import io
 import os
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -15,9 +16,9 @@ from laneprobe.engines.emulator.waves import Surroundings
 from laneprobe.errors import LaneprobeError, say
 from laneprobe.frontends.emulation import EmulatedKernel, compiled_path
 from laneprobe.frontends.hip.libraries import EXCLUDED, is_excluded
-from laneprobe.frontends.hip.parameters import Parameter, parameters
+from laneprobe.frontends.hip.parameters import parameters
 from laneprobe.frontends.hip.process import Process
-from laneprobe.frontends.hip.runtime.arguments import Arguments
+from laneprobe.frontends.hip.runtime.arguments import Arguments, Signature
 from laneprobe.frontends.hip.runtime.binary import Function
 from laneprobe.frontends.hip.runtime.heap import Heap
 from laneprobe.frontends.hip.runtime.modules import Modules
@@ -86,7 +87,7 @@ class MeasuringRunner(Runner):
     ) -> None:
         super().__init__(process, reach, heap, target, Path())
         self._modules, self._session = modules, session
-        self._measured: WeakKeyDictionary[Function, tuple[EmulatedKernel, list[Parameter]]] = WeakKeyDictionary()
+        self._measured: WeakKeyDictionary[Function, tuple[EmulatedKernel, Signature]] = WeakKeyDictionary()
         self._unrun: WeakKeyDictionary[Function, KernelInfo] = WeakKeyDictionary()
 
     def leave_out(self, function: Function, grid: Triple, why: str) -> None:
@@ -97,13 +98,18 @@ class MeasuringRunner(Runner):
         binary = function.binary
         if function not in self._measured:
             left_out = EXCLUDED if is_excluded(self._session.settings.excluded_libraries, binary.paths) else None
-            kernel = EmulatedKernel(self._session, _program(function), {}, left_out=left_out)
-            self._measured[function] = kernel, parameters(binary.module.code, function.kernel)
-        kernel, described = self._measured[function]
-        arguments = Arguments(self._heap, self._modules, described, launch.arguments)
+            signature = Signature(_program(function), parameters(binary.module.code, function.kernel))
+            kernel = EmulatedKernel(self._session, signature.program, {}, left_out=left_out)
+            self._measured[function] = kernel, signature
+        kernel, signature = self._measured[function]
+        launch = replace(launch, arguments=signature.split(launch.arguments))
+        arguments = Arguments(self._heap, self._modules, signature.parameters, launch.arguments)
         try:
             with self._reach.memory(arguments.named, launch.arguments) as memory:
                 kernel.launch(launch, memory, lambda: arguments.tensors(binary.program_variables()), arguments.checked)
+        except KernelFault as fault:
+            is_wild = _status_of(str(fault)) == Status.IllegalAddress
+            raise KernelFault("; ".join([str(fault), *arguments.suspects() * is_wild])) from None
         except StoppedAtFault as fault:
             say(f"stopped the program at its first fault: {fault}")
             self._process.call("fflush", 0)

@@ -130,6 +130,8 @@ def main() -> None:
     else:
         server = Server(channel, os.environ[CARD_VARIABLE], cache)
     channel.serve(server.answer)
+    # Whoever reads the program's stderr waits for this process too, and all is written.
+    os._exit(0)
 
 
 def serve_own_process(library: ctypes.CDLL, target: str, cache: Path) -> None:

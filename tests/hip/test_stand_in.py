@@ -1,0 +1,166 @@
+"""The stand-in library against HIP's own headers, and how the command gets it into a program."""
+
+import re
+import struct
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import hip_programs
+import hipcc
+import pytest
+from support import PYTHON, complaints, laneprobe
+
+from laneprobe.cli import engine
+from laneprobe.errors import UsageError
+from laneprobe.frontends.hip import stand_in
+from laneprobe.frontends.hip.libraries import is_excluded
+from laneprobe.frontends.hip.process import OwnProcess
+from laneprobe.frontends.hip.runtime.layouts import CONSTANTS, STRUCTURES
+from laneprobe.frontends.hip.runtime.server import Server
+from laneprobe.frontends.hip.runtime.status import Status
+
+INCLUDES = "#include <stddef.h>\n#include <hip/hip_runtime_api.h>\n#include <hip/hip_deprecated.h>\n"
+
+
+def compile_c(text, *flags):
+    command = ["cc", "-x", "c", "-", "-w", "-D__HIP_PLATFORM_AMD__", f"-I{hipcc.HEADERS}", *map(str, flags)]
+    done = subprocess.run(command, input=text, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-4000:]
+    return done.stdout
+
+
+def hold(claims):
+    compile_c(INCLUDES + "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in claims), "-fsyntax-only")
+
+
+@pytest.fixture(scope="module")
+def prototypes():
+    """The parameters of each function."""
+    found = re.findall(r"^(?:hipError_t|const char\*|int) (hip\w+)\(([^)]*)\);", compile_c(INCLUDES, "-E", "-P"), re.M)
+    assert len(found) > 400
+    return {name: " ".join(parameters.split()).split(", ") for name, parameters in found}
+
+
+def test_layouts_and_constants_are_those_of_the_headers():
+    claims = [f"{status.hip_name} == {status.value}" for status in Status]
+    claims += [f"{start}{name} == {value}" for start, family in CONSTANTS.items() for name, value in family.items()]
+    for name, layout in STRUCTURES.items():
+        claims.append(f"sizeof({name}) == {layout.size}")
+        for field, (offset, form) in layout.fields.items():
+            # A launch attribute's value is a union, of which the first word is read.
+            size = f"sizeof((({name} *)0)->{field}{'.cooperative' * (field == 'val')})"
+            claims.append(f"offsetof({name}, {field}) == {offset} && {size} == {struct.calcsize(form)}")
+    hold(claims)
+
+
+def test_each_call_reads_its_arguments_as_wide_as_the_headers_pass_them(prototypes):
+    calls, claims = Server(OwnProcess(), "gfx942", Path()).calls, []
+    # The C takes the structures of these two apart.
+    for name in calls.keys() & prototypes.keys() - {"hipMalloc3D", "hipMemset3D"}:
+        words = [
+            word for one in prototypes[name] for word in (("long xy", "int z") if one.startswith("dim3") else (one,))
+        ]
+        assert len(calls[name].kinds) <= len(words), name
+        for kind, word in zip(calls[name].kinds, words, strict=False):
+            claims.append(f"sizeof(struct {{ {word}; }}) {'== 8' if kind is int else '<= 4'} /* {name} */")
+    assert len(claims) > 400
+    hold(claims)
+
+
+@pytest.mark.parametrize("major", [6, 7])
+def test_the_library_has_rocms_soname_and_symbol_versions(prototypes, major):
+    library = stand_in.library(hip_programs.cache(), major)
+    listed = subprocess.run([hipcc.tool("llvm-readelf"), "-dW", "--dyn-syms", library], capture_output=True, text=True)
+    assert f"soname: [libamdhip64.so.{major}]" in listed.stdout
+    versions = dict(re.findall(r" (\w+)@@hip_(\S+)", listed.stdout))
+    # The real library lacks this one too.
+    assert prototypes.keys() - versions.keys() == {"hipExternalMemoryGetMappedMipmappedArray"}
+    # From ROCm's version script.
+    known = {"hipMalloc": "4.2", "__hipRegisterFatBinary": "4.2", "hipGraphLaunch": "4.3", "hipMallocAsync": "5.1"}
+    known |= {"hipMemcpy_spt": "5.2", "hipMemsetAsync_spt": "5.3", "hipGetDevicePropertiesR0600": "6.0"}
+    known |= {"hipGetDeviceProperties": "4.2", "hipGetProcAddress": "6.1", "hipDrvLaunchKernelEx": "6.5"}
+    assert known.items() <= versions.items()
+    assert Server(OwnProcess(), "gfx942", Path()).calls.keys() <= versions.keys()
+
+
+def test_it_is_built_only_for_a_program_that_loads_hip(tmp_path):
+    own = {"LANEPROBE_CACHE_DIR": str(tmp_path)}
+    assert laneprobe("--engine", "emulator", "--", PYTHON, "-c", "import ssl", env=own).returncode == 0
+    assert not list(tmp_path.rglob("libamdhip64*"))
+    program = """if True:
+        import ctypes, numpy
+        hip = ctypes.CDLL("/opt/rocm/lib/libamdhip64.so")
+        hip.hipGetErrorString.restype = ctypes.c_char_p
+        print(hip.hipGetErrorString(hip.hipSetDevice(3)).decode())
+        narrow, widen = hip["__gnu_f2h_ieee"], hip["__gnu_h2f_ieee"]
+        narrow.restype, widen.restype = ctypes.c_uint16, ctypes.c_float
+        for value in numpy.float32([0, -1.5, 0.1, 2047.9, 3e-6, 6.103e-5, 65519, 65520, 1e-9]):
+            half = numpy.float16(value)
+            assert narrow(ctypes.c_float(value)) == half.view("u2") and widen(int(half.view("u2"))) == half, value
+    """
+    done = laneprobe("--engine", "emulator", "--", PYTHON, "-c", program, env=own)
+    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "invalid device ordinal"), done.stderr
+
+
+def test_with_no_c_compiler_only_hip_programs_are_refused(tmp_path, tmp_path_factory):
+    without = {"LANEPROBE_CACHE_DIR": str(tmp_path), "CC": "false"}
+    assert laneprobe("--engine", "emulator", "--", PYTHON, "-c", "", env=without).returncode == 0
+    done = laneprobe("--engine", "emulator", "--", hip_programs.patterns(tmp_path_factory), env=without)
+    assert done.returncode == 1
+    assert complaints(done) == [
+        "laneprobe: emulating a HIP program needs a C compiler, but false failed: exit status 1"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("glob", "is_match"),
+    [
+        ("/opt/rocm/**", True),
+        ("**/rocblas/**", True),
+        ("/opt/*/lib/rocblas/*.so*", True),
+        ("librocblas.so.?", True),
+        ("/opt/*", False),
+        ("rocblas.so.4", False),
+        ("**/librocblas.so", False),
+    ],
+)
+def test_globs_of_the_library_filter(glob, is_match):
+    assert is_excluded([glob], ["/opt/rocm/lib/rocblas/librocblas.so.4"]) == is_match
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """Sets up AMD's driver, with a CPU and then a card of each version."""
+
+    def with_cards(*versions):
+        for number, version in enumerate((0, *versions)):
+            (node := tmp_path / str(number)).mkdir(exist_ok=True)
+            (node / "properties").write_text(f"simd_count 416\ngfx_target_version {version}\nvendor_id 4098\n")
+
+    monkeypatch.setattr(engine, "_KFD", tmp_path)
+    monkeypatch.setattr(engine, "_TOPOLOGY", tmp_path)
+    monkeypatch.setattr(engine, "first_card", lambda: None)
+    return with_cards
+
+
+@pytest.mark.parametrize(("version", "target"), [(90010, "gfx90a"), (90402, "gfx942"), (90500, "gfx950")])
+def test_an_amd_card_is_found(machine, version, target):
+    machine(100306, version)
+    assert engine.choose_engine("auto", None) == ("amd", target)
+    assert engine.choose_engine("auto", "mi210") == ("emulator", "gfx90a")
+
+
+def test_another_amd_card_is_named_and_the_emulated_one_chosen(machine, monkeypatch):
+    machine(110000)
+    assert engine.choose_engine("auto", None) == ("emulator", "gfx942")
+    with pytest.raises(UsageError, match="the AMD GPU is a gfx1100"):
+        engine.choose_engine("gpu", None)
+    monkeypatch.setenv("LANEPROBE_EMULATED_CARD", "mi355x")
+    assert engine.choose_engine("gpu", None) == ("amd", "gfx950")
+
+
+def test_a_hip_program_gets_the_emulator_beside_an_nvidia_card(machine, monkeypatch, tmp_path_factory):
+    monkeypatch.setattr(engine, "first_card", lambda: SimpleNamespace(name="H100", capability=90))
+    assert engine.choose_engine("auto", None, PYTHON) == ("nvidia", "sm_90")
+    assert engine.choose_engine("auto", None, str(hip_programs.patterns(tmp_path_factory))) == ("emulator", "gfx942")
