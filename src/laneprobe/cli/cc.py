@@ -14,7 +14,8 @@ def execute(options: Namespace) -> int:
     check_command(options.command)
     with tempfile.TemporaryDirectory(prefix="laneprobe-cc-") as name:
         folder = Path(name)
-        status = run_program(options.command, prepare(options.command, scope, folder), lambda: None)
+        variables = prepare(options.command, scope, ";".join(map(filters.spelled_entry, scope or ())), folder)
+        status = run_program(options.command, variables, lambda: None)
         if status == 0:
             check_that_it_came_in(folder)
     return status

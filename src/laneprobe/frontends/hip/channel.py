@@ -25,7 +25,7 @@ Handler = Callable[[str, Sequence[int]], int]
 
 _SOCKET, _MEMORY = 3, 4
 _RETURN, _READ, _WRITE, _FIND, _CALL = range(5)
-_CALL_FORMAT, _ORDER_FORMAT = struct.Struct(f"<72sQ{WORDS}Q"), struct.Struct(f"<2Q{8 * WORDS}s")
+_CALL_FORMAT, _ORDER_FORMAT = struct.Struct(f"<104sQ{WORDS}Q"), struct.Struct(f"<2Q{8 * WORDS}s")
 _FIRST_ADDRESS, _ADDRESS_STEP = 0x2000_0000_0000, 1 << 40
 """Far from what either process maps by itself, and in the part that AddressSanitizer leaves to the program."""
 _MAP_FIXED_NOREPLACE = 0x100000

@@ -1,4 +1,4 @@
-"""What the command sets so that a HIP program gets the stand-in runtime, and what it can tell of a program."""
+"""What the command sets to give a HIP program the stand-in or the interposer, and what it can tell of a program."""
 
 import mmap
 import platform
@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from laneprobe.engines.compiler import BuildError
 from laneprobe.frontends.hip import stand_in
+from laneprobe.frontends.hip.interposer import preloading
 from laneprobe.frontends.settings import Settings, emulated_card
 
 _CHEAP_AUDIT = (2, 35)
@@ -31,11 +32,16 @@ def is_hip_program(name: str) -> bool:
 
 def runtime_variables(settings: Settings, is_python: bool) -> tuple[dict[str, str], str | None]:
     """And why HIP programs cannot run, if they cannot. That is no obstacle to other programs."""
-    if settings.engine != "emulator" and not (settings.engine == "amd" and emulated_card()):
-        return {}, None
-    if is_python and _glibc() < _CHEAP_AUDIT:
+    is_emulated = settings.engine == "emulator" or (settings.engine == "amd" and emulated_card())
+    if is_emulated and is_python and _glibc() < _CHEAP_AUDIT:
         return {}, "a Python program can load HIP only with glibc 2.35 or later"
+    variables: dict[str, str] = {}
     try:
-        return stand_in.variables(settings.cache_folder("hip")), None
+        if is_emulated:
+            variables |= stand_in.variables(settings.cache_folder("hip"))
+        if settings.engine == "amd":
+            variables |= preloading.variables(settings.cache_folder("hip"), settings.uninitialized)
     except BuildError as error:
-        return {}, f"emulating a HIP program needs a C compiler, but {error}"
+        doing = "emulating" if settings.engine == "emulator" else "measuring"
+        return {}, f"{doing} a HIP program needs a C compiler, but {error}"
+    return variables, None

@@ -30,7 +30,7 @@ enum { ORDER_RETURN, ORDER_READ, ORDER_WRITE, ORDER_FIND, ORDER_CALL };
 #define WORDS(...) ((const word[CHANNEL_WORDS]){__VA_ARGS__})
 
 struct channel_call {
-  char name[72];
+  char name[104];
   word wants_answer, words[CHANNEL_WORDS];
 };
 

@@ -28,6 +28,7 @@ class Job:
     """What the command tells the script that stands for lld, through a folder."""
 
     scope: tuple[ScopeEntry, ...] | None
+    spelled_scope: str
     variables: dict[str, str | None]
     """What those of the environment were before we set them."""
 
@@ -38,14 +39,14 @@ class Job:
     def load(cls, folder: Path) -> "Job":
         fields = json.loads((folder / "job.json").read_text())
         scope = tuple(ScopeEntry(entry["path"], tuple(map(tuple, entry["lines"]))) for entry in fields["scope"] or ())
-        return cls(scope or None, fields["variables"])
+        return cls(scope or None, fields["spelled_scope"], fields["variables"])
 
 
 def log_in(folder: Path) -> Path:
     return folder / "steps.log"
 
 
-def prepare(command: Sequence[str], scope: tuple[ScopeEntry, ...] | None, folder: Path) -> dict[str, str]:
+def prepare(command: Sequence[str], scope: tuple[ScopeEntry, ...] | None, spelled: str, folder: Path) -> dict[str, str]:
     """The variables to run the command with. There are none if it makes no device code."""
     _check_compiler(command)
     # A compiler cache would answer with the object of a plain build.
@@ -57,7 +58,7 @@ def prepare(command: Sequence[str], scope: tuple[ScopeEntry, ...] | None, folder
     if is_linked:
         variables["COMPILER_PATH"] = os.pathsep.join(filter(None, (str(folder), os.environ.get("COMPILER_PATH"))))
         variables |= {"CC_PRINT_OPTIONS": "1", "CC_PRINT_OPTIONS_FILE": str(log_in(folder))}
-        Job(scope, {name: os.environ.get(name) for name in variables}).save(folder)
+        Job(scope, spelled, {name: os.environ.get(name) for name in variables}).save(folder)
         _stand_for_lld(folder)
     return variables if len(variables) > 1 else {}
 

@@ -31,7 +31,7 @@ def main() -> None:
         steps = read_steps(os.fsdecode(log_in(folder).read_bytes()))
         with tempfile.TemporaryDirectory(dir=folder) as workshop:
             toolchain = Toolchain(clang, lld, words, steps, Path(workshop))
-            output.write_bytes(with_twin(output.read_bytes(), toolchain, job.scope))
+            output.write_bytes(with_twin(output.read_bytes(), toolchain, job))
     sys.exit(status if status >= 0 else 128 - status)
 
 

@@ -17,6 +17,7 @@ from laneprobe.engines.objects.code_object import CodeObject
 from laneprobe.frontends.hip.cc.images import with_section
 
 SECTION = ".laneprobe"
+NO_TWIN = "it has no instrumented twin, as it was not built with `laneprobe cc`"
 
 
 @dataclass
@@ -28,6 +29,8 @@ class Twin:
     """The original's variables that it uses."""
     obstacles: dict[str, str] = field(default_factory=dict)
     """Why a kernel has no probed copy."""
+    scope: str = ""
+    """That of the build, as the user spells it."""
     obstacle: str = ""
     """Why none has."""
 
@@ -39,7 +42,7 @@ def carrying(image: bytes, twin: Twin) -> bytes:
 def twin_of(code: CodeObject) -> Twin:
     content = bytes(code.elf.section(SECTION) or b"")
     if not content:
-        return Twin(obstacle="it has no instrumented twin, as it was not built with `laneprobe cc`")
+        return Twin(obstacle=NO_TWIN)
     if not content.startswith(_engine()):
         return Twin(obstacle="another version of laneprobe built it; build it again with this one's `laneprobe cc`")
     try:

@@ -2,15 +2,17 @@
 
 import re
 
+from laneprobe.engines.amd.checks.kernel import add_checks
 from laneprobe.engines.amd.rewrite import instrument
 from laneprobe.engines.amd.syntax import NAME
 from laneprobe.engines.objects.code_object import CodeObject
 from laneprobe.engines.objects.elf import Elf
 from laneprobe.errors import LaneprobeError, say
+from laneprobe.frontends.hip.cc.compiling import Job
 from laneprobe.frontends.hip.cc.sharing import share
 from laneprobe.frontends.hip.cc.toolchain import Toolchain
 from laneprobe.frontends.hip.cc.twin import Twin, carrying
-from laneprobe.measurements.selection import ScopeEntry, Selection
+from laneprobe.measurements.selection import Selection
 from laneprobe.targets.names import find_target
 
 _GLOBAL = re.compile(f"@{NAME}")
@@ -20,27 +22,28 @@ _USES_LDS = re.compile(r"addrspace\(3\) @|@llvm\.amdgcn\.lds\.kernel\.id")
 _INDIRECT_LDS = "it calls through a pointer, and a device function of its module uses shared memory"
 
 
-def with_twin(image: bytes, toolchain: Toolchain, scope: tuple[ScopeEntry, ...] | None) -> bytes:
+def with_twin(image: bytes, toolchain: Toolchain, job: Job) -> bytes:
     """No failure here may fail the build. It is told now, and again in the report of each kernel that it concerns."""
     what = "a code object"
     try:
         code = CodeObject(image)
         what = f"the {code.processor} code of {toolchain.source}"
-        return carrying(image, _twin(code, toolchain, scope)) if code.kernel_symbols else image
+        return carrying(image, _twin(code, toolchain, job)) if code.kernel_symbols else image
     except Exception as error:
         cause = str(error) if isinstance(error, LaneprobeError) else f"a fault of laneprobe's, {error!r}"
         say(f"no probes were added to {what}: {cause}")
         return carrying(image, Twin(obstacle=f"`laneprobe cc` could not add probes to it: {cause}"))
 
 
-def _twin(code: CodeObject, toolchain: Toolchain, scope: tuple[ScopeEntry, ...] | None) -> Twin:
+def _twin(code: CodeObject, toolchain: Toolchain, job: Job) -> Twin:
     target, plain = find_target(code.processor), toolchain.optimised_ir()
     probed = instrument(
         plain,
         target,
         lambda text: toolchain.assembly(text, code.target),
         kernels=[symbol for symbol in code.kernel_symbols if not symbol.startswith("amdgcn.device.")],
-        selection=Selection(scope),
+        selection=Selection(job.scope),
+        add_checks=add_checks,
     )
     functions = {found[1]: found[0] for found in _FUNCTION.finditer(probed.text)}
     # The callee would be the original's, and look for its shared memory where the original kernel keeps it.
@@ -54,7 +57,7 @@ def _twin(code: CodeObject, toolchain: Toolchain, scope: tuple[ScopeEntry, ...] 
     text, shared = share(_with_only(probed.text, functions, {one.symbol for one in kernels.values()}), code.variables)
     image = toolchain.code_object(text, code.target)
     used = {relocation.symbol.name for relocation in Elf(image).relocations()}
-    return Twin(image, kernels, [name for name in shared if name in used], obstacles)
+    return Twin(image, kernels, [name for name in shared if name in used], obstacles, job.spelled_scope)
 
 
 def _with_only(text: str, functions: dict[str, str], kernels: set[str]) -> str:

@@ -1,0 +1,129 @@
+"""The program's fat binaries and modules, and the twins in them. A fat binary is read at its first launch."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from laneprobe.engines.objects.bundles import choose, code_objects, image_size
+from laneprobe.engines.objects.code_object import CodeObject, Variable
+from laneprobe.engines.objects.elf import OBJECT, Elf
+from laneprobe.errors import LaneprobeError
+from laneprobe.frontends.hip.cc.images import bound
+from laneprobe.frontends.hip.cc.twin import NO_TWIN, SECTION, Twin, twin_of
+from laneprobe.frontends.hip.interposer.runtime import Runtime
+from laneprobe.frontends.hip.libraries import is_excluded
+from laneprobe.frontends.hip.process import window
+
+Place = Path | tuple[int, ...]
+"""A file, or addresses of which the first that lies in a file names it."""
+
+
+class Loaded(NamedTuple):
+    """A twin on one card."""
+
+    code: CodeObject
+    """The original."""
+    twin: Twin
+    module: int
+    variables: dict[str, Variable]
+    """The original's, at their addresses on the card."""
+
+
+class Binary:
+    def __init__(self, runtime: Runtime, handle: int, read: Callable[[], bytes], place: Place, is_module: bool):
+        self._runtime, self._handle, self._read, self._place, self._is_module = runtime, handle, read, place, is_module
+        self.loaded: dict[int, Loaded] = {}
+        """By device."""
+        self._failures: dict[int, LaneprobeError] = {}
+        self._is_excluded: bool | None = None
+        self._shadows: dict[str, int] = {}
+
+    def is_excluded(self, globs: Sequence[str]) -> bool:
+        if self._is_excluded is None:
+            self._is_excluded = bool(globs) and is_excluded(globs, self._paths())
+        return self._is_excluded
+
+    def _paths(self) -> list[str]:
+        """The names of its file, as mapped and as the loader was given it."""
+        program, about = self._runtime.program, bytearray(32)
+        if isinstance(self._place, Path):
+            return [str(self._place)]
+        for address in self._place:
+            if (mapping := program.mapping_at(address)) and os.path.isfile(mapping.path):
+                is_known = program.call("dladdr", address, about) & 0xFFFFFFFF
+                given = program.string(int.from_bytes(about[:8], "little")) if is_known else ""
+                return [mapping.path, *[given] * given.startswith("/")]
+        return []
+
+    @cached_property
+    def _with_twins(self) -> dict[str, bytes] | LaneprobeError:
+        """Code objects by target. Those without a twin, which may be a library's hundreds of megabytes, are let go."""
+        try:
+            found = {target: bytes(data) for target, data in code_objects(self._read()).items() if "gfx" in target}
+            return {target: data * (Elf(data).section(SECTION) is not None) for target, data in found.items()}
+        except (LaneprobeError, OSError, ValueError) as error:
+            return LaneprobeError(f"its code could not be read: {error}")
+
+    def has_twins(self) -> bool:
+        """Raises if it cannot be read."""
+        if isinstance(self._with_twins, LaneprobeError):
+            raise self._with_twins.with_traceback(None)
+        return any(self._with_twins.values())
+
+    def on(self, device: int, target: str) -> Loaded:
+        """`device` is the current one. The error says why there is no twin on it."""
+        if device in self._failures:
+            raise self._failures[device].with_traceback(None)
+        if device not in self.loaded:
+            try:
+                self.loaded[device] = self._load(target)
+            except LaneprobeError as error:
+                self._failures[device] = error
+                raise
+        return self.loaded[device]
+
+    def _load(self, target: str) -> Loaded:
+        objects = {} if isinstance(self._with_twins, LaneprobeError) else self._with_twins
+        if not (image := objects.get(choose(objects, target) or "")):
+            raise LaneprobeError(NO_TWIN)
+        code = CodeObject(image)
+        twin = twin_of(code)
+        if twin.obstacle:
+            raise LaneprobeError(twin.obstacle)
+        variables = self._variables(code)
+        if missing := [name for name in twin.shared if name not in variables]:
+            raise LaneprobeError(f"its code object exports no symbol from which to find the variable {missing[0]}")
+        image = bound(twin.image, {name: variables[name].address for name in twin.shared})
+        # The runtime may read a module's image for as long as that is loaded.
+        window(lasting := self._runtime.program.share(len(image)), len(image))[:] = image
+        return Loaded(code, twin, self._runtime.get("hipModuleLoadData", lasting), variables)
+
+    def _variables(self, code: CodeObject) -> dict[str, Variable]:
+        """A code object is loaded in one piece, so a variable that the runtime can find shows where the rest are."""
+        exported = [one.name for one in code.symbols if one.kind == OBJECT and one.is_global and one.size]
+        names = [name for name in exported if name in code.variables and f"{name}.managed" not in code.variables]
+        if not names:
+            return {}
+        # That which clang adds to every module is never a managed or a texture variable.
+        name = min(names, key=lambda name: not name.startswith("__hip_cuid_"))
+        base = self._address(name, code.variables[name].size) - code.variables[name].address
+        return {name: Variable(base + address, size) for name, (address, size) in code.variables.items()}
+
+    def _address(self, name: str, size: int) -> int:
+        runtime = self._runtime
+        if self._is_module:
+            return runtime.get("hipModuleGetGlobal", bytearray(8), self._handle, name.encode())
+        if name not in self._shadows:
+            # Its own name serves as the host's shadow of the variable, of which only the address counts.
+            shadow = self._shadows[name] = runtime.program.call("strdup", name.encode())
+            runtime.program.call(
+                runtime.function("__hipRegisterVar"), self._handle, shadow, shadow, shadow, 0, size, 0, 0
+            )
+        return runtime.get("hipGetSymbolAddress", self._shadows[name])
+
+
+def image_at(runtime: Runtime, address: int) -> bytes:
+    read = runtime.program.read
+    return read(address, image_size(lambda offset, size: read(address + offset, size)))

@@ -1,0 +1,174 @@
+"""Decides a launch: time it, start its probed twin in its place, or leave it to run bare with the reason listed."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate, count
+from typing import cast
+
+from laneprobe.engines.amd.hip import HipError
+from laneprobe.engines.objects.code_object import Variable
+from laneprobe.engines.sanitizing.ledger import Launched
+from laneprobe.errors import LaneprobeError
+from laneprobe.frontends.amd import card
+from laneprobe.frontends.amd.card import IN_GRAPH, Card, plan_of
+from laneprobe.frontends.amd.checking import Allocations
+from laneprobe.frontends.hip.cc.twin import NO_TWIN
+from laneprobe.frontends.hip.interposer.binaries import Binary, Loaded
+from laneprobe.frontends.hip.interposer.launches import Call, Launch, argument_values, call_for
+from laneprobe.frontends.hip.interposer.memory import Memory
+from laneprobe.frontends.hip.interposer.runtime import RemoteHip, Runtime
+from laneprobe.frontends.hip.libraries import EXCLUDED
+from laneprobe.frontends.hip.parameters import Parameter, parameters
+from laneprobe.frontends.hip.process import window
+from laneprobe.frontends.session import Plan, Session
+from laneprobe.measurements.faults import POISON, Writer
+from laneprobe.measurements.kinds import Wanted
+from laneprobe.recording.recorder import KernelInfo
+
+_UNSEEN = "laneprobe did not see its code being loaded"
+
+
+@dataclass(eq=False)
+class Kernel:
+    info: KernelInfo
+    symbol: str = ""
+    binary: Binary | None = None
+    probed: dict[int, tuple[int, Plan, list[Parameter]]] = field(default_factory=dict)
+    """By the twin's module on each card: the `hipFunction_t` of its copy, and what is known of that."""
+
+
+class Dispatcher:
+    def __init__(self, runtime: Runtime, session: Session, memory: Memory) -> None:
+        self._runtime, self._session, self._memory = runtime, session, memory
+        self._cards: dict[int, tuple[Card, str]] = {}
+        """With the target id of each."""
+        self._numbers = count()
+        """They name the cards' logs. A card that has been reset starts a new one."""
+        self._dispatch: int | None = None
+        self._has_started = False
+        self._variables: dict[str, Variable] = {}
+        """Those of the module whose kernel is being launched."""
+        self._bounds = Allocations(lambda address: memory.around(address, self._variables))
+
+    def launch(self, kernel: Kernel, launch: Launch, original: Call) -> bool:
+        """Whether a kernel was started. If not, the program's own call is still to be made."""
+        session, self._dispatch, self._has_started = self._session, None, False
+        try:
+            if why := self._obstacle(kernel, launch) or session.filtered_out(kernel.info.name, launch.grid):
+                raise LaneprobeError(why)
+            with self._using(self._runtime.device_of(launch.stream)) as device:
+                if session.settings.analyzers:
+                    self._measure(kernel, launch, device)
+                else:
+                    self._dispatch = session.begin(kernel.info, launch.grid)
+                    self._cards[device][0].time(self._dispatch, launch.stream, lambda: self._start(original))
+        except Exception as error:
+            # Whatever went wrong, the program's kernel must run exactly once.
+            why = str(error) if isinstance(error, LaneprobeError) else f"a fault of laneprobe's, {error!r}"
+            if self._dispatch is None:
+                session.skip(kernel.info, launch.grid, why)
+            else:
+                session.recorder.withdraw(self._dispatch, why)
+        return self._has_started
+
+    def _start(self, call: Call) -> None:
+        self._runtime.call(call[0], *call[1])
+        self._has_started = True
+
+    def collect(self, waits: bool = False) -> None:
+        """A card that has faulted gives what it had before."""
+        for device, (own, _) in self._cards.items():
+            with suppress(HipError), self._using(device):
+                own.finish() if waits else own.record()
+
+    def poison(self, address: int, size: int, stream: int | None) -> None:
+        """For `--uninitialized`: in the order of a stream, or at once."""
+        runtime = self._runtime
+        if stream is None:
+            with self._using(runtime.get("hipGetDevice")) as device:
+                cast(RemoteHip, self._cards[device][0].hip).fill(address, size, POISON)
+        elif not runtime.is_capturing(stream):
+            runtime.call("hipMemsetD32Async", address, POISON, size // 4, stream)
+
+    def forget(self, device: int) -> None:
+        self._cards.pop(device, None)
+
+    def _obstacle(self, kernel: Kernel, launch: Launch) -> str | None:
+        settings, binary = self._session.settings, kernel.binary
+        if launch.obstacle or (binary and binary.is_excluded(settings.excluded_libraries)):
+            return launch.obstacle or EXCLUDED
+        if settings.analyzers and not (binary and binary.has_twins()):
+            return NO_TWIN if binary else _UNSEEN
+        return IN_GRAPH if self._runtime.is_capturing(launch.stream) else None
+
+    @contextmanager
+    def _using(self, device: int) -> Iterator[int]:
+        runtime = self._runtime
+        mode, current = runtime.exchange_capture_mode(), runtime.get("hipGetDevice")
+        try:
+            if device != current:
+                runtime.call("hipSetDevice", device)
+            if device not in self._cards:
+                own = Card(self._session, RemoteHip(runtime), next(self._numbers))
+                self._cards[device] = own, runtime.target_of(device)
+            yield device
+        finally:
+            # The kernel may have started, and faulted.
+            if device != current:
+                runtime.status("hipSetDevice", current)
+            with suppress(HipError):
+                runtime.exchange_capture_mode(mode)
+
+    def _measure(self, kernel: Kernel, launch: Launch, device: int) -> None:
+        own, target = self._cards[device]
+        if target.partition(":")[0] != kernel.info.target.name:
+            raise LaneprobeError(f"its card is a {target}, and this run measures {kernel.info.target.name}")
+        assert kernel.binary is not None
+        loaded = kernel.binary.on(device, target)
+        function, plan, described = self._probed(kernel, loaded)
+        if plan.obstacle:
+            raise LaneprobeError(plan.obstacle)
+        original = loaded.code.kernel(kernel.symbol)
+        values = argument_values(self._runtime.program, launch, original.explicit_arguments)
+        if values is None:
+            raise LaneprobeError("its arguments were not given as HIP expects them")
+
+        def start(header: int) -> None:
+            self._start(call_for(launch, function, self._pack([*values, header.to_bytes(8, "little")])))
+
+        copy, scope = loaded.twin.kernels[kernel.symbol], loaded.twin.scope
+        tensors = partial(self._memory.tensors, described, values, loaded.variables)
+        is_narrowed = scope and self._session.wanted != Wanted.FAULTS
+        note = f"`laneprobe cc` put probes only within the scope {scope}" if is_narrowed else None
+        probed = card.Launch(launch.block, launch.stream, start, tensors, note=note)
+        self._dispatch = self._session.begin(kernel.info, launch.grid, plan)
+        if Wanted.FAULTS in self._session.wanted:
+            self._variables = loaded.variables
+            arguments = self._bounds.arguments(copy.checks, values, Writer(kernel.info.name, self._dispatch))
+            shared_bytes = original.descriptor["group_segment_fixed_size"] + launch.shared_bytes
+            probed = probed._replace(checked=Launched(arguments, launch.grid, shared_bytes))
+        own.measure(self._dispatch, kernel.info, copy, plan, probed)
+
+    def _probed(self, kernel: Kernel, loaded: Loaded) -> tuple[int, Plan, list[Parameter]]:
+        if loaded.module not in kernel.probed:
+            if (copy := loaded.twin.kernels.get(kernel.symbol)) is None:
+                raise LaneprobeError(loaded.twin.obstacles.get(kernel.symbol, NO_TWIN))
+            kernel.probed[loaded.module] = (
+                self._runtime.get("hipModuleGetFunction", loaded.module, copy.symbol.encode()),
+                plan_of(copy, self._session),
+                parameters(loaded.code, loaded.code.kernel(kernel.symbol)),
+            )
+        return kernel.probed[loaded.module]
+
+    def _pack(self, values: list[bytes]) -> int:
+        """A pointer to each value, and then the values. HIP copies them before its call returns."""
+        padded = [value + bytes(-len(value) % 16) for value in values]
+        start = 16 * len(values)
+        *offsets, size = accumulate(map(len, padded), initial=start)
+        address = self._runtime.stage(size)
+        pointers = struct.pack(f"<{len(values)}Q", *(address + offset for offset in offsets))
+        window(address, size)[:] = pointers.ljust(start, b"\0") + b"".join(padded)
+        return address

@@ -1,0 +1,141 @@
+"""The helper process of a HIP program on a card. Each message of `interposer.c` is a method here."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from laneprobe.engines.demangling import demangled
+from laneprobe.errors import LaneprobeError, say
+from laneprobe.frontends.hip.channel import connect
+from laneprobe.frontends.hip.interposer.binaries import Binary, image_at
+from laneprobe.frontends.hip.interposer.dispatching import Dispatcher, Kernel
+from laneprobe.frontends.hip.interposer.launches import read_launches
+from laneprobe.frontends.hip.interposer.memory import Memory
+from laneprobe.frontends.hip.interposer.runtime import Runtime
+from laneprobe.frontends.hip.process import WORD_MASK, Process
+from laneprobe.frontends.session import Session
+from laneprobe.frontends.settings import Settings
+from laneprobe.frontends.stopping import StoppedAtFault
+from laneprobe.recording.recorder import KernelInfo
+from laneprobe.targets.names import find_target
+
+_RUN_BARE, _LAUNCHED, _STOP = range(3)
+_GRAPH = "the replays of a HIP graph are not measured on AMD cards"
+
+Words = Sequence[int]
+
+
+class Helper:
+    def __init__(self, program: Process, session: Session) -> None:
+        self._program, self._session, self._runtime = program, session, Runtime(program)
+        self._memory, self._target = Memory(), find_target(session.settings.target)
+        self._dispatcher = Dispatcher(self._runtime, session, self._memory)
+        self._binaries: dict[int, Binary] = {}
+        self._functions: dict[int, tuple[Binary | None, int | str]] = {}
+        """By the host's handle or the `hipFunction_t`, with its symbol or the address of that."""
+        self._kernels: dict[tuple[Binary | None, int | str], Kernel] = {}
+        self._orphans: list[int] = []
+        """The twins of modules that the program has unloaded."""
+
+    def answer(self, name: str, words: Words) -> int:
+        try:
+            if "Launch" in name:
+                return self._launch(name, words)
+            getattr(self, f"_{name}")(words)
+        except StoppedAtFault as fault:
+            say(f"stopped the program at its first fault: {fault}")
+            return _STOP
+        return _RUN_BARE
+
+    def _launch(self, name: str, words: Words) -> int:
+        while self._orphans:
+            self._runtime.status("hipModuleUnload", self._orphans.pop())
+        if name.startswith("hipGraphLaunch"):
+            self._session.skip(self._kernel_of(None, "a HIP graph").info, (1, 1, 1), _GRAPH)
+            return _RUN_BARE
+        started = [
+            self._dispatcher.launch(self._kernel(one.function, name), one, (name, words))
+            for one in read_launches(self._program, name, words)
+        ]
+        return _LAUNCHED if any(started) else _RUN_BARE
+
+    def _kernel(self, function: int, call: str) -> Kernel:
+        """Asking the runtime for the name of a handle that may be no kernel's could crash the program."""
+        return self._kernel_of(*self._functions.get(function) or (None, f"a kernel of {demangled(call).split('(')[0]}"))
+
+    def _kernel_of(self, binary: Binary | None, name: int | str) -> Kernel:
+        if (binary, name) not in self._kernels:
+            symbol = name if isinstance(name, str) else self._program.string(name)
+            self._kernels[binary, name] = Kernel(KernelInfo(demangled(symbol), {}, "amd", self._target), symbol, binary)
+        return self._kernels[binary, name]
+
+    def _registered(self, words: Words) -> None:
+        handle, image, *_ = words
+        binary = Binary(self._runtime, handle, lambda: image_at(self._runtime, image), (image,), is_module=False)
+        self._binaries.setdefault(handle, binary)
+
+    def _registered_function(self, words: Words) -> None:
+        # A template that several files use has one handle, and the runtime keeps the first of them.
+        self._functions.setdefault(words[1], (self._binaries.get(words[0]), words[2]))
+
+    def _loaded(self, words: Words) -> None:
+        """An image that the program read or built belongs to the library that loads it."""
+        handle, image, caller, *_ = words
+        binary = Binary(self._runtime, handle, lambda: image_at(self._runtime, image), (image, caller), is_module=True)
+        self._add(handle, binary)
+
+    def _loaded_file(self, words: Words) -> None:
+        path = Path(os.readlink(f"/proc/{self._program.pid}/cwd"), self._program.string(words[1]))
+        self._add(words[0], Binary(self._runtime, words[0], path.read_bytes, path, is_module=True))
+
+    def _add(self, handle: int, binary: Binary) -> None:
+        """It is read now, as the program may free the image or delete the file."""
+        self._binaries[handle], settings = binary, self._session.settings
+        if not binary.is_excluded(settings.excluded_libraries) and settings.analyzers:
+            with suppress(LaneprobeError):
+                binary.has_twins()
+
+    def _found_function(self, words: Words) -> None:
+        self._functions[words[1]] = self._binaries.get(words[0]), self._program.string(words[2])
+
+    def _found_by_symbol(self, words: Words) -> None:
+        if words[1] in self._functions:
+            self._functions[words[0]] = self._functions[words[1]]
+
+    def _unloaded(self, words: Words) -> None:
+        if binary := self._binaries.pop(words[0], None):
+            self._functions = {at: one for at, one in self._functions.items() if one[0] is not binary}
+            self._kernels = {key: one for key, one in self._kernels.items() if key[0] is not binary}
+            self._orphans += [loaded.module for loaded in binary.loaded.values()]
+
+    def _allocated(self, words: Words) -> None:
+        self._memory.add(words[0], words[1])
+
+    def _poison(self, words: Words) -> None:
+        address, size, stream, *_ = words
+        with suppress(LaneprobeError):
+            self._dispatcher.poison(address, size, None if stream == WORD_MASK else stream)
+
+    def _freed(self, words: Words) -> None:
+        self._memory.remove(words[0])
+
+    def _posted(self, words: Words) -> None:
+        """It only delivers the messages that were waiting."""
+
+    def _collect(self, words: Words) -> None:
+        self._dispatcher.collect()
+
+    def _finish(self, words: Words) -> None:
+        self._dispatcher.collect(waits=True)
+
+    def _resetting(self, words: Words) -> None:
+        """A reset takes the engine's streams, events and memory too."""
+        self._finish(words)
+        with suppress(LaneprobeError):
+            self._dispatcher.forget(self._runtime.get("hipGetDevice"))
+
+
+def main() -> None:
+    channel = connect()
+    channel.serve(Helper(channel, Session(Settings.from_environment())).answer)

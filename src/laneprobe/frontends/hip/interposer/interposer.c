@@ -1,0 +1,160 @@
+/* Preloaded into a HIP program on an AMD card. It tells the helper process of code and memory, and hands it launches.
+
+   Its symbols have no versions, so they answer a reference to any version of the runtime's. Arguments pass as the words
+   that hold them, which only launches.py takes apart. */
+
+#define _GNU_SOURCE
+#include <link.h>
+
+#include "channel.h"
+
+#define HELPER "LANEPROBE_INTERPOSER"
+#define NO_STREAM ((word)-1)
+#define AT(address) (*(word *)(address))
+
+typedef word (*function)(CHANNEL_PARAMETERS);
+enum { ANSWER_RUN_BARE, ANSWER_LAUNCHED, ANSWER_STOP };
+enum { HIP_SUCCESS, HIP_ERROR_NOT_FOUND = 500, MOST_POSTED = 1 << 16 };
+
+/* The runtime's calls of its own functions are not the program's. */
+static __thread int is_in_runtime;
+static int has_results_to_collect;
+
+static int name_runtime(struct dl_phdr_info *library, size_t size, void *path) {
+  const char *slash = strrchr(library->dlpi_name, '/');
+  if (strncmp(slash ? slash + 1 : library->dlpi_name, "libamdhip64", 11)) return 0;
+  *(const char **)path = library->dlpi_name;
+  return 1;
+}
+
+/* RTLD_NEXT does not see a runtime that came with a plugin, such as a Python extension. */
+void *laneprobe_runtime_function(const char *name) {
+  void *found = dlsym(RTLD_NEXT, name), *runtime;
+  const char *path;
+  if (!found && dl_iterate_phdr(name_runtime, &path) && (runtime = dlopen(path, RTLD_LAZY | RTLD_NOLOAD)))
+    found = dlsym(runtime, name);
+  dlerror();
+  return found;
+}
+
+static word run(function real, const word *w) {
+  is_in_runtime++;
+  word result = real(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11], w[12], w[13], w[14], w[15]);
+  is_in_runtime--;
+  return result;
+}
+
+static int64_t ask(const char *name, const word *words) {
+  int64_t answer = channel_ask(HELPER, name, words);
+  if (answer == ANSWER_STOP) fflush(NULL), _exit(1);
+  return answer;
+}
+
+static void post(const char *name, const word *words) {
+  channel_post(name, words);
+  if (channel.count > MOST_POSTED && channel.state <= CHANNEL_OPEN) ask("posted", WORDS(0));
+}
+
+static void ask_if_open(const char *name, const word *words) {
+  if (channel.state == CHANNEL_OPEN) ask(name, words);
+}
+
+/* Memory from a pool may be used only in the order of its stream. */
+static void allocated_on_card(word address, word size, word stream) {
+  post("allocated", WORDS(address, size));
+  if (getenv("LANEPROBE_POISON")) ask("poison", WORDS(address, size, stream));
+}
+
+static void finish(void) { ask_if_open("finish", WORDS(0)); }
+
+/* A launch that the helper leaves to us is the last HIP call made, so hipGetLastError tells of it. */
+static word launch(const char *name, function real, const word *words) {
+  static int is_first = 1;
+  has_results_to_collect = 1;
+  word result = ask(name, words) == ANSWER_LAUNCHED ? HIP_SUCCESS : run(real, words);
+  /* Handlers run in reverse order, so this one runs while the runtime still works. */
+  if (__atomic_exchange_n(&is_first, 0, __ATOMIC_RELAXED)) atexit(finish);
+  return result;
+}
+
+#define INTERPOSE(name, ...)                                           \
+  word name(CHANNEL_PARAMETERS) {                                      \
+    static function real;                                              \
+    if (!real && !(real = laneprobe_runtime_function(#name))) return HIP_ERROR_NOT_FOUND; \
+    const word words[] = {CHANNEL_ARGUMENTS};                          \
+    if (channel_is_busy || is_in_runtime) return run(real, words);     \
+    __VA_ARGS__;                                                       \
+  }
+#define BEFORE(name, ...) INTERPOSE(name, __VA_ARGS__; return run(real, words))
+#define AFTER(name, ...) INTERPOSE(name, word result = run(real, words); __VA_ARGS__; return result)
+#define ON_SUCCESS(name, ...) AFTER(name, if ((int)result == HIP_SUCCESS) __VA_ARGS__)
+#define LAUNCH(name) INTERPOSE(name, return launch(#name, real, words))
+#define ALLOCATE(name, address, size) ON_SUCCESS(name, if (w0) post("allocated", WORDS(address, size)))
+#define ALLOCATE_ON_CARD(name, size, stream) ON_SUCCESS(name, if (w0) allocated_on_card(AT(w0), size, stream))
+#define FREE(name) BEFORE(name, post("freed", WORDS(w0)))
+/* What has been measured is kept even if the program then aborts. */
+#define WAIT(name) \
+  ON_SUCCESS(name, if (__atomic_exchange_n(&has_results_to_collect, 0, __ATOMIC_RELAXED)) ask_if_open("collect", WORDS(0)))
+
+AFTER(__hipRegisterFatBinary, post("registered", WORDS(result, AT(w0 + 8))))
+AFTER(__hipRegisterFunction, post("registered_function", WORDS(w0, w1, w3)))
+BEFORE(__hipUnregisterFatBinary, post("unloaded", WORDS(w0)))
+ON_SUCCESS(hipModuleLoad, ask("loaded_file", WORDS(AT(w0), w1)))
+ON_SUCCESS(hipModuleLoadData, ask("loaded", WORDS(AT(w0), w1, (word)__builtin_return_address(0))))
+ON_SUCCESS(hipModuleLoadDataEx, ask("loaded", WORDS(AT(w0), w1, (word)__builtin_return_address(0))))
+ON_SUCCESS(hipModuleLoadFatBinary, ask("loaded", WORDS(AT(w0), w1, (word)__builtin_return_address(0))))
+ON_SUCCESS(hipModuleGetFunction, ask("found_function", WORDS(w1, AT(w0), w2)))
+ON_SUCCESS(hipGetFuncBySymbol, post("found_by_symbol", WORDS(AT(w0), w1)))
+BEFORE(hipModuleUnload, post("unloaded", WORDS(w0)))
+BEFORE(hipDeviceReset, ask_if_open("resetting", WORDS(0)))
+
+ALLOCATE_ON_CARD(hipMalloc, w1, NO_STREAM)
+ALLOCATE_ON_CARD(hipExtMallocWithFlags, w1, NO_STREAM)
+ALLOCATE_ON_CARD(hipMallocAsync, w1, w2)
+ALLOCATE_ON_CARD(hipMallocFromPoolAsync, w1, w3)
+ALLOCATE_ON_CARD(hipMallocPitch, AT(w1) * w3, NO_STREAM)
+ALLOCATE_ON_CARD(hipMemAllocPitch, AT(w1) * w3, NO_STREAM)
+/* Its extent is passed on the stack, where the seventh word starts. */
+ALLOCATE_ON_CARD(hipMalloc3D, AT(w0 + 8) * w7 * w8, NO_STREAM)
+ALLOCATE(hipMallocManaged, AT(w0), w1)
+ALLOCATE(hipHostMalloc, AT(w0), w1)
+ALLOCATE(hipHostAlloc, AT(w0), w1)
+ALLOCATE(hipMallocHost, AT(w0), w1)
+ALLOCATE(hipMemAllocHost, AT(w0), w1)
+ALLOCATE(hipHostRegister, w0, w1)
+ALLOCATE(hipMemAddressReserve, AT(w0), w1)
+FREE(hipFree)
+FREE(hipFreeAsync)
+FREE(hipFreeHost)
+FREE(hipHostFree)
+FREE(hipHostUnregister)
+FREE(hipMemAddressFree)
+
+WAIT(hipDeviceSynchronize)
+WAIT(hipStreamSynchronize)
+WAIT(hipStreamSynchronize_spt)
+WAIT(hipEventSynchronize)
+WAIT(hipMemcpy)
+WAIT(hipMemcpy_spt)
+WAIT(hipMemcpyDtoH)
+
+/* C++ names are those of hip_ext.h, which has no extern "C". */
+#define EACH_LAUNCH(DO)                                                                             \
+  DO(hipLaunchKernel) DO(hipLaunchKernel_spt) DO(hipExtLaunchKernel) DO(hipLaunchKernelExC)         \
+  DO(hipLaunchCooperativeKernel) DO(hipLaunchCooperativeKernel_spt) DO(hipLaunchByPtr)              \
+  DO(hipModuleLaunchKernel) DO(hipModuleLaunchCooperativeKernel) DO(hipDrvLaunchKernelEx)           \
+  DO(hipExtModuleLaunchKernel) DO(hipHccModuleLaunchKernel)                                         \
+  DO(_Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_j) \
+  DO(_Z24hipHccModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_) \
+  DO(hipLaunchCooperativeKernelMultiDevice) DO(hipExtLaunchMultiKernelMultiDevice)                  \
+  DO(hipModuleLaunchCooperativeKernelMultiDevice) DO(hipGraphLaunch) DO(hipGraphLaunch_spt)
+EACH_LAUNCH(LAUNCH)
+
+/* Triton looks hipGetProcAddress itself up in the runtime, so its launches never come here. */
+static void stand_in_front(void **found) {
+#define TRY(name) \
+  if (*found == laneprobe_runtime_function(#name)) *found = name;
+  EACH_LAUNCH(TRY)
+  TRY(hipModuleLoad) TRY(hipModuleLoadData) TRY(hipModuleLoadDataEx) TRY(hipModuleGetFunction) TRY(hipModuleUnload)
+}
+ON_SUCCESS(hipGetProcAddress, if (AT(w1)) stand_in_front((void **)w1))

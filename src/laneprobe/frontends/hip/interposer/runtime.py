@@ -1,0 +1,155 @@
+"""The program's own HIP runtime, called from its helper on the thread that is being served."""
+
+import mmap
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from laneprobe.arrays import Array
+from laneprobe.engines.amd.hip import HipError
+from laneprobe.frontends.hip.process import WORD_MASK, Process, window
+
+_NOT_READY, _CAPTURE_IMPLICIT = 600, 906
+_TO_DEVICE, _TO_HOST = 1, 2
+_NON_BLOCKING, _PORTABLE_AND_MAPPED, _RELAXED = 1, 3, 2
+_WALL_CLOCK_RATE = 10017
+_DEFAULT_STREAMS = 0, 1, 2
+_PROPERTIES_SIZE, _ARCHITECTURE_AT = 1472, 1160
+
+
+class Runtime:
+    def __init__(self, program: Process) -> None:
+        self.program, self._functions = program, dict[str, int]()
+        self._stage, self._stage_size = 0, 0
+
+    def function(self, name: str) -> int:
+        if name not in self._functions:
+            self._functions[name] = self.program.call("laneprobe_runtime_function", name.encode())
+        if not self._functions[name]:
+            raise HipError(f"the program's HIP runtime has no {name}")
+        return self._functions[name]
+
+    def status(self, name: str, *arguments: int | bytes | bytearray) -> int:
+        status = self.program.call(self.function(name), *arguments) & 0xFFFFFFFF
+        if status:
+            self.program.call(self.function("hipGetLastError"))
+        return status
+
+    def call(self, name: str, *arguments: int | bytes | bytearray) -> None:
+        self.check(name, self.status(name, *arguments))
+
+    def check(self, name: str, status: int) -> None:
+        if status:
+            raise HipError(
+                f"{name} gave {self.program.string(self.program.call(self.function('hipGetErrorName'), status))}"
+            )
+
+    def get(self, name: str, *arguments: int | bytes | bytearray) -> int:
+        """For a function whose first parameter points to its result."""
+        self.call(name, result := bytearray(8), *arguments)
+        return int.from_bytes(result, "little")
+
+    def device_of(self, stream: int) -> int:
+        if stream in _DEFAULT_STREAMS:
+            return self.get("hipGetDevice")
+        self.call("hipStreamGetDevice", stream, device := bytearray(4))
+        return int.from_bytes(device, "little")
+
+    def target_of(self, device: int) -> str:
+        """With its features, as in `gfx942:sramecc+:xnack-`."""
+        self.call("hipGetDevicePropertiesR0600", properties := bytearray(_PROPERTIES_SIZE), device)
+        return properties[_ARCHITECTURE_AT:].partition(b"\0")[0].decode()
+
+    def is_capturing(self, stream: int) -> bool:
+        """The call fails for the null stream while another is being captured, and so would a launch there."""
+        status = self.status("hipStreamIsCapturing", stream, state := bytearray(4))
+        self.check("hipStreamIsCapturing", status * (status != _CAPTURE_IMPLICIT))
+        return bool(status or any(state))
+
+    def exchange_capture_mode(self, mode: int = _RELAXED) -> int:
+        """In any other than the relaxed mode, an allocation would break a capture that is under way elsewhere."""
+        self.call("hipThreadExchangeStreamCaptureMode", held := bytearray(mode.to_bytes(4, "little")))
+        return int.from_bytes(held, "little")
+
+    def stage(self, size: int) -> int:
+        """Memory that both processes have, which the next use overwrites."""
+        if size > self._stage_size:
+            self._stage_size = max(size, 2 * self._stage_size, 1 << 16)
+            self._stage = self.program.share(self._stage_size)
+        return self._stage
+
+
+class RemoteHip:
+    """The engine's `Hip`, for the card that is current when it is made and whenever it is used."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._device = runtime, runtime.get("hipGetDevice")
+        self._stream = runtime.get("hipStreamCreateWithFlags", _NON_BLOCKING)
+
+    def allocate(self, size: int) -> int:
+        return self._runtime.get("hipMalloc", size)
+
+    def free(self, address: int) -> None:
+        self._runtime.call("hipFree", address)
+
+    def clear(self, address: int, size: int) -> None:
+        self._complete("hipMemsetAsync", address, 0, size)
+
+    def fill(self, address: int, size: int, word: int) -> None:
+        self._complete("hipMemsetD32Async", address, word, size // 4)
+
+    def copy_in(self, address: int, data: bytes) -> None:
+        window(stage := self._runtime.stage(len(data)), len(data))[:] = data
+        self._complete("hipMemcpyAsync", address, stage, len(data), _TO_DEVICE)
+
+    def copy_out(self, address: int, size: int) -> bytes:
+        self._complete("hipMemcpyAsync", stage := self._runtime.stage(size), address, size, _TO_HOST)
+        return bytes(window(stage, size))
+
+    def pin(self, path: Path, words: Array) -> int:
+        """The program maps the file too, since only its own memory can be registered."""
+        program, access = self._runtime.program, mmap.PROT_READ | mmap.PROT_WRITE
+        file = program.call("open", os.fsencode(_held_open(path)), os.O_RDWR | os.O_CLOEXEC)
+        address = program.call("mmap", 0, words.nbytes, access, mmap.MAP_SHARED, file, 0)
+        program.call("close", file)
+        if address == WORD_MASK:
+            raise HipError(f"the program cannot map {path}")
+        self._runtime.call("hipHostRegister", address, words.nbytes, _PORTABLE_AND_MAPPED)
+        return self._runtime.get("hipHostGetDevicePointer", address, 0)
+
+    def record(self, stream: int | None) -> int:
+        event = self._runtime.get("hipEventCreate")
+        self._runtime.call("hipEventRecord", event, self._stream if stream is None else stream)
+        return event
+
+    def has_happened(self, event: int) -> bool:
+        # HIP does not keep hipErrorNotReady as the last error, so the program's own stays.
+        status = self._runtime.program.call(self._runtime.function("hipEventQuery"), event) & 0xFFFFFFFF
+        self._runtime.check("hipEventQuery", status * (status != _NOT_READY))
+        return not status
+
+    def milliseconds(self, first: int, second: int) -> float:
+        self._runtime.call("hipEventElapsedTime", result := bytearray(4), first, second)
+        return float(memoryview(result).cast("f")[0])
+
+    def release(self, event: int) -> None:
+        self._runtime.call("hipEventDestroy", event)
+
+    def wait(self) -> None:
+        self._runtime.call("hipDeviceSynchronize")
+
+    def clock_khz(self) -> int:
+        return self._runtime.get("hipDeviceGetAttribute", _WALL_CLOCK_RATE, self._device)
+
+    def _complete(self, name: str, *arguments: int) -> None:
+        self._runtime.call(name, *arguments, self._stream)
+        self._runtime.call("hipStreamSynchronize", self._stream)
+
+
+def _held_open(path: Path) -> Path:
+    """The reader of a ring deletes its file as soon as it can, but our mapping holds a descriptor."""
+    for link in Path(f"/proc/{os.getpid()}/fd").iterdir():
+        with suppress(OSError):
+            if os.readlink(link).removesuffix(" (deleted)") == os.path.realpath(path):
+                return link
+    return path

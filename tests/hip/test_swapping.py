@@ -1,0 +1,143 @@
+"""HIP programs on the `amd` engine, with the emulator posing as the card."""
+
+import fcntl
+import os
+import subprocess
+from collections import Counter
+from copy import deepcopy
+
+import hip_programs
+import hipcc
+import pytest
+from amd_comparison import compare_counts
+from support import ANALYZERS, PROGRAMS, analyse, laneprobe, line_of, measure, total
+
+from laneprobe import load
+
+MAIN, TURNS, COUNTING = (PROGRAMS / "swapped" / f"{name}.hip" for name in ("main", "turns", "counting"))
+CARD = {"LANEPROBE_EMULATED_CARD": "gfx942"}
+MEASURED = {"step": 8, "from_module": 8, "from_library": 2}
+
+
+def cc(*command, **options):
+    done = laneprobe("cc", "--", *command, **options)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.fixture(scope="session")
+def program(tmp_path_factory):
+    """Its command. It is built in parts and without -g: relocatable code, a module, and two libraries."""
+    folder = hip_programs.shared_folder(tmp_path_factory) / "swapped"
+    folder.mkdir(exist_ok=True)
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "main").exists():
+            build(folder)
+    return [folder / "main", folder / "module.co"]
+
+
+def build(folder):
+    bare = [hipcc.tool("clang++"), "-nogpuinc", "-nogpulib", "-O2", "--offload-arch=gfx942"]
+    library = [*bare, COUNTING, "-fPIC", "-shared", "-no-hip-rt"]
+    subprocess.run([*library, "-DNAME=from_prebuilt", "-DCAPTURES", "-o", "libprebuilt.so"], cwd=folder, check=True)
+    scope = {"INSTRUMENTATION_SCOPE": f"counting.hip:{line_of(COUNTING, '// stored')}"}
+    cc(*library, "-DNAME=from_library", "--offload-new-driver", "-o", "libown.so", cwd=folder, env=scope)
+    module = ["--cuda-device-only", "--offload-arch=gfx90a", "--offload-compress", "-c", "-o", "module.co"]
+    cc(*bare, COUNTING, "-DNAME=from_module", *module, cwd=folder)
+    cc(*hipcc.compiler(folder, "gfx942"), "-O2", "-fgpu-rdc", "-c", MAIN, cwd=folder)
+    cc(*bare, "-fgpu-rdc", "-c", TURNS, cwd=folder)
+    libraries = ["-no-hip-rt", "-L.", "-lprebuilt", "-lown", f"-Wl,-rpath,{folder}", *hip_programs.linking(6)]
+    link = [hipcc.tool("clang++"), *hipcc.device_flags(folder, "gfx942"), "-O2", "-fgpu-rdc", "--hip-link"]
+    cc(*link, "main.o", "turns.o", *libraries, "-o", "main", cwd=folder)
+
+
+def omissions(path):
+    with load(path) as profile:
+        return {(one.kernel_name, one.note): one.dispatches for one in profile.omissions() if not one.partial}
+
+
+def test_it_runs_as_usual_without_laneprobe(program):
+    done = subprocess.run(program, env=hip_programs.on_card(), capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "ok\n", "")
+
+
+def test_every_way_of_launching_is_measured_or_listed(tmp_path, program):
+    """The program itself checks that bare and probed kernels share its variables."""
+    done = measure(tmp_path, ANALYZERS, "--page-size", "256", "--", *program, "reset", env=CARD)
+    assert done.stdout == "ok\n"
+    counted = done.records["MemoryAnalysis"]
+    for analyzer in ANALYZERS[:3]:
+        assert Counter(record["kernel"] for record in done.records[analyzer]) == MEASURED
+    assert {(kernel, note.split(",")[0]): count for (kernel, note), count in omissions(done.profile).items()} == {
+        ("step", "hipModuleLaunchKernel gave hipErrorInvalidValue"): 1,
+        ("step", "it was captured into a HIP graph"): 1,
+        ("from_prebuilt", "it has no instrumented twin"): 1,
+    }
+    # 64 lanes write every other word of 512 bytes.
+    strided = {"kernel": "step", "source_file": str(MAIN), "line": line_of(MAIN, "// strided"), "access_type": "write"}
+    assert [total(counted, f"cache_lines_{name}", **strided) for name in ("used", "needed")] == [8 * 4, 8 * 2]
+    assert total(counted, "execution_count", source_file=str(TURNS), line=line_of(TURNS, "// in another")) == 8 * 2
+    lines = {name: {one["line"] for r in counted if r["kernel"] == name for one in r["accesses"]} for name in MEASURED}
+    assert lines["from_library"] == {line_of(COUNTING, "// stored")}
+    assert lines["from_module"] == {line_of(COUNTING, "// stored"), line_of(COUNTING, "// counted")}
+    assert all("counting.hip:" in record["incomplete"] for record in counted if record["kernel"] == "from_library")
+
+    last = done.records["Heatmap"][-1]
+    assert [page["accesses"] for page in last["pages"]] == [32, 32]
+    (event,) = [one for one in done.records["AddressLogger"] if one["dispatch_id"] == last["dispatch_id"]]
+    assert event["addresses"] == [last["pages"][0]["start_address"] + 8 * lane for lane in range(64)]
+    visits = sum(
+        block["wave_visits"] for record in done.records["BasicBlockAnalysis"] for block in record["basic_blocks"]
+    )
+    assert visits == len(done.records["BasicBlockLogger"]) >= sum(MEASURED.values())
+
+
+def test_filters_and_a_program_that_aborts(tmp_path, program):
+    (tmp_path / "libraries.json").write_text('{"exclude": ["**/module.co"]}')
+    filters = ["-d", "1", "--library-filter", tmp_path / "libraries.json"]
+    filters += ["--instrumentation-scope", f"turns.hip;counting.hip:{line_of(COUNTING, '// stored')}"]
+    done = measure(tmp_path, ["MemoryAnalysis", "Heatmap"], *filters, "--", *program, "abort", env=CARD, status=-6)
+    step, library = done.records["MemoryAnalysis"]
+    assert ({one["source_file"] for one in step["accesses"]}, library["kernel"]) == ({str(TURNS)}, "from_library")
+    assert sum(page["accesses"] for page in done.records["Heatmap"][0]["pages"]) == 2 * 64
+    assert omissions(done.profile)["from_module", "its library is excluded by --library-filter"] == 8
+
+
+def test_timing_needs_no_twin(tmp_path, program):
+    done = laneprobe("-o", tmp_path / "profile", "-l", os.devnull, "--", *program, env=CARD)
+    assert (done.returncode, done.stdout) == (0, "ok\n")
+    with load(tmp_path / "profile") as profile:
+        timed = [one for one in profile.dispatches() if one.measured]
+    assert Counter(one.kernel.name for one in timed) == MEASURED | {"from_prebuilt": 1}
+    assert all(one.start_ns <= one.end_ns for one in timed)
+
+
+def test_an_overrun_and_a_nan(tmp_path, program):
+    on_card = measure(tmp_path, ["Sanitize"], "--uninitialized", "--", *program, "faults", env=CARD, status=1)
+    found = [(record["kernel"], fault) for record in on_card.records["Sanitize"] for fault in record["faults"]]
+    assert [(kernel, fault["kind"], fault["line"]) for kernel, fault in found] == [
+        (kernel, kind, line_of(MAIN, f"fault: {kind}"))
+        for kernel, kind in (("overrun", "out-of-bounds"), ("ratio", "nan"), ("copy", "uninitialized"))
+    ]
+    assert "lane 60" in found[0][1]["message"]
+    stopped = laneprobe("--stop-at-fault", "--", *program, "faults", env=CARD)
+    assert (stopped.returncode, "went on" in on_card.stdout, "went on" in stopped.stdout) == (1, True, False)
+    assert f"main.hip:{line_of(MAIN, 'out-of-bounds')}:" in stopped.stderr
+
+
+def test_patterns_count_as_on_the_emulator(tmp_path, tmp_path_factory):
+    built = tmp_path / "patterns"
+    flags = ["-O2", "-g", hip_programs.PATTERNS, "-no-hip-rt", *hip_programs.linking(), "-o", built]
+    cc(*hipcc.compiler(tmp_path, "gfx942"), *flags)
+    on_card = analyse(tmp_path, "--engine", "gpu", "--", built, env=CARD)
+    emulated = analyse(tmp_path, "--engine", "emulator", "--", built)
+    assert on_card.stdout == emulated.stdout and on_card.stdout.count(" ok\n") == len(on_card.records) == 21
+    assert compare_counts(on_card.records, emulated.records).differences == []
+    plain = analyse(tmp_path, "--engine", "emulator", "--", hip_programs.patterns(tmp_path_factory))
+    assert [one["accesses"] for one in plain.records] == [one["accesses"] for one in emulated.records]
+
+    for space, field in (("global", "cache_lines_used"), ("lds", "bank_conflicts")):
+        wrong = deepcopy(emulated.records)
+        next(one for one in wrong[5]["accesses"] if one["memory_space"] == space)[field] += 1
+        assert len(compare_counts(wrong, emulated.records).differences) == 1
+    assert compare_counts(emulated.records[1:], emulated.records).differences

@@ -1,0 +1,17 @@
+// A kernel called NAME that counts its launches, for a library or a module. It needs no header, so it compiles quickly.
+struct dim3 { unsigned x, y, z; };
+extern "C" int hipLaunchKernel(const void *, dim3, dim3, void **, unsigned long, void *);
+
+extern "C" __attribute__((global)) void NAME(int *out) {
+  static int launches[64];
+  int lane = __builtin_amdgcn_workitem_id_x();
+  int count = ++launches[lane];  // counted
+  out[2 * lane] = count;  // stored
+}
+
+#ifdef CAPTURES
+// The stand-in runtime has no graphs. This comes before it, and says that one stream is being captured.
+static void *captured;
+extern "C" void pretend_to_capture(void *stream) { captured = stream; }
+extern "C" int hipStreamIsCapturing(void *stream, int *status) { return *status = stream && stream == captured, 0; }
+#endif
