@@ -38,10 +38,10 @@ def marked(program, name):
     return reached, {(number, kind) for number in numbers for kind in re.findall(r"# fault: (\S+)$", lines[number - 1])}
 
 
-def sanitize(folder, engine, *arguments):
+def sanitize(folder, engine, *arguments, **options):
     """Gives the finished process with Sanitize's `records`. Its status is for a test of its own."""
     report, profile = folder / "report.jsonl", folder / "run.laneprobe"
-    done = laneprobe("--engine", engine, "-a", "Sanitize", "-l", report, "-o", profile, *arguments)
+    done = laneprobe("--engine", engine, "-a", "Sanitize", "-l", report, "-o", profile, *arguments, **options)
     assert report.exists(), done.stderr
     done.profile, done.records = profile, [json.loads(line) for line in report.read_text().splitlines()]
     return done
@@ -290,3 +290,24 @@ def test_other_analyzers_count_the_same_beside_it(engine, tmp_path):
         )
 
     assert counts("Sanitize", status=1) == (*counts(status=0)[:3], [1, 0])
+
+
+CARD = {"LANEPROBE_EMULATED_CARD": "gfx942"}
+
+
+@pytest.mark.triton
+def test_the_amd_engine_names_each_planted_fault_and_nothing_else(tmp_path):
+    program = IMPORTING + "for name, launch in CASES.items(): launch(); print(name, 'ok')"
+    done = sanitize(tmp_path, "gpu", "--", PYTHON, "-c", program, env=CARD)
+    assert done.returncode == 1 and {record["metadata"]["engine"] for record in done.records} == {"amd"}
+    for name, words in PLANTED_WORDS.items():
+        assert len(check(done, PLANTED, name, *words)) == bool(words), name
+
+
+def test_on_amd_results_keep_every_bit_and_other_analyzers_say_what_they_counted():
+    command = "--engine", "gpu", "-a", "Sanitize", "-a", "MemoryAnalysis", "-d", "1"
+    done = laneprobe(*command, "--", PYTHON, PROGRAMS / "masked_products.py", env=CARD)
+    assert (done.returncode, done.stdout.splitlines()[:2]) == (0, ["across_a_load ok", "across_a_store ok"]), (
+        done.stderr
+    )
+    assert "measured 2 dispatches" in done.stdout and "without buffer operations, not of the stock code" in done.stdout

@@ -20,8 +20,8 @@ _VALUE = re.compile(r"%[\w.$-]+")
 _ACCESS = re.compile(r"(?:\S+ = )?tt\.(?:load|store|atomic_rmw|atomic_cas)\b.*tensor<[\dx]+!tt\.ptr")
 _STORE = re.compile(r"tt\.store \S+, (%[\w.$#-]+).* : tensor<([\dx]+)!tt\.ptr<(b?f\w+)>(.*>) (loc\(.*)")
 _MAKER = re.compile(
-    r"(%[\w.$-]+) = (?:arith\.|math\.|tt\.(?:extern_el|precise_|fp_to_fp|broadcast|clampf))"
-    r".*(?:[:,]| to| ->) (tensor<[\dx]+b?f\w+, .*>) (loc\(.*)"
+    r"(%[\w.$-]+) = (?:arith\.(?!constant|cmpf)|math\.|tt\.(?:extern_el|precise_|fp_to_fp|broadcast|clampf))"
+    r".*(?:[:,]| to| ->) (tensor<[\dx]+b?f\w+, (?:(?!tensor<).)*>) (loc\(.*)"
 )
 _ANCHOR = re.compile(rf'^  \S+ = .*call .* asm sideeffect "{_MARK}".*\n', re.MULTILINE)
 
@@ -32,7 +32,7 @@ def anchored(ttgir: str) -> str:
         if store := _STORE.fullmatch(line.strip()):
             result.append(_anchor(len(result), store[1], f"tensor<{store[2]}{store[3]}{store[4]}", store[5]))
         result.append(line)
-        if (made := _MAKER.fullmatch(line.strip())) and "arith.constant" not in line and _meets_access(lines, at):
+        if (made := _MAKER.fullmatch(line.strip())) and _meets_access(lines, at):
             result.append(_anchor(len(result), *made.groups()))
     return "\n".join(result)
 

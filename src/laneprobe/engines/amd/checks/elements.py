@@ -144,7 +144,7 @@ class Elements:
             index = constant_parts(inputs[2])[lane]
             which, lane = divmod(index.number or 0, elements(inputs[0].type)[0])
             return _ZERO if index.name in ("poison", "undef") else (inputs[which], lane * size + within)
-        if opcode in ("trunc", "zext", "sext") and all(_is_whole_bytes(one.type) for one in (value, inputs[0])):
+        if made.opcode in ("trunc", "zext", "sext") and all(_is_whole_bytes(one.type) for one in (value, inputs[0])):
             other = scalar_size(inputs[0].type)
             return (inputs[0], lane * other + within) if within < other else _ZERO if opcode == "zext" else None
         if opcode in ("shl", "lshr", "ashr") and (shift := self._constant(inputs[1], lane * size)) and not shift % 8:

@@ -44,6 +44,13 @@ def add_checks(clone: Clone, facts: TritonFacts | None = None) -> KernelChecks:
 
     A scope cannot narrow the checks, since a fault's cause and its store may lie apart.
     """
+    try:
+        return _add_checks(clone, facts)
+    except (ValueError, LookupError, RecursionError) as error:
+        raise LaneprobeError(f"Sanitize could not follow its code ({error!r})") from None
+
+
+def _add_checks(clone: Clone, facts: TritonFacts | None) -> KernelChecks:
     module = clone.module
     by_value = signature.pointer_parameters(module, clone.originals[clone.functions[0]])
     parameters = list(dict.fromkeys(by_value.values()))

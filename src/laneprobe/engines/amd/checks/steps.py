@@ -127,9 +127,12 @@ class Steps:
 
     def _library_step(self, element: Element, made: Instruction, call: Call) -> Step | None:
         """All the code of an inlined function counts as one operation on its arguments."""
+        if call.name == "cast" and made.opcode in ("fpext", "fptrunc", *ARITHMETIC):
+            # LLVM may do a cast's operation in the narrow type at once.
+            return None
         found, _ = self._inputs(element, lambda one: one is made or self._calls.get(one) == call)
         inputs = tuple(one for one in found if self._has_run(one, made))
-        if not inputs or (call.name == "cast" and made.opcode in ("fpext", "fptrunc")):
+        if not inputs:
             return None
         # The order of two arguments is lost, so they are followed but not shown.
         return self._computed(element, made, call.name, inputs, is_shown=len(inputs) == 1 and call.name not in OF_TWO)
