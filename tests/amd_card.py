@@ -1,5 +1,6 @@
 """Runs a module of LLVM IR on the emulator twice: bare while the emulator measures it, and with the AMD probes."""
 
+import re
 import struct
 import subprocess
 from collections import Counter
@@ -114,9 +115,15 @@ class Both:
         self.assembly = backend(self.probed.text)
 
     def _kernel(self, assembly, name):
-        # The reader takes the arguments of all the kernels that the metadata lists.
+        """Without the other kernels, which take long to read."""
         code, mark, metadata = assembly.partition(".amdgpu_metadata")
         own = next(part for part in metadata.split("\n  - .") if f" {name}.kd\n" in part)
+
+        def kept(function):
+            is_other = ".amdhsa_kernel" in function[0] and function[1] != name
+            return "".join(re.findall(r"\n\t\.file.*", function[0])) if is_other else function[0]
+
+        code = re.sub(r"; -- Begin function (\S+).*?; -- End function", kept, code, flags=re.DOTALL)
         return Kernel(read_assembly(code + mark + own, name), self.target, None, _library())
 
     def _place(self, values):
@@ -157,3 +164,9 @@ class Both:
         ((_, self.results),) = launches.arrived()
         outputs = [hip.copy_out(start, size) for _, start, size in tensors]
         return bare, Run(copy.sites, self.results.counts, self.results.pages, outputs)
+
+
+def optimised(source, target, *flags):
+    """The LLVM IR of a HIP file that needs no header and no library."""
+    command = [hipcc.tool("clang++"), "-x", "hip", "-nogpuinc", "-nogpulib", "--cuda-device-only", "-emit-llvm", "-S"]
+    return subprocess.check_output([*command, "-O2", f"--offload-arch={target}", *flags, source, "-o", "-"], text=True)

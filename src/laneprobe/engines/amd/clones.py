@@ -63,6 +63,14 @@ def clone(module: Module, kernel: Function, in_place: bool) -> Clone:
     return result
 
 
+def keep_occupancy(copy: Clone, waves: int | None) -> None:
+    """Blocks that wait for each other must all fit on the card, so probes may spill but not take more registers."""
+    kernel, words = copy.functions[0], copy.module.attributes_of(copy.functions[0])
+    if waves and not any(word.startswith('"amdgpu-waves-per-eu"') for word in words):
+        group = copy.module.add_attributes([*words, f'"amdgpu-waves-per-eu"="{waves}"'])
+        kernel.suffix = re.sub(r"#\d+", group, kernel.suffix)
+
+
 def _redirect(module: Module, call: Instruction, callee: Function) -> None:
     text = call.text.replace(f"{call.callee}(", f"{callee.name}(", 1).replace("musttail call", "call", 1)
     call.text = re.sub(r"(?<=\) )#(\d+)(?=,|$)", lambda group: _loosened(module, int(group[1])), text)

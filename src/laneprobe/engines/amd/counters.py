@@ -19,16 +19,26 @@ _ROWS, _FIELDS, _ROW_WORDS = 16, 4, 8
 COUNTER_WORDS = _ROWS * _ROW_WORDS
 
 
-def add(code: Builder, at: Value, target: Target, operation: Operation, counter: Value, address: Value) -> None:
+def add_lines(code: Builder, at: Value, target: Target, counter: Value, width: Value, address: Value) -> None:
     """Price the access of the lanes that are here. `at` is the header."""
-    used, ideal, detail = prices.price(code, target, operation, address)
-    in_vain = used * target.line_size - detail if operation.space == "global" else detail
+    used, ideal, bytes_used = prices.lines(code, target.line_size, width, address)
+    usual = width * target.wave_size + (target.line_size - 1) >> target.line_size.bit_length() - 1
+    _add(code, at, counter, used - usual, used - ideal, used * target.line_size - bytes_used)
+
+
+def add_passes(code: Builder, at: Value, target: Target, counter: Value, operation: Operation, address: Value) -> None:
+    rule = target.bank_rules[operation.bank_class]
+    used, ideal, misaligned = prices.passes(code, target, rule, operation.width, address.to("i32"))
+    _add(code, at, counter, used - prices.usual_passes(target, rule), used - ideal, misaligned)
+
+
+def _add(code: Builder, at: Value, counter: Value, *differences: Value) -> None:
     x, y, z = header.block_ids(code)
     row = counter * _ROWS + (x + y * 5 + z * 3 & _ROWS - 1)
     with code.when(code.rank(code.ballot()).equals(0)):
         place = header.read(code, at, Field.COUNTERS) + row.to("i64") * (8 * _ROW_WORDS)
         code.atomic("add", place, code.constant("i64", 1))
-        for field, value in enumerate((used - prices.usual(target, operation), used - ideal, in_vain), 1):
+        for field, value in enumerate(differences, 1):
             with code.when(value.differs(0)):
                 code.atomic("add", place + 8 * field, value.to("i64", signed=True))
 
@@ -38,8 +48,12 @@ def decode(words: Array, sites: Mapping[int, Site], counted_as: Mapping[int, int
     sums, counts = words.view("i8").reshape(-1, _ROWS, _ROW_WORDS)[:, :, :_FIELDS].sum(axis=1).tolist(), {}
     for number, site in sites.items():
         executions, unusual, excess, detail = sums[counted_as[number]]
-        used = executions * prices.usual(target, site.operation) + unusual
-        rest = (used * target.line_size - detail, 0) if site.operation.space == "global" else (0, detail)
+        if site.operation.space == "global":
+            used = executions * -(-target.wave_size * site.operation.width // target.line_size) + unusual
+            rest = used * target.line_size - detail, 0
+        else:
+            used = executions * prices.usual_passes(target, target.bank_rules[site.operation.bank_class]) + unusual
+            rest = 0, detail
         if executions:
             counts[number] = Counts(executions, used, used - excess, *rest)
     return counts

@@ -14,12 +14,12 @@ _SLEEP = 64
 """In units of 64 cycles."""
 
 
-def add(code: Builder, at: Value, target: Target, point: Value, address: Value | None, is_scalar: bool = False) -> None:
-    """Log the lanes that are here: a visit, or with `address` an access."""
+def add(code: Builder, at: Value, target: Target, point: Value, address: Value | None, is_scalar: Value) -> None:
+    """Log the lanes that are here: a visit, or with `address` an access. A scalar one is put down to lane 0."""
     lanes = code.ballot()
     rank, count = code.rank(lanes), code.ones(lanes)
     addresses = count if address else code.constant("i32", 0)
-    words = _header_words(code, at, target, point, addresses, code.constant("i64", 1) if is_scalar else lanes)
+    words = _header_words(code, at, target, point, addresses, code.select(~is_scalar, lanes, 1))
     number = code.uniform(code.choose(rank.equals(0), lambda: _claim(code, at), code.constant("i64", 0)))
     slot = (number & header.read(code, at, Field.RING_MASK)) * (HEADER_WORDS + target.wave_size) + CONTROL_WORDS
     record = header.read(code, at, Field.RING) + slot * 8

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from laneprobe.engines.amd import accesses
 from laneprobe.engines.amd.accesses import Access, Form, Forms
+from laneprobe.engines.amd.flow import Flow
 from laneprobe.engines.amd.ir import BasicBlock, Function, Instruction, Module
 from laneprobe.engines.amd.survey import Emitted
 from laneprobe.measurements.sites import Gap, Location
@@ -51,6 +52,15 @@ class Source:
         in_family = emitted.mnemonic.partition("_")[0] in _FAMILIES.get(access.space, ())
         return in_family and (direction == access.direction or is_expanded)
 
+    def place(self, flow: Flow) -> Instruction:
+        """Where its probe stands. The backend moves a load behind a branch, if only that side uses it."""
+        load, beside = self.access.instruction, self.made[0][0].beside
+        is_home = any(flow.block_of.get(one) is self.block and not one.result for one in beside)
+        if load.result and self.access.direction == "read" and not is_home:
+            blocks = dict.fromkeys(flow.block_of[one] for one in beside if one in flow.block_of)
+            return next((block.first for block in blocks if flow.may_sink(load, block)), load)
+        return load
+
     @property
     def is_untouched(self) -> bool:
         return not self.made and self.open == _bits(0, self.access.size or 1)
@@ -88,7 +98,8 @@ def match(sources: Sequence[Source], listing: Iterable[Emitted]) -> Iterator[tup
     owned, strays = [], []
     for emitted in listing:
         owner = next((one for one in named.get(emitted.origin, ()) if one.fits(emitted)), None)
-        if emitted.is_scratch:
+        is_private = any(one.access.space == accesses.PRIVATE for one in named.get(emitted.origin, ()))
+        if emitted.is_scratch or (is_private and emitted.mnemonic.startswith("buffer")):
             yield _gap(emitted, _SCRATCH)
         elif emitted.origin and emitted.origin.is_assembly:
             yield _gap(emitted, _ASSEMBLY)
@@ -168,9 +179,12 @@ def _place(owner: Source, emitted: Emitted) -> bool:
 
 def _adopt(sources: Sequence[Source], emitted: Emitted, is_stray: bool) -> bool:
     """For an instruction that lost its origin: give it to a load that feeds what it seems to come from, or to any."""
+    copies = [one for one in sources if one.access.length and one.open and one.fits(emitted)]
+    if is_stray and copies and emitted.origin is None:
+        for copy in copies:
+            _place(copy, emitted)
+        return True
     free = [one for one in sources if one.fits(emitted) and not one.is_named]
-    if is_stray and (copies := [one for one in free if one.access.length and emitted.origin is None]):
-        return sum(_place(one, emitted) for one in copies) > 0
     fed = _feeders(sources[0].function, emitted.origin) if sources and emitted.origin else []
     feeds = [one for name in fed for one in free if one.open and one.access.instruction.result == name]
     moved = emitted.operation.width * emitted.operation.addresses

@@ -7,24 +7,24 @@ from laneprobe.engines.amd.builder import Builder, Value
 from laneprobe.engines.amd.header import Field
 from laneprobe.engines.page_table import CELL_WORDS, MARKED_BYTES, MOST_TRIES, OUTSIDE, SPREAD, TAG_BITS, TENSOR_WORDS
 from laneprobe.measurements.pages import DIRECTIONS
-from laneprobe.targets.operations import Operation
 
 SPARE_MARKS = 2
 """Words after a tensor's marks, for an access that starts in it and ends past it."""
 
 
-def add(code: Builder, at: Value, operation: Operation, address: Value) -> None:
-    column = DIRECTIONS.index(operation.direction)
+def add(code: Builder, at: Value, direction: Value, width: Value, address: Value) -> None:
+    """`direction` is an index of `DIRECTIONS`. One more than that has a bit for reading and one for writing."""
+    column, width = direction.to("i64"), width.to("i64")
     tag, marks = _find_tensor(code, at, address)
     with code.when(tag.differs(OUTSIDE)):
-        _mark(code, marks, address, operation.width, (1, 1 << 32, 1 << 32 | 1)[column])
+        _mark(code, marks, address, width, column + 1 & 1 | (column + 1 & 2) << 31)
     key = address >> header.read(code, at, Field.PAGE_SHIFT) << TAG_BITS | tag
     lanes = _lanes_led(code, key).to("i64")
     with code.when(lanes.differs(0)):
         cell, is_found = _find_cell(code, at, key)
         with code.when(is_found):
-            code.atomic("add", cell + 8 * (1 + column), lanes)
-            code.atomic("add", cell + 8 * (1 + len(DIRECTIONS) + column), lanes * operation.width)
+            code.atomic("add", cell + (column + 1) * 8, lanes)
+            code.atomic("add", cell + (column + (1 + len(DIRECTIONS))) * 8, lanes * width)
         with code.when(~is_found):
             code.store(at + 8 * Field.PAGES_LOST, code.constant("i64", 1))
 
@@ -42,11 +42,11 @@ def _find_tensor(code: Builder, at: Value, address: Value) -> Sequence[Value]:
     return code.loop(step, header.read(code, at, Field.TENSORS), *first)[2:]
 
 
-def _mark(code: Builder, marks: Value, address: Value, width: int, halves: int) -> None:
+def _mark(code: Builder, marks: Value, address: Value, width: Value, halves: Value) -> None:
     """An access need not be aligned, so it may reach into further words."""
     word, start = marks + (address >> MARKED_BYTES.bit_length() - 1) * 8, address & MARKED_BYTES - 1
     one, end = code.constant("i64", 1), start + width
-    for index in range((width + 2 * MARKED_BYTES - 2) // MARKED_BYTES):
+    for index in range(1 + SPARE_MARKS):
         with code.when(end > index * MARKED_BYTES):
             stop = code.least(end - index * MARKED_BYTES, MARKED_BYTES)
             code.atomic("or", word + 8 * index, ((one << stop) - (one if index else one << start)) * halves)

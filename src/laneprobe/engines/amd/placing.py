@@ -3,16 +3,17 @@
 It adds no branch, and touches no float. So the backend sees the same basic blocks, and fuses the same products.
 """
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from laneprobe.engines.amd import accesses, header, probes, visits
+from laneprobe.engines.amd import accesses, header, visits
 from laneprobe.engines.amd.builder import CONSTANT, Builder, Value
 from laneprobe.engines.amd.clones import HEADER, Clone
 from laneprobe.engines.amd.header import Field
 from laneprobe.engines.amd.ir import BasicBlock, Function, Instruction
 from laneprobe.engines.amd.matching import Source
 from laneprobe.engines.amd.operands import reaches
-from laneprobe.engines.amd.probes import Shape
+from laneprobe.engines.amd.probes import Probes, kind_of
 from laneprobe.engines.amd.survey import Emitted
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.selection import Selection
@@ -23,9 +24,9 @@ _Made = tuple[Source, Emitted, int]
 
 
 class Placer:
-    def __init__(self, clone: Clone, target: Target, selection: Selection) -> None:
-        self._clone, self._target, self._selection = clone, target, selection
-        self._module, self._kernel = clone.module, clone.functions[0]
+    def __init__(self, clone: Clone, target: Target, wanted: Wanted, selection: Selection) -> None:
+        self._clone, self._module, self._selection = clone, clone.module, selection
+        self._probes = Probes(clone.module, clone.functions[0], target, wanted)
         self._code = Builder(clone.module)
         self._header, self._wanted = self._code.of(HEADER), self._code.constant("i32", 0)
         self.sites: dict[int, Site] = {}
@@ -33,21 +34,23 @@ class Placer:
         self.counted_as: dict[int, int] = {}
         self._counters = 0
 
-    def place(self, function: Function, sources: Mapping[Instruction, Sequence[Source]], wanted: Wanted) -> None:
-        """`sources` are by the instructions of the original."""
+    def place(self, function: Function, sources: Mapping[Instruction, Sequence[Source]]) -> None:
+        """`sources` are by the instructions of the original before which their probes stand."""
         code, original = self._code, self._clone.originals[function]
         switches = header.read(code, self._header, Field.WANTED).to("i32")
         self._wanted = code.select(header.is_measured(code, self._header), switches, 0)
         function.blocks[0].first.before += code.take()
         for block, model in zip(function.blocks, original.blocks, strict=True):
-            groups = self._groups(source for one in model.instructions for source in sources.get(one, ()))
-            is_timed = wanted & Wanted.BLOCKS and self._selection.covers_any(one.location for one in block.instructions)
+            groups = self._groups((one, source) for one in model.instructions for source in sources.get(one, ()))
+            is_timed = self._probes.built & Wanted.BLOCKS and self._selection.covers_any(
+                one.location for one in block.instructions
+            )
             started = self._enter(block) if is_timed else None
             for instruction, own in zip(block.instructions, model.instructions, strict=True):
                 for spent in (spent for group in groups.get(own, ()) for spent in self._probe(group)):
                     started = started and started + spent
                 if started and self._ends(block, instruction):
-                    name = probes.exit_probe(self._module, self._kernel, self._target)
+                    name = self._probes.exit()
                     code.call("void", name, self._header, self._wanted, self._last_block(), started)
                     started = None
                 if started and instruction.callee and instruction.callee in self._module.functions:
@@ -56,7 +59,7 @@ class Placer:
 
     def _enter(self, block: BasicBlock) -> Value:
         self.blocks[len(self.blocks)] = Block(tuple(one.location for one in block.instructions))
-        name = probes.entry_probe(self._module, self._kernel, self._target)
+        name = self._probes.entry()
         started = self._code.call("i64", name, self._header, self._wanted, self._last_block())
         block.first.before += self._code.take()
         return started
@@ -79,13 +82,14 @@ class Placer:
         call.after += self._code.take()
         return resumed
 
-    def _groups(self, sources: Iterable[Source]) -> Mapping[Instruction, Sequence[list[_Made]]]:
+    def _groups(self, sources: Iterable[tuple[Instruction, Source]]) -> Mapping[Instruction, Sequence[list[_Made]]]:
         """The accesses that one probe serves, by the instruction before which it stands.
 
         In LDS, a constant between two addresses only rotates the banks, so the two accesses cost the same.
         """
         groups: dict[object, list[_Made]] = {}
-        for source in sources:
+        placed: dict[Instruction, list[list[_Made]]] = {}
+        for place, source in sources:
             access = source.access
             for emitted, distance in source.made:
                 key: object = source, emitted
@@ -94,10 +98,9 @@ class Placer:
                     within = (source.form.constant + distance) % max(alignment, 4)
                     key = source.stretch, source.form.terms, emitted.operation, within
                 if self._selection.covers(emitted.location):
-                    groups.setdefault(key, []).append((source, emitted, distance))
-        placed: dict[Instruction, list[list[_Made]]] = {}
-        for group in groups.values():
-            placed.setdefault(group[0][0].access.instruction, []).append(group)
+                    if key not in groups:
+                        placed.setdefault(place, []).append(groups.setdefault(key, []))
+                    groups[key].append((source, emitted, distance))
         return placed
 
     def _probe(self, group: Sequence[_Made]) -> Iterator[Value]:
@@ -111,14 +114,15 @@ class Placer:
                 self.sites[len(self.sites)] = Site(member.location, member.mnemonic, operation, member.second_offset)
             self._counters += 1
             last = times or (self._distances(group) if operation.space == "lds" else code.constant("i64", 0))
-            shape = Shape(operation, emitted.mnemonic.startswith("s_"), source.is_loop)
-            name = probes.access_probe(self._module, self._kernel, self._target, shape)
-            yield code.call("i64", name, self._header, self._wanted, address, active, *numbers, last)
+            kind = code.constant("i32", kind_of(operation, emitted.mnemonic.startswith("s_")))
+            name = self._probes.access(operation, source.is_loop)
+            yield code.call("i64", name, self._header, self._wanted, address, active, *numbers, kind, last)
 
     def _distances(self, group: Sequence[_Made]) -> Value:
         offsets = [source.form.constant + distance for source, _, distance in group]
         words = [len(group), *(offset - offsets[0] for offset in offsets)]
-        name, array = f"@laneprobe.distances.{'.'.join(map(str, words))}", ", ".join(f"i64 {word}" for word in words)
+        array = ", ".join(f"i64 {word}" for word in words)
+        name = f"@laneprobe.distances.{hashlib.sha256(array.encode()).hexdigest()[:16]}"
         self._module.declare(name, f"{name} = private addrspace(4) constant [{len(words)} x i64] [{array}], align 8")
         return Value(self._code, CONSTANT, name).to("i64")
 

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from laneprobe.engines.amd.builder import Builder, Value
 from laneprobe.targets.model import BankRule, Target
-from laneprobe.targets.operations import Operation
+
+WIDEST = 64
+"""A scalar load of 16 words. It reaches two lines at most."""
 
 
 class Price(NamedTuple):
@@ -19,17 +21,8 @@ class Price(NamedTuple):
     """For global memory the distinct bytes, and for LDS whether the access is misaligned."""
 
 
-def price(code: Builder, target: Target, operation: Operation, address: Value) -> Price:
-    if operation.space == "global":
-        return _lines(code, target.line_size, operation.width, address)
-    return _passes(code, target, target.bank_rules[operation.bank_class], operation.width, address.to("i32"))
-
-
-def usual(target: Target, operation: Operation) -> int:
+def usual_passes(target: Target, rule: BankRule) -> int:
     """What a full wave's access takes at best."""
-    if operation.space == "global":
-        return -(-target.wave_size * operation.width // target.line_size)
-    rule = target.bank_rules[operation.bank_class]
     return rule.passes_per_lane * target.wave_size or len(rule.groups) * rule.rounds
 
 
@@ -47,7 +40,7 @@ def _total(code: Builder, value: Value, most: int) -> Value:
     return reduce(add, parts)
 
 
-def _lines(code: Builder, line_size: int, width: int, address: Value) -> Price:
+def lines(code: Builder, line_size: int, width: Value, address: Value) -> Price:
     """Each lane adds the lines and the bytes that lie past those of the lane with the next lower address."""
     lanes, shift = code.ballot(), line_size.bit_length() - 1
     # With this bias, 0 can stand for no lower address.
@@ -56,11 +49,12 @@ def _lines(code: Builder, line_size: int, width: int, address: Value) -> Price:
     neighbour = code.by_halves(own, lambda half: code.amdgcn("i32", "ds.bpermute", source, half))
     neighbour = code.select(earlier.differs(0), neighbour, 0)
     lower = code.choose(code.ballot(neighbour > own).differs(0), lambda: _next_lower(code, own, lanes), neighbour)
-    first = code.most(own >> shift, (lower + (width - 1) >> shift) + 1)
-    lines = ((own + (width - 1) >> shift) + 1 - first).to("i32")
-    used = _total(code, lines, (width - 2) // line_size + 2)
+    reach = width.to("i64") - 1
+    first = code.most(own >> shift, (lower + reach >> shift) + 1)
+    used = _total(code, ((own + reach >> shift) + 1 - first).to("i32"), 2)
     needed = code.ones(lanes) * width + (line_size - 1) >> shift
-    return Price(used, code.least(used, needed), _total(code, code.least(own - lower, width).to("i32"), width))
+    bytes_used = _total(code, code.least(own - lower, reach + 1).to("i32"), WIDEST)
+    return Price(used, code.least(used, needed), bytes_used)
 
 
 def _next_lower(code: Builder, own: Value, lanes: Value) -> Value:
@@ -77,7 +71,7 @@ def _next_lower(code: Builder, own: Value, lanes: Value) -> Value:
     return code.loop(step, lanes, code.constant("i64", 0))[1]
 
 
-def _passes(code: Builder, target: Target, rule: BankRule, width: int, address: Value) -> Price:
+def passes(code: Builder, target: Target, rule: BankRule, width: int, address: Value) -> Price:
     lanes, alignment = code.ballot(), 1 << (width - 1).bit_length()
     misaligned = code.ballot((address & alignment - 1).differs(0)).differs(0)
     if rule.passes_per_lane:
@@ -101,9 +95,9 @@ def _passes(code: Builder, target: Target, rule: BankRule, width: int, address: 
             counted = rivals & code.ballot((_agreeing(code, rivals, address, row_bits) & own_bit - 1).equals(0))
         depth = code.ones(counted)
 
-        def step(level: Value, passes: Value) -> Sequence[Value]:
+        def step(level: Value, more: Value) -> Sequence[Value]:
             deeper = code.ballot(depth > level)
-            return deeper.differs(0), level + 1, passes + busy_groups(deeper)
+            return deeper.differs(0), level + 1, more + busy_groups(deeper)
 
         return code.loop(step, code.constant("i32", 1), code.constant("i32", 0))[1]
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from laneprobe.engines.amd import matching
-from laneprobe.engines.amd.clones import Clone, clone
+from laneprobe.engines.amd.clones import Clone, clone, keep_occupancy
+from laneprobe.engines.amd.flow import Flow
 from laneprobe.engines.amd.ir import Instruction, Module
 from laneprobe.engines.amd.matching import Source
 from laneprobe.engines.amd.placing import Placer
-from laneprobe.engines.amd.survey import Backend, survey
+from laneprobe.engines.amd.survey import Backend, occupancy, survey
 from laneprobe.engines.locations import FindFile
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.selection import Selection
@@ -66,20 +67,25 @@ def instrument(
     `assembly` is what `backend` makes of `text`, if that is at hand.
     """
     module, selection = Module(text, find_file), selection or Selection()
+    stock = assembly or backend(text)
+    flows = {function: Flow(function) for function in module.functions.values()}
     sources: dict[Instruction, list[Source]] = {}
     gaps: list[tuple[str, Gap]] = []
     if wanted & Wanted.SITES:
         found = matching.sources_of(module)
-        gaps += matching.match(found, survey(module, matching.chains(found), backend, assembly, find_file))
+        gaps += matching.match(found, survey(module, matching.chains(found), backend, stock, find_file))
         for source in found:
-            sources.setdefault(source.access.instruction, []).extend([source] * (not source.is_of_runtime))
+            if source.made and not source.is_of_runtime:
+                sources.setdefault(source.place(flows[source.function]), []).append(source)
     probed = {}
     for kernel in [one for one in module.functions.values() if one.is_kernel]:
         if kernels is None or kernel.symbol in kernels:
             copy = clone(module, kernel, in_place)
-            placer = Placer(copy, target, selection)
+            placer = Placer(copy, target, wanted, selection)
             for function in copy.functions:
-                placer.place(function, sources, wanted)
+                placer.place(function, sources)
+            if any(flows[original].polls() for original in copy.originals.values()):
+                keep_occupancy(copy, occupancy(stock, kernel.symbol))
             symbols = {original.symbol for original in copy.originals.values()}
             own = dict.fromkeys([*(gap for symbol, gap in gaps if symbol in symbols), *copy.gaps])
             probed[copy.name] = ProbedKernel(

@@ -5,8 +5,10 @@ changes no code, so the assembly is the program's own, and says where each of it
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from laneprobe.engines.amd.ir import Function, Instruction, Module
 from laneprobe.engines.locations import FindFile, LocationReader
@@ -40,28 +42,70 @@ class Emitted:
     """What it seems to come from. One that has no location seems to come from the same as the one before."""
     by_one_lane: bool = False
     """The backend has one lane make an atomic for all, if their addresses are the same."""
+    beside: tuple[Instruction, ...] = ()
+    """The origins of all the instructions in its block of machine code."""
+
+
+class _Statement(NamedTuple):
+    mnemonic: str
+    operands: str
+    comment: str
+    block: int
+    stack: tuple[Frame, ...]
 
 
 def survey(
-    module: Module, chains: Sequence[Sequence[Instruction]], backend: Backend, stock: str | None, files: FindFile | None
+    module: Module, chains: Sequence[Sequence[Instruction]], backend: Backend, stock: str, files: FindFile | None
 ) -> list[Emitted]:
     """Instructions that are merged seem to come from whichever is first in their chain, or else from any of them.
 
-    `stock` is the program's own assembly, whose locations are then the ones given.
+    `stock` is the program's own assembly, which gives the locations.
     """
     text, origins = _numbered(module, chains)
-    listing, counts_lanes = [], set()
-    for one, frame in _read(backend(text), None):
-        name = frame.file.rpartition("/")[2] if frame else ""
-        origin = origins.get((name, frame.line)) if frame else None
-        if one:
-            listing.append(replace(one, origin=origin, location=origin.location if origin else Location()))
-        else:
-            counts_lanes.add(origin)
-    own = [one for one, _ in _read(stock, files) if one] if stock else []
-    if [one.mnemonic for one in own] == [one.mnemonic for one in listing]:
-        listing = [replace(one, location=other.location) for one, other in zip(listing, own, strict=True)]
-    return [replace(one, by_one_lane=True) if one.origin in counts_lanes - {None} else one for one in listing]
+    locations: dict[tuple[str, str], list[Location]] = {}
+    for name, statements, accesses in _functions(stock, files):
+        borrowed = borrow_lines([one.stack for one in statements])
+        for at in accesses:
+            locations.setdefault((name, statements[at].mnemonic), []).append(borrowed[at])
+    listing: list[Emitted] = []
+    for name, statements, accesses in _functions(backend(text), None):
+        frames = (one.stack[0] if one.stack else Frame("", 0, 0) for one in statements)
+        made_by = [origins.get((frame.file.rpartition("/")[2], frame.line)) for frame in frames]
+        listing += _emitted(name, statements, accesses, made_by, locations)
+    return listing
+
+
+def _emitted(
+    name: str,
+    statements: Sequence[_Statement],
+    accesses: Mapping[int, Operation],
+    origins: Sequence[Instruction | None],
+    locations: Mapping[tuple[str, str], Sequence[Location]],
+) -> Iterator[Emitted]:
+    blocks: dict[int, dict[Instruction, None]] = {}
+    count_lanes = set()
+    for statement, origin in zip(statements, origins, strict=True):
+        if origin:
+            blocks.setdefault(statement.block, {})[origin] = None
+            count_lanes |= {origin} if statement.mnemonic.startswith("v_mbcnt_lo") else set()
+    beside = {number: tuple(block) for number, block in blocks.items()}
+    totals, seen = Counter(statements[at].mnemonic for at in accesses), Counter[str]()
+    for at, operation in accesses.items():
+        (mnemonic, operands, comment, block, _), origin = statements[at], origins[at]
+        own = locations.get((name, mnemonic), ())
+        # Debug information does at times change the order of instructions, so only those of one name are counted.
+        location = own[seen[mnemonic]] if len(own) == totals[mnemonic] else origin.location if origin else Location()
+        seen[mnemonic] += 1
+        is_scratch = mnemonic.startswith("scratch_") or "Folded" in comment
+        first, second = _offsets(mnemonic, operation, operands)
+        made = origin, origin in count_lanes, beside.get(block, ())
+        yield Emitted(name, mnemonic, operation, first, second, is_scratch, location, *made)
+
+
+def occupancy(assembly: str, kernel: str) -> int | None:
+    """How many waves of a kernel fit on one SIMD."""
+    after = assembly.partition(f".amdhsa_kernel {kernel}\n")[2].partition(".amdhsa_kernel ")[0]
+    return int(found[1]) if (found := re.search(r"^; Occupancy: (\d+)$", after, re.MULTILINE)) else None
 
 
 def _numbered(
@@ -112,33 +156,23 @@ def _subprogram(module: Module, function: Function) -> int:
     return described
 
 
-def _read(assembly: str, files: FindFile | None) -> Iterator[tuple[Emitted | None, Frame | None]]:
-    """Each access, or None for an instruction that counts lanes, with its own frame."""
+def _functions(assembly: str, files: FindFile | None) -> Iterator[tuple[str, list[_Statement], dict[int, Operation]]]:
+    """Each with its name, its instructions, and by their indices those that touch the program's memory."""
     reader = LocationReader(assembly, files)
     _, *parts = _FUNCTION.split(assembly.partition(".amdgpu_metadata")[0])
     for name, body in zip(parts[::2], parts[1::2], strict=True):
-        statements, stacks, stack = [], [], tuple[Frame, ...]()
+        statements, accesses, block, stack = list[_Statement](), {}, 0, tuple[Frame, ...]()
+        of_runtime = _given_pointers(body)
         for line in body.partition("\n.Lfunc_end")[0].split("\n"):
+            block += line.startswith((".LBB", "; %bb."))
             if (placed := reader.stack(line)) is not None:
                 stack = placed
-            elif statement := _STATEMENT.match(line):
-                statements.append(statement.groups())
-                stacks.append(stack)
-        of_runtime = _given_pointers(body)
-        for (mnemonic, operands, comment), stack, location in zip(
-            statements, stacks, borrow_lines(stacks), strict=True
-        ):
-            frame = stack[0] if stack else None
-            if _follow(of_runtime, mnemonic, operands):
-                continue
-            if mnemonic.startswith("v_mbcnt_lo"):
-                yield None, frame
-            elif operation := amd_operation(mnemonic.replace("scratch_", "global_")):
-                is_scratch = mnemonic.startswith("scratch_") or "Folded" in comment
-                yield (
-                    Emitted(name, mnemonic, operation, *_offsets(mnemonic, operation, operands), is_scratch, location),
-                    frame,
-                )
+            elif found := _STATEMENT.match(line):
+                operation = amd_operation(found[1].replace("scratch_", "global_"))
+                if not _follow(of_runtime, found[1], found[2]) and operation:
+                    accesses[len(statements)] = operation
+                statements.append(_Statement(found[1], found[2], found[3], block, stack))
+        yield name, statements, accesses
 
 
 def _given_pointers(body: str) -> set[int]:
@@ -150,20 +184,18 @@ def _given_pointers(body: str) -> set[int]:
 def _follow(of_runtime: set[int], mnemonic: str, operands: str) -> bool:
     """Keep up with the registers that hold such a pointer. Gives whether this is a scalar load through one."""
     first, _, rest = operands.partition(",")
-    written, read = (
-        [
-            int(one or low) + at
-            for one, low, high in _SCALARS.findall(text)
-            for at in range(int(high or 0) - int(low or 0) + 1)
-        ]
-        for text in (first, rest)
-    )
+    written, read = _scalars(first), _scalars(rest)
     uses_one = bool(read) and read[0] in of_runtime
     if (uses_one and mnemonic.startswith(_DERIVES)) or "@gotpcrel" in rest:
         of_runtime.update(written)
     elif not mnemonic.startswith(("s_cmp", "s_bitcmp")):
         of_runtime.difference_update(written)
     return uses_one and mnemonic.startswith("s_load")
+
+
+def _scalars(operands: str) -> list[int]:
+    spans = ((int(one or low), int(one or high)) for one, low, high in _SCALARS.findall(operands))
+    return [register for low, high in spans for register in range(low, high + 1)]
 
 
 def _offsets(mnemonic: str, operation: Operation, operands: str) -> tuple[int, int | None]:
