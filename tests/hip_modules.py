@@ -1,6 +1,7 @@
 """Builds the kernels in tests/hip/kernels once for all workers, and runs them on the emulator in this process."""
 
 import fcntl
+import functools
 import hashlib
 import os
 import subprocess
@@ -39,7 +40,8 @@ def built(source, command):
     with open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         words = [*command(folder), *["-DALL_MATH"] * IS_THOROUGH, str(source)]
-    path = folder / hashlib.sha256(repr(words).encode() + source.read_bytes()).hexdigest()[:16]
+    sources = b"".join(path.read_bytes() for path in sorted(KERNELS.iterdir()))
+    path = folder / hashlib.sha256(repr(words).encode() + sources).hexdigest()[:16]
     with open(f"{path}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not path.exists():
@@ -81,6 +83,11 @@ class Loaded:
         around = Surroundings(memory, frozenset(range(len(kernel.sites))), SiteCounters(self.target))
         kernel.run(launch, around, 1_000_000)
         return [(kernel.sites[number], counts) for number, counts in sorted(around.counts.totals().items())]
+
+
+@functools.cache
+def together(build):
+    return Loaded(device_code("together.hip", build), build.split()[0])
 
 
 def assembled(folder, target="gfx942", *flags):

@@ -8,11 +8,12 @@ import pytest
 from both_paths import GAP, LDS_SIZE, SCRATCH_SIZE, SIZE, START, Comparison, State, library
 from support import AMD_TARGETS, DATA
 
-from laneprobe.engines.emulator.instruction import EXEC, M0, MODE, SCC
+from laneprobe.engines.emulator.instruction import EXEC, M0, MODE, PRIVATE_APERTURE, SCC, SHARED_APERTURE
 from laneprobe.engines.emulator.native.code import translate
 from laneprobe.engines.emulator.native.layout import C
 from laneprobe.engines.emulator.opcodes.scalar import SCALAR
 from laneprobe.engines.emulator.steps.vector import VECTOR
+from laneprobe.engines.emulator.steps.vector_memory import PER_LANE_DESCRIPTOR
 from laneprobe.targets.names import find_target
 from laneprobe.targets.operations import amd_operation
 
@@ -322,7 +323,7 @@ def test_memory_opcodes(taken, states, pattern):
     for at, (target, listed) in enumerate(taken[C.MEMORY] + taken[C.SCALAR_LOAD]):
         target = target if "_tr_" in listed else AMD_TARGETS[at % 2 * 2]
         for text in addressing(listed):
-            # The first run of an instruction that leaves a gap in the counts is numpy's.
+            # The first run of a load to LDS is numpy's, which notes its gap in the counts.
             comparison = Comparison(
                 f"again: ;{text}; s_add_u32 s40, s40, 1; s_cmp_lt_u32 s40, 2; s_cbranch_scc1 again", target
             )
@@ -339,6 +340,26 @@ def test_memory_opcodes(taken, states, pattern):
     assert wrong == []
     if pattern in ("consecutive", "repeated", "one astray"):
         assert faults > 300 if pattern == "one astray" else faults == 0
+
+
+@pytest.mark.parametrize("space", ["scratch", "ds"])
+def test_flat_and_buffer_opcodes_in_scratch_and_lds(taken, states, space):
+    rng, wrong = np.random.default_rng(0), []
+    families = ("flat_load", "flat_store", "buffer_load", "buffer_store") if space == "scratch" else ("flat_",)
+    for target, listed in (one for one in taken[C.MEMORY] if one[1].startswith(families)):
+        text = addressing(listed)[-("atomic" in listed)]
+        comparison, width = Comparison(text, target), amd_operation(text.split()[0]).width
+        for state, is_astray in ((states[0].copy(), False), (states[2].copy(), False), (states[0].copy(), True)):
+            step, room = 16 if width == 12 else width, (SCRATCH_SIZE if space == "scratch" else LDS_SIZE) - 32
+            state.v[2] = rng.integers(room // step, size=state.v[2].shape) * step + 16 * ("flat" in text)
+            state.v[3] = PRIVATE_APERTURE if space == "scratch" else SHARED_APERTURE
+            state.v[2, -1, 5] += is_astray * LDS_SIZE
+            state.s[4:8], state.s[12] = np.array([[256, 0, 0xFFFFFFFF, PER_LANE_DESCRIPTOR]]).T, 256
+            differences = comparison.differences(state)
+            is_declined = comparison.waves_by_numpy.total() and "atomic" not in text
+            if differences or bool(comparison.outcome["fault"]) != is_astray or (is_declined and not is_astray):
+                wrong.append((text, differences, comparison.outcome["fault"]))
+    assert wrong == []
 
 
 @pytest.mark.parametrize("target", AMD_TARGETS)

@@ -18,6 +18,7 @@ from laneprobe.engines.emulator.sanitize.parts import parts_of
 from laneprobe.engines.emulator.sanitize.rules import TrackedRuns
 from laneprobe.engines.emulator.sanitize.tracker import Inquiry, Tracker
 from laneprobe.engines.emulator.sanitize.transfers import describe
+from laneprobe.engines.emulator.sanitize.variables import Variables
 from laneprobe.engines.emulator.waves import Cohort
 from laneprobe.targets.names import find_target
 
@@ -102,13 +103,14 @@ def test_marks_change_no_result(kernels, kind):
         np.uint32([0x7FF07F80, 0xFF800000, 0x7E007C00, 0x3C003C00, 7]), (SCALARS + EXEC + 3, 64)
     )
     for text, kernel in kernels:
-        inquiry = Inquiry(kernel.program, (1, 1, 1), {}, 0, 4, False, Findings((1, 1, 1), 0, bool))
+        variables = Variables(kernel.program)
+        inquiry = Inquiry(kernel.program, (1, 1, 1), {}, 0, 4, False, Findings((1, 1, 1), 0, bool), variables)
         tracker = trial.machine.batch.tracker = Tracker(inquiry, trial.machine.batch)
         tracker.settle = lambda *marks: None
         for key in effects_of(kernel.program.instructions[0]).read_bytes:
             tracker.shadow.fill(key, kind + INDEX)
         with np.errstate(all="ignore"):
-            steps = (runs[0].steps[0][1] for runs in (kernel.runs, TrackedRuns(kernel.runs.context, {})))
+            steps = (runs[0].steps[0][1] for runs in (kernel.runs, TrackedRuns(kernel.runs.context, {}, variables)))
             if not np.array_equal(*(trial.run(step, state) for step in steps)):
                 wrong.append(text)
     assert wrong == []

@@ -29,6 +29,7 @@ typedef _Float16 f16; typedef __bf16 bf16; typedef float f32; typedef double f64
   }
 #define CALLED __device__ __attribute__((noinline))
 
+#ifndef ONLY_CALLS
 #define INTEGERS(T)                                                                              \
   CASE(arithmetic, T, T, (u64)a * b + c - (a & b | ~c ^ a))                                      \
   CASE(division, T, T, b == 0 || b == T(-1) ? c / 7 : T(u64(a / b) + 3 * u64(a % b) + c % 10))   \
@@ -76,6 +77,7 @@ MATH(, remainder, a * 1e6f, b) MATH(, logb, a) MATH(, fdim, a, b) MATH(, copysig
 NEAR(exp2, a) NEAR(exp10, a) NEAR(expm1, a) NEAR(log2, a) NEAR(log10, a) NEAR(log1p, a) NEAR(cos, a) NEAR(tan, a)
 NEAR(asin, a) NEAR(acos, a) NEAR(atan, a) NEAR(sinh, a) NEAR(cosh, a) NEAR(asinh, a) NEAR(acosh, a) NEAR(atanh, a)
 NEAR(erfc, a) NEAR(tgamma, a) NEAR(lgamma, a) NEAR(hypot, a, b) NEAR(j0, a) NEAR(y1, a)
+#endif
 #endif
 
 CALLED u32 mix(u32 a, u32 b) { return a * 31 + (b >> 3); }

@@ -118,3 +118,5 @@ KERNEL like_a_probe(u64* out, u64* flag) {
   while (__hip_atomic_load(flag, __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_SYSTEM) != 2) __builtin_amdgcn_s_sleep(8);
   out[0] = clock64() - start, out[1] = wall_clock64() - wall, out[2] = __smid();
 }
+
+#include "faulty.h"

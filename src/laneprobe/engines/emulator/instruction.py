@@ -51,8 +51,7 @@ class Instruction:
     @property
     def is_arithmetic(self) -> bool:
         """It does the same wherever it is, so those of one text can share their code."""
-        name = self.mnemonic
-        return bool(self.text) and name.startswith(("v_", "s_")) and not name.startswith(_BOUND_TO_PLACE)
+        return self.text.startswith(("v_", "s_")) and not self.text.startswith(_BOUND_TO_PLACE)
 
     def number(self, modifier: str, default: int = 0) -> int:
         return int(self.modifiers[modifier], 0) if modifier in self.modifiers else default

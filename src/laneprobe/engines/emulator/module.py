@@ -55,14 +55,16 @@ class Module:
                 kernel.descriptor,
                 tuple(Argument(*argument[:3]) for argument in kernel.arguments),
                 image=(self.base, len(self.region.data)),
+                variables=self.variables,
                 copies=copies,
             )
         return self._programs[symbol]
 
     def _body(self, function: Function) -> Body:
         if function not in self._bodies:
-            references = {at: self.base + self._listing.resolved(to) for at, to in function.references.items()}
-            self._bodies[function] = Body(list(map(self._instruction, function.statements)), references)
+            calls = {at: self.base + self._listing.resolved(call.goal) for at, call in function.calls.items()}
+            is_library = not any(one.location.is_users for one in function.statements)
+            self._bodies[function] = Body(list(map(self._instruction, function.statements)), calls, is_library)
         return self._bodies[function]
 
     def _instruction(self, statement: Statement) -> Instruction:

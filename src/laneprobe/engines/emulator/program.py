@@ -45,6 +45,8 @@ class Program:
     """Constants and variables, loaded at `DATA_BASE`."""
     image: tuple[int, int] = (0, 0)
     """In their place, the address and size of the loaded code object that the program is part of."""
+    variables: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    """The address and size of each in that image, by symbol."""
     copies: Mapping[int, tuple[int, int]] = field(default_factory=dict)
     """By the address of a call: that of a function, and of the copy of it to which this call goes instead."""
 

@@ -15,6 +15,8 @@ from laneprobe.engines.objects.lines import lines_of
 from laneprobe.measurements.sites import Location, address_frame, borrow_lines
 
 _BRANCH = re.compile(r"(s_branch|s_cbranch_(?:scc|vcc|exec|cdbg)\w+|s_call_b64 \S+,) ")
+_OPERAND = re.compile(r"[^\s,]+")
+_MOVES = ("s_mov_b32", "s_mov_b64", "s_load_dwordx2", "v_readlane_b32")
 _PADDING = (b"\0\0\x80\xbf", b"\0\0\x9f\xbf", b"\0\0\0\0")
 """`s_nop 0`, `s_code_end` and zeros."""
 _EXECUTABLE = 4
@@ -36,6 +38,12 @@ class Statement(NamedTuple):
         return self.text.partition(" ")[0]
 
 
+class Call(NamedTuple):
+    goal: int
+    """The reference that it was made from."""
+    is_certain: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Function:
     start: int
@@ -53,6 +61,45 @@ class Function:
                     found[at + 2] = low.address + (int(distance[1], 0) + (1 << 31)) % (1 << 32) - (1 << 31)
         return found
 
+    @cached_property
+    def calls(self) -> dict[int, Call]:
+        """By the index of a call or a jump, where it goes, as far as references can be followed through the text."""
+        found: dict[int, Call] = {}
+        joins = {one.target for one in self.statements}
+        held: dict[str, Call | None] = {}
+        for at, (address, _, text, *_) in enumerate(self.statements if self.references else ()):
+            if address in joins:
+                held = {place: call._replace(is_certain=False) for place, call in held.items() if call}
+            name, *operands = _OPERAND.findall(text)
+            if at in self.references:
+                held[_OPERAND.findall(self.statements[at - 1].text)[1]] = Call(self.references[at], True)
+            elif name in ("s_swappc_b64", "s_setpc_b64"):
+                found |= {at: call} if (call := held.get(_first(operands[-1]))) else {}
+            elif name == "v_writelane_b32":
+                held[f"{operands[0]} {operands[2]}"] = held.get(operands[1])
+            elif operands and operands[0][0] == "s":
+                source = " ".join(operands[1:]) if name == "v_readlane_b32" else _first("".join(operands[1:2]))
+                call = held.get(source) if name in _MOVES else None
+                held |= dict.fromkeys(_registers(operands[0]))
+                held[_first(operands[0])] = call and call._replace(is_certain=call.is_certain and "load" not in name)
+        return found
+
+    @cached_property
+    def may_call_any(self) -> bool:
+        """A jump may be a call in tail position, unless it returns."""
+        jumps = (at for at, one in enumerate(self.statements) if one.text.startswith(("s_swappc", "s_setpc")))
+        calls = (self.calls.get(at) for at in jumps if self.statements[at].text != "s_setpc_b64 s[30:31]")
+        return not all(call and call.is_certain for call in calls)
+
+
+def _registers(operand: str) -> list[str]:
+    span = re.fullmatch(r"s\[(\d+):(\d+)\]", operand)
+    return [f"s{at}" for at in range(int(span[1]), int(span[2]) + 1)] if span else [operand]
+
+
+def _first(operand: str) -> str:
+    return _registers(operand)[0]
+
 
 class Listing:
     def __init__(self, code: CodeObject) -> None:
@@ -67,8 +114,8 @@ class Listing:
                 raise ValueError("a kernel has no code")
             found = self._closure([kernel.address])
             # Version 5 marks a kernel that calls through a pointer, which any other kernel may have made.
-            calls = any(one.mnemonic == "s_swappc_b64" for function in found for one in function.statements)
-            if calls and (kernel.descriptor["uses_dynamic_stack"] or self.code.version < 5):
+            is_marked = kernel.descriptor["uses_dynamic_stack"] or self.code.version < 5
+            if is_marked and any(function.may_call_any for function in found):
                 found = self._closure([kernel.address, *(self._extents.keys() - self.code.entries)])
         return sorted(found, key=lambda function: function.start)
 

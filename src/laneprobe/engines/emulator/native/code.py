@@ -9,7 +9,7 @@ from laneprobe.engines.emulator.native.alu import translate_alu
 from laneprobe.engines.emulator.native.layout import C, Struct
 from laneprobe.engines.emulator.native.library import Library
 from laneprobe.engines.emulator.native.matrix import translate_matrix
-from laneprobe.engines.emulator.native.memory import translate_memory
+from laneprobe.engines.emulator.native.memory import other_memories, translate_memory
 from laneprobe.engines.emulator.native.narrow import translate_narrow
 from laneprobe.engines.emulator.native.operands import LeftToNumpy
 from laneprobe.engines.emulator.runs import Run, Runs, Visit
@@ -27,10 +27,15 @@ class Code:
         """The address of the run that starts at each instruction, or 0."""
         self._kept: list[tuple[Struct, Struct]] = []
         self._ops: dict[str, Struct | None] = {}
+        self._others: list[Struct] = []
 
     def translate(self, start: int) -> None:
         run = self.runs[start]
         ops = (C.Op * len(run.steps))(*(self._op(run, index, step) for index, step in run.steps))
+        for op in ops:
+            for field, other in other_memories(op, self.runs.program.instructions[op.index], self.runs.context):
+                self._others.append(self._for_other_memory(other))
+                setattr(op, field, ctypes.addressof(other))
         native = C.Run(ops=ctypes.addressof(ops), count=len(ops), last=run.last)
         native.polls, native.ends_at_barrier = run.polls, run.ends_at_barrier
         self._set_exit(native, run)
@@ -45,6 +50,10 @@ class Code:
         if op is None:
             return C.Op(family=C.BY_NUMPY)
         op.index = index
+        return op
+
+    def _for_other_memory(self, op: Struct) -> Struct:
+        op.in_scratch = op.in_lds = None
         return op
 
     def _translated(self, instruction: Instruction) -> Struct | None:

@@ -11,6 +11,7 @@ from laneprobe.engines.emulator.native.code import Code
 from laneprobe.engines.emulator.native.layout import C, Struct
 from laneprobe.engines.emulator.scheduler import LOOPS_PER_ROUND, Scheduler
 from laneprobe.engines.emulator.steps.control import END
+from laneprobe.engines.emulator.steps.transfer import scratch_gap
 from laneprobe.engines.emulator.waves import Batch, Cohort, Surroundings
 from laneprobe.measurements.counters import Counts
 
@@ -43,7 +44,7 @@ class NativeLaunch:
             "accesses": _room_for(C.Access, 2 * batch_waves),
             "prices": _room_for(C.Price, prices),
             "measured_sites": measured_sites,
-            "known_gaps": np.zeros(len(code.table), bool),
+            "known_gaps": np.zeros(len(code.table), np.uint8),
             "counts": self._counts,
             "visits": None if around.visits is None else self._visits,
         }
@@ -72,6 +73,9 @@ class NativeLaunch:
 
     def hand_over_counts(self) -> None:
         """Call it once, however the launch ended."""
+        instructions = self.code.runs.program.instructions
+        in_scratch = np.flatnonzero(self._arrays["known_gaps"] == C.SCRATCH_GAP).tolist()
+        self._around.gaps.update(scratch_gap(instructions[index]) for index in in_scratch)
         counts, visits = self._around.counts, self._around.visits
         if counts is not None:
             for site in np.flatnonzero(self._counts[:, 0]).tolist():

@@ -1,6 +1,7 @@
 """Translates loads, stores and atomics."""
 
 import re
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
@@ -14,7 +15,7 @@ from laneprobe.engines.emulator.steps.context import Context
 from laneprobe.engines.emulator.steps.transfer import half_of, is_signed
 from laneprobe.engines.emulator.waves import LANES
 from laneprobe.targets.model import BankRule
-from laneprobe.targets.operations import Operation, amd_operation
+from laneprobe.targets.operations import Operation, amd_operation, flat_in_lds
 
 _UPDATES: dict[object, int] = {
     np.add: C.ADD,
@@ -48,6 +49,32 @@ def translate_memory(instruction: Instruction, context: Context) -> Struct | Non
     if half := half_of(instruction.mnemonic):
         op.results[0] = C.Result(index=transfer.registers[0], shift=half.shift, bits=half.bits)
     return op
+
+
+def other_memories(op: Struct, instruction: Instruction, context: Context) -> Iterator[tuple[str, Struct]]:
+    """The ops for a flat or buffer access whose lanes all go to scratch or to LDS, by the field that points to each."""
+    name, action = instruction.mnemonic, op.transfer.action
+    if op.family != C.MEMORY or not name.startswith(("flat_", "buffer_")):
+        return
+    is_flat, operation = name.startswith("flat_"), amd_operation(name)
+    assert operation is not None
+
+    def copy(addressing: int, site: int | None) -> Struct:
+        other = C.Op.from_buffer_copy(op)
+        other.transfer.addressing, other.transfer.site = addressing, -1 if site is None else site
+        if is_flat:
+            other.sources[0] = source(Operand("vector", op.sources[0].index), "u32")
+        return other
+
+    if action in (C.LOAD, C.STORE):
+        scratch = copy(C.SCRATCH, None)
+        scratch.transfer.leaves_gap, scratch.transfer.in_descriptor = C.SCRATCH_GAP, not is_flat
+        yield "in_scratch", scratch
+    rule = context.target.bank_rules.get(flat_in_lds(name, operation).bank_class)
+    if is_flat and rule and not rule.pairs:
+        shared = copy(C.LDS, context.site(instruction, "lds"))
+        shared.transfer.rule = _bank_rule(rule)
+        yield "in_lds", shared
 
 
 def _scalar_load(op: Struct, instruction: Instruction) -> None:
@@ -91,7 +118,7 @@ def _vector_memory(op: Struct, instruction: Instruction, operation: Operation, f
         transfer.addressing, op.sources[1].index = C.BUFFER, register(others[0], "scalar", 4)
         op.sources[0], op.sources[2] = source(first, "u32"), uniform(others[1], "u32")
     elif family == "scratch":
-        transfer.addressing, transfer.leaves_gap = C.SCRATCH, True
+        transfer.addressing, transfer.leaves_gap = C.SCRATCH, C.SCRATCH_GAP
         op.sources[:2] = source(first, "u32"), uniform(others[0], "u32")
     elif family == "flat" or roles.address[1].text == "off":
         transfer.addressing, op.sources[0].index = C.GLOBAL, register(first, "vector", 2)
@@ -103,7 +130,7 @@ def _vector_memory(op: Struct, instruction: Instruction, operation: Operation, f
     elif moved := roles.destination or next(iter(roles.data), None):
         transfer.registers[0] = register(moved, "vector", -(-operation.width // 4))
     else:
-        transfer.action, transfer.leaves_gap = C.LOAD_TO_LDS, True
+        transfer.action, transfer.leaves_gap = C.LOAD_TO_LDS, C.NOTED_GAP
 
 
 def _update(op: Struct, mnemonic: str, destination: Operand | None, data: list[Operand]) -> None:

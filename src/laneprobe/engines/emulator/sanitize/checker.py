@@ -12,11 +12,13 @@ from laneprobe.engines.emulator.native.library import Library
 from laneprobe.engines.emulator.program import Program
 from laneprobe.engines.emulator.sampling import Sample
 from laneprobe.engines.emulator.sanitize.findings import Findings
+from laneprobe.engines.emulator.sanitize.math_calls import math_operations
 from laneprobe.engines.emulator.sanitize.rules import TrackedRuns
-from laneprobe.engines.emulator.sanitize.screen import TAGS, Screen, ScreenedCode
+from laneprobe.engines.emulator.sanitize.screen import TAGS, Screen, ScreenedCode, narrowest_format
 from laneprobe.engines.emulator.sanitize.source import SourceOperation
 from laneprobe.engines.emulator.sanitize.tracker import Inquiry, Pointers, Tracker
 from laneprobe.engines.emulator.sanitize.transfers import describe
+from laneprobe.engines.emulator.sanitize.variables import Variables
 from laneprobe.engines.emulator.startup import Launch
 from laneprobe.engines.emulator.waves import Batch, Surroundings
 from laneprobe.measurements.faults import Fault
@@ -54,11 +56,13 @@ class Checker:
     def __init__(
         self, program: Program, target: Target, operations: Mapping[int, SourceOperation], library: Library | None
     ) -> None:
-        """`operations` goes by the index of the instruction. Without them, causes are named by their opcodes."""
+        """`operations` goes by the index of the instruction. Without them, causes are named as the code allows."""
         self.program, self._tracked = program, Kernel(program, target)
         self._screened = Kernel(program, target)
-        self._screened.code = ScreenedCode(self._screened.runs, library) if library else None
-        self._tracked.runs = TrackedRuns(self._tracked.runs.context, operations)
+        self._variables, self._untyped = Variables(program), narrowest_format(program)
+        self._screened.code = ScreenedCode(self._screened.runs, library, self._variables) if library else None
+        operations = operations or math_operations(program)
+        self._tracked.runs = TrackedRuns(self._tracked.runs.context, operations, self._variables)
         transfers = list(filter(None, map(describe, program.instructions)))
         self._lds_unit = min([4, *(one.operation.width for one in transfers if one.family in ("ds", "flat"))])
         self.gaps = [Gap(i.location, i.mnemonic, reason) for i in program.instructions if (reason := _gap(i))]
@@ -68,12 +72,11 @@ class Checker:
         launch = request.launch
         shared_bytes = self.program.descriptor.get("group_segment_fixed_size", 0) + launch.dynamic_lds
         findings = Findings(launch.grid, shared_bytes, request.selection.covers)
-        inquiry = Inquiry(
-            self.program, launch.grid, request.pointers, shared_bytes, self._lds_unit, request.uninitialized, findings
-        )
+        settings = shared_bytes, self._lds_unit, request.uninitialized
+        inquiry = Inquiry(self.program, launch.grid, request.pointers, *settings, findings, self._variables)
         printed = 0
         if self._screened.code and len(launch.arguments) < TAGS:
-            screen, (trial, outcome.journal) = Screen(inquiry), memory.undoable()
+            screen, (trial, outcome.journal) = Screen(inquiry, self._untyped), memory.undoable()
             around = Surroundings(trial, on_start=screen.start)
             try:
                 return self._launch(self._screened, request, around, outcome)

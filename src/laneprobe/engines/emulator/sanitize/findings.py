@@ -28,12 +28,20 @@ class Findings:
         self._found: dict[object, tuple[int, Fault]] = {}
         self.given_nans: set[Argument | None] = set()
         """The arguments to which this launch has written a NaN that they did not hold."""
+        self.first_looks: set[Site] = set()
+        """Reads of LDS that a compare-and-swap of the same cells followed, which makes up for a stale value."""
         self.has_suppressed = False
         """An access was kept from happening, whether or not the filters let it be reported."""
 
     @property
     def faults(self) -> list[Fault]:
-        return [fault for _, fault in self._found.values()]
+        return [fault for _, fault in self._found.values() if not self._is_part_of_atomic(fault)]
+
+    def _is_part_of_atomic(self, fault: Fault) -> bool:
+        if not isinstance(fault, BadAccess) or fault.rival is None:
+            return False
+        pairs = (fault.site, fault.rival), (fault.rival, fault.site)
+        return any(one in self.first_looks and other.operation.direction == "read/write" for one, other in pairs)
 
     def add_accesses(self, charge: Charge, rows: Array) -> None:
         """Each row counts once, and holds a culprit and the first and last byte."""

@@ -16,6 +16,7 @@ from laneprobe.engines.emulator.sanitize.findings import AccessKind, Charge
 from laneprobe.engines.emulator.sanitize.loads import loaded_marks, poisoned
 from laneprobe.engines.emulator.sanitize.marks import INDEX, KNOWN, NONE, POINTER, only
 from laneprobe.engines.emulator.sanitize.stores import format_of, judge_stored
+from laneprobe.engines.emulator.sanitize.variables import REFERENCES
 from laneprobe.engines.emulator.startup import ARGUMENTS_BASE
 from laneprobe.measurements.faults import Cause
 from laneprobe.measurements.sites import Site
@@ -44,8 +45,12 @@ class _Access:
         self._execution, self._touch, self._feeds_exchange = execution, touch, feeds_exchange
         self._transfer, self._tracker, width = execution.transfer, execution.tracker, execution.width
         memory, position = touch.waves.batch.around.memory, mark & INDEX if mark >= POINTER else None
-        self._argument = argument = None if position is None else self._tracker.inquiry.pointers[position]
-        self._is_judged = argument is not None or not mark
+        if position is not None and position >= REFERENCES:
+            argument = self._tracker.inquiry.variables.owner(position - REFERENCES, touch.addresses)
+            position, mark = None, 0
+        else:
+            argument = None if position is None else self._tracker.inquiry.pointers[position]
+        self._argument, self._is_judged = argument, argument is not None or not mark
         if argument and position is not None and self._transfer.operation.direction != "read":
             self._tracker.inquiry.written.add(position)
         self._bounds = (argument.start, argument.end) if argument else memory.extents(touch.addresses)

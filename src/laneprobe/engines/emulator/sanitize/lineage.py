@@ -24,7 +24,7 @@ from laneprobe.engines.emulator.steps.operands import constant_code
 from laneprobe.engines.emulator.steps.vector import VECTOR
 from laneprobe.measurements.sites import Location
 
-_NAN_CODES = {0x7FC00000: "f32", 0xFFC00000: "f32", 0x7FF80000: "f64", 0x7E00: "f16", 0x7FC0: "bf16", 0x7FFF: "bf16"}
+NAN_CODES = {0x7FC00000: "f32", 0xFFC00000: "f32", 0x7FF80000: "f64", 0x7E00: "f16", 0x7FC0: "bf16", 0x7FFF: "bf16"}
 
 
 class Leaf(NamedTuple):
@@ -75,9 +75,13 @@ class _Pass:
         self.notes: dict[int, Notes] = defaultdict(Notes)
         self._values: dict[int, _Value] = defaultdict(lambda: _Value(Location()))
         self._numbers: dict[tuple[_Value, int, str], int] = {}
+        self._given: dict[SourceOperation, tuple[Leaf, ...]] = {}
+        """For a function that is not inlined: its arguments. Any other that has begun has none."""
         instructions = program.instructions
-        effects = [effects_of(instruction) for instruction in instructions]
-        written = [_written(*pair) for pair in zip(instructions, effects, strict=True)]
+        # Code that is not optimized repeats few instructions many times.
+        distinct = {one.text: one for one in instructions}
+        known = {text: (own := effects_of(one), _written(one, own)) for text, one in distinct.items()}
+        effects, written = [known[one.text][0] for one in instructions], [known[one.text][1] for one in instructions]
         # The last step of such a division has both operands at hand.
         whole = {operations.get(at) for at, one in enumerate(instructions) if one.mnemonic.startswith("v_div_fixup")}
         joins = _joins(program, effects)
@@ -99,12 +103,17 @@ class _Pass:
         """What is known of the registers that it writes."""
         name, location, operation = instruction.mnemonic, instruction.location, notes.operation
         results = [use.register for use in effects.writes]
+        if operation and instruction.callee and operation not in self._given and (parts or name == "s_swappc_b64"):
+            self._given[operation] = () if parts else self._arguments(operation, location, notes)
+        if operation and (given := self._given.get(operation)):
+            notes.leaves = [given] * max(len(parts), 1)
+            return {}
         if is_move(instruction) and effects.reads:
             return {goal: self._values[use.register] for goal, use in zip(results, effects.reads, strict=False)}
         if is_move(instruction) or (re.match("s_movk|s_brev|v_bfrev|v_not", name) and not effects.reads):
             code = constant_code(instruction.operands[1].value, f"u{32 * len(results)}")
             if name == "v_mov_b32" and code != 0x7FFF:
-                notes.nan = _NAN_CODES.get(code, "")
+                notes.nan = NAN_CODES.get(code, "")
             return {goal: _Value(location, code=code >> 32 * at & 0xFFFFFFFF) for at, goal in enumerate(results)}
         if sources := parts and parts[0].sources:
             ends = (sources[0].register, sources[-1].register)
@@ -120,10 +129,19 @@ class _Pass:
             _, *sides, mask = instruction.operands
             codes = [one.value if one.kind == "constant" else self._values[register_of(one)].code for one in sides]
             for when, bits in zip((False, True), codes, strict=True):
-                if isinstance(bits, int) and bits in _NAN_CODES:
-                    notes.nan, notes.nan_when = _NAN_CODES[bits], when
+                if isinstance(bits, int) and bits in NAN_CODES:
+                    notes.nan, notes.nan_when = NAN_CODES[bits], when
             notes.leaves = [self._values[register_of(mask)].leaves]
         return {}
+
+    def _arguments(self, operation: SourceOperation, call: Location, notes: Notes) -> tuple[Leaf, ...]:
+        """They are passed in the first vector registers."""
+        words, leaves = -(-size_of(operation.operand) // 4), []
+        for at in range(len(operation.inputs)):
+            number = self._numbers.setdefault((_Value(call), 0, operation.operand), len(self._numbers))
+            notes.keeps[number] = Cell(words * at, operation.operand)
+            leaves.append(Leaf(0, number, call))
+        return tuple(leaves)
 
     def _within(
         self, operation: SourceOperation, instruction: Instruction, effects: Effects, parts: list[Part], notes: Notes

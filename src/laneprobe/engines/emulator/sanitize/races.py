@@ -13,7 +13,8 @@ _ROLES = {"read": _READ, "write": _WRITE, "read/write": _UPDATE}
 
 
 class Races:
-    def __init__(self, batch: Batch, unit: int) -> None:
+    def __init__(self, batch: Batch, unit: int, first_looks: set[Site]) -> None:
+        self._first_looks = first_looks
         self._unit, self._waves_per_block = unit, batch.waves_per_block
         blocks, cells = batch.size // batch.waves_per_block, len(batch.lds) // unit
         self._barriers, self._block_barriers = np.zeros(batch.size, np.int64), np.zeros(blocks, np.int64)
@@ -46,12 +47,19 @@ class Races:
                 rivals = self._rivals(role, np.uint16(1 << wave), cells, None if values is None else values[positions])
                 if rivals.any():
                     yield from ((rival, positions[lanes]) for rival, lanes in self._named(rivals, cells))
+                if "cmps" in site.instruction:
+                    self._note_first_looks(wave, cells)
                 self._waves[role, cells] |= 1 << wave
                 self._site_numbers[role, wave, cells] = number
                 if values is not None:
                     self._values[cells] = values[positions]
         if role != _READ:
             self._written[every_cell] = True
+
+    def _note_first_looks(self, wave: int, cells: Array) -> None:
+        numbers = self._site_numbers[_READ, wave, cells][self._waves[_READ, cells] >> wave & 1 != 0]
+        sites = list(self._sites)
+        self._first_looks.update(sites[number] for number in np.unique(numbers).tolist())
 
     def _cells(self, addresses: Array, width: int) -> Array:
         return np.asarray(addresses[:, None] // self._unit + np.arange(width // self._unit))

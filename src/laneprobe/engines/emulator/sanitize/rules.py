@@ -4,22 +4,26 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+
 from laneprobe.arrays import Array
 from laneprobe.engines.emulator.instruction import Instruction
 from laneprobe.engines.emulator.runs import Run, Runs
 from laneprobe.engines.emulator.sanitize.accesses import Access
 from laneprobe.engines.emulator.sanitize.bits import Bits, Move, Rule, is_move
 from laneprobe.engines.emulator.sanitize.calls import completed, keeping_leaves
-from laneprobe.engines.emulator.sanitize.cells import DTYPES, SCALARS
+from laneprobe.engines.emulator.sanitize.cells import DTYPES, SCALARS, register_of
 from laneprobe.engines.emulator.sanitize.effects import LANE_MOVES, effects_of
 from laneprobe.engines.emulator.sanitize.floats import Floats
 from laneprobe.engines.emulator.sanitize.lanes import LaneMove, indexed_move
 from laneprobe.engines.emulator.sanitize.lineage import Notes, trace
+from laneprobe.engines.emulator.sanitize.marks import POINTER
 from laneprobe.engines.emulator.sanitize.matrix import Product
 from laneprobe.engines.emulator.sanitize.parts import parts_of
 from laneprobe.engines.emulator.sanitize.source import SourceOperation
 from laneprobe.engines.emulator.sanitize.tracker import tracker_of
 from laneprobe.engines.emulator.sanitize.transfers import Transfer, describe
+from laneprobe.engines.emulator.sanitize.variables import REFERENCES, Variables
 from laneprobe.engines.emulator.steps.context import Context
 from laneprobe.engines.emulator.steps.control import CONDITIONS, Exit
 from laneprobe.engines.emulator.steps.vector import VECTOR
@@ -27,13 +31,15 @@ from laneprobe.engines.emulator.waves import Cohort, Step
 
 
 class TrackedRuns(Runs):
-    def __init__(self, context: Context, operations: Mapping[int, SourceOperation]) -> None:
+    def __init__(self, context: Context, operations: Mapping[int, SourceOperation], variables: Variables) -> None:
         super().__init__(context)
-        self._operations = operations
+        self._operations, self._variables = operations, variables
 
     def __missing__(self, start: int) -> Run:
         run = super().__missing__(start)
         steps = tuple((index, self._tracked(index, step, start)) for index, step in run.steps)
+        if self.program.instructions[run.last].mnemonic == "s_swappc_b64" and (keeps := self._notes[run.last].keeps):
+            steps += ((run.last, keeping_leaves(lambda waves: None, keeps)),)
         self[start] = replace(run, steps=steps, exit=_tracked_exit(self.program.instructions[run.last], run.exit))
         return self[start]
 
@@ -55,6 +61,8 @@ class TrackedRuns(Runs):
             step = Floats(instruction, step, effects, context, parts, notes)
         else:
             step = completed(_rule_of(instruction)(instruction, step, effects, context), notes)
+        if index in self._variables.references:
+            step = _marking(step, register_of(instruction.operands[0]), POINTER + REFERENCES + index)
         return keeping_leaves(step, notes.keeps) if notes.keeps else step
 
     def _feeds_exchange(self, load: Transfer, index: int) -> bool:
@@ -66,7 +74,16 @@ class TrackedRuns(Runs):
         if following is None or "cmpswap" not in following.instruction.mnemonic:
             return False
         here, there = load.instruction.location, following.instruction.location
-        return here == there if here.stack and not here.approximate else load.address == following.address
+        has_line = here.stack and here.stack[0].line and not here.approximate
+        return here == there if has_line else load.address == following.address
+
+
+def _marking(step: Step, register: int, mark: int) -> Step:
+    def marked(waves: Cohort) -> None:
+        step(waves)
+        tracker_of(waves).shadow.put(waves, 4 * register, np.full((1, 1), mark, np.uint32), None)
+
+    return marked
 
 
 def _rule_of(instruction: Instruction) -> type[Rule]:

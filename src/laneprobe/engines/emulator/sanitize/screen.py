@@ -1,6 +1,7 @@
 """Prepares the quick look that the compiled path takes at a launch, in native/c/screen.h."""
 
 import ctypes
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,13 +11,16 @@ from laneprobe.engines.emulator.instruction import SCALAR_REGISTERS, Instruction
 from laneprobe.engines.emulator.native.code import Code
 from laneprobe.engines.emulator.native.layout import C, Struct
 from laneprobe.engines.emulator.native.library import Library
+from laneprobe.engines.emulator.program import Program
 from laneprobe.engines.emulator.runs import Run, Runs
 from laneprobe.engines.emulator.sanitize.cells import DTYPES, FORMATS, SCALARS
 from laneprobe.engines.emulator.sanitize.effects import LANE_MOVES, Effects, Use, effects_of
+from laneprobe.engines.emulator.sanitize.lineage import NAN_CODES
 from laneprobe.engines.emulator.sanitize.marks import INDEX
 from laneprobe.engines.emulator.sanitize.parts import parts_of
 from laneprobe.engines.emulator.sanitize.tracker import Inquiry
 from laneprobe.engines.emulator.sanitize.transfers import describe
+from laneprobe.engines.emulator.sanitize.variables import Variables
 from laneprobe.engines.emulator.startup import ARGUMENTS_BASE, preloaded
 from laneprobe.engines.emulator.steps.vector import VECTOR
 from laneprobe.engines.emulator.waves import LANES, Batch, Step
@@ -39,8 +43,9 @@ _PATTERNS = {
 class ScreenedCode(Code):
     """Each op also says how tags flow through it."""
 
-    def __init__(self, runs: Runs, library: Library) -> None:
+    def __init__(self, runs: Runs, library: Library, variables: Variables) -> None:
         super().__init__(runs, library)
+        self._references = {index: number for number, index in enumerate(variables.references, 1)}
         self._flows: list[Struct] = []
 
     def _op(self, run: Run, index: int, step: Step) -> Struct:
@@ -50,6 +55,8 @@ class ScreenedCode(Code):
         op.transfer.leaves_gap = False
         if transfer is None:
             flows = list(_flows(instruction, self.runs.context.target.name))
+            if index in self._references:
+                flows[0].reference = self._references[index]
         else:
             op.pointer = transfer.pointer or 0
             is_carried = transfer.family in ("s", "ds", "scratch") and transfer.operation.direction == "read"
@@ -57,6 +64,12 @@ class ScreenedCode(Code):
         self._flows.append(table := (C.Flow * len(flows))(*flows))
         op.flows, op.flow_count = ctypes.addressof(table), len(flows)
         return op
+
+    def _for_other_memory(self, op: Struct) -> Struct:
+        """Scratch and LDS keep tags, which a load brings back."""
+        op.transfer.leaves_gap = C.NO_GAP
+        op.flow_count *= op.transfer.action != C.LOAD
+        return super()._for_other_memory(op)
 
 
 def _flows(instruction: Instruction, target: str) -> Iterator[Struct]:
@@ -103,12 +116,20 @@ def _sources(instruction: Instruction, effects: Effects, result: Use) -> list[in
 class Screen:
     """Of one launch."""
 
-    def __init__(self, inquiry: Inquiry) -> None:
+    def __init__(self, inquiry: Inquiry, untyped: tuple[str | None, int]) -> None:
+        """`untyped` is the format and unit by which memory of no known type is screened."""
         self._inquiry, self._marks = inquiry, inquiry.argument_marks()
-        self._extents = (C.Extent * (TAGS + 1))(_extent(0, _ALL, "f16", 1))
-        for at, argument in inquiry.pointers.items():
-            about = argument and (argument.start, argument.end, FORMATS.get(argument.dtype), argument.element_size)
-            self._extents[at + 1] = _extent(*about or (0, _ALL, None, 1))
+        self._extents = (C.Extent * (TAGS + 1))(_extent(0, _ALL, *untyped))
+        owners = [inquiry.variables.at(address) for address in inquiry.variables.references.values()]
+        free = range(max(inquiry.pointers, default=0) + 2, TAGS)
+        tags = dict(zip(set(filter(None, owners)), free, strict=False))
+        self._reference_tags = np.array([tags.get(owner, TAGS) if owner else 0 for owner in owners], np.uint8)
+        for at, argument in {**inquiry.pointers, **{tag - 1: owner for owner, tag in tags.items()}}.items():
+            if argument is None:
+                self._extents[at + 1] = _extent(0, _ALL, None, 1)
+            else:
+                kind = untyped if argument.is_untyped else (FORMATS.get(argument.dtype), argument.element_size)
+                self._extents[at + 1] = _extent(argument.start, argument.end, *kind)
         self._extents[TAGS].unit = 1
         size = max((offset + size for offset, size, _ in inquiry.program.arguments), default=0)
         self._argument_tags = np.zeros(size // 4 + _PADDING_WORDS, np.uint8)
@@ -131,6 +152,7 @@ class Screen:
             "tags": tags,
             "is_tagged": np.zeros(_SPARE + 1, np.uint8),
             "argument_tags": self._argument_tags,
+            "reference_tags": self._reference_tags,
             "lds_tags": np.zeros(len(batch.lds) // 4 + 1, np.uint8),
             "scratch_tags": np.zeros(len(batch.scratch) // 4 + 1, np.uint8),
             "cells": np.zeros(len(batch.lds) // inquiry.lds_unit, np.uint64),
@@ -147,8 +169,18 @@ class Screen:
         batch.tracker, batch.screen = (screen, arrays), ctypes.addressof(screen)
 
 
+def narrowest_format(program: Program) -> tuple[str | None, int]:
+    """Of the floats that it can make, with a unit. The pattern of a format is part of those of the wider ones."""
+    names = " ".join({one.mnemonic for one in program.instructions})
+    if not program.image[1] or re.search("f16|[fb][pf]8|mix", names):
+        return "f16", 1
+    if "f32" not in names and "f64" in names:
+        return "f64", 8
+    has_nan = any(operand.value in NAN_CODES for one in program.instructions for operand in one.operands)
+    return "f16" if has_nan and "short" in names else "f32" if has_nan or "f32" in names else None, 1
+
+
 def _extent(start: int, end: int, name: str | None, unit: int) -> Struct:
-    """Memory of no known type goes as `f16`, whose pattern those of the wider formats contain."""
     exponents, flips, signs = _PATTERNS[name] if name else (0, 0, 0)
     ones, carries = exponents & ~(exponents << 1), exponents << 1 & ~exponents
     return C.Extent(start, end, unit, exponents, flips, signs, ones, carries)

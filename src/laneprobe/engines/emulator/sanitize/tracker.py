@@ -12,6 +12,7 @@ from laneprobe.engines.emulator.sanitize.cells import SCALARS
 from laneprobe.engines.emulator.sanitize.findings import MOST_THREADS, NOBODY, Findings
 from laneprobe.engines.emulator.sanitize.marks import DOUBTFUL, POINTER, Ledger, Shadow
 from laneprobe.engines.emulator.sanitize.races import Races
+from laneprobe.engines.emulator.sanitize.variables import Variables
 from laneprobe.engines.emulator.startup import preloaded
 from laneprobe.engines.emulator.waves import LANE_NUMBERS, LANES, Batch, Cohort
 from laneprobe.measurements.faults import Argument
@@ -32,6 +33,7 @@ class Inquiry:
     """The bytes of the kernel's narrowest access to LDS, and at most 4."""
     uninitialized: bool
     findings: Findings
+    variables: Variables
     written: set[int] = field(default_factory=set)
     """The positions of the arguments that have been written."""
 
@@ -43,7 +45,8 @@ class Inquiry:
 class Tracker:
     def __init__(self, inquiry: Inquiry, batch: Batch) -> None:
         self.inquiry, self.findings = inquiry, inquiry.findings
-        self.shadow, self.ledger, self.races = Shadow(batch.size), Ledger(), Races(batch, inquiry.lds_unit)
+        self.shadow, self.ledger = Shadow(batch.size), Ledger()
+        self.races = Races(batch, inquiry.lds_unit, inquiry.findings.first_looks)
         self.stored: dict[str, Array] = {}
         """The marks of each byte of `lds` and of `scratch`, once there is any."""
         marks = inquiry.argument_marks()

@@ -83,11 +83,15 @@ def in_scratch(
     checked = _within(batch.scratch_size, "the lane's scratch", operation, addresses, active, _DEEPER_STACK)
     if checked is None:
         return []
-    batch.around.gaps.add(Gap(instruction.location, instruction.mnemonic, "scratch memory (register spills and stack)"))
+    batch.around.gaps.add(scratch_gap(instruction))
     starts = (waves.wave_numbers[:, None] * LANES + np.arange(LANES)) * batch.scratch_size
     if batch.guard:
         return batch.guard.find(waves, "scratch", checked + starts, active)
     return [Piece(Region("", 0, batch.scratch, counted=False), checked + starts, active)]
+
+
+def scratch_gap(instruction: Instruction) -> Gap:
+    return Gap(instruction.location, instruction.mnemonic, "scratch memory (register spills and stack)")
 
 
 def _within(

@@ -143,7 +143,8 @@ def _flat(instruction: Instruction, context: Context, operation: Operation, oper
             return transfer.in_global(waves, global_site, operation, offset, addresses, waves.lanes)
         low, in_lds = (addresses + offset).astype(np.uint32), _both(waves.lanes, shared)
         pieces = transfer.in_lds(waves, operation, low, in_lds)
-        waves.observe(lds_site, lds_operation, low.view(np.int32), in_lds)
+        if in_lds.any():
+            waves.observe(lds_site, lds_operation, low.view(np.int32), in_lds)
         pieces += transfer.in_scratch(waves, instruction, operation, low, _both(waves.lanes, private))
         elsewhere = _both(waves.lanes, ~(shared | private))
         return pieces + transfer.in_global(waves, global_site, operation, offset, addresses, elsewhere)

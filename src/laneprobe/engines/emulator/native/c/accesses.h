@@ -1,8 +1,8 @@
 /* Memory instructions. The addresses of the whole cohort are checked first, so a wrong one changes nothing. */
 
-/* numpy notes what an instruction leaves unmeasured, so it gets the first one of a launch that has a lane enabled. */
+/* numpy notes what a load to LDS leaves unmeasured, so it gets the first one of a launch that has a lane enabled. */
 static bool is_new_gap(Machine *machine, const Op *op) {
-    if (!op->transfer.leaves_gap || machine->known_gaps[op->index]) return false;
+    if (op->transfer.leaves_gap != NOTED_GAP || machine->known_gaps[op->index]) return false;
     for (i64 position = 0; position < machine->size; position++)
         machine->known_gaps[op->index] |= wave_at(machine, position).exec != 0;
     return true;
@@ -40,6 +40,7 @@ static i64 memory(Machine *machine, const Op *op) {
             Wave wave = wave_at(machine, position);
             const Access *access = which ? &seconds[position] : &firsts[position];
             if (writes_global) save_chunks(access);
+            if (transfer->leaves_gap == SCRATCH_GAP && access->active) machine->known_gaps[op->index] = SCRATCH_GAP;
             if (machine->screen) screen_access(machine, op, &wave, which, access, &seconds[position]);
             if (transfer->action == LOAD_TO_LDS) {
                 Words words;

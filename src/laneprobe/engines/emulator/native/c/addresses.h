@@ -2,6 +2,7 @@
 
 /* As in steps/vector_memory.py. */
 enum { PER_LANE_DESCRIPTOR = 1 << 23, UNBOUNDED = 0x7FFFFFFE, MASKED_SPAN = 64, CARD_LDS_LIMIT = 1 << 18 };
+enum { SHARED_APERTURE = 0x10000, PRIVATE_APERTURE = 0x20000 };
 #define MASKED_OFFSET 0x80000000u
 /* The lanes of a wave lie this close together, so that pricing them needs only 31 bits. */
 #define WIDEST_SPAN 0x7FFF0000u
@@ -100,13 +101,37 @@ static bool at_pointers(const Machine *machine, const Wave *wave, const Op *op, 
            in_global(machine, access, base + op->transfer.offsets[0], op->transfer.width);
 }
 
+/* The op for the memory that the whole cohort reaches. If its lanes go to several, this one declines. */
+static const Op *op_for_cohort(const Machine *machine, const Op *op) {
+    if (!op->in_scratch && !op->in_lds) return op;
+    u64 any = 0, outside_scratch = 0, outside_lds = 0;
+    for (i64 position = 0; position < machine->size && !(outside_scratch && outside_lds); position++) {
+        const Wave wave = wave_at(machine, position);
+        any |= wave.exec;
+        if (op->transfer.addressing == BUFFER) {
+            outside_scratch |= ~*scalar_at(&wave, op->sources[1].index + 3) & PER_LANE_DESCRIPTOR, outside_lds = 1;
+            continue;
+        }
+        const u32 *high = vector_at(&wave, op->sources[0].index + 1);
+        u32 differs[LANES];
+        EACH_LANE differs[lane] = high[lane] ^ PRIVATE_APERTURE;
+        outside_scratch |= pack_lanes(differs) & wave.exec;
+        EACH_LANE differs[lane] = high[lane] ^ SHARED_APERTURE;
+        outside_lds |= pack_lanes(differs) & wave.exec;
+    }
+    if (!outside_scratch && op->in_scratch) return op->in_scratch;
+    return any && !outside_lds && op->in_lds ? op->in_lds : op;
+}
+
 /* Finds the wave's first or second address. */
 static bool locate(const Machine *machine, const Wave *wave, const Op *op, u32 which, Access *restrict access) {
     const Transfer *transfer = &op->transfer;
     access->active = wave->exec;
     if (transfer->addressing == GLOBAL) return at_pointers(machine, wave, op, access);
     u32 spare[LANES], added = transfer->addressing == GLOBAL_FROM_BASE ? 0 : transfer->offsets[which];
-    if (transfer->addressing == SCRATCH) added += uniform_value(wave, &op->sources[1]);
+    if (transfer->in_descriptor)
+        added += (*scalar_at(wave, op->sources[1].index) + (u32)uniform_value(wave, &op->sources[2])) / LANES;
+    else if (transfer->addressing == SCRATCH) added += uniform_value(wave, &op->sources[1]);
     const u32 *given = fetch_word(wave, &op->sources[0], 0, spare);
     EACH_LANE access->offsets[lane] = given[lane] + added;
     switch (transfer->addressing) {

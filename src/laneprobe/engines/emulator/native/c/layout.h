@@ -13,6 +13,7 @@ enum { WORD, PAIR, FLAGS, HALF, SIGNED_HALF, FLOAT_HALF };
 enum { UNUSED_PRESERVE, UNUSED_PAD, UNUSED_SEXT };
 
 enum { BUFFER, GLOBAL, GLOBAL_FROM_BASE, LDS, SCRATCH };
+enum { NO_GAP, NOTED_GAP, SCRATCH_GAP };
 enum { LOAD, LOAD_TRANSPOSED, LOAD_TO_LDS, STORE, UPDATE };
 enum { ADD, ADD_FLOAT, SUBTRACT, MIN, MAX, AND, OR, XOR, SWAP, SWAP_IF_EQUAL };
 enum { F32, XF32, F16, BF16, BYTES, F64 };
@@ -51,6 +52,7 @@ typedef struct {
     u32 registers[2]; /* the data, for each address or operand */
     u32 update, returns, element_bytes;
     u32 leaves_gap;
+    u32 in_descriptor; /* scratch that is addressed as a buffer */
 } Transfer;
 
 /* A format of 8 or 4 bits. */
@@ -70,6 +72,7 @@ typedef struct {
 typedef struct {
     u64 taken, given; /* the lanes that are read if it crosses lanes, and those written; 0 for the enabled ones */
     u32 goal, crosses, count, sources[4];
+    u32 reference; /* from 1, if it completes the address of a variable */
 } Flow;
 
 /* An argument's storage, and the bits by which a word of it shows a NaN or an infinity. */
@@ -80,7 +83,7 @@ typedef struct {
 
 typedef struct {
     Extent *extents; /* by tag */
-    u8 *tags, *is_tagged, *argument_tags, *lds_tags, *scratch_tags;
+    u8 *tags, *is_tagged, *argument_tags, *reference_tags, *lds_tags, *scratch_tags;
     u64 *cells;
     i64 *barriers;
     u64 arguments_start, shared_bytes;
@@ -94,6 +97,7 @@ typedef struct {
     u32 index; /* of the instruction in its program */
     u32 table; /* whatever number the function takes beside its sources */
     u32 sets_nonzero, flag_count, flags_to[2];
+    void *in_scratch, *in_lds; /* the ops for a flat or buffer access that proves to go there */
     Shuffle *shuffle;
     NarrowFormat *format;
     Source sources[8];

@@ -107,7 +107,7 @@ int advance(Machine *machine) {
         }
         if (machine->phase == STEPPING) {
             while (machine->next_op < run->count) {
-                const Op *op = &run->ops[machine->next_op++];
+                const Op *op = op_for_cohort(machine, &run->ops[machine->next_op++]);
                 machine->done = execute(machine, op);
                 if (machine->screen && !passes_screen(machine, op)) return SUSPECT;
                 if (machine->done < machine->size) return DECLINED;

@@ -38,11 +38,13 @@ static void follow(Machine *machine, const Flow *flow) {
     u32 sources[4], count = 0;
     for (u32 at = 0; at < flow->count; at++)
         if (is_tagged[flow->sources[at]]) sources[count++] = flow->sources[at];
-    if (!count && !is_tagged[flow->goal]) return;
+    const u8 own = flow->reference ? machine->screen->reference_tags[flow->reference - 1] : 0;
+    if (!count && !own && !is_tagged[flow->goal]) return;
     bool any = is_tagged[flow->goal] && machine->size < machine->waves;
     for (i64 position = 0; position < machine->size; position++) {
         const Wave wave = wave_at(machine, position);
-        u8 tags[LANES] = {0};
+        u8 tags[LANES];
+        memset(tags, own, LANES);
         for (u32 at = 0; at < count; at++) {
             const u8 *given = tags_of(machine, wave.row, sources[at]);
             EACH_LANE tags[lane] = merged(tags[lane], given[lane]);

@@ -1,0 +1,96 @@
+"""Sanitize on HIP's machine code, for which there is no IR to ask."""
+
+import functools
+
+import numpy as np
+import pytest
+from both_paths import library
+from hip_modules import KERNELS, TOGETHER_BUILDS, together
+from support import line_of
+
+from laneprobe.analyzers.sanitize import findings
+from laneprobe.engines.emulator.sanitize.checker import Checker, Outcome, Request
+from laneprobe.measurements.faults import Argument
+from laneprobe.profiles.messages import message
+
+
+@pytest.fixture(params=TOGETHER_BUILDS)
+def check(request):
+    return functools.partial(checked, together(request.param))
+
+
+def described(name, array, is_typed=True):
+    start, kind = array.ctypes.data, (array.dtype.name, array.shape, array.itemsize)
+    return Argument(name, *(kind if is_typed else ("void", (array.nbytes,), 1)), start, start, start + array.nbytes)
+
+
+@functools.cache
+def checker(card, name, is_screened):
+    return Checker(card.module.program(name), card.target, {}, library() if is_screened else None)
+
+
+def checked(card, name, threads, *values, is_screened=True, is_typed=True, **options):
+    """The start of each fault's message. All must be at the kernel's marked line."""
+    arrays = {at: value for at, value in enumerate(values) if isinstance(value, np.ndarray)}
+    pointers = {at: described(f"p{at}", array, is_typed) for at, array in arrays.items()}
+    launch, memory = card.prepare(1, threads, values, **options)
+    outcome = Outcome()
+    checker(card, name, is_screened).run(Request(launch, pointers, 1_000_000), memory, outcome)
+    found = findings(outcome.faults)
+    said = [message(one, 64).split(";")[0].split(", stored")[0] for one in found]
+    for one in found:
+        marked = line_of(KERNELS / "faulty.h", f"// fault: {name}") if name != "without_barrier" else None
+        assert one.place.frame.source_file == str(KERNELS / "faulty.h") and marked in (None, one.place.frame.line), said
+    return said
+
+
+@pytest.mark.parametrize("is_screened", [True, False])
+def test_variables_have_bounds(check, is_screened):
+    assert check("in_variable", 128, np.int32(64), is_screened=is_screened) == []
+    assert sorted(check("in_variable", 128, np.int32(65), is_screened=is_screened)) == [
+        f"out-of-bounds {what} (void, shape [256]) at elements 256 to 259"
+        for what in ("read of after", "write to table")
+    ]
+
+
+def test_pointers_are_followed_into_functions(check):
+    odd, even = np.zeros((2, 64), np.float32)
+    assert check("in_callee", 64, odd, even, np.int32(0)) == []
+    assert check("in_callee", 64, odd, even, np.int32(1)) == [
+        "out-of-bounds write to p0 (float32, shape [64]) at element 64"
+    ]
+
+
+def test_a_missing_barrier(check):
+    assert check("without_barrier", 128, np.zeros(128, np.float32), np.int32(1)) == []
+    assert any("race between" in one for one in check("without_barrier", 128, np.zeros(128, np.float32), np.int32(0)))
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "result", "operands", "fault"),
+    [
+        ("quotient", "f4", "f4", (0, 0), "NaN from 0 / 0"),
+        ("quotient", "f4", "f4", (3, 0), "infinity from 3 / 0"),
+        ("wide_quotient", "f8", "f8", (0, 0), "NaN from 0 / 0"),
+        ("logarithm", "f4", "f4", (1, 3), "NaN from log(-2)"),
+        ("logarithm", "f4", "f4", (3, 3), "infinity from log(0)"),
+        ("root", "f8", "f8", (-4, 1), "NaN from sqrt(-4)"),
+        ("power", "f4", "f4", (-2, 0.5), "NaN from pow(-2, 0.5)"),
+        ("exponential", "f4", "f4", (100, 1), "infinity from overflow in exp(100) in float32 (fp32)"),
+        ("arcsine", "f4", "f4", (2, 0), "NaN from asin(2)"),
+        ("narrowed", "f4", "f2", (300, 300), "infinity from overflow in a cast of 90000 to float16 (fp16)"),
+    ],
+)
+def test_the_cause_of_a_bad_value(check, name, given, result, operands, fault):
+    assert check(name, 1, np.array([0.75, 0.5], given), np.zeros(1, result), is_screened=False) == []
+    for is_typed in (True, False):
+        assert check(name, 1, np.array(operands, given), np.zeros(1, result), is_typed=is_typed) == [fault]
+
+
+def test_right_kernels_have_no_faults(check, capsys):
+    track = functools.partial(check, is_screened=False)
+    assert track("maximum", 66, np.arange(66, dtype="f4"), np.zeros(1, "f4")) == []
+    assert track("flat", 96, np.zeros(192, "i4"), dynamic_lds=384) == []
+    assert track("recurses", 1, np.zeros(1, "i4"), np.int32(3)) == []
+    assert check("prints", 2, np.frombuffer(b"given\0", np.uint8)) == []
+    assert capsys.readouterr().out.count("given") == 1
