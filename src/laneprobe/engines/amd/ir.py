@@ -200,7 +200,7 @@ class Module:
                 body = [line]
                 while (line := next(lines)) != "}":
                     # The cases of a `switch` stand on lines of their own.
-                    while line.startswith("  switch ") and not line.rpartition("\n")[2].startswith("  ]"):
+                    while line.startswith("  switch ") and "]" not in line:
                         line += "\n" + next(lines)
                     body.append(line.replace("\n", " "))
                 function = Function(body)

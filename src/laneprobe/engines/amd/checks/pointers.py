@@ -21,6 +21,8 @@ NUMBER, LOADED, OWN = -1, -2, -3
 """Beside slots: no pointer, what global memory held, and the memory of the block, the lane or the compiler."""
 _REACH = 1 << 40
 """An index is no pointer, and lies farther than this from every storage."""
+_WIDEST_ALIGNMENT = 1 << 16
+"""Lower bits of an address are only its distance from a boundary."""
 _CARRYING = {"phi", "freeze", "extractvalue", "insertvalue", *CASTS}
 _SAME_STORAGE = {"getelementptr", "addrspacecast", "bitcast", "freeze"}
 
@@ -43,8 +45,8 @@ class Provenance:
         """Under the name `ret`, what a function returns."""
         self._kept = _NONE
         """What was stored to the memory of the block or the lane."""
-        for name in (operand(one).name for one in self._kernel.parameters):
-            self._known[self._kernel, name] = _NUMBER
+        for one in self._kernel.parameters:
+            self._known[self._kernel, operand(one).name] = Origins({OWN if "byref(" in one else NUMBER})
         self._known |= {(self._kernel, name): Origins({slot}) for name, slot in given.items()}
         code = [(one, own, operands_of(own)) for one in clone.functions for own in one.instructions]
         code = [step for step in code if step[0] is not self._kernel or step[1].result not in given]
@@ -92,6 +94,8 @@ class Provenance:
             return self._kept | _NUMBER | (loaded if origins - {OWN} else _NONE)
         if callee := self._copies.get(instruction.callee or ""):
             return self._known.get((callee, "ret"), _NONE)
+        if opcode == "and" and 0 <= (inputs[1].number or -1) < _WIDEST_ALIGNMENT:
+            return _NUMBER
         if opcode == "sub":
             return _NUMBER if slots_in(given[1]) and not given[1] & _NO_POINTER else given[0]
         if opcode in ("select", "extractelement", "insertelement", "shufflevector"):

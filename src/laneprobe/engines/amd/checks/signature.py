@@ -9,6 +9,7 @@ from laneprobe.engines.amd.checks.memory import Parameter
 from laneprobe.engines.amd.checks.operands import operands_of
 from laneprobe.engines.amd.ir import Function, Module
 from laneprobe.engines.amd.syntax import NAME, Operand, address_space, closing, operand, split
+from laneprobe.engines.sanitizing.formats import BY_DTYPE
 
 _VARIABLE = re.compile(rf"(@{NAME}) = (?:\S+ )*?addrspace\((\d)\) (?:externally_initialized )?(?:global|constant) (.*)")
 _FLOATS = {"float": "float32", "double": "float64", "_Float16": "float16", "__half": "float16", "__bf16": "bfloat16"}
@@ -54,7 +55,8 @@ def dtype_of(module: Module, node: str) -> tuple[str, int]:
     size = max(int(bits or 0) // 8, 1)
     if encoding in ("DW_ATE_signed", "DW_ATE_unsigned"):
         return f"{'u' * ('un' in encoding)}int{bits}", size
-    return (_FLOATS[name], size) if name in _FLOATS else ("", 1)
+    name = name.removeprefix("HIP_vector_type<").partition(",")[0]
+    return (_FLOATS[name], BY_DTYPE[_FLOATS[name]].bits // 8) if name in _FLOATS else ("", 1)
 
 
 def _is_global(type_: str) -> bool:
