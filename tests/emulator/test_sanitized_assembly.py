@@ -239,3 +239,10 @@ def test_a_launch_that_is_run_again_takes_effect_once():
     code = "v_lshlrev_b32 v2, 10, v0; global_atomic_add v2, v0, s[4:5]; global_load_dword v2, v2, s[4:5] offset:1024"
     assert len(Sanitized(code, counts, compiled=True, blocks=3).faults) == 1
     assert counts[::256].tolist() == list(range(0, 192, 3))
+
+
+@pytest.mark.parametrize("journey", ["scalar halves", "wide product", "spill to lanes", "scratch", "LDS", "permute"])
+def test_the_compiled_path_passes_a_clean_launch_by_itself(journey):
+    code = f"v_mov_b64 v[2:3], s[4:5]; {JOURNEYS[journey]}; global_store_dword v[2:3], v1, off"
+    outcome = Sanitized(code, floats(1), floats(1), compiled=True).outcome
+    assert (outcome.is_tracked, outcome.written) == (False, {0})
