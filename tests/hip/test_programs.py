@@ -101,7 +101,7 @@ def test_sanitize_checks_against_each_allocation(built, tmp_path):
     found = [[(one["line"], one["message"].partition(";")[0]) for one in record["faults"]] for record in records]
     shift, pair, ratio = (line_of(SOURCE, f"// {name}") for name in ("shift", "pair", "ratio"))
     floats, empty = "(float32, shape [64])", "at elements 0 to 63, where its storage is empty"
-    assert found[:-1] == [
+    assert found[:-2] == [
         [],
         [(shift, f"out-of-bounds read of in {floats} at elements 64 to 65")],
         [(shift, f"out-of-bounds read of freed in {floats} {empty}")],
@@ -110,6 +110,8 @@ def test_sanitize_checks_against_each_allocation(built, tmp_path):
         [(ratio, f"NaN from 0 / 0, stored to samples (struct Sample, shape [64]) at line {ratio}")],
         [(shift, f"out-of-bounds read of host pointer in (float32, shape [0]) {empty}")],
     ]
+    ((line, text),) = found[-2]
+    assert (line, text.partition(" (")[0]) == (line_of(SOURCE, "// weights"), "out-of-bounds read of weights")
     # The last lands wholly in another allocation.
     assert found[-1][0][1].startswith(f"out-of-bounds read of in {floats}")
 
@@ -171,6 +173,12 @@ def test_what_is_missing_is_named_once(built):
         "laneprobe: the device code of the program is neither an offload bundle nor an AMD code object",
         "laneprobe: a process that is forked after its parent used HIP cannot use it",
     ]
+
+
+def test_a_report_says_that_its_card_was_emulated(built):
+    done = laneprobe("-i", "--engine", "gpu", "--", built, "launches", env={"LANEPROBE_EMULATED_CARD": "gfx90a"})
+    assert passed(done) == "launches"
+    assert "Engine: amd, target gfx90a\nThe card was emulated" in done.stdout
 
 
 def test_a_missing_target_is_named(built):

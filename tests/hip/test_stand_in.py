@@ -103,6 +103,13 @@ def test_it_is_built_only_for_a_program_that_loads_hip(tmp_path):
     assert (done.returncode, done.stdout.splitlines()[0]) == (0, "invalid device ordinal"), done.stderr
 
 
+def test_a_preloaded_allocator_still_finds_room_for_its_thread_locals(tmp_path):
+    source = '__thread char cache[4000] __attribute__((tls_model("initial-exec"))); char *own() { return cache; }'
+    compile_c(source, "-shared", "-fPIC", "-o", library := tmp_path / "allocator.so")
+    done = laneprobe("--engine", "emulator", "--", "env", f"LD_PRELOAD={library}", "true")
+    assert done.returncode == 0, done.stderr
+
+
 def test_with_no_c_compiler_only_hip_programs_are_refused(tmp_path, tmp_path_factory):
     without = {"LANEPROBE_CACHE_DIR": str(tmp_path), "CC": "false"}
     assert laneprobe("--engine", "emulator", "--", PYTHON, "-c", "", env=without).returncode == 0

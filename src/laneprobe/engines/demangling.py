@@ -1,6 +1,7 @@
 """C++ names as people write them."""
 
 import ctypes
+import re
 from contextlib import suppress
 from ctypes import c_char_p, c_void_p
 
@@ -10,6 +11,8 @@ _STAND_INS = ((b"DF16_", b"Dd", b"decimal64", b"_Float16"), (b"DF16b", b"De", b"
 
 def demangled(symbol: str) -> str:
     """A name that is not mangled, or cannot be read, stays as it is."""
+    # With -fgpu-rdc, a name that is private to a file ends in a hash of the build.
+    symbol = re.sub(r"\.(?:intern|static)\.[0-9a-f]+$", "", symbol)
     name = symbol.encode(errors="replace")
     if not name.startswith(b"_Z"):
         return symbol

@@ -24,7 +24,7 @@ __global__ void add(int* values, int amount) { values[blockIdx.x * blockDim.x + 
 __global__ void follow(int** table) { table[0][threadIdx.x] = -1; }
 __global__ void __launch_bounds__(128) bounded() {}
 __global__ void use_symbols(float* out) {
-  out[threadIdx.x] = weights[threadIdx.x] * counter;
+  out[threadIdx.x] = weights[threadIdx.x] * counter;  // weights
   atomicAdd(&total, 1);
 }
 __global__ void reverse(int* values) {
@@ -270,6 +270,7 @@ void strays() {
   ratio<<<1, 64>>>(zeros<Sample>(64), 1);
   float own[64];
   shift<<<1, 64>>>(own, out, 0);
+  use_symbols<<<1, 5>>>(out);
   shift<<<1, 64>>>(in, out, out - in);
   OK(hipDeviceSynchronize());
 }

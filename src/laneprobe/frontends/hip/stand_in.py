@@ -16,6 +16,8 @@ from laneprobe.frontends.settings import CARD_VARIABLE
 FOLDER_VARIABLE = "LANEPROBE_STAND_IN"
 _STEM, _NEWEST = "libamdhip64.so", 7
 _SOURCE, _EXPORTS = C_FOLDER / "stand_in.c", Path(__file__).with_name("exports.txt")
+_TLS_ROOM = "glibc.rtld.optional_static_tls=8192"
+"""With LD_AUDIT, glibc sizes thread-local storage before it has seen the libraries, and jemalloc's would not fit."""
 
 
 def exports() -> dict[str, list[str]]:
@@ -26,8 +28,10 @@ def exports() -> dict[str, list[str]]:
 def variables(cache: Path) -> dict[str, str]:
     """The stand-in itself is built only once a program asks for it. Raises `BuildError`."""
     audited = [str(built_c(C_FOLDER / "redirect.c", cache)), os.environ.get("LD_AUDIT", "")]
+    tunables = [_TLS_ROOM, os.environ.get("GLIBC_TUNABLES", "")]
     return {
         "LD_AUDIT": ":".join(dict.fromkeys(filter(None, audited))),
+        "GLIBC_TUNABLES": ":".join(dict.fromkeys(filter(None, tunables))),
         FOLDER_VARIABLE: str(_folder(cache)),
         "LANEPROBE_STAND_IN_BUILDER": python_command(__name__),
         "LANEPROBE_STAND_IN_HELPER": helper_command("laneprobe.frontends.hip.runtime.server"),
