@@ -113,12 +113,12 @@ def test_damaged_input_gives_one_line(objects, images):
     assert refused > 100
 
 
-@pytest.mark.parametrize("flags", [[], ["-Wl,--strip-all", "-mcode-object-version=4"]])
+@pytest.mark.parametrize("flags", [["gfx9-4-generic"], ["gfx942", "-Wl,--strip-all", "-mcode-object-version=4"]])
 @pytest.mark.parametrize("by_library", [True, False])
 def test_assembly_runs_and_its_sites_are_addresses(tmp_path, monkeypatch, flags, by_library):
     if not by_library:
         monkeypatch.setattr(disassemblers, "_library", lambda: None)
-    path, values, out = assembled(tmp_path, "gfx942", *flags), np.arange(2048, dtype="f4"), np.zeros(64, "f4")
+    path, values, out = assembled(tmp_path, *flags), np.arange(2048, dtype="f4"), np.zeros(64, "f4")
     counts = Loaded(path.read_bytes(), "gfx942").run("second", 1, 64, values, out)
     assert (out == 33 * np.arange(64)).all()
     addresses = re.findall(r"global_.*// 0+(\w+):", tool("llvm-objdump", "-d", path))[3:]

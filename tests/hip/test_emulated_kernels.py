@@ -14,6 +14,7 @@ from hip_modules import IS_THOROUGH, KERNELS, TOGETHER_BUILDS, Loaded, builds, b
 from support import line_of
 
 from laneprobe.engines.emulator.faults import KernelFault
+from laneprobe.engines.emulator.hostcall import format_message
 
 TOGETHER = KERNELS / "together.hip"
 COUNT = 100
@@ -136,6 +137,11 @@ def test_printf(run, capsys):
     run("prints", 1, 66, np.frombuffer(b"given\0", np.uint8))
     rest = " given| 2.50|ff  |z|1.000000e+10|a text so long that it does not fit into one of the packets%"
     assert sorted(capsys.readouterr().out.splitlines()) == [f"-1{rest}", f"-65{rest}"]
+
+
+def test_formats_are_those_of_c():
+    values = struct.pack("<dqqqq", 2.5, 8, -1, 0x141, 0)
+    assert format_message(b"%a %#o %hhu %c %p".ljust(24, b"\0") + values) == b"0x1.4p+1 010 255 A (nil)"
 
 
 def test_a_failed_assertion_is_printed_and_stops_the_launch_at_its_line(run, capsys):

@@ -50,11 +50,19 @@ def write_csv(profile: Profile, logger: str, out: TextIO) -> None:
     print(f"{mark},{_CSV_HEADER}" + ",kind,address" * is_access, file=out)
     for rows in _slices(profile, [logger]):
         cells = [mark, _decimal(rows["timestamp"]), _each(rows["kernel_name"], _quoted)]
-        cells += [_decimal(rows["dwarf_line"]), _decimal(rows["dispatch_id"]), _hexadecimal(rows["exec"])]
+        cells += [_line_or_address(rows), _decimal(rows["dispatch_id"]), _hexadecimal(rows["exec"])]
         cells += [_decimal(rows[name]) for name in ("xcc_id", "se_id", "cu_id")]
         if is_access:
             cells += [_each(rows["op_type"], _KINDS.__getitem__), _listed(rows["addresses"], _hexadecimal, ",")]
         _write_lines(pc.binary_join_element_wise(*cells, ","), out)
+
+
+def _line_or_address(rows: pa.RecordBatch) -> pa.Array:
+    lines, files = rows["dwarf_line"], rows["source_file"]
+    if not pc.any(unlined := pc.equal(lines, 0)).as_py():
+        return _decimal(lines)
+    is_address = pc.and_(unlined, pc.match_substring_regex(files, "^0x[0-9a-f]+$"))
+    return pc.if_else(is_address, files, _decimal(lines))
 
 
 def write_json(profile: Profile, loggers: Sequence[str], out: TextIO) -> None:

@@ -4,6 +4,7 @@ A wave pops a packet from a stack of free ones, fills a slot of eight words for 
 ready ones and raises an interrupt. A message may take several packets; the first word of a slot ties them together.
 """
 
+import ctypes
 import re
 import struct
 import sys
@@ -20,6 +21,7 @@ _PRINTF_SERVICE = 2
 # The buffer's fields, and those of the signal that follows it, in 64-bit words.
 _HEADERS, _PAYLOADS, _DOORBELL, _FREE, _READY, _INDEX_MASK = range(6)
 _SIGNAL, _MAILBOX, _CONTROL_WORDS = 8, 16, 32
+_LONGEST_FIELD = 1 << 24
 _SPECIFIER = re.compile(rb"%([-+ #0]*(?:\d+|\*)?(?:\.(?:\d+|\*))?)(hh|h|ll|l|z|j|t)?([diuoxXeEfFgGaAcsp%])")
 
 
@@ -82,18 +84,21 @@ def format_message(message: bytes) -> bytes:
             return kind
         flags = re.sub(rb"\*", lambda _: b"%d" % struct.unpack("<i4x", next(words, bytes(8)))[0], flags)
         if kind == b"s":
-            return (b"%" + flags + kind) % _string(words)
+            return _in_c(flags + kind, ctypes.c_char_p(_string(words)))
         word = next(words, bytes(8))
         if kind in b"eEfFgGaA":
-            value: float = struct.unpack("<d", word)[0]
-            return value.hex().encode() if kind in b"aA" else (b"%" + flags + kind) % value
-        width = 8 if kind == b"p" else {None: 4, b"h": 2, b"hh": 1}.get(size, 8)
-        number = int.from_bytes(word[:width], "little", signed=kind in b"di")
-        return (b"%#" + flags + b"x" if kind == b"p" else b"%" + flags + kind) % (
-            number & 0xFF if kind == b"c" else number
-        )
+            return _in_c(flags + kind, ctypes.c_double.from_buffer_copy(word))
+        return _in_c(flags + (size or b"") * (kind != b"c") + kind, ctypes.c_uint64.from_buffer_copy(word))
 
     return _SPECIFIER.sub(convert, _string(words))
+
+
+def _in_c(specifier: bytes, value: object) -> bytes:
+    """Python's formats differ from C's in details."""
+    snprintf = ctypes.CDLL(None).snprintf
+    text = ctypes.create_string_buffer(min(max(snprintf(None, 0, b"%" + specifier, value), 0), _LONGEST_FIELD) + 1)
+    snprintf(text, len(text), b"%" + specifier, value)
+    return text.raw[:-1]
 
 
 def _string(words: Iterator[bytes]) -> bytes:

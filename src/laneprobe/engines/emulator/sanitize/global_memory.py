@@ -54,10 +54,11 @@ class _Access:
         if argument and position is not None and self._transfer.operation.direction != "read":
             self._tracker.inquiry.written.add(position)
         self._bounds = (argument.start, argument.end) if argument else memory.extents(touch.addresses)
-        self._unit = gcd(argument.element_size, width) if argument else width
+        self._is_typed = is_typed = argument is not None and not argument.is_untyped
+        self._unit = gcd(argument.element_size, width) if argument and is_typed else width
         """The bytes that count as one in a report."""
         locate = lambda addresses, size: memory.locate(0, addresses, None, size)  # noqa: E731
-        self._fence = Fence(touch, locate, self._bounds, width, self._unit if argument else 1, self._transfer.alignment)
+        self._fence = Fence(touch, locate, self._bounds, width, self._unit if is_typed else 1, self._transfer.alignment)
 
     def check(self) -> list[Piece]:
         execution, fence, direction = self._execution, self._fence, self._transfer.operation.direction
@@ -109,7 +110,7 @@ class _Access:
         data = fence.read()
         unwritten = self._poisoned(data)
         marks = self._loaded_marks(data, unwritten, self._feeds_exchange)
-        if self._transfer.family == "s" and (fence.width >= 16 or self._unit < 4 or not self._argument):
+        if self._transfer.family == "s" and (fence.width >= 16 or self._unit < 4 or not self._is_typed):
             # The compiler widens a byte to a word and three words to four, and then leaves the rest unused.
             is_spare = ~fence.outside[:, :1] & (np.arange(fence.width) >= max(fence.width - 4, 1))
             for kind, chosen in (("out-of-bounds", fence.outside), ("uninitialized", unwritten)):
@@ -162,12 +163,12 @@ class _Access:
 
     def _meant(self, old: Array, new: Array, kept_bits: Array | None) -> Flags:
         """The bytes that an atomic is about. One on 8 or 16 bits takes a whole word, and changes only its own part."""
-        unit, fence = self._unit if self._argument else 1, self._fence
+        unit, fence = self._unit if self._is_typed else 1, self._fence
         is_split = fence.outside.any(1, keepdims=True) & ~fence.outside.all(1, keepdims=True)
         if unit >= 4:
             return np.ones(old.shape, bool)
         changed = (old != new if kept_bits is None else kept_bits != 0xFF).reshape(len(old), -1, unit).any(axis=2)
-        is_whole = fence.barred.all(1, keepdims=True) & ~changed.any(1, keepdims=True) if self._argument else ~is_split
+        is_whole = fence.barred.all(1, keepdims=True) & ~changed.any(1, keepdims=True) if self._is_typed else ~is_split
         return np.asarray(changed | is_whole).repeat(unit, axis=1)
 
 
