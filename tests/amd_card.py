@@ -4,7 +4,7 @@ import re
 import struct
 import subprocess
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import hipcc
@@ -27,6 +27,7 @@ from laneprobe.measurements.selection import Selection
 from laneprobe.targets.names import find_target
 
 PAGE_SIZE = 1024
+_IMAGE = np.zeros(1)
 
 
 def llc(target):
@@ -42,6 +43,21 @@ def llc(target):
 @cache
 def _library():
     return load(Settings("emulator", "", "").cache_folder("emulator"))
+
+
+def emulated(assembly, name, target):
+    """Without the other kernels, which take long to read."""
+    code, mark, metadata = assembly.partition(".amdgpu_metadata")
+    own = next(part for part in metadata.split("\n  - .") if f" {name}.kd\n" in part)
+
+    def kept(function):
+        is_other = ".amdhsa_kernel" in function[0] and function[1] != name
+        return "".join(re.findall(r"\n\t\.file.*", function[0])) if is_other else function[0]
+
+    code = re.sub(r"; -- Begin function (\S+).*?; -- End function", kept, code, flags=re.DOTALL)
+    # Only a kernel with the image of a loaded module may wait for the host.
+    program = replace(read_assembly(code + mark + own, name), image=(_IMAGE.ctypes.data, _IMAGE.nbytes))
+    return Kernel(program, target, None, _library())
 
 
 class FakeHip:
@@ -108,23 +124,11 @@ class Run:
 
 
 class Both:
-    def __init__(self, text, target, backend=None, **options):
-        self.target, backend = find_target(target), backend or llc(target)
-        self.stock, self._in_place = backend(text), options.get("in_place")
+    def __init__(self, text, target, **options):
+        self.target, backend = find_target(target), llc(target)
+        self.stock = backend(text)
         self.probed = instrument(text, self.target, backend, assembly=self.stock, **options)
         self.assembly = backend(self.probed.text)
-
-    def _kernel(self, assembly, name):
-        """Without the other kernels, which take long to read."""
-        code, mark, metadata = assembly.partition(".amdgpu_metadata")
-        own = next(part for part in metadata.split("\n  - .") if f" {name}.kd\n" in part)
-
-        def kept(function):
-            is_other = ".amdhsa_kernel" in function[0] and function[1] != name
-            return "".join(re.findall(r"\n\t\.file.*", function[0])) if is_other else function[0]
-
-        code = re.sub(r"; -- Begin function (\S+).*?; -- End function", kept, code, flags=re.DOTALL)
-        return Kernel(read_assembly(code + mark + own, name), self.target, None, _library())
 
     def _place(self, values):
         hip, arguments, tensors = FakeHip(), [], []
@@ -136,16 +140,16 @@ class Both:
             arguments.append(struct.pack("<Q", tensors[-1].start) if is_array else value.tobytes())
         return hip, arguments, tensors
 
-    def run(self, name, grid, block, values, lds=0, wanted=Wanted.COUNTS, selection=None, ring=None, observe=None):
+    def run(self, name, grid, block, values, lds=0, wanted=Wanted.COUNTS, selection=None, ring=None, log=None):
         """Gives the bare run and the probed one. Values are arrays and numpy scalars."""
         hip, arguments, tensors = self._place(values)
         selection, kernel, pages = (
             selection or Selection(),
-            self._kernel(self.stock, name),
+            emulated(self.stock, name, self.target),
             PageCounters(tensors, PAGE_SIZE),
         )
         around = Surroundings(AddressSpace(hip.regions), frozenset(range(len(kernel.sites))), SiteCounters(self.target))
-        around.observers += [pages.add] * (Wanted.PAGES in wanted) + [observe] * bool(observe)
+        around.observers += [pages.add] * (Wanted.PAGES in wanted) + ([log.add_access] if log else [])
         kernel.run(Launch(grid, block, arguments, lds), around, 1 << 24, selection.blocks)
         outputs = [hip.copy_out(start, size) for _, start, size in tensors]
         bare = Run(dict(enumerate(kernel.sites)), around.counts.totals(), pages.totals(), outputs)
@@ -153,10 +157,10 @@ class Both:
         for tensor, value in zip(tensors, (one for one in values if isinstance(one, np.ndarray)), strict=True):
             hip.copy_in(tensor.start, value.tobytes())
         copy, launches = self.probed.kernels[name], Launches(hip)
-        kernel = self._kernel(self.assembly, copy.symbol)
+        kernel = emulated(self.assembly, copy.symbol, self.target)
 
         def launch(header):
-            own = [*(arguments[:-1] if self._in_place else arguments), struct.pack("<Q", header)]
+            own = [*arguments, struct.pack("<Q", header)]
             kernel.run(Launch(grid, block, own, lds), Surroundings(AddressSpace(hip.regions)), 1 << 24)
 
         workspace = Workspace(copy, self.target, wanted, selection, block, tensors, PAGE_SIZE)

@@ -14,6 +14,27 @@ DEVICE static void sync() {
   __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "workgroup");
 }
 
+KERNEL(atomics) {
+  SHARED int counts[256];
+  counts[T] = counts[T + 100] = 0;
+  sync();
+  ADD(&counts[T % 4 * 32], 1);
+  ADD(&counts[n], 1);
+  sync();
+  ADD((int*)out + I * 3, counts[T]);
+  ADD((int*)out + 1, 2);
+}
+
+#ifdef __gfx90a__
+KERNEL(on_stack) {
+  float own[200];
+  for (int i = 0; i < 200; i++) own[i] = i + T;
+  own[n] = in[I];
+  out[I] = own[T];
+}
+#endif
+
+#ifdef __gfx942__
 KERNEL(merged) {
   float x = in[I * 7 + 2];
   float y = in[I * 7 + 1];
@@ -73,17 +94,6 @@ KERNEL(pairs) {
   out[I] = tile[T % 25 * 8] * tile[T % 25 * 8 + 2];
 }
 
-KERNEL(atomics) {
-  SHARED int counts[256];
-  counts[T] = counts[T + 100] = 0;
-  sync();
-  ADD(&counts[T % 4 * 32], 1);
-  ADD(&counts[n], 1);
-  sync();
-  ADD((int*)out + I * 3, counts[T]);
-  ADD((int*)out + 1, 2);
-}
-
 KERNEL(retried) {
   ADD((short*)out + I * 2 + 1, short(1));
 }
@@ -120,24 +130,11 @@ KERNEL(same_ends) {
   }
 }
 
-__attribute__((constant)) const float table[40] = {1, 2, 3, 4, 5, 6, 7, 8, 9};
-
-KERNEL(constants) {
-  out[I] = table[T % 9] + table[B];
-}
-
 KERNEL(buffers) {
   auto source = __builtin_amdgcn_make_buffer_rsrc(in, 0, 600, 0x27000);
   auto goal = __builtin_amdgcn_make_buffer_rsrc(out, 0, 1 << 20, 0x27000);
   unsigned value = __builtin_amdgcn_raw_buffer_load_b32(source, T * 8, n * 4, 0);
   __builtin_amdgcn_raw_buffer_store_b32(value, B & 1 ? source : goal, I * 12 + 4096, 0, 0);
-}
-
-KERNEL(on_stack) {
-  float own[200];
-  for (int i = 0; i < 200; i++) own[i] = i + T;
-  own[n] = in[I];
-  out[I] = own[T];
 }
 
 KERNEL(assembly) {
@@ -146,7 +143,14 @@ KERNEL(assembly) {
   out[I] = value;
 }
 
-#ifndef __gfx90a__
+KERNEL(indirect) {
+  (*(void (**)(float*))in)(out);
+}
+
+KERNEL(polls) {
+  while (ADD((int*)in, 0) < n) out[I] += 1;
+}
+
 KERNEL(to_lds) {
   SHARED float tile[128];
   using Global = __attribute__((address_space(1))) void*;

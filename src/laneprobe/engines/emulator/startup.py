@@ -51,6 +51,8 @@ class Startup:
         thread = np.arange(-(-launch.threads // LANES) * LANES, dtype=np.uint32).reshape(-1, LANES)
         x, y, _ = launch.block
         self._thread_ids = thread % x | (thread // x % y) << 10 | (thread // (x * y)) << 20
+        # A card gives only the axes that the kernel asks for, and one that asks for x alone masks nothing.
+        self._thread_ids &= (1 << 10 * (program.descriptor.get("system_vgpr_workitem_id", 2) + 1)) - 1
         self._exec = pack_lanes(thread < launch.threads)
 
     def regions(self) -> list[Region]:

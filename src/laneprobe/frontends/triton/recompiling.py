@@ -23,6 +23,7 @@ from triton.runtime.cache import get_cache_manager
 from laneprobe.engines.emulator.assembly import read_assembly
 from laneprobe.engines.emulator.program import Program
 from laneprobe.frontends.checking import CheckedCode
+from laneprobe.frontends.triton.amd_backend import options_of
 from laneprobe.frontends.triton.numbering import Numbering
 from laneprobe.frontends.triton.pinning import pin_places, put_in_place
 from laneprobe.frontends.triton.source_files import SourceFiles
@@ -71,10 +72,8 @@ def without_buffers(
 ) -> tuple[str, int]:
     """The stages of `triton.compile` after `stage`, up to `llir` or `amdgcn`, and the LDS. `edit` gets the TTGIR."""
     metadata, backend = kernel.metadata._asdict(), make_backend(kernel.metadata.target)
-    options = {name: _frozen(value) for name, value in metadata.items()}
-    options["extern_libs"] = dict(metadata.get("extern_libs") or ())
     stages: dict[str, Any] = {}
-    backend.add_stages(stages, backend.parse_options(options), kernel.src.language)
+    backend.add_stages(stages, options_of(backend, metadata), kernel.src.language)
     context, names = ir.context(), list(stages)
     ir.load_dialects(context)
     backend.load_dialects(context)
@@ -115,8 +114,3 @@ class _Switch(triton.knobs.env_bool):  # type: ignore[misc]
 
     def __get__(self, knobs: object, kind: object = None) -> bool:
         return threading.get_ident() not in self.off_in and bool(super().__get__(knobs, kind))
-
-
-def _frozen(value: Any) -> Any:
-    """Metadata has been through JSON."""
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
