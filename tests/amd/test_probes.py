@@ -9,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from amd_card import Both, optimised
+from amd_card import Both, llc, optimised
 from support import line_of
 
+from laneprobe.engines.amd.rewrite import instrument
+from laneprobe.targets.names import find_target
 from laneprobe.engines.amd.survey import occupancy
 from laneprobe.measurements.events import EventLog, Ring, unpack
 from laneprobe.measurements.kinds import Wanted
@@ -169,6 +171,22 @@ define amdgpu_kernel void @k(ptr addrspace(1) %in, ptr addrspace(1) %out, i32 %n
   ret void
 }
 """
+
+
+STRUCTURED = """
+target triple = "amdgcn-amd-amdhsa"
+define amdgpu_kernel void @k(ptr addrspace(8) %in, ptr addrspace(1) %out, i32 %n) {
+  %v = call float @llvm.amdgcn.struct.ptr.buffer.load.f32(ptr addrspace(8) %in, i32 %n, i32 0, i32 0, i32 0)
+  store float %v, ptr addrspace(1) %out
+  ret void
+}
+"""
+
+
+def test_a_structured_buffer_is_listed():
+    kernel = instrument(STRUCTURED, find_target("gfx942"), llc("gfx942")).kernels["k"]
+    assert [site.instruction for site in kernel.sites.values()] == ["global_store_dword"]
+    assert [gap.instruction for gap in kernel.gaps] == ["llvm.amdgcn.struct.ptr.buffer.load.f32"]
 
 
 def test_masked_intrinsics_in_a_module_without_lines():

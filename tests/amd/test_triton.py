@@ -160,6 +160,6 @@ def test_a_launch_that_cannot_be_measured_runs_bare_and_says_why(tmp_path):
 
 def test_dispatches_are_timed_by_events(tmp_path):
     done = laneprobe("-o", tmp_path / "run.laneprobe", "--", PYTHON, SUITE, "add", "--repeat", 3, env=card("gfx942"))
-    assert done.returncode == 0 and "3 dispatches of add" in done.stdout, done.stderr
+    assert done.returncode == 0 and done.stdout.count("\nadd,") == 3, done.stderr
     times = [time for one in load(tmp_path / "run.laneprobe").dispatches() for time in (one.start_ns, one.end_ns)]
     assert len(set(times)) == 6 and times == sorted(times)

@@ -84,7 +84,7 @@ def _of_intrinsic(module: Module, call: Instruction) -> Iterator[Access]:
         if not name.startswith("@llvm.memset"):
             yield Access(call, "read", given[1], given[2].number, length=given[2])
         yield Access(call, "write", given[0], given[2].number, length=given[2])
-    elif masked := re.match(r"@llvm\.masked\.(?:(load|gather)|store|scatter)\.", name):
+    elif masked := re.match(r"@llvm\.masked\.(?:(load|gather)|store|scatter)\b", name):
         mask = next(one for one in given[1 if masked[1] else 2 :] if one.type.endswith(" x i1>"))
         if masked[1]:
             yield Access(call, "read", given[0], size(call.returned), mask=mask)

@@ -1,5 +1,6 @@
 """Finds the address of each machine instruction that touches memory, among the values of the IR."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -18,6 +19,8 @@ _FAMILIES = {
     accesses.BUFFER: ("buffer",),
 }
 _USE_DEPTH = 4
+_FOREIGN = re.compile(r"@llvm\.amdgcn\.(?:struct\.|s\.buffer\.|image\.|raw\.[\w.]*(?:tbuffer|format))")
+_BY_DESCRIPTOR = "it goes through an image, or a buffer that is structured, formatted or behind a fat pointer"
 _SCRATCH = "scratch memory (register spills and stack)"
 _TO_LDS = "the LDS side of a direct-to-LDS load is not addressed by lane"
 _RETRIES = "the backend made this atomic a compare-and-swap loop, whose retries are not counted"
@@ -103,6 +106,8 @@ def match(sources: Sequence[Source], listing: Iterable[Emitted]) -> Iterator[tup
             yield _gap(emitted, _SCRATCH)
         elif emitted.origin and emitted.origin.is_assembly:
             yield _gap(emitted, _ASSEMBLY)
+        elif emitted.origin and _is_foreign(emitted.origin):
+            continue
         elif owner:
             owner.is_named = True
             owned.append((owner, emitted))
@@ -121,6 +126,19 @@ def match(sources: Sequence[Source], listing: Iterable[Emitted]) -> Iterator[tup
             yield _gap(emitted, _SCRATCH if is_stack else _UNSEEN)
     for source in sources:
         yield from _remarks(source)
+
+
+def _is_foreign(instruction: Instruction) -> bool:
+    if instruction.opcode in ("load", "store", "atomicrmw", "cmpxchg"):
+        return any(re.match(r"(?:\w+ )?ptr addrspace\([79]\)", part) for part in instruction.parts)
+    return bool(_FOREIGN.match(instruction.callee or ""))
+
+
+def foreign_accesses(module: Module) -> Iterator[tuple[str, Gap]]:
+    """Those whose addresses only the hardware works out, each with the symbol of its function."""
+    for function in module.functions.values():
+        for one in filter(_is_foreign, function.instructions):
+            yield function.symbol, Gap(one.location, (one.callee or one.opcode).lstrip("@"), _BY_DESCRIPTOR)
 
 
 def _gap(emitted: Emitted, reason: str, location: Location | None = None) -> tuple[str, Gap]:

@@ -74,6 +74,7 @@ def instrument(
     if wanted & Wanted.SITES:
         found = matching.sources_of(module)
         gaps += matching.match(found, survey(module, matching.chains(found), backend, stock, find_file))
+        gaps += matching.foreign_accesses(module)
         for source in found:
             if source.made and not source.is_of_runtime:
                 sources.setdefault(source.place(flows[source.function]), []).append(source)

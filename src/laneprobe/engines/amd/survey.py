@@ -162,15 +162,18 @@ def _functions(assembly: str, files: FindFile | None) -> Iterator[tuple[str, lis
     _, *parts = _FUNCTION.split(assembly.partition(".amdgpu_metadata")[0])
     for name, body in zip(parts[::2], parts[1::2], strict=True):
         statements, accesses, block, stack = list[_Statement](), {}, 0, tuple[Frame, ...]()
-        of_runtime = _given_pointers(body)
+        of_runtime, at_label = _given_pointers(body), dict[str, set[int]]()
         for line in body.partition("\n.Lfunc_end")[0].split("\n"):
             block += line.startswith((".LBB", "; %bb."))
+            of_runtime |= at_label.get(line.partition(":")[0], set())
             if (placed := reader.stack(line)) is not None:
                 stack = placed
             elif found := _STATEMENT.match(line):
                 operation = amd_operation(found[1].replace("scratch_", "global_"))
                 if not _follow(of_runtime, found[1], found[2]) and operation:
                     accesses[len(statements)] = operation
+                if "branch" in found[1]:
+                    at_label.setdefault(found[2].strip(), set()).update(of_runtime)
                 statements.append(_Statement(found[1], found[2], found[3], block, stack))
         yield name, statements, accesses
 
