@@ -13,11 +13,11 @@ from amd_card import Both, llc, optimised
 from support import line_of
 
 from laneprobe.engines.amd.rewrite import instrument
-from laneprobe.targets.names import find_target
 from laneprobe.engines.amd.survey import occupancy
 from laneprobe.measurements.events import EventLog, Ring, unpack
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.selection import ScopeEntry, Selection
+from laneprobe.targets.names import find_target
 
 SOURCE = Path(__file__).with_name("kernels.hip")
 NAMES = {
