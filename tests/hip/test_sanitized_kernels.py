@@ -2,11 +2,13 @@
 
 import functools
 
+import hip_programs
 import numpy as np
 import pytest
 from both_paths import library
 from hip_modules import KERNELS, TOGETHER_BUILDS, together
-from support import line_of
+from machine import Sanitized
+from support import line_of, measure
 
 from laneprobe.analyzers.sanitize import findings
 from laneprobe.engines.emulator.sanitize.checker import Checker, Outcome, Request
@@ -94,3 +96,16 @@ def test_right_kernels_have_no_faults(check, capsys):
     assert track("recurses", 1, np.zeros(1, "i4"), np.int32(3)) == []
     assert check("prints", 2, np.frombuffer(b"given\0", np.uint8)) == []
     assert capsys.readouterr().out.count("given") == 1
+
+
+def test_the_workload_has_no_faults(tmp_path, tmp_path_factory):
+    done = measure(tmp_path, ["Sanitize"], "--uninitialized", "--", hip_programs.patterns(tmp_path_factory))
+    assert [record["faults"] for record in done.records["Sanitize"]] == [[]] * 21
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_pointer_survives_a_packed_move_that_names_it_twice(compiled):
+    """It is how gfx90a copies a pair of scalar registers."""
+    code = "v_pk_mov_b32 v[2:3], s[4:5], s[4:5] op_sel:[0,1]; global_store_dword v[2:3], v0, off offset:256"
+    launch = Sanitized(code, *np.zeros((2, 64), np.int32), compiled=compiled)
+    assert launch.accesses == [("out-of-bounds", "0", 64, 0, 256, 259)]

@@ -9,7 +9,7 @@ import numpy as np
 from laneprobe.arrays import Array, Flags
 from laneprobe.engines.emulator.instruction import Instruction
 from laneprobe.engines.emulator.sanitize.bench import Bench
-from laneprobe.engines.emulator.sanitize.cells import bytes_of, words_of
+from laneprobe.engines.emulator.sanitize.cells import SCALARS, bytes_of, words_of
 from laneprobe.engines.emulator.sanitize.effects import Effects, Use
 from laneprobe.engines.emulator.sanitize.marks import DOUBTFUL, GUESSED, MADE, NONE, POINTER, Shadow, only
 from laneprobe.engines.emulator.sanitize.tracker import tracker_of
@@ -100,7 +100,9 @@ class Bits(Rule):
         pointers, others = [], []
         # An exclusive or of two pointers turns one into the other.
         follows_pointers = not re.search("xor|xnor|xad|bitop", self.instruction.mnemonic)
-        for use in (use for use in self.effects.reads if not use.is_flag):
+        # A trial changes a scalar register for all the operands that name it, so it counts once.
+        uses = {use.register if use.register >= SCALARS else use: use for use in self.effects.reads if not use.is_flag}
+        for use in uses.values():
             words = words_of(waves, use.register)
             for byte, key in enumerate(bytes_of(use.register)):
                 if (marks := shadow.get(waves, key)) is NONE:
