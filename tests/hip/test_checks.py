@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from amd_card import Both, FakeHip
+from amd_card import Both, FakeHip, emulated
 from hipcc import tool
 
 from laneprobe.analyzers.sanitize import findings
@@ -57,7 +57,7 @@ def run(both, name, *values, mode="checked"):
     arguments, copy, results = list(map(encoded, values)), both.probed.kernels[name], Results()
 
     def launch(*header):
-        kernel = both._kernel(both.assembly, copy.symbol) if header else both._kernel(both.stock, name)
+        kernel = emulated(*((both.assembly, copy.symbol) if header else (both.stock, name)), both.target)
         own = [*arguments, *(struct.pack("<Q", one) for one in header)]
         kernel.run(Launch((1, 1, 1), BLOCK, own, LDS), Surroundings(AddressSpace(hip.regions)), 1 << 24)
 

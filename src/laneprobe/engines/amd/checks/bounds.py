@@ -21,7 +21,7 @@ from laneprobe.engines.amd.checks.writer import Checked, Writer, any_of
 from laneprobe.engines.amd.ir import Instruction
 from laneprobe.engines.sanitizing.ledger import EVERYWHERE, NO_ARGUMENT, NOWHERE, Kind, Stray
 from laneprobe.measurements.sites import Gap, Site
-from laneprobe.targets.operations import Operation
+from laneprobe.targets.operations import Operation, Space
 
 _UNCHECKED = "Sanitize does not check buffer operations, masked vectors or inline assembly"
 _ASSEMBLY_ACCESS = re.compile(r"\b(?:global|flat|buffer|s)_(?:load|store|atomic)|\bds_(?:read|write)")
@@ -41,7 +41,7 @@ class _Test(NamedTuple):
 
 class BoundsChecks:
     def __init__(self, writer: Writer, fusion: Fusion, provenance: Provenance, lds_sizes: Mapping[str, int]) -> None:
-        """`lds_sizes` has the variables whose size is known."""
+        """`lds_sizes` has the variables in LDS. The dynamic one has the size 0."""
         self._writer, self._code, self._fusion, self._provenance = writer, writer.code, fusion, provenance
         self._companions, self._lds_sizes = Companions(writer, provenance), lds_sizes
         self._ranges = Ranges(writer.module, writer.function)
@@ -62,7 +62,7 @@ class BoundsChecks:
                 for access in accesses_of(writer.module, one):
                     if access.space == BUFFER or access.mask or access.space > PRIVATE:
                         self.gaps.append(Gap(one.location, _name(one), _UNCHECKED))
-                    elif access.space == LDS:
+                    elif access.space == LDS or self._ranges.variable(access) in self._lds_sizes:
                         self._check_lds(access)
                     elif access.space != PRIVATE:
                         self._check_global(access, finds_poison, bool(following and may_branch(following)))
@@ -92,7 +92,7 @@ class BoundsChecks:
         address = code.of(access.pointer).to("i32").to("i64", signed=True)
         test = self._test(access, address, code.constant("i64", 0), writer.word(memory.SHARED_BYTES))
         writer.precede(access.instruction)
-        site, zero = _site(access), code.constant("i32", 0)
+        site, zero = _site(access, "lds"), code.constant("i32", 0)
 
         def row_of(kind: Kind) -> Value:
             return code.constant("i32", writer.book.row(Stray(kind, site, None)))
@@ -102,7 +102,7 @@ class BoundsChecks:
     def _check_global(self, access: Access, finds_poison: bool, may_branch: bool) -> None:
         code, writer, instruction = self._code, self._writer, access.instruction
         origins = self._provenance.of(writer.function, access.pointer)
-        slots, site = slots_in(origins), _site(access)
+        slots, site = slots_in(origins), _site(access, "global")
         if LOADED in origins or not (slots or OWN in origins):
             self.gaps.append(Gap(instruction.location, _name(instruction), NO_ARGUMENT))
         elif not slots:
@@ -239,6 +239,6 @@ def _name(instruction: Instruction) -> str:
     return intrinsic(instruction) or instruction.opcode
 
 
-def _site(access: Access) -> Site:
-    operation = Operation("lds" if access.space == LDS else "global", access.direction, access.size or 1)
+def _site(access: Access, space: Space) -> Site:
+    operation = Operation(space, access.direction, access.size or 1)
     return Site(access.instruction.location, _name(access.instruction), operation)

@@ -6,7 +6,7 @@ it, among those whose pointers took that way.
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from laneprobe.engines.amd.accesses import FLAT, LDS, PRIVATE, accesses_of
 from laneprobe.engines.amd.builder import Builder, Value
@@ -43,6 +43,7 @@ class Provenance:
         self._copies = {original.name: copy for copy, original in clone.originals.items()}
         self._known: dict[tuple[Function, str], Origins] = {}
         """Under the name `ret`, what a function returns."""
+        self._plain = {one: dict(_plain_variables(one)) for one in clone.functions}
         self._kept = _NONE
         """What was stored to the memory of the block or the lane."""
         for one in self._kernel.parameters:
@@ -67,6 +68,10 @@ class Provenance:
 
     def _follow(self, function: Function, instruction: Instruction, inputs: Sequence[Operand]) -> None:
         given = [self.of(function, one) for one in inputs]
+        if instruction.opcode in ("load", "store") and (variable := self._plain[function].get(inputs[-1].name)):
+            self._add(function, instruction.result or variable, self._known.get((function, variable), _NONE))
+            self._add(function, variable, _NONE if instruction.result else given[0])
+            return
         if instruction.opcode == "store" and _is_local(inputs[1], given[1]):
             self._kept |= given[0] if _may_point(inputs[0].type) or slots_in(given[0]) else _NONE
         elif instruction.opcode == "ret" and given:
@@ -105,6 +110,16 @@ class Provenance:
         if opcode in _CARRYING:
             return _NONE.union(*given)
         return Origins({LOADED}) if opcode == "call" else _NUMBER
+
+
+def _plain_variables(function: Function) -> Iterator[tuple[str, str]]:
+    """Code that is not optimised keeps each in memory. Gives its address, and a name for what it holds."""
+    for one in function.instructions:
+        users = function.users.get(one.result or "", ()) if one.opcode == "alloca" else ()
+        if len(users) == 1 and users[0].opcode == "addrspacecast" and (address := users[0].result):
+            others = (own for own in function.users.get(address, ()) if own.opcode != "load")
+            if all(own.opcode == "store" and operands_of(own)[0].name != address for own in others):
+                yield address, f"in {address}"
 
 
 def _combined(sides: Iterable[Origins]) -> Origins:

@@ -29,14 +29,18 @@ class Ranges:
         self._function, self._forms = function, Forms(module, function)
         self._known: dict[str, _Range] = {}
 
+    def variable(self, access: Access) -> str | None:
+        """The one that the access counts from."""
+        names = [name for name, factor in self._forms.of(access).terms if name[0] == "@" and factor == 1]
+        return names[0] if len(names) == 1 else None
+
     def end(self, access: Access) -> tuple[str, int] | None:
-        """The variable that the access counts from, and how far into it it may reach. None if that is not known."""
-        terms, constant = self._forms.of(access)
-        variables = [name for name, factor in terms if name[0] == "@" and factor == 1]
-        if len(variables) != 1 or constant < 0 or any(factor < 0 for _, factor in terms) or access.size is None:
+        """That variable, and how far into it the access may reach. None if that is not known."""
+        (terms, constant), variable = self._forms.of(access), self.variable(access)
+        if variable is None or constant < 0 or any(factor < 0 for _, factor in terms) or access.size is None:
             return None
-        offsets = (factor * self._of(Operand("", name), 0).most for name, factor in terms if name not in variables)
-        return variables[0], constant + sum(offsets) + access.size
+        offsets = (factor * self._of(Operand("", name), 0).most for name, factor in terms if name != variable)
+        return variable, constant + sum(offsets) + access.size
 
     def _of(self, value: Operand, depth: int) -> _Range:
         if (number := {"true": 1, "false": 0}.get(value.name, value.number)) is not None:

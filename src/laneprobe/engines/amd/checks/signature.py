@@ -41,7 +41,7 @@ def variables(module: Module) -> Iterator[tuple[Operand, int, str]]:
             size = module.layout.size(operand(split(found[3])[0] + " _").type)
             expression = re.search(r"!dbg !(\d+)", found[3])
             node = module.field(int(expression[1]), "var") if expression else ""
-            if size and not found[1].startswith(("@__o", "@llvm.")):
+            if (size or int(found[2]) == LDS) and not found[1].startswith(("@__o", "@llvm.")):
                 yield Operand(f"ptr addrspace({found[2]})", found[1]), size, node
 
 
@@ -83,8 +83,8 @@ def _members(module: Module, kernel: Function) -> Iterator[tuple[str, str, int]]
 def _described_parameters(module: Module, kernel: Function) -> dict[int, tuple[str, str]]:
     """The name and the type's node, by position. None if the compiler has dropped or split any."""
     own = re.search(r"!dbg !(\d+)", kernel.suffix)
-    retained = module.field(int(own[1]), "retainedNodes") if own else ""
-    nodes = [int(one) for one in _listed(module, retained) if module.field(int(one), "arg")]
+    scope = f"scope: !{own[1]}," if own else "?"
+    nodes = [node for node, text in module.metadata.items() if scope in text and ", arg: " in text]
     found = {int(module.field(one, "arg")) - 1: (module.field(one, "name"), module.field(one, "type")) for one in nodes}
     return {at: one for at, one in found.items() if one[0]} if len(found) == len(kernel.parameters) else {}
 
