@@ -131,7 +131,7 @@ def test_what_is_missing_is_named(objects, monkeypatch, tmp_path):
     monkeypatch.setattr(disassemblers, "_library", lambda: None)
     monkeypatch.setenv("PATH", "")
     monkeypatch.setenv("ROCM_PATH", str(tmp_path))
-    with pytest.raises(LaneprobeError, match=r"needs a disassembler: pip install 'laneprobe\[hip\]'"):
+    with pytest.raises(LaneprobeError, match=r"needs a disassembler: pip install .*rocm-llvm-python"):
         Loaded(image, "gfx942").module.program("first")
     with pytest.raises(LaneprobeError, match="has no kernel named third"):
         CodeObject(image).kernel("third")
