@@ -33,9 +33,10 @@ BLOCK, LDS = (64, 1, 1), 256
 
 @pytest.fixture(scope="module")
 def both():
+    """As `laneprobe cc` builds them, with all the other probes too."""
     flags = "-nogpuinc", "-nogpulib", "-O2", "-g", "--offload-arch=gfx942", "--cuda-device-only", "-S", "-emit-llvm"
     text = subprocess.check_output([tool("clang++"), *flags, SOURCE, "-o", "-"], text=True)
-    return Both(text, "gfx942", wanted=Wanted.FAULTS, add_checks=add_checks)
+    return Both(text, "gfx942", add_checks=add_checks)
 
 
 def run(both, name, *values, mode="checked"):

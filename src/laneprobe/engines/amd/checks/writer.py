@@ -72,7 +72,9 @@ class Writer:
         """A function of the checks' own, whose first parameter is the header. A call does not end a basic block."""
         given = self.code.of(HEADER), *arguments
         types = ", ".join(one.type for one in given)
-        return self.code.call(gives, define(self.module, f"@laneprobe.{name}", types, write, self.function), *given)
+        return self.code.call(
+            gives, define(self.module, f"@laneprobe.check.{name}", types, write, self.function), *given
+        )
 
     @contextmanager
     def seldom(self, condition: Value) -> Iterator[list[tuple[str, Value, Value]]]:
