@@ -139,3 +139,9 @@ def test_bad_input_gets_one_line(sources, words, scope, message):
     (sources / "nvcc").touch(0o755)
     done = laneprobe("cc", *words.split(), env={"INSTRUMENTATION_SCOPE": scope})
     assert (done.returncode, done.stderr.count("\n")) == (2, 1) and message in done.stderr
+
+
+def test_it_says_when_the_compiler_goes_round_it(sources):
+    (sources / "lld").symlink_to(tool("lld"))
+    done = laneprobe("cc", "--", *CLANG, f"-B{sources}", "--cuda-device-only", "-c", "first.hip")
+    assert done.returncode == 0 and done.stderr.startswith("laneprobe: no probes were added: the compiler ran ")

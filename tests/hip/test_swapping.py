@@ -9,8 +9,8 @@ from copy import deepcopy
 import hip_programs
 import hipcc
 import pytest
-from amd_comparison import compare_counts
-from support import ANALYZERS, PROGRAMS, analyse, laneprobe, line_of, measure, total
+from amd_comparison import compare_counts, compare_faults
+from support import ANALYZERS, PROGRAMS, PYTHON, ROOT, analyse, laneprobe, line_of, measure, total
 
 from laneprobe import load
 
@@ -40,8 +40,9 @@ def build(folder):
     bare = [hipcc.tool("clang++"), "-nogpuinc", "-nogpulib", "-O2", "--offload-arch=gfx942"]
     library = [*bare, COUNTING, "-fPIC", "-shared", "-no-hip-rt"]
     subprocess.run([*library, "-DNAME=from_prebuilt", "-DCAPTURES", "-o", "libprebuilt.so"], cwd=folder, check=True)
+    own = ["-DLAUNCHES", "--offload-new-driver", *hip_programs.linking(6)]
     scope = {"INSTRUMENTATION_SCOPE": f"counting.hip:{line_of(COUNTING, '// stored')}"}
-    cc(*library, "-DNAME=from_library", "--offload-new-driver", "-o", "libown.so", cwd=folder, env=scope)
+    cc(*library, "-DNAME=from_library", *own, "-o", "libown.so", cwd=folder, env=scope)
     module = ["--cuda-device-only", "--offload-arch=gfx90a", "--offload-compress", "-c", "-o", "module.co"]
     cc(*bare, COUNTING, "-DNAME=from_module", *module, cwd=folder)
     cc(*hipcc.compiler(folder, "gfx942"), "-O2", "-fgpu-rdc", "-c", MAIN, cwd=folder)
@@ -71,6 +72,7 @@ def test_every_way_of_launching_is_measured_or_listed(tmp_path, program):
     assert {(kernel, note.split(",")[0]): count for (kernel, note), count in omissions(done.profile).items()} == {
         ("step", "hipModuleLaunchKernel gave hipErrorInvalidValue"): 1,
         ("step", "it was captured into a HIP graph"): 1,
+        **{(name, "it uses function pointers or virtual functions"): 1 for name in ("choose", "apply")},
         ("from_prebuilt", "it has no instrumented twin"): 1,
     }
     # 64 lanes write every other word of 512 bytes.
@@ -108,18 +110,30 @@ def test_timing_needs_no_twin(tmp_path, program):
     assert (done.returncode, done.stdout) == (0, "ok\n")
     with load(tmp_path / "profile") as profile:
         timed = [one for one in profile.dispatches() if one.measured]
-    assert Counter(one.kernel.name for one in timed) == MEASURED | {"from_prebuilt": 1}
+    assert Counter(one.kernel.name for one in timed) == MEASURED | dict.fromkeys(
+        ("from_prebuilt", "choose", "apply"), 1
+    )
     assert all(one.start_ns <= one.end_ns for one in timed)
 
 
-def test_an_overrun_and_a_nan(tmp_path, program):
+def test_an_extension_of_a_python_program(tmp_path, program):
+    """Its runtime is loaded late, and out of the global scope."""
+    script = f"import ctypes; exit(ctypes.CDLL({str(program[0].with_name('libown.so'))!r}).launch())"
+    (record,) = analyse(tmp_path, "--", PYTHON, "-c", script, env=CARD).records
+    assert (record["kernel"], total([record], "cache_lines_used")) == ("from_library", 4)
+
+
+def test_an_overrun_a_nan_and_memory_that_is_unwritten_or_freed(tmp_path, program):
     on_card = measure(tmp_path, ["Sanitize"], "--uninitialized", "--", *program, "faults", env=CARD, status=1)
     found = [(record["kernel"], fault) for record in on_card.records["Sanitize"] for fault in record["faults"]]
+    planted = [("overrun", "out-of-bounds"), ("ratio", "nan"), ("copy", "uninitialized"), ("overrun", "out-of-bounds")]
     assert [(kernel, fault["kind"], fault["line"]) for kernel, fault in found] == [
-        (kernel, kind, line_of(MAIN, f"fault: {kind}"))
-        for kernel, kind in (("overrun", "out-of-bounds"), ("ratio", "nan"), ("copy", "uninitialized"))
+        (kernel, kind, line_of(MAIN, f"fault: {kind}")) for kernel, kind in planted
     ]
-    assert "lane 60" in found[0][1]["message"]
+    assert "lane 60" in found[0][1]["message"] and "lane 0" in found[3][1]["message"]
+    right = on_card.records["Sanitize"]
+    wrong = [right[0], right[1] | {"faults": []}, *right[2:]]
+    assert compare_faults(wrong, right, MAIN).differences == [f"the card missed nan at main.hip:{found[1][1]['line']}"]
     stopped = laneprobe("--stop-at-fault", "--", *program, "faults", env=CARD)
     assert (stopped.returncode, "went on" in on_card.stdout, "went on" in stopped.stdout) == (1, True, False)
     assert f"main.hip:{line_of(MAIN, 'out-of-bounds')}:" in stopped.stderr
@@ -141,3 +155,11 @@ def test_patterns_count_as_on_the_emulator(tmp_path, tmp_path_factory):
         next(one for one in wrong[5]["accesses"] if one["memory_space"] == space)[field] += 1
         assert len(compare_counts(wrong, emulated.records).differences) == 1
     assert compare_counts(emulated.records[1:], emulated.records).differences
+
+
+def test_the_comparison_command_tells_of_a_failure():
+    command = [PYTHON, ROOT / "scripts" / "compare-amd", "patterns.cu", "--hipcc", "cc"]
+    done = subprocess.run(command, env=os.environ | CARD, capture_output=True, text=True, timeout=300)
+    lines = done.stdout.splitlines()
+    assert lines[0].startswith("engine amd, target gfx942") and "cc is none of them" in lines[3]
+    assert (done.returncode, lines[-1]) == (1, "Verdict: the card and the emulator DIFFER")

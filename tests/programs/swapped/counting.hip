@@ -9,6 +9,14 @@ extern "C" __attribute__((global)) void NAME(int *out) {
   out[2 * lane] = count;  // stored
 }
 
+#ifdef LAUNCHES
+extern "C" int hipMalloc(void *, unsigned long);
+extern "C" int launch() {
+  void *out, *values[] = {&out};
+  return hipMalloc(&out, 512) || hipLaunchKernel((void *)NAME, {1, 1, 1}, {64, 1, 1}, values, 0, 0);
+}
+#endif
+
 #ifdef CAPTURES
 // The stand-in runtime has no graphs. This comes before it, and says that one stream is being captured.
 static void *captured;

@@ -35,6 +35,12 @@ extern "C" __global__ void copy(const float *in, float *out) {
   out[threadIdx.x] = in[threadIdx.x];  // fault: uninitialized
 }
 
+// Each code object has its own copy of these, so the kernels that name or call them must stay in the original.
+__device__ int twice(int x) { return 2 * x; }
+__device__ int (*chosen)(int);
+extern "C" __global__ void choose() { chosen = twice; }
+extern "C" __global__ void apply(int *out) { out[2 * threadIdx.x] = chosen(21); }
+
 static int *out, turns;
 
 static void expect(int value) {
@@ -105,6 +111,8 @@ static void make_faults() {
   ratio<<<1, 64>>>(zeros, (float *)out);
   HIP(hipMalloc(&fresh, 256));
   copy<<<1, 64>>>(fresh, zeros);
+  HIP(hipFree(fresh));
+  overrun<<<1, 64>>>(fresh);
 }
 
 int main(int count, char **words) {
@@ -114,6 +122,7 @@ int main(int count, char **words) {
   HIP(hipMalloc(&out, 128 * sizeof(int)) || hipStreamCreate(&stream) || hipMemcpyToSymbol(scale, &one, sizeof one));
   if (!strcmp(mode, "faults")) return make_faults(), puts("went on"), 0;
   launch_steps(stream);
+  choose<<<1, 1>>>(), apply<<<1, 64>>>(out), expect(42);
   launch_module(words[1], stream);
   launch_module(words[1], stream);
   if (!strcmp(mode, "reset")) HIP(hipDeviceReset() || hipMalloc(&out, 128 * sizeof(int)));

@@ -16,7 +16,13 @@ from itertools import takewhile
 from pathlib import Path
 
 from laneprobe.errors import UsageError, say
-from laneprobe.frontends.hip.cc.steps import Step, leaves_bitcode_without_lines, may_link_for_device, read_steps
+from laneprobe.frontends.hip.cc.steps import (
+    Step,
+    is_device_link,
+    leaves_bitcode_without_lines,
+    may_link_for_device,
+    read_steps,
+)
 from laneprobe.measurements.selection import ScopeEntry
 
 _ADD_LINES = "^--end-no-unused-arguments ^-gline-tables-only ^-Xarch_device ^--start-no-unused-arguments"
@@ -69,8 +75,8 @@ def check_that_it_came_in(folder: Path) -> None:
         steps = read_steps(log_in(folder).read_text(errors="replace")) if log_in(folder).exists() else None
         if steps is None:
             say("no probes were added: the compiler did not run here, as happens under a compiler cache or distcc")
-        elif others := [s[0] for s in steps if "elf64_amdgpu" in s and not s[0].startswith(str(folder))]:
-            say(f"no probes were added: -B or --ld-path makes the compiler run {others[0]} directly")
+        elif others := [s[0] for s in steps if is_device_link(s) and not s[0].startswith(str(folder))]:
+            say(f"no probes were added: the compiler ran {others[0]} directly, as with -B or a TMPDIR that is noexec")
 
 
 def _check_compiler(command: Sequence[str]) -> None:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from laneprobe.errors import say
 from laneprobe.frontends.hip.cc.compiling import Job, log_in
-from laneprobe.frontends.hip.cc.steps import read_steps, value_of
-from laneprobe.frontends.hip.cc.toolchain import Toolchain, expanded, is_device_link
+from laneprobe.frontends.hip.cc.steps import is_device_link, read_steps, value_of
+from laneprobe.frontends.hip.cc.toolchain import Toolchain, expanded
 
 
 def main() -> None:

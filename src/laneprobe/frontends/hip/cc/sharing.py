@@ -29,9 +29,6 @@ def share(ir: str, originals: Container[str]) -> tuple[str, list[str]]:
         if name not in originals:
             raise LaneprobeError(f"its code object has no symbol for the variable {name}")
         shared.append(name)
-        if "@" in found["rest"]:
-            # The functions that it names stay address-taken, which decides the registers for indirect calls.
-            return f"@{found['name']} = weak {found['kind']} {found['rest']}"
         alignment = re.findall(r", align \d+", found["rest"])[-1:]
         return f"@{found['name']} = weak {found['kind']} i8 0{''.join(alignment)}"
 

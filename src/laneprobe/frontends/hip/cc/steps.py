@@ -7,6 +7,7 @@ from collections.abc import Sequence
 Step = list[str]
 
 _WORD = r'"((?:[^"\\]|\\.)*)"'
+_STOPS_EARLY = {"--lto-emit-asm", "--lto-emit-llvm", "-plugin-opt=emit-llvm"}
 _LINKERS = ("lld", "ld.lld")
 
 
@@ -37,6 +38,12 @@ def leaves_bitcode_without_lines(step: Step) -> bool:
 def may_link_for_device(step: Step) -> bool:
     name = os.path.basename(step[0])
     return "linker-wrapper" in name or (name.startswith(_LINKERS) and "elf64_amdgpu" in step)
+
+
+def is_device_link(words: Sequence[str]) -> bool:
+    """Whether lld makes a code object of these arguments."""
+    is_ours = "elf64_amdgpu" in words or any(word.startswith("-plugin-opt=mcpu=gfx") for word in words)
+    return is_ours and "-shared" in words and _STOPS_EARLY.isdisjoint(words)
 
 
 def source_step(steps: Sequence[Step], product: str) -> Step | None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from laneprobe.errors import LaneprobeError
-from laneprobe.frontends.hip.cc.steps import Step, has_lines, source_step, value_of
+from laneprobe.frontends.hip.cc.steps import Step, has_lines, source_step
 
 _BITCODE, _ARCHIVE = b"BC\xc0\xde", b"!<ar"
 _OUTPUTS = {"-emit-obj", "-S", "-emit-llvm-bc", "-emit-llvm-uselists"}
@@ -103,13 +103,6 @@ def expanded(words: Sequence[str]) -> list[str]:
         for word in words
     )
     return [word for group in groups for word in group]
-
-
-def is_device_link(words: Sequence[str]) -> bool:
-    is_ours = value_of(words, "-m") == "elf64_amdgpu" or any(word.startswith("-plugin-opt=mcpu=gfx") for word in words)
-    return (
-        is_ours and "-shared" in words and not {"--lto-emit-asm", "--lto-emit-llvm", "-plugin-opt=emit-llvm"} & {*words}
-    )
 
 
 def _start(path: str) -> bytes:

@@ -14,6 +14,7 @@ from laneprobe import __version__
 from laneprobe.engines import amd
 from laneprobe.engines.amd.rewrite import ProbedKernel
 from laneprobe.engines.objects.code_object import CodeObject
+from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.hip.cc.images import with_section
 
 SECTION = ".laneprobe"
@@ -33,6 +34,13 @@ class Twin:
     """That of the build, as the user spells it."""
     obstacle: str = ""
     """Why none has."""
+    unchecked: str = ""
+    """Why the copies lack Sanitize's checks, if they do."""
+
+
+def cause_of(error: Exception) -> str:
+    """Neither a build nor a launch may fail because measuring does."""
+    return str(error) if isinstance(error, LaneprobeError) else f"a fault of laneprobe's, {error!r}"
 
 
 def carrying(image: bytes, twin: Twin) -> bytes:

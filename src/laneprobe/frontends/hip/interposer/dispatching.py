@@ -14,8 +14,8 @@ from laneprobe.engines.sanitizing.ledger import Launched
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.amd import card
 from laneprobe.frontends.amd.card import IN_GRAPH, Card, plan_of
-from laneprobe.frontends.amd.checking import Allocations
-from laneprobe.frontends.hip.cc.twin import NO_TWIN
+from laneprobe.frontends.amd.checking import Allocation, Allocations
+from laneprobe.frontends.hip.cc.twin import NO_TWIN, cause_of
 from laneprobe.frontends.hip.interposer.binaries import Binary, Loaded
 from laneprobe.frontends.hip.interposer.launches import Call, Launch, argument_values, call_for
 from laneprobe.frontends.hip.interposer.memory import Memory
@@ -51,7 +51,7 @@ class Dispatcher:
         self._has_started = False
         self._variables: dict[str, Variable] = {}
         """Those of the module whose kernel is being launched."""
-        self._bounds = Allocations(lambda address: memory.around(address, self._variables))
+        self._bounds = Allocations(self._allocation_at)
 
     def launch(self, kernel: Kernel, launch: Launch, original: Call) -> bool:
         """Whether a kernel was started. If not, the program's own call is still to be made."""
@@ -67,7 +67,7 @@ class Dispatcher:
                     self._cards[device][0].time(self._dispatch, launch.stream, lambda: self._start(original))
         except Exception as error:
             # Whatever went wrong, the program's kernel must run exactly once.
-            why = str(error) if isinstance(error, LaneprobeError) else f"a fault of laneprobe's, {error!r}"
+            why = cause_of(error)
             if self._dispatch is None:
                 session.skip(kernel.info, launch.grid, why)
             else:
@@ -152,10 +152,19 @@ class Dispatcher:
             probed = probed._replace(checked=Launched(arguments, launch.grid, shared_bytes))
         own.measure(self._dispatch, kernel.info, copy, plan, probed)
 
+    def _allocation_at(self, address: int) -> Allocation | None:
+        if (found := self._memory.around(address, self._variables)) or not self._memory.was_freed(address):
+            return found
+        # The address may be in use again: by HIP in a way that we do not see, or with XNACK by any `malloc`.
+        has_xnack = any("xnack+" in target for _, target in self._cards.values())
+        return None if has_xnack or self._runtime.knows(address) else Allocation(address, address)
+
     def _probed(self, kernel: Kernel, loaded: Loaded) -> tuple[int, Plan, list[Parameter]]:
         if loaded.module not in kernel.probed:
             if (copy := loaded.twin.kernels.get(kernel.symbol)) is None:
                 raise LaneprobeError(loaded.twin.obstacles.get(kernel.symbol, NO_TWIN))
+            if loaded.twin.unchecked and Wanted.FAULTS in self._session.wanted:
+                raise LaneprobeError(loaded.twin.unchecked)
             kernel.probed[loaded.module] = (
                 self._runtime.get("hipModuleGetFunction", loaded.module, copy.symbol.encode()),
                 plan_of(copy, self._session),

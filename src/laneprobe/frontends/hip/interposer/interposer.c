@@ -39,7 +39,8 @@ void *laneprobe_runtime_function(const char *name) {
 
 static word run(function real, const word *w) {
   is_in_runtime++;
-  word result = real(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11], w[12], w[13], w[14], w[15]);
+  word result =
+      real(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11], w[12], w[13], w[14], w[15]);
   is_in_runtime--;
   return result;
 }
@@ -65,6 +66,10 @@ static void allocated_on_card(word address, word size, word stream) {
   if (getenv("LANEPROBE_POISON")) ask("poison", WORDS(address, size, stream));
 }
 
+static void collect(void) {
+  if (__atomic_exchange_n(&has_results_to_collect, 0, __ATOMIC_RELAXED)) ask_if_open("collect", WORDS(0));
+}
+
 static void finish(void) { ask_if_open("finish", WORDS(0)); }
 
 /* A launch that the helper leaves to us is the last HIP call made, so hipGetLastError tells of it. */
@@ -77,13 +82,13 @@ static word launch(const char *name, function real, const word *words) {
   return result;
 }
 
-#define INTERPOSE(name, ...)                                           \
-  word name(CHANNEL_PARAMETERS) {                                      \
-    static function real;                                              \
+#define INTERPOSE(name, ...)                                                              \
+  word name(CHANNEL_PARAMETERS) {                                                         \
+    static function real;                                                                 \
     if (!real && !(real = laneprobe_runtime_function(#name))) return HIP_ERROR_NOT_FOUND; \
-    const word words[] = {CHANNEL_ARGUMENTS};                          \
-    if (channel_is_busy || is_in_runtime) return run(real, words);     \
-    __VA_ARGS__;                                                       \
+    const word words[] = {CHANNEL_ARGUMENTS};                                             \
+    if (channel_is_busy || is_in_runtime) return run(real, words);                        \
+    __VA_ARGS__;                                                                          \
   }
 #define BEFORE(name, ...) INTERPOSE(name, __VA_ARGS__; return run(real, words))
 #define AFTER(name, ...) INTERPOSE(name, word result = run(real, words); __VA_ARGS__; return result)
@@ -93,8 +98,7 @@ static word launch(const char *name, function real, const word *words) {
 #define ALLOCATE_ON_CARD(name, size, stream) ON_SUCCESS(name, if (w0) allocated_on_card(AT(w0), size, stream))
 #define FREE(name) BEFORE(name, post("freed", WORDS(w0)))
 /* What has been measured is kept even if the program then aborts. */
-#define WAIT(name) \
-  ON_SUCCESS(name, if (__atomic_exchange_n(&has_results_to_collect, 0, __ATOMIC_RELAXED)) ask_if_open("collect", WORDS(0)))
+#define WAIT(name) ON_SUCCESS(name, collect())
 
 AFTER(__hipRegisterFatBinary, post("registered", WORDS(result, AT(w0 + 8))))
 AFTER(__hipRegisterFunction, post("registered_function", WORDS(w0, w1, w3)))
@@ -139,14 +143,14 @@ WAIT(hipMemcpy_spt)
 WAIT(hipMemcpyDtoH)
 
 /* C++ names are those of hip_ext.h, which has no extern "C". */
-#define EACH_LAUNCH(DO)                                                                             \
-  DO(hipLaunchKernel) DO(hipLaunchKernel_spt) DO(hipExtLaunchKernel) DO(hipLaunchKernelExC)         \
-  DO(hipLaunchCooperativeKernel) DO(hipLaunchCooperativeKernel_spt) DO(hipLaunchByPtr)              \
-  DO(hipModuleLaunchKernel) DO(hipModuleLaunchCooperativeKernel) DO(hipDrvLaunchKernelEx)           \
-  DO(hipExtModuleLaunchKernel) DO(hipHccModuleLaunchKernel)                                         \
+#define EACH_LAUNCH(DO)                                                                               \
+  DO(hipLaunchKernel) DO(hipLaunchKernel_spt) DO(hipExtLaunchKernel) DO(hipLaunchKernelExC)           \
+  DO(hipLaunchCooperativeKernel) DO(hipLaunchCooperativeKernel_spt) DO(hipLaunchByPtr)                \
+  DO(hipModuleLaunchKernel) DO(hipModuleLaunchCooperativeKernel) DO(hipDrvLaunchKernelEx)             \
+  DO(hipExtModuleLaunchKernel) DO(hipHccModuleLaunchKernel)                                           \
   DO(_Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_j) \
-  DO(_Z24hipHccModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_) \
-  DO(hipLaunchCooperativeKernelMultiDevice) DO(hipExtLaunchMultiKernelMultiDevice)                  \
+  DO(_Z24hipHccModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_)  \
+  DO(hipLaunchCooperativeKernelMultiDevice) DO(hipExtLaunchMultiKernelMultiDevice)                    \
   DO(hipModuleLaunchCooperativeKernelMultiDevice) DO(hipGraphLaunch) DO(hipGraphLaunch_spt)
 EACH_LAUNCH(LAUNCH)
 

@@ -2,6 +2,7 @@
 
 import struct
 from bisect import bisect_right, insort
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 
@@ -11,12 +12,15 @@ from laneprobe.frontends.amd.checking import Allocation
 from laneprobe.frontends.hip.parameters import Parameter
 from laneprobe.measurements.pages import Tensor
 
+_FREED_KEPT = 4096
+
 
 class Memory:
     def __init__(self) -> None:
         self._starts: list[int] = []
         self._allocations: dict[int, Allocation] = {}
         self._identities = count()
+        self._freed: deque[Allocation] = deque(maxlen=_FREED_KEPT)
 
     def add(self, start: int, size: int) -> None:
         if start not in self._allocations:
@@ -24,7 +28,8 @@ class Memory:
         self._allocations[start] = Allocation(start, start + size, next(self._identities))
 
     def remove(self, start: int) -> None:
-        if self._allocations.pop(start, None):
+        if allocation := self._allocations.pop(start, None):
+            self._freed.append(allocation)
             del self._starts[bisect_right(self._starts, start) - 1]
 
     def around(self, address: int, variables: Mapping[str, Variable]) -> Allocation | None:
@@ -32,6 +37,9 @@ class Memory:
             return self._allocations[self._starts[at - 1]]
         spans = (Allocation(start, start + size) for start, size in variables.values())
         return next((span for span in spans if span.start <= address < span.end), None)
+
+    def was_freed(self, address: int) -> bool:
+        return any(one.start <= address < one.end for one in self._freed)
 
     def tensors(
         self, parameters: Sequence[Parameter], values: Sequence[bytes], variables: Mapping[str, Variable]

@@ -60,6 +60,10 @@ class Runtime:
         self.call("hipGetDevicePropertiesR0600", properties := bytearray(_PROPERTIES_SIZE), device)
         return properties[_ARCHITECTURE_AT:].partition(b"\0")[0].decode()
 
+    def knows(self, address: int) -> bool:
+        """The first field is `hipMemoryTypeUnregistered`, which is 0, for memory that is not HIP's."""
+        return not self.status("hipPointerGetAttributes", about := bytearray(64), address) and any(about[:4])
+
     def is_capturing(self, stream: int) -> bool:
         """The call fails for the null stream while another is being captured, and so would a launch there."""
         status = self.status("hipStreamIsCapturing", stream, state := bytearray(4))
