@@ -1,6 +1,7 @@
 """`laneprobe cc` on the command lines that build systems issue. The sources need no header, which keeps them quick."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 from hipcc import tool
@@ -68,7 +69,9 @@ def assert_same_code_with_twins(built, unchanged):
         twin = twin_of(code)
         probed = CodeObject(twin.image)
         assert (probed.target, probed.kernel_symbols) == (code.target, [twin.kernels["first"].symbol])
-        assert all(site.location.stack for site in twin.kernels["first"].sites.values())
+        assert {Path(site.location.stack[-1].file).parent for site in twin.kernels["first"].sites.values()} == {
+            Path.cwd()
+        }
 
 
 @pytest.mark.parametrize(

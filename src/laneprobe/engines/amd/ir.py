@@ -246,7 +246,7 @@ class Module:
     def _stack(self, node: int) -> tuple[Frame, ...]:
         if node not in self._stacks:
             file = self.field(int(self.field(node, "scope")), "file")
-            names = [_unescaped(self.field(int(file), name)) for name in ("directory", "filename")] if file else [""]
+            names = [unescaped(self.field(int(file), name)) for name in ("directory", "filename")] if file else [""]
             line, column = (int(self.field(node, name) or 0) for name in ("line", "column"))
             frame = Frame(os.path.normpath(os.path.join(*names)), line, column)
             if self._find_file:
@@ -261,6 +261,6 @@ class Module:
         return "\n".join([*self.lines, *map(str, self.functions.values()), *groups, *nodes, ""])
 
 
-def _unescaped(text: str) -> str:
+def unescaped(text: str) -> str:
     raw = re.sub(rb"\\(\\|\w\w)", lambda found: bytes.fromhex(found[1].decode().replace("\\", "5C")), os.fsencode(text))
     return os.fsdecode(raw)

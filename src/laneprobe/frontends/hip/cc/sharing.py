@@ -6,6 +6,7 @@ A weak symbol is reached through the global offset table. The original's address
 import re
 from collections.abc import Container
 
+from laneprobe.engines.amd.ir import unescaped
 from laneprobe.errors import LaneprobeError
 
 _DEFINITION = re.compile(
@@ -20,7 +21,7 @@ def share(ir: str, originals: Container[str]) -> tuple[str, list[str]]:
     shared = []
 
     def edit(found: re.Match[str]) -> str:
-        name, traits = _unquoted(found["name"]), found["traits"].split()
+        name, traits = unescaped(found["name"].strip('"')), found["traits"].split()
         is_fixed = found["kind"].endswith(") constant")
         if name.startswith("llvm.") or {"external", "extern_weak"} & set(traits):
             return found[0]
@@ -33,8 +34,3 @@ def share(ir: str, originals: Container[str]) -> tuple[str, list[str]]:
         return f"@{found['name']} = weak {found['kind']} i8 0{''.join(alignment)}"
 
     return _DEFINITION.sub(edit, ir), shared
-
-
-def _unquoted(name: str) -> str:
-    spelled = re.sub(rb"\\([0-9A-F]{2})", lambda code: bytes.fromhex(code[1].decode()), name.strip('"').encode())
-    return spelled.decode(errors="surrogateescape")

@@ -1,9 +1,13 @@
 """Makes the twin of a code object that has just been linked."""
 
+import os
+import re
 from functools import partial
 
 from laneprobe.engines.amd.checks.kernel import add_checks
+from laneprobe.engines.amd.ir import unescaped
 from laneprobe.engines.amd.rewrite import AddChecks, instrument
+from laneprobe.engines.locations import FindFile
 from laneprobe.engines.objects.code_object import CodeObject
 from laneprobe.engines.objects.elf import Elf
 from laneprobe.errors import say
@@ -49,6 +53,7 @@ def _twin(
         lambda text: toolchain.assembly(text, code.target),
         kernels=[symbol for symbol in code.kernel_symbols if not symbol.startswith("amdgcn.device.")],
         selection=Selection(job.scope),
+        find_file=_whole_paths(plain),
         add_checks=checks,
     )
     parts = Parts(probed.text)
@@ -58,3 +63,12 @@ def _twin(
     image = toolchain.code_object(text, code.target)
     used = {relocation.symbol.name for relocation in Elf(image).relocations()}
     return Twin(image, kernels, [name for name in shared if name in used], obstacles, job.spelled_scope)
+
+
+def _whole_paths(ir: str) -> FindFile:
+    """Assembly names a file under the compiler's folder from there, and the program may run elsewhere."""
+    paths: dict[str, str] = {}
+    for fields in re.findall(r'!DIFile\(filename: "([^"]*)", directory: "([^"]*)"', ir):
+        name, folder = map(unescaped, fields)
+        paths.setdefault(os.path.normpath(name), os.path.normpath(os.path.join(folder, name)))
+    return lambda frame: paths.get(os.path.normpath(frame.file), frame.file)
