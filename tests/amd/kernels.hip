@@ -118,18 +118,6 @@ KERNEL(sunk) {
   if (T % 16 == n % 16) out[I] = value;
 }
 
-KERNEL(same_ends) {
-  if (B & 1) {
-    __builtin_amdgcn_s_sleep(1);
-    out[I * 2] = in[I];
-    __builtin_amdgcn_s_sleep(3);
-  } else {
-    __builtin_amdgcn_s_sleep(2);
-    out[I * 2] = in[I];
-    __builtin_amdgcn_s_sleep(3);
-  }
-}
-
 KERNEL(buffers) {
   auto source = __builtin_amdgcn_make_buffer_rsrc(in, 0, 600, 0x27000);
   auto goal = __builtin_amdgcn_make_buffer_rsrc(out, 0, 1 << 20, 0x27000);

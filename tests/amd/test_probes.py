@@ -23,7 +23,7 @@ SOURCE = Path(__file__).with_name("kernels.hip")
 NAMES = {
     "gfx942": [
         "merged", "split", "narrowed", "uniform", "copies", "long_copy", "open_copy", "open_fill", "flat", "pairs",
-        "atomics", "retried", "divergent", "fused", "sunk", "same_ends", "buffers", "to_lds",
+        "atomics", "retried", "divergent", "fused", "sunk", "buffers", "to_lds",
     ],
     "gfx90a": ["on_stack", "atomics"],
     "gfx950": ["transposing"],
@@ -149,6 +149,73 @@ def test_waves_wait_while_the_ring_is_full():
     assert len(events(np.concatenate(taken), probed.sites)) == 12
 
 
+SAME_ENDS = """
+target triple = "amdgcn-amd-amdhsa"
+define amdgpu_kernel void @k(ptr addrspace(1) %in, ptr addrspace(1) %out, i32 %n) {
+  %t = call i32 @llvm.amdgcn.workitem.id.x()
+  %b = call i32 @llvm.amdgcn.workgroup.id.x()
+  %from = getelementptr float, ptr addrspace(1) %in, i32 %t
+  %to = getelementptr float, ptr addrspace(1) %out, i32 %t
+  %c = icmp eq i32 %b, 1
+  br i1 %c, label %l, label %r
+l:
+  call void @llvm.amdgcn.s.sleep(i32 1)
+  %x = load float, ptr addrspace(1) %from
+  store float %x, ptr addrspace(1) %to
+  ret void
+r:
+  call void @llvm.amdgcn.s.sleep(i32 2)
+  %y = load float, ptr addrspace(1) %from
+  store float %y, ptr addrspace(1) %to
+  ret void
+}
+"""
+
+
+def test_branches_whose_ends_the_backend_makes_one():
+    both = Both(SAME_ENDS, "gfx942", wanted=Wanted.COUNTS)
+    bare, probed = both.run("k", GRID, BLOCK, VALUES)
+    assert both.stock.count("global_load") == 1
+    assert probed.by_line() == bare.by_line()
+
+
+STRUCTURED = """
+target triple = "amdgcn-amd-amdhsa"
+define amdgpu_kernel void @k(ptr addrspace(8) %in, ptr addrspace(1) %out, i32 %n) {
+  %v = call float @llvm.amdgcn.struct.ptr.buffer.load.f32(ptr addrspace(8) %in, i32 %n, i32 0, i32 0, i32 0)
+  store float %v, ptr addrspace(1) %out
+  ret void
+}
+"""
+
+
+def test_a_structured_buffer_is_listed():
+    kernel = instrument(STRUCTURED, find_target("gfx942"), llc("gfx942")).kernels["k"]
+    assert [site.instruction for site in kernel.sites.values()] == ["global_store_dword"]
+    assert [gap.instruction for gap in kernel.gaps] == ["llvm.amdgcn.struct.ptr.buffer.load.f32"]
+
+
+PRINTING = """
+target triple = "amdgcn-amd-amdhsa"
+define amdgpu_kernel void @k(ptr addrspace(1) %table) {
+  %hidden = call ptr addrspace(4) @llvm.amdgcn.implicitarg.ptr()
+  %place = getelementptr i8, ptr addrspace(4) %hidden, i64 80
+  %number = load i64, ptr addrspace(4) %place
+  %buffer = inttoptr i64 %number to ptr addrspace(1)
+  %packet = load ptr addrspace(1), ptr addrspace(1) %buffer
+  store i64 1, ptr addrspace(1) %packet
+  %own = load ptr addrspace(1), ptr addrspace(1) %table
+  store i32 1, ptr addrspace(1) %own
+  ret void
+}
+"""
+
+
+def test_the_buffer_of_printf_is_not_the_programs_memory():
+    sites = instrument(PRINTING, find_target("gfx942"), llc("gfx942")).kernels["k"].sites.values()
+    assert [(site.operation.direction, site.operation.width) for site in sites] == [("read", 8), ("write", 4)]
+
+
 MASKED = """
 target triple = "amdgcn-amd-amdhsa"
 define amdgpu_kernel void @k(ptr addrspace(1) %in, ptr addrspace(1) %out, i32 %n) {
@@ -171,22 +238,6 @@ define amdgpu_kernel void @k(ptr addrspace(1) %in, ptr addrspace(1) %out, i32 %n
   ret void
 }
 """
-
-
-STRUCTURED = """
-target triple = "amdgcn-amd-amdhsa"
-define amdgpu_kernel void @k(ptr addrspace(8) %in, ptr addrspace(1) %out, i32 %n) {
-  %v = call float @llvm.amdgcn.struct.ptr.buffer.load.f32(ptr addrspace(8) %in, i32 %n, i32 0, i32 0, i32 0)
-  store float %v, ptr addrspace(1) %out
-  ret void
-}
-"""
-
-
-def test_a_structured_buffer_is_listed():
-    kernel = instrument(STRUCTURED, find_target("gfx942"), llc("gfx942")).kernels["k"]
-    assert [site.instruction for site in kernel.sites.values()] == ["global_store_dword"]
-    assert [gap.instruction for gap in kernel.gaps] == ["llvm.amdgcn.struct.ptr.buffer.load.f32"]
 
 
 def test_masked_intrinsics_in_a_module_without_lines():

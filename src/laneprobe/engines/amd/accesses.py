@@ -20,6 +20,9 @@ _ATOMIC = re.compile(r"@llvm\.amdgcn\.(?:(?:global\.|flat\.)?atomic\.(?:f|inc|de
 _RUNTIME = re.compile(r"@llvm\.amdgcn\.(?:implicitarg|dispatch|queue|kernarg\.segment)\.ptr")
 _DIRECTIONS: dict[str, Direction] = {"load": "read", "store": "write", "atomic": "read/write"}
 _DEEPEST = 24
+_HOSTCALL_LINKS = 8
+_HOSTCALL_OFFSETS = (24, 80)
+"""In code objects of version 4, and of later ones."""
 
 
 class Form(NamedTuple):
@@ -129,10 +132,26 @@ class Forms:
         return form._replace(constant=form.constant + constant_offset(access))
 
     def is_of_runtime(self, form: Form) -> bool:
-        """Whether it lies among the kernel's arguments or in the dispatch packet."""
-        made = (self._function.definitions.get(name) for name, _ in form.terms)
+        """Whether it lies among the kernel's arguments, in the dispatch packet or in the buffer of `printf`."""
         is_argument = self._function.is_kernel and any(name in self._by_reference for name, _ in form.terms)
-        return is_argument or any(one and _RUNTIME.match(one.callee or "") for one in made)
+        is_given = any(_RUNTIME.match(one.callee or "") for one in self._bases(form))
+        return is_argument or is_given or self._leads_to_host(form, 0)
+
+    def _bases(self, form: Form) -> list[Instruction]:
+        made = (self._function.definitions.get(name) for name, factor in form.terms if factor == 1)
+        return [one for one in made if one]
+
+    def _leads_to_host(self, form: Form, depth: int) -> bool:
+        """Whether it comes, by a chain of pointers, from the hidden argument through which kernels call the host."""
+        for base in self._bases(form) if depth < _HOSTCALL_LINKS else ():
+            if base.callee == "@llvm.amdgcn.implicitarg.ptr":
+                return form.constant in _HOSTCALL_OFFSETS
+            if base.opcode in ("load", "inttoptr"):
+                source = base.parts[1] if base.opcode == "load" else base.parts[0].rpartition(" to ")[0]
+                is_address = base.opcode == "inttoptr" or base.parts[0].startswith(("ptr", "i64"))
+                if is_address and self._leads_to_host(self._form(operand(source), 0), depth + 1):
+                    return True
+        return False
 
     def _form(self, value: Operand, depth: int) -> Form:
         if (number := value.number) is not None:

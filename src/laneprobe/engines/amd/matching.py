@@ -1,7 +1,7 @@
 """Finds the address of each machine instruction that touches memory, among the values of the IR."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from laneprobe.engines.amd import accesses
@@ -206,20 +206,29 @@ def _adopt(sources: Sequence[Source], emitted: Emitted, is_stray: bool) -> bool:
     fed = _feeders(sources[0].function, emitted.origin) if sources and emitted.origin else []
     feeds = [one for name in fed for one in free if one.open and one.access.instruction.result == name]
     moved = emitted.operation.width * emitted.operation.addresses
-    alike = [one for one in free if one.is_untouched and one.access.size == moved]
+    alike = [one for one in free if one.is_untouched and one.access.size == moved and _is_needed(one)]
     others = [one for one in free if one.open and is_stray]
     owner = next(iter(feeds or alike or others), None)
     if owner is None or not _place(owner, emitted):
         return False
     if emitted.origin is None and not feeds:
         # The backend also makes one instruction of the same ends of several branches.
-        for other in _one_a_block(alike, lambda one: one.block is not owner.block and one.access.direction != "read"):
+        for other in {one.block: one for one in reversed(alike) if one.block is not owner.block}.values():
             _place(other, emitted)
     return True
 
 
-def _one_a_block(sources: Iterable[Source], keeps: Callable[[Source], bool]) -> Iterable[Source]:
-    return {source.block: source for source in sources if keeps(source)}.values()
+def _is_needed(source: Source) -> bool:
+    """Triton leaves some loads whose values lead nowhere, and the backend drops them."""
+    users, left, seen = source.function.users, [source.access.instruction], set[Instruction]()
+    while left:
+        if (one := left.pop()).result is None or source.access.direction != "read" or "volatile" in one.flags:
+            return True
+        if one.opcode in ("atomicrmw", "cmpxchg", "call") and one is not source.access.instruction:
+            return True
+        left += [user for user in users.get(one.result, ()) if user not in seen]
+        seen.update(users.get(one.result, ()))
+    return False
 
 
 def _feeders(function: Function, instruction: Instruction) -> list[str]:
