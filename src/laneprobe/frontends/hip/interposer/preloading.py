@@ -6,7 +6,8 @@ from pathlib import Path
 from laneprobe.engines.compiler import BuildError, built_c
 from laneprobe.frontends.hip.commands import C_FOLDER, helper_command
 
-_OPTIONS = (f"-I{C_FOLDER}", "-pthread", "-Wl,--no-as-needed,-Bsymbolic", "-ldl")
+# LeakSanitizer can crash on thread-locals that the loader allocates late.
+_OPTIONS = (f"-I{C_FOLDER}", "-pthread", "-ftls-model=initial-exec", "-Wl,--no-as-needed,-Bsymbolic", "-ldl")
 
 
 def variables(cache: Path, poisons: bool) -> dict[str, str]:
