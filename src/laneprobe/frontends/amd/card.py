@@ -46,8 +46,9 @@ def plan_of(kernel: ProbedKernel, session: Session) -> Plan:
     gaps = [gap for gap in kernel.gaps if wanted & Wanted.SITES and selection.covers(gap.location)]
     checks = kernel.checks if Wanted.FAULTS in wanted else None
     gaps += [gap for gap in checks.gaps if selection.covers(gap.location)] if checks else []
-    is_outside = selection.scope is not None and not (sites or blocks or gaps or Wanted.FAULTS in wanted)
-    return Plan(sites, blocks, gaps, OUT_OF_SCOPE if is_outside else None, checks.places if checks else ())
+    checked = [place for place in checks.places if selection.covers(place)] if checks else []
+    is_outside = selection.scope is not None and not (sites or blocks or gaps or checked)
+    return Plan(sites, blocks, gaps, OUT_OF_SCOPE if is_outside else None, checked)
 
 
 class Card:

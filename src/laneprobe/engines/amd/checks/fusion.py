@@ -46,6 +46,18 @@ def fusions(function: Function) -> Iterator[list[Instruction]]:
                     seen.add(user)
 
 
+def _taken_apart(function: Function) -> Iterator[list[Instruction]]:
+    """Operations on vectors, each with its only user, that the backend may do element by element and so not fuse."""
+    found: set[Instruction] = set()
+    for one in reversed(list(function.instructions)):
+        users = set(function.users.get(one.result or "", ()))
+        if len(users) == 1 and (one.opcode in ARITHMETIC or one.opcode == "fneg") and one.parts[0].startswith("<"):
+            (user,) = users
+            if user in found or user.opcode in ("extractelement", "shufflevector"):
+                found.add(one)
+                yield [one, user]
+
+
 class Fusion:
     def __init__(self, writer: Writer) -> None:
         self._writer, self._function = writer, writer.function
@@ -54,7 +66,7 @@ class Fusion:
         self.twins: dict[str, Value] = {}
         """Those that were written. Forget them where they may not have run."""
         places = {one: (block, at) for block in self._function.blocks for at, one in enumerate(block.instructions)}
-        for *makers, user in fusions(self._function):
+        for *makers, user in (*fusions(self._function), *_taken_apart(self._function)):
             self._fused.update(one.result for one in makers)
             (block, start), (other, end) = places[makers[0]], places[user]
             self._tied.update(block.instructions[start + 1 : end + 1] if block is other else ())
