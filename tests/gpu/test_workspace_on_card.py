@@ -9,7 +9,8 @@ import pytest
 from lane_patterns import ACCESSES, REPEAT_DISTANCES, SPAN, expected_counts, random_table, table_kernel
 from ptxas import assemble
 
-from laneprobe.engines.nvidia import driver, pages
+from laneprobe.engines import page_table
+from laneprobe.engines.nvidia import driver
 from laneprobe.engines.nvidia.awaited import AwaitedLaunches
 from laneprobe.engines.nvidia.counters import tags_of
 from laneprobe.engines.nvidia.device import helpers_ptx
@@ -95,7 +96,7 @@ def test_pages_and_touched_bytes(run):
 
 
 def test_a_full_table_of_pages_is_reported(monkeypatch):
-    monkeypatch.setattr(pages, "_MOST_CELLS", 8)
+    monkeypatch.setattr(page_table, "_MOST_CELLS", 8)
     assert "--page-size" in Run(False, LARGE_RING).results.partial
 
 

@@ -31,7 +31,7 @@ extern "C" __global__ void first(int *out) {
 """
 CALLER = '__device__ int other(int);\nextern "C" __global__ void first(int *out) { out[LANE] = other(LANE); }'
 CALLEE = "static __device__ int seen[64];\n__device__ int other(int at) { return seen[at]++; }"
-CLANG = [tool("clang++"), "-nogpuinc", "-nogpulib", "-O2", "--offload-arch=gfx942"]
+CLANG = ["clang++-22", "-nogpuinc", "-nogpulib", "-O2", "--offload-arch=gfx942"]
 RDC_LINK = ["-fgpu-rdc", "--hip-link", "-no-hip-rt", "-shared"]
 
 
