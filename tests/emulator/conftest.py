@@ -1,4 +1,7 @@
 import pytest
+import torch
+import triton
+import triton.language as tl
 from support import AMD_TARGETS
 
 from laneprobe.frontends.session import Session
@@ -38,9 +41,22 @@ class Card:
         return compiled.asm["amdgcn"]
 
 
+@triton.jit
+def widen(x_ptr, out_ptr):
+    tl.store(out_ptr + tl.arange(0, 256), tl.load(x_ptr + tl.arange(0, 256)).to(tl.float16))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def plain_conversions(own_caches, tmp_path_factory):
+    """Triton 3.6 keeps the fp8 conversions of the first target that needs any, and only gfx90a's compile for all."""
+    if triton.__version__.startswith("3.6"):
+        with triton.knobs.compilation.scope():
+            triton.knobs.compilation.always_compile = True
+            x, out = torch.zeros(256, dtype=torch.float8_e4m3fn), torch.zeros(256, dtype=torch.float16)
+            Card("gfx90a", tmp_path_factory.mktemp("first")).run(widen, (1,), x, out)
+
+
 @pytest.fixture(params=AMD_TARGETS)
 def card(request, tmp_path):
-    import torch
-
     torch.manual_seed(0)
     return Card(request.param, tmp_path)
