@@ -1,7 +1,7 @@
 """What Sanitize needs to know of the tensors among a launch's values: their storages, and who wrote those last."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -60,12 +60,6 @@ def pointer_parameters(signature: Mapping[str, Any], has_tma: bool) -> Iterator[
         yield from within(str(name), (at,), kind)
 
 
-def held_arguments(signature: Mapping[str, Any], values: Sequence[Any]) -> Iterator[Held]:
-    """A part of a tuple is named `name[0]`. A pointer whose extent cannot be known is left out."""
-    for name, value in zip(signature, values, strict=False):
-        yield from _within(str(name), value)
-
-
 def note_launch(given: Iterable[Held | None], written: Iterable[Held | None], launch: Writer | None) -> None:
     for held in given:
         if held and held.history:
@@ -94,14 +88,6 @@ def hold(name: str, value: Any) -> Held | None:
         item = getattr(dtype, "itemsize", 0) or max(getattr(dtype, "primitive_bitwidth", 8) // 8, 1)
         return Held(Argument(name, _dtype_name(dtype), (size // item,), item, start, start, start + size))
     return None
-
-
-def _within(name: str, value: Any) -> Iterator[Held]:
-    if isinstance(value, tuple):
-        for at, part in enumerate(value):
-            yield from _within(f"{name}[{at}]", part)
-    elif held := hold(name, value):
-        yield held
 
 
 @cache
