@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from laneprobe.errors import LaneprobeError
 from laneprobe.profiles import shards
 from laneprobe.profiles.names import ADDRESS_LOGGER
-from laneprobe.profiles.schema import APPLICATION_ID, BY_DISPATCH, FORMAT_VERSION, TABLES
+from laneprobe.profiles.schema import APPLICATION_ID, BY_DISPATCH, BY_SITE, FORMAT_VERSION, TABLES
 
 
 class Chunk(NamedTuple):
@@ -122,6 +122,12 @@ class Builder:
                     # A graph's faults come again as its replays add to them.
                     execute("DELETE FROM faults WHERE dispatch = ?", (first,))
                     self._insert("faults", [(first, *row) for row in rest[0]])
+                case "unsampled":
+                    for table in ("samples", "trails"):
+                        execute(f"DELETE FROM {table} WHERE kernel = ?", (kernels + first,))
+                case table if table in BY_SITE:
+                    rows = [(kernels + first, *map(shards.storable, row)) for row in rest[0]]
+                    self._insert(table, rows, "REPLACE")
                 case table if table in BY_DISPATCH:
                     self._insert(table, [(first, *row) for row in rest[0]])
 
@@ -133,6 +139,9 @@ class Builder:
         )
         for table in BY_DISPATCH:
             execute(f"DELETE FROM {table} WHERE dispatch IN {gone}")
+        measured = "(SELECT kernel FROM dispatches WHERE analyzers IS NOT NULL)"
+        for table in ("samples", "trails"):
+            execute(f"DELETE FROM {table} WHERE kernel NOT IN {measured}")
         for number, *span in execute("SELECT id, first_dispatch, last_dispatch FROM trace").fetchall():
             if within := [row[0] for row in execute("SELECT * FROM withdrawn WHERE dispatch BETWEEN ? AND ?", span)]:
                 self._filter_chunk(number, "dispatch_id", within)
@@ -145,9 +154,9 @@ class Builder:
         if len(kept := traces.without(traces.decode(parquet), column, unwanted)):
             self._insert("trace", [(number, *traces.chunk_of(kept))])
 
-    def _insert(self, table: str, rows: list[tuple[Any, ...]]) -> None:
+    def _insert(self, table: str, rows: list[tuple[Any, ...]], clash: str = "IGNORE") -> None:
         if rows:
-            self._database.executemany(f"INSERT OR IGNORE INTO {table} VALUES (?{', ?' * (len(rows[0]) - 1)})", rows)
+            self._database.executemany(f"INSERT OR {clash} INTO {table} VALUES (?{', ?' * (len(rows[0]) - 1)})", rows)
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:

@@ -4,12 +4,12 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from laneprobe.errors import UsageError
-from laneprobe.profiles import sums
+from laneprobe.profiles import samples, sums
 from laneprobe.profiles.database import Database
 from laneprobe.profiles.faults import COLUMNS, Fault, finding_of
 from laneprobe.profiles.messages import appearance
@@ -32,6 +32,7 @@ from laneprobe.profiles.records import (
     TraceSize,
     UnitLoad,
 )  # fmt: skip
+from laneprobe.profiles.samples import Sample
 from laneprobe.profiles.shards import storable
 
 if TYPE_CHECKING:
@@ -82,6 +83,8 @@ class Profile:
             for number, name, settings, engine, architecture, line_size, origin in self._rows("SELECT * FROM kernels")
         }
         self._sites = {(row[0], row[1]): Site(_place(*row[2:5]), *row[5:]) for row in self._rows("SELECT * FROM sites")}
+        for kernel, number, made_by in self._rows("SELECT * FROM makers") if self._database.has("makers") else ():
+            self._sites[kernel, number] = replace(self._sites[kernel, number], made_by=str(made_by))
         self._blocks = {
             (kernel, number): Block(number, tuple(SourceFrame(*frame) for frame in json.loads(lines)), instructions)
             for kernel, number, lines, instructions in self._rows("SELECT * FROM blocks")
@@ -160,6 +163,18 @@ class Profile:
                 " JOIN memory_counts USING (tally) GROUP BY 1, 2"
             )
         )
+
+    def samples(self) -> Iterator[Sample]:
+        """The worst execution of each instruction that MemoryAnalysis counted, by kernel and in the code's order."""
+        return samples.read(self._database, self._kernels, self._sites)
+
+    def sample_of(self, access: Access) -> Sample | None:
+        """The worst among its instructions. None in a profile of format 1 or 2."""
+        return self._worst_samples.get((access.kernel, access.site))
+
+    @cached_property
+    def _worst_samples(self) -> dict[tuple[Kernel, Site], Sample]:
+        return samples.worst_of_each(self.samples())
 
     def gaps_of(self, kernel: Kernel) -> tuple[Gap, ...]:
         return tuple(self._gaps.get(kernel, ()))

@@ -80,6 +80,12 @@ class Site:
     """How well the bank rule is known: `counter`, `document` or `inferred`. None for global memory."""
     second_offset: int | None = field(default=None, compare=False)
     """For AMD's `read2` and `write2`: the distance from each lane's first address to its second."""
+    made_by: str | None = field(default=None, compare=False)
+    """What the compiler made this access for, where the source does not ask for it.
+
+    It is `layout conversion`, `reduction`, `scan`, `dot operand`, `pipelined load`, `gather`, `histogram` or
+    `atomic result`. None for the program's own accesses, and where it is not known.
+    """
 
 
 @dataclass(frozen=True)

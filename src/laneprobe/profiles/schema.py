@@ -1,11 +1,18 @@
 """The profile's format: an SQLite database. docs/profile-format.md describes each column."""
 
 APPLICATION_ID = int.from_bytes(b"LnPr", "big")
-FORMAT_VERSION = 2
-ADDED_IN = {"faults": 2}
+FORMAT_VERSION = 3
+ADDED_IN = {
+    "faults": 2,
+    "samples": 3,
+    "trails": 3,
+    "makers": 3,
+}
 """The first format with each table that format 1 lacks."""
 BY_DISPATCH = ("pages", "tensors", "block_visits", "unit_loads", "faults")
 """The built-in analyzers' tables whose first column is `dispatch`."""
+BY_SITE = ("samples", "trails", "makers")
+"""The tables that start with `kernel` and `site`. A later row of a shard replaces an earlier one."""
 
 TABLES = """
 CREATE TABLE run (key TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -31,6 +38,14 @@ CREATE TABLE memory_counts (
     tally INTEGER NOT NULL, site INTEGER NOT NULL, executions INTEGER NOT NULL, used INTEGER NOT NULL,
     ideal INTEGER NOT NULL, bytes_used INTEGER NOT NULL, misaligned INTEGER NOT NULL, PRIMARY KEY (tally, site)
 ) WITHOUT ROWID;
+CREATE TABLE samples (
+    kernel INTEGER NOT NULL, site INTEGER NOT NULL, addresses TEXT NOT NULL, used INTEGER NOT NULL,
+    ideal INTEGER NOT NULL, tensor TEXT, tensor_start INTEGER, PRIMARY KEY (kernel, site)
+);
+CREATE TABLE trails (
+    kernel INTEGER NOT NULL, site INTEGER NOT NULL, executions TEXT NOT NULL, PRIMARY KEY (kernel, site)
+);
+CREATE TABLE makers (kernel INTEGER NOT NULL, site INTEGER NOT NULL, made_by TEXT NOT NULL, PRIMARY KEY (kernel, site));
 CREATE TABLE pages (
     dispatch INTEGER NOT NULL, start INTEGER NOT NULL, size INTEGER NOT NULL, tensor INTEGER, reads INTEGER NOT NULL,
     writes INTEGER NOT NULL, atomics INTEGER NOT NULL

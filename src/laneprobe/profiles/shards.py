@@ -78,6 +78,11 @@ class ShardWriter:
     def add_site(self, kernel: int, number: int, site: Site) -> None:
         access = site.instruction, site.memory_space, site.access_type, site.bytes
         self._write("site", kernel, number, *_place(site.place), *access, site.evidence, site.second_offset)
+        if site.made_by:
+            self._write("makers", kernel, [(number, site.made_by)])
+
+    def forget_samples(self, kernel: int) -> None:
+        self._write("unsampled", kernel)
 
     def add_block(self, kernel: int, block: Block) -> None:
         self._write("block", kernel, block.number, json.dumps(block.lines), block.instructions)
@@ -97,6 +102,7 @@ class ShardWriter:
         return dispatch
 
     def add_rows(self, table: str, dispatch: int, rows: Rows) -> None:
+        """For a table of `BY_SITE`, the kernel takes the dispatch's place."""
         self._write(table, dispatch, rows)
 
     def set_measured(

@@ -9,10 +9,11 @@ from laneprobe.errors import UsageError
 from laneprobe.profiles.builder import Builder
 from laneprobe.profiles.database import Database
 from laneprobe.profiles.reader import load
-from laneprobe.profiles.schema import BY_DISPATCH
+from laneprobe.profiles.schema import BY_DISPATCH, BY_SITE
 
 # The columns that hold the id of a kernel, and those that hold the id of a dispatch.
 _KERNEL_IDS = {"kernels": "id", "sites": "kernel", "gaps": "kernel", "blocks": "kernel", "dispatches": "kernel"}
+_KERNEL_IDS |= dict.fromkeys(BY_SITE, "kernel")
 _DISPATCH_IDS = {
     "dispatches": ("id", "tally"),
     "memory_counts": ("tally",),

@@ -1,0 +1,106 @@
+"""Samples: the lanes' addresses in single executions of a site, which show the pattern behind its counts."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from laneprobe.profiles.database import Database
+from laneprobe.profiles.records import Kernel, Site
+
+Lanes = tuple[int | None, ...]
+"""Each lane's byte address, or None for an idle lane, as `laneprobe.cost` takes them."""
+
+_MOST_LANES, _MOST_EXECUTIONS = 64, 64
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The execution of one instruction with the most waste, in all the measured launches of one compiled kernel."""
+
+    kernel: Kernel
+    site: Site
+    kernel_id: int
+    """Each process compiles a kernel of its own. Addresses compare only among samples that agree in this."""
+    number: int
+    """The site's, which follows the order of the code."""
+    addresses: Lanes
+    used: int
+    ideal: int
+    tensor: str | None = None
+    """The argument, variable or allocation that the first active lane was in, if that is known."""
+    tensor_start: int | None = None
+    trail: tuple[Lanes, ...] = ()
+    """The first executions of this global site by one wave, which is the same for all the kernel's sites.
+
+    They show whether neighbouring instructions, or the next trips of a loop, use the rest of the same lines. There are
+    8 at most, and none if that wave never came here. They are from one launch, which need not be the sample's.
+    """
+
+    @property
+    def waste(self) -> int:
+        return self.used - self.ideal
+
+    @property
+    def offset(self) -> int | None:
+        """The bytes from the tensor's first element to the first active lane's address."""
+        return None if self.tensor_start is None else _first(self.addresses) - self.tensor_start
+
+
+def encode(executions: Iterable[Lanes]) -> str:
+    """JSON. An execution that is the one before it, moved, is just the distance."""
+    rows: list[Lanes | int] = []
+    before: Lanes = ()
+    for lanes in executions:
+        distance = _first(lanes) - _first(before) if before else 0
+        rows.append(distance if _moved(before, distance) == lanes else lanes)
+        before = lanes
+    return json.dumps(rows, separators=(",", ":"))
+
+
+def decode(text: str) -> tuple[Lanes, ...]:
+    """Raises `ValueError` or `TypeError` for anything that `encode` does not give."""
+    executions: list[Lanes] = []
+    for row in json.loads(text)[:_MOST_EXECUTIONS]:
+        lanes = _moved(executions[-1], row) if executions and isinstance(row, int) else tuple(row)
+        active = [address for address in lanes if address is not None]
+        if not active or len(lanes) > _MOST_LANES or not all(type(one) is int and one >= 0 for one in active):
+            raise ValueError("not a wave's addresses")
+        executions.append(lanes)
+    return tuple(executions)
+
+
+def _first(lanes: Lanes) -> int:
+    return next(address for address in lanes if address is not None)
+
+
+def _moved(lanes: Lanes, distance: int) -> Lanes:
+    return tuple(None if address is None else address + distance for address in lanes)
+
+
+def read(database: Database, kernels: Mapping[int, Kernel], sites: Mapping[tuple[int, int], Site]) -> Iterator[Sample]:
+    if not database.has("samples"):
+        return
+    columns = "kernel, site, addresses, used, ideal, tensor, tensor_start, executions"
+    for row in database.rows(f"SELECT {columns} FROM samples LEFT JOIN trails USING (kernel, site) ORDER BY 1, 2"):
+        try:
+            yield _sample(kernels[row[0]], sites[row[0], row[1]], row)
+        except (ValueError, TypeError, KeyError, RecursionError):
+            raise database.damaged("its samples cannot be read") from None
+
+
+def _sample(kernel: Kernel, site: Site, row: Sequence[Any]) -> Sample:
+    kernel_id, number, addresses, used, ideal, tensor, start, trail = row
+    (lanes,) = decode(addresses)
+    tensor, start = None if tensor is None else str(tensor), None if start is None else int(start)
+    return Sample(kernel, site, kernel_id, number, lanes, int(used), int(ideal), tensor, start, decode(trail or "[]"))
+
+
+def worst_of_each(samples: Iterable[Sample]) -> dict[tuple[Kernel, Site], Sample]:
+    """Instructions that are alike make one `Access`. Of their samples with the most waste, this is the first."""
+    worst: dict[tuple[Kernel, Site], Sample] = {}
+    for sample in samples:
+        key = sample.kernel, sample.site
+        if key not in worst or sample.waste > worst[key].waste:
+            worst[key] = sample
+    return worst
