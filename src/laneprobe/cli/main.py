@@ -7,10 +7,15 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from laneprobe.cli.options import SUBCOMMANDS, parse
+from laneprobe.engines import asan
 from laneprobe.errors import LaneprobeError, UsageError, say
+
+_SET_ASIDE = "LANEPROBE_PROGRAM_PRELOAD"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:
+        _leave_asan_to_the_program()
     words = list(sys.argv[1:] if arguments is None else arguments)
     name = words.pop(0) if words and words[0] in SUBCOMMANDS else "run"
     try:
@@ -23,6 +28,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         status = -signal.SIGINT
     return status if status >= 0 else _end_by_signal(-status)
+
+
+def _leave_asan_to_the_program() -> None:
+    """If its runtime is preloaded into this process, start again without. What the command runs still gets it."""
+    if _SET_ASIDE in os.environ:
+        os.environ["LD_PRELOAD"] = os.environ.pop(_SET_ASIDE)
+    elif any(map(asan.is_runtime, asan.preloads())) and not asan.checks_own_c():
+        others = ":".join(library for library in asan.preloads() if not asan.is_runtime(library))
+        variables = os.environ | {"LD_PRELOAD": others, _SET_ASIDE: os.environ["LD_PRELOAD"]}
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], variables)
 
 
 def _end_by_signal(number: int) -> int:

@@ -19,6 +19,7 @@ from laneprobe.cli.process import check_command, run_program
 from laneprobe.cli.results import finish, has_faults, scratch_folder
 from laneprobe.errors import LaneprobeError, UsageError, printable, say
 from laneprobe.frontends.hip.environment import is_hip_program, runtime_variables
+from laneprobe.frontends.preloading import after_asan
 from laneprobe.frontends.python.environment import variables
 from laneprobe.frontends.settings import DEFAULT_PAGE_SIZE, DEFAULT_STEP_LIMIT, Settings, emulated_card
 from laneprobe.measurements.kinds import Wanted
@@ -103,6 +104,7 @@ def _run(
 ) -> tuple[int, LaneprobeError | None]:
     """Gives the program's status, and why its trace was lost if it was."""
     capture, lost = None, None
+    command, added = after_asan(options.command, added, settings.cache_folder("native"))
     if options.env_dump:
         for name, value in added.items():
             print(printable(f"{name}={shlex.quote(value)}"), file=sys.stderr, flush=True)
@@ -110,7 +112,7 @@ def _run(
         from laneprobe.recording.capture import Capture
 
         capture = Capture(Path(settings.folder), store, settings.cache_folder("native"))
-    status = run_program(options.command, added, capture.start if capture else lambda: None)
+    status = run_program(command, added, capture.start if capture else lambda: None)
     if capture:
         lost = capture.finish()
     if settings.engine == "nvidia":

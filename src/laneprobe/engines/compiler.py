@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from laneprobe.engines.asan import tool_environment
 from laneprobe.errors import LaneprobeError
 
 _COMPILERS = ("cc", "gcc", "clang")
@@ -78,7 +79,11 @@ def _build(source: Path, path: Path, options: Sequence[str]) -> None:
     command = [*compiler, "-O2", *options, "-shared", "-fPIC", str(source), "-o", str(path), "-lm"]
     for tuning in (["-march=native"], []):
         done = subprocess.run(
-            [*command, *tuning], stdin=subprocess.DEVNULL, capture_output=True, timeout=_BUILD_SECONDS
+            [*command, *tuning],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_BUILD_SECONDS,
+            env=tool_environment(),
         )
         if done.returncode == 0 and path.exists():
             return

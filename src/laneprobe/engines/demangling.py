@@ -32,6 +32,7 @@ def _demangle(name: bytes) -> bytes | None:
         demangle.restype = c_void_p
         if text := c_void_p(demangle(name, None, None, None)):
             found = ctypes.cast(text, c_char_p).value
-            runtime.free(text)
+            # The process's own, which is not libc's where another allocator is preloaded.
+            ctypes.CDLL(None).free(text)
             return found
     return None

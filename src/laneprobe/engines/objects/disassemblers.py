@@ -12,6 +12,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from laneprobe.engines.asan import tool_environment
 from laneprobe.engines.objects.code_object import INSTALL, CodeObject
 from laneprobe.errors import LaneprobeError
 
@@ -81,8 +82,6 @@ def _objdumps() -> list[str]:
 
 def _by_objdump(objdump: str, code: CodeObject, start: int, end: int) -> list[Decoded]:
     command = [objdump, "--disassemble", "--disassemble-zeroes", f"--start-address={start}", f"--stop-address={end}"]
-    # A frontend's own libraries are not for this tool.
-    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
-    done = subprocess.run([*command, "-"], input=code.elf.data, capture_output=True, env=environment)
+    done = subprocess.run([*command, "-"], input=code.elf.data, capture_output=True, env=tool_environment())
     lines = [] if done.returncode else _LINE.findall(done.stdout.decode(errors="replace"))
     return [(int(address, 16), 4 * len(words.split()), text) for text, address, words in lines]

@@ -12,8 +12,8 @@ OBJECT, FUNCTION = 1, 2
 _HEADER = struct.Struct("<4s5B7xHHIQQQI6H")
 _SECTION, _SEGMENT = struct.Struct("<IIQQQQIIQQ"), struct.Struct("<IIQQQQQQ")
 _SYMBOL, _RELOCATION = struct.Struct("<IBBHQQ"), struct.Struct("<QIIq")
-_SYMBOLS, _RELOCATIONS, _NOTES, _NO_BITS, _DYNAMIC_SYMBOLS = 2, 4, 7, 8, 11
-_LOAD, _ALLOCATED = 1, 2
+_SYMBOLS, _RELOCATIONS, _DYNAMIC, _NOTES, _NO_BITS, _DYNAMIC_SYMBOLS = 2, 4, 6, 7, 8, 11
+_LOAD, _ALLOCATED, _NEEDED = 1, 2, 1
 
 Read = Callable[[int, int], bytes]
 """Gives the bytes at an offset: as many as asked for, or fewer where the data ends."""
@@ -116,6 +116,15 @@ class Elf:
         for section in self.sections:
             if section.kind in (_SYMBOLS, _DYNAMIC_SYMBOLS):
                 yield from self._symbols(section)
+
+    def needed(self) -> Iterator[str]:
+        """The libraries that it links."""
+        for section in self.sections:
+            if section.kind == _DYNAMIC:
+                names = self.sections[section.link]
+                for tag, at in struct.iter_unpack("<qQ", self._cut(section.offset, section.size)):
+                    if tag == _NEEDED:
+                        yield bytes(self._cut(names.offset, names.size)[at:][:4096]).partition(b"\0")[0].decode()
 
     def relocations(self) -> Iterator[Relocation]:
         for section in self.sections:

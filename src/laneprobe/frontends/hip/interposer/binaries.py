@@ -116,8 +116,10 @@ class Binary:
         if self._is_module:
             return runtime.get("hipModuleGetGlobal", bytearray(8), self._handle, name.encode())
         if name not in self._shadows:
-            # Its own name serves as the host's shadow of the variable, of which only the address counts.
-            shadow = self._shadows[name] = runtime.program.call("strdup", name.encode())
+            # Its own name serves as the host's shadow of the variable, of which only the address counts. It is
+            # not on the program's heap, where LeakSanitizer would take it for a leak.
+            shadow = self._shadows[name] = runtime.program.share(len(text := name.encode()) + 1)
+            runtime.program.write(shadow, text)
             runtime.program.call(
                 runtime.function("__hipRegisterVar"), self._handle, shadow, shadow, shadow, 0, size, 0, 0
             )
