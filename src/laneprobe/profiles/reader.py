@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from laneprobe.errors import UsageError
-from laneprobe.profiles import samples, sums
+from laneprobe.profiles import findings, samples, sums
 from laneprobe.profiles.database import Database
 from laneprobe.profiles.faults import COLUMNS, Fault, finding_of
+from laneprobe.profiles.findings import Diagnosis, Finding
 from laneprobe.profiles.messages import appearance
 from laneprobe.profiles.names import EMULATED_CARD
 from laneprobe.profiles.records import (
@@ -176,6 +177,18 @@ class Profile:
     def _worst_samples(self) -> dict[tuple[Kernel, Site], Sample]:
         return samples.worst_of_each(self.samples())
 
+    def findings(self, accesses: Iterable[Access] | None = None, clean: bool = False) -> tuple[Finding, ...]:
+        """The accesses that waste, ranked: the most waste first, and last what the cache will likely absorb.
+
+        `accesses` is what the method of that name gave, by default for the whole run. `clean` adds the others too.
+        """
+        sampled = ((access, self.sample_of(access)) for access in (self.accesses() if accesses is None else accesses))
+        return findings.ranked(sampled, self._diagnoses, clean)
+
+    @cached_property
+    def _diagnoses(self) -> dict[tuple[int, int], Diagnosis]:
+        return findings.read(self._database)
+
     def gaps_of(self, kernel: Kernel) -> tuple[Gap, ...]:
         return tuple(self._gaps.get(kernel, ()))
 
@@ -284,6 +297,10 @@ class Profile:
             (text for (text,) in self._rows("SELECT text FROM sources WHERE file = ? AND line = ?", file, frame.line)),
             None,
         )
+
+    def source(self, file: str) -> dict[int, str]:
+        """The lines that were kept of a file, by rising number: each function that has a site, whole."""
+        return dict(self._rows("SELECT line, text FROM sources WHERE file = ? ORDER BY line", storable(file)))
 
     def _read_tally(self, kernel: int, tally: int | None) -> tuple[Access, ...]:
         columns = "site, executions, used, ideal, bytes_used, misaligned"

@@ -7,11 +7,12 @@ ADDED_IN = {
     "samples": 3,
     "trails": 3,
     "makers": 3,
+    "diagnoses": 3,
 }
 """The first format with each table that format 1 lacks."""
 BY_DISPATCH = ("pages", "tensors", "block_visits", "unit_loads", "faults")
 """The built-in analyzers' tables whose first column is `dispatch`."""
-BY_SITE = ("samples", "trails", "makers")
+BY_SITE = ("samples", "trails", "makers", "diagnoses")
 """The tables that start with `kernel` and `site`. A later row of a shard replaces an earlier one."""
 
 TABLES = """
@@ -46,6 +47,9 @@ CREATE TABLE trails (
     kernel INTEGER NOT NULL, site INTEGER NOT NULL, executions TEXT NOT NULL, PRIMARY KEY (kernel, site)
 );
 CREATE TABLE makers (kernel INTEGER NOT NULL, site INTEGER NOT NULL, made_by TEXT NOT NULL, PRIMARY KEY (kernel, site));
+CREATE TABLE diagnoses (
+    kernel INTEGER NOT NULL, site INTEGER NOT NULL, facts TEXT NOT NULL, PRIMARY KEY (kernel, site)
+);
 CREATE TABLE pages (
     dispatch INTEGER NOT NULL, start INTEGER NOT NULL, size INTEGER NOT NULL, tensor INTEGER, reads INTEGER NOT NULL,
     writes INTEGER NOT NULL, atomics INTEGER NOT NULL

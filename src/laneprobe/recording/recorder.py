@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from laneprobe.analyzers import places, sanitize, tables
+from laneprobe.analyzers import places, sanitize, sources, tables
 from laneprobe.measurements.faults import Fault
 from laneprobe.measurements.results import Results
-from laneprobe.measurements.sites import Block, Gap, Site
+from laneprobe.measurements.sites import Block, Gap, Site, is_library
 from laneprobe.profiles import records
 from laneprobe.profiles.faults import row_of
 from laneprobe.profiles.shards import ShardWriter
@@ -36,6 +36,7 @@ class Recorder:
         self._lock = threading.Lock()
         self._numbers: WeakKeyDictionary[KernelInfo, int] = WeakKeyDictionary()
         self._gaps: set[tuple[int, Gap]] = set()
+        self._places: set[tuple[str, int]] = set()
         self._lines: set[tuple[str, int]] = set()
 
     @property
@@ -122,7 +123,10 @@ class Recorder:
 
     def _keep_source(self, frames: Iterable[tuple[str, int, int]]) -> None:
         for file, line, _ in frames:
-            if line and (file, line) not in self._lines:
-                self._lines.add((file, line))
-                if text := linecache.getline(file, line).rstrip("\r\n"):
-                    self._shard.add_source(file, line, text)
+            if line and (file, line) not in self._places:
+                self._places.add((file, line))
+                lines = linecache.getlines(file)
+                for number in [line] if is_library(file) else [line, *sources.around(file, lines, line)]:
+                    if (file, number) not in self._lines and number <= len(lines):
+                        self._shard.add_source(file, number, lines[number - 1].rstrip("\r\n"))
+                    self._lines.add((file, number))

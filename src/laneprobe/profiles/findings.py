@@ -1,0 +1,174 @@
+"""Findings: an access that wastes, with its pattern, its weight and what to change."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from laneprobe.profiles.database import Database
+from laneprobe.profiles.records import Access, Kernel
+from laneprobe.profiles.samples import Sample
+
+PatternKind = Literal["stride", "field", "misaligned", "rows", "masked", "scattered", "conflict", "contention"]
+AdviceKind = Literal["swap", "stage", "pack", "split", "widen", "align", "compact", "pad", "swizzle"]
+
+PASS_BYTES = 16
+"""The bytes of global traffic that rank like one bank pass: it moves 128, about eight times as fast."""
+MINOR_SHARE = 0.05
+"""Waste below this part of its kernel's traffic is minor."""
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """How the lanes of the sample lie in memory. Distances are in bytes, and None where they do not apply."""
+
+    kind: PatternKind
+    text: str
+    """A phrase, such as `stride of 1,024 bytes`."""
+    stride: int | None = None
+    """From a lane to the next, or for `rows` from a row to the next. Negative when addresses fall."""
+    run: int | None = None
+    """What lies side by side in a row."""
+    misaligned_by: int | None = None
+    ways: int | None = None
+    """The passes that the fullest bank takes, in one group of lanes."""
+    bank: int | None = None
+
+
+@dataclass(frozen=True)
+class Advice:
+    """A change that the cost model has confirmed on the sample."""
+
+    kind: AdviceKind
+    text: str
+    """Whole sentences."""
+    used: int
+    """The lines or passes that the sample takes after the change."""
+
+
+@dataclass(frozen=True)
+class Banks:
+    """How the target serves one instruction from shared memory."""
+
+    count: int
+    width: int
+    """In bytes. An address lies in bank `address // width % count`."""
+    groups: tuple[tuple[int, ...], ...]
+    """The lanes that are served together."""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What a sample shows. The profile stores it, because it takes the cost model."""
+
+    pattern: Pattern | None = None
+    advice: tuple[Advice, ...] = ()
+    """Alternatives, the simplest first."""
+    absorbed_by: Literal["neighbours", "loop"] | None = None
+    """What uses the rest of the same lines: neighbouring instructions, or the next trips of a loop."""
+    array: str | None = None
+    """The shared array that the source line names."""
+    banks: Banks | None = None
+    """None for global memory, where `Kernel.cache_line_size` is all that a picture needs."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding(Diagnosis):
+    """An access with its diagnosis. With no sample, as in a profile of format 1 or 2, the diagnosis is empty."""
+
+    access: Access
+    sample: Sample | None
+    share: float
+    """The access's part of the lines that its kernel uses, or for shared memory of its passes."""
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.access.kernel
+
+    @property
+    def tensor(self) -> str | None:
+        return (self.sample and self.sample.tensor) or self.array
+
+    @property
+    def made_by(self) -> str | None:
+        """What the compiler made the access for, or None for the program's own."""
+        return (self.sample or self.access).site.made_by
+
+    @property
+    def absorbed(self) -> bool:
+        """The cache will likely absorb the waste."""
+        return self.absorbed_by is not None
+
+    @property
+    def wasted_share(self) -> float:
+        """The part of the kernel's lines or passes that a fix would save."""
+        return self.share * self.access.waste / self.access.used if self.access.used else 0.0
+
+    @property
+    def is_minor(self) -> bool:
+        return self.absorbed or (self.wasted_share < MINOR_SHARE and not self.access.misaligned)
+
+    @property
+    def weight(self) -> int:
+        """The waste in bytes of global traffic, or what ranks like them."""
+        if self.access.site.memory_space == "global":
+            return self.access.waste * self.kernel.cache_line_size
+        return (self.access.waste + self.access.misaligned) * PASS_BYTES
+
+
+def encode(diagnosis: Diagnosis) -> str:
+    return json.dumps(asdict(diagnosis), separators=(",", ":"))
+
+
+def read(database: Database) -> dict[tuple[int, int], Diagnosis]:
+    """By the kernel's id and the site's number."""
+    rows = database.rows("SELECT * FROM diagnoses") if database.has("diagnoses") else ()
+    decoded: dict[str, Diagnosis] = {}
+    found = {}
+    for kernel, site, facts in rows:
+        try:
+            found[kernel, site] = decoded.get(facts) or decoded.setdefault(facts, _decode(json.loads(facts)))
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+            raise database.damaged("its diagnoses cannot be read") from None
+    return found
+
+
+def _decode(facts: Mapping[str, Any]) -> Diagnosis:
+    pattern, banks = facts["pattern"], facts["banks"]
+    if banks:
+        banks = Banks(int(banks["count"]), int(banks["width"]), tuple(tuple(map(int, one)) for one in banks["groups"]))
+    if pattern:
+        pattern = Pattern(**_checked(pattern, "kind", "text"))
+    advice = [_checked(one, "kind", "text") for one in facts["advice"]]
+    changes = tuple(Advice(one["kind"], one["text"], int(one["used"])) for one in advice)
+    words = _checked({name: facts[name] for name in ("absorbed_by", "array") if facts[name]}, *facts)
+    return Diagnosis(pattern or None, changes, words.get("absorbed_by"), words.get("array"), banks or None)
+
+
+def _checked(facts: Mapping[str, Any], *texts: str) -> dict[str, Any]:
+    """The facts that are not texts must be numbers, or null."""
+    facts = dict(facts)
+    if not all(isinstance(value, str if name in texts else int | None) for name, value in facts.items()):
+        raise TypeError
+    return facts
+
+
+def ranked(
+    sampled: Iterable[tuple[Access, Sample | None]], diagnoses: Mapping[tuple[int, int], Diagnosis], clean: bool
+) -> tuple[Finding, ...]:
+    """Takes every access of the kernels, since shares are of their sums."""
+    pairs, totals = list(sampled), Counter[tuple[Kernel, str]]()
+    for access, _ in pairs:
+        totals[access.kernel, access.site.memory_space] += access.used
+    found = []
+    for access, sample in pairs:
+        diagnosis = (sample and diagnoses.get((sample.kernel_id, sample.number))) or Diagnosis()
+        if not (access.waste or access.misaligned):
+            if not clean:
+                continue
+            # The sample may be from another dispatch than the one asked for.
+            diagnosis = Diagnosis(array=diagnosis.array, banks=diagnosis.banks)
+        share = access.used / (totals[access.kernel, access.site.memory_space] or 1)
+        found.append(Finding(**vars(diagnosis), access=access, sample=sample, share=share))
+    return tuple(sorted(found, key=lambda one: (not one.weight, one.absorbed, -one.weight)))
