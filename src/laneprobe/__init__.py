@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from laneprobe.analyzers.custom import Accesses, Analyzer
+    from laneprobe.api.measuring import profile
+    from laneprobe.api.opened import Profile, load
+    from laneprobe.api.turns import emulate
     from laneprobe.errors import LaneprobeError
-    from laneprobe.profiles.reader import Profile, load
     from laneprobe.targets.cost import Cost, cost
 
 __version__ = "0.1.0"
-__all__ = ["Accesses", "Analyzer", "Cost", "LaneprobeError", "Profile", "cost", "load"]
+__all__ = ["Accesses", "Analyzer", "Cost", "LaneprobeError", "Profile", "cost", "emulate", "load", "profile"]
 
 _HOMES = {
     "Accesses": "analyzers.custom",
@@ -22,8 +24,10 @@ _HOMES = {
     "Cost": "targets.cost",
     "cost": "targets.cost",
     "LaneprobeError": "errors",
-    "Profile": "profiles.reader",
-    "load": "profiles.reader",
+    "Profile": "api.opened",
+    "load": "api.opened",
+    "profile": "api.measuring",
+    "emulate": "api.turns",
 }
 
 

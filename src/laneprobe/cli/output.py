@@ -37,8 +37,8 @@ class Output:
         self._trace: ParquetTrace | None = None
         self._trace_file = ExitStack()
         saved = options.output
-        self._report = None if options.log_location == "console" else _writable(options.log_location, "-l", inputs)
-        self._profile = None if saved is None else _writable(saved, "-o", inputs)
+        self._report = None if options.log_location == "console" else writable(options.log_location, "-l", inputs)
+        self._profile = None if saved is None else writable(saved, "-o", inputs)
         if self._profile and self._report and _same_file(self._profile, self._report):
             raise UsageError(f"-o and -l both name {saved}")
 
@@ -66,8 +66,7 @@ class Output:
                 yield profile
         finally:
             if self._profile:
-                with path.open("rb") as source, _replacing(self._profile) as file:
-                    shutil.copyfileobj(source, file, 1 << 20)
+                copy_to(path, self._profile)
 
     def report(self, profile: Profile, analyzers: Sequence[str] | None = None) -> None:
         if analyzers is None:
@@ -151,6 +150,11 @@ def for_own_rank(name: str | None) -> str | None:
     return f"{stem}.rank{rank}{ending}"
 
 
+def copy_to(profile: Path, goal: Path) -> None:
+    with _replacing(goal) as file, profile.open("rb") as source:
+        shutil.copyfileobj(source, file, 1 << 20)
+
+
 def _same_file(first: Path, second: Path) -> bool:
     with suppress(OSError, ValueError):
         return first.samefile(second) and first.is_file()
@@ -162,7 +166,7 @@ def _is_stream(path: Path) -> bool:
     return str(path).startswith(("/dev/std", "/dev/fd/", "/proc/")) or (path.exists() and not path.is_file())
 
 
-def _writable(name: str, flag: str, inputs: Iterable[str]) -> Path:
+def writable(name: str, flag: str, inputs: Iterable[str]) -> Path:
     if not name:
         raise UsageError(f"{flag} needs a file name")
     path = Path(os.path.expanduser(name)).absolute()

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from laneprobe.analyzers import wanted_by
-from laneprobe.analyzers.loading import choose, separate
+from laneprobe.analyzers.loading import Chosen, choose, separate
 from laneprobe.cli import filters
 from laneprobe.cli.engine import choose_engine
 from laneprobe.cli.output import Output, for_own_rank
@@ -21,7 +21,7 @@ from laneprobe.errors import LaneprobeError, UsageError, printable, say
 from laneprobe.frontends.hip.environment import is_hip_program, runtime_variables
 from laneprobe.frontends.preloading import after_asan
 from laneprobe.frontends.python.environment import variables
-from laneprobe.frontends.settings import DEFAULT_PAGE_SIZE, DEFAULT_STEP_LIMIT, Settings, emulated_card
+from laneprobe.frontends.settings import DEFAULT_PAGE_SIZE, DEFAULT_STEP_LIMIT, Engine, Settings, emulated_card
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.profiles.builder import Builder, Chunk
 from laneprobe.profiles.names import EMULATED_CARD, HEATMAP, MEMORY_ANALYSIS, SAMPLE_FLAG
@@ -33,23 +33,51 @@ _PAGE_BITS = range(5, 41)
 
 def execute(options: Namespace) -> int:
     chosen = choose(options.analyzers or [MEMORY_ANALYSIS] * options.instrumented)
-    pattern, selection = filters.kernel_pattern(options.kernels), filters.selection(options)
-    step_limit = _whole_number("--step-limit", options.step_limit) or DEFAULT_STEP_LIMIT
-    sample, page_size = _whole_number("--sample-blocks", options.sample_blocks), _page_size(options.page_size)
-    excluded = filters.excluded_libraries(options.library_filter)
+    settings_for = checked_settings(options, chosen)
     filter_files = [*(options.instrumentation_scope_file or ()), options.library_filter or ""]
     options.output, options.log_location = for_own_rank(options.output), for_own_rank(options.log_location)
     output = Output(options, [*options.command, *separate(options.analyzers or ()), *filter_files])
     output.check_format(chosen)
     check_command(options.command)
     engine, target = choose_engine(options.engine, options.target, options.command[0])
-    if sample and engine != "emulator":
-        raise UsageError(f"{SAMPLE_FLAG} is for the emulator; add --engine emulator, or use --filter-x on a card")
     logs = bool(wanted_by(chosen) & Wanted.LOGS)
     with ExitStack() as stack:
         folder = stack.enter_context(scratch_folder())
         builder = Builder((stack.enter_context(scratch_folder(output.disk)) if logs else folder) / "profile")
-        settings = Settings(
+        settings = settings_for(engine, target, folder)
+        for_hip, hip_obstacle = runtime_variables(settings, _is_python(options.command))
+        if hip_obstacle and is_hip_program(options.command[0]):
+            raise LaneprobeError(hip_obstacle)
+        _name_idle_flags(options, settings)
+        # Custom analyzers read the trace again, and a random draw takes rows back.
+        is_final = not any(chosen.values()) and options.dispatches != "random"
+        store = (output.start_trace(stack) if is_final else None) or builder.add_chunk
+        status, lost = _run(options, settings, variables(settings) | for_hip, store if logs else None)
+        try:
+            if lost:
+                raise lost
+            finish(builder, folder, facts_of(options, settings, status), chosen)
+            with output.saving(builder.path) as profile:
+                output.report(profile)
+                explain_silence(profile, settings, hip_obstacle)
+                is_faulty = has_faults(profile, output.is_text_on_console)
+                return status or int(is_faulty or bool(profile.failures))
+        except LaneprobeError as error:
+            say(str(error))
+            return status or 1
+
+
+def checked_settings(options: Namespace, chosen: Chosen) -> Callable[[Engine, str, Path], Settings]:
+    """Checks the options now, and gives the settings once the engine, its target and the shards' folder are known."""
+    pattern, selection = filters.kernel_pattern(options.kernels), filters.selection(options)
+    step_limit = _whole_number("--step-limit", options.step_limit) or DEFAULT_STEP_LIMIT
+    sample, page_size = _whole_number("--sample-blocks", options.sample_blocks), _page_size(options.page_size)
+    excluded = filters.excluded_libraries(options.library_filter)
+
+    def settings_for(engine: Engine, target: str, folder: Path) -> Settings:
+        if sample and engine != "emulator":
+            raise UsageError(f"{SAMPLE_FLAG} is for the emulator; add --engine emulator, or use --filter-x on a card")
+        return Settings(
             engine,
             target,
             str(folder),
@@ -66,28 +94,14 @@ def execute(options: Namespace) -> int:
             stop_at_fault=options.stop_at_fault,
             excluded_libraries=excluded,
         )
-        for_hip, hip_obstacle = runtime_variables(settings, _is_python(options.command))
-        if hip_obstacle and is_hip_program(options.command[0]):
-            raise LaneprobeError(hip_obstacle)
-        _name_idle_flags(options, settings)
-        # Custom analyzers read the trace again, and a random draw takes rows back.
-        is_final = not any(chosen.values()) and options.dispatches != "random"
-        store = (output.start_trace(stack) if is_final else None) or builder.add_chunk
-        status, lost = _run(options, settings, variables(settings) | for_hip, store if logs else None)
-        run = {"command": options.command, "exit_status": status, "engine": engine, "architecture": target}
-        run["uninitialized"] = options.uninitialized
-        try:
-            if lost:
-                raise lost
-            finish(builder, folder, run | {"filters": _filters_in_force(options, settings)}, chosen)
-            with output.saving(builder.path) as profile:
-                output.report(profile)
-                _explain_silence(profile, settings, hip_obstacle)
-                is_faulty = has_faults(profile, output.is_text_on_console)
-                return status or int(is_faulty or bool(profile.failures))
-        except LaneprobeError as error:
-            say(str(error))
-            return status or 1
+
+    return settings_for
+
+
+def facts_of(options: Namespace, settings: Settings, status: int) -> dict[str, object]:
+    """For the profile's table `run`."""
+    run = {"command": options.command, "exit_status": status, "filters": _filters_in_force(options, settings)}
+    return run | {"engine": settings.engine, "architecture": settings.target, "uninitialized": settings.uninitialized}
 
 
 def _name_idle_flags(options: Namespace, settings: Settings) -> None:
@@ -176,7 +190,7 @@ def _attaching_hint(command: Sequence[str], settings: Settings, hip_obstacle: st
     return f": {hip_obstacle}" * bool(hip_obstacle)
 
 
-def _explain_silence(profile: Profile, settings: Settings, hip_obstacle: str | None) -> None:
+def explain_silence(profile: Profile, settings: Settings, hip_obstacle: str | None) -> None:
     """Say why a report is emptier than its reader expects."""
     if next(profile.dispatches(), None) is None:
         hint = _attaching_hint(profile.command, settings, hip_obstacle)

@@ -61,6 +61,14 @@ class Cards:
         self._cards: dict[int, _Card] = {}
         self._ticker: threading.Thread | None = None
 
+    def close(self) -> None:
+        """For a session that ends before its process does."""
+        atexit.unregister(self._finish)
+        with self._lock:
+            self._finish()
+            driver.release_held()
+            self._start()
+
     def _card(self, device: int) -> _Card:
         if device not in self._cards:
             if not self._cards and (children := sys.modules.get("multiprocessing.util")):
@@ -131,7 +139,7 @@ class Cards:
         """Results must not wait for the program's next launch, which may never come."""
 
         def tick() -> None:
-            while True:
+            while self._ticker:
                 time.sleep(_TICK_SECONDS)
                 with self._lock:
                     self._collect_backlogs()

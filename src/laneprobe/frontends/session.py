@@ -61,6 +61,13 @@ class Session:
         # A generator of our own, since drawing from the program's would change its results.
         self._random = random.Random()
 
+    def close(self) -> None:
+        """For a session that ends before its process does."""
+        with self._lock:
+            for part in filter(None, (self._recorder, *self._outlets.values())):
+                part.close()
+            self._outlets.clear()
+
     @property
     def recorder(self) -> Recorder:
         if self._recorder is not None:

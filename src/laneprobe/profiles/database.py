@@ -13,11 +13,12 @@ _HEADER_BYTES = 100
 
 class Database:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.is_closed = path, False
         self._format = _checked_format(path)
         self._connection = sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True, check_same_thread=False)
 
     def close(self) -> None:
+        self.is_closed = True
         self._connection.close()
 
     def has(self, table: str) -> bool:

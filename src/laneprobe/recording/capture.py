@@ -127,10 +127,11 @@ class Capture:
         self._has_ended = False
         self._failure: Exception | None = None
 
-    def start(self) -> None:
+    def start(self, owns_process: bool = True) -> None:
         # A thread that empties a ring must not wait long for the interpreter.
         sys.setswitchinterval(_IDLE_SECONDS)
-        _keep_freed_memory()
+        if owns_process:
+            _keep_freed_memory()
         self._thread.start()
 
     def finish(self) -> LaneprobeError | None:

@@ -43,6 +43,9 @@ class Outlet:
             raise self._lost(f"its log needs a buffer in {ring.parent}", ring.parent, error) from None
         threading.Thread(target=self._outlive_reader, args=(index.with_name(READER_LOCK),), daemon=True).start()
 
+    def close(self) -> None:
+        self._index.close()
+
     def first_points(
         self, kernel: KernelInfo, sites: Mapping[int, Site], blocks: Mapping[int, Block]
     ) -> tuple[int, int]:

@@ -43,6 +43,10 @@ class Recorder:
     def path(self) -> Path:
         return self._shard.path
 
+    def close(self) -> None:
+        with self._lock:
+            self._shard.close()
+
     def dispatch(self, kernel: KernelInfo, grid: tuple[int, int, int], skipped: str | None = None) -> int:
         """Note a launch, and give its number. Unless it is `skipped` for a reason, its results are to follow."""
         with self._lock:

@@ -45,10 +45,10 @@ def write_csv(profile: Profile, analyzers: Sequence[str], out: TextIO) -> None:
 
             traces.write_csv(profile, analyzer, out)
         else:
-            csv.writer(out, lineterminator="\n").writerows(map(_cell, row) for row in _table(profile, analyzer))
+            csv.writer(out, lineterminator="\n").writerows(map(_cell, row) for row in table_of(profile, analyzer))
 
 
-def _table(profile: Profile, analyzer: str) -> Iterator[Sequence[object]]:
+def table_of(profile: Profile, analyzer: str) -> Iterator[Sequence[object]]:
     own, shared = section(analyzer), 0 if analyzer == names.DISPATCH_TIMING else len(_DISPATCH_COLUMNS)
 
     def rows() -> Iterator[tuple[Dispatch, dict[str, object]]]:

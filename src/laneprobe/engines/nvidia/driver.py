@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_void_p
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from laneprobe.errors import LaneprobeError
 
@@ -20,6 +20,11 @@ _NON_BLOCKING = 1
 _PORTABLE_AND_MAPPED = 3
 _RELAXED = 2
 _PER_THREAD_STREAM = 2
+_RELEASES = {
+    "cuMemAlloc_v2": "cuMemFree_v2",
+    "cuModuleLoadData": "cuModuleUnload",
+    "cuStreamCreate": "cuStreamDestroy_v2",
+}
 OLDEST_CAPABILITY = 80
 NO_TIMING = 2
 PARAMETER_WORDS = 512
@@ -27,6 +32,12 @@ PARAMETER_WORDS = 512
 
 class DriverError(LaneprobeError):
     pass
+
+
+class _Held:
+    things: ClassVar[list[tuple[c_void_p, str, c_void_p, object]]] = []
+    for_good: ClassVar[list[tuple[c_void_p, str, c_void_p, object]]] = []
+    by_graph = False
 
 
 class Card(NamedTuple):
@@ -55,7 +66,26 @@ def create(function: str, *arguments: object) -> c_void_p:
     """Call a function whose first parameter receives a handle or an address."""
     result = c_void_p()
     call(function, byref(result), *arguments)
+    if function in _RELEASES:
+        hold(_RELEASES[function], result)
     return result
+
+
+def hold(release: str, handle: c_void_p, memory: object = None) -> None:
+    """Note what `release_held` is to give back. Pinned `memory` must stay mapped until then."""
+    _Held.things.append((create("cuCtxGetCurrent"), release, handle, memory))
+
+
+def release_held() -> None:
+    """Once the cards have stopped. A graph that was captured meanwhile may be replayed, so then all of it stays."""
+    things, _Held.things = _Held.things, []
+    if _Held.by_graph:
+        _Held.for_good, _Held.by_graph = _Held.for_good + things, False
+        return
+    for context, release, handle, _ in things:
+        with within(context) as is_there:
+            if is_there:
+                status_of(release, handle)
 
 
 def number(function: str, *arguments: object) -> int:
@@ -108,6 +138,7 @@ def is_pending(event: c_void_p) -> bool:
 def pin(memory: "Array") -> None:
     """Let every card reach it."""
     call("cuMemHostRegister_v2", c_void_p(memory.ctypes.data), c_void_p(memory.nbytes), _PORTABLE_AND_MAPPED)
+    hold("cuMemHostUnregister", c_void_p(memory.ctypes.data), memory)
 
 
 def device_address(pinned: "Array") -> int:
@@ -134,6 +165,7 @@ def capture_of(stream: int) -> int:
     """The number of the graph capture that the stream is in. It is 0 for none."""
     status, number = c_int(), ctypes.c_uint64()
     _library().cuStreamGetCaptureInfo_v2(c_void_p(stream), byref(status), byref(number), None, None, None)
+    _Held.by_graph |= bool(status.value)
     return number.value + 1 if status.value else 0
 
 

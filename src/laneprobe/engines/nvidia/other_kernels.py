@@ -42,8 +42,13 @@ class LaunchCounter:
         self._callback.laneprobe_pause(paused)
 
     def give_way(self) -> None:
+        if self._subscriber:
+            self._table[0] = 1
+            self.close()
+
+    def close(self) -> None:
         if subscriber := self._subscriber:
-            self._subscriber, self._table[0] = c_void_p(), 1
+            self._subscriber = c_void_p()
             self._cupti.cuptiUnsubscribe(subscriber)
 
 

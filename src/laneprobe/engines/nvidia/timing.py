@@ -19,7 +19,6 @@ class DeviceTimer:
         self._anchor = self._record(stream.value or 0)
         driver.call("cuEventSynchronize", self._anchor)
         self._anchor_ns = time.time_ns()
-        driver.call("cuStreamDestroy_v2", stream)
 
     def time(self, dispatch: int, stream: int, launch: Callable[[], None]) -> None:
         start = self._record(stream)

@@ -26,6 +26,11 @@ class Cards:
         self._lock = threading.RLock()
         self._cards: dict[int, Card] = {}
 
+    def close(self) -> None:
+        """For a session that ends before its process does. A ring stays mapped, since the card has it pinned."""
+        atexit.unregister(self._finish)
+        self._finish()
+
     @cached_property
     def runtime(self) -> Runtime:
         return Runtime(self._find_runtime())

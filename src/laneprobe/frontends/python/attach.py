@@ -8,8 +8,8 @@ from laneprobe.errors import LaneprobeError, say
 from laneprobe.frontends.settings import Settings, emulated_card
 
 
-def attach(module: ModuleType) -> None:
-    settings, name = Settings.from_environment(), module.__name__
+def attach(module: ModuleType, settings: Settings | None = None) -> None:
+    settings, name = settings or Settings.from_environment(), module.__name__
     try:
         _check_environment(settings)
         if name == "triton":

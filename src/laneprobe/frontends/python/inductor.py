@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from laneprobe.frontends.modes import bare_launches
+from laneprobe.frontends.patches import patch
 from laneprobe.profiles.records import Origin
 
 _TRIALS = {
@@ -26,7 +27,7 @@ _origins: dict[str, Origin] = {}
 def attach(module: ModuleType) -> None:
     for owner, method in _TRIALS.get(module.__name__, {}).items():
         if stock := getattr(getattr(module, owner, None), method, None):
-            setattr(getattr(module, owner), method, bare_launches()(stock))
+            patch(getattr(module, owner), method, bare_launches()(stock))
     if module.__name__.endswith(".async_compile"):
         stock_define = module.AsyncCompile.triton
 
@@ -36,7 +37,7 @@ def attach(module: ModuleType) -> None:
             _note_origin(source_code, caller.f_code.co_filename, caller.f_lineno)
             return stock_define(self, kernel_name, source_code, *more, **named)
 
-        module.AsyncCompile.triton = define
+        patch(module.AsyncCompile, "triton", define)
 
 
 def _note_origin(source: str, file: str, line: int) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from laneprobe.engines.nvidia.other_kernels import LaunchCounter, read_counts
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.modes import bare_listeners
+from laneprobe.frontends.patches import on_leaving, patch
 from laneprobe.frontends.settings import Settings
 from laneprobe.profiles.builder import Builder
 
@@ -22,12 +23,14 @@ class _Hook:
 
 
 def count_from_first_use(settings: Settings) -> None:
-    torch = sys.modules["torch"]
+    torch, folders = sys.modules["torch"], [settings.folder]
+    on_leaving(folders.clear)
+    on_leaving(_stop)
 
     def start() -> None:
         # Without it, the report still says that such kernels are not measured.
         with suppress(LaneprobeError, OSError):
-            if not (_Hook.is_wanted_by_another or _Hook.counter):
+            if folders and not (_Hook.is_wanted_by_another or _Hook.counter):
                 path = Path(settings.folder, f"{os.getpid()}{_SUFFIX}")
                 _Hook.counter = LaunchCounter(path, settings.cache_folder("native"))
                 bare_listeners.append(_Hook.counter.pause)
@@ -40,7 +43,14 @@ def count_from_first_use(settings: Settings) -> None:
         give_way()
         return stock(*arguments, **named)
 
-    torch.autograd.profiler._prepare_profiler = prepare_profiler
+    patch(torch.autograd.profiler, "_prepare_profiler", prepare_profiler)
+
+
+def _stop() -> None:
+    if counter := _Hook.counter:
+        _Hook.counter = None
+        bare_listeners.remove(counter.pause)
+        counter.close()
 
 
 def give_way() -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.amp import autocast_mode
 
+from laneprobe.frontends.patches import patch
 from laneprobe.frontends.python.torch_stand_ins import called_by_torch, names_card, on_cpu
 
 # What a card runs in float32 (ATen/autocast_mode.h), and the CPU does not. The CPU has the losses already.
@@ -51,7 +52,7 @@ def _mirror_autocast() -> None:
 
     def enter_on_both(self: Any) -> Any:
         self._outer_state = torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")
-        if self._for_card:
+        if vars(self).get("_for_card"):
             set_state(self._enabled, self.fast_dtype)
         return enter(self)
 
@@ -59,19 +60,19 @@ def _mirror_autocast() -> None:
         set_state(*self._outer_state)
         return leave(self, *error)
 
-    torch.autocast.__init__ = initialise_on_cpu
-    torch.autocast.__enter__ = wraps(enter)(enter_on_both)
-    torch.autocast.__exit__ = wraps(leave)(leave_on_both)
+    patch(torch.autocast, "__init__", initialise_on_cpu)
+    patch(torch.autocast, "__enter__", wraps(enter)(enter_on_both))
+    patch(torch.autocast, "__exit__", wraps(leave)(leave_on_both))
 
 
 def install() -> None:
     _mirror_autocast()
     cast, initialise = autocast_mode._cast, torch.amp.GradScaler.__init__
     # `custom_fwd(cast_inputs=...)` casts only the tensors on the device that it names.
-    autocast_mode._cast = lambda value, device_type, dtype: cast(value, on_cpu(device_type), dtype)
+    patch(autocast_mode, "_cast", lambda value, device_type, dtype: cast(value, on_cpu(device_type), dtype))
 
     @wraps(initialise)
     def initialise_on_cpu(self: Any, device: str = "cuda", *args: Any, **kwargs: Any) -> None:
         initialise(self, on_cpu(device), *args, **kwargs)
 
-    torch.amp.GradScaler.__init__ = initialise_on_cpu
+    patch(torch.amp.GradScaler, "__init__", initialise_on_cpu)

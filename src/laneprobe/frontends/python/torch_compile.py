@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from laneprobe.errors import say
+from laneprobe.frontends.patches import patch
 from laneprobe.frontends.python.torch_stand_ins import called_by_torch
 
 
@@ -43,4 +44,4 @@ def install() -> None:
         traces_only = called_by_torch(sys._getframe(1)) and options.get("backend", "inductor") != "inductor"
         return (stock if traces_only else _uncompiled)(*args, **options)
 
-    torch.compile = compile_nothing
+    patch(torch, "compile", compile_nothing)

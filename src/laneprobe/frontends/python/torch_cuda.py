@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from laneprobe.frontends.patches import patch
 from laneprobe.frontends.python.torch_stand_ins import on_cpu, replace, returning
 from laneprobe.targets.model import Target
 
@@ -147,8 +148,8 @@ def _share_random_numbers() -> None:
         replace(torch.cuda, name, generator.manual_seed)
     replace(torch.cuda, "get_rng_state_all", lambda: [generator.get_state()])
     replace(torch.cuda, "set_rng_state_all", lambda states: generator.set_state(next(iter(states))))
-    torch.cuda.get_rng_state = lambda device=None: generator.get_state()
-    torch.cuda.set_rng_state = lambda new_state, device=None: generator.set_state(new_state)
+    patch(torch.cuda, "get_rng_state", lambda device=None: generator.get_state())
+    patch(torch.cuda, "set_rng_state", lambda new_state, device=None: generator.set_state(new_state))
 
 
 def install_stand_ins(target: Target) -> None:
@@ -163,9 +164,9 @@ def install_stand_ins(target: Target) -> None:
         for name, stand_in in stand_ins.items():
             replace(module, name, stand_in)
     for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
-        setattr(torch.cuda.nvtx, name, returning(0))
+        patch(torch.cuda.nvtx, name, returning(0))
     for name in ("start", "stop"):
-        setattr(torch.cuda.profiler, name, returning(None))
+        patch(torch.cuda.profiler, name, returning(None))
     _share_random_numbers()
     replace(torch.version, "hip", _HIP_VERSION)
     replace(torch.version, "cuda", None)
@@ -174,4 +175,4 @@ def install_stand_ins(target: Target) -> None:
         replace(torch, name, stand_in)
     device_module = torch.get_device_module
     replace(torch, "get_device_module", lambda device=None: device_module("cuda" if device is None else device))
-    torch._C._cuda_getCurrentRawStream = returning(Stream.cuda_stream)
+    patch(torch._C, "_cuda_getCurrentRawStream", returning(Stream.cuda_stream))

@@ -15,6 +15,7 @@ import torch
 import torch.utils._device
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
+from laneprobe.frontends.patches import on_leaving, patch
 from laneprobe.frontends.python import torch_autocast, torch_compile, torch_distributed, torch_operators
 from laneprobe.frontends.python.torch_cuda import install_stand_ins
 from laneprobe.frontends.python.torch_stand_ins import called_by_torch, names_card
@@ -66,7 +67,12 @@ def _caller() -> FrameType:
 
 
 class _CardOnCpu(TorchFunctionMode):  # type: ignore[misc]
+    is_on = False
+    """Threads and operators keep the mode when the card is taken away."""
+
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not self.is_on:
+            return function(*args, **(kwargs or {}))
         if torch.compiler.is_dynamo_compiling():
             return _traced_call(function, args, dict(kwargs or {}))
         if function in _ANSWERS and not called_by_torch(_caller()) and not _on_host(args[0]):
@@ -163,19 +169,22 @@ def _with_default_device(context: Any, function: Any, types: Any, args: Any = ()
 
 def present_cpu_as_cuda(target: str) -> None:
     install_stand_ins(find_target(target))
+    if _CardOnCpu.is_on:
+        return
+    patch(_CardOnCpu, "is_on", True)
     torch_autocast.install()
     torch_compile.install()
     torch_distributed.install()
     torch_operators.install(_within_mode, _any_on_card)
-    _CardOnCpu().__enter__()
+    on_leaving(_CardOnCpu().__enter__().__exit__, None, None, None)
     # A mode holds for one thread, and not inside the calls that it handles, of which `backward` is one.
-    torch.autograd._engine_run_backward = _within_mode(torch.autograd._engine_run_backward)
+    patch(torch.autograd, "_engine_run_backward", _within_mode(torch.autograd._engine_run_backward))
     start = threading.Thread.start
 
     def start_within_mode(thread: threading.Thread) -> None:
         thread.run = _within_mode(thread.run)  # type: ignore[method-assign]
         start(thread)
 
-    threading.Thread.start = start_within_mode  # type: ignore[assignment]
-    torch.utils._device.DeviceContext.__torch_function__ = _with_default_device
-    torch.from_numpy = _giving_host_tensors(torch.from_numpy)
+    patch(threading.Thread, "start", start_within_mode)
+    patch(torch.utils._device.DeviceContext, "__torch_function__", _with_default_device)
+    patch(torch, "from_numpy", _giving_host_tensors(torch.from_numpy))

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from laneprobe.frontends.patches import patch
 from laneprobe.frontends.python.torch_stand_ins import on_cpu
 
 _CHANGES: dict[str, Callable[[Any], object]] = {
@@ -32,8 +33,8 @@ def install() -> None:
     if not distributed.is_available():
         return
     for name in ("init_process_group", "new_group", "barrier"):
-        setattr(distributed, name, _without_cards(getattr(distributed, name)))
-    distributed.init_device_mesh = _without_cards(distributed.init_device_mesh)
-    distributed.device_mesh.init_device_mesh = distributed.init_device_mesh
+        patch(distributed, name, _without_cards(getattr(distributed, name)))
+    patch(distributed, "init_device_mesh", _without_cards(distributed.init_device_mesh))
+    patch(distributed.device_mesh, "init_device_mesh", distributed.init_device_mesh)
     parallel = torch.nn.parallel.DistributedDataParallel
-    parallel.__init__ = _without_cards(parallel.__init__)
+    patch(parallel, "__init__", _without_cards(parallel.__init__))

@@ -6,12 +6,14 @@ from typing import Any
 
 import torch
 
+from laneprobe.frontends.patches import on_leaving, patch
+
 Function = Callable[..., Any]
 
 _DEVICE_KEYS = ("CPU", "CUDA")
 _ANY_DEVICE_KEYS = ("", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
 # A registration lasts as long as its library.
-_libraries: list[object] = []
+_libraries: list[Any] = []
 
 
 def _histogram(input: Any, *args: Any, **kwargs: Any) -> Any:
@@ -49,6 +51,7 @@ def _wide_product(product: Function, *args: Any, out: Any = None, **factors: Any
 def _add_wide_products() -> None:
     library = torch.library.Library("aten", "IMPL")
     _libraries.append(library)
+    on_leaving(lambda: _libraries.pop()._destroy())
     for name in ("mm", "bmm", "addmm", "baddbmm"):
         for overload in {"dtype", "dtype_out"} & set(getattr(torch.ops.aten, name).overloads()):
             if not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}.{overload}", "CPU"):
@@ -81,7 +84,7 @@ def _adopt_registrations(showing_card: Callable[[Function], Function], on_card: 
             return None
         return register(library, op_name, partial(choose, versions), "CPU", **options)
 
-    torch.library.Library.impl = register_on_cpu
+    patch(torch.library.Library, "impl", register_on_cpu)
 
 
 def install(showing_card: Callable[[Function], Function], on_card: Callable[[Any, dict[str, Any]], bool]) -> None:

@@ -1,7 +1,7 @@
 """`--uninitialized`: fills PyTorch's empty tensors on the card with a word that the engines know when it is read."""
 
 from collections.abc import Callable
-from functools import update_wrapper
+from functools import cache, update_wrapper
 from types import MethodType
 from typing import Any
 
@@ -9,6 +9,7 @@ import torch
 import torch.utils._device
 
 from laneprobe.frontends.modes import bare_launches
+from laneprobe.frontends.patches import patch
 from laneprobe.measurements.faults import POISON
 
 _FUNCTIONS = ("empty", "empty_like", "empty_strided")
@@ -22,6 +23,9 @@ class _Poisoning:
     A mode would need no replacing, but it misses other threads and the bodies of custom operators.
     """
 
+    is_on = False
+    """A module that was imported meanwhile keeps its copy when the functions are put back."""
+
     def __init__(self, stock: Callable[..., Any]) -> None:
         update_wrapper(self, stock)
         self._stock, self._name = stock, stock.__name__
@@ -30,7 +34,8 @@ class _Poisoning:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         tensor = self._held[0](*args, **kwargs)
-        if not torch.compiler.is_dynamo_compiling() and kwargs.get("out") is None and _is_on_card(tensor):
+        is_wanted = not torch.compiler.is_dynamo_compiling() and self.is_on and kwargs.get("out") is None
+        if is_wanted and _is_on_card(tensor):
             _poison(tensor)
         return tensor
 
@@ -45,6 +50,10 @@ class _Poisoning:
 
     def __reduce__(self) -> Any:
         return self._stock.__reduce__()
+
+
+_poisoning = cache(_Poisoning)
+"""TorchScript knows each by its `id`, so none may be freed."""
 
 
 def _is_on_card(tensor: Any) -> bool:
@@ -70,17 +79,18 @@ def _poison(tensor: Any) -> None:
 
 
 def install() -> None:
+    patch(_Poisoning, "is_on", True)
     # torch.compile follows our call into PyTorch's function, and must still find that one among those that take a
     # default device, or among the attributes of a tensor.
     constructors = tuple(torch.utils._device._device_constructors())
-    torch.utils._device._device_constructors = lambda: set(constructors)
+    patch(torch.utils._device, "_device_constructors", lambda: set(constructors))
     for name in _FUNCTIONS:
-        setattr(torch, name, _Poisoning(getattr(torch, name)))
+        patch(torch, name, _poisoning(getattr(torch, name)))
         torch.jit._builtins._register_builtin(getattr(torch, name), f"aten::{name}")
     for name in _METHODS:
-        setattr(torch.Tensor, f"_stock_{name}", stock := getattr(torch.Tensor, name))
-        setattr(torch.Tensor, name, _Poisoning(stock))
+        patch(torch.Tensor, f"_stock_{name}", stock := getattr(torch.Tensor, name))
+        patch(torch.Tensor, name, _poisoning(stock))
     # The programs that torch.compile generates take their allocator from here.
     guards = torch._C._dynamo.guards
     if hasattr(guards, "_empty_strided_cuda"):
-        guards._empty_strided_cuda = _Poisoning(guards._empty_strided_cuda)
+        patch(guards, "_empty_strided_cuda", _poisoning(guards._empty_strided_cuda))

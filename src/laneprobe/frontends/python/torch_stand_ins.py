@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable
 from types import FrameType, ModuleType
 
+from laneprobe.frontends.patches import on_leaving, patch
+
 
 def called_by_torch(caller: FrameType) -> bool:
     return str(caller.f_globals.get("__name__")).partition(".")[0] == "torch"
@@ -27,6 +29,7 @@ def replace(module: ModuleType, name: str, stand_in: object) -> None:
         # This version of PyTorch has no such thing on a card either.
         return
     if not vars(type(module)).get("_has_stand_ins"):
+        on_leaving(setattr, module, "__class__", type(module))
         module.__class__ = type("module", (type(module),), {"_has_stand_ins": True})
 
     def get(module: ModuleType) -> object:
@@ -39,4 +42,4 @@ def replace(module: ModuleType, name: str, stand_in: object) -> None:
         else:
             stand_in = value
 
-    setattr(type(module), name, property(get, put, lambda module: None))
+    patch(type(module), name, property(get, put, lambda module: None))

@@ -10,7 +10,9 @@ from typing import Any
 from triton.runtime.autotuner import Autotuner
 
 from laneprobe.frontends.modes import bare_launches, trial_launches
+from laneprobe.frontends.patches import patch
 
+stock_bench, stock_run = Autotuner._bench, Autotuner.run
 _ROUND = "_laneprobe_round"
 _FITS, _NOT_TRIED = [1.0] * 3, [math.inf] * 3
 
@@ -26,7 +28,7 @@ class _Round:
 
 def install(has_timings: bool, analyses_all: bool) -> None:
     """With no timings, the winner is the first configuration that compiles and fits the card."""
-    stock_bench, numbers = Autotuner._bench, count(1)
+    numbers = count(1)
 
     def bench(tuner: Any, *arguments: Any, **named: Any) -> Any:
         search = vars(tuner).get(_ROUND)
@@ -53,9 +55,10 @@ def install(has_timings: bool, analyses_all: bool) -> None:
             # It holds the program's tensors.
             vars(tuner).pop(_ROUND, None)
 
-    stock_run, Autotuner._bench, Autotuner.run = Autotuner.run, bench, run
+    patch(Autotuner, "_bench", bench)
+    patch(Autotuner, "run", run)
     if analyses_all or not has_timings:
-        Autotuner.check_disk_cache = _search_again
+        patch(Autotuner, "check_disk_cache", _search_again)
 
 
 def _search_again(tuner: Any, key: object, configurations: object, search: Callable[[], None]) -> bool:

@@ -13,8 +13,10 @@ from laneprobe.engines.emulator.assembly import read_assembly
 from laneprobe.engines.emulator.faults import KernelFault
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.startup import Launch
+from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.emulation import EmulatedKernel
 from laneprobe.frontends.modes import mode
+from laneprobe.frontends.patches import patch, until_leaving
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import Settings
 from laneprobe.frontends.triton.arguments import Arguments
@@ -26,12 +28,14 @@ from laneprobe.targets.model import Target
 from laneprobe.targets.names import find_target
 
 _MAX_THREADS = 1024
-_MODULE = _FUNCTION = 1
+MODULE = _FUNCTION = 1
 _REGISTERS = 128
 
 
 def compile_apart(settings: Settings) -> None:
     """A plain run would not compile for this card, so nothing of it may reach the user's cache."""
+    until_leaving(triton.knobs.cache.scope)
+    until_leaving(triton.knobs.compilation.scope)
     triton.knobs.cache.dir = str(settings.cache_folder("triton"))
     remember_in(settings.cache_folder("triton"))
     triton.knobs.compilation.store_binary_only = False
@@ -41,12 +45,16 @@ def compile_apart(settings: Settings) -> None:
 def install_driver(settings: Settings) -> None:
     compile_apart(settings)
     driver = _Driver(find_target(settings.target))
-    triton.runtime.driver._default = driver
-    triton.runtime.driver.set_active(driver)
+    patch(triton.runtime.driver, "_default", driver)
+    patch(triton.runtime.driver, "_active", driver)
 
 
 class Launcher:
     def __init__(self, session: Session, kernel: Any, specialization: Mapping[str, str]) -> None:
+        if (target := kernel.metadata.target.arch) != session.settings.target:
+            raise LaneprobeError(
+                f"{kernel.name} was compiled for {target}, and the emulator runs {session.settings.target}"
+            )
         program = read_assembly(kernel.asm["amdgcn"], kernel.name, SourceFiles(kernel))
         self._kernel = EmulatedKernel(session, program, specialization, partial(checked_code, kernel, program))
         self._signature, self._metadata = kernel.src.signature, kernel.metadata
@@ -106,7 +114,7 @@ class _Utilities:
         }
 
     def load_binary(self, name: str, binary: bytes, shared: int, device: int) -> tuple[int, int, int, int, int]:
-        return _MODULE, _FUNCTION, _REGISTERS, 0, _MAX_THREADS
+        return MODULE, _FUNCTION, _REGISTERS, 0, _MAX_THREADS
 
     def unload_module(self, module: int) -> None: ...
 
@@ -126,7 +134,11 @@ class _Driver(DriverBase):  # type: ignore[misc]
 
     def launcher_cls(self, source: Any, metadata: Any) -> Callable[..., None]:
         """Triton makes one, but every launch goes to ours."""
-        return lambda *arguments: None
+
+        def refuse(*arguments: object) -> None:
+            raise LaneprobeError(f"{metadata.name} was compiled for the emulator, and its block has ended")
+
+        return refuse
 
     @classmethod
     def is_active(cls) -> bool:

@@ -9,6 +9,8 @@ from pathlib import Path
 import triton
 from triton.runtime import cache as triton_cache
 
+from laneprobe.frontends.patches import patch
+
 
 def remember_in(folder: Path) -> None:
     """It holds for as long as no file of Triton's changes its size or its time."""
@@ -28,4 +30,4 @@ def remember_in(folder: Path) -> None:
             draft.replace(path)
         return key
 
-    triton_cache.triton_key = remembered
+    patch(triton_cache, "triton_key", remembered)

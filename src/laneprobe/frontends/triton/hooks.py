@@ -1,26 +1,30 @@
 """Puts laneprobe between Triton and every launch of a compiled kernel."""
 
 from collections.abc import Callable, Mapping
+from itertools import count
 from typing import Any
+from weakref import WeakSet
 
 import triton
 from triton.compiler.compiler import CompiledKernel
 
 from laneprobe.errors import say
 from laneprobe.frontends.modes import mode
+from laneprobe.frontends.patches import on_leaving, patch
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import TESTED_TRITONS, Settings, emulated_card, version_of
 from laneprobe.frontends.triton import autotuning
 from laneprobe.frontends.triton.specialization import specialization
 from laneprobe.profiles.names import TRIAL
 
-_OURS = "_laneprobe_launcher"
+_routes = count()
+_stock_run = CompiledKernel.run.fget
 
 MakeLauncher = Callable[[Any, Any, Mapping[str, str]], Callable[..., None]]
 """From a compiled kernel, Triton's own launcher and the specialization."""
 
 
-def install(settings: Settings) -> None:
+def install(settings: Settings, session: Session | None = None) -> None:
     version = version_of(triton.__version__)
     if version < TESTED_TRITONS[0]:
         raise ImportError(f"Triton {triton.__version__} is too old; install 3.6 or later")
@@ -28,7 +32,8 @@ def install(settings: Settings) -> None:
         say(f"Triton {triton.__version__} is newer than any that this laneprobe was tested with")
     if triton.knobs.runtime.interpret:
         say("TRITON_INTERPRET is set, so no kernel is compiled and none can be measured")
-    session = Session(settings)
+    session = session or Session(settings)
+    on_leaving(session.close)
     if settings.engine == "emulator":
         from laneprobe.frontends.triton import emulated
 
@@ -38,12 +43,14 @@ def install(settings: Settings) -> None:
         from laneprobe.frontends.triton import amd_launcher
 
         amd_cards = amd_launcher.open_cards(session)
+        on_leaving(amd_cards.close)
         _route_launches(lambda kernel, stock, named: amd_launcher.Launcher(amd_cards, kernel, stock, named))
     else:
         from laneprobe.frontends.probing import Cards
         from laneprobe.frontends.triton import probed
 
         cards = Cards(session)
+        on_leaving(cards.close)
         probed.skip_idle_hooks()
         _route_launches(lambda kernel, stock, named: probed.Launcher(cards, kernel, stock, named))
     has_timings = settings.engine == "nvidia" or (settings.engine == "amd" and not emulated_card())
@@ -51,17 +58,36 @@ def install(settings: Settings) -> None:
 
 
 def _route_launches(make_launcher: MakeLauncher) -> None:
-    stock_run = CompiledKernel.run.fget
+    ours, routed = f"_laneprobe_launcher_{next(_routes)}", WeakSet[Any]()
 
     def run(kernel: Any) -> Any:
-        stock = stock_run(kernel)
+        stock = _stock_run(kernel)
         # Without a module, the kernel failed to load, and Triton's launcher raises the reason.
         if kernel.module is None:
             return stock
         if mode.trial:
             return make_launcher(kernel, stock, specialization(kernel) | {TRIAL: str(mode.trial)})
-        if _OURS not in vars(kernel):
-            setattr(kernel, _OURS, make_launcher(kernel, stock, specialization(kernel)))
-        return getattr(kernel, _OURS)
+        if ours not in vars(kernel):
+            setattr(kernel, ours, make_launcher(kernel, stock, specialization(kernel)))
+            routed.add(kernel)
+        return getattr(kernel, ours)
 
-    CompiledKernel.run = property(run)
+    def retire() -> None:
+        for kernel in routed:
+            launcher = vars(kernel).pop(ours)
+            launcher.__class__, launcher.__dict__ = _Retired, {"kernel": kernel}
+
+    on_leaving(retire)
+    patch(CompiledKernel, "run", property(run))
+
+
+class _Retired:
+    """What a launcher becomes when its block ends. Libraries keep launchers, and go on calling them."""
+
+    kernel: Any
+
+    def __call__(self, *launch: Any) -> None:
+        self.kernel.run(*launch)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "kernel").run, name)

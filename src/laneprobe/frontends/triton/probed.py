@@ -1,6 +1,7 @@
 """Launches a probed copy of a Triton kernel on an NVIDIA card, in place of the original."""
 
 from collections.abc import Callable, Mapping
+from ctypes import c_void_p
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from laneprobe.engines.sanitizing.ledger import Ledger
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.counting import NOT_IN_GRAPHS, Backlog
 from laneprobe.frontends.modes import mode
+from laneprobe.frontends.patches import patch
 from laneprobe.frontends.probing import Cards
 from laneprobe.frontends.python.inductor import origin_of
 from laneprobe.frontends.session import OUT_OF_SCOPE, Grid, Plan
@@ -42,7 +44,7 @@ def skip_idle_hooks() -> None:
             kernel._init_handles()
         return None
 
-    CompiledKernel.launch_metadata = describe_if_wanted
+    patch(CompiledKernel, "launch_metadata", describe_if_wanted)
 
 
 class _Variant(NamedTuple):
@@ -172,7 +174,8 @@ class Launcher:
         self._cards.prepare(self._device, build)
         ptx = keep_occupancy(probed, self._registers, metadata.launch_cooperative_grid)
         load = triton.runtime.driver.active.utils.load_binary
-        _, function, _, _, most_threads = load(metadata.name, build(ptx), metadata.shared, self._device)
+        module, function, _, _, most_threads = load(metadata.name, build(ptx), metadata.shared, self._device)
+        driver.hold("cuModuleUnload", c_void_p(module))
         if most_threads < metadata.num_warps * target.wave_size:
             raise LaneprobeError("with probes it needs too many registers")
         form = Form(tags_of(probed.sites), target.line_size) if wanted & ~Wanted.FAULTS == Wanted.COUNTS else None

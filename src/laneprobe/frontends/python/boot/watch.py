@@ -7,10 +7,10 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 
-_WATCHED = (
+WATCHED = (
     "torch",
     "triton",
     "torch._inductor.async_compile",
@@ -41,10 +41,13 @@ def _attach(module: ModuleType) -> None:
 class LaneprobeImportWatch:
     """Lets the other finders find a watched module, and attaches once it has been imported."""
 
+    def __init__(self, attach: "Callable[[ModuleType], None]" = _attach) -> None:
+        self._attach = attach
+
     def find_spec(
         self, name: str, path: "Sequence[str] | None" = None, target: object = None
     ) -> "importlib.machinery.ModuleSpec | None":
-        if name not in _WATCHED:
+        if name not in WATCHED:
             return None
         others = (finder for finder in sys.meta_path if finder is not self)
         spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
@@ -56,11 +59,13 @@ class LaneprobeImportWatch:
                     importlib.import_module("ctypes").CDLL(os.environ["LANEPROBE_BEFORE_TORCH"], os.RTLD_GLOBAL)
                 execute(module)
                 if module.__name__ == name:
-                    _attach(module)
+                    self._attach(module)
 
             spec.loader.exec_module = execute_and_attach  # type: ignore[method-assign]
         return spec
 
 
-if not any(type(finder).__name__ == LaneprobeImportWatch.__name__ for finder in sys.meta_path):
+_IS_THERE = any(type(finder).__name__ == LaneprobeImportWatch.__name__ for finder in sys.meta_path)
+# `laneprobe.profile` imports this under its own name, for the class alone.
+if __name__ == "_laneprobe_watch" and not _IS_THERE:
     sys.meta_path.insert(0, LaneprobeImportWatch())

@@ -1,0 +1,186 @@
+"""`with laneprobe.profile() as p`: measures the Triton kernels that a block of code launches."""
+
+import os
+import shutil
+import sys
+import tempfile
+import weakref
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Literal, NoReturn
+
+from laneprobe.analyzers import wanted_by
+from laneprobe.analyzers.custom import Analyzer
+from laneprobe.analyzers.loading import Chosen, choose
+from laneprobe.api.opened import PathLike, Profile
+from laneprobe.api.turns import engine_for, take_turn
+from laneprobe.cli import run
+from laneprobe.cli.options import parse
+from laneprobe.cli.output import writable
+from laneprobe.cli.results import finish
+from laneprobe.errors import LaneprobeError, UsageError, say
+from laneprobe.frontends.python.within import attached
+from laneprobe.frontends.settings import Settings
+from laneprobe.measurements.kinds import Wanted
+from laneprobe.profiles import names
+from laneprobe.profiles.builder import Builder
+
+Analyzers = str | type[Analyzer] | Iterable[str | type[Analyzer]]
+
+
+@contextmanager
+def profile(
+    analyzers: Analyzers = names.MEMORY_ANALYSIS,
+    *,
+    engine: Literal["auto", "emulator", "gpu"] = "auto",
+    target: str | None = None,
+    kernels: str | None = None,
+    dispatches: Literal["all", "1", 1, "random"] = "all",
+    scope: str | None = None,
+    filter_x: int | str | None = None,
+    filter_y: int | str | None = None,
+    filter_z: int | str | None = None,
+    page_size: int | str | None = None,
+    autotune: Literal["winner", "all"] = "winner",
+    uninitialized: bool = False,
+    step_limit: int | None = None,
+    sample_blocks: int | None = None,
+    output: PathLike | None = None,
+) -> Iterator[Profile]:
+    """Measure the Triton kernels that any thread launches during the block. The profile is ready when that ends.
+
+    `analyzers` are names, files or subclasses of `Analyzer`; with none, dispatches are timed. The other arguments mean
+    what the command's flags do: `scope` is `--instrumentation-scope`, and `output` also saves the profile.
+    An exception passes through, and leaves a profile of what came before, whose `exit_status` is 1.
+    """
+    flags = {"kernels": kernels, "dispatches": dispatches, "instrumentation-scope": scope, "autotune": autotune}
+    flags |= {"page-size": _text(page_size), "step-limit": _text(step_limit), "sample-blocks": _text(sample_blocks)}
+    flags |= {"filter-x": _text(filter_x), "filter-y": _text(filter_y), "filter-z": _text(filter_z)}
+    words = [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
+    options = parse("run", [*words, *["--uninitialized"] * uninitialized, "--", sys.executable])
+    chosen = _chosen(analyzers) | dict.fromkeys(options.analyzers or ())
+    settings_for = run.checked_settings(options, chosen)
+    goal = None if output is None else writable(os.fspath(output), "output", ())
+    result = _Unfinished.__new__(_Unfinished)
+    with ExitStack() as stack:
+        take_turn(stack)
+        shards, home = _folders(result, stack)
+        settings = settings_for(*engine_for(engine, target), shards)
+        builder, failure = stack.enter_context(closing(Builder(home / "profile"))), None
+        process = os.getpid()
+        try:
+            with _logging(settings, builder), attached(settings) as escaped:
+                try:
+                    yield result
+                except BaseException as error:
+                    failure = error
+            # A forked child leaves the block too, and its results are for the parent to merge.
+            if os.getpid() == process:
+                _finish(result, builder, options, settings, chosen, escaped, has_failed=failure is not None)
+                if goal:
+                    result.save(goal)
+        except LaneprobeError as error:
+            if failure is None:
+                raise
+            say(str(error))
+        if failure is not None:
+            try:
+                raise failure
+            finally:
+                # Its traceback holds this frame, and the cycle would keep the program's tensors alive.
+                failure = None
+
+
+class _NotReady(LaneprobeError, AttributeError):
+    """Also an `AttributeError`, for debuggers and notebooks that look for attributes."""
+
+
+class _Unfinished(Profile):
+    def __getattr__(self, name: str) -> NoReturn:
+        raise _NotReady("the profile is ready only after its `with` block")
+
+    def __repr__(self) -> str:
+        return "<unfinished laneprobe profile>"
+
+    def _repr_html_(self) -> None: ...
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
+
+
+def _chosen(analyzers: Analyzers) -> Chosen:
+    given = list(analyzers) if isinstance(analyzers, Iterable) and not isinstance(analyzers, str) else [analyzers]
+    chosen = choose(os.fspath(one) for one in given if isinstance(one, str | os.PathLike))
+    for one in given:
+        if isinstance(one, type) and issubclass(one, Analyzer) and one.add is not Analyzer.add:
+            if one.__name__.lower() in map(str.lower, (*names.BUILT_IN, names.DISPATCH_TIMING, *chosen)):
+                raise UsageError(f"{one.__name__} is the name of another analyzer; rename its class")
+            chosen[one.__name__] = one
+        elif not isinstance(one, str | os.PathLike):
+            raise UsageError(f"{one!r} is neither an analyzer's name nor a subclass of Analyzer with an add method")
+    return chosen
+
+
+def _folders(result: Profile, stack: ExitStack) -> tuple[Path, Path]:
+    """One for the block's shards, and one that lasts as long as its profile."""
+    try:
+        shards, home = (Path(tempfile.mkdtemp(prefix=".laneprobe-")) for _ in range(2))
+    except OSError as error:
+        raise UsageError(f"cannot make a folder for the results: {error.strerror}; set TMPDIR") from None
+    stack.callback(_remove, shards, os.getpid())
+    weakref.finalize(result, _remove, home, os.getpid())
+    return shards, home
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _logging(settings: Settings, builder: Builder) -> Iterator[None]:
+    if not wanted_by(settings.analyzers) & Wanted.LOGS:
+        yield
+        return
+    from laneprobe.recording.capture import Capture
+
+    capture = Capture(Path(settings.folder), builder.add_chunk, settings.cache_folder("native"))
+    interval, process = sys.getswitchinterval(), os.getpid()
+    capture.start(owns_process=False)
+    try:
+        yield
+    finally:
+        lost = capture.finish() if os.getpid() == process else None
+        sys.setswitchinterval(interval)
+    if lost:
+        raise lost
+
+
+def _finish(
+    result: Profile,
+    builder: Builder,
+    options: Namespace,
+    settings: Settings,
+    chosen: Chosen,
+    escaped: Counter[str],
+    has_failed: bool,
+) -> None:
+    if settings.engine == "nvidia":
+        from laneprobe.frontends.counting import collect_leftovers
+
+        collect_leftovers(Path(settings.folder), settings.analyzers)
+    builder.add_other_kernels(os.getpid(), [(name, count, False) for name, count in escaped.items()])
+    options.command = sys.orig_argv or options.command
+    finish(builder, Path(settings.folder), run.facts_of(options, settings, int(has_failed)), chosen)
+    result.__class__ = Profile
+    Profile.__init__(result, builder.path)
+    if has_failed:
+        return
+    if next(result.dispatches(), None) is None:
+        say("the block launched no Triton kernel in this process, so nothing was measured")
+    else:
+        run.explain_silence(result, settings, None)

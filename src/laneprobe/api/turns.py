@@ -1,0 +1,84 @@
+"""Who has the process's launches. One profile may, inside any number of emulated cards."""
+
+import os
+import threading
+from contextlib import ExitStack
+from typing import ClassVar
+
+from laneprobe.cli.engine import choose_engine, emulated_target
+from laneprobe.cli.results import scratch_folder
+from laneprobe.errors import UsageError
+from laneprobe.frontends.python.within import attached
+from laneprobe.frontends.settings import CARD_VARIABLE, VARIABLE, Engine, Settings, emulated_card
+
+_profiling = threading.Lock()
+
+
+def is_under_command() -> bool:
+    return VARIABLE in os.environ
+
+
+def take_turn(stack: ExitStack) -> None:
+    if is_under_command():
+        raise UsageError(
+            "the laneprobe command already measures this process, so laneprobe.profile cannot; use only one"
+        )
+    if not _profiling.acquire(blocking=False):
+        raise UsageError("a laneprobe.profile block is already open in this process, and blocks do not nest")
+    stack.callback(_profiling.release)
+
+
+def engine_for(wanted: str, target: str | None) -> tuple[Engine, str]:
+    if wanted not in ("auto", "emulator", "gpu"):
+        raise UsageError(f"engine must be 'auto', 'emulator' or 'gpu', not {wanted!r}")
+    if EmulatedCard.open and wanted == "gpu":
+        raise UsageError("engine='gpu' cannot go with laneprobe.emulate, which hides the GPU")
+    if EmulatedCard.open:
+        return "emulator", emulated_target(target or EmulatedCard.open[-1].target)
+    if emulated_card() and wanted != "emulator" and target is None:
+        raise UsageError(f"{CARD_VARIABLE} is for the laneprobe command; unset it, or give engine='emulator'")
+    return choose_engine(wanted, target)
+
+
+def emulate(target: str | None = None) -> "EmulatedCard":
+    """Give the process an emulated card from now on, so that kernels and `device="cuda"` work outside `profile` too.
+
+    Nothing is measured. The card stays until `close`, or the end of a `with` block. Under the laneprobe command, which
+    has chosen where the program runs, this does nothing.
+    """
+    return EmulatedCard(emulated_target(target))
+
+
+class EmulatedCard:
+    open: ClassVar[list["EmulatedCard"]] = []
+
+    def __init__(self, target: str) -> None:
+        self.target = target
+        if is_under_command():
+            return
+        _refuse_within_profile()
+        with ExitStack() as stack:
+            folder = stack.enter_context(scratch_folder())
+            stack.enter_context(attached(Settings("emulator", target, str(folder)), is_recorded=False))
+            self._stack = stack.pop_all()
+        self.open.append(self)
+
+    def close(self) -> None:
+        """Cards that were emulated since go too."""
+        while self in self.open:
+            _refuse_within_profile()
+            self.open.pop()._stack.close()
+
+    def __enter__(self) -> "EmulatedCard":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<emulated {self.target}>"
+
+
+def _refuse_within_profile() -> None:
+    if _profiling.locked():
+        raise UsageError("an emulated card cannot come or go inside a laneprobe.profile block")

@@ -1,0 +1,42 @@
+"""Changes to other people's modules. Under the command they stay, and `laneprobe.profile` takes them back."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+
+_scopes: list[ExitStack] = []
+
+
+@contextmanager
+def undone_after() -> Iterator[None]:
+    """Whatever any thread patches meanwhile is put back, the latest first."""
+    with ExitStack() as scope:
+        _scopes.append(scope)
+        try:
+            yield
+        finally:
+            _scopes.remove(scope)
+
+
+def on_leaving(undo: Callable[..., object], *arguments: object) -> None:
+    if _scopes:
+        _scopes[-1].callback(undo, *arguments)
+
+
+def until_leaving(context: Callable[[], AbstractContextManager[object]]) -> None:
+    """For one that only puts things back, so that the command has no need to enter it."""
+    if _scopes:
+        _scopes[-1].enter_context(context())
+
+
+def patch(owner: object, name: str, value: object) -> None:
+    """Set an attribute of a module, a class or an instance."""
+    if name in vars(owner):
+        on_leaving(setattr, owner, name, vars(owner)[name])
+    else:
+        on_leaving(_remove, owner, name)
+    setattr(owner, name, value)
+
+
+def _remove(owner: object, name: str) -> None:
+    with suppress(AttributeError):
+        delattr(owner, name)

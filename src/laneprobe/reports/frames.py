@@ -1,0 +1,36 @@
+"""An analyzer's CSV rows as Python values, for data frames."""
+
+from collections.abc import Iterator, Sequence
+
+from laneprobe.errors import UsageError
+from laneprobe.profiles import names
+from laneprobe.profiles.reader import Profile
+from laneprobe.profiles.records import SourceFrame
+from laneprobe.reports.rows import table_of
+
+
+def rows_of(profile: Profile, wanted: str | None) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
+    """The names of the columns, and the rows."""
+    held = {name.lower(): name for name in profile.analyzers or [names.DISPATCH_TIMING]}
+    analyzer = next(iter(held.values())) if wanted is None else held.get(wanted.lower())
+    if analyzer is None:
+        raise UsageError(f"the profile has no results of {wanted}, only of {', '.join(held.values())}")
+    if analyzer in names.LOGGERS:
+        return _events(profile, analyzer)
+    rows = table_of(profile, analyzer)
+    return list(map(str, next(rows))), (list(map(_plain, row)) for row in rows)
+
+
+def _events(profile: Profile, analyzer: str) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
+    from laneprobe.profiles.traces import SCHEMA
+
+    events = (event for table in profile.trace() for event in table.to_pylist() if event["analyzer"] == analyzer)
+    return SCHEMA.names, (list(event.values()) for event in events)
+
+
+def _plain(value: object) -> object:
+    """A list cannot be grouped by, so one of names or places becomes the text that CSV has."""
+    value = [value] if isinstance(value, SourceFrame) else value
+    if isinstance(value, list) and all(isinstance(item, str | SourceFrame) for item in value):
+        return "; ".join(item if isinstance(item, str) else ":".join(map(str, item)) for item in value)
+    return value

@@ -1,0 +1,98 @@
+"""A profile as a notebook shows it: plain HTML with no script, which an untrusted notebook keeps too."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+
+from laneprobe.errors import printable
+from laneprobe.profiles import names
+from laneprobe.profiles.reader import Profile
+from laneprobe.profiles.records import Access, Place
+from laneprobe.reports import other_kernels
+from laneprobe.reports.wording import by_kernel, counted, location, not_measured, title
+
+_MOST_ROWS = 15
+
+Row = Sequence[object]
+
+
+def one_line(profile: Profile) -> str:
+    kernels = profile.measured_dispatches()
+    dispatches = counted(sum(kernels.values()), "dispatch", "dispatches")
+    what = f"{dispatches} of {counted(len({kernel.name for kernel in kernels}), 'kernel')}"
+    analyzers = ", ".join(profile.analyzers or [names.DISPATCH_TIMING])
+    return printable(f"{what}, {analyzers}, engine {profile.engine}, target {profile.architecture}")
+
+
+def page(profile: Profile) -> str:
+    accesses = profile.accesses()
+    wasteful = [_access_row(profile, access) for access in accesses if access.waste]
+    faults = [(*_placed(profile, one.place), one.kernel.name, one.kind, one.message) for one in profile.faults()]
+    missing = [*not_measured(profile), *other_kernels.lines(profile, verbose=False)]
+    notes = [f"Made with {flag} {value}" for flag, value in profile.filters.items()]
+    notes += ["Counts are estimates"] * (names.SAMPLE_FLAG in profile.filters)
+    notes += [f"The program failed, with status {profile.exit_status}"] * bool(profile.exit_status)
+    notes += ["Sanitize found no fault"] * (names.SANITIZE in profile.analyzers and not faults)
+    return fragment(
+        f"laneprobe: {one_line(profile)}",
+        notes,
+        html_table("Faults", ("place", "source", "kernel", "kind", "what happened"), faults),
+        html_table(
+            "Kernels", ("kernel", "dispatches", "cache-line use", "bank conflicts"), _kernels(profile, accesses)
+        ),
+        html_table("Most waste", ("place", "source", "kernel", "instruction", "used", "needed", "unit"), wasteful),
+        html_table("Not measured", (), [(line.strip(),) for line in missing]),
+    )
+
+
+def fragment(heading: str, notes: Iterable[str], *tables: str) -> str:
+    """The classes keep MathJax from setting what lies between two dollar signs."""
+    paragraphs = "".join(f"<p>{_text(note)}</p>" for note in notes)
+    body = f"<p><b>{_text(heading)}</b></p>{paragraphs}{''.join(tables)}"
+    return f'<div class="laneprobe tex2jax_ignore mathjax_ignore">{body}</div>'
+
+
+def html_table(caption: str, columns: Sequence[str], rows: Iterable[Row]) -> str:
+    """Nothing, if there are no rows."""
+    if not (rows := list(rows)):
+        return ""
+    head = "".join(f'<th style="text-align:left">{name}</th>' for name in columns)
+    body = "".join(f"<tr>{''.join(map(_cell, row))}</tr>" for row in rows[:_MOST_ROWS])
+    more = f"<p>and {len(rows) - _MOST_ROWS:,} more</p>" * (len(rows) > _MOST_ROWS)
+    return f"<p><b>{caption}</b></p><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>{more}"
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        bar = f"linear-gradient(to right,#4a90d955 {value:.0%},transparent {value:.0%})"
+        return f'<td style="text-align:right;background:{bar}">{value:.1%}</td>'
+    if isinstance(value, int):
+        return f'<td style="text-align:right">{value:,}</td>'
+    return f'<td style="text-align:left"><code>{_text(value)}</code></td>' if value else "<td></td>"
+
+
+def _text(value: object) -> str:
+    return escape(printable(str(value)))
+
+
+def _placed(profile: Profile, place: Place) -> tuple[str, str]:
+    return location(place).rpartition("/")[2], (profile.source_line(place.frame) or "").strip()
+
+
+def _access_row(profile: Profile, access: Access) -> Row:
+    unit = "bank passes" if access.site.memory_space == "lds" else f"{access.kernel.cache_line_size}-byte lines"
+    what = access.kernel.name, access.site.instruction
+    return *_placed(profile, access.site.place), *what, access.used, access.ideal, unit
+
+
+def _kernels(profile: Profile, accesses: Sequence[Access]) -> Iterator[Row]:
+    groups, counts = by_kernel(accesses), profile.measured_dispatches()
+    for kernel in {**groups, **counts}:
+        in_global = [one for one in groups.get(kernel, ()) if one.site.memory_space == "global"]
+        used, needed = sum(one.used for one in in_global), sum(one.ideal for one in in_global)
+        conflicts = sum(one.waste for one in groups.get(kernel, ()) if one.site.memory_space == "lds")
+        yield (
+            title(kernel),
+            counts.get(kernel),
+            needed / used if used else None,
+            conflicts if kernel in groups else None,
+        )
