@@ -1,6 +1,7 @@
 """Findings: an access that wastes, with its pattern, its weight and what to change."""
 
 import json
+import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
@@ -56,6 +57,11 @@ class Banks:
     """In bytes. An address lies in bank `address // width % count`."""
     groups: tuple[tuple[int, ...], ...]
     """The lanes that are served together."""
+    broadcasts: bool = True
+    """This and the rest are the `BankRule`'s. A picture needs them to show as many passes as were counted."""
+    pairs: bool = False
+    rounds: int = 1
+    passes_per_lane: int = 0
 
 
 @dataclass(frozen=True)
@@ -137,7 +143,9 @@ def read(database: Database) -> dict[tuple[int, int], Diagnosis]:
 def _decode(facts: Mapping[str, Any]) -> Diagnosis:
     pattern, banks = facts["pattern"], facts["banks"]
     if banks:
-        banks = Banks(int(banks["count"]), int(banks["width"]), tuple(tuple(map(int, one)) for one in banks["groups"]))
+        groups = tuple(tuple(map(int, one)) for one in banks["groups"])
+        rule: dict[str, Any] = {name: operator.index(value) for name, value in dict(banks).items() if name != "groups"}
+        banks = Banks(groups=groups, **rule)
     if pattern:
         pattern = Pattern(**_checked(pattern, "kind", "text"))
     advice = [_checked(one, "kind", "text") for one in facts["advice"]]
