@@ -19,6 +19,7 @@ from laneprobe.engines.emulator.native.library import load
 from laneprobe.engines.emulator.scheduler import Scheduler
 from laneprobe.engines.emulator.waves import Batch, Surroundings
 from laneprobe.measurements.counters import SiteCounters
+from laneprobe.measurements.samples import Sampler
 from laneprobe.measurements.visits import VisitCounters
 from laneprobe.targets.names import find_target
 
@@ -84,11 +85,15 @@ class Comparison:
         kernel, memory, waves = self.kernel, state.memory.copy(), state.s.shape[1]
         regions = [Region("memory", START + at, memory[GAP + at :][:SIZE]) for at in (0, SIZE + GAP)]
         around = Surroundings(AddressSpace(regions), frozenset(range(len(kernel.sites))))
-        around.counts, around.visits = SiteCounters(kernel.target), VisitCounters(kernel.blocks, 64)
+        sampler = Sampler(len(kernel.sites), 64)
+        around.counts, around.visits = SiteCounters(kernel.target, sampler), VisitCounters(kernel.blocks, 64)
         batch = Batch(around, waves // WAVES_PER_BLOCK, WAVES_PER_BLOCK, LDS_SIZE, SCRATCH_SIZE)
         batch.vectors[:REGISTERS], batch.scalars[: MODE + 1] = state.v, state.s
         batch.lds[:], batch.scratch[:], batch.measured = state.lds, state.scratch, state.measured
         batch.block_ids[0] = range(batch.block_ids.shape[1])
+        batch.followed = dict(
+            enumerate(np.arange(waves)[slice(None) if state.measured is None else state.measured][:2])
+        )
         if compiled:
             launch = NativeLaunch(kernel.code, around, waves, WAVES_PER_BLOCK)
             scheduler = launch.scheduler(batch, waves, self.step_limit)
@@ -108,5 +113,6 @@ class Comparison:
             launch.hand_over_counts()
         registers = {"vectors": batch.vectors[:REGISTERS], "scalars": batch.scalars}
         measurements = {"counts": around.counts.totals(), "visits": around.visits.totals().blocks, "gaps": around.gaps}
+        measurements["samples"] = repr(sampler.news({}, kernel.sites, tuple))
         others = {"fault": fault, "rounds": rounds, "instructions": around.instructions, "observed": around.observed}
         return registers | {"memory": memory, "lds": batch.lds, "scratch": batch.scratch} | measurements | others

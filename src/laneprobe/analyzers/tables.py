@@ -6,12 +6,26 @@ from collections.abc import Iterator, Mapping
 from laneprobe.measurements.counters import Counts
 from laneprobe.measurements.pages import DIRECTIONS, PageCounts
 from laneprobe.measurements.results import Results
+from laneprobe.measurements.samples import Sample, Trails
 from laneprobe.measurements.visits import VisitCounts, middle_of
+from laneprobe.profiles.samples import encode
 from laneprobe.profiles.shards import Rows, Tally
 
 
 def tally(counts: Mapping[int, Counts]) -> Tally:
     return tuple((site, *one) for site, one in sorted(counts.items()))
+
+
+def samples(worst: Mapping[int, Sample]) -> Rows:
+    """These and `trails` go without their first column, which is the kernel."""
+    return [
+        (site, encode([one.addresses]), one.used, one.ideal, *(one.tensor or (None, None))[:2])
+        for site, one in worst.items()
+    ]
+
+
+def trails(of_wave: Trails) -> Rows:
+    return [(site, encode(trail)) for site, trail in of_wave.items()]
 
 
 def tables(results: Results) -> Iterator[tuple[str, Rows]]:

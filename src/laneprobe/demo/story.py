@@ -12,6 +12,7 @@ from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.emulation import EmulatedKernel
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import Settings
+from laneprobe.measurements.pages import Tensor
 from laneprobe.profiles.reader import Profile
 
 FOLDER = Path(__file__).parent
@@ -40,7 +41,9 @@ def launch_both(settings: Settings) -> None:
         arguments = (
             [struct.pack("<Q", region.start) for region in regions] + [struct.pack("<i", SIDE)] * 2 + [bytes(8)] * 2
         )
-        kernel.launch(Launch((SIDE // columns, 1, 1), (WARPS * 64, 1, 1), arguments, LDS_BYTES), AddressSpace(regions))
+        launch = Launch((SIDE // columns, 1, 1), (WARPS * 64, 1, 1), arguments, LDS_BYTES)
+        tensors = [Tensor(f"{region.name}_ptr", region.start, len(region.data)) for region in regions]
+        kernel.launch(launch, AddressSpace(regions), tensors.copy)
         if not np.array_equal(sums, matrix.sum(axis=0)):
             raise LaneprobeError(f"the emulator computed wrong sums in {name}")
 

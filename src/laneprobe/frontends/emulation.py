@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from weakref import WeakSet
 
@@ -29,6 +29,7 @@ from laneprobe.measurements.faults import Writer
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.pages import PageCounters, Tensor
 from laneprobe.measurements.results import Results
+from laneprobe.measurements.samples import Sampler
 from laneprobe.measurements.selection import ScopeEntry, Selection
 from laneprobe.measurements.sites import Block, Gap, Location
 from laneprobe.measurements.visits import VisitCounters
@@ -59,6 +60,10 @@ def _failure_of(run: Callable[[], None]) -> KernelFault | None:
     except KernelFault as fault:
         return fault
     return None
+
+
+def _placed(tensors: Callable[[], Iterable[Tensor]], memory: AddressSpace) -> list[Tensor]:
+    return [tensor._replace(start=memory.device_address(tensor.start)) for tensor in tensors()]
 
 
 def _why_stopped(error: BaseException) -> str:
@@ -254,15 +259,14 @@ class EmulatedKernel:
     def _watch(
         self, around: Surroundings, dispatch: int, tensors: Callable[[], Iterable[Tensor]]
     ) -> Callable[[], Results]:
-        """Attach each wanted measurement. Gives what collects them."""
+        """Attach each wanted measurement. Gives what records the samples, and collects the rest."""
         session, wanted, plan = self._session, self._session.wanted, self._plan
         around.measured_sites = frozenset(plan.sites)
-        pages = None
+        pages, placed = None, partial(_placed, tensors, around.memory)
         if Wanted.COUNTS in wanted:
-            around.counts = SiteCounters(self._kernel.target)
+            around.counts = SiteCounters(self._kernel.target, Sampler(len(self._kernel.sites), LANES))
         if Wanted.PAGES in wanted:
-            placed = [tensor._replace(start=around.memory.device_address(tensor.start)) for tensor in tensors()]
-            pages = PageCounters(placed, session.settings.page_size)
+            pages = PageCounters(placed(), session.settings.page_size)
             around.observers.append(pages.add)
         if Wanted.VISITS in wanted:
             around.visits = VisitCounters(plan.blocks, LANES)
@@ -271,8 +275,15 @@ class EmulatedKernel:
             log = EventLog(ring, dispatch, first_site, first_block)
             around.observers += [log.add_access] * (Wanted.ACCESS_LOG in wanted)
             around.visitors += [log.add_visit] * (Wanted.VISIT_LOG in wanted)
-        return lambda: Results(
-            around.counts.totals() if around.counts else None,
-            pages.totals() if pages else None,
-            around.visits.totals() if around.visits else None,
-        )
+
+        def collect() -> Results:
+            if around.counts and around.counts.sampler:
+                recorder, kernel = session.recorder, session.recorder.number_of(self._info)
+                recorder.samples(kernel, around.counts.sampler.news(recorder.sample_ranks(kernel), plan.sites, placed))
+            return Results(
+                around.counts.totals() if around.counts else None,
+                pages.totals() if pages else None,
+                around.visits.totals() if around.visits else None,
+            )
+
+        return collect

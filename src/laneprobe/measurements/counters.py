@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from laneprobe.arrays import Array, Flags
+from laneprobe.measurements.samples import Sampler, rank_of
 from laneprobe.targets.cost import price
 from laneprobe.targets.model import Target
 from laneprobe.targets.operations import Operation
@@ -36,6 +37,17 @@ class AccessBatch(NamedTuple):
     origins: Callable[[], Array] = lambda: np.zeros((4, 1), np.int64)
     """Gives each wave's block x, y and z, and its number in the block, as four rows."""
 
+    def lanes(self, row: int) -> tuple[Array, Flags | None]:
+        """One wave's addresses, and which are active."""
+        return self.offsets[row].astype(np.int64) + self.base, None if self.active is None else self.active[row]
+
+
+class _Priced(NamedTuple):
+    counts: Counts
+    rank: int = 0
+    row: int = 0
+    """Those two are of the worst wave."""
+
 
 _REMEMBERED_PATTERNS = 2048
 
@@ -43,13 +55,16 @@ _REMEMBERED_PATTERNS = 2048
 class SiteCounters:
     """Sums batches of accesses with the cost model, pricing a pattern that repeats only once."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, target: Target, sampler: Sampler | None = None) -> None:
+        self._target, self.sampler = target, sampler
         self._sums: dict[int, list[int]] = {}
-        self._known: dict[tuple[Operation, str, bytes, bytes], Counts] = {}
+        self._known: dict[tuple[Operation, str, bytes, bytes], _Priced] = {}
 
     def add(self, batch: AccessBatch) -> None:
-        self.add_counts(batch.site, *self._price_repeating(batch))
+        (counts, rank, row), repeats = self._price_repeating(batch)
+        self.add_counts(batch.site, counts, repeats)
+        if self.sampler and rank > self.sampler.ranks[batch.site]:
+            self.sampler.keep(batch.site, rank, *batch.lanes(row))
 
     def add_counts(self, site: int, counts: Counts, repeats: int = 1) -> None:
         sums = self._sums.setdefault(site, [0] * len(counts))
@@ -60,7 +75,7 @@ class SiteCounters:
         """The counts of each site that ran."""
         return {site: Counts(*sums) for site, sums in sorted(self._sums.items()) if sums[0]}
 
-    def _price_repeating(self, batch: AccessBatch) -> tuple[Counts, int]:
+    def _price_repeating(self, batch: AccessBatch) -> tuple[_Priced, int]:
         operation, offsets, active, period = batch.operation, batch.offsets, batch.active, batch.period
         if len(offsets) % period or not (active is None or _repeats(active, period)):
             return self._price(operation, offsets, active), 1
@@ -84,14 +99,16 @@ class SiteCounters:
         moved: Array = offsets - (offsets[:, :1] & -self._target.line_size)
         return moved
 
-    def _price(self, operation: Operation, offsets: Array, active: Flags | None) -> Counts:
-        if active is not None:
-            busy = np.asarray(active.any(axis=1))
-            if not busy.all():
-                offsets, active = offsets[busy], active[busy]
+    def _price(self, operation: Operation, offsets: Array, active: Flags | None) -> _Priced:
+        rows = None
+        if active is not None and not (busy := np.asarray(active.any(axis=1))).all():
+            offsets, active, rows = offsets[busy], active[busy], np.flatnonzero(busy)
         if not len(offsets):
-            return Counts(0, 0, 0, 0, 0)
-        return Counts(len(offsets), *(int(values.sum()) for values in price(self._target, operation, offsets, active)))
+            return _Priced(Counts(0, 0, 0, 0, 0))
+        prices = price(self._target, operation, offsets, active)
+        counts, ranks = Counts(len(offsets), *(int(values.sum()) for values in prices)), rank_of(prices)
+        worst = int(ranks.argmax())
+        return _Priced(counts, int(ranks[worst]), worst if rows is None else int(rows[worst]))
 
 
 def _repeats(rows: Array, period: int) -> bool:

@@ -122,9 +122,8 @@ class Builder:
                     # A graph's faults come again as its replays add to them.
                     execute("DELETE FROM faults WHERE dispatch = ?", (first,))
                     self._insert("faults", [(first, *row) for row in rest[0]])
-                case "unsampled":
-                    for table in ("samples", "trails"):
-                        execute(f"DELETE FROM {table} WHERE kernel = ?", (kernels + first,))
+                case "forgotten" if rest[0] in BY_SITE:
+                    execute(f"DELETE FROM {rest[0]} WHERE kernel = ?", (kernels + first,))
                 case table if table in BY_SITE:
                     rows = [(kernels + first, *map(shards.storable, row)) for row in rest[0]]
                     self._insert(table, rows, "REPLACE")

@@ -81,8 +81,9 @@ class ShardWriter:
         if site.made_by:
             self._write("makers", kernel, [(number, site.made_by)])
 
-    def forget_samples(self, kernel: int) -> None:
-        self._write("unsampled", kernel)
+    def forget(self, table: str, kernel: int) -> None:
+        """Drop the kernel's rows in a table of `BY_SITE`."""
+        self._write("forgotten", kernel, table)
 
     def add_block(self, kernel: int, block: Block) -> None:
         self._write("block", kernel, block.number, json.dumps(block.lines), block.instructions)

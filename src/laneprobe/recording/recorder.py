@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 from laneprobe.analyzers import places, sanitize, sources, tables
 from laneprobe.measurements.faults import Fault
 from laneprobe.measurements.results import Results
+from laneprobe.measurements.samples import Samples
 from laneprobe.measurements.sites import Block, Gap, Site, is_library
 from laneprobe.profiles import records
 from laneprobe.profiles.faults import row_of
@@ -35,6 +36,7 @@ class Recorder:
         self._shard, self._find_rank = shard, find_rank
         self._lock = threading.Lock()
         self._numbers: WeakKeyDictionary[KernelInfo, int] = WeakKeyDictionary()
+        self._ranks: dict[int, dict[int, int]] = {}
         self._gaps: set[tuple[int, Gap]] = set()
         self._places: set[tuple[str, int]] = set()
         self._lines: set[tuple[str, int]] = set()
@@ -92,6 +94,32 @@ class Recorder:
                 self._add_faults(dispatch, results.faults)
             tally = None if results.counts is None else tables.tally(results.counts)
             self._shard.set_measured(dispatch, analyzers, tally, results.partial, launches)
+
+    def number_of(self, kernel: KernelInfo) -> int:
+        """In the shard."""
+        with self._lock:
+            return self._number(kernel)
+
+    def sample_ranks(self, kernel: int) -> Mapping[int, int]:
+        """Those of the samples that are recorded so far, by site."""
+        return self._ranks.get(kernel, {})
+
+    def samples(self, kernel: int, samples: Samples) -> None:
+        """Each replaces its site's sample if it is worse."""
+        with self._lock:
+            ranks = self._ranks.setdefault(kernel, {})
+            if worst := {site: one for site, one in samples.worst.items() if one.rank > ranks.get(site, 0)}:
+                ranks |= {site: one.rank for site, one in worst.items()}
+                self._shard.add_rows("samples", kernel, tables.samples(worst))
+                if samples.trails is not None:
+                    self._shard.forget("trails", kernel)
+                    self._shard.add_rows("trails", kernel, tables.trails(samples.trails))
+
+    def forget_samples(self, kernel: int) -> None:
+        with self._lock:
+            if self._ranks.pop(kernel, None):
+                self._shard.forget("samples", kernel)
+                self._shard.forget("trails", kernel)
 
     def same_results(self, pairs: Sequence[tuple[int, int]]) -> None:
         """Launches that only counted, each with an earlier one that gave exactly the same."""

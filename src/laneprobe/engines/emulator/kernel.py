@@ -21,6 +21,7 @@ from laneprobe.engines.emulator.startup import HOSTCALL_BASE, Launch, Startup
 from laneprobe.engines.emulator.steps.context import Context
 from laneprobe.engines.emulator.steps.lds import second_offset
 from laneprobe.engines.emulator.waves import LANES, Batch, Surroundings
+from laneprobe.measurements.samples import followed_blocks
 from laneprobe.measurements.selection import Span
 from laneprobe.measurements.sites import Block, Site
 from laneprobe.targets.model import Target
@@ -83,6 +84,17 @@ def _raise_heap_thresholds() -> None:
     np.empty(16 << 20, np.uint8)
 
 
+def _followed_waves(
+    launch: Launch, waves_per_block: int, spans: tuple[Span | None, ...], sample: Sample | None
+) -> tuple[int, int]:
+    """Their places among all the waves that run."""
+    width, height, _ = launch.grid
+    first, middle = ((z * height + y) * width + x for x, y, z in followed_blocks(launch.grid, spans or (None,) * 3))
+    if sample:
+        first, middle = 0, sample.size // 2
+    return first * waves_per_block, middle * waves_per_block + waves_per_block // 2
+
+
 def _serve(progress: Progress, hostcalls: Hostcalls) -> None:
     """What the kernel prints must not land behind the line of progress."""
     progress.clear()
@@ -107,6 +119,7 @@ class _Grid:
         program, descriptor = kernel.program, kernel.program.descriptor
         self._startup = Startup(program, launch)
         self._waves_per_block = -(-launch.threads // LANES)
+        self._followed = _followed_waves(launch, self._waves_per_block, measured_blocks, sample)
         lds = descriptor.get("group_segment_fixed_size", 0) + launch.dynamic_lds
         if lds > kernel.target.shared_bytes:
             raise KernelFault(f"kernel {program.name} needs {lds:,} bytes of LDS, more than {kernel.target.name} has")
@@ -189,6 +202,8 @@ class _Grid:
         if spans:
             chosen = np.all([(start <= ids) & (ids < stop) for ids, (start, stop) in spans], axis=0)
             batch.measured = chosen.repeat(self._waves_per_block)
+        rows = (wave - self._started * self._waves_per_block for wave in self._followed)
+        batch.followed = {wave: row for wave, row in enumerate(rows) if 0 <= row < batch.size}
         self._around.on_start(batch)
         blocks = min(self._batch_blocks, self._blocks - self._started)
         self._started += blocks

@@ -10,6 +10,7 @@ from laneprobe.arrays import Array, Flags
 from laneprobe.engines.emulator.instruction import EXEC, SCALAR_REGISTERS, VECTOR_REGISTERS
 from laneprobe.engines.emulator.memory import AddressSpace, Piece
 from laneprobe.measurements.counters import AccessBatch, SiteCounters
+from laneprobe.measurements.samples import TRAIL_LENGTH, Sampler
 from laneprobe.measurements.sites import Gap
 from laneprobe.measurements.visits import VisitBatch, VisitCounters
 from laneprobe.targets.operations import Operation
@@ -78,6 +79,8 @@ class Batch:
         self.block_ids = np.zeros((3, blocks), np.int64)
         self.measured: Flags | None = None
         """The waves whose blocks pass the filters, or None for all."""
+        self.followed: dict[int, int] = {}
+        """The row of each wave here whose trail is kept, by its number among those."""
         self.guard: Guard | None = None
         self.tracker: Any = None
         self.screen: int | None = None
@@ -161,9 +164,17 @@ class Cohort:
         accesses = AccessBatch(site, operation, offsets, active, base, batch.waves_per_block, self._origins)
         if batch.around.counts is not None:
             batch.around.counts.add(accesses)
+            if batch.followed and operation.space == "global" and batch.around.counts.sampler:
+                self._follow(batch.around.counts.sampler, accesses)
         for observer in batch.around.observers:
             observer(accesses)
         batch.around.observed = True
+
+    def _follow(self, sampler: Sampler, accesses: AccessBatch) -> None:
+        for wave, row in self.batch.followed.items():
+            if sampler.trail_lengths[accesses.site, wave] < TRAIL_LENGTH:
+                for position in np.flatnonzero(self._measured_waves() == row).tolist():
+                    sampler.follow(accesses.site, wave, *accesses.lanes(position))
 
     def visit(self, block: int) -> None:
         """Hand an entry into a basic block to the measurements, for the waves that the filters select."""
@@ -176,12 +187,13 @@ class Cohort:
             visitor(VisitBatch(block, waves, active, self._origins))
             batch.around.observed = True
 
+    def _measured_waves(self) -> Array:
+        measured, waves = self.batch.measured, self.wave_numbers
+        return waves if measured is None else waves[measured[waves]]
+
     def _origins(self) -> Array:
-        batch, waves = self.batch, self.wave_numbers
-        blocks, within = np.divmod(
-            waves if batch.measured is None else waves[batch.measured[waves]], batch.waves_per_block
-        )
-        return np.vstack([batch.block_ids[:, blocks], within])
+        blocks, within = np.divmod(self._measured_waves(), self.batch.waves_per_block)
+        return np.vstack([self.batch.block_ids[:, blocks], within])
 
 
 Step: TypeAlias = Callable[[Cohort], None]

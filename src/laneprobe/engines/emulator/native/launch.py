@@ -14,6 +14,7 @@ from laneprobe.engines.emulator.steps.control import END
 from laneprobe.engines.emulator.steps.transfer import scratch_gap
 from laneprobe.engines.emulator.waves import Batch, Cohort, Surroundings
 from laneprobe.measurements.counters import Counts
+from laneprobe.measurements.samples import FOLLOWED
 
 _MOST_PRICES = 1 << 13
 _LONGEST_LIMIT = 1 << 62
@@ -48,6 +49,8 @@ class NativeLaunch:
             "counts": self._counts,
             "visits": None if around.visits is None else self._visits,
         }
+        if sampler := around.counts and around.counts.sampler:
+            self._arrays |= {name: getattr(sampler, name) for name in ("ranks", "worst", "trail_lengths", "trails")}
         self._template = C.Machine(**{name: _address(array) for name, array in self._arrays.items()})
         self._template.price_count, self._template.line_size = prices, context.target.line_size
         self._template.has_observers, self._template.has_visitors = bool(around.observers), bool(around.visitors)
@@ -107,6 +110,7 @@ class _NativeScheduler(Scheduler):
         for name, array in arrays.items():
             setattr(machine, name, _address(array))
         machine.screen = batch.screen
+        machine.followed[:] = [batch.followed.get(wave, -1) for wave in range(FOLLOWED)]
         machine.waves, machine.waves_per_block = batch.size, batch.waves_per_block
         machine.register_words = batch.vectors.strides[0] // batch.vectors.itemsize
         machine.lds_size, machine.scratch_size = batch.lds_size, batch.scratch_size

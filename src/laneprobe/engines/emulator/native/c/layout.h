@@ -148,6 +148,7 @@ typedef struct {
     Price *prices;
     u8 *measured_sites, *known_gaps;
     i64 *counts, *visits;
+    i64 *ranks, *worst, *trail_lengths, *trails; /* as in measurements/samples.py, if samples are kept */
     i64 region_count, price_count, line_size, step_limit, loops_per_round, end;
     u32 has_observers, has_visitors, watching, observed;
     i64 version, instructions;
@@ -156,6 +157,7 @@ typedef struct {
     u8 *lds, *scratch, *measured;
     Screen *screen;
     i64 waves, waves_per_block, register_words, lds_size, scratch_size;
+    i64 followed[2];
     /* Its scheduler. */
     i64 *places, *steps, *loops, *polled_version;
     u8 *at_barrier;

@@ -90,6 +90,26 @@ INLINE bool is_measured_site(const Machine *machine, const Transfer *transfer) {
     return transfer->site >= 0 && machine->measured_sites[transfer->site];
 }
 
+static void copy_addresses(i64 *goal, const Access *access) {
+    EACH_LANE goal[lane] = access->active >> lane & 1 ? (i64)(access->address + access->offsets[lane]) : -1;
+}
+
+/* As `Sampler` in measurements/samples.py. */
+static void sample(Machine *machine, const Transfer *transfer, const Access *access, const Price *price, i64 row) {
+    enum { FOLLOWED = 2, TRAIL_LENGTH = 8, USED_BITS = 8 };
+    const i64 site = transfer->site;
+    const i64 rank = ((2 * (price->used - price->ideal) + price->misaligned) << USED_BITS) + price->used;
+    if (rank > machine->ranks[site]) {
+        machine->ranks[site] = rank;
+        copy_addresses(machine->worst + site * LANES, access);
+    }
+    for (int wave = 0; wave < FOLLOWED; wave++) {
+        const i64 trail = site * FOLLOWED + wave;
+        if (row != machine->followed[wave] || transfer->rule || machine->trail_lengths[trail] == TRAIL_LENGTH) continue;
+        copy_addresses(machine->trails + (trail * TRAIL_LENGTH + machine->trail_lengths[trail]++) * LANES, access);
+    }
+}
+
 /* Counts the cohort's accesses. */
 static void count_accesses(Machine *machine, const Transfer *transfer) {
     if (!is_measured_site(machine, transfer)) return;
@@ -105,6 +125,7 @@ static void count_accesses(Machine *machine, const Transfer *transfer) {
         const Price *price = price_of(machine, transfer, access, machine->cohort[position]);
         counts[EXECUTIONS]++, counts[USED] += price->used, counts[IDEAL] += price->ideal;
         counts[BYTES_USED] += price->bytes, counts[MISALIGNED] += price->misaligned;
+        if (machine->ranks) sample(machine, transfer, access, price, machine->cohort[position]);
     }
     machine->observed |= is_counted && has_measured_wave;
 }

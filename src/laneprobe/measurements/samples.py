@@ -1,0 +1,125 @@
+"""Samples: the lanes' addresses in each site's worst execution, and the trails of two waves.
+
+A trail is a wave's first executions of each global site. The first wave of the first measured block is followed, and
+the middle wave of the middle block, since either may be idle: one at a border, the other past the end of the data.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from laneprobe.arrays import Array, Flags
+from laneprobe.measurements.selection import Span
+from laneprobe.measurements.sites import Site
+from laneprobe.targets.cost import Prices
+
+if TYPE_CHECKING:
+    from laneprobe.measurements.pages import Tensor
+
+FOLLOWED, TRAIL_LENGTH = 2, 8
+IDLE = -1
+USED_BITS = 8
+
+Lanes = tuple[int | None, ...]
+Trails = Mapping[int, Sequence[Lanes]]
+"""Those of one wave, by site."""
+
+
+class Sample(NamedTuple):
+    addresses: Lanes
+    rank: int
+    tensor: "Tensor | None" = None
+
+    @property
+    def used(self) -> int:
+        return self.rank % (1 << USED_BITS)
+
+    @property
+    def ideal(self) -> int:
+        return self.used - (self.rank >> USED_BITS + 1)
+
+
+class Samples(NamedTuple):
+    worst: Mapping[int, Sample]
+    trails: Trails | None = None
+    """None leaves the kernel's trails as they are."""
+
+
+def rank_of(prices: Prices) -> Array:
+    """Executions are ordered by their waste, then by being misaligned, then by their size. No rank is 0."""
+    return np.asarray((2 * (prices.used - prices.ideal) + prices.misaligned << USED_BITS) + prices.used)
+
+
+def followed_blocks(grid: Sequence[int], spans: Sequence[Span | None]) -> list[list[int]]:
+    """The x, y and z of the first and of the middle block within `spans`."""
+    axes = [(span[0], min(span[1], size)) if span else (0, size) for size, span in zip(grid, spans, strict=True)]
+    return [[start for start, _ in axes], [(start + stop) // 2 for start, stop in axes]]
+
+
+def fullest(waves: Iterable[Trails]) -> Trails:
+    """The trails of the wave that came to the most sites, and then of that with the most active lanes."""
+
+    def size(trails: Trails) -> tuple[int, int]:
+        return len(trails), sum(len(lanes) - lanes.count(None) for trail in trails.values() for lanes in trail)
+
+    return max(waves, key=size)
+
+
+def tensor_of(addresses: Lanes, tensors: Iterable["Tensor"]) -> "Tensor | None":
+    """That of the first active lane. Views that hold it alike become one, with all their names."""
+    active = [address for address in addresses if address is not None]
+    holders = [one for one in tensors if 0 <= active[0] - one.start < one.size]
+    holders = [one for one in holders if one.start <= min(active) and max(active) < one.start + one.size] or holders
+    if not holders:
+        return None
+    start, end = min(one.start for one in holders), max(one.start + one.size for one in holders)
+    return holders[0]._replace(
+        name=", ".join(dict.fromkeys(one.name for one in holders)), start=start, size=end - start
+    )
+
+
+def lanes_of(addresses: Array) -> Lanes:
+    return tuple(None if address == IDLE else address for address in addresses.tolist())
+
+
+class Sampler:
+    """The samples of one launch. The emulator's compiled path writes into the same arrays."""
+
+    def __init__(self, sites: int, wave_size: int) -> None:
+        self.ranks = np.zeros(sites, np.int64)
+        self.worst = np.empty((sites, wave_size), np.int64)
+        self.trail_lengths = np.zeros((sites, FOLLOWED), np.int64)
+        self.trails = np.empty((sites, FOLLOWED, TRAIL_LENGTH, wave_size), np.int64)
+
+    def keep(self, site: int, rank: int, addresses: Array, active: Flags | None) -> None:
+        self.ranks[site] = rank
+        _copy(self.worst[site], addresses, active)
+
+    def follow(self, site: int, wave: int, addresses: Array, active: Flags | None) -> None:
+        if (length := self.trail_lengths[site, wave]) < TRAIL_LENGTH and (active is None or active.any()):
+            _copy(self.trails[site, wave, length], addresses, active)
+            self.trail_lengths[site, wave] += 1
+
+    def news(
+        self, known: Mapping[int, int], sites: Mapping[int, Site], tensors: Callable[[], Iterable["Tensor"]]
+    ) -> Samples:
+        """The samples that outrank those `known`. With a global one come the trails, so that they explain it."""
+        ranks = {site: rank for site, rank in enumerate(self.ranks.tolist()) if rank > known.get(site, 0)}
+        worst = {site: Sample(lanes_of(self.worst[site]), rank) for site, rank in ranks.items()}
+        if not (in_global := [site for site in worst if sites[site].operation.space == "global"]):
+            return Samples(worst)
+        given = list(tensors())
+        for site in in_global:
+            worst[site] = worst[site]._replace(tensor=tensor_of(worst[site].addresses, given))
+        return Samples(worst, fullest(map(self._trails_of, range(FOLLOWED))))
+
+    def _trails_of(self, wave: int) -> Trails:
+        lengths = enumerate(self.trail_lengths[:, wave].tolist())
+        return {site: list(map(lanes_of, self.trails[site, wave, :length])) for site, length in lengths if length}
+
+
+def _copy(goal: Array, addresses: Array, active: Flags | None) -> None:
+    """A scalar access has one address, which is put down to lane 0."""
+    goal[:] = IDLE
+    goal[: len(addresses)] = addresses if active is None else np.where(active, addresses, IDLE)

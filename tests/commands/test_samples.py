@@ -1,0 +1,91 @@
+"""The samples of every engine: against the trace of the same run, and against what the kernels were written to do."""
+
+import pytest
+from sample_checks import assert_samples_are_in_trace
+from support import PROGRAMS, PYTHON, laneprobe
+
+from laneprobe import load
+
+UNEVEN = PROGRAMS / "uneven.py"
+WAYS = {
+    "compiled": ("emulator", {}),
+    "numpy": ("emulator", {"LANEPROBE_COMPILED": "0"}),
+    "nvidia": ("gpu", {}),
+}
+
+
+@pytest.fixture(scope="module", params=[pytest.param(way, marks=[pytest.mark.gpu] * (way == "nvidia")) for way in WAYS])
+def way(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def run(way, tmp_path_factory):
+    def run(*flags, program=(UNEVEN,)):
+        (engine, env), path = WAYS[way], tmp_path_factory.mktemp("run") / "profile"
+        done = laneprobe(
+            "--engine", engine, "-o", path, "-a", "MemoryAnalysis", *flags, "--", PYTHON, *program, env=env
+        )
+        assert done.returncode == 0, done.stderr
+        return load(path)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def profile(run, way):
+    """The compiled path leaves a traced access to numpy, so it runs with no trace."""
+    with run(*["AddressLogger"] * (way != "compiled")) as profile:
+        yield profile
+
+
+def reads(profile, kernel):
+    own = (sample for sample in profile.samples() if sample.kernel.name == kernel)
+    return [sample for sample in own if (sample.site.memory_space, sample.site.access_type) == ("global", "read")]
+
+
+def offsets(lanes, start):
+    return {lane: address - start for lane, address in enumerate(lanes) if address is not None}
+
+
+def test_each_sample_is_the_worst_row_of_the_trace(profile, way):
+    if way != "compiled":
+        assert_samples_are_in_trace(profile)
+    assert all(profile.sample_of(access).waste * access.executions >= access.waste for access in profile.accesses())
+
+
+def test_the_worst_wave_of_the_worst_launch_is_kept_with_its_tensor(profile):
+    worst = max(reads(profile, "one_bad_block"), key=lambda sample: sample.waste)
+    lanes = offsets(worst.addresses, worst.tensor_start)
+    first = min(lanes)
+    step = lanes[first + 1] - lanes[first]
+    assert (worst.tensor, step % 20, (worst.offset - 256) % 20) == ("x_ptr", 0, 0) and 0 < worst.offset < 256 * 21
+    assert lanes == {lane: worst.offset + (lane - first) * step for lane in lanes}
+
+
+def test_every_global_sample_names_its_argument(profile):
+    names = {}
+    for sample in profile.samples():
+        assert (sample.tensor is None) == (sample.site.memory_space == "lds"), sample
+        if sample.tensor:
+            names.setdefault(sample.kernel.name, set()).add(f"{sample.site.access_type} {sample.tensor}")
+    assert names == {
+        "one_bad_block": {"read x_ptr", "write out_ptr"},
+        "four_fields": {"read points_ptr", "write out_ptr"},
+        "along_rows": {"read rows_ptr", "write out_ptr"},
+        "either_tensor": {"read odd_ptr", "write out_ptr"},
+        "made_by_compiler": {"read a_ptr", "read b_ptr", "read out_ptr", "write out_ptr", "write sums_ptr"},
+    }
+
+
+def test_trails_show_that_neighbours_and_later_trips_use_the_rest(profile):
+    def touched(kernel):
+        own = reads(profile, kernel)
+        starts = [(address, one.site.bytes) for one in own for lanes in one.trail for address in lanes]
+        return {address + at for address, width in starts for at in range(width)}
+
+    fields = touched("four_fields")
+    assert fields == set(range(min(fields), max(fields) + 1))
+    # The first block loads nothing, so this is the middle one's.
+    rows = touched("along_rows")
+    assert rows >= set(range(min(rows), min(rows) + 8 * 4))
