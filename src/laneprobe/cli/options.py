@@ -9,7 +9,7 @@ from laneprobe.errors import UsageError
 from laneprobe.frontends.settings import DEFAULT_STEP_LIMIT
 from laneprobe.profiles.names import BUILT_IN, MEMORY_ANALYSIS, SANITIZE
 
-SUBCOMMANDS = ("cc", "demo", "doctor", "report")
+SUBCOMMANDS = ("cc", "container", "demo", "doctor", "report")
 DEFAULT_TARGET = "gfx942"
 
 Adder = Callable[..., argparse.Action]
@@ -17,6 +17,7 @@ Adder = Callable[..., argparse.Action]
 _USAGE = """laneprobe [options] -- COMMAND...
        laneprobe report FILE... [-a NAME...] [-t FORMAT] [-l FILE] [-o FILE] [-v]
        laneprobe cc -- COMPILER ARGS...
+       laneprobe container build|run|definition ...
        laneprobe demo
        laneprobe doctor"""
 
@@ -29,6 +30,10 @@ class _Parser(argparse.ArgumentParser):
 def parse(name: str, words: Sequence[str]) -> argparse.Namespace:
     if name == "cc":
         return _parse_cc(words)
+    if name == "container":
+        from laneprobe.cli.container_options import parse_container
+
+        return parse_container(words, _Parser)
     if name == "doctor":
         about = "Say what this machine has, which engines work here, and how to get the others."
         return _Parser("laneprobe doctor", description=about).parse_args(words)

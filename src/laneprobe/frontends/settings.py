@@ -80,3 +80,8 @@ class Settings:
             folder = Path(self.folder, name)
             folder.mkdir(exist_ok=True)
         return folder
+
+
+def cache_home() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get("LANEPROBE_CACHE_DIR") or Path(home, "laneprobe"))
