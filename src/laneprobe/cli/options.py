@@ -203,7 +203,7 @@ def _add_output(parser: argparse.ArgumentParser) -> Adder:
         "-t",
         "--log-format",
         type=str.lower,
-        choices=("text", "csv", "json", "parquet"),
+        choices=("text", "csv", "json", "html", "parquet"),
         help="default: by the ending of -l; else csv for dispatch times and logs, and text for the rest",
     )
     add(

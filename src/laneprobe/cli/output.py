@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from laneprobe.reports.traces import ParquetTrace
 
 _FORMATS_BY_ENDING = {".csv": "csv", ".json": "json", ".jsonl": "json", ".parquet": "parquet"}
+_FORMATS_BY_ENDING |= {".html": "html", ".htm": "html"}
 
 
 class Output:
@@ -57,6 +58,8 @@ class Output:
             raise UsageError(f"Parquet holds a trace, so it needs -a {' or '.join(names.LOGGERS)}")
         if self._format == "parquet" and self._report is None:
             raise UsageError("-t parquet needs a file: add -l FILE")
+        if self._format == "html" and self._report is None and sys.stdout.isatty():
+            raise UsageError("-t html is not for a terminal: add -l FILE")
 
     @contextmanager
     def saving(self, path: Path) -> Iterator[Profile]:
@@ -79,6 +82,10 @@ class Output:
             with self._opened(self._report) as out:
                 if chosen == "text":
                     write_text(profile, analyzers, out, self._verbose)
+                elif chosen == "html":
+                    from laneprobe.reports.html import html_page
+
+                    out.write(html_page(profile, analyzers))
                 else:
                     (write_csv if chosen == "csv" else write_json)(profile, analyzers, out)
         if chosen != "text":

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from laneprobe.errors import UsageError
-from laneprobe.profiles import findings, samples, sums
+from laneprobe.profiles import findings, samples, sums, tensor_pages
 from laneprobe.profiles.database import Database
 from laneprobe.profiles.faults import COLUMNS, Fault, finding_of
 from laneprobe.profiles.findings import Diagnosis, Finding
@@ -35,6 +35,7 @@ from laneprobe.profiles.records import (
 )  # fmt: skip
 from laneprobe.profiles.samples import Sample
 from laneprobe.profiles.shards import storable
+from laneprobe.profiles.tensor_pages import TensorPage
 
 if TYPE_CHECKING:
     import pyarrow
@@ -201,6 +202,10 @@ class Profile:
         """Heatmap's pages, in one dispatch or summed for each kernel."""
         name = "(SELECT name FROM tensors WHERE tensors.dispatch = pages.dispatch AND number = tensor)"
         return sums.pages(self._of_kernels(f"start, size, {name}, reads, writes, atomics", "pages", dispatch))
+
+    def tensor_pages(self) -> Iterator[TensorPage]:
+        """The same pages for each tensor, by where they lie within it, summed over all dispatches."""
+        return tensor_pages.read(self._database, self._kernel)
 
     def tensors(self, dispatch: Dispatch | None = None) -> tuple[TensorUse, ...]:
         columns = "name, start, size, bytes_read, bytes_written, distinct_read, distinct_written, touched"

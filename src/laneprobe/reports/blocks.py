@@ -32,7 +32,7 @@ def _text(profile: Profile, verbose: bool) -> Iterator[str]:
 
 
 def _entry(profile: Profile, use: BlockUse, verbose: bool) -> Iterator[str]:
-    yield f"{use.share:.1%} in block {use.block.number}, at {_lines(use.block)}"
+    yield f"{use.share:.1%} in block {use.block.number}, at {source_lines(use.block)}"
     spread = ", ".join(f"{name} {getattr(use, name):,}" for name in _SPREAD)
     each = f"{use.max:,} instructions each" if use.kernel.engine == "emulator" else f"cycles: {spread}"
     yield f"{INDENT}{counted(use.visits, 'visit')}, branchiness {use.branchiness:.2f}; {each}"
@@ -40,7 +40,7 @@ def _entry(profile: Profile, use: BlockUse, verbose: bool) -> Iterator[str]:
         yield f"{INDENT}{frame.line:>5}  {(profile.source_line(frame) or '').strip()}"
 
 
-def _lines(block: Block) -> str:
+def source_lines(block: Block) -> str:
     if block.lines and not block.lines[0].line:
         return block.lines[0].spelled()
     files = []

@@ -17,7 +17,7 @@ def summary(profile: Profile) -> str:
     return f"{_WHAT}: {launches} of {counted(len(others), 'kernel')}" if others else _WHAT
 
 
-def lines(profile: Profile, verbose: bool) -> Iterator[str]:
+def lines(profile: Profile, verbose: bool, most: int | None = _MOST_SHOWN) -> Iterator[str]:
     if profile.is_native and not profile.other_kernels():
         return
     yield summary(profile)
@@ -26,10 +26,10 @@ def lines(profile: Profile, verbose: bool) -> Iterator[str]:
         name = one.name if verbose else _short(one.name)
         launches[name] += one.launches
         incomplete |= set() if one.is_complete else {name}
-    for name, count in launches.most_common(None if verbose else _MOST_SHOWN):
+    for name, count in launches.most_common(None if verbose else most):
         yield f"{INDENT}{name}, {_launches(count, name not in incomplete)}"
-    if not verbose and len(launches) > _MOST_SHOWN:
-        yield f"{INDENT}and {len(launches) - _MOST_SHOWN:,} more; -v shows all"
+    if not verbose and most and len(launches) > most:
+        yield f"{INDENT}and {len(launches) - most:,} more; -v shows all"
 
 
 def _launches(count: int, is_complete: bool) -> str:

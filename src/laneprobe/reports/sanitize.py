@@ -28,19 +28,27 @@ def summary(faults: Sequence[Fault]) -> str:
 
 def _text(profile: Profile, verbose: bool) -> Iterator[str]:
     yield from heading("Sanitize")
-    if not (faults := profile.faults()):
-        yield from _all_clean(profile)
-        return
-    yield f"Found {summary(faults)}"
-    values = [fault for fault in faults if fault.is_value]
-    passed_on = [fault for fault in values if fault.is_loaded and fault.first_dispatch != values[0].first_dispatch]
-    passed_on = [fault for fault in passed_on if fault.clean_dispatch is None]
-    if values:
-        yield from _first_value(profile, values[0], passed_on)
-    brief = set(() if verbose else passed_on)
+    if faults := profile.faults():
+        yield f"Found {summary(faults)}"
+    yield from opening(profile, faults)
+    brief = set(() if verbose else _passed_on(faults))
     for fault in faults:
         if fault not in brief:
             yield from _entry(profile, fault)
+
+
+def opening(profile: Profile, faults: Sequence[Fault]) -> Iterator[str]:
+    """Where the first bad value began, or with no faults what was checked."""
+    if not faults:
+        yield from _all_clean(profile)
+    elif first := next((fault for fault in faults if fault.is_value), None):
+        yield from _first_value(profile, first, _passed_on(faults))
+
+
+def _passed_on(faults: Sequence[Fault]) -> list[Fault]:
+    values = [fault for fault in faults if fault.is_value]
+    later = [fault for fault in values if fault.is_loaded and fault.first_dispatch != values[0].first_dispatch]
+    return [fault for fault in later if fault.clean_dispatch is None]
 
 
 def _all_clean(profile: Profile) -> Iterator[str]:
@@ -74,13 +82,17 @@ def _first_value(profile: Profile, first: Fault, passed_on: Sequence[Fault]) -> 
 def _entry(profile: Profile, fault: Fault) -> Iterator[str]:
     where = location(fault.place) + " (approximate line)" * fault.place.approximate
     yield from ("", f"{where}: {fault.kind} in {title(fault.kernel)}")
-    details = [*context(profile, fault.place, fault.kernel), fault.message]
+    details = *context(profile, fault.place, fault.kernel), fault.message, *circumstances(profile, fault)
+    yield from (INDENT + line for line in details)
+
+
+def circumstances(profile: Profile, fault: Fault) -> Iterator[str]:
+    """The other lines that have a part in it, and its dispatches."""
     for label, other in (("stored", fault.store), ("the other wave", fault.rival)):
         if other and other.frame[:2] != fault.place.frame[:2] and (text := profile.source_line(other.frame)):
-            details.append(f"{label} at {location(other)}: {' '.join(text.split())}")
+            yield f"{label} at {location(other)}: {' '.join(text.split())}"
     again = f", and again in {fault.dispatches - 1:,} more: {fault.total:,} times in all" * (fault.dispatches > 1)
-    details.append(f"in {_dispatch(profile, fault)}{again}")
-    yield from (INDENT + line for line in details)
+    yield f"in {_dispatch(profile, fault)}{again}"
 
 
 def _dispatch(profile: Profile, fault: Fault) -> str:

@@ -28,12 +28,24 @@ def write_text(profile: Profile, analyzers: Sequence[str], out: TextIO, verbose:
 
 
 def _opening(profile: Profile) -> Iterator[str]:
+    yield from ("", measured(profile))
+    yield from (f"Engine: {engine}, target {architecture}" for engine, architecture in engines(profile))
+    yield from caveats(profile)
+
+
+def measured(profile: Profile) -> str:
     kernels = profile.measured_dispatches()
-    sources = {(kernel.engine, kernel.architecture) for kernel in kernels} or {(profile.engine, profile.architecture)}
     dispatches = counted(sum(kernels.values()), "dispatch", "dispatches")
-    yield ""
-    yield f"laneprobe measured {dispatches} of {counted(len({kernel.name for kernel in kernels}), 'kernel')}"
-    yield from (f"Engine: {engine}, target {architecture}" for engine, architecture in sorted(sources))
+    return f"laneprobe measured {dispatches} of {counted(len({kernel.name for kernel in kernels}), 'kernel')}"
+
+
+def engines(profile: Profile) -> list[tuple[str, str]]:
+    """Each with its target."""
+    found = {(kernel.engine, kernel.architecture) for kernel in profile.measured_dispatches()}
+    return sorted(found or {(profile.engine, profile.architecture)})
+
+
+def caveats(profile: Profile) -> Iterator[str]:
     if len(ranks := profile.ranks()) > 1:
         fewest, most = min(ranks.values()), max(ranks.values())
         each = f"{fewest:,} to " * (fewest < most) + counted(most, "dispatch", "dispatches")

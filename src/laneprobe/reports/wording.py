@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
 from laneprobe.profiles.reader import Profile
-from laneprobe.profiles.records import Kernel, Place
+from laneprobe.profiles.records import Kernel, Omission, Place
 
 _MOST_ADDRESSES = 8
 INDENT = "    "
@@ -63,12 +63,15 @@ def location(place: Place) -> str:
     return place.frame.spelled() if place.stack else "(no line information)"
 
 
+def omitted(one: Omission) -> str:
+    dispatches = counted(one.dispatches, "dispatch", "dispatches") + ", measured in part" * one.partial
+    return f"{one.kernel_name}, {dispatches}: {one.note}"
+
+
 def not_measured(profile: Profile) -> list[str]:
     """No report may leave a reader to take a missing number for zero."""
     lines = [f"{name}: {cause}" for name, cause in profile.failures.items()]
-    for one in profile.omissions():
-        dispatches = counted(one.dispatches, "dispatch", "dispatches") + ", measured in part" * one.partial
-        lines.append(f"{one.kernel_name}, {dispatches}: {one.note}")
+    lines += map(omitted, profile.omissions())
     gaps: dict[tuple[str, str], list[Place]] = {}
     for gap in profile.gaps:
         gaps.setdefault((gap.kernel.name, gap.reason), []).append(gap.place)

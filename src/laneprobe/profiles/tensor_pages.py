@@ -1,0 +1,38 @@
+"""Heatmap's pages by where they lie within each tensor, so that launches on different memory add up."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from laneprobe.profiles.database import Database
+from laneprobe.profiles.records import Kernel
+
+_QUERY = """
+SELECT kernel, name, coalesce(max(tensors.size), 0), pages.size,
+    max(pages.start - coalesce(tensors.start, 0), 0) AS first,
+    coalesce(min(pages.start + pages.size - tensors.start, tensors.size), pages.start + pages.size) AS after,
+    sum(reads), sum(writes), sum(atomics)
+FROM pages JOIN dispatches ON id = pages.dispatch
+LEFT JOIN tensors ON tensors.dispatch = pages.dispatch AND number = tensor
+WHERE analyzers IS NOT NULL GROUP BY kernel, name, first, after, pages.size
+"""
+
+
+@dataclass(frozen=True)
+class TensorPage:
+    """The lane accesses to the part of a tensor that one page holds."""
+
+    kernel: Kernel
+    tensor: str | None
+    """None for memory outside every argument."""
+    tensor_size: int
+    page_size: int
+    start: int
+    """In bytes from the tensor's first element, or with no tensor an address."""
+    end: int
+    reads: int
+    writes: int
+    atomics: int
+
+
+def read(database: Database, kernel: Callable[[int], Kernel]) -> Iterator[TensorPage]:
+    return (TensorPage(kernel(number), *rest) for number, *rest in database.rows(_QUERY))

@@ -1,0 +1,59 @@
+"""A kernel's heatmap: its tensors, and for each a strip of cells from its first page to its last."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from laneprobe.profiles.records import TensorUse
+from laneprobe.profiles.tensor_pages import TensorPage
+from laneprobe.reports.section import Fields
+
+_MOST_CELLS = 128
+_NO_TENSOR = "(no argument)"
+
+
+def heatmap(tensors: Sequence[TensorUse], pages: Sequence[TensorPage]) -> Fields:
+    strips: dict[str | None, list[TensorPage]] = {}
+    for page in pages:
+        strips.setdefault(page.tensor, []).append(page)
+    return {
+        "pageSize": max((page.page_size for page in pages), default=0),
+        "tensors": [_tensor(tensor) for tensor in tensors],
+        "strips": [{"name": name or _NO_TENSOR, "cells": list(_cells(own))} for name, own in strips.items()],
+    }
+
+
+def _tensor(tensor: TensorUse) -> Fields:
+    moved = {"touched": tensor.bytes_touched, "read": tensor.bytes_read, "written": tensor.bytes_written}
+    return {"name": tensor.name, "size": tensor.size, **moved, "timesReread": tensor.times_reread}
+
+
+def _cells(pages: Sequence[TensorPage]) -> Iterator[Fields]:
+    """Memory that is no argument has no bounds, so only its touched pages are shown."""
+    pages = sorted(pages, key=lambda page: page.start)
+    if pages[0].tensor is None:
+        step = -(-len(pages) // _MOST_CELLS)
+        for own in (pages[at : at + step] for at in range(0, len(pages), step)):
+            yield _cell(f"addresses {own[0].start:#x} to {own[-1].end - 1:#x}", len(own) * own[0].page_size, own)
+        return
+    size, page_size = max(page.tensor_size for page in pages), max(page.page_size for page in pages)
+    step = page_size * -(-size // (page_size * _MOST_CELLS))
+    # Launches that place the tensor otherwise have other bounds between pages, so neighbouring cells may overlap.
+    lead, drawn = (page_size - pages[0].end) % page_size, 0
+    for _, group in groupby(pages, lambda page: (page.start + lead) // step):
+        own = list(group)
+        start, end = own[0].start, max(page.end for page in own)
+        if start > drawn:
+            yield _span(drawn, start, ())
+        yield _span(start, end, own)
+        drawn = max(drawn, end)
+    if drawn < size:
+        yield _span(drawn, size, ())
+
+
+def _span(start: int, end: int, pages: Sequence[TensorPage]) -> Fields:
+    return _cell(f"bytes {start:,} to {end - 1:,}", end - start, pages)
+
+
+def _cell(label: str, size: int, pages: Sequence[TensorPage]) -> Fields:
+    counts = {kind: sum(getattr(page, kind) for page in pages) for kind in ("reads", "writes", "atomics")}
+    return {"label": label, "bytes": max(size, 1), **counts}

@@ -1,0 +1,72 @@
+"""Places in the source, and the listing of a kernel that holds them."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+
+from laneprobe.profiles.reader import Profile
+from laneprobe.profiles.records import Place, SourceFrame
+from laneprobe.reports.section import Fields
+
+_TAB = 4
+
+
+class Sources:
+    """The specializations of a kernel share its text, so the page holds each passage once."""
+
+    def __init__(self, profile: Profile) -> None:
+        self._lines = cache(profile.source)
+        self._numbers: dict[tuple[str, int, int], int] = {}
+        self._around = cache(lambda file, line: _function_around(self._lines(file), line))
+        self.passages: list[Fields] = []
+
+    def place(self, place: Place) -> Fields:
+        file, line, column = place.frame
+        return {
+            "file": file,
+            "line": line,
+            "column": column,
+            "text": self._lines(file).get(line, "").strip().replace("\t", " "),
+            "isApproximate": place.approximate,
+            "inside": place.inlined_from[-1].spelled(with_column=False) if place.inlined_from else None,
+            "calledFrom": [frame.spelled(with_column=False) for frame in place.called_from],
+        }
+
+    def listing(self, frames: Iterable[SourceFrame]) -> list[int]:
+        """The numbers of the passages that hold the frames. Files keep the order in which they come."""
+        spans: dict[str, set[tuple[int, int]]] = {}
+        for file, line, _ in frames:
+            spans.setdefault(file, set()).add(self._around(file, line))
+        return [self._passage(file, *span) for file, own in spans.items() for span in _joined(own)]
+
+    def _passage(self, file: str, first: int, last: int) -> int:
+        if (file, first, last) not in self._numbers:
+            self._numbers[file, first, last] = len(self.passages)
+            lines = self._lines(file)
+            texts = [lines[at].expandtabs(_TAB).rstrip() if at in lines else None for at in range(first, last + 1)]
+            self.passages.append({"file": file, "first": first, "texts": texts})
+        return self._numbers[file, first, last]
+
+
+def _function_around(lines: Mapping[int, str], line: int) -> tuple[int, int]:
+    """A profile keeps the lines of all a file's kernels. One ends where a blank line comes before unindented code."""
+
+    def starts_anew(at: int) -> bool:
+        return at - 1 not in lines or (not lines[at - 1].strip() and lines[at][:1] not in " \t#")
+
+    first = last = line
+    while first in lines and not starts_anew(first):
+        first -= 1
+    while last in lines and last + 1 in lines and not starts_anew(last + 1):
+        last += 1
+    filled = [at for at in range(first, last + 1) if at == line or lines[at].strip()]
+    return filled[0], filled[-1]
+
+
+def _joined(spans: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    (first, last), *rest = sorted(spans)
+    for start, end in rest:
+        if start > last + 1:
+            yield first, last
+            first = start
+        last = max(last, end)
+    yield first, last

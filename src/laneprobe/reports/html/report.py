@@ -1,0 +1,90 @@
+"""All that the page shows, as plain data. The scripts know kernels and sites by their places in these lists."""
+
+from collections.abc import Sequence
+
+from laneprobe.profiles import names
+from laneprobe.profiles.reader import Profile
+from laneprobe.profiles.records import Kernel, SourceFrame
+from laneprobe.reports.html import run, times
+from laneprobe.reports.html.custom import custom_table
+from laneprobe.reports.html.faults import fault
+from laneprobe.reports.html.heatmap import heatmap
+from laneprobe.reports.html.places import Sources
+from laneprobe.reports.html.sites import site
+from laneprobe.reports.section import Fields
+from laneprobe.reports.wording import by_kernel, omitted
+
+
+def report(profile: Profile, analyzers: Sequence[str]) -> Fields:
+    results = _Results(profile, analyzers)
+    numbers = {kernel: at for at, kernel in enumerate(results.kernels())}
+    findings = [one for one in results.findings if one.weight]
+    sites = {id(one): at for own in results.sites.values() for at, one in enumerate(own)}
+    custom = [name for name in analyzers if name not in (*names.BUILT_IN, names.DISPATCH_TIMING)]
+    return {
+        "run": run.facts(profile, analyzers, findings, results.faults),
+        "kernels": [results.of_kernel(kernel) for kernel in numbers],
+        "findings": [(numbers[one.kernel], sites[id(one)]) for one in findings],
+        "faults": [{"kernel": numbers[one.kernel], **fault(profile, one, results.sources)} for one in results.faults],
+        "custom": [custom_table(profile, name, numbers) for name in custom],
+        "passages": results.sources.passages,
+        "notMeasured": run.left_out(profile, analyzers),
+    }
+
+
+class _Results:
+    """What each of the chosen analyzers found, by kernel. That of any other is None, which is not the same as empty."""
+
+    def __init__(self, profile: Profile, analyzers: Sequence[str]) -> None:
+        self._profile, self.sources = profile, Sources(profile)
+        self._dispatches = profile.measured_dispatches()
+        self.findings = profile.findings(clean=True) if names.MEMORY_ANALYSIS in analyzers else ()
+        self.faults = profile.faults() if names.SANITIZE in analyzers else ()
+        self.sites, self._faults = by_kernel(self.findings), by_kernel(self.faults)
+        self._pages = by_kernel(profile.tensor_pages()) if names.HEATMAP in analyzers else None
+        self._tensors = by_kernel(profile.tensors() if names.HEATMAP in analyzers else ())
+        self._blocks = by_kernel(profile.blocks()) if names.BLOCK_ANALYSIS in analyzers else None
+        self._units = by_kernel(profile.unit_loads() if names.BLOCK_ANALYSIS in analyzers else ())
+        self._times = times.dispatch_times(profile.dispatches() if names.DISPATCH_TIMING in analyzers else ())
+        self._omissions: dict[str, list[str]] = {}
+        for one in profile.omissions():
+            self._omissions.setdefault(one.kernel_name, []).append(omitted(one))
+
+    def kernels(self) -> list[Kernel]:
+        """The worst first: those with faults, then by their gravest finding, then by their time."""
+        serious = [one.kernel for one in self.findings if one.weight and not one.is_minor]
+        wasteful = [one.kernel for one in self.findings if one.weight]
+        slowest = sorted(self._times, key=lambda kernel: -self._times[kernel].total)
+        return list(dict.fromkeys([*self._faults, *serious, *wasteful, *slowest, *self._dispatches, *self.sites]))
+
+    def of_kernel(self, kernel: Kernel) -> Fields:
+        place, gaps = self.sources.place, self._profile.gaps_of(kernel)
+        pages, blocks, origin = self._pages, self._blocks, kernel.origin
+        return {
+            "name": kernel.name,
+            "settings": ", ".join(f"{name}={value}" for name, value in kernel.specialization),
+            "engine": kernel.engine,
+            "target": kernel.architecture,
+            "waveSize": kernel.wave_size,
+            "lineSize": kernel.cache_line_size,
+            "durationUnit": kernel.duration_unit,
+            "origin": origin and ", ".join(origin.operations),
+            "sourceNodes": origin and ", ".join(origin.source_nodes),
+            "dispatches": self._dispatches.get(kernel, 0),
+            "sites": [site(one, self.sources) for one in self.sites.get(kernel, ())],
+            "passages": self.sources.listing(self._frames(kernel)),
+            "heatmap": None if pages is None else heatmap(self._tensors.get(kernel, ()), pages.get(kernel, ())),
+            "blocks": None if blocks is None else [times.block(use) for use in blocks.get(kernel, ())],
+            "units": times.units(self._units.get(kernel, ())),
+            "times": vars(self._times[kernel]) if kernel in self._times else None,
+            "gaps": [{"place": place(gap.place), "instruction": gap.instruction, "reason": gap.reason} for gap in gaps],
+            "omissions": self._omissions.get(kernel.name, []),
+        }
+
+    def _frames(self, kernel: Kernel) -> list[SourceFrame]:
+        """All that its listing must hold."""
+        places = [one.access.site.place for one in self.sites.get(kernel, ())]
+        places += [one.place for one in self._faults.get(kernel, ())]
+        places += [one.place for one in self._profile.gaps_of(kernel)]
+        in_blocks = [frame for use in (self._blocks or {}).get(kernel, ()) for frame in use.block.lines if frame.line]
+        return [place.frame for place in places] + in_blocks

@@ -1,0 +1,71 @@
+"""The run as a whole: its verdict, what made it, and what it left out."""
+
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+
+from laneprobe.profiles import names
+from laneprobe.profiles.faults import Fault
+from laneprobe.profiles.findings import Finding
+from laneprobe.profiles.reader import Profile
+from laneprobe.reports import other_kernels, sanitize, text, timing
+from laneprobe.reports.section import Fields
+from laneprobe.reports.wording import counted, not_measured
+
+
+def facts(profile: Profile, analyzers: Sequence[str], findings: Sequence[Finding], faults: Sequence[Fault]) -> Fields:
+    is_checked = names.SANITIZE in analyzers and bool(profile.measured_dispatches())
+    return {
+        "command": shlex.join(profile.command),
+        "engines": [f"Engine {engine}, target {target}" for engine, target in text.engines(profile)],
+        "measured": f"{text.measured(profile)} with {', '.join(analyzers) or 'no analyzer'}",
+        "verdict": " ".join(_verdict(profile, analyzers, findings, faults)),
+        "notices": [*_failure(profile), *text.caveats(profile)],
+        "hasMemory": names.MEMORY_ANALYSIS in analyzers,
+        "hasFaults": is_checked,
+        "faultsOpening": _nested(sanitize.opening(profile, faults) if is_checked else ()),
+        "timesCaveat": timing.EMULATED + "." if profile.is_emulated else None,
+    }
+
+
+def _failure(profile: Profile) -> Iterator[str]:
+    if status := profile.exit_status:
+        how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
+        yield f"The program {how}. This is what was measured until then."
+
+
+def _verdict(
+    profile: Profile, analyzers: Sequence[str], findings: Sequence[Finding], faults: Sequence[Fault]
+) -> Iterator[str]:
+    if not profile.measured_dispatches():
+        yield "Nothing was measured."
+        return
+    if names.SANITIZE in analyzers:
+        yield f"Found {sanitize.summary(faults)}." if faults else "No faults found."
+    if names.MEMORY_ANALYSIS in analyzers:
+        if serious := [one for one in findings if not one.is_minor]:
+            kernels = counted(len({one.kernel.name for one in serious}), "kernel")
+            yield f"{counted(len(serious), 'access is', 'accesses are')} worth fixing, in {kernels}."
+        else:
+            yield "Only minor waste found." if findings else "No excess cache lines or bank conflicts found."
+    elif names.SANITIZE not in analyzers:
+        yield "Dispatch times" if names.DISPATCH_TIMING in analyzers else "Choose a kernel to see its results."
+
+
+def left_out(profile: Profile, analyzers: Sequence[str]) -> list[list[str]]:
+    lines = [*not_measured(profile), *other_kernels.lines(profile, verbose=False, most=None)]
+    if set(analyzers) & set(names.LOGGERS):
+        size = profile.trace_size()
+        events = f"{counted(size.accesses, 'access', 'accesses')} and {counted(size.entries, 'block visit')}"
+        lines.append(f"The trace of {events} was recorded, but is not on this page: use -t parquet or -t csv")
+    return _nested(lines)
+
+
+def _nested(lines: Iterable[str]) -> list[list[str]]:
+    """Each line of a text report, with the indented ones that follow it."""
+    items: list[list[str]] = []
+    for line in filter(None, lines):
+        if items and line.startswith(" "):
+            items[-1].append(line.strip())
+        else:
+            items.append([line])
+    return items

@@ -1,0 +1,43 @@
+// A finding's three answers: what is wrong, whether it matters, and what to change.
+import { h } from "./dom.js";
+import { link } from "./routes.js";
+import { where } from "./words.js";
+
+/** Each has a sign of its own, so that none is told by colour alone. */
+const WEIGHTS = {
+  major: ["▲", "Worth fixing"],
+  minor: ["△", "Minor"],
+  absorbed: ["○", "Likely absorbed by the cache"],
+  clean: ["✓", "No waste"],
+  fault: ["✕", "Fault"],
+  unmeasured: ["?", "Not measured"],
+};
+
+export function badge(weight, text = WEIGHTS[weight][1]) {
+  return h("span.badge", { class: weight }, h("span", { "aria-hidden": "true" }, WEIGHTS[weight][0]), ` ${text}`);
+}
+
+export function weightOf(site) {
+  return site.finding?.weight ?? "clean";
+}
+
+export function answers(finding) {
+  const answer = (question, sentences) => h("", h("dt", question), h("dd", sentences.map((sentence) => h("p", sentence))));
+  return h(
+    "dl.answers",
+    answer("What is wrong", finding.wrong),
+    answer("Does it matter", finding.matters),
+    answer("What to change", finding.change),
+  );
+}
+
+export function findingCard(kernel, site) {
+  const path = `kernel/${kernel.index}/${kernel.sites.indexOf(site)}`;
+  return h(
+    "li.card",
+    { class: weightOf(site) },
+    h("h3", link(path, `${kernel.name}, ${where(site.place)}`), badge(weightOf(site)), h("span.settings", kernel.settings)),
+    site.place.text && h("code.excerpt", site.place.text),
+    answers(site.finding),
+  );
+}

@@ -1,0 +1,26 @@
+// The address's fragment names the view, as in `#kernel/3/1`, so the browser's Back button and bookmarks work.
+import { h } from "./dom.js";
+
+export function currentRoute() {
+  const [view, ...numbers] = location.hash.slice(1).split("/");
+  return { view, numbers: numbers.map(Number) };
+}
+
+export function link(path, ...children) {
+  // In a notebook's frame, a bare `href` would load the notebook's own address.
+  const onclick = (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    location.hash = path;
+  };
+  return h("a", { href: `#${path}`, onclick }, children);
+}
+
+/** Names the site on show without drawing the view again. */
+export function remember(path) {
+  if (location.protocol !== "about:") history.replaceState(null, "", `#${path}`);
+}
+
+export function kernelLink(kernel) {
+  return [link(`kernel/${kernel.index}`, kernel.name), kernel.settings ? h("span.settings", ` ${kernel.settings}`) : null];
+}
