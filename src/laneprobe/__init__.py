@@ -9,14 +9,30 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from laneprobe.analyzers.custom import Accesses, Analyzer
+    from laneprobe.api.judging import Diff, check, diff
     from laneprobe.api.measuring import profile
     from laneprobe.api.opened import Profile, load
     from laneprobe.api.turns import emulate
+    from laneprobe.comparing.rules import CheckFailed
     from laneprobe.errors import LaneprobeError
     from laneprobe.targets.cost import Cost, cost
 
 __version__ = "0.1.0"
-__all__ = ["Accesses", "Analyzer", "Cost", "LaneprobeError", "Profile", "cost", "emulate", "load", "profile"]
+__all__ = [
+    "Accesses",
+    "Analyzer",
+    "CheckFailed",
+    "Cost",
+    "Diff",
+    "LaneprobeError",
+    "Profile",
+    "check",
+    "cost",
+    "diff",
+    "emulate",
+    "load",
+    "profile",
+]
 
 _HOMES = {
     "Accesses": "analyzers.custom",
@@ -28,6 +44,10 @@ _HOMES = {
     "load": "api.opened",
     "profile": "api.measuring",
     "emulate": "api.turns",
+    "check": "api.judging",
+    "diff": "api.judging",
+    "Diff": "api.judging",
+    "CheckFailed": "comparing.rules",
 }
 
 

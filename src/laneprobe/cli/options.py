@@ -5,17 +5,20 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from laneprobe import __version__
+from laneprobe.cli import comparing_options
 from laneprobe.errors import UsageError
 from laneprobe.frontends.settings import DEFAULT_STEP_LIMIT
 from laneprobe.profiles.names import BUILT_IN, MEMORY_ANALYSIS, SANITIZE
 
-SUBCOMMANDS = ("cc", "container", "demo", "doctor", "report")
+SUBCOMMANDS = ("cc", "check", "container", "demo", "diff", "doctor", "report")
 DEFAULT_TARGET = "gfx942"
 
 Adder = Callable[..., argparse.Action]
 
 _USAGE = """laneprobe [options] -- COMMAND...
        laneprobe report FILE... [-a NAME...] [-t FORMAT] [-l FILE] [-o FILE] [-v]
+       laneprobe diff OLD NEW [-t FORMAT] [-l FILE] [-v]
+       laneprobe check FILE... [--min-line-use 50%%] [--max-conflicts N] [--no-faults] [--baseline FILE]
        laneprobe cc -- COMPILER ARGS...
        laneprobe container build|run|definition ...
        laneprobe demo
@@ -37,6 +40,8 @@ def parse(name: str, words: Sequence[str]) -> argparse.Namespace:
     if name == "doctor":
         about = "Say what this machine has, which engines work here, and how to get the others."
         return _Parser("laneprobe doctor", description=about).parse_args(words)
+    if name in ("check", "diff"):
+        return comparing_options.parser(name, _Parser).parse_intermixed_args(words)
     if name != "run":
         return (report_parser() if name == "report" else demo_parser()).parse_intermixed_args(words)
     split = words.index("--") if "--" in words else len(words)

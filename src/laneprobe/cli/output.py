@@ -8,7 +8,7 @@ import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, TextIO
 
@@ -52,6 +52,15 @@ class Output:
         """A folder on the disk that the user chose for the results. The temporary folder may be small, or in memory."""
         files = [path for path in (self._profile, self._report) if path and not _is_stream(path)]
         return Path(os.path.realpath(files[0])).parent if files else None
+
+    @property
+    def format(self) -> str | None:
+        """The one that was asked for, by `-t` or by the ending of `-l`."""
+        return self._format
+
+    def opened(self) -> AbstractContextManager[TextIO]:
+        """For a command that writes its own report."""
+        return self._opened(self._report)
 
     def check_format(self, analyzers: Iterable[str]) -> None:
         if self._format == "parquet" and not set(analyzers) & set(names.LOGGERS):

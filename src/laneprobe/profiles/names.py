@@ -15,6 +15,8 @@ EMULATED_CARD = "LANEPROBE_EMULATED_CARD"
 """Among a run's filters when the emulator posed as its card."""
 SAMPLE_FLAG = "--sample-blocks"
 """Among a profile's filters, it means that counts are estimates."""
+EARLIER_GRAPH = "a CUDA graph that was captured before the block"
+"""Among the other kernels of a `laneprobe.profile` block, it may hide any kernel."""
 
 LOGGERS = (ADDRESS_LOGGER, BLOCK_LOGGER)
 BUILT_IN = (MEMORY_ANALYSIS, HEATMAP, BLOCK_ANALYSIS, *LOGGERS, SANITIZE)

@@ -126,6 +126,12 @@ class Profile:
             totals[self._kernel(kernel)] = totals.get(self._kernel(kernel), 0) + count
         return totals
 
+    def measured_grids(self) -> Iterator[tuple[Kernel, tuple[int, int, int], int, int]]:
+        """Those launches by kernel and grid: their number, and their summed nanoseconds if they were timed."""
+        sums = "sum(count), coalesce(sum(end_ns - start_ns), 0)"
+        query = f"SELECT kernel, grid_x, grid_y, grid_z, {sums} FROM dispatches WHERE {_MEASURED} GROUP BY 1, 2, 3, 4"
+        return ((self._kernel(kernel), (x, y, z), count, time) for kernel, x, y, z, count, time in self._rows(query))
+
     @property
     def is_emulated(self) -> bool:
         """By the emulator, whether as the engine or posing as the card of another."""

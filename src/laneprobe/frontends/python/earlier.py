@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 
 from laneprobe.errors import say
 from laneprobe.frontends.patches import patch
+from laneprobe.profiles.names import EARLIER_GRAPH
 
 HEURISTICS = "torch._inductor.runtime.triton_heuristics"
-_GRAPH = "a CUDA graph that was captured before the block"
 
 _twins: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 """They last as long as their kernels, since a graph may have captured them."""
@@ -28,7 +28,7 @@ def count_replays(replays: Counter[str]) -> None:
 
     def replay(self: Any) -> Any:
         if id(self) not in own:
-            replays[_GRAPH] += 1
+            replays[EARLIER_GRAPH] += 1
         return stock_replay(self)
 
     patch(graph, "capture_begin", functools.wraps(stock_begin)(begin))

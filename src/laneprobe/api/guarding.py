@@ -1,0 +1,70 @@
+"""What the pytest fixture `laneprobe_check` gives."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from laneprobe.api.judging import kernel_patterns
+from laneprobe.api.measuring import profile
+from laneprobe.api.opened import PathLike, Profile, load
+from laneprobe.comparing.changes import DEFAULT_TOLERANCE
+from laneprobe.comparing.checking import check
+from laneprobe.comparing.rules import CheckFailed, Rules
+from laneprobe.errors import UsageError
+from laneprobe.profiles import names
+
+_ANY_NUMBER = 1e300
+
+
+class Guard:
+    """Call it for a `with` block that is measured, and fails the test unless it passes `laneprobe.check`."""
+
+    def __init__(self, folder: Path, updates: bool) -> None:
+        self._folder, self._updates = folder, updates
+        self.unentered = 0
+        """A call without `with` checks nothing."""
+
+    def __call__(
+        self,
+        *,
+        min_line_use: float | None = None,
+        max_conflicts: float | None = None,
+        no_faults: bool = False,
+        baseline: PathLike | None = None,
+        tolerance: float = DEFAULT_TOLERANCE,
+        kernels: str | Iterable[str] = (),
+        renamed: Mapping[str, str] | None = None,
+        ignore_absorbed: bool = False,
+        allow_unmeasured: bool = False,
+        **options: Any,
+    ) -> AbstractContextManager[Profile]:
+        """`baseline` is relative to the test's file. Other `options`, such as `target`, go to `laneprobe.profile`."""
+        # A baseline alone still asks for counts.
+        most = _ANY_NUMBER if baseline is not None and max_conflicts is None and not no_faults else max_conflicts
+        limits = min_line_use, most, no_faults, None, tolerance
+        rules = Rules(*limits, kernel_patterns(kernels), dict(renamed or {}), ignore_absorbed, allow_unmeasured)
+        self.unentered += 1
+        return self._block(rules, None if baseline is None else self._folder / baseline, options)
+
+    @contextmanager
+    def _block(self, rules: Rules, baseline: Path | None, options: dict[str, Any]) -> Iterator[Profile]:
+        __tracebackhide__ = True
+        self.unentered -= 1
+        with ExitStack() as stack:
+            if baseline and not self._updates:
+                if not baseline.exists():
+                    raise UsageError(f"there is no baseline {baseline}; make it with pytest --laneprobe-update")
+                rules = replace(rules, baseline=stack.enter_context(load(baseline)))
+            more = options.pop("analyzers", ())
+            analyzers: list[Any] = [*[names.MEMORY_ANALYSIS] * bool(baseline), *rules.analyzers]
+            analyzers += [more] if isinstance(more, str | type) else more
+            with profile(analyzers, **options) as measured:
+                yield measured
+            failures = check(measured, rules).failures
+        if failures:
+            raise CheckFailed(*failures)
+        if baseline and self._updates:
+            baseline.parent.mkdir(parents=True, exist_ok=True)
+            measured.save(baseline)

@@ -1,0 +1,94 @@
+"""`laneprobe.diff` and `laneprobe.check`, which do what the commands of those names do."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from laneprobe.api.opened import PathLike, load
+from laneprobe.cli.diff import compared, patterns
+from laneprobe.comparing import checking, showing
+from laneprobe.comparing.changes import DEFAULT_TOLERANCE, Changes
+from laneprobe.comparing.rules import CheckFailed, Rules
+from laneprobe.profiles.reader import Profile
+from laneprobe.reports import notebook
+
+if TYPE_CHECKING:
+    import pandas
+
+
+@dataclass(frozen=True, repr=False)
+class Diff(Changes):
+    """It prints as the command's text."""
+
+    def table(self) -> list[dict[str, Any]]:
+        """The rows of the command's CSV."""
+        return list(showing.rows(self))
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        import pandas
+
+        return pandas.DataFrame(self.table(), columns=list(showing.COLUMNS))
+
+    def __repr__(self) -> str:
+        return "\n".join(showing.text(self))
+
+    def _repr_html_(self) -> str:
+        rows = (
+            (one.change, kernel.summary.kernel.name, showing.where(one.line), one.line.text, showing.outcome(one))
+            for kernel in self.kernels
+            for one in filter(showing.is_notable, kernel.lines)
+        )
+        columns = "change", "kernel", "place", "source", "in an average dispatch"
+        table = notebook.html_table("Lines", columns, rows)
+        return notebook.fragment("laneprobe: OLD -> NEW", [*self.notes, *["No line changed"] * (not table)], table)
+
+
+def diff(
+    old: Profile | PathLike,
+    new: Profile | PathLike,
+    *,
+    kernels: str | Iterable[str] = (),
+    renamed: Mapping[str, str] | None = None,
+    tolerance: float = DEFAULT_TOLERANCE,
+) -> Diff:
+    """Compare two profiles, open or saved."""
+    with opened(old) as before, opened(new) as after:
+        return Diff(**vars(compared(before, after, kernel_patterns(kernels), dict(renamed or {}), tolerance)))
+
+
+def check(
+    profile: Profile | PathLike,
+    *,
+    min_line_use: float | None = None,
+    max_conflicts: float | None = None,
+    no_faults: bool = False,
+    baseline: Profile | PathLike | None = None,
+    tolerance: float = DEFAULT_TOLERANCE,
+    kernels: str | Iterable[str] = (),
+    renamed: Mapping[str, str] | None = None,
+    ignore_absorbed: bool = False,
+    allow_unmeasured: bool = False,
+) -> None:
+    """Raise `CheckFailed`, which names the lines, unless the profile passes. Shares are from 0 to 1."""
+    __tracebackhide__ = True
+    with opened(profile) as own, opened(own if baseline is None else baseline) as earlier:
+        limits = min_line_use, max_conflicts, no_faults, None if baseline is None else earlier, tolerance
+        rules = Rules(*limits, kernel_patterns(kernels), dict(renamed or {}), ignore_absorbed, allow_unmeasured)
+        failures = checking.check(own, rules).failures
+    if failures:
+        raise CheckFailed(*failures)
+
+
+def kernel_patterns(kernels: str | Iterable[str]) -> tuple[str, ...]:
+    return patterns(kernels if isinstance(kernels, str) else list(kernels))
+
+
+@contextmanager
+def opened(profile: Profile | PathLike) -> Iterator[Profile]:
+    """It closes only what it opened."""
+    if isinstance(profile, Profile):
+        yield profile
+    else:
+        with load(profile) as own:
+            yield own

@@ -1,0 +1,53 @@
+"""`laneprobe check FILE...`: thresholds and regressions, for CI."""
+
+import re
+from argparse import Namespace
+from contextlib import ExitStack
+from pathlib import Path
+
+from laneprobe.cli.diff import patterns, renamed, share, tolerance
+from laneprobe.cli.output import Output
+from laneprobe.comparing.checking import check
+from laneprobe.comparing.rules import Rules
+from laneprobe.errors import UsageError, printable
+from laneprobe.profiles.reader import load
+from laneprobe.reports.wording import counted
+
+
+def execute(options: Namespace) -> int:
+    with ExitStack() as stack:
+        rules = _rules(options, stack)
+        verdicts = []
+        for name in options.profiles:
+            with load(Path(name)) as profile:
+                verdicts.append((name, check(profile, rules)))
+    with Output(options).opened() as out:
+        for name, (failures, notes, checked) in verdicts:
+            out.writelines(f"{failure}\n" for failure in failures)
+            outcome = f"FAILED, with {counted(len(failures), 'failure')} in" if failures else "passed for"
+            lines = *(f"note: {note}" for note in notes), f"{name}: {outcome} {checked}"
+            out.writelines(f"{printable(line)}\n" for line in lines)
+    return int(any(verdict.failures for _, verdict in verdicts))
+
+
+def _rules(options: Namespace, stack: ExitStack) -> Rules:
+    use, conflicts = options.min_line_use, options.max_conflicts
+    if (use, conflicts, options.baseline) == (None, None, None) and not options.no_faults:
+        raise UsageError("nothing to check: give --min-line-use, --max-conflicts, --no-faults or --baseline")
+    if options.baseline is None and (options.tolerance is not None or options.rename):
+        raise UsageError("--tolerance and --rename need a --baseline")
+    if conflicts is not None and not re.fullmatch(r"\s*[0-9]{1,18}([_,][0-9]{3}){0,5}\s*", conflicts):
+        raise UsageError(f"--max-conflicts needs a whole number from 0, not {conflicts!r}")
+    if use is not None and not 0 < share("--min-line-use", use) <= 1:
+        raise UsageError(f"--min-line-use must be above 0 and at most 100%, not {use}")
+    return Rules(
+        min_line_use=None if use is None else share("--min-line-use", use),
+        max_conflicts=None if conflicts is None else int(re.sub("[_,]", "", conflicts)),
+        no_faults=options.no_faults,
+        tolerance=tolerance(options.tolerance),
+        kernels=patterns(options.kernels),
+        renamed=renamed(options.rename),
+        ignore_absorbed=options.ignore_absorbed,
+        allow_unmeasured=options.allow_unmeasured,
+        baseline=None if options.baseline is None else stack.enter_context(load(Path(options.baseline))),
+    )

@@ -1,0 +1,62 @@
+"""`laneprobe diff OLD NEW`: two versions of a kernel, or two targets."""
+
+import re
+from argparse import Namespace
+from pathlib import Path
+
+from laneprobe.cli.filters import kernel_pattern
+from laneprobe.cli.output import Output
+from laneprobe.comparing import showing
+from laneprobe.comparing.changes import DEFAULT_TOLERANCE, Changes, compare
+from laneprobe.errors import UsageError, printable, say
+from laneprobe.profiles.reader import Profile, load
+
+
+def execute(options: Namespace) -> int:
+    output = Output(options, [options.old, options.new])
+    if (chosen := output.format or "text") not in ("text", "csv", "json"):
+        raise UsageError(f"a diff is text, csv or json, and not {chosen}")
+    with load(Path(options.old)) as old, load(Path(options.new)) as new:
+        changes = compared(old, new, patterns(options.kernels), renamed(options.rename), tolerance(options.tolerance))
+    with output.opened() as out:
+        if chosen == "text":
+            opening = map(printable, (f"OLD is {options.old}", f"NEW is {options.new}"))
+            out.writelines(f"{line}\n" for line in (*opening, *showing.text(changes, options.verbose)))
+        else:
+            (showing.write_csv if chosen == "csv" else showing.write_json)(changes, out)
+    for note in changes.notes if chosen != "text" else ():
+        say(note)
+    return 0
+
+
+def compared(old: Profile, new: Profile, kernels: tuple[str, ...], names: dict[str, str], margin: float) -> Changes:
+    """An empty diff would read as no change."""
+    changes = compare(old, new, kernels, names, margin)
+    if not changes.kernels:
+        raise UsageError("neither profile measured a kernel" + f" that matches {' or '.join(kernels)}" * bool(kernels))
+    return changes
+
+
+def patterns(given: str | list[str] | None) -> tuple[str, ...]:
+    return tuple(kernel_pattern(one) or "" for one in ([given] if isinstance(given, str) else given or ()))
+
+
+def renamed(given: list[str] | None) -> dict[str, str]:
+    pairs = [one.partition("=")[::2] for one in given or ()]
+    if not all(map(all, pairs)):
+        raise UsageError("--rename needs two names of kernels, as in --rename column_sum=column_sum_fixed")
+    return dict(pairs)
+
+
+def tolerance(text: str | None) -> float:
+    if text is not None and "%" not in text and share("--tolerance", text) > 0 and float(text.replace(",", ".")) >= 1:
+        raise UsageError(f"--tolerance {text} could be a share or a percentage; write {text.strip()}%")
+    return DEFAULT_TOLERANCE if text is None else share("--tolerance", text)
+
+
+def share(flag: str, text: str) -> float:
+    """`50%`, `0.5` and `50` are the same."""
+    if not (parts := re.fullmatch(r"\s*([0-9]{1,9}(?:[.,][0-9]*)?|\.[0-9]+)\s*(%?)\s*", text)):
+        raise UsageError(f"{flag} needs a percentage such as 50%, or a share such as 0.5, not {text!r}")
+    value = float(parts[1].replace(",", "."))
+    return value / 100 if parts[2] or value > 1 else value

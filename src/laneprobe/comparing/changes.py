@@ -1,0 +1,147 @@
+"""What changed between two profiles, kernel by kernel and line by line."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from laneprobe.comparing.matching import Pair, pair_kernels, pair_lines
+from laneprobe.comparing.summaries import Cost, Line, Summary, summarise
+from laneprobe.errors import UsageError
+from laneprobe.profiles import names
+from laneprobe.profiles.reader import Profile
+from laneprobe.reports import other_kernels
+from laneprobe.reports.wording import not_measured
+
+DEFAULT_TOLERANCE = 0.02
+"""Addresses that come from random data move a count by about a percent."""
+
+Change = Literal["worse", "added", "better", "removed", "same"]
+_ORDER = ("worse", "added", "better", "removed", "same")
+
+
+@dataclass(frozen=True)
+class LineChange:
+    old: Line | None
+    new: Line | None
+    change: Change
+    """`better` and `worse` go by use, which neither the number of launches nor the size of the problem moves."""
+
+    @property
+    def line(self) -> Line:
+        """The new one, if there is one."""
+        line = self.new or self.old
+        assert line is not None
+        return line
+
+    @property
+    def costs(self) -> tuple[Cost | None, Cost | None]:
+        return self.old.cost if self.old else None, self.new.cost if self.new else None
+
+
+@dataclass(frozen=True)
+class KernelChange:
+    old: Summary | None
+    new: Summary | None
+    lines: tuple[LineChange, ...]
+    """What got worse comes first."""
+
+    @property
+    def summary(self) -> Summary:
+        """The new one, if there is one."""
+        summary = self.new or self.old
+        assert summary is not None
+        return summary
+
+
+@dataclass(frozen=True)
+class Changes:
+    kernels: tuple[KernelChange, ...]
+    analyzers: tuple[str, ...]
+    """Those whose results were compared."""
+    notes: tuple[str, ...]
+    """What a reader must know to trust the comparison, such as what was not measured."""
+
+
+def is_worse(old: Cost, new: Cost, tolerance: float) -> bool:
+    return old.use > new.use * (1 + tolerance) * (1 + 1e-12)
+
+
+def compare(
+    old: Profile,
+    new: Profile,
+    kernels: Sequence[str] = (),
+    renamed: Mapping[str, str] | None = None,
+    tolerance: float = DEFAULT_TOLERANCE,
+    pairs_sole_kernels: bool = True,
+) -> Changes:
+    """`kernels` are regular expressions, of which the old or the new name must match one."""
+    shared = _shared_analyzers(old, new)
+    before, after = summarise(old, shared), summarise(new, shared)
+    old_names, new_names = ({one.kernel.name for one in side} for side in (before, after))
+    renamed = {_named(a, old_names, old): _named(b, new_names, new) for a, b in (renamed or {}).items()}
+    if pairs_sole_kernels and len(old_names) == len(new_names) == 1:
+        renamed = {min(old_names): min(new_names)}
+    pairs = [pair for pair in pair_kernels(before, after, renamed) if _is_chosen(pair, kernels)]
+    changes = [KernelChange(*pair, tuple(_line_changes(*pair, tolerance))) for pair in pairs]
+    changes.sort(key=lambda one: min((_ORDER.index(line.change) for line in one.lines), default=len(_ORDER)))
+    return Changes(tuple(changes), shared, tuple(_notes(old, new, changes)))
+
+
+def _shared_analyzers(old: Profile, new: Profile) -> tuple[str, ...]:
+    if not (old.analyzers or new.analyzers):
+        return (names.DISPATCH_TIMING,)
+    both = (name for name in (names.MEMORY_ANALYSIS, names.SANITIZE) if name in old.analyzers and name in new.analyzers)
+    if not (shared := tuple(both)):
+        made = [f"{one.path} has {', '.join(one.analyzers) or 'only times'}" for one in (old, new)]
+        raise UsageError(f"both profiles need {names.MEMORY_ANALYSIS} or {names.SANITIZE}, but {' and '.join(made)}")
+    return shared
+
+
+def _named(given: str, known: set[str], profile: Profile) -> str:
+    """A C++ kernel's parameters and result may be left out."""
+    found = [given] if given in known else [name for name in known if f" {given}(" in f" {name}"]
+    if len(found) != 1:
+        raise UsageError(f"{profile.path} measured {'several kernels' if found else 'no kernel'} named {given}")
+    return found[0]
+
+
+def _is_chosen(pair: Pair[Summary], patterns: Sequence[str]) -> bool:
+    return not patterns or any(re.search(pattern, one.kernel.name) for pattern in patterns for one in pair if one)
+
+
+def _line_changes(old: Summary | None, new: Summary | None, tolerance: float) -> list[LineChange]:
+    def rank(one: LineChange) -> tuple[int, bool, float]:
+        wasted = [line.cost.amount * (1 - line.cost.use) if line and line.cost else 0 for line in (one.old, one.new)]
+        return _ORDER.index(one.change), not one.line.faults, -abs(wasted[1] - wasted[0])
+
+    return sorted((LineChange(*pair, _change(*pair, tolerance)) for pair in pair_lines(old, new)), key=rank)
+
+
+def _change(old: Line | None, new: Line | None, tolerance: float) -> Change:
+    if old is None or new is None:
+        return "added" if new else "removed"
+    if old.cost is None or new.cost is None:
+        return "same"
+    if is_worse(old.cost, new.cost, tolerance):
+        return "worse"
+    return "better" if is_worse(new.cost, old.cost, tolerance) else "same"
+
+
+def _notes(old: Profile, new: Profile, changes: Sequence[KernelChange]) -> Iterator[str]:
+    sizes = {(one.old.kernel.cache_line_size, one.new.kernel.cache_line_size) for one in changes if one.old and one.new}
+    for before, after in sorted(sizes):
+        if before != after:
+            yield f"OLD fetches {before} bytes at a time and NEW {after}, so compare bytes, and not lines or sectors"
+    for side, profile, other in (("OLD", old, new), ("NEW", new, old)):
+        if profile.exit_status:
+            yield f"{side}: the program failed, with status {profile.exit_status}"
+        for name in (names.MEMORY_ANALYSIS, names.SANITIZE):
+            if name in profile.analyzers and name not in other.analyzers:
+                yield f"{side} alone has {name}, so that is not compared"
+        if not profile.analyzers and profile.is_emulated:
+            yield f"{side}: the emulator's times say nothing of a card, so they are left out"
+        yield from (f"{side} was made with {flag} {value}" for flag, value in profile.filters.items())
+        yield from (f"{side}, not measured: {line}" for line in not_measured(profile))
+        if profile.other_kernels():
+            yield f"{side}, not measured: {other_kernels.summary(profile)}"

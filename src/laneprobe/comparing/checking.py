@@ -1,0 +1,87 @@
+"""The gate for CI. It passes only on evidence: what should have been measured and was not is a failure."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from laneprobe.comparing.regressions import regressions
+from laneprobe.comparing.rules import Failure, Rules
+from laneprobe.comparing.summaries import Summary, summarise
+from laneprobe.comparing.thresholds import exceeded
+from laneprobe.errors import UsageError
+from laneprobe.profiles import names
+from laneprobe.profiles.reader import Profile
+from laneprobe.profiles.records import Omission
+from laneprobe.reports import other_kernels
+from laneprobe.reports.wording import counted, not_measured, title
+
+_BY_CHOICE = re.compile(
+    r"its name does not match|left out by|no block of its grid passes|the instrumentation scope|its grid is empty"
+    r"|it was captured into a CUDA graph that was never replayed|[^:]*(--library-filter|paused)"
+)
+"""The notes of launches that the user's own filters left out, or that did nothing. Any other note fails a check."""
+_STILL_WHOLE = re.compile(r"(sampled [^;]*(; (not scaled|these are all)[^;]*)?|it was captured into a CUDA graph[^;]*)")
+"""The notes of measured launches that take nothing from the counts or the faults, or that the user asked for."""
+
+
+class Verdict(NamedTuple):
+    failures: list[Failure]
+    notes: list[str]
+    """What a pass does not cover."""
+    checked: str
+
+
+def check(profile: Profile, rules: Rules) -> Verdict:
+    """Raises `UsageError` if the profile cannot answer."""
+    for analyzer in rules.analyzers:
+        if analyzer not in profile.analyzers:
+            raise UsageError(f"this check needs a profile that was made with -a {analyzer}, and {profile.path} was not")
+    summaries = [one for one in summarise(profile, rules.analyzers) if rules.covers(one.kernel.name)]
+    notes = [f"made with {flag} {value}" for flag, value in profile.filters.items()]
+    failures = [failure for summary in summaries for failure in exceeded(profile, summary, rules)]
+    if rules.baseline:
+        failures += regressions(profile, rules.baseline, rules, notes)
+    failures += _without_evidence(profile, summaries, rules)
+    notes += [f"not measured: {line}" for line in not_measured(profile)]
+    notes += [f"not measured: {other_kernels.summary(profile)}"] * bool(profile.other_kernels())
+    dispatches = counted(sum(one.dispatches for one in summaries), "dispatch", "dispatches")
+    kernels = counted(len({one.kernel.name for one in summaries}), "kernel")
+    return Verdict(failures, notes, f"{dispatches} of {kernels} on {profile.architecture} ({profile.engine})")
+
+
+def _without_evidence(profile: Profile, summaries: Sequence[Summary], rules: Rules) -> Iterator[Failure]:
+    if profile.exit_status:
+        yield Failure(f"the program failed, with status {profile.exit_status}, so its profile is not whole")
+    measured = {one.kernel.name for one in summaries}
+    for pattern in rules.kernels:
+        if not any(re.search(pattern, name) for name in measured):
+            known = ", ".join(sorted({kernel.name for kernel in profile.measured_dispatches()})[:20]) or "none"
+            yield Failure(f"no measured kernel matches {pattern!r}", details=(f"measured: {known}",))
+    if not (summaries or rules.kernels):
+        yield Failure("no kernel was measured, so nothing was checked")
+    if summaries and rules.min_line_use is not None and not any(one.cost("global") for one in summaries):
+        yield Failure("no access to global memory was measured, so cache-line use was not checked")
+    elif summaries and rules.analyzers == [names.MEMORY_ANALYSIS] and not any(one.lines for one in summaries):
+        yield Failure("no memory access was measured, so nothing was checked")
+    if not rules.allow_unmeasured:
+        yield from _holes(profile, summaries, rules)
+
+
+def _holes(profile: Profile, summaries: Sequence[Summary], rules: Rules) -> Iterator[Failure]:
+    measured = {one.kernel.name for one in summaries}
+    for one in profile.omissions():
+        is_named = bool(rules.kernels) and one.kernel_name not in measured
+        if rules.covers(one.kernel_name) and (is_named or not _is_harmless(one)):
+            how = "measured only in part" if one.partial else "not measured"
+            yield Failure(f"{one.kernel_name}, {counted(one.dispatches, 'dispatch', 'dispatches')} {how}: {one.note}")
+    for other in profile.other_kernels():
+        if other.name == names.EARLIER_GRAPH or (rules.kernels and rules.covers(other.name)):
+            yield Failure(f"{other.name} ran, and could not be measured")
+    for summary in summaries if names.MEMORY_ANALYSIS in rules.analyzers else ():
+        if (gaps := profile.gaps_of(summary.kernel)) and not summary.cost("global"):
+            message = f"no access of {title(summary.kernel)} to global memory was measured: {gaps[0].reason}"
+            yield Failure(message, gaps[0].place.frame)
+
+
+def _is_harmless(omission: Omission) -> bool:
+    return bool(_STILL_WHOLE.fullmatch(omission.note) if omission.partial else _BY_CHOICE.match(omission.note))

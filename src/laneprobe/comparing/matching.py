@@ -1,0 +1,123 @@
+"""Which kernel and which line of one profile is which of another. Paths and line numbers decide nothing."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise, product
+from typing import TypeVar
+
+from laneprobe.comparing.summaries import Line, Summary
+
+_T = TypeVar("_T", Line, Summary, str)
+_Key = TypeVar("_Key")
+Pair = tuple[_T | None, _T | None]
+"""The old and the new. One is None for what the other profile alone has."""
+
+_ALIKE = 0.5
+_MOST_CANDIDATES = 250_000
+
+
+def pair_kernels(old: Sequence[Summary], new: Sequence[Summary], renamed: Mapping[str, str]) -> list[Pair[Summary]]:
+    """By name, and then by source. Each new specialization is paired with the nearest old one."""
+    olds, news = _grouped(old, lambda one: one.kernel.name), _grouped(new, lambda one: one.kernel.name)
+    former = {name: name for name in news if name in olds and name not in renamed}
+    former |= {after: before for before, after in renamed.items()}
+    gone, fresh = [name for name in olds if name not in former.values()], [name for name in news if name not in former]
+    before, after = {name: _print(olds[name]) for name in gone}, {name: _print(news[name]) for name in fresh}
+    found = _best(gone, fresh, lambda a, b: score if (score := _likeness(before[a], after[b])) >= _ALIKE else 0)
+    former |= {after: before for before, after in found}
+    pairs: list[Pair[Summary]] = []
+    for name, forms in news.items():
+        candidates = olds[former[name]] if name in former else []
+        same = {one.kernel.specialization: one for one in candidates}
+        spare = [one for one in candidates if one.kernel.specialization not in {f.kernel.specialization for f in forms}]
+        for form in forms:
+            pool = candidates if form.kernel.specialization in same else spare or candidates
+            pairs.append((max(pool, key=lambda one: _shared_settings(one, form), default=None), form))
+    used = {one for one, _ in pairs}
+    return pairs + [(one, None) for one in old if one not in used]
+
+
+def pair_lines(old: Summary | None, new: Summary | None) -> list[Pair[Line]]:
+    """Among lines of one kind: first those with the same words, then the most alike, and last the rewritten ones."""
+    olds, news = (_grouped(one.lines if one else (), lambda line: line.kind) for one in (old, new))
+    pairs: list[Pair[Line]] = []
+    for kind in {**news, **olds}:
+        before, after = olds.get(kind, []), news.get(kind, [])
+        found = dict(_matches(before, after, old, new)) if old and new else {}
+        pairs += [(line, found.get(line)) for line in before]
+        pairs += [(None, line) for line in _without(after, found.values())]
+    return pairs
+
+
+def _matches(before: list[Line], after: list[Line], old: Summary, new: Summary) -> Iterator[tuple[Line, Line]]:
+    same, pairs = _grouped(after, lambda line: line.words), list[tuple[Line, Line]]()
+    ranks = {line: at / len(lines) for lines in (before, after) for at, line in enumerate(lines)}
+    own = {line: (_grams(line.words), _grams(line.context)) for line in ranks}
+
+    def may_be_edit(a: Line, b: Line) -> bool:
+        """Not if both lines are in both sources, as when two targets need shared memory at different lines."""
+        is_kept = bool(a.words) and a.words in new.source and b.words in old.source
+        return a.words == b.words or old.kernel.name != new.kernel.name or not is_kept
+
+    def score(a: Line, b: Line) -> float:
+        text = _likeness(own[a][0], own[b][0])
+        if text < _ALIKE or not may_be_edit(a, b):
+            return 0
+        hints = _likeness(own[a][1], own[b][1]) + (a.cost == b.cost) / 20 - abs(ranks[a] - ranks[b]) / 10
+        return text + hints / 5
+
+    def left() -> tuple[list[Line], list[Line]]:
+        return _without(before, (a for a, _ in pairs)), _without(after, (b for _, b in pairs))
+
+    for words, lines in _grouped(before, lambda line: line.words).items():
+        if len(same.get(words, ())) == len(lines):
+            pairs += _best(lines, same[words], score) or zip(lines, same[words], strict=True)
+    pairs += _best(*left(), score)
+    gone, fresh = left()
+    if len(gone) == len(fresh):
+        pairs += [(a, b) for a, b in zip(gone, fresh, strict=True) if may_be_edit(a, b)]
+    return iter(pairs)
+
+
+def _best(old: Sequence[_T], new: Sequence[_T], score: Callable[[_T, _T], float]) -> list[tuple[_T, _T]]:
+    """The highest scores first, and each thing once. A score of 0 makes no pair."""
+    if len(old) * len(new) > _MOST_CANDIDATES:
+        return []
+    scored = [(points, a, b) for a, b in product(old, new) if (points := score(a, b)) > 0]
+    pairs: dict[_T, _T] = {}
+    taken: set[_T] = set()
+    for _, a, b in sorted(scored, key=lambda one: -one[0]):
+        if a not in pairs and b not in taken:
+            pairs[a] = b
+            taken.add(b)
+    return list(pairs.items())
+
+
+def _grouped(things: Iterable[_T], key: Callable[[_T], _Key]) -> dict[_Key, list[_T]]:
+    groups: dict[_Key, list[_T]] = {}
+    for thing in things:
+        groups.setdefault(key(thing), []).append(thing)
+    return groups
+
+
+def _without(lines: list[Line], unwanted: Iterable[Line]) -> list[Line]:
+    gone = set(unwanted)
+    return [line for line in lines if line not in gone]
+
+
+def _grams(words: Sequence[str]) -> frozenset[object]:
+    """The names, and each word with the next, so that order counts too."""
+    return frozenset((*filter(str.isidentifier, words), *pairwise(words)))
+
+
+def _print(forms: Sequence[Summary]) -> frozenset[object]:
+    """What a kernel keeps when it is renamed."""
+    return frozenset().union(*(_grams(line.words) for form in forms for line in form.lines))
+
+
+def _likeness(first: frozenset[object], second: frozenset[object]) -> float:
+    return 2 * len(first & second) / (len(first) + len(second) or 1)
+
+
+def _shared_settings(old: Summary, new: Summary) -> tuple[bool, int]:
+    differing = set(old.kernel.specialization) ^ set(new.kernel.specialization)
+    return old.kernel.architecture == new.kernel.architecture, -len(differing)

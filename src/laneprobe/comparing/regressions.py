@@ -1,0 +1,124 @@
+"""Holds each kernel to a baseline."""
+
+from collections.abc import Iterator
+
+from laneprobe.comparing.changes import KernelChange, LineChange, compare, is_worse
+from laneprobe.comparing.rules import Failure, Rules
+from laneprobe.comparing.showing import figures
+from laneprobe.comparing.summaries import Cost, Line, Summary, cost_of
+from laneprobe.comparing.thresholds import explained, faults_at
+from laneprobe.errors import UsageError
+from laneprobe.profiles.reader import Profile
+from laneprobe.reports.wording import title
+
+_CLEAN = Cost(1, 1, 1, None)
+_NARROWING = ("--instrumentation-scope", "--filter-x", "--filter-y", "--filter-z")
+
+
+def regressions(profile: Profile, baseline: Profile, rules: Rules, notes: list[str]) -> list[Failure]:
+    _check_comparable(profile, baseline)
+    changes = compare(
+        baseline, profile, rules.kernels, rules.renamed, rules.tolerance, pairs_sole_kernels=False
+    ).kernels
+    compared = {one.old.kernel.name for one in changes if one.old and one.new}
+    failures = [] if compared else [Failure("no kernel of the baseline was measured, so nothing was compared")]
+    for change in changes:
+        old, new = change.old, change.new
+        if old and new:
+            failures += _of_lines(profile, change, rules)
+            failures += _of_traffic(change, old, new, rules.tolerance)
+            failures += [] if rules.allow_unmeasured else _of_gaps(profile, baseline, old, new)
+            if title(old.kernel) != title(new.kernel):
+                notes.append(f"{title(new.kernel)} was compared with the baseline's {title(old.kernel)}")
+        elif new:
+            failures += [] if rules.no_faults else (one for line in new.lines for one in faults_at(line, "new "))
+            notes.append(f"{title(new.kernel)} is not in the baseline")
+        elif old and old.kernel.name not in compared:
+            failures.append(Failure(f"{old.kernel.name} is in the baseline, and was not measured now"))
+        elif old:
+            notes.append(f"the baseline's {title(old.kernel)} did not run now")
+    return list(dict.fromkeys(failures))
+
+
+def _check_comparable(profile: Profile, baseline: Profile) -> None:
+    if baseline.exit_status:
+        raise UsageError(
+            f"the baseline {baseline.path} is of a program that failed, with status {baseline.exit_status}"
+        )
+    if set(baseline.architecture.split(", ")) != set(profile.architecture.split(", ")):
+        raise UsageError(
+            f"the baseline {baseline.path} is for {baseline.architecture} and this profile for {profile.architecture}; "
+            "keep a baseline for each target, or use laneprobe diff"
+        )
+    for flag in _NARROWING:
+        # A scope holds line numbers, which move.
+        if (flag in baseline.filters) != (flag in profile.filters):
+            raise UsageError(f"only one of this profile and the baseline {baseline.path} was made with {flag}")
+
+
+def _of_lines(profile: Profile, change: KernelChange, rules: Rules) -> Iterator[Failure]:
+    for one in change.lines:
+        if (line := one.new) is None:
+            continue
+        if one.change == "added" and not rules.no_faults:
+            yield from faults_at(line, "new ")
+        if not (line.cost and _has_regressed(one, change, rules.tolerance)):
+            continue
+        if rules.ignore_absorbed and all(finding.absorbed for finding in profile.findings(line.accesses)):
+            continue
+        was = f"was: {one.old.text}" if one.old and one.old.words != line.words else ""
+        details = line.text, was, figures(*one.costs), *explained(profile, line.accesses)
+        what = "is worse than in the baseline" if one.old else "is new, and wastes"
+        yield Failure(f"the {line.kind} {what}, in {title(change.summary.kernel)}", line.place.frame, details)
+
+
+def _has_regressed(one: LineChange, change: KernelChange, tolerance: float) -> bool:
+    """Lines may have been split, joined or rewritten, which by itself leaves the use of their kind as it was."""
+    alike = [other for other in change.lines if other.line.kind == one.line.kind]
+    if one.change == "added":
+        removed = _together([other.old for other in alike if not other.new])
+        if not is_worse(removed, one.line.cost or _CLEAN, tolerance):
+            return False
+    elif one.change != "worse":
+        return False
+    if all(other.old and other.new for other in alike):
+        return True
+    moved = [other for other in alike if other.change != "same"]
+    before, after = _together([other.old for other in moved]), _together([other.new for other in moved])
+    return is_worse(before, after, tolerance) or is_worse(after, before, tolerance)
+
+
+def _together(lines: list[Line | None]) -> Cost:
+    return cost_of([access for line in lines if line for access in line.accesses]) or _CLEAN
+
+
+def _of_traffic(change: KernelChange, old: Summary, new: Summary, tolerance: float) -> Iterator[Failure]:
+    """An edit that needs more bytes for the same grids, however well it fetches them. Without one, it is the input."""
+    before, after = old.cost("global"), new.cost("global")
+    edits = [one for one in change.lines if one.new and one.new.cost and one.new.cost.line_size and _is_edited(one)]
+    shares = [{grid: count / one.dispatches for grid, count in one.grids.items()} for one in (old, new)]
+    is_alike = shares[0] == shares[1] and old.kernel.specialization == new.kernel.specialization
+    if before and after and edits and is_alike and min(_growth(before, after)) > 1 + tolerance:
+        line = max(edits, key=lambda one: _amount(one.new) - _amount(one.old)).line
+        message = f"{title(new.kernel)} fetches more than in the baseline, for the same grid"
+        yield Failure(message, line.place.frame, (line.text, figures(before, after)))
+
+
+def _is_edited(one: LineChange) -> bool:
+    return one.old is None or one.old.words != one.line.words
+
+
+def _growth(before: Cost, after: Cost) -> tuple[float, float]:
+    return after.used / (before.used or 1), after.needed / (before.needed or 1)
+
+
+def _amount(line: Line | None) -> float:
+    return line.cost.amount if line and line.cost else 0
+
+
+def _of_gaps(profile: Profile, baseline: Profile, old: Summary, new: Summary) -> Iterator[Failure]:
+    """An access that can no longer be counted must not pass for one that is gone."""
+    known = {gap.reason for gap in baseline.gaps_of(old.kernel)}
+    for gap in {gap.reason: gap for gap in profile.gaps_of(new.kernel) if gap.reason not in known}.values():
+        message = f"{title(new.kernel)} has an access that is not measured, unlike the baseline: {gap.reason}"
+        yield Failure(message, gap.place.frame, ((profile.source_line(gap.place.frame) or "").strip(),))

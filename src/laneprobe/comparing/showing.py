@@ -1,0 +1,186 @@
+"""The changes between two profiles as text, JSON Lines and rows."""
+
+import csv
+import json
+from collections.abc import Iterator
+from typing import TextIO
+
+from laneprobe.comparing.changes import Changes, KernelChange, LineChange
+from laneprobe.comparing.summaries import Cost, Line, Summary
+from laneprobe.errors import printable
+from laneprobe.reports.wording import INDENT, counted, inert, title
+
+_OF_KERNEL = ("kernel", "specialization", "engine", "architecture", "cache_line_size", "dispatches", "mean_ns")
+_OF_LINE = ("source_file", "line", "source_line", "faults")
+_OF_COST = (
+    "execution_count", "cache_lines_used", "cache_lines_needed", "bytes_fetched", "excess_bytes", "line_use",
+    "bank_passes", "bank_conflicts",
+)  # fmt: skip
+_SIDES = ("old", "new")
+COLUMNS = ("kind", "change", *(f"{side}_{name}" for name in (*_OF_KERNEL, *_OF_LINE, *_OF_COST) for side in _SIDES))
+
+Fields = dict[str, object]
+
+
+def write_json(changes: Changes, out: TextIO) -> None:
+    for kernel in changes.kernels:
+        record = {side: one and _of_kernel(one) | _totals(one) for side, one in _sides(kernel)}
+        lines = [
+            {"kind": one.line.kind, "change": one.change, "old": _of_line(one.old), "new": _of_line(one.new)}
+            for one in kernel.lines
+        ]
+        print(json.dumps({**record, "lines": lines}), file=out)
+
+
+def write_csv(changes: Changes, out: TextIO) -> None:
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(COLUMNS)
+    for row in rows(changes):
+        writer.writerow(inert(printable(cell)) if isinstance(cell, str) else cell for cell in row.values())
+
+
+def rows(changes: Changes) -> Iterator[Fields]:
+    """One for each line, or for a kernel that has none."""
+    for kernel in changes.kernels:
+        about = dict.fromkeys(COLUMNS)
+        for side, summary in _sides(kernel):
+            if summary:
+                settings = "; ".join(f"{name}={value}" for name, value in summary.kernel.specialization)
+                about |= _prefixed(side, _of_kernel(summary) | {"specialization": settings})
+        if not kernel.lines:
+            yield about
+        for one in kernel.lines:
+            sides = _prefixed("old", _of_line(one.old)) | _prefixed("new", _of_line(one.new))
+            yield about | {"kind": one.line.kind, "change": one.change} | sides
+
+
+def _sides(kernel: KernelChange) -> Iterator[tuple[str, Summary | None]]:
+    return zip(_SIDES, (kernel.old, kernel.new), strict=True)
+
+
+def _prefixed(side: str, fields: Fields | None) -> Fields:
+    return {f"{side}_{name}": value for name, value in (fields or {}).items()}
+
+
+def _of_kernel(summary: Summary) -> Fields:
+    kernel = summary.kernel
+    own = kernel.name, dict(kernel.specialization), kernel.engine, kernel.architecture, kernel.cache_line_size
+    return dict(zip(_OF_KERNEL, (*own, summary.dispatches, summary.mean_ns), strict=True))
+
+
+def _totals(summary: Summary) -> Fields:
+    in_global, in_lds = _of_cost(summary.cost("global")), _of_cost(summary.cost("lds"))
+    return {name: in_lds[name] if name.startswith("bank") else in_global[name] for name in _OF_COST[1:]}
+
+
+def _of_line(line: Line | None) -> Fields | None:
+    if line is None:
+        return None
+    faults = sum(fault.total for fault in line.faults) or None
+    return dict(zip(_OF_LINE, (*line.place.frame[:2], line.text, faults), strict=True)) | _of_cost(line.cost)
+
+
+def _of_cost(cost: Cost | None) -> Fields:
+    fields: Fields = dict.fromkeys(_OF_COST)
+    if cost and cost.line_size:
+        values = cost.executions, cost.used, cost.needed, cost.amount, cost.waste * cost.line_size, cost.use
+        fields |= zip(_OF_COST, values, strict=False)
+    elif cost:
+        fields |= {"execution_count": cost.executions, "bank_passes": cost.used, "bank_conflicts": cost.waste}
+    return fields
+
+
+def text(changes: Changes, verbose: bool = False) -> Iterator[str]:
+    return map(printable, _text(changes, verbose))
+
+
+def _text(changes: Changes, verbose: bool) -> Iterator[str]:
+    yield "Figures are those of one average dispatch, as OLD -> NEW."
+    quiet = []
+    for kernel in changes.kernels:
+        shown = [one for one in kernel.lines if verbose or is_notable(one)]
+        if not (verbose or shown or _differs(kernel)):
+            quiet.append(kernel.summary.kernel.name)
+            continue
+        yield ""
+        yield from _heading(kernel)
+        for one in shown:
+            yield ""
+            yield from (INDENT + line for line in _entry(one))
+    if quiet:
+        yield from ("", f"No change in {counted(len(quiet), 'kernel')}: {', '.join(dict.fromkeys(quiet))}")
+    if changes.notes:
+        yield from ("", *changes.notes)
+
+
+def is_notable(one: LineChange) -> bool:
+    """A line whose use is the same may still move another amount."""
+    old, new = one.costs
+    return one.change != "same" or bool(old and new and abs(new.amount - old.amount) > old.amount / 50)
+
+
+def _differs(kernel: KernelChange) -> bool:
+    old, new = kernel.old, kernel.new
+    return not (old and new) or old.kernel != new.kernel or old.mean_ns != new.mean_ns
+
+
+def _heading(kernel: KernelChange) -> Iterator[str]:
+    old, new = kernel.old, kernel.new
+    if not (old and new):
+        yield f"{title(kernel.summary.kernel)}: measured only in {'NEW' if new else 'OLD'}"
+    else:
+        yield title(old.kernel)
+        if title(new.kernel) != title(old.kernel):
+            yield f"-> {title(new.kernel)}"
+    targets = (f"{one.kernel.architecture} ({one.kernel.engine})" if one else None for one in (old, new))
+    counts = (f"{one.dispatches:,}" if one else None for one in (old, new))
+    yield f"{INDENT}target {_arrow(*targets)}, dispatches {_arrow(*counts)}"
+    if any(times := [one and one.mean_ns for one in (old, new)]):
+        yield f"{INDENT}time {_arrow(*(f'{time / 1000:,.1f} us' if time else None for time in times))}"
+    for space in ("global", "lds"):
+        if any(costs := [one.cost(space) if one else None for one in (old, new)]):
+            yield f"{INDENT}{space}: {figures(*costs)}"
+
+
+def _entry(one: LineChange) -> Iterator[str]:
+    old, new = one.old, one.new
+    places = [where(line) for line in (old, new) if line]
+    if old and new and old.place.frame.source_file.rpartition("/")[2] == new.place.frame.source_file.rpartition("/")[2]:
+        places = [places[1] + f" (was line {old.place.frame.line})" * (old.place.frame.line != new.place.frame.line)]
+    yield f"{one.change}: {one.line.kind} at {' -> '.join(places)}"
+    if old and new and old.words != new.words:
+        yield from (f"  - {old.text}", f"  + {new.text}")
+    elif one.line.text:
+        yield INDENT + one.line.text
+    yield INDENT + outcome(one)
+
+
+def outcome(one: LineChange) -> str:
+    faults = one.line.faults
+    return faults[0].message if faults else figures(*one.costs)
+
+
+def where(line: Line) -> str:
+    return line.place.frame.spelled(with_column=False) if line.place.stack else "(no line information)"
+
+
+def figures(old: Cost | None, new: Cost | None) -> str:
+    costs = (old, new)
+    if any(cost and cost.line_size for cost in costs):
+        amounts = _arrow(*(number(cost.amount) if cost else None for cost in costs))
+        return f"cache-line use {_arrow(*(percent(cost.use) if cost else None for cost in costs))}, bytes fetched {amounts}"
+    passes = _arrow(*(number(cost.used) if cost else None for cost in costs))
+    return f"bank conflicts {_arrow(*(number(cost.waste) if cost else None for cost in costs))}, passes {passes}"
+
+
+def _arrow(old: str | None, new: str | None) -> str:
+    return old if old and old == new else f"{old or 'none'} -> {new or 'none'}"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def percent(share: float) -> str:
+    """Only what is whole reads as 100%."""
+    return f"{min(share, 0.999):.1%}" if share < 1 else "100%"

@@ -1,0 +1,146 @@
+"""A profile as comparisons see it: for each kernel, the cost of each source line in an average dispatch."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from laneprobe.profiles import names
+from laneprobe.profiles.faults import Fault
+from laneprobe.profiles.reader import Profile
+from laneprobe.profiles.records import Access, Kernel, Place
+
+Space = Literal["global", "lds"]
+
+_COMMENT = {True: re.compile(r"#.*"), False: re.compile(r"//.*|/\*[^*]*\*/")}
+_WORD = re.compile(r"\w+|[^\w\s]")
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of one average dispatch."""
+
+    used: float
+    """Cache lines, or bank passes."""
+    needed: float
+    executions: float
+    line_size: int | None
+    """None for shared memory."""
+
+    @property
+    def waste(self) -> float:
+        """Excess lines, or bank conflicts."""
+        return self.used - self.needed
+
+    @property
+    def use(self) -> float:
+        """Needed over used. Unlike the counts, it does not grow with the size of the problem."""
+        return self.needed / self.used if self.used else 1.0
+
+    @property
+    def amount(self) -> float:
+        """Bytes fetched, or bank passes: what compares between targets whose lines differ."""
+        return self.used * (self.line_size or 1)
+
+
+def cost_of(accesses: Sequence[Access], dispatches: int = 1) -> Cost | None:
+    """They are of one kernel and one memory space."""
+    if not accesses:
+        return None
+    used, needed, executions = map(sum, zip(*((one.used, one.ideal, one.executions) for one in accesses), strict=True))
+    size = accesses[0].kernel.cache_line_size if accesses[0].site.memory_space == "global" else None
+    return Cost(used / dispatches, needed / dispatches, executions / dispatches, size)
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """All that a source line reads, or writes, in one memory space. Or its faults of one kind."""
+
+    kind: str
+    """Such as `global read` and `lds write`, or a fault's kind."""
+    place: Place
+    text: str
+    cost: Cost | None = None
+    accesses: tuple[Access, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    context: tuple[str, ...] = field(default=(), repr=False)
+    """The words of the lines around it."""
+
+    @cached_property
+    def words(self) -> tuple[str, ...]:
+        return words_of(self.text, self.place.frame.source_file)
+
+
+@dataclass(eq=False)
+class Summary:
+    """One compiled form of a kernel."""
+
+    kernel: Kernel
+    dispatches: int = 0
+    """Those that were measured."""
+    grids: Counter[tuple[int, int, int]] = field(default_factory=Counter, repr=False)
+    total_ns: int = 0
+    lines: list[Line] = field(default_factory=list)
+    """In the order of the source."""
+    source: frozenset[tuple[str, ...]] = field(default=frozenset(), repr=False)
+    """The words of each line that the profile keeps of its files."""
+
+    def accesses(self, space: Space) -> list[Access]:
+        return [one for line in self.lines for one in line.accesses if one.site.memory_space == space]
+
+    def cost(self, space: Space) -> Cost | None:
+        """None if it has no measured access there."""
+        return cost_of(self.accesses(space), self.dispatches)
+
+    @property
+    def mean_ns(self) -> float | None:
+        """Only for dispatches that were timed on a card."""
+        return self.total_ns / self.dispatches if self.total_ns else None
+
+
+def words_of(text: str, file: str) -> tuple[str, ...]:
+    """Spacing and comments are no edit."""
+    is_python = file.endswith(".py") or "." not in file.rpartition("/")[2]
+    return tuple(_WORD.findall(_COMMENT[is_python].sub("", text)))
+
+
+def is_trial(kernel: Kernel) -> bool:
+    return names.TRIAL in dict(kernel.specialization)
+
+
+def summarise(profile: Profile, analyzers: Iterable[str]) -> list[Summary]:
+    """The measured kernels, with the results of these analyzers. An autotuner's trials are not the program's."""
+    found: dict[Kernel, Summary] = {}
+    for kernel, grid, count, total_ns in profile.measured_grids():
+        if count > 0 and not is_trial(kernel):
+            summary = found.setdefault(kernel, Summary(kernel))
+            summary.dispatches, summary.grids[grid] = summary.dispatches + count, summary.grids[grid] + count
+            summary.total_ns += 0 if profile.is_emulated else total_ns
+    groups: dict[tuple[Kernel, str, int, str], tuple[list[Access], list[Fault]]] = {}
+    for access in profile.accesses() if names.MEMORY_ANALYSIS in analyzers else ():
+        kind = f"{access.site.memory_space} {access.site.access_type}"
+        groups.setdefault((access.kernel, *access.site.place.frame[:2], kind), ([], []))[0].append(access)
+    for fault in profile.faults() if names.SANITIZE in analyzers else ():
+        groups.setdefault((fault.kernel, *fault.place.frame[:2], fault.kind), ([], []))[1].append(fault)
+    files = {file: _File(file, profile.source(file)) for file in {key[1] for key in groups}}
+    for (kernel, file, number, kind), (accesses, faults) in sorted(groups.items(), key=lambda item: item[0][1:]):
+        if known := found.get(kernel):
+            place, text = accesses[0].site.place if accesses else faults[0].place, files[file].lines.get(number, "")
+            cost, context = cost_of(accesses, known.dispatches), files[file].around(number)
+            known.lines.append(Line(kind, place, text.strip(), cost, tuple(accesses), tuple(faults), context))
+    for summary in found.values():
+        own = [files[file].words for file in {line.place.frame.source_file for line in summary.lines}]
+        summary.source = own[0].union(*own[1:]) if own[1:] else next(iter(own), frozenset())
+    return list(found.values())
+
+
+class _File:
+    def __init__(self, name: str, lines: dict[int, str]) -> None:
+        self.lines = lines
+        self._words = {number: words_of(text, name) for number, text in lines.items()}
+        self.words = frozenset(self._words.values())
+
+    def around(self, number: int) -> tuple[str, ...]:
+        return tuple(word for near in (-2, -1, 1, 2) for word in self._words.get(number + near, ()))

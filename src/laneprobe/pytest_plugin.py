@@ -1,0 +1,38 @@
+"""The fixture `laneprobe_check`. pytest loads this in every run, so it has no hook and imports the rest only on use."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from laneprobe.api.guarding import Guard
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("laneprobe").addoption
+    add("--laneprobe-engine", choices=("auto", "emulator", "gpu"), default="auto", help="where laneprobe_check runs")
+    add("--laneprobe-target", metavar="NAME", help="what laneprobe_check emulates, such as gfx950")
+    add("--laneprobe-update", action="store_true", help="write the baselines of laneprobe_check anew")
+
+
+@pytest.fixture
+def laneprobe_check(request: pytest.FixtureRequest) -> "Iterator[Guard]":
+    """`with laneprobe_check(min_line_use=0.9, max_conflicts=0, no_faults=True):` holds the block's kernels to those.
+
+    With no GPU, the whole test has an emulated card.
+    """
+    from laneprobe.api.guarding import Guard
+    from laneprobe.api.turns import emulate, engine_for, is_under_command
+
+    if is_under_command():
+        pytest.skip("the laneprobe command measures this process, so laneprobe_check cannot")
+    option = request.config.getoption
+    engine, target = engine_for(option("laneprobe_engine"), option("laneprobe_target"))
+    with ExitStack() as stack:
+        if engine == "emulator":
+            stack.enter_context(emulate(target))
+        yield (guard := Guard(request.path.parent, option("laneprobe_update")))
+    if guard.unentered:
+        pytest.fail("laneprobe_check(...) checks nothing without `with`", pytrace=False)

@@ -1,0 +1,143 @@
+"""`laneprobe check`, on profiles whose counts the tests choose, and on the saved samples."""
+
+import pytest
+from made_up import kernel
+from support import DATA
+
+import laneprobe
+
+SOURCE = """
+a = tl.load(x_ptr + rows * 2) <read 400/200> + tl.load(z_ptr + rows) <read 2000/2000>
+b = tl.load(y_ptr + rows)  <read 200/200>
+total = tl.sum(a * b, 0)  <lds write 8/2>
+tl.store(out_ptr + column, total)  <write 1/1>
+"""
+EVERYTHING = "--min-line-use", "1%", "--max-conflicts", "1,000", "--no-faults"
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "words"),
+    [
+        (("--min-line-use", "50%"), 0, "passed for 3 dispatches of 1 kernel"),
+        (("--min-line-use", "0.5"), 0, "passed"),
+        (("--min-line-use", "50.1"), 1, "/old/k.py:2: cache-line use is 50.0%, below 50.1%, in k"),
+        (("--max-conflicts", "6"), 0, "passed"),
+        (("--max-conflicts", "5"), 1, "/old/k.py:4: 6 bank conflicts in a dispatch, above 5, in k"),
+        (("--no-faults",), 0, "passed"),
+    ],
+)
+def test_thresholds_hold_exactly(saved, command, flags, status, words):
+    done = command("check", saved(kernel(SOURCE, launches=3)), *flags)
+    assert (done.status, done.err) == (status, "") and words in done.out
+
+
+def test_each_file_and_only_the_chosen_kernels(saved, command):
+    good, bad = saved(SOURCE), saved(SOURCE, kernel("y = tl.sqrt(x) <nan>", "root", "root.py"))
+    done = command("check", good, bad, "--no-faults")
+    assert done.status == 1 and "root.py:1: nan in root" in done.out and f"{good}: passed" in done.out
+    assert command("check", good, bad, "--no-faults", "-k", "^k$").status == 0
+
+
+@pytest.mark.parametrize(
+    ("kernels", "facts", "flags", "words"),
+    [
+        ((), {}, (), "no kernel was measured"),
+        ((SOURCE,), {"status": -9}, (), "the program failed, with status -9"),
+        ((SOURCE,), {}, ("-k", "k", "-k", "typo"), "no measured kernel matches 'typo'"),
+        ((kernel(SOURCE, autotune_round=1),), {}, (), "no kernel was measured"),
+        (("pass",), {}, (), "no access to global memory was measured"),
+        ((SOURCE, kernel("x <gap>", "tma", "t.py")), {}, (), "no access of tma"),
+        ((SOURCE, kernel("", launches=0, note="it ran bare, because", BLOCK=2)), {}, (), "not measured: it ran bare"),
+        ((kernel(SOURCE, note="a wave passed the limit; raise --step-limit"),), {}, (), "measured only in part"),
+        (
+            (SOURCE, kernel("", "k2", launches=0, note="its name does not match --kernels")),
+            {},
+            ("-k", "k"),
+            "k2, 1 dispatch not measured",
+        ),
+    ],
+)
+def test_it_never_passes_without_evidence(saved, command, kernels, facts, flags, words):
+    done = command("check", saved(*kernels, **facts), *EVERYTHING, *flags)
+    assert done.status == 1 and words in done.out
+
+
+def test_what_the_user_left_out_is_a_note(saved, command):
+    left_out = kernel("", "other", launches=0, note="its name does not match --kernels")
+    done = command("check", saved(SOURCE, left_out), *EVERYTHING)
+    assert done.status == 0 and "note: not measured: other" in done.out
+    bare = saved(SOURCE, kernel("", "other", launches=0, note="it ran bare"))
+    assert command("check", bare, *EVERYTHING, "--allow-unmeasured").status == 0
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        kernel("\n\n# moved" + SOURCE, file="/new/name.py", launches=5),
+        kernel(SOURCE, size=100),
+        kernel(SOURCE, "renamed", BLOCK=64),
+        SOURCE.replace("400/200", "200/200").replace("8/2", "2/2"),
+        SOURCE.replace("400/200", "420/200"),
+        SOURCE.replace("200/200", "900/900"),
+        SOURCE.replace("b = tl.load(y_ptr + rows)  <read 200/200>", ""),
+        SOURCE.replace(" + tl.load(z_ptr", "\nc = tl.load(z_ptr"),
+    ],
+    ids=["moved", "larger", "renamed", "better", "noise", "other input", "a load less", "a line split"],
+)
+def test_no_regression(saved, command, new):
+    done = command("check", saved(new), "--baseline", saved(SOURCE))
+    assert done.status == 0, done.out + done.err
+
+
+@pytest.mark.parametrize(
+    ("new", "words"),
+    [
+        ("\n" + SOURCE.replace("<read 200/200>", "<read 210/200>"), "k.py:4: the global read is worse"),
+        (SOURCE.replace("400/200", "200/200").replace("rows)  <read 200/", "rows)  <read 400/"), "k.py:3: the global"),
+        (kernel(SOURCE.replace("8/2", "9/2"), launches=9, BLOCK=3), "k.py:4: the lds write is worse"),
+        (SOURCE + "t = tl.trans(a)  <lds read 32/2>", "k.py:6: the lds read is new, and wastes"),
+        (SOURCE + "again = tl.load(z_ptr + rows) <read 2000/2000>", "k.py:6: k [num_warps=4] fetches more"),
+        (SOURCE + "y = tl.sqrt(x) <nan>", "k.py:6: new nan"),
+        (SOURCE.replace("<read 200/200>", "<gap>"), "not measured, unlike the baseline"),
+        (kernel("tl.atomic_add(bins, 1) <write 1/1>", "other"), "k is in the baseline, and was not measured now"),
+    ],
+)
+def test_regression(saved, command, new, words):
+    done = command("check", saved(new), "--baseline", saved(SOURCE))
+    assert done.status == 1 and words in done.out, done.out + done.err
+
+
+def test_a_known_fault_is_no_regression(saved, command):
+    source = SOURCE + "y = tl.sqrt(x) <nan>"
+    assert command("check", saved("\n\n" + source), "--baseline", saved(source)).status == 0
+
+
+def test_misuse_gets_one_line(saved, command):
+    good = saved(SOURCE)
+    for words, cause in [
+        ((good,), "nothing to check"),
+        ((saved(SOURCE, analyzers=["MemoryAnalysis"]), "--no-faults"), "made with -a Sanitize"),
+        ((saved(SOURCE, analyzers=[]), "--max-conflicts", "0"), "made with -a MemoryAnalysis"),
+        ((saved(SOURCE, analyzers=["MemoryAnalysis"]), "--baseline", good), "made with -a Sanitize"),
+        ((good, "--baseline", saved(SOURCE, analyzers=["Heatmap"])), "has neither"),
+        ((good, "--baseline", saved(SOURCE, target="sm_90")), "a baseline for each target"),
+        ((good, "--baseline", saved(SOURCE, status=1)), "a program that failed"),
+        ((saved(SOURCE, filters={"--filter-x": "0"}), "--baseline", good), "only one of"),
+        ((good, "--baseline", good, "--tolerance", "1"), "write 1%"),
+        ((good, "--baseline", ""), "cannot read the profile"),
+        ((good, "missing", "--no-faults"), "cannot read the profile"),
+        ((good, "--no-faults", "-k", "("), "not a regular expression"),
+        ((good, "--max-conflicts", "-1"), "whole number"),
+        *(((good, "--min-line-use", bad), "--min-line-use") for bad in ("nan", "0", "101", "", "half")),
+    ]:
+        done = command("check", *words)
+        assert (done.status, done.out, done.err.count("\n")) == (2, "", 1) and cause in done.err, words
+
+
+@pytest.mark.parametrize("sample", sorted(DATA.glob("format-*.laneprobe")), ids=lambda path: path.stem)
+def test_every_format_is_checked(sample):
+    # Each lane of the gather fetches 4 bytes from a line of its own, which is 1/32.
+    laneprobe.check(sample, kernels="gather", min_line_use=1 / 32, baseline=DATA / "format-1.laneprobe")
+    with pytest.raises(laneprobe.CheckFailed, match=r"triton_suite.py:35: cache-line use is 3.1%") as failed:
+        laneprobe.check(sample, kernels="gather", min_line_use=0.04)
+    assert [failure.frame.line for failure in failed.value.failures] == [35]
