@@ -61,7 +61,7 @@ class Settings:
     def from_environment(cls) -> "Settings":
         fields = json.loads(os.environ[VARIABLE])
         scope, blocks = fields["selection"]["scope"], fields["selection"]["blocks"]
-        entries = None if scope is None else tuple(ScopeEntry(e["path"], tuple(map(tuple, e["lines"]))) for e in scope)
+        entries = None if scope is None else tuple(map(ScopeEntry.from_json, scope))
         selection = Selection(entries, tuple(span and tuple(span) for span in blocks))
         lists = {name: tuple(fields[name]) for name in ("analyzers", "excluded_libraries")}
         return cls(**fields | lists | {"selection": selection})

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from laneprobe.measurements.sites import Frame, Location
 
@@ -15,6 +16,10 @@ class ScopeEntry:
     """Absolute to match exactly, relative to match whole trailing components, empty to match any file."""
     lines: tuple[Span, ...] = ()
     """Empty for the whole file."""
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "ScopeEntry":
+        return cls(fields["path"], tuple(map(tuple, fields["lines"])))
 
     def covers(self, frame: Frame) -> bool:
         is_suffix = not self.path.startswith("/") and frame.file.endswith("/" + self.path)

@@ -4,7 +4,7 @@ import hashlib
 import re
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from laneprobe.engines.objects import elf
 from laneprobe.engines.objects.code_object import CodeObject, target_id
@@ -79,19 +79,15 @@ def image_size(read: Read, name: str = "the program") -> int:
         return _zlib_end(read, header.size) if method == _ZLIB else _zstd_end(read, header.size)
 
 
-def split(section: bytes, name: str = "the program") -> Iterator[bytes]:
-    """The bundles of a `.hip_fatbin` section, which has one for each source file, with zeros between them."""
-    at = 0
+def fat_binaries(file: bytes, name: str = "the program") -> list[bytes]:
+    """The bundles of a host's program, shared library or object file: one for each source, with zeros between."""
+    with reading(name):
+        section = bytes(elf.Elf(file).section(".hip_fatbin") or b"")
+    at, found = 0, []
     while start := re.compile(rb"[^\0]").search(section, at):
         at = start.start() + max(image_size(_reader(section, start.start()), name), 1)
-        yield section[start.start() : at]
-
-
-def fat_binaries(file: bytes, name: str = "the program") -> list[bytes]:
-    """The bundles of a host's program, shared library or object file."""
-    with reading(name):
-        section = elf.Elf(file).section(".hip_fatbin")
-    return list(split(bytes(section or b""), name))
+        found.append(section[start.start() : at])
+    return found
 
 
 def _reader(data: bytes, start: int = 0) -> Read:

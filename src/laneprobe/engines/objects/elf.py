@@ -10,10 +10,11 @@ from laneprobe.errors import LaneprobeError
 MAGIC = b"\x7fELF"
 OBJECT, FUNCTION = 1, 2
 _HEADER = struct.Struct("<4s5B7xHHIQQQI6H")
-_SECTION, _SEGMENT = struct.Struct("<IIQQQQIIQQ"), struct.Struct("<IIQQQQQQ")
-_SYMBOL, _RELOCATION = struct.Struct("<IBBHQQ"), struct.Struct("<QIIq")
-_SYMBOLS, _RELOCATIONS, _DYNAMIC, _NOTES, _NO_BITS, _DYNAMIC_SYMBOLS = 2, 4, 6, 7, 8, 11
-_LOAD, _ALLOCATED, _NEEDED = 1, 2, 1
+_SEGMENT, _SYMBOL = struct.Struct("<IIQQQQQQ"), struct.Struct("<IBBHQQ")
+SECTION, RELOCATION, TAG = struct.Struct("<IIQQQQIIQQ"), struct.Struct("<QIIq"), struct.Struct("<qQ")
+PROGRAM_BITS, _SYMBOLS, RELOCATIONS, DYNAMIC, _NOTES, _NO_BITS, _DYNAMIC_SYMBOLS = 1, 2, 4, 6, 7, 8, 11
+_LOAD, _NEEDED = 1, 1
+ALLOCATED, EXECUTABLE = 2, 4
 
 Read = Callable[[int, int], bytes]
 """Gives the bytes at an offset: as many as asked for, or fewer where the data ends."""
@@ -52,8 +53,6 @@ class Segment(NamedTuple):
     size: int
     data: memoryview
     """Zeros follow it, up to `size`."""
-    alignment: int
-    is_code: bool
 
 
 class Symbol(NamedTuple):
@@ -76,25 +75,23 @@ class Relocation(NamedTuple):
 def elf_size(read: Read) -> int:
     """The length of the file, for `hipModuleLoadData`, which is given none."""
     *_, segments_at, sections_at, _, _, _, segments, _, sections, _ = _HEADER.unpack(read(0, _HEADER.size))
-    table = map(Section._make, _SECTION.iter_unpack(read(sections_at, sections * _SECTION.size)))
+    table = map(Section._make, SECTION.iter_unpack(read(sections_at, sections * SECTION.size)))
     ends = [section.offset + section.size for section in table if section.kind != _NO_BITS]
-    return int(max(segments_at + segments * _SEGMENT.size, sections_at + sections * _SECTION.size, *ends))
+    return int(max(segments_at + segments * _SEGMENT.size, sections_at + sections * SECTION.size, *ends))
 
 
 class Elf:
     def __init__(self, data: bytes) -> None:
         self.data = data
-        magic, width, order, _, self.system, self.abi_version, self.kind, self.machine, *rest = _HEADER.unpack_from(
-            data
-        )
+        magic, width, order, _, _, self.abi_version, self.kind, self.machine, *rest = _HEADER.unpack_from(data)
         _, _, segments_at, sections_at, self.flags, _, _, segments, _, sections, self._names = rest
         if (magic, width, order) != (MAGIC, 2, 1):
             raise ValueError("not a little-endian ELF64 file")
-        self.sections = [*map(Section._make, _SECTION.iter_unpack(self._cut(sections_at, sections * _SECTION.size)))]
+        self.sections = [*map(Section._make, SECTION.iter_unpack(self._cut(sections_at, sections * SECTION.size)))]
         table = _SEGMENT.iter_unpack(self._cut(segments_at, segments * _SEGMENT.size))
         self.segments = [
-            Segment(address, max(size, stored), self._cut(offset, stored), alignment, bool(flags & 1))
-            for kind, flags, offset, address, _, stored, size, alignment in table
+            Segment(address, max(size, stored), self._cut(offset, stored))
+            for kind, _, offset, address, _, stored, size, _ in table
             if kind == _LOAD
         ]
 
@@ -120,17 +117,17 @@ class Elf:
     def needed(self) -> Iterator[str]:
         """The libraries that it links."""
         for section in self.sections:
-            if section.kind == _DYNAMIC:
+            if section.kind == DYNAMIC:
                 names = self.sections[section.link]
-                for tag, at in struct.iter_unpack("<qQ", self._cut(section.offset, section.size)):
+                for tag, at in TAG.iter_unpack(self._cut(section.offset, section.size)):
                     if tag == _NEEDED:
                         yield bytes(self._cut(names.offset, names.size)[at:][:4096]).partition(b"\0")[0].decode()
 
     def relocations(self) -> Iterator[Relocation]:
         for section in self.sections:
-            if section.kind == _RELOCATIONS and section.flags & _ALLOCATED:
+            if section.kind == RELOCATIONS and section.flags & ALLOCATED:
                 symbols = list(self._symbols(self.sections[section.link]))
-                for address, kind, symbol, addend in _RELOCATION.iter_unpack(self._cut(section.offset, section.size)):
+                for address, kind, symbol, addend in RELOCATION.iter_unpack(self._cut(section.offset, section.size)):
                     yield Relocation(address, kind, symbols[symbol], addend)
 
     def notes(self, owner: bytes, wanted: int) -> Iterator[memoryview]:

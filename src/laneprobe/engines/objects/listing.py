@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from laneprobe.engines.objects.code_object import CodeObject, Kernel
 from laneprobe.engines.objects.disassemblers import disassemble
-from laneprobe.engines.objects.elf import FUNCTION, reading
+from laneprobe.engines.objects.elf import EXECUTABLE, FUNCTION, reading
 from laneprobe.engines.objects.lines import lines_of
 from laneprobe.measurements.sites import Location, address_frame, borrow_lines
 
@@ -19,7 +19,6 @@ _OPERAND = re.compile(r"[^\s,]+")
 _MOVES = ("s_mov_b32", "s_mov_b64", "s_load_dwordx2", "v_readlane_b32")
 _PADDING = (b"\0\0\x80\xbf", b"\0\0\x9f\xbf", b"\0\0\0\0")
 """`s_nop 0`, `s_code_end` and zeros."""
-_EXECUTABLE = 4
 
 
 class Statement(NamedTuple):
@@ -156,7 +155,7 @@ class Listing:
         sizes = {symbol.address: symbol.size for symbol in code.symbols if symbol.kind == FUNCTION}
         marks = {*sizes, *(start + size for start, size in sizes.items()), *code.entries}
         for section in sorted(code.elf.sections, key=lambda section: section.address):
-            if section.flags & _EXECUTABLE:
+            if section.flags & EXECUTABLE:
                 low, high = section.address, section.address + section.size
                 cuts = sorted({low, high, *(mark for mark in marks if low < mark < high)})
                 for start, end in pairwise(cuts):

@@ -1,6 +1,5 @@
 """Compiles LLVM IR exactly as Triton compiled the kernel's own, and keeps the result outside Triton's cache."""
 
-import hashlib
 import os
 import signal
 import tempfile
@@ -15,6 +14,7 @@ from triton._C.libtriton import llvm
 from triton.compiler.compiler import make_backend
 
 from laneprobe.errors import LaneprobeError
+from laneprobe.frontends.triton.cache_files import cached
 
 _REFUSED = "LLVM refused the probed code: "
 _END = b"\0"
@@ -58,15 +58,7 @@ class Backend:
             raise LaneprobeError(_REFUSED + str(error).partition("\n")[0]) from None
 
     def _cached(self, llvm_ir: str, suffix: str, make: Callable[[], bytes]) -> bytes:
-        path = self._cache / f"{hashlib.sha256((self._metadata.hash + llvm_ir).encode()).hexdigest()}.{suffix}"
-        with suppress(OSError):
-            return path.read_bytes()
-        made = make()
-        with suppress(OSError):
-            draft = path.with_suffix(f".{os.getpid()}")
-            draft.write_bytes(made)
-            draft.replace(path)
-        return made
+        return cached(self._cache, self._metadata.hash + llvm_ir, suffix, make)
 
 
 def _in_child(work: Callable[[], bytes]) -> bytes:

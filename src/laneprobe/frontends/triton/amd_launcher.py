@@ -22,6 +22,7 @@ from laneprobe.frontends.session import Grid, Plan, Session
 from laneprobe.frontends.settings import emulated_card
 from laneprobe.frontends.triton.amd_backend import Backend
 from laneprobe.frontends.triton.amd_checked import CheckedKernel
+from laneprobe.frontends.triton.direct import VALUES
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.tensors import tensor_arguments
 from laneprobe.measurements.kinds import Wanted
@@ -29,9 +30,6 @@ from laneprobe.recording.recorder import KernelInfo
 from laneprobe.targets.amd import TARGETS
 from laneprobe.targets.model import Target
 from laneprobe.targets.names import find_target
-
-_VALUES = 4
-"""The kernel's values follow its metadata, the launch's, and two hooks."""
 
 
 def open_cards(session: Session) -> Cards:
@@ -94,10 +92,10 @@ class Launcher:
                     plan, kernel, function, checked = self._variant
                     packed = (*rest[0][:2], checked.shared_bytes, *rest[0][3:]) if checked else rest[0]
                     start = partial(self._start, (*grid, stream, function, packed, *rest[1:]), packed)
-                    tensors = partial(tensor_arguments, self._signature, rest[_VALUES:])
+                    tensors = partial(tensor_arguments, self._signature, rest[VALUES:])
                     launch = Launch((self._threads, 1, 1), stream, start, tensors)
                     if checked:
-                        launched = checked.launched(kernel.checks, dispatch, grid, rest[_VALUES:])
+                        launched = checked.launched(kernel.checks, dispatch, grid, rest[VALUES:])
                         launch = launch._replace(checked=launched, note=checked.note)
                     card.measure(dispatch, self._info, kernel, plan, launch)
                 else:

@@ -1,13 +1,12 @@
 """Assembles PTX exactly as Triton assembled the kernel's own, and keeps the result outside Triton's cache."""
 
-import hashlib
 import io
 import os
 import re
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stdout
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,13 +17,15 @@ from triton.compiler.compiler import make_backend
 from triton.runtime.errors import PTXASError
 
 from laneprobe.errors import LaneprobeError
+from laneprobe.frontends.triton.cache_files import cached
 
 
 def assemble(ptx: str, metadata: Any, cache: Path) -> bytes:
     """`metadata` is a compiled kernel's. Its hash covers Triton's version, `ptxas` and the options."""
-    path = cache / f"{hashlib.sha256((metadata.hash + ptx).encode()).hexdigest()}.cubin"
-    with suppress(OSError):
-        return path.read_bytes()
+    return cached(cache, metadata.hash + ptx, "cubin", lambda: _cubin(ptx, metadata))
+
+
+def _cubin(ptx: str, metadata: Any) -> bytes:
     try:
         # On failure Triton prints the whole module into the program's output.
         with redirect_stdout(io.StringIO()), _ptxas_for(ptx, metadata.target.arch):
@@ -32,10 +33,6 @@ def assemble(ptx: str, metadata: Any, cache: Path) -> bytes:
     except PTXASError as error:
         cause = next((line for line in str(error).splitlines() if "error  " in line or "fatal  " in line), "it failed")
         raise LaneprobeError(f"ptxas refused the probed code: {cause.rpartition('  :')[2].strip()}") from None
-    with suppress(OSError):
-        draft = path.with_suffix(f".{os.getpid()}")
-        draft.write_bytes(cubin)
-        draft.replace(path)
     return cubin
 
 

@@ -1,8 +1,5 @@
 """Remembers the hash that Triton takes of itself for its cache keys, which costs each process half a second."""
 
-import hashlib
-import os
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -10,6 +7,7 @@ import triton
 from triton.runtime import cache as triton_cache
 
 from laneprobe.frontends.patches import patch
+from laneprobe.frontends.triton.cache_files import cached
 
 
 def remember_in(folder: Path) -> None:
@@ -21,13 +19,6 @@ def remember_in(folder: Path) -> None:
         root = Path(triton.__file__).parent
         files = sorted(path for pattern in ("**/*.py", "_C/*.so") for path in root.glob(pattern))
         states = [(str(path), (state := path.stat()).st_size, state.st_mtime_ns) for path in files]
-        path = folder / f"{hashlib.sha256(repr(states).encode()).hexdigest()}.key"
-        with suppress(OSError):
-            return path.read_text()
-        key: str = stock()
-        with suppress(OSError):
-            (draft := path.with_suffix(f".{os.getpid()}")).write_text(key)
-            draft.replace(path)
-        return key
+        return cached(folder, repr(states), "key", lambda: stock().encode()).decode()
 
     patch(triton_cache, "triton_key", remembered)

@@ -24,10 +24,15 @@ _SYNONYMS |= {"pown": "pow", "fsqrt": "sqrt", "dsqrt": "sqrt", "frsqrt": "rsqrt"
 _PLAIN = re.compile(r"f?abs[fi]?|floor|ceil|trunc|l*rint|l*round|nearbyint|copysign|signbit.?|is\w+|finite|fma")
 
 
+def location_aliases(text: str) -> dict[str, str]:
+    """What each `#loc` of Triton's IR stands for."""
+    return dict(_ALIAS.findall(text))
+
+
 def math_calls(kernel: Any) -> Callable[[Location], str | None]:
     """Gives names such as `log`, `pow` and `div`, which are the same for every card and every type."""
     text: str = next((kernel.asm[stage] for stage in ("ttir", "ttgir") if stage in kernel.asm), "")
-    aliases = dict(_ALIAS.findall(text))
+    aliases = location_aliases(text)
     calls: dict[tuple[int, int], dict[str, str]] = {}
     for call in _CALL.finditer(text):
         if (place := _innermost(call[5], aliases)) and (name := called_function(call[0])):

@@ -12,11 +12,10 @@ from laneprobe.engines.emulator.program import Program
 from laneprobe.engines.emulator.sanitize.source import Input, SourceOperation
 from laneprobe.engines.locations import FindFile
 from laneprobe.engines.sanitizing.operations import Written
-from laneprobe.frontends.triton.math_calls import called_function
+from laneprobe.frontends.triton.math_calls import called_function, location_aliases
 from laneprobe.measurements.sites import Frame, Location
 
 _COLUMNS = range(1 << 12, 1 << 16)
-_ALIAS = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
 _STATEMENT = re.compile(r"\s*(?:(%[\w.$-]+) = )?([\w.]+)(.*) loc\((#loc\d*)\)")
 _PLACE = re.compile(r'"([^"]*)":(\d+):(\d+)')
 _TYPE = re.compile(r"(?<![a-w])(b?f16|f32|f64|f8E\w+|i\d+)\b")
@@ -32,7 +31,7 @@ _SAME_VALUES = ("tt.splat", "tt.broadcast", "tt.expand_dims", "tt.reshape", "tt.
 
 class Numbering:
     def __init__(self, text: str, find_file: FindFile) -> None:
-        self._aliases, self._find_file = dict(_ALIAS.findall(text)), find_file
+        self._aliases, self._find_file = location_aliases(text), find_file
         self._values: dict[str, Input] = {}
         self._numbered: dict[int, tuple[SourceOperation, int]] = {}
         """By its new column, with the true one."""

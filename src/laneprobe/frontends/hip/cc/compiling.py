@@ -17,6 +17,7 @@ from pathlib import Path
 
 from laneprobe.errors import UsageError, say
 from laneprobe.frontends.hip.cc.steps import (
+    LINKERS,
     Step,
     is_device_link,
     leaves_bitcode_without_lines,
@@ -44,7 +45,7 @@ class Job:
     @classmethod
     def load(cls, folder: Path) -> "Job":
         fields = json.loads((folder / "job.json").read_text())
-        scope = tuple(ScopeEntry(entry["path"], tuple(map(tuple, entry["lines"]))) for entry in fields["scope"] or ())
+        scope = tuple(map(ScopeEntry.from_json, fields["scope"] or ()))
         return cls(scope or None, fields["spelled_scope"], fields["variables"])
 
 
@@ -108,7 +109,7 @@ def _output(command: Sequence[str], variables: dict[str, str] | None = None) -> 
 
 def _stand_for_lld(folder: Path) -> None:
     start = f"import sys; sys.path[:] = {sys.path!r}; from laneprobe.frontends.hip.cc.linking import main; main()"
-    for name in ("lld", "ld.lld"):
+    for name in LINKERS:
         words = [sys.executable, "-c", start, str(folder), name]
         (folder / name).write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
         (folder / name).chmod(0o700)

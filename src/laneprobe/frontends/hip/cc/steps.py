@@ -8,7 +8,7 @@ Step = list[str]
 
 _WORD = r'"((?:[^"\\]|\\.)*)"'
 _STOPS_EARLY = {"--lto-emit-asm", "--lto-emit-llvm", "-plugin-opt=emit-llvm"}
-_LINKERS = ("lld", "ld.lld")
+LINKERS = ("lld", "ld.lld")
 
 
 def read_steps(text: str) -> list[Step]:
@@ -37,7 +37,7 @@ def leaves_bitcode_without_lines(step: Step) -> bool:
 
 def may_link_for_device(step: Step) -> bool:
     name = os.path.basename(step[0])
-    return "linker-wrapper" in name or (name.startswith(_LINKERS) and "elf64_amdgpu" in step)
+    return "linker-wrapper" in name or (name.startswith(LINKERS) and "elf64_amdgpu" in step)
 
 
 def is_device_link(words: Sequence[str]) -> bool:
