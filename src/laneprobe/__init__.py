@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from laneprobe.api.turns import emulate
     from laneprobe.comparing.rules import CheckFailed
     from laneprobe.errors import LaneprobeError
+    from laneprobe.frontends.ranges.annotating import pause, resume
+    from laneprobe.frontends.ranges.annotating import range as range
     from laneprobe.targets.cost import Cost, cost
 
 __version__ = "0.1.0"
@@ -33,8 +35,11 @@ __all__ = [
     "load",
     "profile",
 ]
+# `range` stays out, as `from laneprobe import *` would hide Python's.
+__all__ += ["pause", "resume"]
 
 _HOMES = {
+    **dict.fromkeys(("range", "pause", "resume"), "frontends.ranges.annotating"),
     "Accesses": "analyzers.custom",
     "Analyzer": "analyzers.custom",
     "Cost": "targets.cost",

@@ -39,6 +39,8 @@ def profile(
     target: str | None = None,
     kernels: str | None = None,
     dispatches: Literal["all", "1", 1, "random"] = "all",
+    range: str | None = None,
+    start_paused: bool = False,
     scope: str | None = None,
     filter_x: int | str | None = None,
     filter_y: int | str | None = None,
@@ -58,8 +60,9 @@ def profile(
     """
     flags = {"kernels": kernels, "dispatches": dispatches, "instrumentation-scope": scope, "autotune": autotune}
     flags |= {"page-size": _text(page_size), "step-limit": _text(step_limit), "sample-blocks": _text(sample_blocks)}
-    flags |= {"filter-x": _text(filter_x), "filter-y": _text(filter_y), "filter-z": _text(filter_z)}
+    flags |= {"filter-x": _text(filter_x), "filter-y": _text(filter_y), "filter-z": _text(filter_z), "range": range}
     words = [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
+    words += ["--start-paused"] * start_paused
     options = parse("run", [*words, *["--uninitialized"] * uninitialized, "--", sys.executable])
     chosen = _chosen(analyzers) | dict.fromkeys(options.analyzers or ())
     settings_for = run.checked_settings(options, chosen)

@@ -29,7 +29,7 @@ _POSIX_CLASSES = {
 }
 
 
-def kernel_pattern(pattern: str | None) -> str | None:
+def kernel_pattern(pattern: str | None, flag: str = "--kernels") -> str | None:
     """An ECMAScript regular expression in Python's syntax, which differs in named groups and named classes."""
     if pattern is None:
         return None
@@ -40,7 +40,7 @@ def kernel_pattern(pattern: str | None) -> str | None:
             warnings.simplefilter("error")
             re.compile(translated)
     except (re.error, Warning, OverflowError, RecursionError) as error:
-        raise UsageError(f"--kernels {pattern!r} is not a regular expression: {error}") from None
+        raise UsageError(f"{flag} {pattern!r} is not a regular expression: {error}") from None
     return translated
 
 

@@ -133,6 +133,14 @@ def run_parser() -> argparse.ArgumentParser:
         default="all",
         help="every launch of a kernel (default), its first, or one at random",
     )
+    add(
+        "--range",
+        dest="ranges",
+        action="append",
+        metavar="REGEX",
+        help="only launches inside a ROCTx, NVTX or laneprobe.range range whose label holds a match",
+    )
+    add("--start-paused", action="store_true", help="capture nothing until roctxProfilerResume or laneprobe.resume")
     _add_scope(add)
     for axis in "xyz":
         add(f"--filter-{axis}", metavar="N[:M]", help=f"only blocks with this {axis} index, or from N up to but not M")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from laneprobe import __version__
 from laneprobe.analyzers.loading import Chosen
+from laneprobe.cli import ranges
 from laneprobe.errors import LaneprobeError, UsageError, say
 from laneprobe.profiles import names
 from laneprobe.profiles.builder import Builder
@@ -30,6 +31,7 @@ def finish(builder: Builder, shards: Path, run: Mapping[str, object], chosen: Ch
     with closing(builder):
         builder.set_run({"laneprobe": __version__, "runs": [os.urandom(8).hex()], "analyzers": list(chosen), **run})
         builder.merge(shards)
+        ranges.add_to_profile(shards, builder)
         if run["engine"] == "nvidia":
             from laneprobe.frontends.python.other_kernels import add_to_profile
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from laneprobe.analyzers import wanted_by
 from laneprobe.analyzers.loading import Chosen, choose, separate
-from laneprobe.cli import filters
+from laneprobe.cli import filters, ranges
 from laneprobe.cli.engine import choose_engine
 from laneprobe.cli.output import Output, for_own_rank
 from laneprobe.cli.process import check_command, run_program
@@ -21,6 +21,7 @@ from laneprobe.errors import LaneprobeError, UsageError, printable, say
 from laneprobe.frontends.hip.environment import is_hip_program, runtime_variables
 from laneprobe.frontends.preloading import after_asan
 from laneprobe.frontends.python.environment import variables
+from laneprobe.frontends.ranges.environment import range_variables
 from laneprobe.frontends.settings import DEFAULT_PAGE_SIZE, DEFAULT_STEP_LIMIT, Engine, Settings, emulated_card
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.profiles.builder import Builder, Chunk
@@ -48,6 +49,7 @@ def execute(options: Namespace) -> int:
         for_hip, hip_obstacle = runtime_variables(settings, _is_python(options.command))
         if hip_obstacle and is_hip_program(options.command[0]):
             raise LaneprobeError(hip_obstacle)
+        for_hip |= range_variables(settings, options.command[0], for_hip)
         _name_idle_flags(options, settings)
         # Custom analyzers read the trace again, and a random draw takes rows back.
         is_final = not any(chosen.values()) and options.dispatches != "random"
@@ -72,7 +74,7 @@ def checked_settings(options: Namespace, chosen: Chosen) -> Callable[[Engine, st
     pattern, selection = filters.kernel_pattern(options.kernels), filters.selection(options)
     step_limit = _whole_number("--step-limit", options.step_limit) or DEFAULT_STEP_LIMIT
     sample, page_size = _whole_number("--sample-blocks", options.sample_blocks), _page_size(options.page_size)
-    excluded = filters.excluded_libraries(options.library_filter)
+    excluded, in_ranges = filters.excluded_libraries(options.library_filter), ranges.patterns(options)
 
     def settings_for(engine: Engine, target: str, folder: Path) -> Settings:
         if sample and engine != "emulator":
@@ -93,6 +95,8 @@ def checked_settings(options: Namespace, chosen: Chosen) -> Callable[[Engine, st
             uninitialized=options.uninitialized,
             stop_at_fault=options.stop_at_fault,
             excluded_libraries=excluded,
+            ranges=in_ranges,
+            start_paused=options.start_paused,
         )
 
     return settings_for
@@ -168,6 +172,7 @@ def _filters_in_force(options: Namespace, settings: Settings) -> dict[str, str]:
     flags[SAMPLE_FLAG] = settings.sample_blocks and str(settings.sample_blocks)
     flags["--library-filter"] = settings.excluded_libraries and options.library_filter
     flags[EMULATED_CARD] = settings.engine == "amd" and emulated_card() and settings.target
+    flags |= ranges.filters_in_force(options)
     if settings.analyzers:
         flags["--instrumentation-scope"] = ";".join(map(filters.spelled_entry, settings.selection.scope or ()))
         for axis, span in zip("xyz", settings.selection.blocks, strict=True):
@@ -195,6 +200,8 @@ def explain_silence(profile: Profile, settings: Settings, hip_obstacle: str | No
     if next(profile.dispatches(), None) is None:
         hint = _attaching_hint(profile.command, settings, hip_obstacle)
         say(f"the program launched no kernel that laneprobe could see, so nothing was measured{hint}")
+        return
+    if ranges.explain(profile, settings):
         return
     if settings.kernels is not None and not any(
         re.search(settings.kernels, one.kernel.name) for one in profile.dispatches()

@@ -149,8 +149,8 @@ class Backlog:
     def takes(form: Form) -> bool:
         return form.sites <= _BACKLOG_SITES
 
-    def run(self, form: Form, start: Start, note: Callable[[Grid], int], grid: Grid, values: tuple[Any, ...]) -> None:
-        """`note` records the launch, and gives its number."""
+    def run(self, form: Form, start: Start, note: Callable[[Grid], int], grid: Grid, values: tuple[Any, ...]) -> int:
+        """`note` records the launch and gives its number, as this does."""
         size = SITE_BYTES * form.sites
         with self._lock:
             if self._next + size > self._end or len(self.launches) == MOST_JOBS:
@@ -159,7 +159,8 @@ class Backlog:
             # The rows must be cleared even if Ctrl-C comes between the launch and its record.
             self.launches.append((0, form, rows))
             start(grid, rows, values)
-            self.launches[-1] = note(grid), form, rows
+            self.launches[-1] = (dispatch := note(grid)), form, rows
+        return dispatch
 
     def collect(self) -> None:
         """With the lock held, and the card's context current."""

@@ -13,7 +13,9 @@ from weakref import WeakSet
 
 from laneprobe.analyzers import sanitize, wanted_by
 from laneprobe.errors import printable, say
+from laneprobe.frontends.hip.process import served
 from laneprobe.frontends.modes import mode
+from laneprobe.frontends.ranges.watching import Watch
 from laneprobe.frontends.ranks import own_rank
 from laneprobe.frontends.settings import Settings
 from laneprobe.frontends.stopping import StoppedAtFault, hide_own_frames
@@ -44,9 +46,11 @@ class Plan(NamedTuple):
 
 class Session:
     def __init__(self, settings: Settings) -> None:
+        self.watch = Watch(settings)
         self.settings, self.wanted = settings, wanted_by(settings.analyzers)
         self._pattern = None if settings.kernels is None else re.compile(settings.kernels)
         self.takes_all = not (self._pattern or any(settings.selection.blocks)) and settings.dispatches == "all"
+        """No filter has to see a launch, but for those of `watch`."""
         self._stopped: str | None = None
         self._start()
         os.register_at_fork(after_in_child=self._start)
@@ -74,7 +78,8 @@ class Session:
             return self._recorder
         with self._lock:
             if self._recorder is None:
-                self._recorder = Recorder(ShardWriter.of_this_process(Path(self.settings.folder)), own_rank)
+                shard = ShardWriter.of_this_process(Path(self.settings.folder), served[0].pid if served else None)
+                self._recorder = Recorder(shard, own_rank)
             return self._recorder
 
     def outlet(self, device: int, ring_folder: Path, lanes: int, capacity: int) -> Outlet:
@@ -92,6 +97,8 @@ class Session:
         if self._stopped:
             raise StoppedAtFault(f"an earlier launch had a fault: {self._stopped}")
         settings = self.settings
+        if left_out := self.watch.position().left_out:
+            return left_out
         if self._pattern and not self._pattern.search(name):
             return "its name does not match --kernels"
         if 0 in grid:
@@ -110,7 +117,13 @@ class Session:
         return None
 
     def skip(self, kernel: KernelInfo, grid: Grid, reason: str) -> None:
-        self.recorder.dispatch(kernel, grid, reason)
+        self._dispatch(kernel, grid, reason)
+
+    def _dispatch(self, kernel: KernelInfo, grid: Grid, skipped: str | None = None) -> int:
+        dispatch = self.recorder.dispatch(kernel, grid, skipped)
+        if ranges := self.watch.position().ranges:
+            self.recorder.ranges(dispatch, ranges)
+        return dispatch
 
     def begin(self, kernel: KernelInfo, grid: Grid, plan: Plan | None = None) -> int:
         """Record a launch that passed the filters, and give its number. With no plan, it is only timed."""
@@ -118,7 +131,7 @@ class Session:
         with self._lock:
             if plan is not None and kernel not in self._announced:
                 self._announce(kernel, plan)
-            dispatch = recorder.dispatch(kernel, grid)
+            dispatch = self._dispatch(kernel, grid)
             if self.settings.dispatches == "random" and not mode.trial:
                 if kernel.name in self._drawn:
                     recorder.withdraw(self._drawn[kernel.name], _NOT_DRAWN)

@@ -53,6 +53,9 @@ class Settings:
     stop_at_fault: bool = False
     excluded_libraries: tuple[str, ...] = ()
     """Globs for the files of a HIP program whose kernels run unmeasured."""
+    ranges: tuple[str, ...] = ()
+    """Regular expressions in Python's syntax. If there are any, only launches in a matching range are captured."""
+    start_paused: bool = False
 
     def encode(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))
@@ -63,7 +66,7 @@ class Settings:
         scope, blocks = fields["selection"]["scope"], fields["selection"]["blocks"]
         entries = None if scope is None else tuple(map(ScopeEntry.from_json, scope))
         selection = Selection(entries, tuple(span and tuple(span) for span in blocks))
-        lists = {name: tuple(fields[name]) for name in ("analyzers", "excluded_libraries")}
+        lists = {name: tuple(fields[name]) for name in ("analyzers", "excluded_libraries", "ranges")}
         return cls(**fields | lists | {"selection": selection})
 
     def scope_mark(self, entry: int) -> Path:

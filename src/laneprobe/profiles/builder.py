@@ -68,6 +68,11 @@ class Builder:
         own = {name for (name,) in self._database.execute(query, (process,))}
         self.add_rows("other_kernels", [(process, *row) for row in counts if row[0] not in own])
 
+    def add_ranges(self, rows: Iterable[Sequence[object]]) -> None:
+        """Rows of the table `ranges`, but for the rank, which is that of their process's dispatches."""
+        ranks = dict(self._database.execute("SELECT DISTINCT process, rank FROM dispatches WHERE rank NOT NULL"))
+        self.add_rows("ranges", ((row[0], ranks.get(row[0]), *row[1:]) for row in rows))
+
     def add_results(self, rows: Iterable[Sequence[object]]) -> None:
         """Rows of the table `results`."""
         with self.writing(), self._transaction():
@@ -101,6 +106,8 @@ class Builder:
                     )
                 case "kernel" | "site" | "gap" | "block":
                     self._insert(f"{kind}s", [(kernels + first, *rest)])
+                case "dispatch_ranges" | "range_paths":
+                    self._insert(kind, [(first, *rest)])
                 case "source":
                     self._insert("sources", [(first, *rest)])
                 case "rank" if first != rank:

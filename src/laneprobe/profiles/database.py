@@ -24,6 +24,10 @@ class Database:
     def has(self, table: str) -> bool:
         return table not in ADDED_IN or self._format >= ADDED_IN[table]
 
+    def define_view(self, name: str, query: str) -> None:
+        """For this connection alone."""
+        self._connection.executescript(f"PRAGMA temp_store = MEMORY; CREATE TEMP VIEW {name} AS {query}")
+
     def rows(self, query: str, *parameters: object) -> Iterator[Any]:
         try:
             # Not `yield from`, which would close the cursor when it is dropped, perhaps after the database.

@@ -2,19 +2,21 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from laneprobe.errors import UsageError
-from laneprobe.profiles import findings, samples, sums, tensor_pages
+from laneprobe.profiles import findings, ranges, samples, sums, tensor_pages
 from laneprobe.profiles.database import Database
 from laneprobe.profiles.faults import COLUMNS, Fault, finding_of
 from laneprobe.profiles.findings import Diagnosis, Finding
 from laneprobe.profiles.messages import appearance
 from laneprobe.profiles.names import EMULATED_CARD
+from laneprobe.profiles.ranges import Labels, Range, RangeUse
 from laneprobe.profiles.records import (
     Access,
     Block,
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
 
 _PARTIAL_FILTERS = {"--instrumentation-scope", "--filter-x", "--filter-y", "--filter-z"}
 _MEASURED = "(analyzers IS NOT NULL)"
+_Self = TypeVar("_Self", bound="Profile")
 
 
 def load(path: str | os.PathLike[str]) -> "Profile":
@@ -61,6 +64,8 @@ class Profile:
         except (ValueError, TypeError, KeyError) as error:
             self.close()
             raise error if isinstance(error, UsageError) else self.damaged(error) from None
+        self._conditions: list[Callable[[Labels], bool]] = []
+        self._dispatch_rows = f"SELECT *, {ranges.labels_column(self._database)} FROM dispatches"
         self._tallied = lru_cache(maxsize=256)(self._read_tally)
 
     def _read_tables(self) -> None:
@@ -80,6 +85,8 @@ class Profile:
         """A random name for each run that it holds. A merged profile has several."""
         self.uninitialized: bool = run.get("uninitialized", False)
         """Whether Sanitize looked for reads of tensors that nothing wrote."""
+        self.untimed_ranges = int(run.get("untimed_ranges", 0))
+        """How many ranges and marks came after their process had filled its timeline. Dispatches still carry them."""
         self._kernels = {
             number: Kernel(name, tuple(json.loads(settings).items()), engine, architecture, line_size, _origin(origin))
             for number, name, settings, engine, architecture, line_size, origin in self._rows("SELECT * FROM kernels")
@@ -109,15 +116,35 @@ class Profile:
 
     def dispatches(self) -> Iterator[Dispatch]:
         """Every launch that was seen, measured or not."""
-        return map(self._dispatch, self._rows("SELECT * FROM dispatches ORDER BY id"))
+        return map(self._dispatch, self._rows(f"{self._dispatch_rows} ORDER BY id"))
 
     def dispatch(self, number: int) -> Dispatch | None:
-        return next(map(self._dispatch, self._rows("SELECT * FROM dispatches WHERE id = ?", number)), None)
+        return next(map(self._dispatch, self._rows(f"{self._dispatch_rows} WHERE id = ?", number)), None)
 
     def _dispatch(self, row: Any) -> Dispatch:
-        number, process, kernel, count, x, y, z, submitted, start, end, analyzers, _, note, rank = row
+        number, process, kernel, count, x, y, z, submitted, start, end, analyzers, _, note, rank, labels = row
         launch = number, process, self._kernel(kernel), count, (x, y, z)
-        return Dispatch(*launch, submitted, start, end, analyzers is not None, note, _names(analyzers), rank)
+        outcome = analyzers is not None, note, _names(analyzers)
+        return Dispatch(*launch, submitted, start, end, *outcome, rank, ranges.labels_of(self._database, labels))
+
+    def ranges(self) -> Iterator[Range]:
+        """The program's ranges, marks and pauses with their times, the earliest first."""
+        return ranges.timeline(self._database)
+
+    def range_uses(self) -> list[RangeUse]:
+        """The sums for each kernel in each nest of ranges. Empty if no launch was in a range."""
+        return ranges.uses(self._database, self._kernel)
+
+    def within(self: _Self, wanted: str | Sequence[str] | re.Pattern[str]) -> _Self:
+        """The same profile with only the dispatches of a range, so that each sum is for those. Close it too.
+
+        `wanted` is a label at any depth, a pattern to search labels for, or a sequence of labels from the outermost
+        range on. An empty sequence gives the dispatches outside every range.
+        """
+        part = type(self)(self.path)
+        part._conditions = [*self._conditions, lambda labels: ranges.is_inside(labels, wanted)]
+        ranges.narrow(part._database, lambda labels: all(keeps(labels) for keeps in part._conditions))
+        return part
 
     def measured_dispatches(self) -> dict[Kernel, int]:
         """How many launches of each kernel were measured."""

@@ -142,6 +142,8 @@ class Dispatch:
     """Those that measured it."""
     rank: int | None = None
     """Of its process, in a parallel job."""
+    ranges: tuple[str, ...] = ()
+    """The labels of those that were open on its thread, the outermost first."""
 
 
 @dataclass(frozen=True)

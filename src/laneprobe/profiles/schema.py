@@ -4,6 +4,9 @@ APPLICATION_ID = int.from_bytes(b"LnPr", "big")
 FORMAT_VERSION = 3
 ADDED_IN = {
     "faults": 2,
+    "ranges": 3,
+    "range_paths": 3,
+    "dispatch_ranges": 3,
     "samples": 3,
     "trails": 3,
     "makers": 3,
@@ -35,6 +38,12 @@ CREATE TABLE dispatches (
     grid_x INTEGER NOT NULL, grid_y INTEGER NOT NULL, grid_z INTEGER NOT NULL, submitted_ns INTEGER NOT NULL,
     start_ns INTEGER, end_ns INTEGER, analyzers TEXT, tally INTEGER, note TEXT, rank INTEGER
 );
+CREATE TABLE ranges (
+    process INTEGER NOT NULL, rank INTEGER, thread INTEGER NOT NULL, kind TEXT NOT NULL, label TEXT NOT NULL,
+    start_ns INTEGER NOT NULL, end_ns INTEGER
+);
+CREATE TABLE range_paths (id INTEGER PRIMARY KEY, labels TEXT NOT NULL);
+CREATE TABLE dispatch_ranges (dispatch INTEGER PRIMARY KEY, path INTEGER NOT NULL);
 CREATE TABLE memory_counts (
     tally INTEGER NOT NULL, site INTEGER NOT NULL, executions INTEGER NOT NULL, used INTEGER NOT NULL,
     ideal INTEGER NOT NULL, bytes_used INTEGER NOT NULL, misaligned INTEGER NOT NULL, PRIMARY KEY (tally, site)

@@ -38,6 +38,7 @@ class ShardWriter:
         self.path = path
         self._kernels = self._dispatches = 0
         self._tallies: dict[Tally, int] = {}
+        self._paths: dict[tuple[str, ...], int] = {}
         self._numbers: Iterator[int] = iter(())
         self._files: tuple[int, ...] = ()
         self._window = mmap.mmap(-1, 1)
@@ -48,8 +49,9 @@ class ShardWriter:
             self.give_up(error)
 
     @classmethod
-    def of_this_process(cls, folder: Path) -> "ShardWriter":
-        return cls(folder / f"{time.time_ns():020d}-{os.getpid()}{SUFFIX}")
+    def of_this_process(cls, folder: Path, program: int | None = None) -> "ShardWriter":
+        """A helper writes under the number of its `program`."""
+        return cls(folder / f"{time.time_ns():020d}-{program or os.getpid()}{SUFFIX}")
 
     def close(self) -> None:
         files, self._files = self._files, ()
@@ -101,6 +103,15 @@ class ShardWriter:
         (x, y, z), reason = grid, json.dumps(note) if note else "null"
         self._append(f'\n["dispatch",{dispatch},{kernel},{x},{y},{z},{time.time_ns()},{reason}]'.encode())
         return dispatch
+
+    def set_ranges(self, dispatch: int, labels: tuple[str, ...]) -> None:
+        """Dispatches in the same ranges share a path, which takes the id of the first of them."""
+        if labels not in self._paths:
+            if len(self._paths) == _REMEMBERED_TALLIES:
+                self._paths.clear()
+            self._paths[labels] = dispatch
+            self._write("range_paths", dispatch, json.dumps(labels))
+        self._append(b'\n["dispatch_ranges",%d,%d]' % (dispatch, self._paths[labels]))
 
     def add_rows(self, table: str, dispatch: int, rows: Rows) -> None:
         """For a table of `BY_SITE`, the kernel takes the dispatch's place."""

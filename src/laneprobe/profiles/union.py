@@ -17,11 +17,13 @@ _KERNEL_IDS |= dict.fromkeys(BY_SITE, "kernel")
 _DISPATCH_IDS = {
     "dispatches": ("id", "tally"),
     "memory_counts": ("tally",),
+    "range_paths": ("id",),
+    "dispatch_ranges": ("dispatch", "path"),
     **dict.fromkeys((*BY_DISPATCH, "results"), ("dispatch",)),
     "faults": ("dispatch", "writer_dispatch"),
 }
 _PREVIOUS = "'$.previous_dispatch'"
-_TABLES = tuple(dict.fromkeys((*_KERNEL_IDS, *_DISPATCH_IDS, "sources", "other_kernels")))
+_TABLES = tuple(dict.fromkeys((*_KERNEL_IDS, *_DISPATCH_IDS, "sources", "other_kernels", "ranges")))
 _LAST_ID = "SELECT max(coalesce(max(id), 0), (SELECT coalesce(max(tally), 0) FROM memory_counts)) FROM dispatches"
 
 
@@ -47,6 +49,7 @@ def _common_facts(paths: Sequence[Path]) -> dict[str, object]:
     architectures: dict[str, None] = {}
     failures: dict[str, str] = {}
     seen: dict[str, Path] = {}
+    untimed = 0
     for path in paths:
         with load(path) as profile:
             own = {"engines": profile.engine, "analyzers": set(profile.analyzers), "filters": profile.filters}
@@ -60,11 +63,13 @@ def _common_facts(paths: Sequence[Path]) -> dict[str, object]:
             first = {name: getattr(profile, name) for name in ("command", "analyzers", "engine", "filters")}
             facts = first | facts | {"exit_status": facts.get("exit_status") or profile.exit_status}
             facts["uninitialized"] = facts.get("uninitialized", True) and profile.uninitialized
+            untimed += profile.untimed_ranges
             architectures |= dict.fromkeys(profile.architecture.split(", "))
             failures |= profile.failures
     return facts | {
         "architecture": ", ".join(architectures),
         "failures": failures,
+        "untimed_ranges": untimed,
         "runs": list(seen),
     }
 

@@ -65,6 +65,10 @@ class Recorder:
 
         return dispatch
 
+    def ranges(self, dispatch: int, labels: tuple[str, ...]) -> None:
+        with self._lock:
+            self._shard.set_ranges(dispatch, labels)
+
     def describe(self, kernel: KernelInfo, sites: Mapping[int, Site], blocks: Mapping[int, Block]) -> None:
         """Describe the sites and blocks that the kernel's results refer to."""
         with self._lock:

@@ -77,6 +77,7 @@ def _about(profile: Profile, dispatch: Dispatch) -> dict[str, object]:
         "kernel": kernel.name,
         "dispatch_id": dispatch.id,
         "dispatch_count": dispatch.count,
+        "ranges": dispatch.ranges,
         "metadata": {
             "engine": kernel.engine,
             "gpu_info": {"architecture": kernel.architecture, "cache_line_size": kernel.cache_line_size},

@@ -14,7 +14,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from laneprobe.frontends.hip.commands import C_FOLDER, helper_command
-from laneprobe.frontends.hip.process import ANYWHERE, WORD_MASK, Process, window
+from laneprobe.frontends.hip.process import ANYWHERE, WORD_MASK, Process, served, window
 
 __all__ = ["C_FOLDER", "WORDS", "Channel", "Handler", "connect", "helper_command"]
 
@@ -42,7 +42,8 @@ def connect() -> "Channel":
     # What is sent to the whole process group is for the program to act on.
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
-    return Channel(socket.socket(fileno=_SOCKET))
+    served.append(channel := Channel(socket.socket(fileno=_SOCKET)))
+    return channel
 
 
 class Channel(Process):

@@ -15,8 +15,8 @@ _CHEAP_AUDIT = (2, 35)
 """Before it, LD_AUDIT slows every call between libraries and may leave too little thread-local storage for PyTorch."""
 
 
-def _glibc() -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", platform.libc_ver()[1])))
+def is_audit_cheap() -> bool:
+    return tuple(map(int, re.findall(r"\d+", platform.libc_ver()[1]))) >= _CHEAP_AUDIT
 
 
 def is_hip_program(name: str) -> bool:
@@ -33,7 +33,7 @@ def is_hip_program(name: str) -> bool:
 def runtime_variables(settings: Settings, is_python: bool) -> tuple[dict[str, str], str | None]:
     """And why HIP programs cannot run, if they cannot. That is no obstacle to other programs."""
     is_emulated = settings.engine == "emulator" or (settings.engine == "amd" and emulated_card())
-    if is_emulated and is_python and _glibc() < _CHEAP_AUDIT:
+    if is_emulated and is_python and not is_audit_cheap():
         return {}, "a Python program can load HIP only with glibc 2.35 or later"
     variables: dict[str, str] = {}
     try:

@@ -79,6 +79,10 @@ class Process(ABC):
         return next((one for one in self.mappings() if one.start <= address < one.end), None)
 
 
+served: list[Process] = []
+"""In a helper, its program. A session asks that for the ranges of each launch."""
+
+
 class OwnProcess(Process):
     """A Python program that serves itself."""
 

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,13 +26,17 @@ def exports() -> dict[str, list[str]]:
     return {name: text.split() for name, text in re.findall(r"^(hip_\S+):\n((?:  .*\n)+)", _EXPORTS.read_text(), re.M)}
 
 
+def auditing(library: Path, earlier: Mapping[str, str]) -> dict[str, str]:
+    """The variables that add a library to LD_AUDIT, beside the user's and those in our `earlier` variables."""
+    added, known = {"LD_AUDIT": str(library), "GLIBC_TUNABLES": _TLS_ROOM}, {**os.environ, **earlier}
+    joined = {name: [own, *known.get(name, "").split(":")] for name, own in added.items()}
+    return {name: ":".join(dict.fromkeys(filter(None, parts))) for name, parts in joined.items()}
+
+
 def variables(cache: Path) -> dict[str, str]:
     """The stand-in itself is built only once a program asks for it. Raises `BuildError`."""
-    audited = [str(built_c(C_FOLDER / "redirect.c", cache)), os.environ.get("LD_AUDIT", "")]
-    tunables = [_TLS_ROOM, os.environ.get("GLIBC_TUNABLES", "")]
     return {
-        "LD_AUDIT": ":".join(dict.fromkeys(filter(None, audited))),
-        "GLIBC_TUNABLES": ":".join(dict.fromkeys(filter(None, tunables))),
+        **auditing(built_c(C_FOLDER / "redirect.c", cache), {}),
         FOLDER_VARIABLE: str(_folder(cache)),
         "LANEPROBE_STAND_IN_BUILDER": python_command(__name__),
         "LANEPROBE_STAND_IN_HELPER": helper_command("laneprobe.frontends.hip.runtime.server"),

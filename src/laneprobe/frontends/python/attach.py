@@ -28,6 +28,10 @@ def attach(module: ModuleType, settings: Settings | None = None) -> None:
             from laneprobe.frontends.python.torch_device import present_cpu_as_cuda
 
             present_cpu_as_cuda(settings.target)
+        if name == "torch" and settings.engine != "emulator":
+            from laneprobe.frontends.ranges.torch_ranges import follow_backward
+
+            follow_backward()
         if name == "torch" and settings.uninitialized:
             from laneprobe.frontends.python import torch_poison
 

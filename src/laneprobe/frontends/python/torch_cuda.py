@@ -15,6 +15,7 @@ import torch
 
 from laneprobe.frontends.patches import patch
 from laneprobe.frontends.python.torch_stand_ins import on_cpu, replace, returning
+from laneprobe.frontends.ranges.torch_ranges import stand_in_for_nvtx
 from laneprobe.targets.model import Target
 
 _HIP_VERSION = "7.0.0"
@@ -163,8 +164,7 @@ def install_stand_ins(target: Target) -> None:
     for module in (torch.cuda, torch.cuda.memory, torch.cuda.streams, torch.cuda.graphs, torch.accelerator):
         for name, stand_in in stand_ins.items():
             replace(module, name, stand_in)
-    for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
-        patch(torch.cuda.nvtx, name, returning(0))
+    stand_in_for_nvtx()
     for name in ("start", "stop"):
         patch(torch.cuda.profiler, name, returning(None))
     _share_random_numbers()

@@ -12,6 +12,7 @@ from laneprobe.frontends.patches import on_leaving, undone_after
 from laneprobe.frontends.python import earlier
 from laneprobe.frontends.python.attach import attach
 from laneprobe.frontends.python.boot.watch import WATCHED, LaneprobeImportWatch
+from laneprobe.frontends.ranges.torch_ranges import listen_to_nvtx
 from laneprobe.frontends.session import Grid, Session
 from laneprobe.frontends.settings import Settings
 from laneprobe.recording.recorder import KernelInfo
@@ -45,6 +46,7 @@ def attached(settings: Settings, is_recorded: bool = True) -> Iterator[Counter[s
             apart.keep_apart(settings.target)
         elif "torch" in sys.modules:
             earlier.count_replays(escaped)
+            listen_to_nvtx()
             _watch_the_rest(settings)
         yield escaped
 

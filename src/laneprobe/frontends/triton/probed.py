@@ -69,7 +69,8 @@ class Launcher:
         self._info = KernelInfo(kernel.name, specialization, "nvidia", target, origin_of(source))
         self._cluster_size, self._only_checks = kernel.metadata.num_ctas, cards.session.wanted == Wanted.FAULTS
         self._facts = KernelFacts(kernel)
-        self._shortcut: Callable[[Grid, tuple[Any, ...]], None] | None = None
+        self._shortcut: Callable[[Grid, tuple[Any, ...]], int] | None = None
+        self._ranges_matter = cards.session.watch.matters
 
     def __getattr__(self, name: str) -> Any:
         """Libraries that launch kernels themselves read the launcher's fields."""
@@ -80,7 +81,13 @@ class Launcher:
         # PyTorch keeps this launcher, so its trials come here too.
         if not mode.bare:
             if self._shortcut and not stream and x > 0 and y > 0 and z > 0 and not has_hooks(rest[2], rest[3]):
-                return self._shortcut((int(x), int(y), int(z)), rest[VALUES:])
+                if not self._ranges_matter.value:
+                    self._shortcut((int(x), int(y), int(z)), rest[VALUES:])
+                    return None
+                ranges, left_out = self._session.watch.position()
+                if not left_out:
+                    dispatch = self._shortcut((int(x), int(y), int(z)), rest[VALUES:])
+                    return self._session.recorder.ranges(dispatch, ranges) if ranges else None
             grid = (int(x) * self._cluster_size, int(y), int(z)) if x > 0 and y > 0 and z > 0 else (0, 0, 0)
             skipped = self._session.filtered_out(self._info.name, grid)
             if skipped := skipped or self._measure(grid, (x, y, z, stream), function, rest):
@@ -132,7 +139,7 @@ class Launcher:
         self._stock(*where, bare, *rest)
         return None
 
-    def _find_shortcut(self, form: Form, function: int, packed: Any) -> Callable[..., None] | None:
+    def _find_shortcut(self, form: Form, function: int, packed: Any) -> Callable[..., int] | None:
         """For a launch that no filter has to see."""
         is_plain = self._session.takes_all and self._cluster_size == 1 and Backlog.takes(form)
         if is_plain and (backlog := self._cards.backlog(self._device)):

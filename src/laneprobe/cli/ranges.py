@@ -1,0 +1,62 @@
+"""The command's part in ranges: its flags, the times that the processes left, and why a filter let nothing through."""
+
+import re
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+from laneprobe.cli.filters import kernel_pattern
+from laneprobe.errors import UsageError, say
+from laneprobe.frontends.ranges import timeline
+from laneprobe.frontends.settings import Settings
+from laneprobe.profiles.builder import Builder
+from laneprobe.profiles.names import NEVER_RESUMED, RANGE_FLAG, START_PAUSED_FLAG
+from laneprobe.profiles.reader import Profile
+
+_MOST_NAMED = 8
+
+
+def patterns(options: Namespace) -> tuple[str, ...]:
+    if "" in (given := options.ranges or ()):
+        raise UsageError(f"{RANGE_FLAG} needs a pattern; give . for every range")
+    return tuple(kernel_pattern(pattern, RANGE_FLAG) or "" for pattern in given)
+
+
+def filters_in_force(options: Namespace) -> dict[str, str]:
+    return {RANGE_FLAG: "|".join(options.ranges or ()), START_PAUSED_FLAG: "yes" * options.start_paused}
+
+
+def add_to_profile(folder: Path, builder: Builder) -> None:
+    """Once the shards are merged."""
+    with builder.writing():
+        if files := timeline.files_in(folder):
+            builder.add_ranges(row for path in files for row in timeline.rows(path))
+            builder.set_run({"untimed_ranges": sum(map(timeline.dropped, files))})
+
+
+def explain(profile: Profile, settings: Settings) -> bool:
+    """Say which flag found nothing to capture. Gives whether that is why nothing was."""
+    if not (settings.ranges or settings.start_paused):
+        return False
+    complaints = list(_unmatched(profile, settings))
+    if settings.start_paused and all(one.note == NEVER_RESUMED for one in profile.dispatches()):
+        complaints.append(f"nothing resumed capture before the last launch, so {START_PAUSED_FLAG} left out every one")
+    for complaint in complaints:
+        say(complaint)
+    return bool(complaints) and not profile.measured_dispatches()
+
+
+def _unmatched(profile: Profile, settings: Settings) -> Iterator[str]:
+    around = dict.fromkeys(label for use in profile.range_uses() for label in use.ranges)
+    for pattern in settings.ranges:
+        if any(re.search(pattern, label) for label in around):
+            continue
+        labels = around | dict.fromkeys(one.label for one in profile.ranges() if one.kind == "range")
+        flag, named = f"{RANGE_FLAG} '{pattern}'", ", ".join(f"'{label}'" for label in list(labels)[:_MOST_NAMED])
+        if any(re.search(pattern, label) for label in labels):
+            yield f"{flag} matched only ranges in which their own thread launched no kernel"
+        elif labels:
+            more = len(labels) - _MOST_NAMED
+            yield f"{flag} matched no range; the program has {named}" + f" and {more:,} more" * (more > 0)
+        else:
+            yield f"{flag} matched no range; the program opened none that laneprobe could see"

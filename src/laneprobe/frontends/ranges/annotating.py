@@ -1,0 +1,76 @@
+"""`laneprobe.range`, `pause` and `resume`. Outside a profiled process they do nothing."""
+
+import functools
+import sys
+from collections.abc import Callable
+from threading import get_ident
+from typing import Any, TypeVar, cast
+
+from laneprobe.frontends.ranges.tracker import PYTHON, Tracker, label_of, own_tracker
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _is_compiling() -> bool:
+    """torch.compile would split its graph at a range, and so make other kernels."""
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+def _tracker() -> Tracker | None:
+    return None if _is_compiling() else own_tracker()
+
+
+class range:
+    """Names a phase of the program, as a context manager or a decorator. Its thread's launches carry the label."""
+
+    def __init__(self, label: str) -> None:
+        if not isinstance(label, str):
+            raise TypeError(f'laneprobe.range needs a label, as in range("forward"), not {type(label).__name__}')
+        self.label = label
+        self._open: dict[int, list[tuple[Tracker, int]]] = {}
+
+    def __enter__(self) -> None:
+        if tracker := _tracker():
+            self._open.setdefault(get_ident(), []).append((tracker, tracker.start(PYTHON, label_of(self.label))))
+
+    def __exit__(self, *_: object) -> None:
+        if self._open and not _is_compiling():
+            # A generator may be finished by another thread than the one that began it.
+            thread = get_ident() if get_ident() in self._open else next(iter(self._open))
+            tracker, number = self._open[thread].pop()
+            if not self._open[thread]:
+                del self._open[thread]
+            tracker.stop(PYTHON, number)
+
+    def __call__(self, function: _Function) -> _Function:
+        import inspect
+
+        label = self.label
+
+        def called(*arguments: Any, **named: Any) -> Any:
+            with range(label):
+                return function(*arguments, **named)
+
+        async def awaited(*arguments: Any, **named: Any) -> Any:
+            with range(label):
+                return await function(*arguments, **named)
+
+        def iterated(*arguments: Any, **named: Any) -> Any:
+            with range(label):
+                return (yield from function(*arguments, **named))
+
+        is_generator, is_coroutine = inspect.isgeneratorfunction(function), inspect.iscoroutinefunction(function)
+        wrapper = iterated if is_generator else awaited if is_coroutine else called
+        return cast(_Function, functools.wraps(function)(wrapper))
+
+
+def pause() -> None:
+    """Stop capturing this process's launches, until `resume`. They still run."""
+    if tracker := _tracker():
+        tracker.pause(0, True)
+
+
+def resume() -> None:
+    """Capture launches again, after `pause` or `--start-paused`."""
+    if tracker := _tracker():
+        tracker.pause(0, False)

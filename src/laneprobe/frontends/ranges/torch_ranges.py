@@ -1,0 +1,100 @@
+"""PyTorch's part in ranges: `torch.cuda.nvtx` where no NVTX library carries it, and the threads of autograd."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from laneprobe.frontends.patches import patch
+from laneprobe.frontends.ranges.tracker import NVTX, Tracker, label_of, own_tracker
+
+_waiting: list[int] = []
+"""The threads that are in `backward` or `grad`."""
+
+
+def _tracker() -> Tracker | None:
+    return None if sys.modules["torch"].compiler.is_dynamo_compiling() else own_tracker()
+
+
+def stand_in_for_nvtx() -> None:
+    """For the emulator, where PyTorch may have been built with no NVTX."""
+
+    def range_push(msg: str) -> int:
+        return tracker.push(NVTX, label_of(msg)) if (tracker := _tracker()) else 0
+
+    def range_pop() -> int:
+        return tracker.pop(NVTX) if (tracker := _tracker()) else 0
+
+    def range_start(msg: str) -> int:
+        return tracker.start(NVTX, label_of(msg)) if (tracker := _tracker()) else 0
+
+    def range_end(range_id: int) -> None:
+        if tracker := _tracker():
+            tracker.stop(NVTX, range_id)
+
+    def mark(msg: str) -> None:
+        if tracker := _tracker():
+            tracker.mark(label_of(msg))
+
+    for function in (range_push, range_pop, range_start, range_end, mark):
+        patch(sys.modules["torch"].cuda.nvtx, function.__name__, function)
+
+
+def listen_to_nvtx() -> None:
+    """For a process that profiles itself on a card. Its NVTX may have looked for a tool long before."""
+    module, numbers = sys.modules["torch"].cuda.nvtx, list[tuple[int, int]]()
+    if module.range_push.__module__ == __name__:
+        return
+
+    def after(name: str, tell: Callable[[Tracker, Any, Any], object]) -> None:
+        stock = getattr(module, name)
+
+        @functools.wraps(stock)
+        def told(*arguments: Any, **named: Any) -> Any:
+            result = stock(*arguments, **named)
+            if tracker := _tracker():
+                tell(tracker, next(iter((*arguments, *named.values())), None), result)
+            return result
+
+        patch(module, name, told)
+
+    def stop(tracker: Tracker, theirs: int, _: None) -> None:
+        # With no tool, NVTX gives every range the same id, and the latest is the best guess.
+        if pair := next((pair for pair in reversed(numbers) if pair[0] == theirs), None):
+            numbers.remove(pair)
+            tracker.stop(NVTX, pair[1])
+
+    after("range_push", lambda tracker, label, _: tracker.push(NVTX, label_of(label)))
+    after("range_pop", lambda tracker, *_: tracker.pop(NVTX))
+    after("range_start", lambda tracker, label, theirs: numbers.append((theirs, tracker.start(NVTX, label_of(label)))))
+    after("range_end", stop)
+    after("mark", lambda tracker, label, _: tracker.mark(label_of(label)))
+
+
+def follow_backward() -> None:
+    """On a card, autograd launches from threads of its own while the program's thread waits inside its ranges."""
+    autograd = sys.modules["torch"].autograd
+    if stock := getattr(autograd, "_engine_run_backward", None):
+
+        @functools.wraps(stock)
+        def run_backward(*arguments: Any, **named: Any) -> Any:
+            if _is_in_backward():
+                return stock(*arguments, **named)
+            _waiting.append(thread := threading.get_native_id())
+            try:
+                return stock(*arguments, **named)
+            finally:
+                _waiting.remove(thread)
+
+        patch(autograd, "_engine_run_backward", run_backward)
+
+
+def _is_in_backward() -> bool:
+    return bool(sys.modules["torch"]._C._current_graph_task_id() >= 0)
+
+
+def served_thread() -> int:
+    """The thread whose `backward` this one is running, or 0. With several at once, there is no telling."""
+    waiting = _waiting[:]
+    return waiting[0] if len(waiting) == 1 and waiting[0] != threading.get_native_id() and _is_in_backward() else 0

@@ -1,0 +1,124 @@
+"""The ranges of a run: their times, and the sums of the dispatches inside them."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from laneprobe.profiles.database import Database
+from laneprobe.profiles.records import Kernel
+
+Labels = tuple[str, ...]
+"""Those of the ranges that were open around a launch, the outermost first."""
+
+
+@dataclass(frozen=True)
+class Range:
+    """A range of the program, or a moment that it noted. Times are those of the host's clock, as a dispatch's are."""
+
+    process: int
+    rank: int | None
+    thread: int
+    kind: Literal["range", "mark", "pause", "resume", "name"]
+    """With `name`, the label names the thread."""
+    label: str
+    start_ns: int
+    end_ns: int | None
+    """None for a range that was still open at the end, and for every other kind."""
+
+
+@dataclass(frozen=True)
+class RangeUse:
+    """The launches of a kernel whose open ranges were exactly these."""
+
+    ranges: Labels
+    kernel: Kernel
+    dispatches: int
+    """All of them. The sums are of those that were measured."""
+    measured: int
+    duration_ns: int | None
+    """None unless they were timed."""
+    cache_lines_used: int
+    excess_cache_lines: int
+    bank_passes: int
+    bank_conflicts: int
+    faults: int
+    """The dispatches that had one."""
+
+
+def timeline(database: Database) -> Iterator[Range]:
+    if database.has("ranges"):
+        for row in database.rows("SELECT * FROM ranges ORDER BY start_ns, rowid"):
+            if not all(map(isinstance, row, (int, int | None, int, str, str, int, int | None))):
+                raise database.damaged("its ranges cannot be read")
+            yield Range(*row)
+
+
+def labels_column(database: Database) -> str:
+    """For a query of `dispatches`. `labels_of` reads it."""
+    joined = "dispatch_ranges JOIN range_paths ON range_paths.id = path"
+    return f"(SELECT labels FROM {joined} WHERE dispatch = dispatches.id)" if database.has("ranges") else "NULL"
+
+
+def labels_of(database: Database, column: str | None) -> Labels:
+    try:
+        return _parsed(column) if column else ()
+    except (ValueError, TypeError, RecursionError):
+        raise database.damaged("its ranges cannot be read") from None
+
+
+@lru_cache(maxsize=1024)
+def _parsed(column: str) -> Labels:
+    return tuple(map(str, json.loads(column)))
+
+
+def paths(database: Database) -> dict[int, Labels]:
+    rows = database.rows("SELECT id, labels FROM range_paths ORDER BY id") if database.has("ranges") else ()
+    return {number: labels_of(database, labels) for number, labels in rows}
+
+
+def is_inside(labels: Labels, wanted: str | Sequence[str] | re.Pattern[str]) -> bool:
+    if isinstance(wanted, re.Pattern):
+        return any(map(wanted.search, labels))
+    if isinstance(wanted, str):
+        return wanted in labels
+    return labels[: len(wanted)] == tuple(wanted) if wanted else not labels
+
+
+def narrow(database: Database, keeps: Callable[[Labels], bool]) -> None:
+    """From now on, this connection's `dispatches` holds only some. SQLite looks a name up among its own views first."""
+    kept = [int(number) for number, labels in paths(database).items() if keeps(labels)] + [0] * keeps(())
+    path = "(SELECT path FROM dispatch_ranges WHERE dispatch = id)" if database.has("ranges") else "NULL"
+    condition = f"coalesce({path}, 0) IN ({', '.join(map(str, kept))})"
+    database.define_view("dispatches", f"SELECT * FROM main.dispatches WHERE {condition}")
+
+
+def uses(database: Database, kernel_of: Callable[[int], Kernel]) -> list[RangeUse]:
+    """In the order of their first launches. Empty if no launch was in a range."""
+    if not (known := paths(database)):
+        return []
+    space = "(SELECT memory_space FROM sites WHERE sites.kernel = launches.kernel AND number = site)"
+    costs = ", ".join(
+        f"(SELECT coalesce(sum({cost}), 0) FROM memory_counts WHERE tally = launches.tally AND {space} = '{name}')"
+        for name in ("global", "lds")
+        for cost in ("used", "used - ideal")
+    )
+    is_measured = "(analyzers IS NOT NULL)"
+    rows = database.rows(
+        f"SELECT path, kernel, total, measured, duration, faulty, n, {costs} FROM ("
+        f"SELECT path, kernel, tally, min(submitted_ns) AS first, count(*) AS n, sum(count) AS total,"
+        f" sum(count * {is_measured}) AS measured, sum(end_ns - start_ns) AS duration,"
+        f" sum({is_measured} AND EXISTS (SELECT 1 FROM faults WHERE faults.dispatch = id)) AS faulty"
+        " FROM dispatches LEFT JOIN dispatch_ranges ON dispatch = id GROUP BY path, kernel, tally"
+        ") AS launches ORDER BY first"
+    )
+    sums: dict[tuple[Labels, Kernel], list[int]] = {}
+    durations: dict[tuple[Labels, Kernel], int] = {}
+    for path, kernel, total, measured, duration, faulty, times, *each in rows:
+        key, more = (known.get(path, ()), kernel_of(kernel)), (total, measured, *(times * one for one in each), faulty)
+        sums[key] = [a + b for a, b in zip(sums.get(key, [0] * len(more)), more, strict=True)]
+        if duration is not None:
+            durations[key] = durations.get(key, 0) + duration
+    return [RangeUse(*key, own[0], own[1], durations.get(key), *own[2:]) for key, own in sums.items()]
