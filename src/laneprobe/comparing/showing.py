@@ -96,9 +96,11 @@ def text(changes: Changes, verbose: bool = False) -> Iterator[str]:
 
 def _text(changes: Changes, verbose: bool) -> Iterator[str]:
     yield "Figures are those of one average dispatch, as OLD -> NEW."
+    yield from changes.notes
     quiet = []
     for kernel in changes.kernels:
-        shown = [one for one in kernel.lines if verbose or is_notable(one)]
+        is_paired = kernel.old and kernel.new
+        shown = [one for one in kernel.lines if verbose or (is_notable(one) and (is_paired or one.line.faults))]
         if not (verbose or shown or _differs(kernel)):
             quiet.append(kernel.summary.kernel.name)
             continue
@@ -109,8 +111,6 @@ def _text(changes: Changes, verbose: bool) -> Iterator[str]:
             yield from (INDENT + line for line in _entry(one))
     if quiet:
         yield from ("", f"No change in {counted(len(quiet), 'kernel')}: {', '.join(dict.fromkeys(quiet))}")
-    if changes.notes:
-        yield from ("", *changes.notes)
 
 
 def is_notable(one: LineChange) -> bool:
@@ -168,7 +168,8 @@ def figures(old: Cost | None, new: Cost | None) -> str:
     costs = (old, new)
     if any(cost and cost.line_size for cost in costs):
         amounts = _arrow(*(number(cost.amount) if cost else None for cost in costs))
-        return f"cache-line use {_arrow(*(percent(cost.use) if cost else None for cost in costs))}, bytes fetched {amounts}"
+        uses = _arrow(*(percent(cost.use) if cost else None for cost in costs))
+        return f"cache-line use {uses}, bytes fetched {amounts}"
     passes = _arrow(*(number(cost.used) if cost else None for cost in costs))
     return f"bank conflicts {_arrow(*(number(cost.waste) if cost else None for cost in costs))}, passes {passes}"
 
