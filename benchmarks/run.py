@@ -1,13 +1,16 @@
 """laneprobe's benchmarks.
 
-    python benchmarks/run.py [emulator] [emulator-trace] [dispatches] [gpu] [gpu-trace] [gpu-training] [gpu-suite]
+    python benchmarks/run.py [emulator] [emulator-trace] [dispatches] [help]
+                             [gpu] [gpu-trace] [gpu-training] [gpu-suite]
 
 With no name it runs the emulator's, and the GPU's if there is a card. Each part runs in a process of its own.
 """
 
 import os
+import statistics
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import dispatches
@@ -33,6 +36,15 @@ def emulator():
         )
 
 
+def help_time():
+    seconds = []
+    for _ in range(21):
+        start = time.perf_counter()
+        subprocess.run([*LANEPROBE[:3], "--help"], stdout=subprocess.DEVNULL, check=True)
+        seconds.append(time.perf_counter() - start)
+    print(f"laneprobe --help: median {statistics.median(seconds):.3f} s of {len(seconds)} runs; the limit is 0.2 s")
+
+
 def gpu():
     subprocess.run([*LANEPROBE, "--engine", "gpu", "--", sys.executable, HERE / "gpu.py"], check=True)
 
@@ -44,6 +56,7 @@ if __name__ == "__main__":
             "emulator", [(pattern, 100 << 20) for pattern in ("strided", "scattered")]
         ),
         "dispatches": dispatches.measure,
+        "help": help_time,
         "gpu": gpu,
         "gpu-training": programs.training,
         "gpu-suite": programs.suite,

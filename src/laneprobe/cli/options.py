@@ -7,11 +7,10 @@ from typing import NoReturn
 from laneprobe import __version__
 from laneprobe.cli import comparing_options
 from laneprobe.errors import UsageError
-from laneprobe.frontends.settings import DEFAULT_STEP_LIMIT
+from laneprobe.frontends.settings import DEFAULT_STEP_LIMIT, DEFAULT_TARGET
 from laneprobe.profiles.names import BUILT_IN, MEMORY_ANALYSIS, SANITIZE
 
-SUBCOMMANDS = ("cc", "check", "container", "demo", "diff", "doctor", "report")
-DEFAULT_TARGET = "gfx942"
+SUBCOMMANDS = ("cc", "check", "cmake", "container", "demo", "diff", "doctor", "report")
 
 Adder = Callable[..., argparse.Action]
 
@@ -30,6 +29,14 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message} (see {self.prog} --help)")
 
 
+class _PrintCmakeFolder(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from laneprobe.cli.cmake_folder import cmake_folder
+
+        print(cmake_folder())
+        parser.exit()
+
+
 def parse(name: str, words: Sequence[str]) -> argparse.Namespace:
     if name == "cc":
         return _parse_cc(words)
@@ -37,9 +44,8 @@ def parse(name: str, words: Sequence[str]) -> argparse.Namespace:
         from laneprobe.cli.container_options import parse_container
 
         return parse_container(words, _Parser)
-    if name == "doctor":
-        about = "Say what this machine has, which engines work here, and how to get the others."
-        return _Parser("laneprobe doctor", description=about).parse_args(words)
+    if name in ("cmake", "doctor"):
+        return (cmake_parser() if name == "cmake" else doctor_parser()).parse_args(words)
     if name in ("check", "diff"):
         return comparing_options.parser(name, _Parser).parse_intermixed_args(words)
     if name != "run":
@@ -78,6 +84,7 @@ def run_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"laneprobe {__version__}")
+    parser.add_argument("--cmake-dir", action=_PrintCmakeFolder, nargs=0, help="print the CMake package's folder")
     add = parser.add_argument_group("what to measure").add_argument
     add(
         "-a",
@@ -184,6 +191,19 @@ def demo_parser() -> argparse.ArgumentParser:
     parser = _Parser("laneprobe demo", description=about, allow_abbrev=False)
     _add_target(parser.add_argument)
     _add_output(parser)
+    return parser
+
+
+def doctor_parser() -> argparse.ArgumentParser:
+    about = "Say what this machine has, which engines work here, and how to get the others."
+    parser = _Parser("laneprobe doctor", description=about)
+    parser.add_argument("program", metavar="PROGRAM", nargs="?", help="a HIP binary to check for device ASAN")
+    return parser
+
+
+def cmake_parser() -> argparse.ArgumentParser:
+    parser = _Parser("laneprobe cmake", description="Build the libraries that find_package(laneprobe) imports.")
+    parser.add_argument("folder", metavar="FOLDER", help="where they go")
     return parser
 
 

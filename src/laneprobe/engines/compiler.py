@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from laneprobe.engines.asan import tool_environment
+from laneprobe.engines.asan import checks_own_c, tool_environment
 from laneprobe.errors import LaneprobeError
 
 _COMPILERS = ("cc", "gcc", "clang")
@@ -30,7 +30,7 @@ def load_c(source: Path, cache: Path, options: Sequence[str] = ()) -> ctypes.CDL
     with suppress(OSError):
         return ctypes.CDLL(str(path))
     try:
-        return ctypes.CDLL(str(build_c(source, path, options)))
+        return ctypes.CDLL(str(build_c(source, path, options, is_tuned=True)))
     except OSError as error:
         raise BuildError(f"its C could not be built or loaded: {error}") from error
 
@@ -45,11 +45,12 @@ def library_path(source: Path, cache: Path, options: Sequence[str] = ()) -> Path
     return cache / f"{source.stem}-{_fingerprint(source, options)}.so"
 
 
-def build_c(source: Path, path: Path, options: Sequence[str] = ()) -> Path:
+def build_c(source: Path, path: Path, options: Sequence[str] = (), is_tuned: bool = False) -> Path:
+    """A library that is tuned runs only on processors like this one."""
     try:
         # Processes that start together each build their own, and none sees half a file.
         with tempfile.TemporaryDirectory(dir=path.parent) as workshop:
-            _build(source, Path(workshop, path.name), options)
+            _build(source, Path(workshop, path.name), [*options, *_checks(source)], is_tuned)
             os.replace(Path(workshop, path.name), path)
     except (OSError, ValueError, subprocess.TimeoutExpired) as error:
         raise BuildError(f"its C could not be built or loaded: {error}") from error
@@ -61,11 +62,23 @@ def _fingerprint(source: Path, options: Sequence[str]) -> str:
     features = ""
     with suppress(OSError), open("/proc/cpuinfo") as about:
         features = next((line for line in about if re.match("flags|Features", line)), "")
-    digest = hashlib.sha256(repr((options, platform.machine(), platform.libc_ver(), features)).encode())
+    digest = hashlib.sha256(
+        repr((options, _checks(source), platform.machine(), platform.libc_ver(), features)).encode()
+    )
     folders = [source.parent, *(Path(option[2:]) for option in options if option.startswith("-I"))]
     for file in (source, *(header for folder in folders for header in sorted(folder.glob("*.h")))):
         digest.update(file.read_bytes())
     return digest.hexdigest()[:24]
+
+
+def _checks(source: Path) -> list[str]:
+    """The options that build it with sanitizers, if that is asked for. The first fault ends the process."""
+    if not checks_own_c():
+        return []
+    # An LD_AUDIT library has a namespace of its own, in which ASAN's runtime does not work.
+    kinds = "undefined" if "la_version(" in source.read_text() else "address,undefined"
+    # UBSan's own runtime writes to stderr whatever it is told, so it traps, and ASAN reports the place.
+    return ["-g1", "-O1", "-fno-omit-frame-pointer", f"-fsanitize={kinds}", "-fsanitize-undefined-trap-on-error"]
 
 
 def c_compiler() -> list[str]:
@@ -73,11 +86,11 @@ def c_compiler() -> list[str]:
     return shlex.split(os.environ.get("CC", "")) or [*filter(None, map(shutil.which, _COMPILERS))][:1]
 
 
-def _build(source: Path, path: Path, options: Sequence[str]) -> None:
+def _build(source: Path, path: Path, options: Sequence[str], is_tuned: bool) -> None:
     if not (compiler := c_compiler()):
         raise BuildError("there is no C compiler (cc, gcc or clang) on PATH")
     command = [*compiler, "-O2", *options, "-shared", "-fPIC", str(source), "-o", str(path), "-lm"]
-    for tuning in (["-march=native"], []):
+    for tuning in (["-march=native"], []) if is_tuned else ([],):
         done = subprocess.run(
             [*command, *tuning],
             stdin=subprocess.DEVNULL,

@@ -15,6 +15,7 @@ VARIABLE = "LANEPROBE_SETTINGS"
 CARD_VARIABLE = EMULATED_CARD
 TESTED_TRITONS = ((3, 6), (3, 9))
 """The oldest and the newest."""
+DEFAULT_TARGET = "gfx942"
 DEFAULT_STEP_LIMIT = 5_000_000
 DEFAULT_PAGE_SIZE = 1 << 20
 
@@ -24,6 +25,17 @@ Engine = Literal["emulator", "nvidia", "amd"]
 def emulated_card() -> str | None:
     """The target of the AMD card that the emulator poses as, if the `amd` engine is to be tried on that."""
     return os.environ.get(CARD_VARIABLE, "").strip() or None
+
+
+def cache_folder(name: str, scratch: str | None = None) -> Path:
+    """A folder for compiled code, apart from the user's Triton cache. It is in `scratch` if the home is read-only."""
+    folder = cache_home() / name
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if scratch is not None and not os.access(folder, os.W_OK):
+        folder = Path(scratch, name)
+        folder.mkdir(exist_ok=True)
+    return folder
 
 
 def version_of(text: str) -> tuple[int, ...]:
@@ -74,15 +86,7 @@ class Settings:
         return Path(self.folder, f"scope-{entry}")
 
     def cache_folder(self, name: str) -> Path:
-        """A folder for compiled code, apart from the user's Triton cache. It lasts one run if the home is read-only."""
-        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        folder = Path(os.environ.get("LANEPROBE_CACHE_DIR") or Path(home, "laneprobe"), name)
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-        if not os.access(folder, os.W_OK):
-            folder = Path(self.folder, name)
-            folder.mkdir(exist_ok=True)
-        return folder
+        return cache_folder(name, self.folder)
 
 
 def cache_home() -> Path:

@@ -17,6 +17,7 @@ from laneprobe.frontends.settings import CARD_VARIABLE
 FOLDER_VARIABLE = "LANEPROBE_STAND_IN"
 _STEM, _NEWEST = "libamdhip64.so", 7
 _SOURCE, _EXPORTS = C_FOLDER / "stand_in.c", Path(__file__).with_name("exports.txt")
+_SERVER = "laneprobe.frontends.hip.runtime.server"
 _TLS_ROOM = "glibc.rtld.optional_static_tls=8192"
 """With LD_AUDIT, glibc sizes thread-local storage before it has seen the libraries, and jemalloc's would not fit."""
 
@@ -39,7 +40,7 @@ def variables(cache: Path) -> dict[str, str]:
         **auditing(built_c(C_FOLDER / "redirect.c", cache), {}),
         FOLDER_VARIABLE: str(_folder(cache)),
         "LANEPROBE_STAND_IN_BUILDER": python_command(__name__),
-        "LANEPROBE_STAND_IN_HELPER": helper_command("laneprobe.frontends.hip.runtime.server"),
+        "LANEPROBE_STAND_IN_HELPER": helper_command(_SERVER),
     }
 
 
@@ -54,6 +55,14 @@ def library(cache: Path, major: int = _NEWEST) -> Path:
     return path if path.exists() else _build(path)
 
 
+def standalone_library(folder: Path) -> Path:
+    """One that knows this Python, so that a program which links it also runs with none of our variables set."""
+    spelled = "".join(f"\\{byte:03o}" for byte in os.fsencode(helper_command(_SERVER)))
+    own_helper = f'#define CHANNEL_OWN_HELPER "{spelled}"\n'
+    path = _folder(folder, own_helper) / f"{_STEM}.{_NEWEST}"
+    return path if path.exists() else _build(path, own_helper)
+
+
 def serve_in_process(cache: Path, target: str) -> Path:
     """Load the stand-in into this Python program as a bare card that runs kernels on the program's own memory.
 
@@ -65,11 +74,12 @@ def serve_in_process(cache: Path, target: str) -> Path:
     return path.with_name(_STEM)
 
 
-def _folder(cache: Path) -> Path:
-    return library_path(_SOURCE, cache.absolute(), [_EXPORTS.read_text()]).with_suffix("")
+def _folder(cache: Path, first: str = "") -> Path:
+    return library_path(_SOURCE, cache.absolute(), [_EXPORTS.read_text(), first]).with_suffix("")
 
 
-def _build(path: Path) -> Path:
+def _build(path: Path, first: str = "") -> Path:
+    """`first` is C that goes before the source."""
     versions, defined = exports(), set(re.findall(r"^\w[\w ]* \*?(\w+)\(", _SOURCE.read_text(), re.M))
     forwarded = [name for names in versions.values() for name in names if name not in defined]
     script = [f"{version} {{ global: {'; '.join(names)}; }};" for version, names in versions.items()]
@@ -80,10 +90,11 @@ def _build(path: Path) -> Path:
     with tempfile.TemporaryDirectory() as made:
         Path(made, "exports.h").write_text("".join(f"FORWARD({name})\n" for name in forwarded))
         Path(made, "versions").write_text("\n".join(script))
+        Path(made, "first.h").write_text(first)
         # It only hands calls on, so optimizing it would just take time. It stays loaded, as its helper does.
         options = ["-O0", f"-DMAJOR={path.suffix[1:]}", f"-I{made}", "-pthread", "-Wl,--no-as-needed", "-ldl"]
         linking = f"-Wl,-soname,{path.name},--version-script,{made}/versions,-Bsymbolic,-z,nodelete"
-        build_c(_SOURCE, path, [*options, linking])
+        build_c(_SOURCE, path, [*options, "-include", f"{made}/first.h", linking])
     return path
 
 

@@ -87,9 +87,15 @@ static int channel_raise_file(int file) {
   return raised;
 }
 
+/* The helper's command for when the variable is not set. */
+#ifndef CHANNEL_OWN_HELPER
+#define CHANNEL_OWN_HELPER NULL
+#endif
+
 /* The variable holds the helper's command. */
 static void channel_open(const char *variable) {
-  if (!getenv(variable)) return channel_close("this library needs the variables that the laneprobe command sets");
+  const char *command = getenv(variable) ? getenv(variable) : CHANNEL_OWN_HELPER;
+  if (!command) return channel_close("this library needs the variables that the laneprobe command sets");
   int ends[2] = {-1, -1};
   socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
   int far = channel_raise_file(ends[1]);
@@ -101,7 +107,7 @@ static void channel_open(const char *variable) {
   /* The command forks and ends at once, so that the program has no child of ours to wait for. */
   if (posix_spawn_file_actions_adddup2(&files, far, CHANNEL_SOCKET) ||
       posix_spawn_file_actions_adddup2(&files, channel.memory, CHANNEL_MEMORY) ||
-      !run_command(getenv(variable), NULL, &files))
+      !run_command(command, NULL, &files))
     channel_close("cannot start the helper process of this program");
   posix_spawn_file_actions_destroy(&files);
   close(far);

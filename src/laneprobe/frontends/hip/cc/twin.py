@@ -44,24 +44,24 @@ def cause_of(error: Exception) -> str:
 
 
 def carrying(image: bytes, twin: Twin) -> bytes:
-    return with_section(image, SECTION, _engine() + zlib.compress(pickle.dumps(twin, 5)))
+    return with_section(image, SECTION, probes_version() + zlib.compress(pickle.dumps(twin, 5)))
 
 
 def twin_of(code: CodeObject) -> Twin:
     content = bytes(code.elf.section(SECTION) or b"")
     if not content:
         return Twin(obstacle=NO_TWIN)
-    if not content.startswith(_engine()):
+    if not content.startswith(probes_version()):
         return Twin(obstacle="another version of laneprobe built it; build it again with this one's `laneprobe cc`")
     try:
-        twin: Twin = _Reader(io.BytesIO(zlib.decompress(content[len(_engine()) :]))).load()
+        twin: Twin = _Reader(io.BytesIO(zlib.decompress(content[len(probes_version()) :]))).load()
     except (zlib.error, pickle.UnpicklingError):
         return Twin(obstacle="its instrumented twin is damaged")
     return twin
 
 
 @cache
-def _engine() -> bytes:
+def probes_version() -> bytes:
     """Probes and their host side must agree on every word of a workspace."""
     digest = hashlib.sha256(__version__.encode())
     for path in (*sorted(Path(amd.__file__).parent.rglob("*.py")), Path(__file__)):

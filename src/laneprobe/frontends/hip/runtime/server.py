@@ -25,7 +25,7 @@ from laneprobe.frontends.hip.runtime.status import Refusal, Status
 from laneprobe.frontends.hip.runtime.streams import Streams
 from laneprobe.frontends.hip.stand_in import FOLDER_VARIABLE
 from laneprobe.frontends.session import Session
-from laneprobe.frontends.settings import CARD_VARIABLE, VARIABLE, Settings
+from laneprobe.frontends.settings import DEFAULT_TARGET, VARIABLE, Settings, cache_folder, emulated_card
 from laneprobe.targets.names import find_target
 
 _Server = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64 * WORDS))
@@ -124,11 +124,14 @@ def main() -> None:
     """The helper of a native program."""
     channel = connect()
     settings = Settings.from_environment() if VARIABLE in os.environ else None
-    cache = _emulator_cache(Path(os.environ[FOLDER_VARIABLE]).parent)
+    own = os.environ.get(FOLDER_VARIABLE)
+    cache = _emulator_cache(Path(own).parent) if own else cache_folder("emulator")
     if settings and settings.engine == "emulator":
         server = Server(channel, settings.target, cache, Session(settings))
     else:
-        server = Server(channel, os.environ[CARD_VARIABLE], cache)
+        if settings and not emulated_card():
+            say("this program links laneprobe::hip, so its kernels run on the emulator; add --engine emulator")
+        server = Server(channel, emulated_card() or DEFAULT_TARGET, cache)
     channel.serve(server.answer)
     # Whoever reads the program's stderr waits for this process too, and all is written.
     os._exit(0)

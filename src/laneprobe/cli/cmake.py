@@ -1,0 +1,59 @@
+"""`laneprobe cmake FOLDER`, which `find_package(laneprobe)` runs: builds the imported libraries into a build tree."""
+
+import os
+import shlex
+from argparse import Namespace
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from laneprobe.errors import UsageError
+from laneprobe.frontends.hip import stand_in
+from laneprobe.frontends.hip.cc.twin import probes_version
+from laneprobe.frontends.hip.commands import python_command
+from laneprobe.frontends.ranges import roctx
+
+
+def execute(options: Namespace) -> int:
+    folder = Path(options.folder).absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        values = {
+            "roctx_library": roctx.library(roctx.folder_in(folder)),
+            "roctx_headers": roctx.INCLUDE,
+            "hip_library": stand_in.standalone_library(folder),
+            "hip_headers": _hip_headers_of_triton(folder / "triton") or "",
+            "link_launcher": _link_launcher(folder / "link.sh"),
+            "probes": probes_version().hex()[:8],
+        }
+        _write(folder / "built.cmake", "".join(f"set({name} [==[{value}]==])\n" for name, value in values.items()))
+    except OSError as error:
+        raise UsageError(f"cannot write to {folder}: {error.strerror}") from None
+    return 0
+
+
+def _hip_headers_of_triton(folder: Path) -> Path | None:
+    """In a folder of their own, as the wheel has ROCTx headers beside them."""
+    triton = find_spec("triton")
+    headers = Path(triton.origin).parent / "backends/amd/include/hip" if triton and triton.origin else None
+    if not (headers and headers.is_dir()):
+        return None
+    folder.mkdir(exist_ok=True)
+    (folder / "hip").unlink(missing_ok=True)
+    (folder / "hip").symlink_to(headers)
+    return folder
+
+
+def _link_launcher(path: Path) -> Path:
+    """Its first argument is the language of the link."""
+    laneprobe = shlex.join(python_command("laneprobe.cli.main").split("\n"))
+    _write(path, f'language=$1\nshift\n[ "$language" = HIP ] || exec "$@"\nexec {laneprobe} cc -- "$@"\n')
+    return path
+
+
+def _write(path: Path, text: str) -> None:
+    """Only if it differs, or the build would configure itself again."""
+    with suppress(OSError):
+        if path.read_bytes() == os.fsencode(text):
+            return
+    path.write_bytes(os.fsencode(text))

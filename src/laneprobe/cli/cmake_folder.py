@@ -1,0 +1,19 @@
+"""`laneprobe --cmake-dir`: where the CMake package is."""
+
+import os
+import site
+import sysconfig
+from contextlib import suppress
+from pathlib import Path
+
+_OWN = Path(os.path.abspath(__file__)).parents[1] / "cmake"
+
+
+def cmake_folder() -> Path:
+    """The environment's copy if it is of this laneprobe, since that knows its Python in an editable install too."""
+    for prefix in (sysconfig.get_path("data"), site.getuserbase()):
+        folder = Path(prefix, "share", "cmake", "laneprobe")
+        with suppress(OSError):
+            if all((folder / file.name).read_bytes() == file.read_bytes() for file in _OWN.iterdir()):
+                return folder
+    return _OWN

@@ -1,0 +1,35 @@
+# Finds the laneprobe command that these files came with. They lie in PREFIX/share/cmake/laneprobe, and in the package.
+
+macro(_laneprobe_try)
+  execute_process(COMMAND ${ARGN} --version OUTPUT_VARIABLE answer ERROR_QUIET OUTPUT_STRIP_TRAILING_WHITESPACE)
+  if(answer STREQUAL "laneprobe ${laneprobe_VERSION}")
+    set(${result} ${ARGN} PARENT_SCOPE)
+    return()
+  endif()
+endmacro()
+
+function(_laneprobe_find_command result)
+  get_filename_component(here "${CMAKE_CURRENT_FUNCTION_LIST_DIR}" REALPATH)
+  if(here MATCHES "^(.*)/(share/cmake/laneprobe|lib[^/]*/[^/]+/[a-z]+-packages/laneprobe/cmake)$")
+    set(prefix "${CMAKE_MATCH_1}")
+    # In an environment that has been moved, the script's first line names a Python that is gone.
+    _laneprobe_try("${prefix}/bin/python3" "${prefix}/bin/laneprobe")
+    _laneprobe_try("${prefix}/bin/laneprobe")
+  endif()
+
+  # In a checkout, or after `pip install --target`, Python must be told where the package is.
+  set(start)
+  foreach(root IN ITEMS "${here}/../.." "${here}/../../..")
+    get_filename_component(root "${root}" ABSOLUTE)
+    if(NOT start AND EXISTS "${root}/laneprobe/__init__.py")
+      set(start "${CMAKE_COMMAND}" -E env "PYTHONPATH=${root}")
+      _laneprobe_try(${start} "${root}/bin/laneprobe")
+    endif()
+  endforeach()
+  find_program(_laneprobe_script laneprobe NO_CACHE)
+  _laneprobe_try(${start} "${_laneprobe_script}")
+  find_program(_laneprobe_python python3 NO_CACHE)
+  foreach(python IN ITEMS ${Python3_EXECUTABLE} ${Python_EXECUTABLE} "${_laneprobe_python}")
+    _laneprobe_try(${start} "${python}" -m laneprobe)
+  endforeach()
+endfunction()
