@@ -25,7 +25,7 @@ def runtime(compiler):
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     folder, clang = tmp_path_factory.mktemp("asan"), hipcc.tool("clang++")
-    flags = "-O1", "-g", "-fPIC", "-Xarch_host", "-fsanitize=address", "-c"
+    flags = "-O1", "-g", "-fPIC", "-w", "-fsanitize=address", "-c"
     done = laneprobe("cc", "--", *hipcc.compiler(folder, "gfx942"), *flags, SOURCE, cwd=folder)
     assert done.returncode == 0, done.stderr
     linkers = {
@@ -112,3 +112,18 @@ def test_the_order_of_preloads(monkeypatch):
     }
     with pytest.raises(BuildError, match="no space or colon"):
         preload(Path("/my files/a.so"))
+
+
+def test_doctor_says_what_a_program_lacks_for_its_kernels_to_be_checked(built):
+    lacks = "build ./clang-static for gfx942:xnack+ in place of gfx942, and link with -shared-libsan, and set HSA_XNACK"
+    assert lacks in laneprobe("doctor", "./clang-static", cwd=built, env={"HSA_XNACK": ""}).stdout
+    assert "-shared-libsan" not in laneprobe("doctor", built / "clang-shared").stdout
+
+
+def test_the_emulator_names_device_code_that_has_the_checks(built):
+    (built / "bitcode" / "asanrtl.bc").symlink_to(hipcc.HEADERS.parent / "lib" / "asanrtl.bc")
+    flags = "-O1", "-w", "-fsanitize=address", "-no-hip-rt", *hip_programs.linking(), "-o", built / "device"
+    subprocess.run([*hipcc.compiler(built, "gfx942:xnack+"), SOURCE, *flags], check=True)
+    done = laneprobe("-i", "--", built / "device", env={"ASAN_OPTIONS": "detect_leaks=0"})
+    assert "the device code of device has AddressSanitizer's checks" in done.stderr
+    assert "-fno-gpu-sanitize" in done.stdout and "xnack+ in place" not in laneprobe("doctor", built / "device").stdout

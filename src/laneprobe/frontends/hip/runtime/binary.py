@@ -15,6 +15,7 @@ from laneprobe.frontends.hip.runtime.status import Refusal, Status
 from laneprobe.targets.amd import TARGETS
 
 _MANAGED = ".managed"
+_WITHOUT_ASAN = "build it with -fno-gpu-sanitize, and check kernels with -a Sanitize"
 
 
 class Binary:
@@ -51,11 +52,14 @@ class Binary:
     def _load(self, name: str) -> Module:
         image = self._read()
         try:
-            return Module(code_object(image, self._target, name), self._heap.reserve)
+            code = code_object(image, self._target, name)
         except MissingTarget as error:
             held = code_objects(image, name)
             other = next((target.name for target in TARGETS if choose(held, target.name)), None)
             raise MissingTarget(f"{error}" + f", or run it with --target {other}" * bool(other)) from None
+        if b"\0__asan_report_" in code.elf.data:
+            raise LaneprobeError(f"{code.what} has AddressSanitizer's checks, which need a card; {_WITHOUT_ASAN}")
+        return Module(code, self._heap.reserve)
 
     def variable(self, symbol: str) -> Variable | None:
         if managed := self.managed.get(symbol):
