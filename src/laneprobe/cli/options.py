@@ -140,13 +140,7 @@ def run_parser() -> argparse.ArgumentParser:
         default="all",
         help="every launch of a kernel (default), its first, or one at random",
     )
-    add(
-        "--range",
-        dest="ranges",
-        action="append",
-        metavar="REGEX",
-        help="only launches inside a ROCTx, NVTX or laneprobe.range range whose label holds a match",
-    )
+    _add_range(add)
     add("--start-paused", action="store_true", help="capture nothing until roctxProfilerResume or laneprobe.resume")
     _add_scope(add)
     for axis in "xyz":
@@ -175,6 +169,7 @@ def report_parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="only these of the profile's analyzers, or a custom one to run on its trace",
     )
+    _add_range(parser.add_argument)
     _add_output(parser)
     return parser
 
@@ -222,6 +217,16 @@ def _add_scope(add: Adder) -> None:
     )
 
 
+def _add_range(add: Adder) -> None:
+    add(
+        "--range",
+        dest="ranges",
+        action="append",
+        metavar="REGEX",
+        help="only launches in a range (ROCTx, NVTX or laneprobe.range) whose label holds a match",
+    )
+
+
 def _add_target(add: Adder) -> None:
     add(
         "--target",
@@ -236,7 +241,7 @@ def _add_output(parser: argparse.ArgumentParser) -> Adder:
         "-t",
         "--log-format",
         type=str.lower,
-        choices=("text", "csv", "json", "html", "parquet"),
+        choices=("text", "csv", "json", "html", "perfetto", "parquet"),
         help="default: by the ending of -l; else csv for dispatch times and logs, and text for the rest",
     )
     add(
@@ -246,6 +251,7 @@ def _add_output(parser: argparse.ArgumentParser) -> Adder:
         default="console",
         help="write the report to a file, or to the console (default)",
     )
+    add("--by-range", action="store_true", help="list every range; in JSON and CSV, sums in place of dispatches")
     add("-o", "--output", metavar="FILE", help="also save the profile; here and in -l, {rank} is the job's rank")
     add("-v", "--verbose", action="store_true", help="show clean sites too, and what was instrumented")
     return add

@@ -16,7 +16,7 @@ from laneprobe.errors import LaneprobeError, UsageError, say
 from laneprobe.frontends.ranks import launched_as
 from laneprobe.profiles import names
 from laneprobe.profiles.reader import Profile, load
-from laneprobe.reports import other_kernels
+from laneprobe.reports import other_kernels, ranges
 from laneprobe.reports.rows import write_csv, write_json
 from laneprobe.reports.text import write_text
 from laneprobe.reports.timing import EMULATED
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _FORMATS_BY_ENDING = {".csv": "csv", ".json": "json", ".jsonl": "json", ".parquet": "parquet"}
 _FORMATS_BY_ENDING |= {".html": "html", ".htm": "html"}
+_FORMATS_BY_ENDING |= {".pftrace": "perfetto", ".perfetto-trace": "perfetto", ".perfetto": "perfetto"}
 
 
 class Output:
@@ -35,6 +36,7 @@ class Output:
         """Raises `UsageError` if a file cannot be written, or is one of the `inputs`."""
         self._format = options.log_format or _FORMATS_BY_ENDING.get(Path(options.log_location).suffix.lower())
         self._verbose = options.verbose
+        self._by_range = getattr(options, "by_range", False)
         self._trace: ParquetTrace | None = None
         self._trace_file = ExitStack()
         saved = options.output
@@ -65,8 +67,10 @@ class Output:
     def check_format(self, analyzers: Iterable[str]) -> None:
         if self._format == "parquet" and not set(analyzers) & set(names.LOGGERS):
             raise UsageError(f"Parquet holds a trace, so it needs -a {' or '.join(names.LOGGERS)}")
-        if self._format == "parquet" and self._report is None:
-            raise UsageError("-t parquet needs a file: add -l FILE")
+        if self._format in ("parquet", "perfetto") and self._report is None:
+            raise UsageError(f"-t {self._format} needs a file: add -l FILE")
+        if self._by_range and self._format not in (None, "text", "json", "csv"):
+            raise UsageError(f"--by-range is for text, JSON and CSV, not for {self._format}")
         if self._format == "html" and self._report is None and sys.stdout.isatty():
             raise UsageError("-t html is not for a terminal: add -l FILE")
 
@@ -84,13 +88,17 @@ class Output:
         if analyzers is None:
             analyzers = profile.analyzers or ([] if profile.failures else [names.DISPATCH_TIMING])
         is_for_scripts = analyzers and set(analyzers) <= {names.DISPATCH_TIMING, *names.LOGGERS}
-        chosen = self._format or ("csv" if is_for_scripts else "text")
+        chosen = self._format or ("csv" if is_for_scripts and not self._by_range else "text")
         if chosen == "parquet":
             self._write_parquet(profile, analyzers)
+        elif chosen == "perfetto":
+            self._write_perfetto(profile)
         else:
             with self._opened(self._report) as out:
                 if chosen == "text":
-                    write_text(profile, analyzers, out, self._verbose)
+                    write_text(profile, analyzers, out, self._verbose, by_range=self._by_range)
+                elif self._by_range:
+                    (ranges.write_csv if chosen == "csv" else ranges.write_json)(profile, analyzers, out)
                 elif chosen == "html":
                     from laneprobe.reports.html import html_page
 
@@ -122,6 +130,15 @@ class Output:
         assert self._report is not None
         self._trace = self._trace or ParquetTrace(self._trace_file.enter_context(_replacing(self._report)))
         return self._trace
+
+    def _write_perfetto(self, profile: Profile) -> None:
+        from laneprobe.reports import perfetto
+
+        assert self._report is not None
+        with _replacing(self._report) as file:
+            perfetto.write_perfetto(profile, file)
+        for caveat in perfetto.caveats(profile):
+            say(caveat)
 
     def _write_parquet(self, profile: Profile, analyzers: Sequence[str]) -> None:
         """The file takes the trace, and the console the other analyzers."""

@@ -2,7 +2,8 @@
 
 import re
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from laneprobe.cli.filters import kernel_pattern
@@ -10,8 +11,8 @@ from laneprobe.errors import UsageError, say
 from laneprobe.frontends.ranges import timeline
 from laneprobe.frontends.settings import Settings
 from laneprobe.profiles.builder import Builder
-from laneprobe.profiles.names import NEVER_RESUMED, RANGE_FLAG, START_PAUSED_FLAG
-from laneprobe.profiles.reader import Profile
+from laneprobe.profiles.names import NEVER_RESUMED, OUTSIDE_RANGE, RANGE_FLAG, START_PAUSED_FLAG
+from laneprobe.profiles.reader import Profile, load
 
 _MOST_NAMED = 8
 
@@ -34,11 +35,28 @@ def add_to_profile(folder: Path, builder: Builder) -> None:
             builder.set_run({"untimed_ranges": sum(map(timeline.dropped, files))})
 
 
+def narrow(path: Path, options: Namespace) -> None:
+    """For `report --range`: changes a copy of a profile to what a run with that flag would have measured."""
+    wanted = patterns(options)
+    with load(path) as profile:
+        if not profile.has_ranges:
+            raise UsageError(f"{RANGE_FLAG} needs a profile in which a launch was in a range")
+        for complaint in _unmatched(profile, wanted):
+            say(complaint)
+        measured = (one for one in profile.dispatches() if one.measured)
+        outside = [one.id for one in measured if not any(re.search(p, label) for p in wanted for label in one.ranges)]
+        flags = " and then ".join(filter(None, (profile.filters.get(RANGE_FLAG), "|".join(options.ranges))))
+        filters = profile.filters | {RANGE_FLAG: flags}
+    with closing(Builder(path)) as builder:
+        builder.leave_out(outside, OUTSIDE_RANGE)
+        builder.set_run({"filters": filters})
+
+
 def explain(profile: Profile, settings: Settings) -> bool:
     """Say which flag found nothing to capture. Gives whether that is why nothing was."""
     if not (settings.ranges or settings.start_paused):
         return False
-    complaints = list(_unmatched(profile, settings))
+    complaints = list(_unmatched(profile, settings.ranges))
     if settings.start_paused and all(one.note == NEVER_RESUMED for one in profile.dispatches()):
         complaints.append(f"nothing resumed capture before the last launch, so {START_PAUSED_FLAG} left out every one")
     for complaint in complaints:
@@ -46,9 +64,9 @@ def explain(profile: Profile, settings: Settings) -> bool:
     return bool(complaints) and not profile.measured_dispatches()
 
 
-def _unmatched(profile: Profile, settings: Settings) -> Iterator[str]:
+def _unmatched(profile: Profile, wanted: Sequence[str]) -> Iterator[str]:
     around = dict.fromkeys(label for use in profile.range_uses() for label in use.ranges)
-    for pattern in settings.ranges:
+    for pattern in wanted:
         if any(re.search(pattern, label) for label in around):
             continue
         labels = around | dict.fromkeys(one.label for one in profile.ranges() if one.kind == "range")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from laneprobe import __version__
 from laneprobe.analyzers.loading import Chosen, choose, separate
+from laneprobe.cli import ranges
 from laneprobe.cli.output import Output
 from laneprobe.cli.results import has_faults, run_custom, scratch_folder
 from laneprobe.errors import LaneprobeError, UsageError
@@ -28,8 +29,10 @@ def execute(options: Namespace) -> int:
                 raise UsageError(f"{name} needs a profile that was made with -a {needed}, and {paths[0]} was not")
         output.check_format(chosen or held)
         path = paths[0]
-        if paths[1:] or any(chosen.values()):
+        if paths[1:] or any(chosen.values()) or options.ranges:
             path = _working_copy(paths, stack.enter_context(scratch_folder(output.disk)) / "profile", chosen)
+        if options.ranges:
+            ranges.narrow(path, options)
         with output.saving(path) as profile:
             output.report(profile, [name for name in chosen if name not in profile.failures] if chosen else None)
             is_faulty = names.SANITIZE in (chosen or held) and has_faults(profile, output.is_text_on_console)

@@ -12,6 +12,8 @@ from laneprobe.profiles import shards
 from laneprobe.profiles.names import ADDRESS_LOGGER
 from laneprobe.profiles.schema import APPLICATION_ID, BY_DISPATCH, BY_SITE, FORMAT_VERSION, TABLES
 
+_WITHDRAWN = "CREATE TEMP TABLE withdrawn (dispatch INTEGER PRIMARY KEY, note TEXT)"
+
 
 class Chunk(NamedTuple):
     """A row of the table `trace`."""
@@ -85,9 +87,15 @@ class Builder:
 
     def merge(self, folder: Path) -> None:
         with self.writing(), self._transaction():
-            self._database.execute("CREATE TEMP TABLE withdrawn (dispatch INTEGER PRIMARY KEY, note TEXT)")
+            self._database.execute(_WITHDRAWN)
             for process, records in shards.read_all(folder):
                 self._merge_shard(process, records)
+            self._withdraw()
+
+    def leave_out(self, dispatches: Iterable[int], note: str) -> None:
+        with self.writing(), self._transaction():
+            self._database.execute(_WITHDRAWN)
+            self._insert("withdrawn", [(number, note) for number in dispatches])
             self._withdraw()
 
     def _merge_shard(self, process: int, records: Iterable[list[Any]]) -> None:

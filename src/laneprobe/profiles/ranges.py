@@ -12,6 +12,7 @@ from laneprobe.profiles.records import Kernel
 
 Labels = tuple[str, ...]
 """Those of the ranges that were open around a launch, the outermost first."""
+_PATH = "(SELECT path FROM dispatch_ranges WHERE dispatch = id)"
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,7 @@ class RangeUse:
     excess_cache_lines: int
     bank_passes: int
     bank_conflicts: int
-    faults: int
-    """The dispatches that had one."""
+    faulty_dispatches: int
 
 
 def timeline(database: Database) -> Iterator[Range]:
@@ -79,6 +79,10 @@ def paths(database: Database) -> dict[int, Labels]:
     return {number: labels_of(database, labels) for number, labels in rows}
 
 
+def has_any(database: Database) -> bool:
+    return database.has("ranges") and any(database.rows("SELECT 1 FROM range_paths LIMIT 1"))
+
+
 def is_inside(labels: Labels, wanted: str | Sequence[str] | re.Pattern[str]) -> bool:
     if isinstance(wanted, re.Pattern):
         return any(map(wanted.search, labels))
@@ -90,15 +94,14 @@ def is_inside(labels: Labels, wanted: str | Sequence[str] | re.Pattern[str]) -> 
 def narrow(database: Database, keeps: Callable[[Labels], bool]) -> None:
     """From now on, this connection's `dispatches` holds only some. SQLite looks a name up among its own views first."""
     kept = [int(number) for number, labels in paths(database).items() if keeps(labels)] + [0] * keeps(())
-    path = "(SELECT path FROM dispatch_ranges WHERE dispatch = id)" if database.has("ranges") else "NULL"
+    path = _PATH if database.has("ranges") else "NULL"
     condition = f"coalesce({path}, 0) IN ({', '.join(map(str, kept))})"
     database.define_view("dispatches", f"SELECT * FROM main.dispatches WHERE {condition}")
 
 
 def uses(database: Database, kernel_of: Callable[[int], Kernel]) -> list[RangeUse]:
-    """In the order of their first launches. Empty if no launch was in a range."""
-    if not (known := paths(database)):
-        return []
+    """In the order of their first launches."""
+    known = paths(database)
     space = "(SELECT memory_space FROM sites WHERE sites.kernel = launches.kernel AND number = site)"
     costs = ", ".join(
         f"(SELECT coalesce(sum({cost}), 0) FROM memory_counts WHERE tally = launches.tally AND {space} = '{name}')"
@@ -106,12 +109,14 @@ def uses(database: Database, kernel_of: Callable[[int], Kernel]) -> list[RangeUs
         for cost in ("used", "used - ideal")
     )
     is_measured = "(analyzers IS NOT NULL)"
+    path = _PATH if database.has("ranges") else "NULL"
+    is_faulty = "id IN (SELECT dispatch FROM faults)" if database.has("faults") else "0"
     rows = database.rows(
         f"SELECT path, kernel, total, measured, duration, faulty, n, {costs} FROM ("
-        f"SELECT path, kernel, tally, min(submitted_ns) AS first, count(*) AS n, sum(count) AS total,"
+        f"SELECT {path} AS path, kernel, tally, min(submitted_ns) AS first, count(*) AS n, sum(count) AS total,"
         f" sum(count * {is_measured}) AS measured, sum(end_ns - start_ns) AS duration,"
-        f" sum({is_measured} AND EXISTS (SELECT 1 FROM faults WHERE faults.dispatch = id)) AS faulty"
-        " FROM dispatches LEFT JOIN dispatch_ranges ON dispatch = id GROUP BY path, kernel, tally"
+        f" sum({is_measured} AND {is_faulty}) AS faulty"
+        " FROM dispatches GROUP BY path, kernel, tally"
         ") AS launches ORDER BY first"
     )
     sums: dict[tuple[Labels, Kernel], list[int]] = {}

@@ -127,12 +127,17 @@ class Profile:
         outcome = analyzers is not None, note, _names(analyzers)
         return Dispatch(*launch, submitted, start, end, *outcome, rank, ranges.labels_of(self._database, labels))
 
+    @property
+    def has_ranges(self) -> bool:
+        """Whether any launch of the run was in one."""
+        return ranges.has_any(self._database)
+
     def ranges(self) -> Iterator[Range]:
         """The program's ranges, marks and pauses with their times, the earliest first."""
         return ranges.timeline(self._database)
 
     def range_uses(self) -> list[RangeUse]:
-        """The sums for each kernel in each nest of ranges. Empty if no launch was in a range."""
+        """The sums for each kernel in each nest of ranges."""
         return ranges.uses(self._database, self._kernel)
 
     def within(self: _Self, wanted: str | Sequence[str] | re.Pattern[str]) -> _Self:

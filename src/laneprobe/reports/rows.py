@@ -56,12 +56,14 @@ def table_of(profile: Profile, analyzer: str) -> Iterator[Sequence[object]]:
         return ((dispatch, dict(row)) for dispatch in measured for row in own.rows(profile, dispatch))
 
     columns = own.columns or tuple({column: None for _, row in rows() for column in row})
-    yield (*_DISPATCH_COLUMNS[:shared], *columns)
+    has_ranges = bool(shared) and profile.has_ranges
+    yield (*_DISPATCH_COLUMNS[:shared], *columns, *["ranges"] * has_ranges)
     for dispatch, row in rows():
         kernel = dispatch.kernel
         about = kernel.name, dispatch.id, dispatch.count, kernel.engine, kernel.architecture, kernel.cache_line_size
         settings = [f"{name}={value}" for name, value in kernel.specialization]
-        yield (*(*about, dispatch.rank, settings)[:shared], *map(row.get, columns))
+        ranges = [list(dispatch.ranges)] * has_ranges
+        yield (*(*about, dispatch.rank, settings)[:shared], *map(row.get, columns), *ranges)
 
 
 def _measured(dispatch: Dispatch, analyzer: str) -> bool:

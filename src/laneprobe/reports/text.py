@@ -6,13 +6,13 @@ from typing import TextIO
 from laneprobe.errors import printable
 from laneprobe.profiles import names
 from laneprobe.profiles.reader import Profile
-from laneprobe.reports import other_kernels
+from laneprobe.reports import other_kernels, ranges
 from laneprobe.reports.rows import write_csv
 from laneprobe.reports.sections import section
 from laneprobe.reports.wording import counted, heading, not_measured
 
 
-def write_text(profile: Profile, analyzers: Sequence[str], out: TextIO, verbose: bool) -> None:
+def write_text(profile: Profile, analyzers: Sequence[str], out: TextIO, verbose: bool, by_range: bool = False) -> None:
     def write(lines: Iterable[str]) -> None:
         out.writelines(printable(line) + "\n" for line in lines)
 
@@ -23,6 +23,7 @@ def write_text(profile: Profile, analyzers: Sequence[str], out: TextIO, verbose:
             write_csv(profile, [analyzer], out)
         else:
             write(section(analyzer).text(profile, verbose))
+    write(ranges.text(profile, analyzers, verbose or by_range))
     write(heading("Not measured"))
     write([*not_measured(profile), *other_kernels.lines(profile, verbose)] or ["Nothing"])
 

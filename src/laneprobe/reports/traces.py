@@ -80,8 +80,16 @@ def write_json(profile: Profile, loggers: Sequence[str], out: TextIO) -> None:
             if name in traces.ACCESS_COLUMNS if not is_access else name == "bb_id":
                 continue
             parts += [f', "{name}": ', *_json_value(rows[name])]
+        parts += [', "ranges": ', _ranges(profile, rows["dispatch_id"]) if profile.has_ranges else "[]"]
         parts.append(f', "dispatch_count": 1, "metadata": {json.dumps(about)}}}')
         _write_lines(pc.binary_join_element_wise(*parts, ""), out)
+
+
+def _ranges(profile: Profile, dispatches: pa.Array) -> pa.Array:
+    def spelled(number: str) -> str:
+        return json.dumps(dispatch.ranges if (dispatch := profile.dispatch(int(number))) else ())
+
+    return _each(_decimal(dispatches), spelled)
 
 
 def _slices(profile: Profile, loggers: Sequence[str]) -> Iterator[pa.RecordBatch]:
