@@ -41,7 +41,12 @@ def _fetch_roctx(work, goal):
         listed = _run("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE)").stdout
         mirror = next(line.split()[0] for line in listed.splitlines() if line.endswith(" bookworm"))
         (work / "sources.list").write_text(f"deb {mirror} trixie main\n")
-        places = {"Etc::sourcelist": "sources.list", "Etc::sourceparts": "none", "State::lists": "lists", "Cache": "cache"}
+        places = {
+            "Etc::sourcelist": "sources.list",
+            "Etc::sourceparts": "none",
+            "State::lists": "lists",
+            "Cache": "cache",
+        }
         apart = [f"-oDir::{key}={work / name}" for key, name in places.items()]
         for step in (("update", "-oAcquire::Languages=none"), download):
             done = _run("apt-get", *apart, *step, cwd=work)
@@ -94,7 +99,9 @@ def query_trace(trace, *queries):
     assert not any(errors := errors + [answer.query_result.error for answer in answers]), errors
     assert len(answers) == len(queries), "an answer came in several parts"
     results = (answer.query_result for answer in answers)
-    return [[dict(vars(row)) for row in QueryResultIterator(list(one.column_names), list(one.batch))] for one in results]
+    return [
+        [dict(vars(row)) for row in QueryResultIterator(list(one.column_names), list(one.batch))] for one in results
+    ]
 
 
 if __name__ == "__main__":

@@ -139,7 +139,9 @@ class _Timeline:
             is_emulated = self._profile.is_emulated
             name = "Dispatches (emulator's time)" if is_emulated else "Dispatches"
             lanes = self._lanes_of(process, name, EMULATED * is_emulated)
-            lanes.add(dispatch.start_ns, max(dispatch.start_ns, dispatch.end_ns), dispatch.kernel.name, "dispatch", facts)
+            lanes.add(
+                dispatch.start_ns, max(dispatch.start_ns, dispatch.end_ns), dispatch.kernel.name, "dispatch", facts
+            )
         else:
             name = "Launches" if dispatch.measured else "Launches not measured"
             track = self._lanes_of(process, name, "When the program made each launch").first

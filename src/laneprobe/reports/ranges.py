@@ -33,7 +33,9 @@ def _rows(profile: Profile, analyzers: Sequence[str]) -> Iterator[dict[str, obje
     for use in profile.range_uses():
         kernel = use.kernel
         about = list(use.ranges), kernel.name, dict(kernel.specialization), kernel.engine, kernel.architecture
-        row = dict(zip(_ABOUT, (*about, kernel.cache_line_size, use.measured, use.dispatches - use.measured), strict=True))
+        row = dict(
+            zip(_ABOUT, (*about, kernel.cache_line_size, use.measured, use.dispatches - use.measured), strict=True)
+        )
         yield row | {field: getattr(use, field) if use.measured else None for field in _fields(analyzers)}
 
 
@@ -86,7 +88,10 @@ def text(profile: Profile, analyzers: Sequence[str], everything: bool) -> Iterat
     for use in profile.range_uses():
         root.add(use, use.ranges or (_NO_RANGE,), {field: getattr(use, field) or 0 for field in fields})
     ranked = sorted(root.descendants(), key=_Node.weight, reverse=True)
-    shown, unit = set(ranked if everything else ranked[:_MOST_RANGES]), "sectors" if profile.engine == "nvidia" else "lines"
+    shown, unit = (
+        set(ranked if everything else ranked[:_MOST_RANGES]),
+        "sectors" if profile.engine == "nvidia" else "lines",
+    )
     columns = {"duration_ns": "Time (ms)", "excess_cache_lines": f"Excess {unit}", "bank_conflicts": "Conflicts"}
     columns = {field: name for field, name in (columns | {"faulty_dispatches": "Faulty"}).items() if field in fields}
     has_left_out = any(node.sums["dispatches"] > node.sums["measured"] for node in root.ranges.values())
