@@ -2,7 +2,7 @@
 
 import pytest
 from sample_checks import assert_samples_are_in_trace
-from support import PROGRAMS, PYTHON, laneprobe
+from support import PROGRAMS, PYTHON, laneprobe, measure
 
 from laneprobe import load
 
@@ -55,6 +55,10 @@ def test_each_sample_is_the_worst_row_of_the_trace(profile, way):
 
 
 def test_the_worst_wave_of_the_worst_launch_is_kept_with_its_tensor(profile):
+    assert_worst_launch_is_kept(profile)
+
+
+def assert_worst_launch_is_kept(profile):
     worst = max(reads(profile, "one_bad_block"), key=lambda sample: sample.waste)
     lanes = offsets(worst.addresses, worst.tensor_start)
     first = min(lanes)
@@ -78,7 +82,22 @@ def test_every_global_sample_names_its_argument(profile):
     }
 
 
+def test_a_launch_that_was_drawn_and_then_replaced_leaves_no_sample(run):
+    with run("AddressLogger", "--dispatches", "random", program=(UNEVEN, "ever-better")) as profile:
+        assert_samples_are_in_trace(profile)
+
+
+def test_filters_choose_the_waves(run):
+    with run("AddressLogger", "--filter-x", "3:7") as profile:
+        assert_samples_are_in_trace(profile)
+        assert all(sample.trail for sample in profile.samples() if sample.tensor)
+
+
 def test_trails_show_that_neighbours_and_later_trips_use_the_rest(profile):
+    assert_trails_use_the_rest(profile)
+
+
+def assert_trails_use_the_rest(profile):
     def touched(kernel):
         own = reads(profile, kernel)
         starts = [(address, one.site.bytes) for one in own for lanes in one.trail for address in lanes]
@@ -89,3 +108,14 @@ def test_trails_show_that_neighbours_and_later_trips_use_the_rest(profile):
     # The first block loads nothing, so this is the middle one's.
     rows = touched("along_rows")
     assert rows >= set(range(min(rows), min(rows) + 8 * 4))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("program", ["plain", "busy", "graph", "crash"])
+def test_launches_that_nothing_waits_for_have_samples(program, tmp_path):
+    with load(
+        measure(tmp_path, ["MemoryAnalysis"], "--engine", "gpu", "--", PYTHON, UNEVEN, program).profile
+    ) as profile:
+        assert all(profile.sample_of(access) for access in profile.accesses())
+        assert_worst_launch_is_kept(profile)
+        assert_trails_use_the_rest(profile)

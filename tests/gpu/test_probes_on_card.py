@@ -1,13 +1,16 @@
 """The probes' cost logic against the numpy model, on random addresses."""
 
 import ctypes
+from types import SimpleNamespace
 
 import pytest
-from lane_patterns import ACCESSES, SPAN, expected_counts, random_table, table_kernel
+from lane_patterns import ACCESSES, REPEAT_DISTANCES, SPAN, expected_counts, random_table, table_kernel
 from ptxas import assemble
 
+from laneprobe import cost
 from laneprobe.engines.nvidia import counters, driver, probes
 from laneprobe.engines.nvidia.rewrite import instrument
+from laneprobe.frontends.card_samples import Sampling
 from laneprobe.measurements.selection import ScopeEntry, Selection
 from laneprobe.targets.nvidia import H100
 
@@ -17,7 +20,7 @@ WARPS, ROWS_PER_WARP = 256, 8
 
 
 @pytest.mark.parametrize("case", ["predicated", "divergent", "across 4 GiB", "registers full"])
-def test_probes_count_what_the_model_counts(case, monkeypatch):
+def test_probes_count_what_the_model_counts_and_keep_the_worst(case, monkeypatch, tmp_path):
     import torch
 
     if case == "registers full":
@@ -31,7 +34,12 @@ def test_probes_count_what_the_model_counts(case, monkeypatch):
     probed = instrument(table_kernel(ROWS_PER_WARP, case == "divergent"), H100, selection)
     offsets = torch.from_numpy(table).cuda()
     rows = torch.zeros(counters.ROWS, counters.FIELDS * len(probed.sites), dtype=torch.int64, device="cuda")
-    function = driver.create("cuModuleGetFunction", driver.create("cuModuleLoadData", assemble(probed.ptx)), b"table")
+    module = driver.create("cuModuleLoadData", assemble(probed.ptx))
+    function = driver.create("cuModuleGetFunction", module, b"table")
+    found = {}
+    recorder = SimpleNamespace(samples=lambda kernel, samples: found.update(samples._asdict()))
+    sampling = Sampling(recorder, lambda name: tmp_path / name)
+    sampling.attach(1, module.value, probed.samples, {("memory", 0): "memory"}, driver.new_stream())
     values = (ctypes.c_uint64 * 3)(offsets.data_ptr(), base, rows.data_ptr())
     parameters = (ctypes.c_void_p * 3)(*(ctypes.addressof(values) + 8 * at for at in range(3)))
     driver.call("cuLaunchKernel", function, WARPS, 1, 1, 32, 1, 1, 0, None, parameters, None)
@@ -42,3 +50,18 @@ def test_probes_count_what_the_model_counts(case, monkeypatch):
         (site.instruction, *want)
         for site, want in zip(probed.sites.values(), expected_counts(table, base), strict=True)
     ]
+
+    sampling.finish()
+    for at, (number, site) in enumerate(probed.sites.items()):
+        sample, is_global = found["worst"][number], site.operation.space == "global"
+        access, distance = at // len(REPEAT_DISTANCES), REPEAT_DISTANCES[at % len(REPEAT_DISTANCES)]
+        # Shared memory starts after what the driver keeps for itself.
+        start = distance + (base if is_global else 1024)
+        rows = [tuple(start + offset if offset >= 0 else None for offset in row) for row in table[:, access].tolist()]
+        prices = {row: cost("h100", site.instruction, row) for row in rows}
+        assert (sample.used, sample.ideal) == (prices[sample.addresses].used, prices[sample.addresses].ideal)
+        assert sample.used - sample.ideal == max(price.used - price.ideal for price in prices.values())
+        if is_global:
+            assert sample.tensor[:2] == ("memory", base)
+            followed = (rows[warp * ROWS_PER_WARP :][:ROWS_PER_WARP] for warp in (0, WARPS // 2))
+            assert found["trails"][number] in [list(filter(any, own)) for own in followed]

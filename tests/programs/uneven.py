@@ -1,5 +1,6 @@
 """Kernels whose worst access is in one wave of one launch, and some that use the rest of their lines later."""
 
+import os
 import sys
 
 import torch
@@ -58,21 +59,36 @@ def zeros(size, dtype=torch.float32):
     return torch.zeros(size, dtype=dtype).cuda()
 
 
-def main(repeats):
+def main(way):
     size, grid = BLOCKS * BLOCK, (BLOCKS,)
     kept = [zeros(12 * size) for _ in range(4)]
     out = zeros(2 * size)
-    for _ in range(repeats):
+    for _ in range(1100 if way == "busy" else 1):
         one_bad_block[grid](kept[0], out, 2, 2, BLOCK)
     # The worst launch is neither the first nor the last, and has a tensor of its own.
-    one_bad_block[grid](kept[1], out, 7, 5, BLOCK)
+    if way == "graph":
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            one_bad_block[grid](kept[1], out, 7, 5, BLOCK)
+            along_rows[grid](kept[0], out, 11, BLOCK)
+        graph.replay()
+        graph.replay()
+    else:
+        one_bad_block[grid](kept[1], out, 7, 5, BLOCK)
     one_bad_block[grid](kept[2], out, 1, 3, BLOCK)
     four_fields[grid](kept[0], out, BLOCK)
     along_rows[grid](kept[0], out, 11, BLOCK)
     either_tensor[grid](kept[2], kept[3], out, BLOCK)
     made_by_compiler[(1,)](zeros(4096, torch.float16), zeros(4096, torch.float16), out, zeros(512), 64)
     torch.cuda.synchronize()
+    if way == "crash":
+        os._exit(0)
+
+
+def ever_better():
+    x, out = zeros(64 * BLOCK), zeros(64 * BLOCK)
+    for stride in range(40, 0, -1):
+        one_bad_block[(stride,)](x, out, 0, stride, BLOCK)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 1)
+    ever_better() if sys.argv[1:] == ["ever-better"] else main(*sys.argv[1:] or [None])

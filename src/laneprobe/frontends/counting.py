@@ -10,8 +10,10 @@ from laneprobe.engines.nvidia import driver
 from laneprobe.engines.nvidia.device import MOST_JOBS, SITE_BYTES, DeviceCounters, Job
 from laneprobe.engines.nvidia.mailbox import Form, Mailbox, read_entry
 from laneprobe.errors import LaneprobeError
+from laneprobe.frontends import card_samples
 from laneprobe.frontends.rings import SHARED_MEMORY
 from laneprobe.frontends.session import Grid, Session
+from laneprobe.measurements.mapped import mapped_words
 from laneprobe.measurements.results import Results
 from laneprobe.profiles.names import MEMORY_ANALYSIS, SANITIZE
 from laneprobe.profiles.shards import SUFFIX, ShardWriter
@@ -101,7 +103,7 @@ class Counting:
         return self._graphs[-1], offset
 
     def _open(self, name: str, words: int) -> _Pinned:
-        path = SHARED_MEMORY / f"{_prefix(self._recorder.path)}{name}"
+        path = shared_path(self._recorder.path, name)
         with driver.beside_captures():
             try:
                 driver.pin((mailbox := Mailbox(path, words)).words)
@@ -172,6 +174,11 @@ def note_on_graphs(analyzers: Sequence[str]) -> str | None:
     return NOT_IN_GRAPHS if set(analyzers) - set(_IN_GRAPHS) else None
 
 
+def shared_path(shard: Path, name: str) -> Path:
+    """For a file that `collect_leftovers` is to find."""
+    return SHARED_MEMORY / f"{_prefix(shard)}{name}"
+
+
 def _prefix(shard: Path) -> str:
     return f"{shard.parent.name}-{shard.stem}."
 
@@ -192,10 +199,13 @@ def collect_leftovers(folder: Path, analyzers: Sequence[str]) -> None:
     """In the parent, after the run: record the results that each process left in its mailboxes when it died."""
     for shard in [*folder.glob(f"*{SUFFIX}"), *folder.glob("*.lost")]:
         writer = ShardWriter(shard)
+        recorder = Recorder(writer)
         for path in SHARED_MEMORY.glob(f"{_prefix(shard)}*"):
             try:
-                if path.stat().st_size:
-                    _empty(Mailbox(path), path.name.endswith(_GRAPHS), Recorder(writer), analyzers)
+                if path.stat().st_size and path.suffix == card_samples.SUFFIX:
+                    card_samples.record(mapped_words(path), recorder)
+                elif path.stat().st_size:
+                    _empty(Mailbox(path), path.name.endswith(_GRAPHS), recorder, analyzers)
             finally:
                 path.unlink()
         writer.close()

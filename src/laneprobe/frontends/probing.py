@@ -7,7 +7,9 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from ctypes import c_void_p
 from dataclasses import dataclass
+from functools import partial
 
 from laneprobe.engines.nvidia import driver
 from laneprobe.engines.nvidia.awaited import AwaitedLaunches
@@ -17,11 +19,13 @@ from laneprobe.engines.nvidia.device import DeviceCounters, helpers_ptx
 from laneprobe.engines.nvidia.header import Field
 from laneprobe.engines.nvidia.mailbox import Form
 from laneprobe.engines.nvidia.prices import WARP
+from laneprobe.engines.nvidia.samples.layout import Layout
 from laneprobe.engines.nvidia.timing import DeviceTimer
 from laneprobe.engines.nvidia.workspace import Workspace
 from laneprobe.errors import say
 from laneprobe.frontends.card_checks import Check, Checking
-from laneprobe.frontends.counting import Backlog, Counting
+from laneprobe.frontends.card_samples import Names, Sampling
+from laneprobe.frontends.counting import Backlog, Counting, shared_path
 from laneprobe.frontends.rings import SHARED_MEMORY, ring_records
 from laneprobe.frontends.session import Plan, Session
 from laneprobe.frontends.stopping import StoppedAtFault
@@ -58,6 +62,7 @@ class Cards:
         self._lock = threading.RLock()
         self._counting: Counting | None = None
         self._checking: Checking | None = None
+        self._sampling: Sampling | None = None
         self._cards: dict[int, _Card] = {}
         self._ticker: threading.Thread | None = None
 
@@ -94,6 +99,21 @@ class Cards:
                 card.counters, card.awaited = DeviceCounters(module, device), AwaitedLaunches(module)
                 card.checked = CheckedLaunches(module, card.counters.allocate)
 
+    def take_samples(self, kernel: KernelInfo, device: int, module: int, layout: Layout, names: Names) -> None:
+        """For a probed module that has been loaded on a prepared card, and not yet launched."""
+        if layout.shelves:
+            with self._lock, driver.beside_captures():
+                recorder, counters = self.session.recorder, self._cards[device].counters
+                assert counters is not None
+                self._sampling = self._sampling or Sampling(recorder, partial(shared_path, recorder.path))
+                self._sampling.attach(recorder.number_of(kernel), module, layout, names, counters.own_stream)
+
+    def _restart_samples(self, dispatch: int, stream: c_void_p) -> None:
+        """Under `--dispatches random`, where a launch takes the place of the one before."""
+        if self._sampling and (kernel := self.session.recorder.sampled_anew_in(dispatch)):
+            with driver.beside_captures():
+                self._sampling.restart(kernel, stream)
+
     def count(
         self, dispatch: int, form: Form, device: int, stream: int, capture: int, launch: Callable[[int], None]
     ) -> None:
@@ -101,6 +121,8 @@ class Cards:
             self._counting = self._counting or self._start_counting(device)
             counters = self._cards[device].counters
             assert counters is not None
+            if not self.session.takes_all:
+                self._restart_samples(dispatch, counters.own_stream if capture else c_void_p(stream))
             self._counting.run(dispatch, form, counters, stream, capture, launch)
 
     def check(
@@ -194,6 +216,7 @@ class Cards:
                 outlet = card.outlet = card.outlet or session.outlet(device, SHARED_MEMORY, WARP, ring_records(WARP))
                 site, block = outlet.first_points(kernel, plan.sites, plan.blocks)
                 log = {**card.awaited.ring_fields(outlet.ring), Field.FIRST_SITE: site, Field.FIRST_BLOCK: block}
+            self._restart_samples(dispatch, c_void_p(stream))
             card.awaited.run(dispatch, space, log, stream, launch)
             self._record(card, may_stop=True)
 
@@ -225,3 +248,5 @@ class Cards:
                     self._checking.finish()
             if self._counting:
                 self._counting.finish()
+            if self._sampling:
+                self._sampling.finish()

@@ -135,7 +135,7 @@ class Session:
             if self.settings.dispatches == "random" and not mode.trial:
                 if kernel.name in self._drawn:
                     recorder.withdraw(self._drawn[kernel.name], _NOT_DRAWN)
-                    recorder.forget_samples(recorder.number_of(kernel))
+                    recorder.forget_samples(recorder.number_of(kernel), dispatch)
                 self._drawn[kernel.name] = dispatch
         return dispatch
 

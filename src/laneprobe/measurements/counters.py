@@ -106,7 +106,8 @@ class SiteCounters:
         if not len(offsets):
             return _Priced(Counts(0, 0, 0, 0, 0))
         prices = price(self._target, operation, offsets, active)
-        counts, ranks = Counts(len(offsets), *(int(values.sum()) for values in prices)), rank_of(prices)
+        counts = Counts(len(offsets), *(int(values.sum()) for values in prices))
+        ranks = rank_of(prices.used, prices.ideal, prices.misaligned)
         worst = int(ranks.argmax())
         return _Priced(counts, int(ranks[worst]), worst if rows is None else int(rows[worst]))
 

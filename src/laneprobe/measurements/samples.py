@@ -12,7 +12,6 @@ import numpy as np
 from laneprobe.arrays import Array, Flags
 from laneprobe.measurements.selection import Span
 from laneprobe.measurements.sites import Site
-from laneprobe.targets.cost import Prices
 
 if TYPE_CHECKING:
     from laneprobe.measurements.pages import Tensor
@@ -46,9 +45,9 @@ class Samples(NamedTuple):
     """None leaves the kernel's trails as they are."""
 
 
-def rank_of(prices: Prices) -> Array:
+def rank_of(used: Array | int, ideal: Array | int, misaligned: Array | int = 0) -> Array:
     """Executions are ordered by their waste, then by being misaligned, then by their size. No rank is 0."""
-    return np.asarray((2 * (prices.used - prices.ideal) + prices.misaligned << USED_BITS) + prices.used)
+    return np.asarray((2 * (used - ideal) + misaligned) * (1 << USED_BITS) + used)
 
 
 def followed_blocks(grid: Sequence[int], spans: Sequence[Span | None]) -> list[list[int]]:

@@ -37,6 +37,7 @@ class Recorder:
         self._lock = threading.Lock()
         self._numbers: WeakKeyDictionary[KernelInfo, int] = WeakKeyDictionary()
         self._ranks: dict[int, dict[int, int]] = {}
+        self._sampled_since: dict[int, int] = {}
         self._gaps: set[tuple[int, Gap]] = set()
         self._places: set[tuple[str, int]] = set()
         self._lines: set[tuple[str, int]] = set()
@@ -108,9 +109,11 @@ class Recorder:
         """Those of the samples that are recorded so far, by site."""
         return self._ranks.get(kernel, {})
 
-    def samples(self, kernel: int, samples: Samples) -> None:
+    def samples(self, kernel: int, samples: Samples, dispatch: int | None = None) -> None:
         """Each replaces its site's sample if it is worse."""
         with self._lock:
+            if dispatch is not None and dispatch < self._sampled_since.get(kernel, 0):
+                return
             ranks = self._ranks.setdefault(kernel, {})
             if worst := {site: one for site, one in samples.worst.items() if one.rank > ranks.get(site, 0)}:
                 ranks |= {site: one.rank for site, one in worst.items()}
@@ -119,11 +122,18 @@ class Recorder:
                     self._shard.forget("trails", kernel)
                     self._shard.add_rows("trails", kernel, tables.trails(samples.trails))
 
-    def forget_samples(self, kernel: int) -> None:
+    def forget_samples(self, kernel: int, dispatch: int) -> None:
+        """Those of the kernel's launches before this one."""
         with self._lock:
+            self._sampled_since[kernel] = dispatch
             if self._ranks.pop(kernel, None):
                 self._shard.forget("samples", kernel)
                 self._shard.forget("trails", kernel)
+
+    def sampled_anew_in(self, dispatch: int) -> int | None:
+        """The kernel whose samples were forgotten for this launch, if any were."""
+        with self._lock:
+            return next((kernel for kernel, first in self._sampled_since.items() if first == dispatch), None)
 
     def same_results(self, pairs: Sequence[tuple[int, int]]) -> None:
         """Launches that only counted, each with an earlier one that gave exactly the same."""

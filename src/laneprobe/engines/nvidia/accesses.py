@@ -66,6 +66,8 @@ class Access(NamedTuple):
     """Equal for two accesses with the same active lanes."""
     probe_after: Statement
     """The first statement that a probe of this access may follow."""
+    distance: int = 0
+    """From the value that its `address_class` names."""
 
 
 @dataclass
@@ -149,8 +151,9 @@ class Survey:
         self.sites[site] = Site(statement.location, opcode, operation)
         address_class = start._replace(offset=(start.offset + offset) % period)
         number = len(self.sites) - 1
+        classes = address_class, lanes_class
         return Access(
-            number, site, statement, operation, address[1], offset, source_size, address_class, lanes_class, after
+            number, site, statement, operation, address[1], offset, source_size, *classes, after, start.offset + offset
         )
 
 

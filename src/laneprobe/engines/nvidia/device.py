@@ -55,7 +55,7 @@ class DeviceCounters:
         """`module` is `helpers_ptx` loaded."""
         self._collect = driver.SmallKernel(module, "laneprobe_collect", _THREADS)
         self._device = device
-        self._own_stream = driver.new_stream()
+        self.own_stream = driver.new_stream()
         self._rows: dict[Hashable, tuple[int, int]] = {}
 
     def rows(self, queue: Hashable, sites: int) -> int:
@@ -73,8 +73,8 @@ class DeviceCounters:
         driver.enter_context(self._device)
         with driver.beside_captures():
             memory = driver.create("cuMemAlloc_v2", c_void_p(size))
-            driver.call("cuMemsetD8Async", memory, 0, c_void_p(size), self._own_stream)
-            driver.call("cuStreamSynchronize", self._own_stream)
+            driver.call("cuMemsetD8Async", memory, 0, c_void_p(size), self.own_stream)
+            driver.call("cuStreamSynchronize", self.own_stream)
         return memory.value or 0
 
     def collect(self, stream: int, jobs: Sequence[Job], adds: bool = False) -> None:

@@ -3,7 +3,7 @@
 Its fast path needs the whole warp. It reduces each access to a few lane masks, hands those of site i to lane i, and
 prices all sites at once into registers that are added to memory only at the end. A global access is settled there if
 its addresses do not fall from lane to lane, and a shared one if no two lanes of a group meet in a bank. Other
-accesses, and all those of a warp that has diverged, go to `prices` one by one.
+accesses, those that may make a sample, and all those of a warp that has diverged, go to `prices` one by one.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -17,6 +17,8 @@ from laneprobe.engines.nvidia.header import COUNTERS
 from laneprobe.engines.nvidia.operands import Pattern
 from laneprobe.engines.nvidia.prices import ALL_LANES, WARP, Price
 from laneprobe.engines.nvidia.ptx import Function
+from laneprobe.engines.nvidia.samples.layout import Layout
+from laneprobe.engines.nvidia.samples.probes import SampleTaker
 from laneprobe.targets.cost import PASS_BYTES
 from laneprobe.targets.model import BankRule, Target
 
@@ -34,8 +36,9 @@ class Probe:
 class Prober:
     """Writes the probes of one function."""
 
-    def __init__(self, code: Code, function: Function, target: Target, sites: int) -> None:
-        self._code, self._function, self._target, self._sites = code, function, target, sites
+    def __init__(self, code: Code, function: Function, target: Target, samples: Layout) -> None:
+        self._code, self._function, self._target, self._sites = code, function, target, samples.sites
+        self.taker = SampleTaker(code, function, samples)
         self.banks: dict[int, list[str]] = {}
 
     def probe(self, patterns: Sequence[Pattern], in_loop: bool) -> Probe:
@@ -48,8 +51,11 @@ class Prober:
             full = code.flag("setp.ge.or.u32", bank[0], _EXECUTIONS_IN_REGISTERS, direct)
             direct = code.flag("vote.sync.any.pred", full, members)
         code.line("bra.uni", slow, when=direct)
+        hints = self.taker.hints(first.number // SITES_PER_BANK, in_loop)
         price, doubtful = (self._ordered_sectors if first.operation.space == "global" else self._free_passes)(patterns)
-        self._accumulate(bank, differences(code, price, self._target.line_size), f"!{doubtful}")
+        fields = differences(code, price, self._target.line_size)
+        doubtful = code.flag("or.pred", doubtful, self.taker.wants(fields, hints))
+        self._accumulate(bank, fields, f"!{doubtful}")
         code.line("vote.sync.ballot.b32", unsettled, doubtful, ALL_LANES)
         code.line("bra.uni", slow, when=code.flag("setp.ne.u32", unsettled, 0))
         code.place(done)
@@ -73,7 +79,7 @@ class Prober:
     def _rule(self, access: Access) -> BankRule:
         return self._target.bank_rules[access.operation.bank_class]
 
-    def _owns(self, owners: int) -> str:
+    def _owns(self, owners: int | str) -> str:
         code = self._code
         return code.flag("setp.ne.u32", code.word("and.b32", code.word("mov.u32", "%lanemask_eq"), owners), 0)
 
@@ -170,22 +176,26 @@ class Prober:
 
     def _settle(self, pattern: Pattern, bank: Sequence[str], unsettled: str, members: str, direct: str) -> None:
         code, access, size = self._code, pattern.accesses[0], self._target.line_size
-        to_memory, done = code.new_label(), code.new_label()
-        code.line("bra.uni", done, when=code.flag("setp.eq.u32", code.word("and.b32", unsettled, pattern.owners), 0))
+        to_memory, counted, done = code.new_label(), code.new_label(), code.new_label()
+        owners, rounds = code.word("and.b32", unsettled, pattern.owners), 1
+        code.line("bra.uni", done, when=code.flag("setp.eq.u32", owners, 0))
         active = pattern.active or code.flag("setp.eq.u32", 0, 0)
         if access.operation.space == "global":
             price = prices.sectors(code, pattern.address, active, members, pattern.width, size)
         else:
             price = prices.passes(code, pattern.address, active, members, pattern.width, self._rule(access))
+            rounds = self._rule(access).rounds
         fields = differences(code, price, size)
         code.line("bra.uni", to_memory, when=direct)
-        self._accumulate(bank, fields, self._owns(pattern.owners))
-        code.line("bra.uni", done)
+        self._accumulate(bank, fields, self._owns(owners))
+        code.line("bra.uni", counted)
         code.place(to_memory)
         is_first = code.flag("setp.eq.u32", code.word("and.b32", members, code.word("mov.u32", "%lanemask_lt")), 0)
         row, adds = self._row(), code.flag("setp.ne.and.u64", COUNTERS, 0, is_first)
         for each in pattern.accesses:
             self._add_to_memory(row, each.number, fields, adds)
+        code.place(counted)
+        self.taker.take(pattern, price, fields, members, rounds)
         code.place(done)
 
     def _accumulate(self, bank: Sequence[str], fields: Sequence[str], when: str) -> None:

@@ -15,6 +15,7 @@ from laneprobe.engines.nvidia.header import CHECKS, COUNTERS
 from laneprobe.engines.nvidia.operands import Pattern, capture
 from laneprobe.engines.nvidia.probes import Prober
 from laneprobe.engines.nvidia.ptx import Function, Statement, parse
+from laneprobe.engines.nvidia.samples.layout import Layout
 from laneprobe.engines.nvidia.visits import Stopwatch
 from laneprobe.engines.sanitizing.ledger import Ledger
 from laneprobe.errors import LaneprobeError
@@ -24,6 +25,7 @@ from laneprobe.measurements.sites import Block, Gap, Location, Site
 from laneprobe.targets.model import Target
 
 _REGISTER_STEP, _REGISTERS_AT_FULL_OCCUPANCY = 8, 32
+_HEADING = re.compile(r"^\s*\.(target|address_size)\b.*", re.MULTILINE)
 
 Insertions = list[tuple[int, str]]
 """Those at one place keep their order."""
@@ -38,6 +40,8 @@ class Instrumented:
     gaps: Sequence[Gap]
     polls: bool
     """A loop of the original reads what other blocks may write."""
+    samples: Layout
+    """Its probes take none until `Cards.take_samples` has been given this."""
     ledger: Ledger | None = None
     """The rows of Sanitize's checks."""
     checked: Sequence[Location] = ()
@@ -69,19 +73,22 @@ def instrument(
     callees = _probed_callees(functions, {name for name in stretches if stretches[name] or placed[name] or request})
     passed = [COUNTERS, CHECKS][: 1 + bool(request)]
     insertions: Insertions = []
+    samples = Layout(len(survey.sites), pointers=[name for function in functions for name in function.pointers])
     for function in functions:
         if function.name in callees:
             parameter = ", ".join(f".reg .b64 {name}" for name in passed)
             listed = ", " * bool(function.parameters) + parameter if function.has_list else f"({parameter})"
             insertions.append((function.parameters_end, listed))
         if function.body_end and (function.kind == "entry" or function.name in callees):
-            rewrite = _FunctionRewrite(function, target, len(survey.sites), list(blocks), wanted)
+            rewrite = _FunctionRewrite(function, target, samples, list(blocks), wanted)
             insertions += rewrite.insertions(stretches[function.name], placed[function.name], callees, selection.blocks)
             insertions += [
                 _pass(ptx, call, ", ".join(passed)) for call in function.statements if call.callee in callees
             ]
+    if samples.shelves:
+        insertions.append((max((one.end() for one in _HEADING.finditer(ptx)), default=0), samples.declaration()))
     edits = [Edit(place, place, text) for place, text in insertions]
-    probed = Instrumented(ptx, survey.sites, blocks, survey.gaps, any(map(polls, functions)))
+    probed = Instrumented(ptx, survey.sites, blocks, survey.gaps, any(map(polls, functions)), samples)
     if request:
         checks = ModuleChecks(ptx, functions, request, target)
         edits += checks.edits()
@@ -127,9 +134,11 @@ def _pass(ptx: str, call: Statement, registers: str) -> tuple[int, str]:
 
 
 class _FunctionRewrite:
-    def __init__(self, function: Function, target: Target, sites: int, blocks: Sequence[int], wanted: Wanted) -> None:
+    def __init__(
+        self, function: Function, target: Target, samples: Layout, blocks: Sequence[int], wanted: Wanted
+    ) -> None:
         self._function, self._target, self._wanted, self._code = function, target, wanted, Code()
-        self._prober = Prober(self._code, function, target, sites)
+        self._prober = Prober(self._code, function, target, samples)
         self._watch = Stopwatch(self._code, blocks) if Wanted.VISITS in wanted else None
         self._loops = loop_spans(function)
         self._insertions: Insertions = []
@@ -231,6 +240,7 @@ class _FunctionRewrite:
                     code.line("selp.b64", COUNTERS, COUNTERS, 0, code.flag("setp.lt.u32", place, span[1] - span[0]))
         for bank in self._prober.banks:
             self._prober.clear(bank)
+        self._prober.taker.prologue(spans)
         return code.take()
 
     def _in_loop(self, place: int) -> bool:

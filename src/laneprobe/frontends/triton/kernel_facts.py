@@ -1,5 +1,6 @@
-"""What Sanitize on a card needs to know of a Triton kernel, and of each of its launches."""
+"""What Sanitize and samples on a card need to know of a Triton kernel, and of each of its launches."""
 
+from collections.abc import Sequence
 from functools import reduce
 from operator import getitem
 from types import SimpleNamespace
@@ -9,6 +10,7 @@ from laneprobe.engines.locations import FindFile
 from laneprobe.engines.nvidia.checks.module import Request
 from laneprobe.engines.sanitizing.ledger import Launched, Ledger, Pointer
 from laneprobe.frontends.card_checks import Check
+from laneprobe.frontends.card_samples import Names
 from laneprobe.frontends.session import Grid
 from laneprobe.frontends.triton.math_calls import math_calls
 from laneprobe.frontends.triton.storages import hold, note_launch, pointer_parameters
@@ -20,6 +22,11 @@ class KernelFacts:
         self._name, self._asm, self._shared_bytes = kernel.name, kernel.asm, kernel.metadata.shared
         has_tma = bool(getattr(kernel.metadata, "tensordesc_meta", None))
         self._pointers = list(pointer_parameters(kernel.src.signature, has_tma))
+
+    def tensor_names(self, pointers: Sequence[str]) -> Names:
+        """`pointers` are those of the PTX, which end with Triton's own two."""
+        own = pointers[:-2] if len(pointers) == len(self._pointers) + 2 else ()
+        return {(symbol, 0): one.name for symbol, one in zip(own, self._pointers, strict=False)}
 
     def request(self, files: FindFile, finds_poison: bool) -> Request:
         from laneprobe.frontends.triton.numbering import Numbering

@@ -185,6 +185,8 @@ class Launcher:
         driver.hold("cuModuleUnload", c_void_p(module))
         if most_threads < metadata.num_warps * target.wave_size:
             raise LaneprobeError("with probes it needs too many registers")
+        names = self._facts.tensor_names(probed.samples.pointers)
+        self._cards.take_samples(self._info, self._device, module, probed.samples, names)
         form = Form(tags_of(probed.sites), target.line_size) if wanted & ~Wanted.FAULTS == Wanted.COUNTS else None
         return _Variant(
             Plan(probed.sites, probed.blocks, probed.gaps, None, probed.checked), function, form, probed.ledger
