@@ -10,6 +10,7 @@ UNEVEN = PROGRAMS / "uneven.py"
 WAYS = {
     "compiled": ("emulator", {}),
     "numpy": ("emulator", {"LANEPROBE_COMPILED": "0"}),
+    "amd": ("gpu", {"LANEPROBE_EMULATED_CARD": "gfx942"}),
     "nvidia": ("gpu", {}),
 }
 

@@ -10,13 +10,13 @@ def place_of(location: Location) -> records.Place:
     return records.Place(stack, location.user_depth, location.approximate)
 
 
-def describe_site(site: Site, target: Target) -> records.Site:
+def describe_site(site: Site, target: Target, made_by: str | None = None) -> records.Site:
     operation = site.operation
     evidence = target.bank_rules[operation.bank_class].evidence.value if operation.space == "lds" else None
     moved = operation.width * operation.addresses
     place = place_of(site.location)
     return records.Site(
-        place, site.instruction, operation.space, operation.direction, moved, evidence, site.second_offset
+        place, site.instruction, operation.space, operation.direction, moved, evidence, site.second_offset, made_by
     )
 
 

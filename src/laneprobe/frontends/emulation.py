@@ -31,7 +31,7 @@ from laneprobe.measurements.pages import PageCounters, Tensor
 from laneprobe.measurements.results import Results
 from laneprobe.measurements.samples import Sampler
 from laneprobe.measurements.selection import ScopeEntry, Selection
-from laneprobe.measurements.sites import Block, Gap, Location
+from laneprobe.measurements.sites import Block, Gap, Location, Site
 from laneprobe.measurements.visits import VisitCounters
 from laneprobe.recording.recorder import KernelInfo
 from laneprobe.targets.names import find_target
@@ -78,6 +78,7 @@ class EmulatedKernel:
         specialization: Mapping[str, str],
         checked_code: Callable[[], CheckedCode] | None = None,
         left_out: str | None = None,
+        find_maker: Callable[[Site], str | None] | None = None,
     ) -> None:
         """`checked_code` is asked once Sanitize has a launch to check. Without it, that checks `program`.
 
@@ -89,7 +90,7 @@ class EmulatedKernel:
         target, wanted = find_target(session.settings.target), session.wanted
         self._library = compiled_path(session.settings.cache_folder("emulator"))
         self._kernel = Kernel(program, target, self._covers if wanted & Wanted.BLOCKS else None, self._library)
-        self._info = KernelInfo(program.name, specialization, "emulator", target)
+        self._info = KernelInfo(program.name, specialization, "emulator", target, find_maker=find_maker)
         every_site = enumerate(self._kernel.sites if wanted & Wanted.SITES else ())
         sites = {number: site for number, site in every_site if self._selection.covers(site.location)}
         checked = self._checked_places(program) if Wanted.FAULTS in wanted else []

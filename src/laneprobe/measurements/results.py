@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from laneprobe.measurements.counters import Counts
 from laneprobe.measurements.faults import Fault
 from laneprobe.measurements.pages import PageCounts
+from laneprobe.measurements.samples import Samples
 from laneprobe.measurements.visits import VisitCounts
 
 
@@ -17,3 +18,5 @@ class Results:
     partial: str | None = None
     """Why they do not cover the whole launch."""
     faults: Sequence[Fault] = ()
+    samples: Samples | None = None
+    """They belong to the kernel, and so are recorded apart."""

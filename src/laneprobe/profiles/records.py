@@ -83,8 +83,8 @@ class Site:
     made_by: str | None = field(default=None, compare=False)
     """What the compiler made this access for, where the source does not ask for it.
 
-    It is `layout conversion`, `reduction`, `scan`, `dot operand`, `pipelined load`, `gather`, `histogram` or
-    `atomic result`. None for the program's own accesses, and where it is not known.
+    It is `layout conversion`, `reduction`, `scan`, `dot operand`, `pipelined load`, `tensor descriptor`, `gather`,
+    `histogram`, `result of an atomic` or, where it cannot be told which, `transfer between threads`.
     """
 
 

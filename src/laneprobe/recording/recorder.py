@@ -27,6 +27,8 @@ class KernelInfo:
     engine: str
     target: Target
     origin: records.Origin | None = None
+    find_maker: Callable[[Site], str | None] | None = None
+    """Gives what the compiler made a site for."""
 
 
 class Recorder:
@@ -76,7 +78,8 @@ class Recorder:
             number = self._number(kernel)
             for index, site in sites.items():
                 self._keep_source(site.location.stack)
-                self._shard.add_site(number, index, places.describe_site(site, kernel.target))
+                made_by = kernel.find_maker(site) if kernel.find_maker else None
+                self._shard.add_site(number, index, places.describe_site(site, kernel.target, made_by))
             for index, block in blocks.items():
                 described = places.describe_block(index, block)
                 self._keep_source(described.lines)

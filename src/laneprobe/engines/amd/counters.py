@@ -1,13 +1,13 @@
 """The counters of one launch, as probes write them and the host reads them.
 
 Each counter has `ROWS` rows, picked by block so that waves seldom contend. Each field of a row but the first is a
-difference that is 0 for a full wave's clean access, which saves its atomic.
+difference that is 0 for a full wave's clean access, which saves its atomic. After the fields comes the highest rank.
 """
 
 from collections.abc import Mapping
 
 from laneprobe.arrays import Array
-from laneprobe.engines.amd import header, prices
+from laneprobe.engines.amd import header, prices, samples
 from laneprobe.engines.amd.builder import Builder, Value
 from laneprobe.engines.amd.header import Field
 from laneprobe.measurements.counters import Counts
@@ -23,24 +23,35 @@ def add_lines(code: Builder, at: Value, target: Target, counter: Value, width: V
     """Price the access of the lanes that are here. `at` is the header."""
     used, ideal, bytes_used = prices.lines(code, target.line_size, width, address)
     usual = width * target.wave_size + (target.line_size - 1) >> target.line_size.bit_length() - 1
-    _add(code, at, counter, used - usual, used - ideal, used * target.line_size - bytes_used)
+    row = _add(code, at, counter, used - usual, used - ideal, used * target.line_size - bytes_used)
+    samples.keep_if_worst(code, at, counter, row + 8 * _FIELDS, samples.rank_of(used, ideal), address)
+    samples.follow(code, at, counter, address)
 
 
 def add_passes(code: Builder, at: Value, target: Target, counter: Value, operation: Operation, address: Value) -> None:
     rule = target.bank_rules[operation.bank_class]
     used, ideal, misaligned = prices.passes(code, target, rule, operation.width, address.to("i32"))
-    _add(code, at, counter, used - prices.usual_passes(target, rule), used - ideal, misaligned)
+    row = _add(code, at, counter, used - prices.usual_passes(target, rule), used - ideal, misaligned)
+    samples.keep_if_worst(code, at, counter, row + 8 * _FIELDS, samples.rank_of(used, ideal, misaligned), address)
 
 
-def _add(code: Builder, at: Value, counter: Value, *differences: Value) -> None:
+def _add(code: Builder, at: Value, counter: Value, *differences: Value) -> Value:
+    """Gives the place of the wave's row."""
     x, y, z = header.block_ids(code)
     row = counter * _ROWS + (x + y * 5 + z * 3 & _ROWS - 1)
+    place = header.read(code, at, Field.COUNTERS) + row.to("i64") * (8 * _ROW_WORDS)
     with code.when(code.rank(code.ballot()).equals(0)):
-        place = header.read(code, at, Field.COUNTERS) + row.to("i64") * (8 * _ROW_WORDS)
         code.atomic("add", place, code.constant("i64", 1))
         for field, value in enumerate(differences, 1):
             with code.when(value.differs(0)):
                 code.atomic("add", place + 8 * field, value.to("i64", signed=True))
+    return place
+
+
+def ranks(words: Array) -> list[int]:
+    """That of each counter's worst execution."""
+    highest: list[int] = words.reshape(-1, _ROWS, _ROW_WORDS)[:, :, _FIELDS].max(axis=1).tolist()
+    return highest
 
 
 def decode(words: Array, sites: Mapping[int, Site], counted_as: Mapping[int, int], target: Target) -> dict[int, Counts]:

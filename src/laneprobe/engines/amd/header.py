@@ -30,6 +30,9 @@ class Field(IntEnum):
     TICK_NS = 22
     SITES, BLOCKS = 23, 24
     """A word for each, which is 0 if the scope leaves it out."""
+    SAMPLES = 25
+    FIRST_X_AND_WAVE, FIRST_Y_AND_Z, MIDDLE_X_AND_WAVE, MIDDLE_Y_AND_Z = range(26, 30)
+    """The waves that are followed, with each number in half a word."""
     PAGES_LOST = 31
     """The only one that the device writes."""
 

@@ -32,6 +32,7 @@ class Placer:
         self.sites: dict[int, Site] = {}
         self.blocks: dict[int, Block] = {}
         self.counted_as: dict[int, int] = {}
+        self.distances: dict[int, int] = {}
         self._counters = 0
 
     def place(self, function: Function, sources: Mapping[Instruction, Sequence[Source]]) -> None:
@@ -109,22 +110,27 @@ class Placer:
         start, times = _trips(code, source, emitted) if source.is_loop else (distance, None)
         for operation, address, active in reaches(code, source, emitted, start):
             numbers = code.constant("i32", self._counters), code.constant("i32", len(self.sites))
-            for _, member, _ in group:
+            for (_, member, _), apart in zip(group, _distances(group), strict=True):
+                self.distances[len(self.sites)] = apart
                 self.counted_as[len(self.sites)] = self._counters
                 self.sites[len(self.sites)] = Site(member.location, member.mnemonic, operation, member.second_offset)
             self._counters += 1
-            last = times or (self._distances(group) if operation.space == "lds" else code.constant("i64", 0))
+            last = times or (self._table_of(group) if operation.space == "lds" else code.constant("i64", 0))
             kind = code.constant("i32", kind_of(operation, emitted.mnemonic.startswith("s_")))
             name = self._probes.access(operation, source.is_loop)
             yield code.call("i64", name, self._header, self._wanted, address, active, *numbers, kind, last)
 
-    def _distances(self, group: Sequence[_Made]) -> Value:
-        offsets = [source.form.constant + distance for source, _, distance in group]
-        words = [len(group), *(offset - offsets[0] for offset in offsets)]
+    def _table_of(self, group: Sequence[_Made]) -> Value:
+        words = [len(group), *_distances(group)]
         array = ", ".join(f"i64 {word}" for word in words)
         name = f"@laneprobe.distances.{hashlib.sha256(array.encode()).hexdigest()[:16]}"
         self._module.declare(name, f"{name} = private addrspace(4) constant [{len(words)} x i64] [{array}], align 8")
         return Value(self._code, CONSTANT, name).to("i64")
+
+
+def _distances(group: Sequence[_Made]) -> list[int]:
+    offsets = [source.form.constant + distance for source, _, distance in group]
+    return [offset - offsets[0] for offset in offsets]
 
 
 def _trips(code: Builder, source: Source, emitted: Emitted) -> tuple[Value, Value]:

@@ -31,6 +31,8 @@ class ProbedKernel:
     counted_as: Mapping[int, int] = field(default_factory=dict)
     """Each site's counter. Sites that must cost the same share one."""
     checks: Any = None
+    distances: Mapping[int, int] = field(default_factory=dict)
+    """For sites that share a counter: from the addresses of the first of them to their own."""
 
     def within(self, selection: Selection) -> tuple[Mapping[int, Site], Mapping[int, Block]]:
         """The sites and blocks in a scope."""
@@ -96,5 +98,6 @@ def instrument(
                 [gap for gap in own if selection.covers(gap.location)],
                 placer.counted_as,
                 add_checks(copy) if add_checks else None,
+                placer.distances,
             )
     return Probed(str(module), probed)

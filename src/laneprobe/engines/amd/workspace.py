@@ -1,18 +1,20 @@
 """The device memory of one launch: where each part lies, and what it says afterwards."""
 
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
 
 import numpy as np
 
 from laneprobe.arrays import Array
 from laneprobe.engines import page_table
-from laneprobe.engines.amd import counters, pages, visits
+from laneprobe.engines.amd import counters, pages, samples, visits
 from laneprobe.engines.amd.header import HEADER_WORDS, Field
 from laneprobe.engines.amd.rewrite import ProbedKernel
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.pages import PageCounts, Tensor, Touched, disjoint
 from laneprobe.measurements.results import Results
+from laneprobe.measurements.samples import Samples, followed_blocks
 from laneprobe.measurements.selection import Selection
 from laneprobe.targets.model import Target
 
@@ -34,32 +36,39 @@ class Workspace:
         threads: tuple[int, int, int],
         tensors: Iterable[Tensor],
         page_size: int,
+        grid: tuple[int, int, int] = (1, 1, 1),
+        known_ranks: Mapping[int, int] | None = None,
     ) -> None:
+        """Only samples that outrank the known ones are read."""
         self._kernel, self._target, self._wanted, self._page_size = kernel, target, wanted, page_size
         self._selection, self._threads = selection, threads
-        self._tensors = disjoint(tensors) if Wanted.PAGES in wanted else []
+        self._given, self._known_ranks = list(tensors), known_ranks or {}
+        self._followed = samples.followed_fields(followed_blocks(grid, selection.blocks), math.prod(threads))
+        self._tensors = disjoint(self._given) if Wanted.PAGES in wanted else []
         self._cell_count = page_table.cells_for(self._tensors, page_size) if Wanted.PAGES in wanted else 0
         self._sites, self._blocks = kernel.within(selection)
         opening = (
             HEADER_WORDS + len(kernel.sites) + len(kernel.blocks) + page_table.TENSOR_WORDS * (len(self._tensors) + 1)
         )
+        counted = (max(kernel.counted_as.values(), default=0) + 1) * (Wanted.COUNTS in wanted)
         sizes = (
             # The scalar cache serves the opening, so it shares no line with what atomics change.
             opening + -opening % _LINE_WORDS,
-            counters.COUNTER_WORDS * (max(kernel.counted_as.values(), default=0) + 1) * (Wanted.COUNTS in wanted),
+            counters.COUNTER_WORDS * counted,
             page_table.CELL_WORDS * self._cell_count,
             visits.TABLE.block_words * len(kernel.blocks) * (Wanted.VISITS in wanted),
             *(page_table.mark_words(tensor) + pages.SPARE_MARKS for tensor in self._tensors),
         )
         self._counters, self._cells, self._visits, *self._marks = accumulate(sizes)
-        self.size = self._marks[-1]
+        self._samples = self._marks[-1]
+        self.size = self._samples + samples.SHELF_WORDS * counted
 
     def opening(self, address: int, more: Mapping[Field, int]) -> bytes:
         """The header, what is in scope and the list of tensors, for a workspace at this address."""
         sites, blocks = self._kernel.sites, self._kernel.blocks
         places = {Field.SITES: HEADER_WORDS, Field.BLOCKS: HEADER_WORDS + len(sites), Field.COUNTERS: self._counters}
         places[Field.TENSORS] = HEADER_WORDS + len(sites) + len(blocks)
-        places |= {Field.CELLS: self._cells, Field.VISITS: self._visits}
+        places |= {Field.CELLS: self._cells, Field.VISITS: self._visits, Field.SAMPLES: self._samples}
         fields = {name: address + 8 * at for name, at in places.items()}
         fields |= {
             Field.WANTED: self._wanted.value,
@@ -70,7 +79,7 @@ class Workspace:
         words = (
             [0] * HEADER_WORDS + [int(at in self._sites) for at in sites] + [int(at in self._blocks) for at in blocks]
         )
-        for field, value in {**fields, **more}.items():
+        for field, value in {**fields, **self._followed, **more}.items():
             words[field] = value
         for axis, span in enumerate(self._selection.blocks):
             start, stop = (min(edge, _ALL_BLOCKS[1]) for edge in span or _ALL_BLOCKS)
@@ -86,6 +95,7 @@ class Workspace:
         if Wanted.COUNTS in self._wanted:
             own = words[self._counters : self._cells]
             results.counts = counters.decode(own, self._sites, kernel.counted_as, self._target)
+            results.samples = self._news(counters.ranks(own), read)
         if Wanted.PAGES in self._wanted:
             touched = [_touched(read, start, stop) for start, stop in zip(self._marks, self._marks[1:], strict=False)]
             cells = page_table.decode(words[self._cells : self._visits])
@@ -94,6 +104,13 @@ class Workspace:
             tables = words[self._visits :].reshape(-1, visits.TABLE.block_words)[list(self._blocks)]
             results.visits = visits.TABLE.decode(tables, list(self._blocks))
         return results
+
+    def _news(self, ranks: Sequence[int], read: Callable[[int, int], Array]) -> Samples | None:
+        kernel, known = self._kernel, self._known_ranks
+        if all(ranks[kernel.counted_as[site]] <= known.get(site, 0) for site in self._sites):
+            return None
+        sampler = samples.decode(read(self._samples, self.size), self._sites, kernel.counted_as, kernel.distances)
+        return sampler.news(known, self._sites, self._given.copy)
 
 
 def _touched(read: Callable[[int, int], Array], start: int, stop: int) -> Touched:

@@ -26,6 +26,7 @@ _MOST_PENDING = 16
 
 
 class Launch(NamedTuple):
+    grid: Grid
     threads: Grid
     """Those of a block."""
     stream: int
@@ -58,7 +59,7 @@ class Card:
         self.session, self.hip, self._device = session, hip, device
         self._launches, self._count = Launches(hip), 0
         self._checking = Checking(session.settings, hip)
-        self._additions: dict[int, tuple[Check | None, str | None]] = {}
+        self._additions: dict[int, tuple[int, Check | None, str | None]] = {}
 
     @cached_property
     def _timer(self) -> Timer:
@@ -82,12 +83,12 @@ class Card:
                 Field.FIRST_SITE: site,
                 Field.FIRST_BLOCK: block,
             }
-        tensors = launch.tensors() if Wanted.PAGES in session.wanted else ()
-        space = Workspace(
-            kernel, info.target, session.wanted, settings.selection, launch.threads, tensors, settings.page_size
-        )
+        tensors = launch.tensors() if session.wanted & (Wanted.COUNTS | Wanted.PAGES) else ()
+        number = session.recorder.number_of(info)
+        about = launch.threads, tensors, settings.page_size, launch.grid, session.recorder.sample_ranks(number)
+        space = Workspace(kernel, info.target, session.wanted, settings.selection, *about)
         self._launches.run(dispatch, space, more, launch.stream, launch.start)
-        self._additions[dispatch] = check or None, launch.note
+        self._additions[dispatch] = number, check or None, launch.note
         self._count += 1
         runs_ahead = session.wanted == Wanted.COUNTS and self._count > _AWAITED_LAUNCHES
         self._launches.wait(_MOST_PENDING if runs_ahead else 0)
@@ -100,10 +101,12 @@ class Card:
         for dispatch, start, end in self._timer.arrived() if "_timer" in vars(self) else ():
             recorder.times(dispatch, start, end)
         for dispatch, results in self._launches.arrived():
-            check, note = self._additions.pop(dispatch)
+            kernel, check, note = self._additions.pop(dispatch)
             results.partial = "; ".join(filter(None, (results.partial, note))) or None
             if check:
                 self._checking.add_faults(check, results)
+            if results.samples:
+                recorder.samples(kernel, results.samples, dispatch)
             recorder.results(dispatch, self.session.settings.analyzers, results)
             arrived.append(results)
         return arrived

@@ -23,6 +23,7 @@ from laneprobe.frontends.settings import emulated_card
 from laneprobe.frontends.triton.amd_backend import Backend
 from laneprobe.frontends.triton.amd_checked import CheckedKernel
 from laneprobe.frontends.triton.direct import VALUES
+from laneprobe.frontends.triton.makers import Makers
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.tensors import tensor_arguments
 from laneprobe.measurements.kinds import Wanted
@@ -60,7 +61,8 @@ class Launcher:
         self._threads = kernel.metadata.num_warps * kernel.metadata.target.warp_size
         self._check = partial(CheckedKernel, kernel, cards.session.settings, cards.session.wanted)
         source = getattr(getattr(kernel.src, "fn", None), "src", "")
-        self._info = KernelInfo(kernel.name, specialization, "amd", _target(kernel.metadata.target), origin_of(source))
+        target, makers = _target(kernel.metadata.target), Makers(kernel.asm)
+        self._info = KernelInfo(kernel.name, specialization, "amd", target, origin_of(source), makers)
 
     def __getattr__(self, name: str) -> Any:
         """Libraries that launch kernels themselves read the launcher's fields."""
@@ -93,7 +95,7 @@ class Launcher:
                     packed = (*rest[0][:2], checked.shared_bytes, *rest[0][3:]) if checked else rest[0]
                     start = partial(self._start, (*grid, stream, function, packed, *rest[1:]), packed)
                     tensors = partial(tensor_arguments, self._signature, rest[VALUES:])
-                    launch = Launch((self._threads, 1, 1), stream, start, tensors)
+                    launch = Launch(grid, (self._threads, 1, 1), stream, start, tensors)
                     if checked:
                         launched = checked.launched(kernel.checks, dispatch, grid, rest[VALUES:])
                         launch = launch._replace(checked=launched, note=checked.note)

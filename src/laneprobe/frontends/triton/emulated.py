@@ -21,6 +21,7 @@ from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import Settings
 from laneprobe.frontends.triton.arguments import Arguments
 from laneprobe.frontends.triton.fingerprint import remember_in
+from laneprobe.frontends.triton.makers import Makers
 from laneprobe.frontends.triton.recompiling import checked_code
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.tensors import tensor_arguments
@@ -56,7 +57,8 @@ class Launcher:
                 f"{kernel.name} was compiled for {target}, and the emulator runs {session.settings.target}"
             )
         program = read_assembly(kernel.asm["amdgcn"], kernel.name, SourceFiles(kernel))
-        self._kernel = EmulatedKernel(session, program, specialization, partial(checked_code, kernel, program))
+        checked, makers = partial(checked_code, kernel, program), Makers(kernel.asm)
+        self._kernel = EmulatedKernel(session, program, specialization, checked, find_maker=makers)
         self._signature, self._metadata = kernel.src.signature, kernel.metadata
 
     def __call__(

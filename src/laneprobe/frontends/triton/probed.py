@@ -23,6 +23,7 @@ from laneprobe.frontends.session import OUT_OF_SCOPE, Grid, Plan
 from laneprobe.frontends.triton.assembler import assemble
 from laneprobe.frontends.triton.direct import VALUES, CountersLauncher, has_hooks
 from laneprobe.frontends.triton.kernel_facts import KernelFacts
+from laneprobe.frontends.triton.makers import Makers
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.tensors import tensor_arguments
 from laneprobe.measurements.kinds import Wanted
@@ -66,7 +67,7 @@ class Launcher:
         self._device = triton.runtime.driver.active.get_current_device()
         target = nvidia.target_for(kernel.metadata.target.arch)
         source = getattr(getattr(kernel.src, "fn", None), "src", "")
-        self._info = KernelInfo(kernel.name, specialization, "nvidia", target, origin_of(source))
+        self._info = KernelInfo(kernel.name, specialization, "nvidia", target, origin_of(source), Makers(kernel.asm))
         self._cluster_size, self._only_checks = kernel.metadata.num_ctas, cards.session.wanted == Wanted.FAULTS
         self._facts = KernelFacts(kernel)
         self._shortcut: Callable[[Grid, tuple[Any, ...]], int] | None = None

@@ -143,7 +143,7 @@ class Dispatcher:
         tensors = partial(self._memory.tensors, described, values, loaded.variables)
         is_narrowed = scope and self._session.wanted != Wanted.FAULTS
         note = f"`laneprobe cc` put probes only within the scope {scope}" if is_narrowed else None
-        probed = card.Launch(launch.block, launch.stream, start, tensors, note=note)
+        probed = card.Launch(launch.grid, launch.block, launch.stream, start, tensors, note=note)
         self._dispatch = self._session.begin(kernel.info, launch.grid, plan)
         if Wanted.FAULTS in self._session.wanted:
             self._variables = loaded.variables

@@ -1,0 +1,134 @@
+"""What the compiler made an access to shared memory for. Triton's GPU IR has the operations, with their places."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from laneprobe.measurements.sites import Site
+
+_ALIAS = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
+_START = re.compile(r'\s*(?:(%[^=]*) = )?"?\w+\.([\w.]+)"?(.*)')
+_END = re.compile(r" loc\((#loc\d*)\)$")
+_VALUE = re.compile(r"%[\w.$-]+")
+_DOT = re.compile(r"dot(_scaled)?|warp_group_dot|tc_gen5_mma(_scaled)?")
+_KEEPS_VALUES = re.compile(
+    r"local_\w+|memdesc_\w+|convert_layout|trans|reshape|tmem_alloc|fp_to_fp|extf|truncf|\w+_wait"
+)
+_STAGES = re.compile(r"local_(alloc|load|store)\w*")
+
+_DOT_OPERAND, _LAYOUT, _PIPELINE, _DESCRIPTOR = (
+    "dot operand",
+    "layout conversion",
+    "pipelined load",
+    "tensor descriptor",
+)
+_UNKNOWN = "transfer between threads"
+_OWN = ""
+_PURPOSES = {
+    "reduce": "reduction", "scan": "scan", "gather": "gather", "histogram": "histogram",
+    **dict.fromkeys(("atomic_rmw", "atomic_cas", "buffer_atomic_rmw", "buffer_atomic_cas"), "result of an atomic"),
+    "tensormap_create": _DESCRIPTOR, "convert_layout": _LAYOUT,
+}  # fmt: skip
+_ORDER = (_OWN, _DOT_OPERAND, _DESCRIPTOR, _PIPELINE, "reduction", "scan", "gather", "histogram", _LAYOUT)
+"""A layout conversion takes the place of the operation that it serves, so that one goes first."""
+
+_Place = tuple[tuple[int, int], ...]
+"""Lines and columns, innermost first."""
+
+
+class _Operation(NamedTuple):
+    results: list[str]
+    verb: str
+    text: str
+    place: _Place
+
+
+class Makers:
+    def __init__(self, asm: Mapping[str, str]) -> None:
+        """`asm` is a compiled kernel's."""
+        self._asm = asm
+        # Gluon has no TTIR, and its programs use shared memory themselves.
+        self._is_gluon = "ttir" not in asm
+
+    def __call__(self, site: Site) -> str | None:
+        if site.operation.space != "lds" or not self._purposes:
+            return None
+        own = tuple(frame[1:] for frame in site.location.stack)
+        # Machine code may lack the inner frames of a place, or the outer ones.
+        places = [own] if own in self._purposes else [one for one in self._purposes if _overlap(one, own)]
+        if site.location.approximate or not places:
+            places = list(self._purposes)
+        found = {self._purposes[place] for place in places}
+        return (found.pop() if len(found) == 1 else _OWN if self._is_gluon else _UNKNOWN) or None
+
+    @cached_property
+    def _purposes(self) -> dict[_Place, str]:
+        operations = list(_operations(self._asm.get("ttgir", "")))
+        for_dots = _places_of_dot_operands(operations)
+        copied = {one.place for one in operations if one.verb.startswith("async_tma")}
+        buffered = {one.place for one in operations if one.verb == "local_alloc" and "%" not in one.text}
+        found: dict[_Place, list[str]] = {}
+        for _, verb, _, place in operations:
+            purpose = _PURPOSES.get(verb)
+            if self._is_gluon and verb.startswith("local_"):
+                purpose = _OWN
+            elif purpose == _LAYOUT and place in for_dots:
+                purpose = _DOT_OPERAND
+            elif _STAGES.fullmatch(verb):
+                kinds = (for_dots, _DOT_OPERAND), (copied, _DESCRIPTOR), (buffered, _PIPELINE)
+                purpose = next((kind for places, kind in kinds if place in places), _LAYOUT)
+            if purpose is not None:
+                found.setdefault(place, []).append(purpose)
+        return {place: next((one for one in _ORDER if one in own), own[0]) for place, own in found.items()}
+
+
+def _overlap(first: _Place, second: _Place) -> bool:
+    short, long = sorted((first, second), key=len)
+    return bool(short) and short in (long[: len(short)], long[-len(short) :])
+
+
+def _operations(text: str) -> Iterator[_Operation]:
+    aliases = dict(_ALIAS.findall(text))
+
+    @cache
+    def place_of(alias: str) -> _Place:
+        parts = re.findall(r'(#loc\d*)|":(\d+):(\d+)', re.sub(r'"[^"]*"', '"', aliases.get(alias, "")))
+        frames = (place_of(inner) if inner else ((int(line), int(column)),) for inner, line, column in parts)
+        return tuple(frame for own in frames for frame in own)
+
+    # An operation that has regions gives its place after the last.
+    unfinished: list[re.Match[str] | None] = []
+    for line in text.splitlines():
+        start, end = _START.match(line), _END.search(line)
+        if line.lstrip().startswith("}") and unfinished:
+            start = unfinished.pop()
+        if line.endswith("{"):
+            unfinished.append(start)
+        elif start and end:
+            yield _Operation(_VALUE.findall(start[1] or ""), start[2], start[3], place_of(end[1]))
+
+
+def _places_of_dot_operands(operations: Iterable[_Operation]) -> set[_Place]:
+    """Those of the operations that only move or cast values on their way into a product."""
+    makers: dict[str, list[_Operation]] = {}
+    waiting: list[str] = []
+    carried: dict[str, str] = {}
+    places: set[_Place] = set()
+    for one in operations:
+        for result in one.results:
+            makers.setdefault(result, []).append(one)
+        carried |= dict(re.findall(r"(%[\w.$-]+) = (%[\w.$-]+)", one.text))
+        if _DOT.fullmatch(one.verb):
+            waiting += _VALUE.findall(one.text)[:2]
+        if re.search(r"-> tensor<[^>]*#ttg\.dot_op", one.text):
+            waiting += one.results
+    seen: set[str] = set()
+    while waiting:
+        if (value := waiting.pop()) not in seen:
+            seen.add(value)
+            waiting += [carried[value]] if value in carried else []
+            for one in (one for one in makers.get(value, ()) if _KEEPS_VALUES.fullmatch(one.verb)):
+                places.add(one.place)
+                waiting += _VALUE.findall(one.text)[:1]
+    return places
