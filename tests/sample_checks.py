@@ -26,7 +26,8 @@ def waves_in_trace(profile):
     for row in chain.from_iterable(table.to_pylist() for table in profile.trace()):
         kernel = kernels[row["dispatch_id"]]
         wave = row["dispatch_id"], row["block_idx_x"], row["block_idx_y"], row["block_idx_z"], row["wave_num"]
-        found[kernel][wave][row["site"]].append(lanes_of(row, kernel.wave_size))
+        if row["analyzer"] == "AddressLogger":
+            found[kernel][wave][row["site"]].append(lanes_of(row, kernel.wave_size))
     return found
 
 

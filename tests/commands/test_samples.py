@@ -23,6 +23,8 @@ def way(request):
 @pytest.fixture(scope="module")
 def run(way, tmp_path_factory):
     def run(*flags, program=(UNEVEN,)):
+        # The compiled path leaves a traced access to numpy, so it runs with no trace.
+        flags = *["AddressLogger"] * (way != "compiled"), *flags
         (engine, env), path = WAYS[way], tmp_path_factory.mktemp("run") / "profile"
         done = laneprobe(
             "--engine", engine, "-o", path, "-a", "MemoryAnalysis", *flags, "--", PYTHON, *program, env=env
@@ -34,9 +36,8 @@ def run(way, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def profile(run, way):
-    """The compiled path leaves a traced access to numpy, so it runs with no trace."""
-    with run(*["AddressLogger"] * (way != "compiled")) as profile:
+def profile(run):
+    with run() as profile:
         yield profile
 
 
@@ -50,6 +51,10 @@ def offsets(lanes, start):
 
 
 def test_each_sample_is_the_worst_row_of_the_trace(profile, way):
+    assert_samples_fit(profile, way)
+
+
+def assert_samples_fit(profile, way):
     if way != "compiled":
         assert_samples_are_in_trace(profile)
     assert all(profile.sample_of(access).waste * access.executions >= access.waste for access in profile.accesses())
@@ -80,18 +85,30 @@ def test_every_global_sample_names_its_argument(profile):
         "along_rows": {"read rows_ptr", "write out_ptr"},
         "either_tensor": {"read odd_ptr", "write out_ptr"},
         "made_by_compiler": {"read a_ptr", "read b_ptr", "read out_ptr", "write out_ptr", "write sums_ptr"},
+        "turned": {"read x_ptr", "write out_ptr"},
     }
 
 
-def test_a_launch_that_was_drawn_and_then_replaced_leaves_no_sample(run):
-    with run("AddressLogger", "--dispatches", "random", program=(UNEVEN, "ever-better")) as profile:
-        assert_samples_are_in_trace(profile)
+def test_only_the_launch_that_was_drawn_last_and_the_blocks_that_pass_give_samples(run, way):
+    flags = "--dispatches", "random", "--filter-x", "3:7"
+    with run(*flags, program=(UNEVEN, "ever-better")) as profile:
+        assert_samples_fit(profile, way)
+        assert all(sample.trail for sample in profile.samples())
+        read = reads(profile, "one_bad_block")[0]
+        (dispatch,) = [dispatch for dispatch in profile.dispatches() if dispatch.measured]
+        # The grid gives the stride away.
+        assert read.addresses[1] - read.addresses[0] == 4 * (dispatch.grid[0] - 8)
 
 
-def test_filters_choose_the_waves(run):
-    with run("AddressLogger", "--filter-x", "3:7") as profile:
-        assert_samples_are_in_trace(profile)
-        assert all(sample.trail for sample in profile.samples() if sample.tensor)
+@pytest.mark.triton
+def test_accesses_to_shared_memory_say_what_the_compiler_made_them_for(profile):
+    made = {}
+    for access in profile.accesses():
+        assert (access.site.made_by is None) == (access.site.memory_space == "global")
+        made.setdefault(profile.source_line(access.site.place.frame).partition("# ")[2], set()).add(access.site.made_by)
+    assert made["an operand"] == {None, "dot operand"}
+    assert (made["the sum"], made["the scan"]) == ({"reduction"}, {"scan"})
+    assert made["the transpose"] == {None, "layout conversion"}
 
 
 def test_trails_show_that_neighbours_and_later_trips_use_the_rest(profile):

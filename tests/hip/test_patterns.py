@@ -6,6 +6,8 @@ import hip_programs
 import pytest
 from support import AMD_TARGETS, analyse, total
 
+from laneprobe import load
+
 WAVES = 256 * 256 // 64
 CHECKS = ["copy_coalesced", "copy_misaligned", "copy_strided", "one_field", "every_third", "transpose<0>"]
 CHECKS += ["transpose<1>", *["banks"] * 14]
@@ -36,6 +38,13 @@ WAYS = {
     2: {0: 1, 1: 1, 2: 2, 16: 16},
     4: {0: 1, 1: 1, 2: 2, 8: 8},
 }
+# The first wave's read is as bad as any: its offset in the parameter, its lanes, and the bytes between them.
+SAMPLES = {
+    ("copy_misaligned", "in"): (4, 64, 4),
+    ("copy_strided", "in"): (0, 64, 64),
+    ("one_field", "in"): (12, 64, 20),
+    ("every_third", "in"): (0, 22, 12),
+}
 
 
 def lines(record, **wanted):
@@ -50,7 +59,9 @@ def passes(record, **wanted):
 
 @pytest.mark.parametrize("target", AMD_TARGETS)
 def test_each_kernel_has_the_counts_made_by_hand(tmp_path, tmp_path_factory, target):
-    done = analyse(tmp_path, "--target", target, "--", hip_programs.patterns(tmp_path_factory))
+    done = analyse(
+        tmp_path, "--target", target, "-o", tmp_path / "saved", "--", hip_programs.patterns(tmp_path_factory)
+    )
     assert done.stdout.splitlines() == [f"{name} ok" for name in CHECKS]
     assert len(done.records) == len(CHECKS)
     assert {access["source_file"] for record in done.records for access in record["accesses"]} == {
@@ -75,6 +86,16 @@ def test_each_kernel_has_the_counts_made_by_hand(tmp_path, tmp_path_factory, tar
         assert passes(record, access_type="write") == (32 * floats, 0), record["kernel"]
         groups = 256 // READ_GROUPS[target][floats]
         assert passes(record, access_type="read") == (groups * ways, groups * (ways - 1)), record["kernel"]
+
+    with load(tmp_path / "saved") as profile:
+        read = {
+            (sample.kernel.name.partition("(")[0], sample.tensor): (sample.offset, sample.addresses)
+            for sample in profile.samples()
+            if sample.site.access_type == "read"
+        }
+    for key, (offset, lanes, step) in SAMPLES.items():
+        active = [address for address in read[key][1] if address is not None]
+        assert (read[key][0], active) == (offset, [active[0] + step * lane for lane in range(lanes)]), key
 
 
 def test_it_runs_as_on_a_card_with_no_laneprobe_around_it(tmp_path_factory):

@@ -10,6 +10,7 @@ import hip_programs
 import hipcc
 import pytest
 from amd_comparison import compare_counts, compare_faults
+from sample_checks import assert_samples_are_in_trace
 from support import ANALYZERS, PROGRAMS, PYTHON, ROOT, analyse, laneprobe, line_of, measure, total
 
 from laneprobe import load
@@ -67,6 +68,10 @@ def test_every_way_of_launching_is_measured_or_listed(tmp_path, program):
     done = measure(tmp_path, ANALYZERS, "--page-size", "256", "--", *program, "reset", env=CARD)
     assert done.stdout == "ok\n"
     counted = done.records["MemoryAnalysis"]
+    with load(done.profile) as profile:
+        assert_samples_are_in_trace(profile)
+        names = {sample.tensor for sample in profile.samples() if sample.kernel.name == "step"}
+        assert names == {"argument 1", "scale", "last_turn", "next_turn(int)::turns"}
     for analyzer in ANALYZERS[:3]:
         assert Counter(record["kernel"] for record in done.records[analyzer]) == MEASURED
     assert {(kernel, note.split(",")[0]): count for (kernel, note), count in omissions(done.profile).items()} == {

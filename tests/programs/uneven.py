@@ -45,14 +45,20 @@ def either_tensor(even_ptr, odd_ptr, out_ptr, BLOCK: tl.constexpr):
 @triton.jit
 def made_by_compiler(a_ptr, b_ptr, out_ptr, sums_ptr, SIDE: tl.constexpr):
     rows, columns = tl.arange(0, SIDE)[:, None], tl.arange(0, SIDE)[None, :]
-    a = tl.load(a_ptr + rows * SIDE + columns)
+    a = tl.load(a_ptr + rows * SIDE + columns)  # an operand
     b = tl.load(b_ptr + rows * SIDE + columns)
-    product = tl.dot(a, b)  # the dot
-    tl.store(out_ptr + rows * SIDE + columns, product)  # the store
+    product = tl.dot(a, b)
+    tl.store(out_ptr + rows * SIDE + columns, product)
     line = tl.load(out_ptr + SIDE * SIDE + tl.arange(0, 512))
     total = tl.sum(line)  # the sum
     running = tl.cumsum(line)  # the scan
     tl.store(sums_ptr + tl.arange(0, 512), running + total)
+
+
+@triton.jit
+def turned(x_ptr, out_ptr, SIDE: tl.constexpr):
+    at = tl.arange(0, SIDE)[:, None] * SIDE + tl.arange(0, SIDE)[None, :]
+    tl.store(out_ptr + at, tl.trans(tl.load(x_ptr + at)))  # the transpose
 
 
 def zeros(size, dtype=torch.float32):
@@ -79,6 +85,7 @@ def main(way):
     along_rows[grid](kept[0], out, 11, BLOCK)
     either_tensor[grid](kept[2], kept[3], out, BLOCK)
     made_by_compiler[(1,)](zeros(4096, torch.float16), zeros(4096, torch.float16), out, zeros(512), 64)
+    turned[(1,)](kept[0], out, 32)
     torch.cuda.synchronize()
     if way == "crash":
         os._exit(0)
@@ -87,7 +94,7 @@ def main(way):
 def ever_better():
     x, out = zeros(64 * BLOCK), zeros(64 * BLOCK)
     for stride in range(40, 0, -1):
-        one_bad_block[(stride,)](x, out, 0, stride, BLOCK)
+        one_bad_block[(8 + stride,)](x, out, 4, stride, BLOCK)
 
 
 if __name__ == "__main__":

@@ -52,12 +52,12 @@ class Makers:
         self._is_gluon = "ttir" not in asm
 
     def __call__(self, site: Site) -> str | None:
-        if site.operation.space != "lds" or not self._purposes:
+        if site.operation.space != "lds" or "ttgir" not in self._asm:
             return None
         own = tuple(frame[1:] for frame in site.location.stack)
         # Machine code may lack the inner frames of a place, or the outer ones.
         places = [own] if own in self._purposes else [one for one in self._purposes if _overlap(one, own)]
-        if site.location.approximate or not places:
+        if site.location.approximate or not own:
             places = list(self._purposes)
         found = {self._purposes[place] for place in places}
         return (found.pop() if len(found) == 1 else _OWN if self._is_gluon else _UNKNOWN) or None
@@ -69,7 +69,7 @@ class Makers:
         copied = {one.place for one in operations if one.verb.startswith("async_tma")}
         buffered = {one.place for one in operations if one.verb == "local_alloc" and "%" not in one.text}
         found: dict[_Place, list[str]] = {}
-        for _, verb, _, place in operations:
+        for _, verb, _, place in (one for one in operations if "%" in one.text):
             purpose = _PURPOSES.get(verb)
             if self._is_gluon and verb.startswith("local_"):
                 purpose = _OWN
