@@ -75,7 +75,7 @@ def table_kernel(rows_per_warp: int, divergent: bool) -> str:
     for at, (opcode, operands) in enumerate(ACCESSES.items()):
         body += [f"ld.global.s32 %r4, [%rd4+{128 * at}];", "setp.ge.s32 %p1, %r4, 0;"]
         body += ["not.b32 %r5, %r4;", "max.s32 %r4, %r4, %r5;", "add.s32 %r5, %r4, %r9;", "selp.b32 %r8, 16, 0, %p1;"]
-        body += ["cvt.u64.u32 %rd5, %r4;", "add.s64 %rd5, %rd5, %rd2;", f".loc 1 {at + 1} 1"]
+        body += ["cvt.u64.u32 %rd3, %r4;", "add.s64 %rd5, %rd3, %rd2;", f".loc 1 {at + 1} 1"]
         whole_warp = "matrix" in opcode or opcode.startswith("cp")
         body += [f"@!%p1 bra SKIP{at};"] * (divergent and not whole_warp)
         for distance in REPEAT_DISTANCES:
