@@ -23,7 +23,7 @@ installed_version() {
 
 toolchain() {
     local name missing=()
-    for name in ca-certificates curl gcc g++ gpg libc6-dev make python3-dev python3-venv; do
+    for name in ca-certificates cmake curl gcc g++ gpg libc6-dev make python3-dev python3-venv; do
         [ -n "$(installed_version "$name")" ] || missing+=("$name")
     done
     if [ ${#missing[@]} -gt 0 ]; then
