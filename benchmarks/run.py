@@ -1,7 +1,7 @@
 """laneprobe's benchmarks.
 
     python benchmarks/run.py [emulator] [emulator-trace] [dispatches] [help]
-                             [gpu] [gpu-trace] [gpu-training] [gpu-suite]
+                             [gpu] [gpu-trace] [gpu-training] [gpu-suite] [gpu-advice]
 
 With no name it runs the emulator's, and the GPU's if there is a card. Each part runs in a process of its own.
 """
@@ -13,6 +13,7 @@ import sys
 import time
 from pathlib import Path
 
+import advice
 import dispatches
 import programs
 import traces
@@ -60,6 +61,7 @@ if __name__ == "__main__":
         "gpu": gpu,
         "gpu-training": programs.training,
         "gpu-suite": programs.suite,
+        "gpu-advice": advice.measure,
         "gpu-trace": lambda: traces.measure("gpu", TRACES),
     }
     if unknown := set(sys.argv[1:]) - set(parts):

@@ -16,6 +16,8 @@ def own_caches(tmp_path_factory):
         patch.setenv("LANEPROBE_CACHE_DIR", os.environ.get("LANEPROBE_CACHE_DIR") or str(shared / "laneprobe-cache"))
         patch.setenv("TRITON_CACHE_DIR", str(shared / "triton-cache"))
         patch.setenv("TRITON_DEFAULT_FP_FUSION", "1")
+        # Text reports then break no phrase that a test looks for.
+        patch.setenv("COLUMNS", "1000")
         patch.setenv("OMP_NUM_THREADS", "1")
         for name in ("INSTRUMENTATION_SCOPE", "INSTRUMENTATION_SCOPE_FILE"):
             patch.delenv(name, raising=False)

@@ -31,21 +31,31 @@ def test_the_suite_passes_its_own_checks_with_the_counts_worked_out_by_hand(tmp_
     assert total(done.records, "bytes_used", kernel="matmul", access_type="read") >= 4 * 256 * 256 * 2
 
 
-def test_the_text_report_ranks_the_waste():
-    done = laneprobe("-a", "MemoryAnalysis", "-i", "-c", "~/.triton/cache", "--engine", "emulator", "--", PYTHON, SUITE)
+def test_the_text_report_ranks_the_waste(tmp_path):
+    flags = "-a", "MemoryAnalysis", "-i", "-c", "~/.triton/cache", "--engine", "emulator", "-o", tmp_path / "saved"
+    done = laneprobe(*flags, "--", PYTHON, SUITE)
     assert done.returncode == 0, done.stderr
-    lines, banks = done.stdout.split("=== L2 cache line use report ===")[1].split("=== Bank conflicts report ===")
-    for section, figure in ((lines, r"([\d,]+) in excess"), (banks, r"([\d,]+) bank conflict")):
-        waste = [int(number.replace(",", "")) for number in re.findall(figure, section)]
-        assert waste == sorted(waste, reverse=True) and waste[-1] > 0
+    everything = laneprobe("report", tmp_path / "saved", "--all").stdout
+    top, lines = (text.split("=== L2 cache line use report ===")[1] for text in (done.stdout, everything))
+    top, (lines, banks) = top.split("=== Bank")[0], lines.split("=== Bank conflicts report ===")
+    # The store of matmul has more excess than these two, but its own instructions use most of that.
+    kernels = re.findall(r":\d+ in (\w+) ", lines)
+    assert kernels[:4] == ["column_sum", "gather", "histogram", "strided"] and kernels[-1] == "matmul"
+    assert re.findall(r":\d+ in (\w+) ", top) == kernels[:3] and f"{len(kernels) - 3} more findings; --all" in top
+    conflicts = [int(number.replace(",", "")) for number in re.findall(r"([\d,]+) bank conflict", banks)]
+    assert conflicts == sorted(conflicts, reverse=True) and conflicts[-1] > 0
     assert re.search(
         rf"{SUITE}:27:\d+ in strided \[BLOCK=256, num_warps=4\]\n"
-        r"    x = tl.load\(x_ptr \+ at \* stride, mask=at < n\)\n +\^\n"
-        r"    buffer_load_dword: read of 4 bytes, 193 executions\n"
-        r"    3,076 cache lines used, 385 needed, 2,691 in excess; 12.5% of the fetched bytes used\n",
+        r"    26 \| at = .*\n    27 \| x = tl.load\(x_ptr \+ at \* stride, mask=at < n\)\n +\| +\^\n    28 \| .*\n"
+        r"    What:   read of `x_ptr`: stride of 32 bytes\n"
+        r"    Cost:   3,076 cache lines used, 385 needed, 2,691 in excess; 12.5% of the fetched bytes used\n"
+        r"            buffer_load_dword: read of 4 bytes, 193 executions\n"
+        r"    Impact: 89% of the kernel's global traffic; its excess alone is 78%\n",
         lines,
     )
     assert ":19:" not in lines
+    # Triton lays out shared memory and a dot's result itself, so nothing here can be padded or swapped.
+    assert "Fix:" not in banks and "Fix:" not in lines.split(f"{SUITE}:97:")[1].split("\n\n")[0]
 
 
 def test_clean_sites_are_shown_only_when_verbose():

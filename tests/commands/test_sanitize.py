@@ -104,7 +104,7 @@ def test_faults_give_status_1_and_a_line_on_stderr_and_are_saved(planted):
     assert again.returncode == 1
     assert "The first kernel whose output held a NaN is second_nan, in dispatch 8\n" in again.stdout
     assert re.findall(r"faults.py:(\d+):\d+: ", again.stdout)[:3] == ["17", "23", "30"]
-    assert "    ratio = root / x  # fault: nan\n" in again.stdout
+    assert " | ratio = root / x  # fault: nan\n" in again.stdout
 
 
 @pytest.fixture(scope="module")

@@ -27,6 +27,7 @@ from laneprobe.measurements.results import Results
 from laneprobe.measurements.sites import Frame, Location, Site
 from laneprobe.profiles.builder import Builder
 from laneprobe.profiles.messages import message
+from laneprobe.profiles.schema import FORMAT_VERSION
 from laneprobe.recording.recorder import KernelInfo
 from laneprobe.targets.names import find_target
 from laneprobe.targets.operations import Operation
@@ -200,7 +201,7 @@ def test_the_text_names_the_first_nan_and_is_brief_about_those_that_pass_it_on(t
     assert "Found 4 faults (2 out-of-bounds, 2 nan)\n" in text
     assert "The first kernel whose output held a NaN is maker, in dispatch 3\n" in text
     assert "    carrier, from dispatch 4: loaded from x_ptr, which maker last wrote in dispatch 3, at " in text
-    assert f"{SOURCE}:63:5: nan in maker\n    ratio = root / x" in text
+    assert f"{SOURCE}:63:5: nan in maker\n" in text and "\n    63 | ratio = root / x" in text
     assert f"stored at {SOURCE}:64:5: tl.store(out_ptr" in text
     assert "in dispatch 2, and again in 1 more: 7 times in all\n" in text
     assert "(no line information): out-of-bounds in stray\n" in text
@@ -277,7 +278,7 @@ def test_format_1_has_no_faults_merges_with_format_2_and_takes_custom_analyzers(
 
     assert report(copy("a"), copy("b"), "-a", "Heatmap", "-o", tmp_path / "new")[0] == 0
     assert report(SAMPLE, tmp_path / "new", copy("c"), "-a", "Heatmap", "-o", tmp_path / "all")[0] == 0
-    assert [path.read_bytes()[63] for path in (SAMPLE, tmp_path / "new")] == [1, 2]
+    assert [path.read_bytes()[63] for path in (SAMPLE, tmp_path / "new")] == [1, FORMAT_VERSION]
     with laneprobe.load(SAMPLE) as old, laneprobe.load(tmp_path / "all") as merged:
         assert old.faults() == merged.faults() == ()
         assert [access.used for access in merged.accesses()] == [4 * access.used for access in old.accesses()]

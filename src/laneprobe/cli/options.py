@@ -241,7 +241,7 @@ def _add_output(parser: argparse.ArgumentParser) -> Adder:
         "-t",
         "--log-format",
         type=str.lower,
-        choices=("text", "csv", "json", "html", "perfetto", "parquet"),
+        choices=("text", "csv", "json", "html", "perfetto", "sarif", "parquet"),
         help="default: by the ending of -l; else csv for dispatch times and logs, and text for the rest",
     )
     add(
@@ -253,5 +253,6 @@ def _add_output(parser: argparse.ArgumentParser) -> Adder:
     )
     add("--by-range", action="store_true", help="list every range; in JSON and CSV, sums in place of dispatches")
     add("-o", "--output", metavar="FILE", help="also save the profile; here and in -l, {rank} is the job's rank")
+    add("--all", action="store_true", help="in text, show every finding in full, and not only the top ones")
     add("-v", "--verbose", action="store_true", help="show clean sites too, and what was instrumented")
     return add

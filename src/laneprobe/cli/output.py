@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, TextIO
 
+from laneprobe import __version__
 from laneprobe.errors import LaneprobeError, UsageError, say
 from laneprobe.frontends.ranks import launched_as
 from laneprobe.profiles import names
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from laneprobe.reports.traces import ParquetTrace
 
 _FORMATS_BY_ENDING = {".csv": "csv", ".json": "json", ".jsonl": "json", ".parquet": "parquet"}
-_FORMATS_BY_ENDING |= {".html": "html", ".htm": "html"}
+_FORMATS_BY_ENDING |= {".html": "html", ".htm": "html", ".sarif": "sarif"}
 _FORMATS_BY_ENDING |= {".pftrace": "perfetto", ".perfetto-trace": "perfetto", ".perfetto": "perfetto"}
 
 
@@ -35,7 +36,7 @@ class Output:
     def __init__(self, options: Namespace, inputs: Iterable[str] = ()) -> None:
         """Raises `UsageError` if a file cannot be written, or is one of the `inputs`."""
         self._format = options.log_format or _FORMATS_BY_ENDING.get(Path(options.log_location).suffix.lower())
-        self._verbose = options.verbose
+        self._verbose, self._everything = options.verbose, getattr(options, "all", False)
         self._by_range = getattr(options, "by_range", False)
         self._trace: ParquetTrace | None = None
         self._trace_file = ExitStack()
@@ -67,6 +68,10 @@ class Output:
     def check_format(self, analyzers: Iterable[str]) -> None:
         if self._format == "parquet" and not set(analyzers) & set(names.LOGGERS):
             raise UsageError(f"Parquet holds a trace, so it needs -a {' or '.join(names.LOGGERS)}")
+        if self._format == "sarif" and not set(analyzers) & {names.MEMORY_ANALYSIS, names.SANITIZE}:
+            raise UsageError(
+                f"SARIF holds findings and faults, so it needs -a {names.MEMORY_ANALYSIS} or {names.SANITIZE}"
+            )
         if self._format in ("parquet", "perfetto") and self._report is None:
             raise UsageError(f"-t {self._format} needs a file: add -l FILE")
         if self._by_range and self._format not in (None, "text", "json", "csv"):
@@ -96,9 +101,13 @@ class Output:
         else:
             with self._opened(self._report) as out:
                 if chosen == "text":
-                    write_text(profile, analyzers, out, self._verbose, by_range=self._by_range)
+                    write_text(profile, analyzers, out, self._verbose, self._by_range, self._everything)
                 elif self._by_range:
                     (ranges.write_csv if chosen == "csv" else ranges.write_json)(profile, analyzers, out)
+                elif chosen == "sarif":
+                    from laneprobe.reports.sarif import write_sarif
+
+                    write_sarif(profile, analyzers, out, __version__)
                 elif chosen == "html":
                     from laneprobe.reports.html import html_page
 
@@ -148,7 +157,7 @@ class Output:
             say(f"wrote {counted(addresses, 'lane address', 'lane addresses')} to {self._report}")
         if others := [name for name in analyzers if name not in names.LOGGERS]:
             with self._opened(None) as out:
-                write_text(profile, others, out, self._verbose)
+                write_text(profile, others, out, self._verbose, everything=self._everything)
 
     @contextmanager
     def _opened(self, path: Path | None) -> Iterator[TextIO]:

@@ -36,10 +36,21 @@ def finish(builder: Builder, shards: Path, run: Mapping[str, object], chosen: Ch
             from laneprobe.frontends.python.other_kernels import add_to_profile
 
             add_to_profile(shards, builder)
+        if names.MEMORY_ANALYSIS in chosen:
+            _add_diagnoses(builder)
         if any(chosen.values()):
             run_custom(builder, chosen)
             if names.ADDRESS_LOGGER not in chosen:
                 builder.drop_accesses()
+
+
+def _add_diagnoses(builder: Builder) -> None:
+    from laneprobe.analyzers.diagnosis.kernels import diagnose
+
+    # The profile cannot be written while it is read.
+    with load(builder.path) as profile:
+        rows = list(diagnose(profile))
+    builder.add_rows("diagnoses", rows)
 
 
 def has_faults(profile: Profile, is_shown: bool) -> bool:

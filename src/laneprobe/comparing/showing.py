@@ -1,6 +1,5 @@
 """The changes between two profiles as text, JSON Lines and rows."""
 
-import csv
 import json
 from collections.abc import Iterator
 from typing import TextIO
@@ -8,7 +7,7 @@ from typing import TextIO
 from laneprobe.comparing.changes import Changes, KernelChange, LineChange
 from laneprobe.comparing.summaries import Cost, Line, Summary
 from laneprobe.errors import printable
-from laneprobe.reports.wording import INDENT, counted, inert, title
+from laneprobe.reports.wording import INDENT, counted, csv_line, title
 
 _OF_KERNEL = ("kernel", "specialization", "engine", "architecture", "cache_line_size", "dispatches", "mean_ns")
 _OF_LINE = ("source_file", "line", "source_line", "faults")
@@ -33,10 +32,9 @@ def write_json(changes: Changes, out: TextIO) -> None:
 
 
 def write_csv(changes: Changes, out: TextIO) -> None:
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(COLUMNS)
+    out.write(csv_line(COLUMNS))
     for row in rows(changes):
-        writer.writerow(inert(printable(cell)) if isinstance(cell, str) else cell for cell in row.values())
+        out.write(csv_line(printable(cell) if isinstance(cell, str) else cell for cell in row.values()))
 
 
 def rows(changes: Changes) -> Iterator[Fields]:

@@ -50,8 +50,8 @@ def launch_both(settings: Settings) -> None:
 
 def opening(target: str) -> str:
     return (
-        f"Two Triton kernels sum the columns of a {SIDE} x {SIDE} float32 matrix. Their {target} machine\n"
-        "code runs here on the CPU, and both give the right sums. One of them wastes bandwidth."
+        f"Two Triton kernels sum the columns of a {SIDE} x {SIDE} float32 matrix. Their {target}\n"
+        "machine code runs here on the CPU, and both give the right sums."
     )
 
 
@@ -62,10 +62,9 @@ def ending(profile: Profile) -> str:
     wasteful, fixed = (loads[name] for name in KERNELS)
     return (
         "\n=== The fix ===\n"
-        "In column_sum, neighbouring lanes read down a column, so each one fetches a cache line of its own.\n"
-        "In column_sum_fixed they read along a row:\n\n"
+        "column_sum_fixed swaps the axes, so its lanes read along a row:\n\n"
         f"    {(profile.source_line(fixed.site.place.frame) or '').strip()}\n\n"
         f"That load uses {fixed.used:,} cache lines in place of {wasteful.used:,}, "
-        f"and {fixed.share_used:.0%} of the bytes it fetches.\n\n"
+        f"and {fixed.share_used:.0%} of their bytes.\n\n"
         "Next, your own program: laneprobe -a MemoryAnalysis -- python my_kernel.py"
     )

@@ -12,7 +12,7 @@ from laneprobe.profiles.records import Access, Kernel
 from laneprobe.profiles.samples import Sample
 
 PatternKind = Literal["stride", "field", "misaligned", "rows", "masked", "scattered", "conflict", "contention"]
-AdviceKind = Literal["swap", "stage", "pack", "split", "widen", "align", "compact", "pad", "swizzle"]
+AdviceKind = Literal["swap", "stage", "pack", "split", "widen", "align", "pad", "swizzle"]
 
 PASS_BYTES = 16
 """The bytes of global traffic that rank like one bank pass: it moves 128, about eight times as fast."""
@@ -77,6 +77,8 @@ class Diagnosis:
     """The shared array that the source line names."""
     banks: Banks | None = None
     """None for global memory, where `Kernel.cache_line_size` is all that a picture needs."""
+    reused_percent: int = 0
+    """The part of the excess that those instructions and trips use, also where it is too little to absorb it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,13 +115,15 @@ class Finding(Diagnosis):
 
     @property
     def is_minor(self) -> bool:
-        return self.absorbed or (self.wasted_share < MINOR_SHARE and not self.access.misaligned)
+        left = self.wasted_share * (1 - self.reused_percent / 100)
+        return self.absorbed or (left < MINOR_SHARE and not self.access.misaligned)
 
     @property
     def weight(self) -> int:
-        """The waste in bytes of global traffic, or what ranks like them."""
+        """The waste in bytes of global traffic, or what ranks like them. A part that is reused does not count."""
         if self.access.site.memory_space == "global":
-            return self.access.waste * self.kernel.cache_line_size
+            left = 100 if self.absorbed else max(100 - self.reused_percent, 1)
+            return -(-self.access.waste * self.kernel.cache_line_size * left // 100)
         return (self.access.waste + self.access.misaligned) * PASS_BYTES
 
 
@@ -151,7 +155,8 @@ def _decode(facts: Mapping[str, Any]) -> Diagnosis:
     advice = [_checked(one, "kind", "text") for one in facts["advice"]]
     changes = tuple(Advice(one["kind"], one["text"], int(one["used"])) for one in advice)
     words = _checked({name: facts[name] for name in ("absorbed_by", "array") if facts[name]}, *facts)
-    return Diagnosis(pattern or None, changes, words.get("absorbed_by"), words.get("array"), banks or None)
+    reused = min(max(operator.index(facts["reused_percent"]), 0), 100)
+    return Diagnosis(pattern or None, changes, words.get("absorbed_by"), words.get("array"), banks or None, reused)
 
 
 def _checked(facts: Mapping[str, Any], *texts: str) -> dict[str, Any]:

@@ -1,77 +1,115 @@
 """MemoryAnalysis. Scripts written for Omniprobe find its two sections by their headings, so those stay."""
 
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 
+from laneprobe.profiles.findings import Finding
 from laneprobe.profiles.reader import Profile
-from laneprobe.profiles.records import Access, Dispatch
+from laneprobe.profiles.records import Dispatch
+from laneprobe.reports import summary, verdicts
+from laneprobe.reports.lines import Style, styled
 from laneprobe.reports.places import context, gaps
 from laneprobe.reports.section import Fields, Section
 from laneprobe.reports.trials import side_by_side
-from laneprobe.reports.wording import INDENT, counted, heading, location, title
+from laneprobe.reports.wording import INDENT, counted, heading, location, table, title
 
+_IN_FULL, _IN_BRIEF = 3, 7
 _COLUMNS = (
     "source_file", "line", "column", "memory_space", "access_type", "isa_instruction", "isa_bytes", "execution_count",
     "cache_lines_used", "cache_lines_needed", "excess_cache_lines", "bank_conflicts", "bank_passes", "bytes_used",
     "misaligned_executions", "instruction_count", "approximate_line", "rule_evidence", "inlined_from", "called_from",
-    "source_line",
+    "source_line", "tensor", "made_by", "traffic_share", "absorbed", "pattern", "pattern_text", "stride_bytes",
+    "misaligned_by", "conflict_ways", "conflict_bank", "sample_used", "sample_needed", "advice", "advice_used",
 )  # fmt: skip
+_SECTIONS = (
+    ("L2 cache line use report", "global", "No excess cache lines used for global memory accesses"),
+    ("Bank conflicts report", "lds", "No bank conflicts found"),
+)
 
 
-def _text(profile: Profile, verbose: bool) -> Iterator[str]:
-    accesses = profile.accesses()
-    sections = (
-        ("L2 cache line use report", "global", _lines, "No excess cache lines used for global memory accesses"),
-        ("Bank conflicts report", "lds", _passes, "No bank conflicts found"),
-    )
-    for name, space, figures, all_clean in sections:
-        in_space = [access for access in accesses if access.site.memory_space == space]
+def text(profile: Profile, verbose: bool, everything: bool = False) -> Iterator[str]:
+    findings, everything = profile.findings(clean=True), everything or verbose
+    yield from summary.kernels(profile, findings, everything)
+    if any(one.weight for one in findings) and not any(one.sample for one in findings):
+        yield "The profile holds no samples of addresses, so findings have no pattern and no advice"
+    for name, space, all_clean in _SECTIONS:
+        in_space = [one for one in findings if one.access.site.memory_space == space]
         yield from heading(name)
-        if not any(access.waste for access in in_space):
-            yield all_clean
-        shown = [access for access in in_space if verbose or access.waste or access.misaligned]
-        yield from _entries(profile, shown, figures)
+        if not any(one.access.waste for one in in_space):
+            yield styled(all_clean, "good")
+        shown = [one for one in in_space if verbose or one.weight]
+        for finding in shown[: None if everything else _IN_FULL]:
+            yield from _entry(profile, finding)
+        yield from _brief(() if everything else shown[_IN_FULL:])
     yield from side_by_side(profile)
 
 
-def _entries(profile: Profile, accesses: Sequence[Access], figures: Callable[[Access], Iterator[str]]) -> Iterator[str]:
-    for access in accesses:
-        site, place = access.site, access.site.place
-        yield ""
-        yield f"{location(place)}{' (approximate line)' * (place.approximate)} in {title(access.kernel)}"
-        details = list(context(profile, place, access.kernel))
-        instructions = f" ({access.instructions} instructions)" * (access.instructions > 1)
-        moved = f"{site.access_type} of {counted(site.bytes, 'byte')}"
-        details.append(f"{site.instruction}{instructions}: {moved}, {counted(access.executions, 'execution')}")
-        yield from (INDENT + line for line in (*details, *figures(access)))
+def _entry(profile: Profile, finding: Finding) -> Iterator[str]:
+    access, site = finding.access, finding.access.site
+    yield ""
+    yield styled(
+        f"{location(site.place)}{' (approximate line)' * site.place.approximate} in {title(access.kernel)}", "strong"
+    )
+    instructions = f" ({access.instructions} instructions)" * (access.instructions > 1)
+    moved = f"{site.access_type} of {counted(site.bytes, 'byte')}, {counted(access.executions, 'execution')}"
+    details = list(context(profile, site.place, access.kernel, around=bool(finding.weight)))
+    if finding.weight:
+        details += _labelled(
+            "What", [verdicts.problem(finding), *verdicts.maker(finding)], "" if finding.is_minor else "bad"
+        )
+    details += _labelled("Cost", [*verdicts.costs(access), f"{site.instruction}{instructions}: {moved}"])
+    if finding.weight:
+        details += _labelled("Impact", [verdicts.impact(finding)])
+        details += _labelled("Fix", verdicts.fixes(finding), "good")
+        details += _labelled("Note", verdicts.without_fix(finding))
+    yield from (INDENT + line for line in details)
 
 
-def _lines(access: Access) -> Iterator[str]:
-    unit = "sector" if access.kernel.engine == "nvidia" else "cache line"
-    used = f"{counted(access.used, unit)} used, {access.ideal:,} needed, {access.waste:,} in excess"
-    yield f"{used}; {access.share_used or 0:.1%} of the fetched bytes used"
+def _labelled(label: str, lines: Iterable[str], style: Style = "") -> Iterator[str]:
+    for at, line in enumerate(lines):
+        yield " " * 8 + styled(line, style, 0) if at else styled(f"{label + ':':<8}{line}", style, 8)
 
 
-def _passes(access: Access) -> Iterator[str]:
-    yield f"{counted(access.waste, 'bank conflict')}: {counted(access.used, 'pass', 'passes')}, {access.ideal:,} needed"
-    if access.misaligned:
-        yield f"misaligned in {counted(access.misaligned, 'execution')}, which stall and count no conflict"
-    if access.site.evidence == "inferred":
-        yield f"the bank rule for this instruction on {access.kernel.architecture} is inferred, not measured"
+def _brief(findings: Sequence[Finding]) -> Iterator[str]:
+    if not findings:
+        return
+    names, rows = summary.short_names(list({one.kernel: None for one in findings})), []
+    for one in findings[:_IN_BRIEF]:
+        place = one.access.site.place
+        where = os.path.basename(place.frame.spelled(with_column=False)) if place.stack else None
+        note = ", likely absorbed" if one.absorbed else ", minor" * one.is_minor
+        rows.append((where, names[one.kernel], one.access.waste, verdicts.label(one) + note))
+    yield from ("", f"{counted(len(findings), 'more finding')}; --all shows {'them' if findings[1:] else 'it'} in full")
+    yield from (INDENT + line for line in table(("place", "kernel", "excess", "what"), rows))
+    if len(findings) > _IN_BRIEF:
+        yield f"{INDENT}and {len(findings) - _IN_BRIEF:,} more"
 
 
 def _rows(profile: Profile, dispatch: Dispatch) -> Iterator[Fields]:
-    for access in profile.accesses(dispatch):
+    accesses = profile.accesses(dispatch)
+    findings = {id(one.access): one for one in profile.findings(accesses, clean=True)}
+    for access in accesses:
         site, place = access.site, access.site.place
         what = site.memory_space, site.access_type, site.instruction, site.bytes, access.executions
         in_global = access.used, access.ideal, access.waste, 0, 0
         costs = in_global if site.memory_space == "global" else (0, 0, 0, access.waste, access.used)
         more = access.bytes_used, access.misaligned, access.instructions, place.approximate, site.evidence
         source = list(place.inlined_from), list(place.called_from), (profile.source_line(place.frame) or "").strip()
-        yield dict(zip(_COLUMNS, (*place.frame, *what, *costs, *more, *source), strict=True))
+        cells = *place.frame, *what, *costs, *more, *source, *_diagnosis(findings[id(access)])
+        yield dict(zip(_COLUMNS, cells, strict=True))
+
+
+def _diagnosis(finding: Finding) -> tuple[object, ...]:
+    known = finding.tensor, finding.made_by, finding.share
+    if not ((pattern := finding.pattern) and (sample := finding.sample)):
+        return *known, *[None] * 9, [], []
+    facts = pattern.kind, pattern.text, pattern.stride, pattern.misaligned_by, pattern.ways, pattern.bank
+    advice = [one.text for one in finding.advice], [one.used for one in finding.advice]
+    return *known, finding.absorbed, *facts, sample.used, sample.ideal, *advice
 
 
 def _fields(profile: Profile, dispatch: Dispatch) -> Fields:
     return {"accesses": list(_rows(profile, dispatch)), "not_measured": gaps(profile, dispatch.kernel)}
 
 
-SECTION = Section(_text, _fields, _rows, _COLUMNS)
+SECTION = Section(text, _fields, _rows, _COLUMNS)

@@ -2,24 +2,35 @@
 
 from collections.abc import Iterator
 
-from laneprobe.errors import printable
 from laneprobe.profiles.reader import Profile
-from laneprobe.profiles.records import Kernel, Place
+from laneprobe.profiles.records import Kernel, Place, SourceFrame
+from laneprobe.reports.lines import Code
 from laneprobe.reports.section import Fields
 
 
-def context(profile: Profile, place: Place, kernel: Kernel) -> Iterator[str]:
+def context(profile: Profile, place: Place, kernel: Kernel, around: bool = True) -> Iterator[str]:
     """The line with a mark under the column, its callee and callers, and what the kernel was made from."""
-    if (text := profile.source_line(place.frame)) is not None:
-        yield text.strip().replace("\t", " ")
-        # Columns count bytes from 1.
-        before = text.encode()[: max(place.frame.column - 1, 0)].decode(errors="ignore")
-        yield " " * len(printable(before.lstrip().replace("\t", " "))) + "^"
+    yield from _excerpt(profile, place.frame, around)
     yield from (f"inside {frame.source_file}:{frame.line}" for frame in place.inlined_from[-1:])
     yield from (f"called from {frame.source_file}:{frame.line}" for frame in place.called_from)
     if kernel.origin and kernel.origin.operations:
         nodes = f" (source nodes: {', '.join(kernel.origin.source_nodes)})" * bool(kernel.origin.source_nodes)
         yield f"made by torch.compile from {', '.join(kernel.origin.operations)}{nodes}"
+
+
+def _excerpt(profile: Profile, frame: SourceFrame, around: bool) -> Iterator[str]:
+    if (text := profile.source_line(frame)) is None:
+        return
+    numbers = range(frame.line - around, frame.line + around + 1)
+    lines = {number: (profile.source_line(frame._replace(line=number)) or "").expandtabs(4) for number in numbers}
+    lines = {number: line.rstrip() for number, line in lines.items() if line.strip()}
+    indent = min((len(line) - len(line.lstrip(" ")) for line in lines.values()), default=0)
+    # Columns count bytes from 1, and 0 stands for none.
+    before = text.encode()[: max(frame.column - 1, 0)].decode(errors="ignore").expandtabs(4)
+    for number, line in lines.items():
+        gutter = f"{number:>{len(str(max(lines)))}} | "
+        mark = min(max(len(before), len(line) - len(line.lstrip())), len(line) - 1) - indent
+        yield Code(gutter + line[indent:]).having(gutter=len(gutter), mark=mark if number == frame.line else None)
 
 
 def gaps(profile: Profile, kernel: Kernel) -> list[Fields]:

@@ -1,6 +1,5 @@
 """Sums by range: a tree for people, and with `--by-range` a row for each kernel in each nest of ranges."""
 
-import csv
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,7 +8,7 @@ from typing import TextIO
 from laneprobe.profiles import names
 from laneprobe.profiles.ranges import Labels, RangeUse
 from laneprobe.profiles.reader import Profile
-from laneprobe.reports.wording import counted, heading, inert, table
+from laneprobe.reports.wording import counted, csv_line, heading, table
 
 _MOST_RANGES, _MOST_KERNELS = 12, 4
 _NO_RANGE = "(in no range)"
@@ -44,15 +43,13 @@ def write_json(profile: Profile, analyzers: Sequence[str], out: TextIO) -> None:
 
 
 def write_csv(profile: Profile, analyzers: Sequence[str], out: TextIO) -> None:
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow([*_ABOUT, *_fields(analyzers)])
-    writer.writerows(map(_cell, row.values()) for row in _rows(profile, analyzers))
+    out.write(csv_line([*_ABOUT, *_fields(analyzers)]))
+    out.writelines(csv_line(map(_cell, row.values())) for row in _rows(profile, analyzers))
 
 
 def _cell(value: object) -> object:
     value = [f"{name}={item}" for name, item in value.items()] if isinstance(value, dict) else value
-    value = "; ".join(value) if isinstance(value, list) else value
-    return inert(value) if isinstance(value, str) else value
+    return "; ".join(value) if isinstance(value, list) else value
 
 
 class _Node:

@@ -1,6 +1,5 @@
 """Reports for scripts: JSON Lines and CSV, dispatch by dispatch."""
 
-import csv
 import json
 from collections.abc import Iterator, Sequence
 from typing import TextIO
@@ -9,7 +8,7 @@ from laneprobe.profiles import names
 from laneprobe.profiles.reader import Profile
 from laneprobe.profiles.records import Dispatch, SourceFrame
 from laneprobe.reports.sections import section
-from laneprobe.reports.wording import inert
+from laneprobe.reports.wording import csv_line
 
 _DISPATCH_COLUMNS = (
     "kernel",
@@ -45,7 +44,7 @@ def write_csv(profile: Profile, analyzers: Sequence[str], out: TextIO) -> None:
 
             traces.write_csv(profile, analyzer, out)
         else:
-            csv.writer(out, lineterminator="\n").writerows(map(_cell, row) for row in table_of(profile, analyzer))
+            out.writelines(csv_line(map(_plain, row)) for row in table_of(profile, analyzer))
 
 
 def table_of(profile: Profile, analyzer: str) -> Iterator[Sequence[object]]:
@@ -102,8 +101,8 @@ def _with_named_frames(value: object) -> object:
     return list(map(_with_named_frames, value)) if isinstance(value, list) else value
 
 
-def _cell(value: object) -> object:
+def _plain(value: object) -> object:
     value = [value] if isinstance(value, SourceFrame) else value
     if isinstance(value, list):
         value = "; ".join("{}:{}:{}".format(*item) if isinstance(item, SourceFrame) else str(item) for item in value)
-    return int(value) if isinstance(value, bool) else inert(value) if isinstance(value, str) else value
+    return int(value) if isinstance(value, bool) else value

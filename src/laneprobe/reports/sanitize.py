@@ -7,6 +7,7 @@ from laneprobe.profiles.faults import Fault, strict
 from laneprobe.profiles.messages import appearance, loading
 from laneprobe.profiles.reader import Profile
 from laneprobe.profiles.records import Dispatch, Place, SourceFrame
+from laneprobe.reports.lines import styled
 from laneprobe.reports.places import context, gaps
 from laneprobe.reports.section import Fields, Section
 from laneprobe.reports.wording import INDENT, counted, heading, location, title
@@ -81,8 +82,8 @@ def _first_value(profile: Profile, first: Fault, passed_on: Sequence[Fault]) -> 
 
 def _entry(profile: Profile, fault: Fault) -> Iterator[str]:
     where = location(fault.place) + " (approximate line)" * fault.place.approximate
-    yield from ("", f"{where}: {fault.kind} in {title(fault.kernel)}")
-    details = *context(profile, fault.place, fault.kernel), fault.message, *circumstances(profile, fault)
+    yield from ("", styled(f"{where}: {fault.kind} in {title(fault.kernel)}", "strong"))
+    details = *context(profile, fault.place, fault.kernel), styled(fault.message, "bad"), *circumstances(profile, fault)
     yield from (INDENT + line for line in details)
 
 

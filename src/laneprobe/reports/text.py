@@ -1,26 +1,34 @@
 """The report for people."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TextIO
 
-from laneprobe.errors import printable
 from laneprobe.profiles import names
 from laneprobe.profiles.reader import Profile
-from laneprobe.reports import other_kernels, ranges
+from laneprobe.reports import memory, other_kernels, ranges
 from laneprobe.reports.rows import write_csv
+from laneprobe.reports.screen import Screen
 from laneprobe.reports.sections import section
 from laneprobe.reports.wording import counted, heading, not_measured
 
 
-def write_text(profile: Profile, analyzers: Sequence[str], out: TextIO, verbose: bool, by_range: bool = False) -> None:
-    def write(lines: Iterable[str]) -> None:
-        out.writelines(printable(line) + "\n" for line in lines)
-
-    write(_opening(profile))
+def write_text(
+    profile: Profile,
+    analyzers: Sequence[str],
+    out: TextIO,
+    verbose: bool,
+    by_range: bool = False,
+    everything: bool = False,
+) -> None:
+    """`everything` shows each finding in full, and `verbose` also adds what is clean."""
+    write = Screen(out).write
+    write(opening(profile))
     for analyzer in analyzers if profile.measured_dispatches() else ():
         if analyzer in names.LOGGERS:
             write(heading(analyzer))
             write_csv(profile, [analyzer], out)
+        elif analyzer == names.MEMORY_ANALYSIS:
+            write(memory.text(profile, verbose, everything))
         else:
             write(section(analyzer).text(profile, verbose))
     write(ranges.text(profile, analyzers, verbose or by_range))
@@ -28,7 +36,7 @@ def write_text(profile: Profile, analyzers: Sequence[str], out: TextIO, verbose:
     write([*not_measured(profile), *other_kernels.lines(profile, verbose)] or ["Nothing"])
 
 
-def _opening(profile: Profile) -> Iterator[str]:
+def opening(profile: Profile) -> Iterator[str]:
     yield from ("", measured(profile))
     yield from (f"Engine: {engine}, target {architecture}" for engine, architecture in engines(profile))
     yield from caveats(profile)

@@ -1,13 +1,20 @@
 """The words and layout that reports share."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
+from laneprobe.errors import printable
 from laneprobe.profiles.reader import Profile
 from laneprobe.profiles.records import Kernel, Omission, Place
+from laneprobe.reports.lines import Table, styled
 
 _MOST_ADDRESSES = 8
 INDENT = "    "
+_SEPARATORS = re.compile('[,;"\t\n]')
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# With the full-width forms, which Excel takes for them in East Asia.
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
 class _OfKernel(Protocol):
@@ -26,7 +33,7 @@ def by_kernel(records: Iterable[_Record]) -> dict[Kernel, list[_Record]]:
 
 
 def heading(name: str) -> tuple[str, str]:
-    return "", f"=== {name} ==="
+    return "", styled(f"=== {name} ===", "strong")
 
 
 def title(kernel: Kernel) -> str:
@@ -34,14 +41,15 @@ def title(kernel: Kernel) -> str:
     return f"{kernel.name} [{settings}]" if settings else kernel.name
 
 
+class Figure(str):
+    """A number that is already spelled, for a table."""
+
+
 def table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[str]:
     """Aligned columns, with numbers to the right. No rows give no lines."""
-    cells = [list(columns), *([_cell(value) for value in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    numeric = [any(isinstance(row[at], int | float) for row in rows) for at in range(len(columns))]
-    for row in cells if rows else ():
-        aligned = (c.rjust(w) if right else c.ljust(w) for c, w, right in zip(row, widths, numeric, strict=True))
-        yield "  ".join(aligned).rstrip()
+    cells = [[printable(_cell(value)) for value in row] for row in (columns, *rows)]
+    numeric = [any(isinstance(row[at], int | float | Figure) for row in rows) for at in range(len(columns))]
+    yield from Table(cells, numeric).lines() if rows else ()
 
 
 def _cell(value: object) -> str:
@@ -51,8 +59,16 @@ def _cell(value: object) -> str:
 
 
 def inert(text: str) -> str:
-    """For a CSV cell. A spreadsheet would run text that starts like a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+    """For a CSV cell. A spreadsheet would run text that starts like a formula, and CSV goes to terminals too."""
+    if not text.isprintable():
+        text = _CONTROLS.sub(lambda found: printable(found[0]), text)
+    return f"'{text}" if text.startswith(("\t", "\n")) or text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def csv_line(values: Iterable[object]) -> str:
+    """Unlike the csv module, this quotes semicolons and tabs too, at which a spreadsheet may start a cell."""
+    cells = (inert(one) if isinstance(one, str) else "" if one is None else str(one) for one in values)
+    return ",".join('"' + cell.replace('"', '""') + '"' if _SEPARATORS.search(cell) else cell for cell in cells) + "\n"
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

@@ -1,0 +1,44 @@
+"""What a line of C++ tells that addresses cannot: that a struct's member is accessed, and which shared array."""
+
+import re
+from collections.abc import Iterable
+
+from laneprobe.profiles.records import Site
+
+_ASSIGNMENT = re.compile(r"(?<![=!<>])=(?!=)")
+_MEMBER = r"\s*[A-Za-z_]\w*\b(?!\s*\()"
+
+
+def _side(site: Site, text: str) -> str:
+    """What a plain assignment writes is on its left, and what it reads mostly on its right."""
+    code = text.partition("//")[0]
+    sides = _ASSIGNMENT.split(code)
+    if len(sides) != 2 or sides[0].endswith(tuple("+-*/%&|^")) or site.access_type == "read/write":
+        return code
+    return sides[site.access_type == "read"]
+
+
+def is_member(site: Site, text: str) -> bool:
+    # clang's column points at the member, and nvcc's at the statement.
+    if re.search(r"(\]\s*\.|->)\s*$", text.encode()[: site.place.frame.column - 1].decode(errors="ignore")):
+        return True
+    side = _side(site, text)
+    return bool(re.search(rf"(\]\s*\.|->){_MEMBER}", side)) and not re.search(r"\](?!\s*[].[])", side)
+
+
+def shared_arrays(lines: Iterable[str]) -> set[str]:
+    """Those that the lines declare. Dynamic ones are left out, since they are all the same memory."""
+    declarations = (text.partition("//")[0] for text in lines if "__shared__" in text and "extern" not in text)
+    return {name for text in declarations for name in re.findall(r"(\w+)\s*\[", text)}
+
+
+def arrays_at(site: Site, text: str, declared: set[str]) -> frozenset[str]:
+    """Those that the site may access. Empty if the line does not tell."""
+    named = set(re.findall(r"(\w+)\s*\[", _side(site, text)))
+    if site.access_type == "read":
+        # An index on the left is read too.
+        named |= set(re.findall(r"\[[^]]*?(\w+)\s*\[", text))
+    at_column = re.match(r"\w+(?=\s*\[)", text.encode()[site.place.frame.column - 1 :].decode(errors="ignore"))
+    if at_column and at_column[0] in named & declared and text[: site.place.frame.column - 1].strip():
+        return frozenset([at_column[0]])
+    return frozenset(() if site.place.approximate else named & declared)

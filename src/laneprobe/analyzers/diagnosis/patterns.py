@@ -1,0 +1,65 @@
+"""Names the pattern of a wasteful access to global memory."""
+
+from itertools import pairwise
+
+from laneprobe.analyzers.diagnosis.pricing import in_bytes
+from laneprobe.analyzers.diagnosis.shapes import Run, points_of, runs_of, steps_of
+from laneprobe.profiles.findings import Pattern
+from laneprobe.profiles.samples import Lanes
+
+_LARGEST_GUESSED_STRUCT = 64
+
+
+def global_pattern(lanes: Lanes, width: int, line_size: int, is_member: bool = False) -> Pattern:
+    """`is_member` tells that the source names a member of a struct."""
+    runs = runs_of(lanes, width)
+    longest = max(run.size for run in runs)
+    if len(runs) == 1:
+        by = runs[0].start % line_size
+        return Pattern("misaligned", f"misaligned by {in_bytes(by)}", run=longest, misaligned_by=by)
+    steps = steps_of(lanes) or _even_spacing(runs, width)
+    if _has_holes(lanes, width):
+        active = len(points_of(lanes))
+        return Pattern("masked", f"masked: {active} of {len(lanes)} lanes are active, with gaps between them")
+    if steps and abs(steps[0]) > width and longest < max(line_size, width + 1):
+        return _stride(steps, width, is_member)
+    pitch = next((step for step in steps if abs(step) > longest), None)
+    if by := _misalignment(runs, line_size):
+        text = f"misaligned by {in_bytes(by)}, in {'' if pitch else 'scattered '}rows of {in_bytes(longest)}"
+        return Pattern("misaligned", text, pitch, longest, by)
+    if pitch:
+        return Pattern("rows", f"short rows: {in_bytes(longest)} at a stride of {in_bytes(pitch)}", pitch, longest)
+    if 2 * len(runs) <= len({address for _, address in points_of(lanes)}):
+        return Pattern("scattered", f"scattered, in pieces of up to {in_bytes(longest)}", run=longest)
+    return Pattern("scattered", f"scattered over {in_bytes(sum(runs[-1]) - runs[0].start)}")
+
+
+def _stride(steps: tuple[int, ...], width: int, is_member: bool) -> Pattern:
+    stride, size = steps[0], abs(steps[0])
+    # Strides of a matrix are mostly large or a power of two, and sizes of a struct are often neither.
+    if is_member or (not steps[1:] and size <= _LARGEST_GUESSED_STRUCT and size & (size - 1)):
+        text = f"one field of a struct: {in_bytes(width)} at a stride of {in_bytes(stride)}"
+        return Pattern("field", text, stride, width)
+    return Pattern("stride", f"stride of {in_bytes(stride)}", stride, width)
+
+
+def _even_spacing(runs: list[Run], width: int) -> tuple[int, ...]:
+    """The steps of a grid whose places the lanes take in some other order."""
+    distances = {b.start - a.start for a, b in pairwise(runs)}
+    if len(runs) < 4 or len(distances) > 1 or len({run.size for run in runs}) > 1:
+        return ()
+    return (*[width] * (runs[0].size > width), *distances)
+
+
+def _has_holes(lanes: Lanes, width: int) -> bool:
+    """Idle lanes stand for the elements that are skipped, at most of the gaps between the lanes' bytes."""
+    gaps = [(b - a, n - m) for (m, a), (n, b) in pairwise(points_of(lanes)) if abs(b - a) > width]
+    return 0 < len(gaps) <= 2 * sum(abs(distance) == width * skipped for distance, skipped in gaps)
+
+
+def _misalignment(runs: list[Run], line_size: int) -> int:
+    """That of the first row that it costs a line, if the rows are long enough to fill lines."""
+    if max(run.size for run in runs) < line_size:
+        return 0
+    starts = ((run.start % line_size, run.size) for run in runs)
+    return next((by for by, size in starts if (by + size - 1) // line_size > (size - 1) // line_size), 0)

@@ -1,0 +1,45 @@
+"""The cost model, as the diagnosis asks it about a site's sample and about changes to it."""
+
+import numpy as np
+
+from laneprobe.arrays import Array
+from laneprobe.profiles.records import Site
+from laneprobe.profiles.samples import Lanes
+from laneprobe.targets.cost import Prices, price
+from laneprobe.targets.model import Target
+from laneprobe.targets.operations import Operation, amd_operation, flat_in_lds, ptx_operation
+
+
+def operation_of(site: Site, target: Target) -> Operation | None:
+    """None if the target has no rule for it."""
+    if site.memory_space == "global":
+        return Operation("global", site.access_type, site.bytes)
+    named = (amd_operation if target.vendor == "amd" else ptx_operation)(site.instruction)
+    if named is None or named.space == "global":
+        # A generic address, or the shared end of a copy.
+        mnemonic = "cmpswap" if ".cas" in site.instruction else site.instruction if target.vendor == "amd" else ""
+        named = flat_in_lds(mnemonic, Operation("global", site.access_type, site.bytes))
+    return named if named.bank_class in target.bank_rules else None
+
+
+def row_of(lanes: Lanes, target: Target) -> Array:
+    """An idle lane holds -1."""
+    row = np.full(target.wave_size, -1, np.int64)
+    row[: len(lanes)] = [-1 if address is None else address for address in lanes]
+    return row
+
+
+def prices(target: Target, operation: Operation, rows: Array) -> Prices:
+    return price(target, operation, rows, rows >= 0)
+
+
+def used_by(target: Target, operation: Operation, lanes: Lanes) -> int:
+    return int(prices(target, operation, row_of(lanes, target)[None]).used[0])
+
+
+def moved(lanes: Lanes, distance: int) -> Lanes:
+    return tuple(None if address is None else address + distance for address in lanes)
+
+
+def in_bytes(count: int) -> str:
+    return f"{count:,} byte" + "s" * (abs(count) != 1)

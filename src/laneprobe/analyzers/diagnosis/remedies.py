@@ -1,0 +1,116 @@
+"""Advice for global memory. Each change is made to the sample's addresses, and offered only if it then costs less."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from laneprobe.analyzers.diagnosis.pricing import in_bytes, moved, used_by
+from laneprobe.analyzers.diagnosis.shapes import points_of, runs_of
+from laneprobe.profiles.findings import Advice, Pattern
+from laneprobe.profiles.samples import Lanes, Sample
+from laneprobe.targets.model import Target
+from laneprobe.targets.operations import Operation
+
+_TILE_BYTES = 128
+"""NVIDIA counts sectors, but looks up whole lines of this size, so no tile should be narrower on any card."""
+
+
+def global_advice(sample: Sample, pattern: Pattern, target: Target, crossing: int | None = None) -> tuple[Advice, ...]:
+    """`crossing` is the line of an access that would get the stride instead if the lanes changed axes."""
+    changes = _Changes(sample, target)
+    match pattern.kind:
+        case "misaligned":
+            offers = [*changes.align_tensor()] or [*changes.align_rows(pattern)]
+        case "field":
+            offers = [*changes.split()]
+        case "masked":
+            offers = [*changes.pack()]
+        case "stride" | "rows" if pattern.stride:
+            pitch, packing = abs(pattern.stride), [*changes.pack()]
+            if pitch >= _TILE_BYTES:
+                is_column = pattern.kind == "stride"
+                offers = [*(changes.swap(pitch, crossing) if is_column else changes.widen(pitch)), *packing]
+            else:
+                # What lies between close neighbours is often of no use to the kernel.
+                offers = packing
+        case _:
+            offers = []
+    return tuple(offers)
+
+
+@dataclass
+class _Changes:
+    sample: Sample
+    target: Target
+
+    def __post_init__(self) -> None:
+        self._width, self._line = self.sample.site.bytes, self.target.line_size
+        self._name = f"`{self.sample.tensor}`" if self.sample.tensor else "the tensor"
+        self._is_triton = bool(self.sample.kernel.specialization)
+
+    def _used(self, lanes: Lanes) -> int:
+        return used_by(self.target, Operation("global", self.sample.site.access_type, self._width), lanes)
+
+    def _confirmed(self, advice: Advice) -> Iterator[Advice]:
+        """It must remove half of the waste at least."""
+        if 2 * (self.sample.used - advice.used) >= self.sample.waste > 0:
+            yield advice
+
+    def _in_rows(self, start: int, length: int, pitch: int) -> int:
+        """What the sample's distinct addresses take when they fill rows of `length` lanes."""
+        count = len({address for _, address in points_of(self.sample.addresses)})
+        return self._used(tuple(start + at // length * pitch + at % length * self._width for at in range(count)))
+
+    def _packed(self) -> int:
+        return self._in_rows(0, self.target.wave_size, 0)
+
+    def _tile(self, pitch: int) -> tuple[str, int]:
+        """The width of the narrowest tile that does as well as any, and its lines. It starts where a row does."""
+        start = (self.sample.tensor_start or 0) + max(self.sample.offset or 0, 0) // pitch * pitch
+        lengths = [1 << power for power in range(self.target.wave_size.bit_length()) if self._width << power <= pitch]
+        lengths = [length for length in lengths if length * self._width >= _TILE_BYTES] or lengths[-1:] or [1]
+        used, length = min((self._in_rows(start, length, pitch), length) for length in lengths)
+        return in_bytes(length * self._width), used
+
+    def swap(self, pitch: int, crossing: int | None) -> Iterator[Advice]:
+        size, used = self._tile(pitch)
+        axis = f"the contiguous axis of {self._name}"
+        if crossing:
+            how = f"pass a tile through shared memory, and let threadIdx.x run along {axis} for at least {size}"
+            text = f"Swap the axes for this access alone, since line {crossing} also needs them as they are: {how}."
+            return self._confirmed(Advice("stage", text, used))
+        if self._is_triton:
+            how = f"give each program a 2-D tile that is at least {size} wide along {axis}"
+        else:
+            how = f"let threadIdx.x run along {axis}, for at least {size}"
+        return self._confirmed(Advice("swap", f"Swap the axes: {how}.", used))
+
+    def widen(self, pitch: int) -> Iterator[Advice]:
+        size, used = self._tile(pitch)
+        text = f"Make the tile a multiple of {size} wide along the contiguous axis of {self._name}."
+        return self._confirmed(Advice("widen", text, used))
+
+    def pack(self) -> Iterator[Advice]:
+        text = f"Lay out {self._name} so that the active lanes' elements lie side by side."
+        return self._confirmed(Advice("pack", text, self._packed()))
+
+    def split(self) -> Iterator[Advice]:
+        text = f"Keep this field in an array of its own: make {self._name} a struct of arrays."
+        return self._confirmed(Advice("split", text, self._packed()))
+
+    def align_tensor(self) -> Iterator[Advice]:
+        if by := (self.sample.tensor_start or 0) % self._line:
+            text = f"Start {self._name} at a multiple of {in_bytes(self._line)}; it now starts {by} past one."
+            yield from self._confirmed(Advice("align", text, self._used(moved(self.sample.addresses, -by))))
+
+    def align_rows(self, pattern: Pattern) -> Iterator[Advice]:
+        runs, lanes = runs_of(self.sample.addresses, self._width), list(self.sample.addresses)
+        room = (max(run.size for run in runs) // self._line + 1) * self._line
+        for lane, address in points_of(self.sample.addresses):
+            row = max(at for at, run in enumerate(runs) if run.start <= address)
+            lanes[lane] = row * room + address - runs[row].start
+        size = in_bytes(self._line)
+        if pattern.stride and pattern.stride % self._line:
+            text = f"Pad the rows of {self._name} to a multiple of {size}, and start the tile at such a multiple."
+        else:
+            text = f"Start the access at a multiple of {size}: shift the index, or pad the rows of {self._name}."
+        return self._confirmed(Advice("align", text, self._used(tuple(lanes))))

@@ -1,0 +1,77 @@
+"""Whether the cache will likely absorb a waste, because the same wave soon uses the rest of the same lines.
+
+Other waves and blocks do not count: nothing says that they run at the same time, or behind the same cache.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from itertools import pairwise
+from typing import Literal
+
+from laneprobe.analyzers.diagnosis.pricing import moved
+from laneprobe.analyzers.diagnosis.shapes import points_of, runs_of
+from laneprobe.profiles.samples import Lanes, Sample
+
+_NEARLY = 1.34
+"""As when three of four fields are used."""
+_FULL_TRAIL = 8
+_LINES_AHEAD = 4
+
+Coverage = dict[int, int]
+"""For each line, a bit for each byte that is used."""
+
+
+class Reuse:
+    """Takes the samples of one compiled kernel, and for each the most times that a wave can have run it."""
+
+    def __init__(self, samples: Sequence[Sample], trips: Mapping[int, int], line_size: int) -> None:
+        self._samples = {sample.number: sample for sample in samples if sample.trail}
+        self._trips, self._line = trips, line_size
+        self._whole = cache(self._cover_trail)
+
+    def of(self, worst: Sample) -> tuple[Literal["neighbours", "loop"] | None, int]:
+        """What absorbs the waste, and how many in a hundred of the excess lines need no fetch of their own."""
+        # The wave may have been masked out of the worst instruction, and not out of those that are like it.
+        alike = (one for one in (worst, *self._samples.values()) if one.site == worst.site)
+        sample = next((one for one in alike if any(self._resembles(lanes, worst) for lanes in one.trail)), None)
+        if sample is None:
+            return None, 0
+        own = self._whole(sample.number)
+        together = dict(own)
+        for other in self._samples.values():
+            if other.site.access_type == sample.site.access_type:
+                for line in together.keys() & (theirs := self._whole(other.number)):
+                    together[line] |= theirs[line]
+        # A loop's later trips may waste less than its first, which is no reuse.
+        apart = max(self._filled(self._cover([one], sample.site.bytes)) for one in sample.trail)
+        in_loop, in_all = (worst.used * min(apart / self._filled(one), 1) for one in (own, together))
+        reused = int(100 * min((worst.used - in_all) / worst.waste, 1))
+        # The lines that are left must be nearly as few as needed, and half of the excess must be gone.
+        enough = min(worst.ideal * _NEARLY, worst.ideal + worst.waste / 2)
+        return "loop" if in_loop <= enough else "neighbours" if in_all <= enough else None, reused
+
+    def _resembles(self, lanes: Lanes, worst: Sample) -> bool:
+        """The trail may be of a launch, or of a wave, that wastes far less than the sample."""
+        own, theirs = (self._filled(self._cover([one], worst.site.bytes)) for one in (lanes, worst.addresses))
+        return own < 1 and own < 3 * theirs
+
+    def _filled(self, coverage: Coverage) -> float:
+        return sum(bits.bit_count() for bits in coverage.values()) / (len(coverage) * self._line)
+
+    def _cover_trail(self, number: int) -> Coverage:
+        """A trail is short, so that of a loop which creeps through its lines is taken to go on."""
+        sample = self._samples[number]
+        trail = list(sample.trail)
+        step = points_of(trail[-1])[0][1] - points_of(trail[-2])[0][1] if len(trail) >= _FULL_TRAIL else 0
+        if 0 < abs(step) < self._line and all(moved(a, step) == b for a, b in pairwise(trail)):
+            trips = min(self._trips[number], _LINES_AHEAD * self._line // abs(step))
+            trail += [moved(trail[0], step * trip) for trip in range(len(trail), trips)]
+        return self._cover(trail, sample.site.bytes)
+
+    def _cover(self, executions: Iterable[Lanes], width: int) -> Coverage:
+        coverage: Coverage = {}
+        for start, size in runs_of((address for lanes in executions for address in lanes), width):
+            for line in range(start // self._line, (start + size - 1) // self._line + 1):
+                low, high = max(start - line * self._line, 0), min(start + size - line * self._line, self._line)
+                coverage[line] = coverage.get(line, 0) | (1 << high) - (1 << low)
+        return coverage

@@ -1,0 +1,89 @@
+"""The order in a wave's addresses: the steps from lane to lane, and the bytes that lie side by side."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from math import gcd
+from typing import NamedTuple
+
+from laneprobe.profiles.samples import Lanes
+
+Points = Sequence[tuple[int, int]]
+"""The number and address of each active lane."""
+
+
+class Run(NamedTuple):
+    start: int
+    size: int
+
+
+def points_of(lanes: Lanes) -> Points:
+    return [(lane, address) for lane, address in enumerate(lanes) if address is not None]
+
+
+def runs_of(addresses: Iterable[int | None], width: int) -> list[Run]:
+    """The stretches of bytes that the lanes cover without a gap, by rising address."""
+    runs: list[Run] = []
+    for address in sorted({one for one in addresses if one is not None}):
+        if runs and address <= sum(runs[-1]):
+            runs[-1] = Run(runs[-1].start, address + width - runs[-1].start)
+        else:
+            runs.append(Run(address, width))
+    return runs
+
+
+def steps_of(lanes: Lanes) -> tuple[int, ...] | None:
+    """The step along each axis of the grid that the lanes form, the fastest first. None if they form none.
+
+    An axis along which lanes share an address is left out.
+    """
+    points = points_of(lanes)
+    spacing = gcd(*(lane - points[0][0] for lane, _ in points)) or 1
+    points = [(lane // spacing, address) for lane, address in points]
+    for fit in (_line, _tile, _rows):
+        if (steps := fit(points)) is not None:
+            return tuple(filter(None, steps))
+    return None
+
+
+def _slopes(points: Points) -> Counter[int | None]:
+    return Counter(None if (b - a) % (n - m) else (b - a) // (n - m) for (m, a), (n, b) in pairwise(points))
+
+
+def _line(points: Points) -> tuple[int, ...] | None:
+    slopes = _slopes(points)
+    return tuple(filter(None, slopes)) if len(slopes) < 2 and None not in slopes else None
+
+
+def _tile(points: Points) -> tuple[int, ...] | None:
+    """Each bit of a lane's number adds a step of its own, as in Triton's layouts."""
+    at, steps = dict(points), {}
+    for bit in (1 << power for power in range(points[-1][0].bit_length())):
+        if own := {at[lane | bit] - at[lane] for lane in at if not lane & bit and lane | bit in at}:
+            steps[bit] = own.pop()
+    rests = {address - sum(step for bit, step in steps.items() if lane & bit) for lane, address in points}
+    # With as many unknowns as lanes, anything would fit.
+    if len(rests) > 1 or len(points) < len(steps) + 2:
+        return None
+    bits = list(steps)
+    return (steps[bits[0]], *(steps[b] for a, b in pairwise(bits) if steps[b] * a != steps[a] * b))
+
+
+def _rows(points: Points) -> tuple[int, ...] | None:
+    """Rows of any length. The wave may start in the middle of one."""
+    for step, seen in _slopes(points).most_common(3):
+        if step is None or seen < 2:
+            continue
+        rests = [address - step * lane for lane, address in points]
+        jumps = [b - a for a, b in pairwise(rests) if a != b]
+        jump = min(jumps, key=abs)
+        if any(one % jump or one // jump < 0 for one in jumps):
+            continue
+        for length in range(2, points[-1][0] + 2):
+            columns = [
+                lane - length * ((rest - rests[0]) // jump) for (lane, _), rest in zip(points, rests, strict=True)
+            ]
+            if max(columns) - min(columns) < length:
+                # One jump does not tell how long the rows are, so it stands for itself.
+                return step, jump + step * length
+    return None

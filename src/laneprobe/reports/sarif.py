@@ -1,0 +1,125 @@
+"""SARIF 2.1.0, for code review: MemoryAnalysis's findings and Sanitize's faults, each at its line."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TextIO
+from urllib.parse import quote
+
+from laneprobe.errors import printable
+from laneprobe.profiles import names
+from laneprobe.profiles.findings import Finding
+from laneprobe.profiles.reader import Profile
+from laneprobe.profiles.records import Kernel, Place, SourceFrame
+from laneprobe.reports import other_kernels, verdicts
+from laneprobe.reports.text import opening
+from laneprobe.reports.wording import not_measured, title
+
+_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+_ROOT = "SRCROOT"
+_RULES = {
+    "excess-cache-lines": "A wave touches more cache lines than its bytes need.",
+    "bank-conflicts": "Lanes of a wave collide on a bank of shared memory, or are misaligned in it.",
+    "out-of-bounds": "An access leaves its tensor, or the block's shared memory.",
+    "misaligned": "An address is not a multiple of what its instruction needs.",
+    "uninitialized": "A read of memory that nothing wrote.",
+    "race": "Two waves access one place in shared memory with no barrier between them, and one of them writes.",
+    "nan": "A NaN reaches memory.",
+    "inf": "An infinity that was made from finite values reaches memory.",
+}
+
+Json = dict[str, Any]
+
+
+def write_sarif(profile: Profile, analyzers: Sequence[str], out: TextIO, version: str) -> None:
+    log = _Log(profile)
+    results = [*(log.faults() if names.SANITIZE in analyzers else ())]
+    results += log.findings() if names.MEMORY_ANALYSIS in analyzers else ()
+    rules = [{"id": name, "shortDescription": {"text": text}} for name, text in _RULES.items()]
+    notes = [("note", line) for line in opening(profile) if line]
+    notes += [("warning", f"Not measured: {line}") for line in not_measured(profile)]
+    notes += [("warning", f"Not measured: {other_kernels.summary(profile)}")] * bool(profile.other_kernels())
+    invocation = {
+        "executionSuccessful": not (profile.exit_status or profile.failures),
+        "toolExecutionNotifications": [{"level": level, "message": _message([line])} for level, line in notes],
+    }
+    run = {
+        "tool": {"driver": {"name": "laneprobe", "version": version, "rules": rules}},
+        "invocations": [invocation],
+        "originalUriBaseIds": {_ROOT: {"uri": log.root.as_uri().rstrip("/") + "/"}},
+        "columnKind": "unicodeCodePoints",
+        "results": results,
+    }
+    print(json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=1), file=out)
+
+
+def _message(lines: Iterable[str]) -> Json:
+    """SARIF reads `{0}` as a placeholder and `[text](target)` as a link, even in plain text."""
+    text = "\n".join(map(printable, lines))
+    return {"text": text.replace("{", "{{").replace("}", "}}").replace("](", "] (")}
+
+
+class _Log:
+    def __init__(self, profile: Profile) -> None:
+        self._profile, here = profile, Path.cwd()
+        # Review tools match paths from the top of the repository.
+        self.root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+
+    def findings(self) -> Iterator[Json]:
+        """A reviewer wants one remark for a place, so the worst of its specializations and opcodes speaks for all."""
+        alike: dict[object, list[Finding]] = {}
+        for finding in self._profile.findings():
+            site = finding.access.site
+            key = finding.kernel.name, site.place.frame, site.memory_space, site.access_type
+            alike.setdefault(key, []).append(finding)
+        for group in alike.values():
+            finding = min(group, key=lambda one: one.is_minor)
+            site, problem = finding.access.site, verdicts.problem(finding)
+            lines = [f"{problem[0].upper()}{problem[1:]}, in {title(finding.kernel)}.", *verdicts.maker(finding)]
+            lines += [f"Cost: {'; '.join(verdicts.costs(finding.access))}.", f"Impact: {verdicts.impact(finding)}."]
+            lines += [*verdicts.fixes(finding), *verdicts.without_fix(finding)]
+            lines += [f"Other instructions or specializations that waste here: {len(group) - 1}."] * (len(group) > 1)
+            rule = "bank-conflicts" if site.memory_space == "lds" else "excess-cache-lines"
+            level = "note" if finding.is_minor else "warning"
+            facts = {"pattern": finding.pattern and finding.pattern.kind, "tensor": finding.tensor}
+            counts = {"used": finding.access.used, "needed": finding.access.ideal, "absorbed": finding.absorbed}
+            result = self._result(rule, level, lines, finding.kernel, site.place, site.access_type)
+            yield result | {"properties": facts | counts}
+
+    def faults(self) -> Iterator[Json]:
+        for fault in self._profile.faults():
+            lines = [f"{fault.kind} in {title(fault.kernel)}: {fault.message}"]
+            yield self._result(fault.kind, "error", lines, fault.kernel, fault.place, fault.argument or "")
+
+    def _result(self, rule: str, level: str, lines: list[str], kernel: Kernel, place: Place, what: str) -> Json:
+        logical = {"logicalLocations": [{"name": kernel.name, "kind": "function"}]}
+        # It holds no line number, so that a remark follows its line when that moves.
+        facts = rule, kernel.name, what, (self._profile.source_line(place.frame) or place.frame.spelled()).strip()
+        callers = [frame for frame in place.called_from if frame.line]
+        return {
+            "ruleId": rule,
+            "level": level,
+            "message": _message(lines),
+            "locations": [self._located(place.frame) | logical],
+            "relatedLocations": [
+                {"id": number, **self._located(frame), "message": {"text": "called from here"}}
+                for number, frame in enumerate(callers)
+            ],
+            "partialFingerprints": {"sourceText/v1": hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]},
+        }
+
+    def _located(self, frame: SourceFrame) -> Json:
+        if frame.line < 1:
+            return {}
+        path = Path(os.path.normpath(self.root / frame.source_file))
+        if path.is_relative_to(self.root):
+            file = {"uri": quote(os.fsencode(path.relative_to(self.root))), "uriBaseId": _ROOT}
+        else:
+            file = {"uri": path.as_uri()}
+        region: Json = {"startLine": frame.line}
+        if (text := self._profile.source_line(frame)) and frame.column > 0:
+            # Compilers count columns in bytes.
+            region["startColumn"] = len(text.encode()[: frame.column - 1].decode(errors="ignore")) + 1
+        return {"physicalLocation": {"artifactLocation": file, "region": region}}

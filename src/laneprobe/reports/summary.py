@@ -1,0 +1,62 @@
+"""The list of kernels that opens MemoryAnalysis's text, with the worst first."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from laneprobe.profiles.findings import Finding
+from laneprobe.profiles.reader import Profile
+from laneprobe.profiles.records import Kernel
+from laneprobe.reports.verdicts import label, percent
+from laneprobe.reports.wording import Figure, by_kernel, counted, heading, table
+
+_MOST_KERNELS = 10
+_COLUMNS = ("kernel", "launches", "line use", "conflicts", "line: top finding")
+_SHORT = {"stride": "strided", "field": "struct field", "misaligned": "misaligned"}
+
+
+def kernels(profile: Profile, findings: Sequence[Finding], everything: bool) -> Iterator[str]:
+    """`findings` has the clean accesses too."""
+    launches = profile.measured_dispatches()
+    groups = by_kernel(sorted(findings, key=lambda one: (not one.weight, one.is_minor)))
+    listed = [*{**groups, **launches}]
+    shown = listed[: None if everything else _MOST_KERNELS]
+    names = short_names(listed)
+    yield from heading("Kernels")
+    yield from table(_COLUMNS, [(names[one], launches.get(one), *_figures(groups.get(one, ()))) for one in shown])
+    if rest := listed[len(shown) :]:
+        wasteful = sum(one in groups and groups[one][0].weight > 0 for one in rest)
+        yield f"and {counted(len(rest), 'more kernel')}, {wasteful or 'none'} with findings; --all shows all"
+
+
+def short_names(listed: Sequence[Kernel]) -> dict[Kernel, str]:
+    """With no more of a signature, or of a specialization, than tells the kernels apart."""
+    groups: dict[str, list[Kernel]] = {}
+    for kernel in listed:
+        plain = re.sub(r"^void |\(anonymous namespace\)::", "", kernel.name)
+        plain = re.sub(r"HIP_vector_type<(\w+), (\d)u>", r"\1\2", plain)
+        groups.setdefault(plain.partition("(")[0] or kernel.name, []).append(kernel)
+    names = {}
+    for plain, alike in groups.items():
+        shared = set(alike[0].specialization).intersection(*(one.specialization for one in alike))
+        is_overloaded, is_ported = (len({getattr(one, fact) for one in alike}) > 1 for fact in ("name", "architecture"))
+        for kernel in alike:
+            own = [f"{key}={value}" for key, value in kernel.specialization if (key, value) not in shared]
+            own += [kernel.architecture] * is_ported
+            names[kernel] = (kernel.name if is_overloaded else plain) + f" [{', '.join(own)}]" * bool(own)
+    return names
+
+
+def _figures(findings: Sequence[Finding]) -> tuple[object, ...]:
+    lines = [one.access for one in findings if one.access.site.memory_space == "global"]
+    passes = [one.access for one in findings if one.access.site.memory_space == "lds"]
+    used = sum(one.used for one in lines)
+    use = Figure(percent(sum(one.ideal for one in lines) / used)) if used else None
+    return use, sum(one.waste for one in passes) if passes else None, _top(findings[0]) if findings else "not counted"
+
+
+def _top(finding: Finding) -> str:
+    if not finding.weight:
+        return "none"
+    line, pattern = finding.access.site.place.frame.line, finding.pattern
+    what = _SHORT.get(pattern.kind, label(finding)) if pattern else label(finding)
+    return f"{line}: " * bool(line) + ("likely absorbed" if finding.absorbed else "minor" if finding.is_minor else what)

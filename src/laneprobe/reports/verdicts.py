@@ -1,0 +1,98 @@
+"""A finding in words: what is wrong, what it costs, whether it matters and what to change."""
+
+import re
+from collections.abc import Iterator
+
+from laneprobe.profiles.findings import Finding
+from laneprobe.profiles.records import Access
+from laneprobe.reports.wording import counted
+
+_NOTABLE_REUSE = 25
+_ABSORBERS = {"neighbours": "neighbouring instructions", "loop": "the next trips of the loop"}
+
+
+def percent(share: float) -> str:
+    """Rounding must not turn a part into nothing, or into all."""
+    return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def in_units(access: Access, number: int) -> str:
+    if access.site.memory_space == "lds":
+        return counted(number, "pass", "passes")
+    return counted(number, "sector" if access.kernel.engine == "nvidia" else "cache line")
+
+
+def label(finding: Finding) -> str:
+    """A few words, for a list."""
+    if finding.pattern:
+        return re.split(r"[,:] | on | over ", finding.pattern.text)[0]
+    if finding.access.site.memory_space == "global":
+        return "excess cache lines"
+    return "bank conflicts" if finding.access.waste else "misaligned"
+
+
+def problem(finding: Finding) -> str:
+    site = finding.access.site
+    verb = {"read": "read of", "write": "write to", "read/write": "atomic on"}[site.access_type]
+    memory = "shared memory" if site.memory_space == "lds" else "global memory"
+    name = f"`{finding.tensor}`" if finding.tensor else memory
+    return f"{verb} {name}: {finding.pattern.text if finding.pattern else label(finding)}"
+
+
+def maker(finding: Finding) -> Iterator[str]:
+    if made_by := finding.made_by:
+        what = "tl.dot operand" if made_by == "dot operand" else made_by
+        yield f"The compiler made this access, for {'an' if what[:1] in 'aeiou' else 'a'} {what}."
+
+
+def costs(access: Access) -> Iterator[str]:
+    if access.site.memory_space == "global":
+        used = f"{in_units(access, access.used)} used, {access.ideal:,} needed, {access.waste:,} in excess"
+        yield f"{used}; {access.share_used or 0:.1%} of the fetched bytes used"
+        return
+    yield f"{counted(access.waste, 'bank conflict')}: {in_units(access, access.used)}, {access.ideal:,} needed"
+    if access.misaligned:
+        yield f"misaligned in {counted(access.misaligned, 'execution')}, which stall and count no conflict"
+    if access.site.evidence == "inferred":
+        yield f"the bank rule for this instruction on {access.kernel.architecture} is inferred, not measured"
+
+
+def impact(finding: Finding) -> str:
+    memory = "shared-memory" if finding.access.site.memory_space == "lds" else "global"
+    share = f"{percent(finding.share)} of the kernel's {memory} traffic"
+    if finding.absorbed_by:
+        others = _ABSORBERS.get(finding.absorbed_by, "other instructions")
+        return f"{share}, but the cache will likely absorb the excess: {others} use the rest of the same lines"
+    if not finding.access.waste:
+        return share
+    text = f"{'minor: ' * finding.is_minor}{share}; its excess alone is {percent(finding.wasted_share)}"
+    reused = f", but nearby instructions use {finding.reused_percent}% of that, which the cache will likely absorb"
+    if finding.reused_percent >= _NOTABLE_REUSE:
+        return text + reused
+    is_edge = finding.pattern and finding.pattern.kind == "misaligned" and not finding.pattern.stride
+    return text + ", and costs little bandwidth if the next wave uses the rest" * bool(is_edge and not finding.is_minor)
+
+
+def fixes(finding: Finding) -> Iterator[str]:
+    """Only what the cost model confirmed, each with its figure."""
+    for at, advice in enumerate(finding.advice if finding.sample else ()):
+        assert finding.sample
+        text = f"Or {advice.text[:1].lower()}{advice.text[1:]}" if at else advice.text
+        is_cheaper = advice.used < finding.sample.used
+        then = f" The worst execution falls from {in_units(finding.access, finding.sample.used)} to {advice.used:,}."
+        yield text + then * (is_cheaper and not (at and advice.used == finding.advice[at - 1].used))
+
+
+def without_fix(finding: Finding) -> Iterator[str]:
+    """Why there is no advice, where that tells the reader what to look at."""
+    if finding.advice or finding.is_minor or not finding.pattern:
+        return
+    if finding.access.site.memory_space == "global":
+        if finding.pattern.kind == "scattered":
+            yield "The addresses follow no rule, so only the order of the indices can help."
+        elif finding.pattern.kind == "stride" and finding.kernel.specialization:
+            yield "Triton chose how the lanes cover this tile, so other waves of the block may use the rest."
+    elif finding.kernel.specialization:
+        yield "Triton chose this layout from the block sizes and num_warps; --autotune all compares configurations."
+    elif finding.pattern.kind == "conflict":
+        yield "No padding or swizzle that was tried helps without harming the array's other accesses."

@@ -1,0 +1,36 @@
+"""Wasteful loads that a cache absorbs, and some that look like them. Then the example of the advice for a column."""
+
+import runpy
+from pathlib import Path
+
+import torch
+import triton
+import triton.language as tl
+
+
+# With constant offsets, the compiler would merge the four loads into one.
+@triton.jit(do_not_specialize=["one"])
+def fields(x_ptr, out_ptr, other_ptr, one, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    total = tl.load(x_ptr + 4 * at)  # absorbed
+    total += tl.load(x_ptr + 4 * at + one)  # absorbed
+    total += tl.load(x_ptr + 4 * at + 2 * one)  # absorbed
+    total += tl.load(x_ptr + 4 * at + 3 * one)  # absorbed
+    total += tl.load(other_ptr + 2 * (1023 - at))  # backwards
+    tl.store(out_ptr + at, total)
+
+
+@triton.jit
+def row_sum(x_ptr, out_ptr, width, BLOCK: tl.constexpr):
+    rows = tl.arange(0, BLOCK)
+    total = tl.zeros([BLOCK], tl.float32)
+    for column in range(width):
+        total += tl.load(x_ptr + rows * width + column)
+    tl.store(out_ptr + rows, total)
+
+
+device = triton.runtime.driver.active.get_active_torch_device()
+x, other, out = (torch.zeros(128 * 256, device=device) for _ in range(3))
+fields[(8,)](x, out, other, 1, BLOCK=128, num_warps=2)
+row_sum[(1,)](x, out, 256, BLOCK=128)
+runpy.run_path(Path(__file__).parents[2] / "examples" / "advice" / "column_sum.py", run_name="__main__")
