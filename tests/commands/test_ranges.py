@@ -150,6 +150,15 @@ def test_filters_leave_launches_out_and_say_why(tmp_path, engine):
     assert "st[a-z]p$' matched" not in done.stderr
 
 
+def test_logged_events_carry_ranges(tmp_path):
+    done = measure(tmp_path, ["AddressLogger", "Sanitize"], "--engine", "emulator", "--", *PROGRAM, "plain")
+    wanted = dict(enumerate((ranges for ranges, _ in measured(done)), 1))
+    for records in done.records.values():
+        assert {record["dispatch_id"]: record["ranges"] for record in records} == wanted
+    narrowed = laneprobe("report", done.profile, "--range", "forward", "-a", "AddressLogger", "-t", "json").stdout
+    assert {json.loads(line)["dispatch_id"] for line in narrowed.splitlines()} == {3, 4}
+
+
 def test_python_needs_no_c_compiler(tmp_path):
     env = {"CC": "false", "LANEPROBE_CACHE_DIR": str(tmp_path / "cache")}
     flags = ["--engine", "emulator", "-o", tmp_path / "saved", "--", *PROGRAM, *IN_PYTHON, "forked"]

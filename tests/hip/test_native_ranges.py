@@ -162,6 +162,18 @@ def test_annotated_code_builds_and_runs_with_no_rocm(tmp_path, standalone, compi
     assert subprocess.run(tmp_path / "main", capture_output=True, text=True).stdout == "0 1 1 0 -1 1 2 0 "
 
 
+def test_a_program_with_threadsanitizer_runs(tmp_path, standalone):
+    (tmp_path / "main.c").write_text(
+        "#include <pthread.h>\n#include <roctracer/roctx.h>\n"
+        'static void *work(void *id) { roctxRangeStop((uintptr_t)id), roctxRangePush("left open"); return 0; }\n'
+        'int main(void) { pthread_t other; pthread_create(&other, 0, work, (void *)roctxRangeStart("handed"));\n'
+        'roctxRangePush("own"), roctxRangePop(); return pthread_join(other, 0); }\n'
+    )
+    compile_c("gcc", "-fsanitize=thread", f"-I{roctx.INCLUDE}", "main.c", standalone, "-o", "main", cwd=tmp_path)
+    with load(run(tmp_path, "--", tmp_path / "main").path) as profile:
+        assert {one.label for one in profile.ranges() if one.end_ns} == {"handed", "own", "left open"}
+
+
 def test_the_header_declares_what_amds_does(tmp_path):
     """A declaration that differed would be an error."""
     both = f'#include "{roctx.INCLUDE}/roctracer/roctx.h"\n#undef roctxMark\n#include <roctracer/roctx.h>\n'

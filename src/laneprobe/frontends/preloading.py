@@ -52,10 +52,13 @@ def after_asan(command: Sequence[str], added: Mapping[str, str], cache: Path) ->
 
 def linked_runtime(program: str) -> str | None:
     """The name by which the loader finds the shared runtime that this program links, if it links one."""
+    return next(filter(is_runtime, linked_libraries(program)), None)
+
+
+def linked_libraries(program: str) -> list[str]:
     with suppress(OSError, ValueError, Damaged), open(shutil.which(program) or program, "rb") as file, reading(program):
-        data = cast(bytes, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
-        return next(filter(is_runtime, Elf(data).needed()), None)
-    return None
+        return list(Elf(cast(bytes, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))).needed())
+    return []
 
 
 def _nameable(library: Path) -> str:

@@ -9,6 +9,7 @@ from laneprobe.errors import say
 from laneprobe.frontends.hip.commands import C_FOLDER, python_command
 from laneprobe.frontends.hip.environment import is_audit_cheap, is_hip_program
 from laneprobe.frontends.hip.stand_in import auditing
+from laneprobe.frontends.preloading import linked_libraries
 from laneprobe.frontends.ranges import roctx
 from laneprobe.frontends.ranges.variables import FOLDER, NVTX_TOOL, TRACKER
 from laneprobe.frontends.settings import Settings
@@ -16,6 +17,8 @@ from laneprobe.frontends.settings import Settings
 _C = Path(__file__).with_name("c")
 # Threads call it as they end, so it stays loaded.
 _OPTIONS = ("-O1", "-pthread", "-Wl,--no-as-needed,-Bsymbolic,-z,nodelete", "-ldl")
+_ROOM_FOR_TSAN = "glibc.rtld.optional_static_tls=1000000"
+"""With LD_AUDIT, ThreadSanitizer's thread-locals must fit into what glibc keeps spare."""
 
 
 def range_variables(settings: Settings, program: str, others: Mapping[str, str]) -> dict[str, str]:
@@ -33,6 +36,8 @@ def range_variables(settings: Settings, program: str, others: Mapping[str, str])
             warn("before glibc 2.35, the ranges of AMD's ROCTx libraries are seen only if the command is a HIP binary")
             return variables
         variables |= auditing(built_c(_C / "substitute.c", cache, [f"-I{C_FOLDER}"]), others)
+        if any("tsan" in library for library in linked_libraries(program)):
+            variables["GLIBC_TUNABLES"] += f":{_ROOM_FOR_TSAN}"
     except BuildError as error:
         warn(f"ROCTx and NVTX ranges need a C compiler, but {error}")
         return variables

@@ -28,14 +28,14 @@ def library(folder: Path) -> Path:
     """
     path = folder / SONAME
     if not path.exists():
-        _build(path)
+        build_as(path)
     for name in (SONAME.removesuffix(".1"), f"{_OLD_STEM}.so"):
         with suppress(FileExistsError):
             path.with_name(name).symlink_to(SONAME)
     return path
 
 
-def _build(path: Path) -> None:
+def build_as(path: Path) -> None:
     """As the library of AMD's that has this name."""
     path.parent.mkdir(parents=True, exist_ok=True)
     options = ["-O1", "-Wl,--no-as-needed", "-ldl", f"-Wl,-soname,{path.name}"]
@@ -49,6 +49,6 @@ def _build(path: Path) -> None:
 def main() -> None:
     """`c/substitute.c` runs this, with the path that it misses."""
     try:
-        _build(Path(sys.argv[1]))
+        build_as(Path(sys.argv[1]))
     except (BuildError, OSError) as error:
         say(f"ROCTx ranges are not recorded: {error}")
