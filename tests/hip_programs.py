@@ -4,10 +4,12 @@ import fcntl
 import os
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import hipcc
 from support import AMD_TARGETS, WORKLOADS
 
+from laneprobe.engines.asan import OWN_C_VARIABLE
 from laneprobe.frontends.hip import stand_in
 
 PATTERNS = WORKLOADS / "patterns.cu"
@@ -20,7 +22,8 @@ def cache():
 
 def linking(major=7):
     """The flags that link against the HIP runtime. They leave no RPATH, so the program runs only on the stand-in."""
-    library = stand_in.library(cache(), major)
+    with mock.patch.dict(os.environ, {OWN_C_VARIABLE: ""}):
+        library = stand_in.library(cache(), major)
     return [f"-L{library.parent}", f"-l:{library.name}"]
 
 
@@ -30,6 +33,9 @@ def on_card(target="gfx942"):
 
 
 def shared_folder(tmp_path_factory):
+    """A run of pytest that a test starts is given that of the outer run."""
+    if "LANEPROBE_TEST_PROGRAMS" in os.environ:
+        return Path(os.environ["LANEPROBE_TEST_PROGRAMS"])
     base = tmp_path_factory.getbasetemp()
     (folder := (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "hip-programs").mkdir(exist_ok=True)
     return folder

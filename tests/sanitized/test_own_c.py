@@ -1,0 +1,58 @@
+"""Tests of laneprobe's C, again under AddressSanitizer and UBSan."""
+
+import os
+import re
+import subprocess
+
+import hip_programs
+from support import PYTHON, ROOT
+
+OPCODES, SMALL = "emulator/test_compiled_opcodes.py", "unit/test_small_libraries.py"
+RANGES, FLOOD = "hip/test_native_ranges.py", "test_a_flood_of_ranges_and_a_kill_lose_no_dispatchs_ranges"
+TESTS = {
+    "emulator": [
+        OPCODES,
+        "emulator/test_compiled_programs.py::test_waves_run_in_the_same_order",
+        "emulator/test_sanitized_assembly.py",
+    ],
+    "events": ["unit/test_trace_chunks.py::test_c_and_numpy_make_one_chunk_which_reads_as_pyarrows_own"],
+    "other_kernels": ["unit/test_other_kernels.py"],
+    "stand_in": ["hip/test_programs.py::test_the_calls_that_samples_use"],
+    "interposer": ["hip/test_swapping.py::test_every_way_of_launching_is_measured_or_listed"],
+    "tracker": [f"{RANGES}::test_each_dispatch_carries_its_ranges", f"{RANGES}::{FLOOD}"],
+    "roctx": [f"{RANGES}::test_filters_leave_launches_out"],
+    "redirect": [SMALL],
+    "substitute": [SMALL],
+    "torch_alignment": [SMALL],
+    "unpreload": [SMALL],
+}
+"""For each C file, tests that run it. The headers come with the files that include them."""
+
+
+def sanitized(folder, *tests, **variables):
+    command = ROOT / "scripts/test-sanitized", "-q", "-pno:cacheprovider", f"--basetemp={folder / 'tests'}"
+    variables |= {"PYTHON": PYTHON, "LANEPROBE_CACHE_DIR": str(folder / "cache")}
+    outside = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    paths = [f"tests/{test}" for test in dict.fromkeys(tests)]
+    return subprocess.run([*command, *paths], env=outside | variables, capture_output=True, text=True)
+
+
+def test_every_c_file_has_tests_here():
+    assert sorted(source.stem for source in (ROOT / "src").rglob("*.c")) == sorted(TESTS)
+
+
+def test_planted_faults_fail_the_run(tmp_path):
+    done = sanitized(tmp_path, "sanitized/planted.py")
+    assert done.returncode == 1 and "1 passed" in done.stdout
+    found = re.findall(r"^SUMMARY: AddressSanitizer: (\S+) .* in (\w+)$", done.stderr, re.MULTILINE)
+    assert sorted(found) == [("ILL", "too_large"), ("heap-buffer-overflow", "past_the_end")]
+
+
+def test_the_c_passes_its_tests(tmp_path, tmp_path_factory):
+    programs = str(hip_programs.shared_folder(tmp_path_factory))
+    done = sanitized(tmp_path, *(test for tests in TESTS.values() for test in tests), LANEPROBE_TEST_PROGRAMS=programs)
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-6000:]
+    # The cache began empty, so what it holds was built for these tests.
+    for name in TESTS:
+        libraries = [*tmp_path.rglob(f"{name}-*.so"), *tmp_path.rglob(f"{name}-*/*.so.*")]
+        assert any(b"__asan_init" in path.read_bytes() for path in libraries), name
