@@ -19,7 +19,7 @@ import laneprobe
 
 ENGINE, FOLDER = sys.argv[1], Path(sys.argv[2])
 ON_CARD = ENGINE == "gpu"
-DEVICE, LINE, WAVE = ("cuda", 32, 32) if ON_CARD else ("cpu", 128, 64)
+DEVICE, LINE = ("cuda", 32) if ON_CARD else ("cpu", 128)
 N = 512
 CASES = {}
 
@@ -90,7 +90,8 @@ def leaves_no_trace():
     after = state()
     assert not [key for key in before if before[key] != after.get(key)]
     assert torch.cuda.is_available() == had_card
-    assert lines_read(p) == N and p.trace_size().addresses == 2 * N
+    reads = [row for row in p.table("AddressLogger") if (row["memory_space"], row["op_type"]) == ("global", "read")]
+    assert (lines_read(p), len({at for row in reads for at in row["addresses"]})) == (N, N)
 
 
 @case
@@ -161,14 +162,16 @@ def an_analyzer_may_be_a_class():
         lanes = 0
 
         def add(self, accesses):
-            self.lanes += int(accesses.active.sum())
+            for site, active in zip(accesses.site.tolist(), accesses.active, strict=True):
+                if (accesses.sites[site].memory_space, accesses.sites[site].access_type) == ("global", "read"):
+                    self.lanes += int(active.sum())
 
         def results(self):
             return [{"lanes": self.lanes}]
 
     with profile(Lanes) as p:
         launch()
-    assert [row["lanes"] for row in p.table()] == [2 * N]
+    assert [row["lanes"] for row in p.table()] == [N], p.table()
 
 
 @case
@@ -292,6 +295,16 @@ def many_launches_all_count():
 
 
 @card_case
+def a_trace_larger_than_the_ring_is_whole():
+    x, out = torch.zeros(1 << 25, device="cuda"), torch.zeros(1 << 25, device="cuda")
+    with profile("AddressLogger") as p:
+        pick[(len(x) // 256,)](x, out, 1)
+        out.sum().item()
+    # Each lane moves two elements, in and out.
+    assert p.trace_size().addresses == len(x), p.trace_size()
+
+
+@card_case
 def graphs_count_or_are_named():
     x, out = torch.zeros(32 * N, device="cuda"), torch.zeros(N, device="cuda")
     earlier, own = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
@@ -304,6 +317,8 @@ def graphs_count_or_are_named():
         for graph in (own, own, own, earlier, earlier):
             graph.replay()
     assert lines_read(p) == 3 * N and [one.launches for one in p.other_kernels() if "graph" in one.name] == [2]
+    with pytest.raises(laneprobe.CheckFailed, match="captured before the block"):
+        laneprobe.check(p, max_conflicts=99)
     with profile():
         launch()
     gc.collect()

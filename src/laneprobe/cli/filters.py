@@ -69,9 +69,10 @@ def excluded_libraries(path: str | None) -> tuple[str, ...]:
     """The other lists add libraries that Omniprobe would overlook, and laneprobe sees every one."""
     if path is None:
         return ()
+    text = _read_text(path, "library filter")
     try:
-        lists = json.loads(_read_text(path, "library filter"))
-    except (json.JSONDecodeError, RecursionError) as error:
+        lists = json.loads(text)
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"the library filter {path} is not JSON: {error}") from None
     if not isinstance(lists, dict):
         raise UsageError(f"the library filter {path} must hold a JSON object")
@@ -82,7 +83,13 @@ def excluded_libraries(path: str | None) -> tuple[str, ...]:
             )
         if not isinstance(globs, list) or not all(isinstance(glob, str) for glob in globs):
             raise UsageError(f"{name} in the library filter {path} must be a list of patterns")
+    _check_is_path("".join(lists.get("exclude", ())), f"the library filter {path}")
     return tuple(map(_anchored, lists.get("exclude", ())))
+
+
+def _check_is_path(text: str, where: str) -> None:
+    if character := re.search("[\0\ud800-\udc7f\udd00-\udfff]", text):
+        raise UsageError(f"{where}: no path can hold the character {character[0]!r}")
 
 
 def _anchored(glob: str) -> str:
@@ -123,6 +130,7 @@ def _file_entries(path: str) -> list[ScopeEntry]:
 
 
 def _entries(text: str, where: str) -> Iterator[ScopeEntry]:
+    _check_is_path(text, where)
     for entry in filter(None, map(str.strip, text.split(";"))):
         path, colon, specs = (part.strip() for part in entry.partition(":"))
         lines = tuple(_span(spec, where, least=1) for spec in specs.split(",")) if colon else ()

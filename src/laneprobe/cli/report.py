@@ -2,7 +2,8 @@
 
 import shutil
 from argparse import Namespace
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from laneprobe import __version__
@@ -30,7 +31,8 @@ def execute(options: Namespace) -> int:
         output.check_format(chosen or held)
         path = paths[0]
         if paths[1:] or any(chosen.values()) or options.ranges:
-            path = _working_copy(paths, stack.enter_context(scratch_folder(output.disk)) / "profile", chosen)
+            path = stack.enter_context(_copy_of(options.profiles, output))
+            _working_copy(paths, path, chosen)
         if options.ranges:
             ranges.narrow(path, options)
         with output.saving(path) as profile:
@@ -39,7 +41,17 @@ def execute(options: Namespace) -> int:
             return int(is_faulty or bool(chosen.keys() & profile.failures.keys()))
 
 
-def _working_copy(saved: list[Path], path: Path, chosen: Chosen) -> Path:
+@contextmanager
+def _copy_of(saved: list[str], output: Output) -> Iterator[Path]:
+    """Where the working copy goes. Damage that shows in it is the user's files'."""
+    with scratch_folder(output.disk) as folder:
+        try:
+            yield folder / "profile"
+        except UsageError as error:
+            raise UsageError(str(error).replace(str(folder / "profile"), " or ".join(saved))) from None
+
+
+def _working_copy(saved: list[Path], path: Path, chosen: Chosen) -> None:
     """A saved profile never changes."""
     try:
         unite(saved, path, __version__) if saved[1:] else shutil.copyfile(saved[0], path)
@@ -48,4 +60,3 @@ def _working_copy(saved: list[Path], path: Path, chosen: Chosen) -> Path:
     if any(chosen.values()):
         with closing(Builder(path)) as builder:
             run_custom(builder, chosen)
-    return path

@@ -12,6 +12,7 @@ from laneprobe.cli import ranges
 from laneprobe.errors import LaneprobeError, UsageError, say
 from laneprobe.profiles import names
 from laneprobe.profiles.builder import Builder
+from laneprobe.profiles.database import trust
 from laneprobe.profiles.reader import Profile, load
 from laneprobe.reports.sanitize import summary
 from laneprobe.reports.wording import location
@@ -48,9 +49,14 @@ def _add_diagnoses(builder: Builder) -> None:
     from laneprobe.analyzers.diagnosis.kernels import diagnose
 
     # The profile cannot be written while it is read.
-    with load(builder.path) as profile:
+    with _read_back(builder) as profile:
         rows = list(diagnose(profile))
     builder.add_rows("diagnoses", rows)
+
+
+def _read_back(builder: Builder) -> Profile:
+    trust(builder.path)
+    return load(builder.path)
 
 
 def has_faults(profile: Profile, is_shown: bool) -> bool:
@@ -68,7 +74,7 @@ def run_custom(builder: Builder, chosen: Chosen) -> None:
     failures = {}
     with (
         builder.writing(),
-        load(builder.path) as profile,
+        _read_back(builder) as profile,
         tempfile.TemporaryFile("w+", dir=builder.path.parent) as waiting,
     ):
         for name, kind in chosen.items():
@@ -78,6 +84,9 @@ def run_custom(builder: Builder, chosen: Chosen) -> None:
                 waiting.writelines(
                     f"{row}\t{own}\t{rows}\n" for row, own, rows in (replay(profile, name, kind) if kind else ())
                 )
+            except UsageError:
+                # The profile is damaged, which is not the analyzer's fault.
+                raise
             except LaneprobeError as error:
                 say(str(error))
                 failures[name] = str(error)

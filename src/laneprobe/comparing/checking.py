@@ -17,7 +17,8 @@ from laneprobe.reports.wording import counted, not_measured, title
 
 _BY_CHOICE = re.compile(
     r"its name does not match|left out by|no block of its grid passes|the instrumentation scope|its grid is empty"
-    r"|it was captured into a CUDA graph that was never replayed|[^:]*(--library-filter|paused)"
+    r"|it was captured into a CUDA graph that was never replayed|its library is excluded"
+    f"|{names.OUTSIDE_RANGE}|{names.PAUSED}|{names.NEVER_RESUMED}"
 )
 """The notes of launches that the user's own filters left out, or that did nothing. Any other note fails a check."""
 _STILL_WHOLE = re.compile(r"(sampled [^;]*(; (not scaled|these are all)[^;]*)?|it was captured into a CUDA graph[^;]*)")

@@ -3,12 +3,13 @@
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from laneprobe.errors import LaneprobeError
 from laneprobe.profiles import shards
+from laneprobe.profiles.database import damage, trust
 from laneprobe.profiles.names import ADDRESS_LOGGER
 from laneprobe.profiles.schema import APPLICATION_ID, BY_DISPATCH, BY_SITE, FORMAT_VERSION, TABLES
 
@@ -43,6 +44,8 @@ class Builder:
 
     def close(self) -> None:
         self._database.close()
+        with suppress(OSError):
+            trust(self.path)
 
     def add_chunk(self, chunk: Chunk) -> None:
         with self.writing():
@@ -165,7 +168,11 @@ class Builder:
 
         (parquet,) = self._database.execute("SELECT parquet FROM trace WHERE id = ?", (number,)).fetchone()
         self._database.execute("DELETE FROM trace WHERE id = ?", (number,))
-        if len(kept := traces.without(traces.decode(parquet), column, unwanted)):
+        try:
+            table = traces.decode(parquet)
+        except ValueError as error:
+            raise damage(self.path, error) from None
+        if len(kept := traces.without(table, column, unwanted)):
             self._insert("trace", [(number, *traces.chunk_of(kept))])
 
     def _insert(self, table: str, rows: list[tuple[Any, ...]], clash: str = "IGNORE") -> None:

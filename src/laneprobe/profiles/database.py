@@ -1,32 +1,73 @@
 """Read access to a profile's file, where every sign of damage becomes one clear error."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from laneprobe.errors import UsageError
-from laneprobe.profiles.schema import ADDED_IN, APPLICATION_ID, FORMAT_VERSION
+from laneprobe.errors import UsageError, printable
+from laneprobe.profiles import layout, shapes
+from laneprobe.profiles.schema import APPLICATION_ID, FORMAT_VERSION
+from laneprobe.profiles.vetting import TooLarge, vet
 
+LARGEST_FILE = 1 << 40
+LARGEST_VALUE = 1 << 28
 _HEADER_BYTES = 100
+_LONGEST_CAUSE = 200
+
+_vetted: set[tuple[int, ...]] = set()
+
+
+def trust(path: Path) -> None:
+    """A file that this process has just written needs no vetting."""
+    _vetted.add(_identity(path.stat()))
 
 
 class Database:
     def __init__(self, path: Path) -> None:
         self.path, self.is_closed = path, False
-        self._format = _checked_format(path)
-        self._connection = sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True, check_same_thread=False)
+        version, state = _checked_header(path)
+        try:
+            self._connection = sqlite3.connect(
+                f"{path.resolve().as_uri()}?immutable=1", uri=True, check_same_thread=False
+            )
+        except sqlite3.Error as error:
+            raise UsageError(f"cannot read the profile {path}: {error}") from None
+        try:
+            self._prepare(version, state)
+        except (ValueError, sqlite3.Error, MemoryError) as error:
+            self.close()
+            raise self.damaged(error) from None
+
+    def _prepare(self, version: int, state: os.stat_result) -> None:
+        connection = self._connection
+        # Python 3.10 cannot, and has SQLite's own limit of 1 GB.
+        if limit := getattr(connection, "setlimit", None):
+            limit(getattr(sqlite3, "SQLITE_LIMIT_LENGTH", 0), LARGEST_VALUE)
+        connection.executescript("PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON")
+        self._tables, self._stand_ins = layout.stand_ins(connection, version)
+        for name, query in self._stand_ins.items():
+            self.define_view(name, query)
+        if _identity(state) not in _vetted:
+            vet(connection, self._tables, state.st_size)
+            _vetted.add(_identity(state))
 
     def close(self) -> None:
         self.is_closed = True
         self._connection.close()
 
     def has(self, table: str) -> bool:
-        return table not in ADDED_IN or self._format >= ADDED_IN[table]
+        """One that it lacks reads as empty."""
+        return table in self._tables
+
+    def whole(self, table: str) -> str:
+        """A query for all of a table, whatever view hides it."""
+        return self._stand_ins.get(table, f"SELECT * FROM main.{table}")
 
     def define_view(self, name: str, query: str) -> None:
         """For this connection alone."""
-        self._connection.executescript(f"PRAGMA temp_store = MEMORY; CREATE TEMP VIEW {name} AS {query}")
+        self._connection.executescript(f"DROP VIEW IF EXISTS temp.{name}; CREATE TEMP VIEW {name} AS {query}")
 
     def rows(self, query: str, *parameters: object) -> Iterator[Any]:
         try:
@@ -35,30 +76,54 @@ class Database:
                 yield row
         except sqlite3.ProgrammingError:
             raise
-        except sqlite3.DatabaseError as error:
+        except (sqlite3.DatabaseError, OverflowError, UnicodeError) as error:
+            raise self.damaged(error) from None
+
+    def parsed(self, text: str, shape: Any) -> Any:
+        """A cell's JSON, which must have this shape."""
+        try:
+            return shapes.parsed(text, shape)
+        except ValueError as error:
             raise self.damaged(error) from None
 
     def damaged(self, cause: object) -> UsageError:
-        return UsageError(f"the profile {self.path} is damaged: {cause}")
+        return damage(self.path, cause)
 
 
-def _checked_format(path: Path) -> int:
+def damage(path: Path, cause: object) -> UsageError:
+    if isinstance(cause, sqlite3.DataError):
+        cause = TooLarge(f"a value of more than {LARGEST_VALUE >> 20} MiB")
+    verdict = "is too large: it has" if isinstance(cause, TooLarge) else "is damaged:"
+    return UsageError(f"the profile {path} {verdict} {printable(str(cause)[:_LONGEST_CAUSE])}")
+
+
+def _identity(state: os.stat_result) -> tuple[int, ...]:
+    return state.st_dev, state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns
+
+
+def _checked_header(path: Path) -> tuple[int, os.stat_result]:
+    """Gives the format."""
     try:
         if path.exists() and not path.is_file():
             raise UsageError(f"cannot read the profile {path}: it is not a file")
         with path.open("rb") as file:
-            header = file.read(_HEADER_BYTES)
+            header, state = file.read(_HEADER_BYTES), os.fstat(file.fileno())
     except OSError as error:
         raise UsageError(f"cannot read the profile {path}: {error.strerror}") from None
     page_size, pages, version, application = (
         int.from_bytes(header[a:b], "big") for a, b in ((16, 18), (28, 32), (60, 64), (68, 72))
     )
-    if not header.startswith(b"SQLite format 3\0") or application != APPLICATION_ID:
+    if header.startswith(b"version https://git-lfs"):
+        raise UsageError(f"{path} is a pointer of Git LFS, and not the profile; fetch that with git lfs pull")
+    is_cut = header.startswith(b"SQLite format 3\0") and len(header) < _HEADER_BYTES
+    if not is_cut and not (header.startswith(b"SQLite format 3\0") and application == APPLICATION_ID and version):
         raise UsageError(f"{path} is not a laneprobe profile; save one with -o")
     if version > FORMAT_VERSION:
         raise UsageError(
             f"the profile {path} has format {version}, and this laneprobe reads up to {FORMAT_VERSION}; upgrade it"
         )
-    if path.stat().st_size < page_size * pages:
+    if is_cut or state.st_size < (1 << 16 if page_size == 1 else page_size) * pages:
         raise UsageError(f"the profile {path} is truncated")
-    return version
+    if state.st_size > LARGEST_FILE:
+        raise UsageError(f"the profile {path} is too large: it has more than {LARGEST_FILE >> 40} TiB")
+    return version, state

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from laneprobe.profiles.records import Kernel, Place, SourceFrame
+from laneprobe.profiles import shapes
+from laneprobe.profiles.records import Kernel, Place
 
 Range = tuple[int, int]
 """The first and the last."""
@@ -96,6 +97,16 @@ class Fault(Finding):
 COLUMNS = ("kind", "count", "memory_space", "argument", "operation", "loaded_from", "writer_dispatch")
 """The fields with a column of their own. They follow the place, and the rest follow them as JSON."""
 _PLACES = ("rival", "store")
+_SHAPES = {
+    **dict.fromkeys(_PLACES, (shapes.FRAMES, int, int | bool)),
+    **dict.fromkeys(("byte_range", "element_range", "storage_range"), (int, int)),
+    **dict.fromkeys(("thread", "bytes", "shared_bytes", "previous_dispatch"), int),
+    "block": (int, int, int),
+    "shape": [int],
+    "wrapped": bool,
+    "operands": [float | int | str],
+}
+"""Of the facts that are not texts."""
 
 
 def strict(operands: Sequence[float]) -> list[float | str]:
@@ -113,16 +124,11 @@ def row_of(finding: Finding) -> tuple[object, ...]:
 
 
 def finding_of(row: Sequence[Any]) -> Finding:
+    """Raises `ValueError`, `TypeError` or `KeyError` for a row that `row_of` does not give."""
     stack, shown, approximate, *own, rest = row
-    facts: dict[str, Any] = {
-        name: _place(*value) if name in _PLACES else tuple(value) if isinstance(value, list) else value
-        for name, value in dict(json.loads(rest)).items()
-    }
+    facts: dict[str, Any] = {}
+    for name, value in shapes.parsed(rest, dict).items():
+        shapes.shaped(value, _SHAPES.get(name, str))
+        facts[name] = shapes.place(*value) if name in _PLACES else tuple(value) if isinstance(value, list) else value
     facts |= dict(zip(COLUMNS, own, strict=True), operands=tuple(map(float, facts["operands"])))
-    return Finding(place=_place(json.loads(stack), shown, approximate), **facts)
-
-
-def _place(stack: Sequence[Any], shown: int, approximate: int) -> Place:
-    if stack and not 0 <= shown < len(stack):
-        raise ValueError("a fault shows a frame that it does not have")
-    return Place(tuple(SourceFrame(*frame) for frame in stack), shown, bool(approximate))
+    return Finding(place=shapes.place(shapes.parsed(stack, shapes.FRAMES), shown, approximate), **facts)

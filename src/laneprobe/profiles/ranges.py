@@ -1,12 +1,12 @@
 """The ranges of a run: their times, and the sums of the dispatches inside them."""
 
-import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
+from laneprobe.profiles import shapes
 from laneprobe.profiles.database import Database
 from laneprobe.profiles.records import Kernel
 
@@ -51,8 +51,6 @@ class RangeUse:
 def timeline(database: Database) -> Iterator[Range]:
     if database.has("ranges"):
         for row in database.rows("SELECT * FROM ranges ORDER BY start_ns, rowid"):
-            if not all(map(isinstance, row, (int, int | None, int, str, str, int, int | None))):
-                raise database.damaged("its ranges cannot be read")
             yield Range(*row)
 
 
@@ -65,13 +63,13 @@ def labels_column(database: Database) -> str:
 def labels_of(database: Database, column: str | None) -> Labels:
     try:
         return _parsed(column) if column else ()
-    except (ValueError, TypeError, RecursionError):
+    except ValueError:
         raise database.damaged("its ranges cannot be read") from None
 
 
 @lru_cache(maxsize=1024)
 def _parsed(column: str) -> Labels:
-    return tuple(map(str, json.loads(column)))
+    return tuple(shapes.parsed(column, [str]))
 
 
 def paths(database: Database) -> dict[int, Labels]:
@@ -96,7 +94,7 @@ def narrow(database: Database, keeps: Callable[[Labels], bool]) -> None:
     kept = [int(number) for number, labels in paths(database).items() if keeps(labels)] + [0] * keeps(())
     path = _PATH if database.has("ranges") else "NULL"
     condition = f"coalesce({path}, 0) IN ({', '.join(map(str, kept))})"
-    database.define_view("dispatches", f"SELECT * FROM main.dispatches WHERE {condition}")
+    database.define_view("dispatches", f"SELECT * FROM ({database.whole('dispatches')}) WHERE {condition}")
 
 
 def uses(database: Database, kernel_of: Callable[[int], Kernel]) -> list[RangeUse]:

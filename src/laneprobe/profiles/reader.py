@@ -1,6 +1,5 @@
 """Opening a profile. Dispatches stay on disk until they are asked for, so a long run takes little memory."""
 
-import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from laneprobe.errors import UsageError
-from laneprobe.profiles import findings, ranges, samples, sums, tensor_pages
+from laneprobe.profiles import findings, ranges, samples, shapes, sums, tensor_pages
 from laneprobe.profiles.database import Database
 from laneprobe.profiles.faults import COLUMNS, Fault, finding_of
 from laneprobe.profiles.findings import Diagnosis, Finding
@@ -44,6 +43,8 @@ if TYPE_CHECKING:
 
 _PARTIAL_FILTERS = {"--instrumentation-scope", "--filter-x", "--filter-y", "--filter-z"}
 _MEASURED = "(analyzers IS NOT NULL)"
+_FACTS = {"command": [str], "exit_status": int, "analyzers": [str], "engine": str, "architecture": str, "runs": [str]}
+_FACTS |= {"filters": {str: str}, "failures": {str: str}, "uninitialized": bool, "untimed_ranges": int}
 _Self = TypeVar("_Self", bound="Profile")
 
 
@@ -69,7 +70,10 @@ class Profile:
         self._tallied = lru_cache(maxsize=256)(self._read_tally)
 
     def _read_tables(self) -> None:
-        run = {key: json.loads(value) for key, value in self._rows("SELECT key, value FROM run")}
+        run = {
+            key: shapes.parsed(value, _FACTS.get(key, object))
+            for key, value in self._rows("SELECT key, value FROM run")
+        }
         self.command: tuple[str, ...] = tuple(run["command"])
         self.exit_status: int = run["exit_status"]
         """Negative when a signal ended the program."""
@@ -81,21 +85,28 @@ class Profile:
         """The flags that narrowed what was measured, with their values."""
         self.failures: dict[str, str] = dict(run.get("failures", {}))
         """The custom analyzers that gave no results, each with the cause."""
-        self.runs: tuple[str, ...] = tuple(run["runs"])
+        self.runs: tuple[str, ...] = tuple(run.get("runs", ()))
         """A random name for each run that it holds. A merged profile has several."""
         self.uninitialized: bool = run.get("uninitialized", False)
         """Whether Sanitize looked for reads of tensors that nothing wrote."""
         self.untimed_ranges = int(run.get("untimed_ranges", 0))
         """How many ranges and marks came after their process had filled its timeline. Dispatches still carry them."""
         self._kernels = {
-            number: Kernel(name, tuple(json.loads(settings).items()), engine, architecture, line_size, _origin(origin))
+            number: Kernel(
+                name,
+                tuple(shapes.parsed(settings, {str: str}).items()),
+                engine,
+                architecture,
+                line_size,
+                _origin(origin),
+            )
             for number, name, settings, engine, architecture, line_size, origin in self._rows("SELECT * FROM kernels")
         }
         self._sites = {(row[0], row[1]): Site(_place(*row[2:5]), *row[5:]) for row in self._rows("SELECT * FROM sites")}
         for kernel, number, made_by in self._rows("SELECT * FROM makers") if self._database.has("makers") else ():
             self._sites[kernel, number] = replace(self._sites[kernel, number], made_by=str(made_by))
         self._blocks = {
-            (kernel, number): Block(number, tuple(SourceFrame(*frame) for frame in json.loads(lines)), instructions)
+            (kernel, number): Block(number, _place(lines).stack, instructions)
             for kernel, number, lines, instructions in self._rows("SELECT * FROM blocks")
         }
         gaps = (Gap(self._kernels[row[0]], _place(*row[1:4]), *row[4:]) for row in self._rows("SELECT * FROM gaps"))
@@ -124,7 +135,10 @@ class Profile:
     def _dispatch(self, row: Any) -> Dispatch:
         number, process, kernel, count, x, y, z, submitted, start, end, analyzers, _, note, rank, labels = row
         launch = number, process, self._kernel(kernel), count, (x, y, z)
-        outcome = analyzers is not None, note, _names(analyzers)
+        try:
+            outcome = analyzers is not None, note, _names(analyzers)
+        except ValueError as error:
+            raise self.damaged(error) from None
         return Dispatch(*launch, submitted, start, end, *outcome, rank, ranges.labels_of(self._database, labels))
 
     @property
@@ -255,7 +269,7 @@ class Profile:
         rows = self._of_kernels(columns, "block_visits", dispatch)
         try:
             return sums.blocks((kernel, self._blocks[row[0], row[1]], row[2:]) for kernel, row in rows)
-        except (KeyError, TypeError, json.JSONDecodeError):
+        except (KeyError, ValueError):
             raise self.damaged("its blocks are not described") from None
 
     def unit_loads(self, dispatch: Dispatch | None = None) -> tuple[UnitLoad, ...]:
@@ -303,22 +317,26 @@ class Profile:
     def results(self, analyzer: str, dispatch: Dispatch) -> list[dict[str, Any]]:
         """The rows that a custom analyzer gave."""
         found = self._rows("SELECT rows FROM results WHERE dispatch = ? AND analyzer = ?", dispatch.id, analyzer)
-        return [row for (rows,) in found for row in json.loads(rows)]
+        return [row for (rows,) in found for row in self._database.parsed(rows, [dict])]
 
     def trace(self) -> "Iterator[pyarrow.Table]":
         """The logged events, a bounded table at a time. The events of each wave keep their order."""
         from laneprobe.profiles.traces import decode
 
-        for chunk in self.trace_chunks():
-            try:
-                table = decode(chunk)
-            except ValueError as error:
-                raise self.damaged(error) from None
-            yield table
+        return self._read_chunks(decode)
 
     def trace_chunks(self) -> Iterator[bytes]:
         """The same tables, each as a Parquet file."""
-        return (chunk for (chunk,) in self._rows("SELECT parquet FROM trace ORDER BY id"))
+        from laneprobe.profiles.traces import opened
+
+        return self._read_chunks(lambda chunk: opened(chunk) and chunk)
+
+    def _read_chunks(self, read: Callable[[bytes], Any]) -> Iterator[Any]:
+        for (chunk,) in self._rows("SELECT parquet FROM trace ORDER BY id"):
+            try:
+                yield read(chunk)
+            except ValueError as error:
+                raise self.damaged(error) from None
 
     def trace_spans(self) -> list[tuple[int, int]]:
         """The lowest and highest dispatch id in each of those tables."""
@@ -369,15 +387,13 @@ class Profile:
 
 @lru_cache(maxsize=64)
 def _names(analyzers: str | None) -> tuple[str, ...]:
-    return tuple(json.loads(analyzers or "[]"))
+    return () if analyzers is None else tuple(shapes.parsed(analyzers, [str]))
 
 
 def _origin(text: str | None) -> Origin | None:
-    return Origin(*(tuple(json.loads(text)[field]) for field in Origin._fields)) if text else None
+    return Origin(*(tuple(shapes.parsed(text, {str: [str]})[field]) for field in Origin._fields)) if text else None
 
 
-def _place(stack: str, shown: int, approximate: int) -> Place:
-    frames = tuple(SourceFrame(*frame) for frame in json.loads(stack))
-    if frames and not 0 <= shown < len(frames):
-        raise ValueError("a site shows a frame that it does not have")
-    return Place(frames, shown, bool(approximate))
+@lru_cache(maxsize=4096)
+def _place(stack: str, shown: int = 0, approximate: int = 0) -> Place:
+    return shapes.place(shapes.parsed(stack, shapes.FRAMES), shown, approximate)

@@ -1,11 +1,11 @@
 """Sums the rows of Heatmap, BasicBlockAnalysis and Sanitize, of one dispatch or of many, into records."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from laneprobe.profiles import shapes
 from laneprobe.profiles.faults import Fault, Finding
 from laneprobe.profiles.messages import message
 from laneprobe.profiles.records import Block, BlockUse, Kernel, Page, TensorUse, UnitLoad
@@ -49,7 +49,7 @@ def blocks(rows: Iterable[tuple[Kernel, Block, Any]]) -> tuple[BlockUse, ...]:
         _add(sums, key, (visits, lanes, total))
         low, high = extremes.get(key, (shortest, longest))
         extremes[key] = min(low, shortest), max(high, longest)
-        histograms.setdefault(key, Counter()).update(dict(json.loads(histogram)))
+        histograms.setdefault(key, Counter()).update(dict(shapes.parsed(histogram, [(int, int)])))
         totals[kernel] += total
     uses = []
     for key, (visits, lanes, total) in sums.items():

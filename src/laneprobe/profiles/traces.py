@@ -6,7 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from laneprobe.profiles import names
 from laneprobe.profiles.builder import Chunk
+from laneprobe.profiles.vetting import TooLarge
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 SCHEMA = pa.schema({
@@ -21,6 +23,10 @@ ACCESS_COLUMNS = tuple(SCHEMA.names[SCHEMA.names.index("site") :])
 """The columns that are empty for an entry into a block, as `bb_id` is for an access."""
 SPANNED = ["dispatch_id", "timestamp"]
 """The columns whose lowest and highest value a chunk names, so that queries can skip it."""
+MOST_ROWS, MOST_VALUES, MOST_BYTES = 1 << 20, 1 << 25, 1 << 29
+"""Of a chunk when unpacked. Each is 16 times what laneprobe writes, or more."""
+_PLAIN = pa.schema([field.with_type(pa.string()) if field.type == _TEXT else field for field in SCHEMA])
+_ALWAYS = SCHEMA.names[: SCHEMA.names.index("bb_id")]
 _TEXTS = [field.name for field in SCHEMA if field.type == _TEXT]
 # Splitting the bytes of neighbouring values lets them compress, and is faster than packing their differences.
 _SPLIT = dict.fromkeys(("addresses.list.element", "timestamp", "block_idx_x", "cu_id"), "BYTE_STREAM_SPLIT")
@@ -65,7 +71,38 @@ def renumbered(table: pa.Table, by: int) -> pa.Table:
 
 
 def decode(chunk: bytes) -> pa.Table:
+    """Raises `ValueError` for anything but a chunk."""
     try:
-        return pq.ParquetFile(pa.BufferReader(chunk)).read()
-    except OSError as error:
-        raise ValueError(str(error)) from None
+        table = opened(chunk).read()
+        table.validate(full=True)
+    except (OSError, pa.ArrowException) as error:
+        raise ValueError(f"a chunk of its trace cannot be read: {error}") from None
+    is_access = pc.equal(table["analyzer"], names.ADDRESS_LOGGER)
+    rules = [pc.is_in(table["analyzer"], pa.array(names.LOGGERS)), pc.equal(pc.is_valid(table["site"]), is_access)]
+    rules += [
+        pc.or_(pc.is_valid(table[name]), pc.invert(is_access))
+        for name in ("memory_space", "isa_instruction", "addresses")
+    ]
+    rules += [pc.equal(pc.is_in(table["op_type"], pa.array(["read", "write", "readwrite"])), is_access)]
+    has_holes = any(table[name].null_count for name in _ALWAYS) or pc.list_flatten(table["addresses"]).null_count
+    if has_holes or not all(pc.all(rule).as_py() for rule in rules):
+        raise ValueError("a chunk of its trace holds a value that laneprobe never writes")
+    return table
+
+
+def opened(chunk: bytes) -> pq.ParquetFile:
+    """Reads only the footer. A few bytes of Parquet can stand for billions of rows, so the sizes are checked first."""
+    try:
+        file = pq.ParquetFile(pa.BufferReader(chunk))
+        groups = [file.metadata.row_group(at) for at in range(file.num_row_groups)]
+        is_ours = file.schema_arrow.equals(_PLAIN) or file.schema_arrow.equals(SCHEMA)
+        if not is_ours or any(group.num_columns != len(SCHEMA) for group in groups):
+            raise ValueError("a chunk of its trace has other columns than a trace")
+        rows = sum(abs(group.num_rows) for group in groups)
+        sizes = sum(abs(group.total_byte_size) for group in groups)
+        values = sum(abs(group.column(len(SCHEMA) - 1).num_values) for group in groups)
+    except (OSError, pa.ArrowException, UnicodeError) as error:
+        raise ValueError(f"a chunk of its trace cannot be read: {error}") from None
+    if max(rows, file.metadata.num_rows) > MOST_ROWS or values > MOST_VALUES or sizes > MOST_BYTES:
+        raise TooLarge(f"a chunk of trace past {MOST_ROWS:,} rows, {MOST_VALUES:,} addresses or {MOST_BYTES >> 20} MiB")
+    return file

@@ -17,6 +17,7 @@ _COMPRESSED_HEADERS = {1: struct.Struct("<4sHHI8s"), 2: struct.Struct("<4sHHII8s
 _ZLIB, _ZSTD = 0, 1
 _PAGE = 4096
 _LONGEST_ID = 4096
+_LARGEST_BUNDLE = 1 << 34
 _GENERIC = {"gfx942": "gfx9-4-generic", "gfx950": "gfx9-4-generic"}
 _USUAL_FEATURES = {"sramecc+", "xnack-"}
 _TARGET = re.compile(r"-((?:gfx|amdgcnspirv).*)")
@@ -121,9 +122,11 @@ def _compressed_header(read: Read, name: str) -> tuple[struct.Struct, int]:
 def _unpacked(image: bytes, name: str) -> bytes:
     header, method = _compressed_header(_reader(image), name)
     *_, size, digest = header.unpack_from(image)
+    if size > _LARGEST_BUNDLE:
+        raise Damaged(f"the device code of {name} would unpack to {size:,} bytes, and laneprobe takes up to 16 GiB")
     packed = memoryview(image)[header.size : image_size(_reader(image), name)]
     try:
-        bundle = zlib.decompress(packed) if method == _ZLIB else _from_zstd(packed, size)
+        bundle = zlib.decompressobj().decompress(packed, size + 1) if method == _ZLIB else _from_zstd(packed, size)
     except (zlib.error, OSError) as error:
         raise ValueError("it does not decompress") from error
     if len(bundle) != size or (any(digest) and digest != hashlib.md5(bundle, usedforsecurity=False).digest()[:8]):

@@ -15,6 +15,9 @@ from laneprobe.errors import LaneprobeError
 INSTALL = "pip install pyelftools msgpack rocm-llvm-python"
 _AMDGPU, _SHARED_OBJECT, _METADATA_NOTE = 224, 3, 32
 _MOST_PADDING = 1 << 16
+_LARGEST_COUNT = 1 << 20
+"""Far more bytes of arguments or of a lane's scratch than any card gives."""
+_LARGEST_FIELDS = {"user_sgpr_kernarg_preload_length": 32, "system_vgpr_workitem_id": 2}
 # EF_AMDGPU_MACH. Hand-written metadata may not name the target, but the header does.
 _PROCESSORS = {
     0x2C: "gfx900", 0x2F: "gfx906", 0x30: "gfx908", 0x3F: "gfx90a", 0x40: "gfx940", 0x4B: "gfx941", 0x4C: "gfx942",
@@ -203,7 +206,12 @@ class CodeObject:
         bits = int.from_bytes(self.elf.at(self._objects[metadata[".symbol"]].address, 64), "little")
         descriptor = {name: bits >> first & (1 << width) - 1 for name, (first, width) in _FIELDS.items()}
         arguments = tuple(
-            Argument(int(one[".offset"]), int(one[".size"]), str(one[".value_kind"]), one.get(".name", ""))
+            Argument(int(one[".offset"]), int(one[".size"]), str(one[".value_kind"]), str(one.get(".name", "")))
             for one in metadata.get(".args") or ()
         )
+        counts = [metadata.get(name, 0) for name in (".max_flat_workgroup_size", ".vgpr_count")]
+        counts += [descriptor["private_segment_fixed_size"], *(number for one in arguments for number in one[:2])]
+        is_sane = all(isinstance(count, int) and 0 <= count <= _LARGEST_COUNT for count in counts)
+        if not is_sane or any(descriptor[name] > most for name, most in _LARGEST_FIELDS.items()):
+            raise ValueError("a kernel asks for what no card has")
         return Kernel(symbol, self._entry(metadata), descriptor, arguments, metadata)

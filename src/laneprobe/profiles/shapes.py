@@ -1,0 +1,43 @@
+"""Reads the JSON in a profile's cells, and holds it to the shape that its writer gives it."""
+
+import json
+from typing import Any
+
+from laneprobe.profiles.records import Place, SourceFrame
+
+FRAMES = [(str, int, int)]
+_LARGEST = 1 << 64
+
+
+def parsed(text: str, shape: Any) -> Any:
+    """Raises `ValueError`."""
+    try:
+        return shaped(json.loads(text), shape)
+    except RecursionError:
+        raise ValueError("its JSON is nested too deeply") from None
+
+
+def shaped(value: Any, shape: Any) -> Any:
+    """A shape is a type, `[SHAPE]` for a list, `{str: SHAPE}` for an object, or a tuple for a list of just those."""
+    if not _fits(value, shape):
+        raise ValueError("its JSON holds a value that laneprobe never writes")
+    return value
+
+
+def _fits(value: Any, shape: Any) -> bool:
+    if shape is int:
+        return type(value) is int and -_LARGEST <= value <= _LARGEST
+    if type(shape) is tuple:
+        return type(value) is list and len(value) == len(shape) and all(map(_fits, value, shape))
+    if type(shape) is list:
+        return type(value) is list and all(_fits(item, shape[0]) for item in value)
+    if type(shape) is dict:
+        return type(value) is dict and all(_fits(item, shape[str]) for item in value.values())
+    return isinstance(value, shape)
+
+
+def place(frames: Any, shown: int, approximate: int) -> Place:
+    """`frames` have the shape `FRAMES`."""
+    if not 0 <= shown < (len(frames) or 1) or any(not 0 <= number < 1 << 32 for one in frames for number in one[1:]):
+        raise ValueError("it shows a frame that it does not have")
+    return Place(tuple(map(SourceFrame._make, frames)), shown, bool(approximate))

@@ -1,0 +1,67 @@
+"""Checks a file's rows once, as it is opened, so that no report meets a value that it cannot take.
+
+SQLite stores any value in any column, and its sums would take a text for 0. The checks run inside SQLite, where they
+are quick.
+"""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+
+from laneprobe.profiles import layout
+
+MOST_ROWS = {"run": 1000, "kernels": 1_000_000, "sites": 10_000_000, "blocks": 10_000_000, "gaps": 10_000_000}
+"""Of the tables that are held in memory."""
+_LEAST_ROW_BYTES = 8
+
+_CONDITIONS = {
+    "kernels": "cache_line_size BETWEEN 1 AND 4096",
+    "sites": "memory_space IN ('global', 'lds') AND access_type IN ('read', 'write', 'read/write')"
+    " AND bytes BETWEEN 0 AND 4096",
+    "dispatches": "min(id, count, grid_x, grid_y, grid_z) >= 0 AND (start_ns IS NULL) = (end_ns IS NULL)"
+    " AND min(submitted_ns, coalesce(start_ns, 0), coalesce(end_ns, 0)) >= 0",
+    "memory_counts": "min(executions, used, ideal, bytes_used, misaligned) >= 0",
+    "pages": "min(size - 1, reads, writes, atomics) >= 0",
+    "tensors": "min(size, bytes_read, bytes_written, distinct_read, distinct_written, touched) >= 0",
+    "block_visits": "visits > 0",
+    "unit_loads": "visits >= 0",
+    "faults": "kind IN ('out-of-bounds', 'misaligned', 'uninitialized', 'race', 'nan', 'inf') AND count > 0",
+    "trace": "min(accesses, entries, addresses) >= 0",
+    "ranges": "kind IN ('range', 'mark', 'pause', 'resume', 'name') AND min(start_ns, coalesce(end_ns, 0)) >= 0",
+}
+"""What holds for every row, beyond the types of its columns."""
+
+
+class TooLarge(ValueError):
+    pass
+
+
+def vet(connection: sqlite3.Connection, tables: Iterable[str], size: int) -> None:
+    """Raises `ValueError` or an error of SQLite's. `size` is the file's."""
+    for table in sorted(tables):
+        _check_pages(connection, table, size)
+        if (most := MOST_ROWS.get(table)) and _first(connection, f"SELECT count(*) FROM {table}") > most:
+            raise TooLarge(f"more than {most:,} rows in its table {table}")
+        if _first(connection, f"SELECT 1 FROM {table} WHERE ({' AND '.join(_conditions(table))}) IS NOT 1 LIMIT 1"):
+            raise ValueError(f"its table {table} holds a value that laneprobe never writes")
+
+
+def _check_pages(connection: sqlite3.Connection, table: str, size: int) -> None:
+    """Pages that are linked many times over would give rows without end."""
+    if table == "trace" or sqlite3.sqlite_version_info < (3, 33):
+        # SQLite's own check would read all the trace, which may be most of the file and is seldom wanted.
+        most = size // _LEAST_ROW_BYTES
+        is_whole = _first(connection, f"SELECT count(*) FROM (SELECT 1 FROM {table} LIMIT {most})") < most
+    else:
+        is_whole = connection.execute(f"PRAGMA main.quick_check({table})").fetchone()[0] == "ok"
+    if not is_whole:
+        raise ValueError(f"the pages of its table {table} are corrupt")
+
+
+def _conditions(table: str) -> Iterator[str]:
+    for name, kind, is_required in layout.columns()[table]:
+        yield f"({'' if is_required else f'{name} IS NULL OR '}typeof({name}) = '{kind.lower()}')"
+    yield _CONDITIONS.get(table, "1")
+
+
+def _first(connection: sqlite3.Connection, query: str) -> int:
+    return int((connection.execute(query).fetchone() or [0])[0])
