@@ -103,7 +103,7 @@ _SHAPES = {
     **dict.fromkeys(("thread", "bytes", "shared_bytes", "previous_dispatch"), int),
     "block": (int, int, int),
     "shape": [int],
-    "wrapped": bool,
+    "wrapped": int | bool,
     "operands": [float | int | str],
 }
 """Of the facts that are not texts."""
