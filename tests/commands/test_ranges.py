@@ -82,6 +82,15 @@ def test_any_sum_can_be_had_for_one_range(run, line_size):
             assert (len(list(both.dispatches())), list(neither.dispatches())) == (len(measured(run, "forward")), [])
 
 
+def test_a_range_is_not_given_the_pattern_of_another(run):
+    """The run's worst access has a stride of 128 bytes, which only `forward` has."""
+    assert "stride of 128 bytes" in laneprobe("report", run.profile).stdout
+    narrowed = laneprobe("report", run.profile, "--range", "deep").stdout
+    assert "in excess" in narrowed and "stride of 128 bytes" not in narrowed
+    with load(run.profile) as profile, profile.within("deep") as deep:
+        assert [finding.sample for finding in deep.findings()] == [None]
+
+
 def test_reports_group_by_range(run, line_size):
     wanted = Counter()
     for ranges, stride in measured(run):

@@ -21,7 +21,7 @@ data = torch.zeros(64 * 32, device="cuda")
 state, cases = "start", {}
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["stride"])
 def fill(x_ptr, stride):
     tl.store(x_ptr + tl.arange(0, 64) * stride, 1.0)
 

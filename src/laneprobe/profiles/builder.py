@@ -11,6 +11,7 @@ from laneprobe.errors import LaneprobeError
 from laneprobe.profiles import shards
 from laneprobe.profiles.database import damage, trust
 from laneprobe.profiles.names import ADDRESS_LOGGER
+from laneprobe.profiles.ranges import SAMPLED, mixed_kernels
 from laneprobe.profiles.schema import APPLICATION_ID, BY_DISPATCH, BY_SITE, FORMAT_VERSION, TABLES
 
 _WITHDRAWN = "CREATE TEMP TABLE withdrawn (dispatch INTEGER PRIMARY KEY, note TEXT)"
@@ -99,6 +100,9 @@ class Builder:
         with self.writing(), self._transaction():
             self._database.execute(_WITHDRAWN)
             self._insert("withdrawn", [(number, note) for number in dispatches])
+            mixed = mixed_kernels("dispatches", "id NOT IN (SELECT dispatch FROM withdrawn)")
+            for table in SAMPLED:
+                self._database.execute(f"DELETE FROM {table} WHERE kernel IN ({mixed})")
             self._withdraw()
 
     def _merge_shard(self, process: int, records: Iterable[list[Any]]) -> None:

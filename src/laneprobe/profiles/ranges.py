@@ -13,6 +13,7 @@ from laneprobe.profiles.records import Kernel
 Labels = tuple[str, ...]
 """Those of the ranges that were open around a launch, the outermost first."""
 _PATH = "(SELECT path FROM dispatch_ranges WHERE dispatch = id)"
+SAMPLED = ("samples", "trails", "diagnoses")
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,12 @@ def paths(database: Database) -> dict[int, Labels]:
     return {number: labels_of(database, labels) for number, labels in rows}
 
 
+def mixed_kernels(dispatches: str, is_kept: str) -> str:
+    """A query for the kernels whose launches cost something else outside a part, and may have given their samples."""
+    tallies = f"SELECT kernel, tally FROM {dispatches} WHERE tally NOT NULL"
+    return f"SELECT kernel FROM ({tallies} EXCEPT {tallies} AND {is_kept})"
+
+
 def has_any(database: Database) -> bool:
     return database.has("ranges") and any(database.rows("SELECT 1 FROM range_paths LIMIT 1"))
 
@@ -94,7 +101,11 @@ def narrow(database: Database, keeps: Callable[[Labels], bool]) -> None:
     kept = [int(number) for number, labels in paths(database).items() if keeps(labels)] + [0] * keeps(())
     path = _PATH if database.has("ranges") else "NULL"
     condition = f"coalesce({path}, 0) IN ({', '.join(map(str, kept))})"
-    database.define_view("dispatches", f"SELECT * FROM ({database.whole('dispatches')}) WHERE {condition}")
+    whole = f"({database.whole('dispatches')})"
+    database.define_view("dispatches", f"SELECT * FROM {whole} WHERE {condition}")
+    for table in filter(database.has, SAMPLED):
+        mixed = mixed_kernels(whole, condition)
+        database.define_view(table, f"SELECT * FROM ({database.whole(table)}) WHERE kernel NOT IN ({mixed})")
 
 
 def uses(database: Database, kernel_of: Callable[[int], Kernel]) -> list[RangeUse]:

@@ -6,6 +6,7 @@ The numbers of the fields are those of Perfetto's `perfetto_trace.proto`.
 import math
 import os
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from itertools import count
 from typing import IO
 
@@ -33,6 +34,7 @@ def _varint(number: int) -> bytes:
     return bytes(data)
 
 
+@lru_cache(maxsize=4096)
 def _field(number: int, value: int | str | bytes) -> bytes:
     if isinstance(value, int):
         return _varint(number << 3) + _varint(value)
@@ -176,8 +178,12 @@ class _Timeline:
 
 
 def _annotations(facts: Mapping[str, int | str | None]) -> bytes:
-    known = ((name, value) for name, value in facts.items() if value is not None)
-    return b"".join(_field(4, _field(10, name) + _field(4 if isinstance(v, int) else 6, v)) for name, v in known)
+    return b"".join([_annotation(name, value) for name, value in facts.items() if value is not None])
+
+
+@lru_cache(maxsize=4096)
+def _annotation(name: str, value: int | str) -> bytes:
+    return _field(4, _field(10, name) + _field(4 if isinstance(value, int) else 6, value))
 
 
 def caveats(profile: Profile) -> Iterator[str]:

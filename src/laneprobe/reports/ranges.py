@@ -89,8 +89,8 @@ def text(profile: Profile, analyzers: Sequence[str], everything: bool) -> Iterat
         set(ranked if everything else ranked[:_MOST_RANGES]),
         "sectors" if profile.engine == "nvidia" else "lines",
     )
-    columns = {"duration_ns": "Time (ms)", "excess_cache_lines": f"Excess {unit}", "bank_conflicts": "Conflicts"}
-    columns = {field: name for field, name in (columns | {"faulty_dispatches": "Faulty"}).items() if field in fields}
+    columns = {"duration_ns": "ms", "excess_cache_lines": f"excess {unit}", "bank_conflicts": "conflicts"}
+    columns = {field: name for field, name in (columns | {"faulty_dispatches": "faulty"}).items() if field in fields}
     has_left_out = any(node.sums["dispatches"] > node.sums["measured"] for node in root.ranges.values())
 
     def row(name: str, sums: Counter[str]) -> list[object]:
@@ -110,7 +110,7 @@ def text(profile: Profile, analyzers: Sequence[str], everything: bool) -> Iterat
                 yield from rows(inner, indent + "  ")
 
     yield from heading("Ranges")
-    headings = ["Range, and - kernel", "Dispatches", *["Left out"] * has_left_out, *columns.values()]
+    headings = ["range, and - kernel", "launches", *["left out"] * has_left_out, *columns.values()]
     yield from table(headings, list(rows(root, "")))
     if hidden := len(ranked) - len(shown):
-        yield f"{counted(hidden, 'smaller range')} not shown; add --by-range for all"
+        yield f"{counted(hidden, 'smaller range')} not shown; add --all"

@@ -31,7 +31,7 @@ def write_text(
             write(memory.text(profile, verbose, everything))
         else:
             write(section(analyzer).text(profile, verbose))
-    write(ranges.text(profile, analyzers, verbose or by_range))
+    write(ranges.text(profile, analyzers, verbose or by_range or everything))
     write(heading("Not measured"))
     write([*not_measured(profile), *other_kernels.lines(profile, verbose)] or ["Nothing"])
 
