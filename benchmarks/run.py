@@ -1,6 +1,6 @@
 """laneprobe's benchmarks.
 
-    python benchmarks/run.py [emulator] [emulator-trace] [dispatches] [help]
+    python benchmarks/run.py [emulator] [emulator-trace] [dispatches] [help] [html]
                              [gpu] [gpu-trace] [gpu-training] [gpu-suite] [gpu-advice]
 
 With no name it runs the emulator's, and the GPU's if there is a card. Each part runs in a process of its own.
@@ -58,6 +58,7 @@ if __name__ == "__main__":
         ),
         "dispatches": dispatches.measure,
         "help": help_time,
+        "html": lambda: subprocess.run([sys.executable, HERE / "page.py"], check=True),
         "gpu": gpu,
         "gpu-training": programs.training,
         "gpu-suite": programs.suite,

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from itertools import islice
 
 from laneprobe.profiles.reader import Profile
 from laneprobe.profiles.records import Kernel
@@ -14,8 +15,9 @@ _EXACT = 1 << 53
 
 
 def custom_table(profile: Profile, analyzer: str, numbers: Mapping[Kernel, int]) -> Fields:
-    found = ((dispatch, row) for dispatch in profile.dispatches() for row in profile.results(analyzer, dispatch))
-    kept = [one for _, one in zip(range(_MOST_ROWS), found, strict=False)]
+    measured = (dispatch for dispatch in profile.dispatches() if dispatch.measured)
+    found = ((dispatch, row) for dispatch in measured for row in profile.results(analyzer, dispatch))
+    kept = list(islice(found, _MOST_ROWS))
     columns = list({column: None for _, row in kept for column in row})
     rows = [
         {"dispatch": dispatch.id, "kernel": numbers[dispatch.kernel], "cells": [_cell(row.get(at)) for at in columns]}

@@ -1,7 +1,7 @@
 """A kernel's heatmap: its tensors, and for each a strip of cells from its first page to its last."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from laneprobe.profiles.records import TensorUse
 from laneprobe.profiles.tensor_pages import TensorPage
@@ -13,12 +13,14 @@ _NO_TENSOR = "(no argument)"
 
 def heatmap(tensors: Sequence[TensorUse], pages: Sequence[TensorPage]) -> Fields:
     strips: dict[str | None, list[TensorPage]] = {}
-    for page in pages:
+    for page in sorted(pages, key=lambda page: page.start):
         strips.setdefault(page.tensor, []).append(page)
+    names = [*(tensor.name for tensor in tensors if tensor.name in strips), *[None] * (None in strips)]
     return {
         "pageSize": max((page.page_size for page in pages), default=0),
+        "isApproximate": any(a.end > b.start for own in strips.values() for a, b in pairwise(own)),
         "tensors": [_tensor(tensor) for tensor in tensors],
-        "strips": [{"name": name or _NO_TENSOR, "cells": list(_cells(own))} for name, own in strips.items()],
+        "strips": [{"name": name or _NO_TENSOR, "cells": list(_cells(strips[name]))} for name in names],
     }
 
 
@@ -29,7 +31,6 @@ def _tensor(tensor: TensorUse) -> Fields:
 
 def _cells(pages: Sequence[TensorPage]) -> Iterator[Fields]:
     """Memory that is no argument has no bounds, so only its touched pages are shown."""
-    pages = sorted(pages, key=lambda page: page.start)
     if pages[0].tensor is None:
         step = -(-len(pages) // _MOST_CELLS)
         for own in (pages[at : at + step] for at in range(0, len(pages), step)):

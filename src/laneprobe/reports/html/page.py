@@ -13,7 +13,7 @@ from laneprobe.profiles.reader import Profile
 from laneprobe.reports.html.report import report
 
 _FOLDER = Path(__file__).parent
-_STYLES = ("theme", "layout", "tables", "source", "pictures")
+_STYLES = ("theme", "layout", "cards", "tables", "source", "pictures", "charts")
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+)\.js";\n', re.MULTILINE)
 
 _PAGE = """<!DOCTYPE html>

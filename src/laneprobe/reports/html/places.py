@@ -16,7 +16,6 @@ class Sources:
     def __init__(self, profile: Profile) -> None:
         self._lines = cache(profile.source)
         self._numbers: dict[tuple[str, int, int], int] = {}
-        self._around = cache(lambda file, line: _function_around(self._lines(file), line))
         self.passages: list[Fields] = []
 
     def place(self, place: Place) -> Fields:
@@ -35,7 +34,8 @@ class Sources:
         """The numbers of the passages that hold the frames. Files keep the order in which they come."""
         spans: dict[str, set[tuple[int, int]]] = {}
         for file, line, _ in frames:
-            spans.setdefault(file, set()).add(self._around(file, line))
+            if not any(first <= line <= last for first, last in spans.setdefault(file, set())):
+                spans[file].add(_function_around(self._lines(file), line))
         return [self._passage(file, *span) for file, own in spans.items() for span in _joined(own)]
 
     def _passage(self, file: str, first: int, last: int) -> int:

@@ -10,6 +10,7 @@ from laneprobe.reports.html.custom import custom_table
 from laneprobe.reports.html.faults import fault
 from laneprobe.reports.html.heatmap import heatmap
 from laneprobe.reports.html.places import Sources
+from laneprobe.reports.html.ranges import ranges
 from laneprobe.reports.html.sites import site
 from laneprobe.reports.section import Fields
 from laneprobe.reports.wording import by_kernel, omitted
@@ -26,6 +27,7 @@ def report(profile: Profile, analyzers: Sequence[str]) -> Fields:
         "kernels": [results.of_kernel(kernel) for kernel in numbers],
         "findings": [(numbers[one.kernel], sites[id(one)]) for one in findings],
         "faults": [{"kernel": numbers[one.kernel], **fault(profile, one, results.sources)} for one in results.faults],
+        "ranges": ranges(profile, numbers),
         "custom": [custom_table(profile, name, numbers) for name in custom],
         "passages": results.sources.passages,
         "notMeasured": run.left_out(profile, analyzers),

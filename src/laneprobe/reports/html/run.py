@@ -44,7 +44,7 @@ def _verdict(
     if names.MEMORY_ANALYSIS in analyzers:
         if serious := [one for one in findings if not one.is_minor]:
             kernels = counted(len({one.kernel.name for one in serious}), "kernel")
-            yield f"{counted(len(serious), 'access is', 'accesses are')} worth fixing, in {kernels}."
+            yield f"{counted(len(serious), 'wasteful access', 'wasteful accesses')}, in {kernels}."
         else:
             yield "Only minor waste found." if findings else "No excess cache lines or bank conflicts found."
     elif names.SANITIZE not in analyzers:

@@ -13,7 +13,7 @@ def site(finding: Finding, sources: Sources) -> Fields:
         "instruction": own.instruction,
         "space": own.memory_space,
         "type": own.access_type,
-        "bytes": own.bytes,
+        "width": own.bytes if own.second_offset is None else own.bytes // 2,
         "secondOffset": own.second_offset,
         "evidence": own.evidence,
         "madeBy": finding.made_by,

@@ -1,7 +1,7 @@
 """Where the time went: basic blocks, SMs and dispatches."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from laneprobe.profiles.records import BlockUse, Dispatch, Kernel, UnitLoad
 from laneprobe.reports.blocks import source_lines
@@ -13,7 +13,8 @@ _FIGURES = ("visits", "duration", "share", "branchiness", "min", "median", "p90"
 
 def block(use: BlockUse) -> Fields:
     figures = {name: getattr(use, name) for name in _FIGURES}
-    return {"number": use.block.number, "lines": source_lines(use.block), **figures}
+    frames = tuple(frame._replace(source_file=frame.source_file.rpartition("/")[2]) for frame in use.block.lines)
+    return {"number": use.block.number, "lines": source_lines(replace(use.block, lines=frames)), **figures}
 
 
 def units(loads: Iterable[UnitLoad]) -> list[Fields]:

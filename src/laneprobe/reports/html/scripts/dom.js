@@ -39,7 +39,10 @@ export function meter(share, text, tone = "plain") {
 
 /** Terms and their descriptions. A pair with no description is left out. */
 export function facts(pairs) {
-  return h("dl.facts", pairs.filter(([, value]) => value).map(([term, value]) => [h("dt", term), h("dd", value)]));
+  return h(
+    "dl.facts",
+    pairs.filter(([, value]) => value).map(([term, value]) => [h("dt", term), h("dd", value)]),
+  );
 }
 
 export function legend(...entries) {
@@ -55,7 +58,10 @@ export function some(container, items, first, draw, step = 50) {
     const left = items.length - from - count;
     more.hidden = left <= 0;
     more.textContent = left > step ? `Show ${step} more of ${left.toLocaleString("en")}` : `Show ${left} more`;
-    more.onclick = () => show(from + count, step)[0].querySelector("a, button")?.focus();
+    more.onclick = () =>
+      show(from + count, step)[0]
+        .querySelector("a, button")
+        ?.focus();
     return added;
   };
   const more = h("button.more", { type: "button" });

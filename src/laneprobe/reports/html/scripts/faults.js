@@ -9,15 +9,37 @@ function faultCard(fault) {
   const at = where(place) + (place.isApproximate ? " (approximate line)" : "");
   return h(
     "li.card.fault",
-    h("h3", link(`kernel/${kernel.index}`, `${kernel.name}, ${at}`), badge("fault", fault.kind), h("span.settings", kernel.settings)),
+    h(
+      "h3",
+      link(`kernel/${kernel.index}`, `${kernel.name}, ${at}`),
+      badge("fault", fault.kind),
+      h("span.settings", kernel.settings),
+    ),
     place.text && h("code.excerpt", place.text),
     h("p", fault.message),
     fault.details.map((line) => note(line)),
-    facts([["Inside", place.inside], ["Called from", place.calledFrom.join(", ")]]),
+    facts([
+      ["Inside", place.inside],
+      ["Called from", place.calledFrom.join(", ")],
+    ]),
   );
 }
 
 /** `opening` is the lines that go before the cards. */
 export function faultsSection(faults, opening, first) {
-  return section("faults", "Faults", opening.map(([line, ...more]) => h("", h("p", line), h("ul.plain", more.map((one) => h("li", one))))), faults.length > 0 && some(h("ol.cards"), faults, first, faultCard));
+  return section(
+    "faults",
+    "Faults",
+    opening.map(([line, ...more]) =>
+      h(
+        "",
+        h("p", line),
+        h(
+          "ul.plain",
+          more.map((one) => h("li", one)),
+        ),
+      ),
+    ),
+    faults.length > 0 && some(h("ol.cards"), faults, first, faultCard),
+  );
 }

@@ -5,7 +5,7 @@ import { where } from "./words.js";
 
 /** Each has a sign of its own, so that none is told by colour alone. */
 const WEIGHTS = {
-  major: ["▲", "Worth fixing"],
+  major: ["▲", "Wasteful"],
   minor: ["△", "Minor"],
   absorbed: ["○", "Likely absorbed by the cache"],
   clean: ["✓", "No waste"],
@@ -21,8 +21,22 @@ export function weightOf(site) {
   return site.finding?.weight ?? "clean";
 }
 
+/** A diagnosis puts names and code between backticks. A flag is set as code too, or a line might break within it. */
+function withCode(sentence) {
+  const marked = sentence.replace(/(?<= )--[a-z][a-z-]+/g, "`$&`");
+  return marked.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", part) : part));
+}
+
 export function answers(finding) {
-  const answer = (question, sentences) => h("", h("dt", question), h("dd", sentences.map((sentence) => h("p", sentence))));
+  const answer = (question, sentences) =>
+    h(
+      "",
+      h("dt", question),
+      h(
+        "dd",
+        sentences.map((sentence) => h("p", withCode(sentence))),
+      ),
+    );
   return h(
     "dl.answers",
     answer("What is wrong", finding.wrong),
@@ -36,7 +50,12 @@ export function findingCard(kernel, site) {
   return h(
     "li.card",
     { class: weightOf(site) },
-    h("h3", link(path, `${kernel.name}, ${where(site.place)}`), badge(weightOf(site)), h("span.settings", kernel.settings)),
+    h(
+      "h3",
+      link(path, `${kernel.name}, ${where(site.place)}`),
+      badge(weightOf(site)),
+      h("span.settings", kernel.settings),
+    ),
     site.place.text && h("code.excerpt", site.place.text),
     answers(site.finding),
   );

@@ -2,6 +2,7 @@
 import { facts, fill, h, note, section } from "./dom.js";
 import { faultsSection } from "./faults.js";
 import { heatmapSection } from "./heatmap.js";
+import { isPartial } from "./kernels.js";
 import { link, remember } from "./routes.js";
 import { siteDetail } from "./site.js";
 import { sourceListing } from "./source.js";
@@ -19,7 +20,9 @@ function workbench(kernel, first) {
     fill(source, h("h2", "Source"), sourceListing(kernel, site, choose));
     if (site) fill(detail, siteDetail(kernel, site));
     source.querySelector(".source").scrollTop = scrolled;
-    [...source.querySelectorAll("[data-key]")].find((button) => button.dataset.key === focused)?.focus({ preventScroll: true });
+    [...source.querySelectorAll("[data-key]")]
+      .find((button) => button.dataset.key === focused)
+      ?.focus({ preventScroll: true });
   }
 
   function choose(site) {
@@ -33,27 +36,40 @@ function workbench(kernel, first) {
 
 function gapsSection(kernel) {
   const gaps = kernel.gaps.map((gap) => h("li", h("code", gap.instruction), ` at ${where(gap.place)}: ${gap.reason}`));
-  return section("not-measured", "Not measured", h("ul.plain", kernel.omissions.map((line) => h("li", line)), gaps));
+  return section(
+    "not-measured",
+    "Not measured",
+    h(
+      "ul.plain",
+      kernel.omissions.map((line) => h("li", line)),
+      gaps,
+    ),
+  );
 }
 
 export function kernelView(report, kernel, siteIndex) {
-  const hasGaps = kernel.gaps.length + kernel.omissions.length > 0;
   const dispatches = counted(kernel.dispatches, "dispatch", "dispatches");
   return [
     h(
       ".title",
       h("p.crumbs", link("", "← All kernels")),
       h("h1", { tabindex: -1 }, kernel.name),
-      h("p.quiet", [kernel.settings, dispatches, `engine ${kernel.engine}, target ${kernel.target}`].filter(Boolean).join(" · ")),
+      h(
+        "p.quiet",
+        [kernel.settings, dispatches, `engine ${kernel.engine}, target ${kernel.target}`].filter(Boolean).join(" · "),
+      ),
     ),
-    facts([["Made by torch.compile from", kernel.origin], ["Source nodes", kernel.sourceNodes]]),
-    hasGaps && h("p.notice", "Some of this kernel's work was not measured. It is listed at the end."),
+    facts([
+      ["Made by torch.compile from", kernel.origin],
+      ["Source nodes", kernel.sourceNodes],
+    ]),
+    isPartial(kernel) && h("p.notice", "Some of this kernel's work was not measured. It is listed at the end."),
     kernel.faults.length > 0 && faultsSection(kernel.faults, [], 3),
     kernel.passages.length > 0 && workbench(kernel, kernel.sites[siteIndex] ?? kernel.sites[0]),
     report.run.hasMemory && !kernel.sites.length && note("No memory access of this kernel was measured."),
     kernel.heatmap && heatmapSection(kernel),
     kernel.blocks && blocksSection(kernel),
     kernel.times && kernelTimesSection(kernel, report.run),
-    hasGaps && gapsSection(kernel),
+    isPartial(kernel) && gapsSection(kernel),
   ];
 }

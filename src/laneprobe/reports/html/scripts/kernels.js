@@ -5,7 +5,7 @@ import { kernelLink } from "./routes.js";
 import { usedIn, wasteIn } from "./source.js";
 import { table } from "./table.js";
 import { timeColumn } from "./times.js";
-import { percent, sum } from "./words.js";
+import { bytes, percent, sum } from "./words.js";
 
 /** They last while the user visits a kernel and comes back. */
 const kernelOrder = {};
@@ -16,8 +16,12 @@ function shareUsed(kernel) {
   return fetched ? sum(kernel.sites, (site) => site.bytesUsed) / fetched : null;
 }
 
+export function linesWord(kernels) {
+  return kernels.every((kernel) => kernel.engine === "nvidia") ? "sectors" : "lines";
+}
+
 function memoryColumns(kernels) {
-  const lines = kernels.every((kernel) => kernel.engine === "nvidia") ? "sectors" : "lines";
+  const lines = linesWord(kernels);
   const of = (space, title, measure, hint) => ({
     title,
     hint,
@@ -25,26 +29,49 @@ function memoryColumns(kernels) {
     value: (kernel) => (usedIn(kernel.sites, space) ? measure(kernel.sites, space) : null),
   });
   return [
-    of("global", `Fetched ${lines}`, usedIn, "Of global memory"),
-    of("global", `Excess ${lines}`, wasteIn, "Fetched beyond the fewest that could hold the bytes"),
-    { title: "Bytes used", hint: "The share of the fetched bytes that some lane wanted", value: shareUsed, show: (_, share) => meter(share, percent(share)) },
+    of("global", `Used ${lines}`, usedIn, "Of global memory"),
+    of("global", `Excess ${lines}`, wasteIn, "Beyond the fewest that could hold the bytes"),
+    {
+      title: "Bytes used",
+      hint: "The share of the fetched bytes that some lane wanted",
+      value: shareUsed,
+      show: (_, share) => meter(share, percent(share)),
+    },
     of("lds", "Bank passes", usedIn, "Of shared memory (LDS)"),
     of("lds", "Conflicts", wasteIn, "Bank passes beyond the ideal"),
   ];
 }
 
+function movedColumn(title, field) {
+  const value = (kernel) => (kernel.heatmap.tensors.length ? sum(kernel.heatmap.tensors, (one) => one[field]) : null);
+  return { title, hint: "In its tensor arguments", value, show: (_, count) => bytes(count) };
+}
+
+export function isPartial(kernel) {
+  return kernel.gaps.length + kernel.omissions.length > 0;
+}
+
 function verdictOf(kernel, run) {
-  const isPartial = kernel.gaps.length + kernel.omissions.length > 0;
   const weight = kernel.faults.length ? "fault" : run.hasMemory && kernel.sites.length > 0 && weightOf(kernel.sites[0]);
-  return [weight && badge(weight, { absorbed: "Absorbed" }[weight]), isPartial && badge("unmeasured", "In part")];
+  return [
+    weight && badge(weight, { absorbed: "Absorbed" }[weight]),
+    isPartial(kernel) && badge("unmeasured", "In part"),
+  ];
 }
 
 export function kernelsSection({ kernels, run }) {
   const columns = [
     { title: "Kernel", isText: true, value: (kernel) => kernel.name, show: kernelLink },
-    { title: "Verdict", isText: true, hint: "The worst first", value: (kernel) => kernel.index, show: (kernel) => verdictOf(kernel, run) },
+    (run.hasMemory || run.hasFaults || kernels.some(isPartial)) && {
+      title: "Verdict",
+      isText: true,
+      hint: "The worst first",
+      value: (kernel) => kernel.index,
+      show: (kernel) => verdictOf(kernel, run),
+    },
     { title: "Dispatches", value: (kernel) => kernel.dispatches },
     run.hasMemory && memoryColumns(kernels),
+    !run.hasMemory && kernels[0].heatmap && [movedColumn("Read", "read"), movedColumn("Written", "written")],
     run.hasFaults && { title: "Faults", value: (kernel) => kernel.faults.length },
     kernels.some((kernel) => kernel.blocks) && {
       title: kernels[0].durationUnit === "cycles" ? "Cycles" : "Instructions",
@@ -52,19 +79,31 @@ export function kernelsSection({ kernels, run }) {
       value: (kernel) => (kernel.blocks.length ? sum(kernel.blocks, (block) => block.duration) : null),
     },
     kernels.some((kernel) => kernel.times) && timeColumn("Time", (kernel) => kernel.times?.total),
-  ].flat().filter(Boolean);
-  if (!kernelOrder.by) Object.assign(kernelOrder, { by: "Verdict", direction: 1 });
+  ]
+    .flat()
+    .filter(Boolean);
 
   const list = h("");
   const draw = () => {
-    const wanted = kernels.filter((kernel) => `${kernel.name} ${kernel.settings}`.toLowerCase().includes(kernelFilter.toLowerCase()));
-    fill(list, wanted.length ? table("Kernels", columns, wanted, kernelOrder) : note("No kernel has such a name or setting."));
+    const wanted = kernels.filter((kernel) =>
+      `${kernel.name} ${kernel.settings}`.toLowerCase().includes(kernelFilter.toLowerCase()),
+    );
+    fill(
+      list,
+      wanted.length ? table("Kernels", columns, wanted, kernelOrder) : note("No kernel has such a name or setting."),
+    );
   };
   const oninput = (event) => {
     kernelFilter = event.target.value;
     draw();
   };
   draw();
-  const filter = h("input", { type: "search", value: kernelFilter, placeholder: "Filter by name", "aria-label": "Filter the kernels", oninput });
+  const filter = h("input", {
+    type: "search",
+    value: kernelFilter,
+    placeholder: "Filter by name",
+    "aria-label": "Filter the kernels",
+    oninput,
+  });
   return section("kernels", "Kernels", kernels.length > 1 && filter, list);
 }

@@ -2,6 +2,8 @@
 import { h, roving } from "./dom.js";
 import { counted, runsOf } from "./words.js";
 
+export const SHARED_KEY = ["none", "Underlined: several lanes share it"];
+
 export function activeLanes(sample) {
   return sample.addresses.flatMap((address, lane) => (address === null ? [] : [lane]));
 }
@@ -15,8 +17,15 @@ export function lanesNamed(lanes) {
  * Whatever in the body has `data-lanes` is tied to those lanes.
  */
 export function picture(kernel, sample, drawing) {
-  const readout = h("p.readout", { "aria-live": "polite" }, "Point at a lane, or step through them with the arrow keys.");
-  const pieces = [...drawing.body.querySelectorAll("[data-lanes]")].map((piece) => [piece, piece.dataset.lanes.split(",").map(Number)]);
+  const readout = h(
+    "p.readout",
+    { "aria-live": "polite" },
+    "Point at a lane, or step through them with the arrow keys.",
+  );
+  const pieces = [...drawing.body.querySelectorAll("[data-lanes]")].map((piece) => [
+    piece,
+    piece.dataset.lanes.split(",").map(Number),
+  ]);
   const isIdle = (lane) => (sample.addresses[lane] ?? null) === null;
   const describe = (lane) => `Lane ${lane}${isIdle(lane) ? " is idle" : `: ${drawing.describe(lane)}`}`;
   const cells = Array.from({ length: kernel.waveSize }, (_, lane) =>
@@ -33,7 +42,11 @@ export function picture(kernel, sample, drawing) {
   const differs = `This picture shows ${drawing.used}, but ${sample.used} were counted. The count is the one to trust.`;
   return h(
     "figure.picture",
-    h("figcaption", h("strong", `${sample.used > sample.ideal ? "The worst" : "One"} access of a ${wave}: `), drawing.caption),
+    h(
+      "figcaption",
+      h("strong", `${sample.used > sample.ideal ? "The worst" : "One"} access of a ${wave}: `),
+      drawing.caption,
+    ),
     drawing.used !== sample.used && h("p.notice", differs),
     h(".lanes", { role: "group", "aria-label": `The ${wave}, with ${active}` }, roving(cells, choose)),
     readout,

@@ -4,6 +4,7 @@ import { fill, h } from "./dom.js";
 import { faultsSection } from "./faults.js";
 import { kernelView } from "./kernel.js";
 import { notMeasuredSection, overview } from "./overview.js";
+import { rangesView } from "./ranges.js";
 import { currentRoute, link } from "./routes.js";
 import { timesSection } from "./times.js";
 import { number } from "./words.js";
@@ -24,17 +25,44 @@ function tabsOf(report) {
   const { run, kernels, faults } = report;
   return [
     { path: "", title: "Overview", draw: () => overview(report) },
-    run.hasFaults && { path: "faults", title: "Faults", count: faults.length, draw: () => faultsSection(faults, run.faultsOpening, 50) },
-    kernels.some((kernel) => kernel.times) && { path: "times", title: "Dispatch times", draw: () => timesSection(kernels, run) },
-    report.custom.map((one, at) => ({ path: `custom-${at}`, title: one.name, draw: () => customSection(one, kernels) })),
-    { path: "left-out", title: "Not measured", count: report.notMeasured.length, draw: () => notMeasuredSection(report, 200) },
-  ].flat().filter(Boolean);
+    run.hasFaults && {
+      path: "faults",
+      title: "Faults",
+      count: faults.length,
+      draw: () => faultsSection(faults, run.faultsOpening, 50),
+    },
+    kernels.some((kernel) => kernel.times) && {
+      path: "times",
+      title: "Dispatch times",
+      draw: () => timesSection(kernels, run),
+    },
+    report.ranges && { path: "ranges", title: "Ranges", draw: () => rangesView(report) },
+    report.custom.map((one, at) => ({
+      path: `custom-${at}`,
+      title: one.name,
+      draw: () => customSection(one, kernels),
+    })),
+    {
+      path: "left-out",
+      title: "Not measured",
+      count: report.notMeasured.length,
+      draw: () => notMeasuredSection(report, 200),
+    },
+  ]
+    .flat()
+    .filter(Boolean);
 }
 
 function themeButton() {
-  const isDark = () => (document.documentElement.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "")) === "dark";
+  const isDark = () =>
+    (document.documentElement.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "")) ===
+    "dark";
   const onclick = () => (document.documentElement.dataset.theme = isDark() ? "light" : "dark");
-  return h("button.theme", { type: "button", "aria-label": "Switch between light and dark", title: "Light or dark", onclick }, "◐");
+  return h(
+    "button.theme",
+    { type: "button", "aria-label": "Switch between light and dark", title: "Light or dark", onclick },
+    "◐",
+  );
 }
 
 function start() {
@@ -46,7 +74,11 @@ function start() {
     "header",
     h("strong.brand", "laneprobe"),
     h("nav", { "aria-label": "Views" }, links),
-    h("span.run", h("code.command", { title: report.run.command }, report.run.command), report.run.engines.map((text) => h("span.engine", text))),
+    h(
+      "span.run",
+      h("code.command", { title: report.run.command }, report.run.command),
+      report.run.engines.map((text) => h("span.engine", text)),
+    ),
     themeButton(),
   );
 
@@ -56,7 +88,11 @@ function start() {
     const tab = !kernel && (tabs.find(({ path }) => path === view) ?? tabs[0]);
     links.forEach((one, at) => (one.ariaCurrent = tabs[at] === tab ? "page" : null));
     document.title = `${kernel ? kernel.name : report.run.command} – laneprobe`;
-    fill(main, report.run.notices.map((text) => h("p.notice", text)), kernel ? kernelView(report, kernel, numbers[1]) : tab.draw());
+    fill(
+      main,
+      report.run.notices.map((text) => h("p.notice", text)),
+      kernel ? kernelView(report, kernel, numbers[1]) : tab.draw(),
+    );
     // A long kernel's listing scrolls by itself, and starts at the chosen line.
     const [listing, line] = [".source", "[aria-expanded=true]"].map((selector) => main.querySelector(selector));
     if (line) listing.scrollTop = line.offsetTop - listing.clientHeight / 3;

@@ -9,8 +9,13 @@ const FIRST_CARDS = 3;
 
 export function notMeasuredSection(report, first) {
   const lines = report.notMeasured;
-  const draw = ([line, ...details]) => h("li", line, details.length > 0 && some(h("ul"), details, 8, (one) => h("li", one)));
-  return section("not-measured", "Not measured", lines.length ? some(h("ul.plain"), lines, first, draw) : note("Nothing."));
+  const draw = ([line, ...details]) =>
+    h("li", line, details.length > 0 && some(h("ul"), details, 8, (one) => h("li", one)));
+  return section(
+    "not-measured",
+    "Not measured",
+    lines.length ? some(h("ul.plain"), lines, first, draw) : note("Nothing."),
+  );
 }
 
 export function overview(report) {
@@ -19,7 +24,12 @@ export function overview(report) {
   return [
     h(".title", h("h1", { tabindex: -1 }, run.verdict), h("p.quiet", run.measured)),
     faults.length > 0 && faultsSection(faults, run.faultsOpening, findings.length ? 1 : FIRST_CARDS),
-    findings.length > 0 && section("findings", `${counted(findings.length, "finding")}, the worst first`, some(h("ol.cards"), findings, FIRST_CARDS, card, 20)),
+    findings.length > 0 &&
+      section(
+        "findings",
+        `${counted(findings.length, "finding")}, the worst first`,
+        some(h("ol.cards"), findings, FIRST_CARDS, card, 20),
+      ),
     kernels.length > 0 && kernelsSection(report),
     notMeasuredSection(report, 10),
   ];

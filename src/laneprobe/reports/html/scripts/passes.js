@@ -19,9 +19,10 @@ function slotBytes(width) {
 /** The passes of lanes that are served together. Each is a list of requests, and a request is a list of lanes. */
 function deal(lanes, site) {
   const { addresses, rule } = site.sample;
-  const slotOf = (lane) => Math.floor(addresses[lane] / slotBytes(site.bytes));
-  const slots = (rule.banks * BANK_BYTES) / slotBytes(site.bytes);
-  const requests = rule.broadcasts ? [...grouped(lanes, slotOf).values()] : lanes.map((lane) => [lane]);
+  const wordOf = (lane) => Math.floor(addresses[lane] / BANK_BYTES);
+  const slotOf = (lane) => Math.floor(addresses[lane] / slotBytes(site.width));
+  const slots = (rule.banks * BANK_BYTES) / slotBytes(site.width);
+  const requests = rule.broadcasts ? [...grouped(lanes, wordOf).values()] : lanes.map((lane) => [lane]);
   const passes = [];
   for (const rivals of grouped(requests, ([lane]) => slotOf(lane) % slots).values()) {
     rivals.forEach((request, depth) => (passes[depth] ??= []).push(request));
@@ -33,14 +34,15 @@ function deal(lanes, site) {
 function joinedGroups(site) {
   const { addresses, rule } = site.sample;
   const active = activeLanes(site.sample);
-  if (new Set(active.map((lane) => addresses[lane])).size === 1 && active.length * site.bytes <= UNIFORM_LOAD_BYTES) {
+  if (new Set(active.map((lane) => addresses[lane])).size === 1 && active.length * site.width <= UNIFORM_LOAD_BYTES) {
     return [rule.groups.flat()];
   }
   return rule.groups.flatMap((group, at) => {
     if (at % 2) return [];
     const both = [...group, ...rule.groups[at + 1]];
     const busy = both.filter((lane) => active.includes(lane));
-    const repeats = (distance) => busy.every((lane) => (addresses[lane ^ distance] ?? addresses[lane]) === addresses[lane]);
+    const repeats = (distance) =>
+      busy.every((lane) => (addresses[lane ^ distance] ?? addresses[lane]) === addresses[lane]);
     return (repeats(1) || repeats(2)) && deal(busy, site).length === 1 ? [both] : [group, rule.groups[at + 1]];
   });
 }
@@ -52,7 +54,7 @@ function joinedGroups(site) {
 export function passesOf(site) {
   const { addresses, rule, ideal } = site.sample;
   const active = activeLanes(site.sample);
-  const isMisaligned = rule.groups.flat().some((lane) => (addresses[lane] ?? 0) % alignmentOf(site.bytes));
+  const isMisaligned = rule.groups.flat().some((lane) => (addresses[lane] ?? 0) % alignmentOf(site.width));
   const groups = [];
   for (let round = 0; round < rule.rounds; round++) {
     for (const lanes of rule.pairs ? joinedGroups(site) : rule.groups) {

@@ -22,5 +22,8 @@ export function remember(path) {
 }
 
 export function kernelLink(kernel) {
-  return [link(`kernel/${kernel.index}`, kernel.name), kernel.settings ? h("span.settings", ` ${kernel.settings}`) : null];
+  return [
+    link(`kernel/${kernel.index}`, kernel.name),
+    kernel.settings ? h("span.settings", ` ${kernel.settings}`) : null,
+  ];
 }

@@ -6,7 +6,11 @@ import { picture } from "./lanes.js";
 import { linesDrawing } from "./lines.js";
 import { costOf, counted, number, percent, wasteOf, where } from "./words.js";
 
-const EVIDENCE = { counter: "Measured with hardware counters", document: "From the vendor's documents", inferred: "Inferred, not measured" };
+const EVIDENCE = {
+  counter: "Measured with hardware counters",
+  document: "From the vendor's documents",
+  inferred: "Inferred, not measured",
+};
 
 function pictureOf(kernel, site) {
   if (!site.sample) return note("The profile holds no sample of this access, so there is no picture.");
@@ -16,17 +20,25 @@ function pictureOf(kernel, site) {
 function countsOf(kernel, site) {
   const { place } = site;
   const memory = site.space === "lds" ? "shared memory (LDS)" : "global memory";
+  const twice = site.secondOffset === null ? "" : " at each of two addresses";
+  const waste = wasteOf(site.used - site.ideal, site.space, kernel);
   const fetched = site.used * kernel.lineSize;
   return facts([
-    ["Access", `${site.type} of ${counted(site.bytes, "byte")} a lane${site.secondOffset === null ? "" : " at each of two addresses"}, in ${memory}`],
+    ["Access", `${site.type} of ${counted(site.width, "byte")} a lane${twice}, in ${memory}`],
     ["Executions", `${number(site.executions)}, of ${counted(site.instructions, "instruction")}`],
-    ["Cost", `${costOf(site.used, site, kernel)}, ${number(site.ideal)} needed: ${wasteOf(site.used - site.ideal, site.space, kernel)}`],
+    ["Cost", `${costOf(site.used, site, kernel)}, ${number(site.ideal)} needed: ${waste}`],
     ["Bytes used", site.space === "global" && fetched > 0 && `${percent(site.bytesUsed / fetched)} of those fetched`],
-    ["Misaligned", site.misaligned > 0 && `${counted(site.misaligned, "execution")}, which stall and count no conflict`],
+    [
+      "Misaligned",
+      site.misaligned > 0 && `${counted(site.misaligned, "execution")}, which stall and count no conflict`,
+    ],
     ["Tensor", site.tensor],
     ["Made for", site.madeBy],
     ["Bank rule", EVIDENCE[site.evidence]],
-    ["Place", place.line > 0 && `${where(place, true)}:${place.column}${place.isApproximate ? " (approximate line)" : ""}`],
+    [
+      "Place",
+      place.line > 0 && `${where(place, true)}:${place.column}${place.isApproximate ? " (approximate line)" : ""}`,
+    ],
     ["Inside", place.inside],
     ["Called from", place.calledFrom.join(", ")],
   ]);

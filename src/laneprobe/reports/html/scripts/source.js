@@ -21,7 +21,12 @@ function instructionButton(kernel, site, chosen, choose) {
   const cost = `${costOf(site.used, site, kernel)}, ${number(site.ideal)} needed`;
   return h(
     "button.instruction",
-    { type: "button", "aria-pressed": `${site === chosen}`, "data-key": `site ${kernel.sites.indexOf(site)}`, onclick: () => choose(site) },
+    {
+      type: "button",
+      "aria-pressed": `${site === chosen}`,
+      "data-key": `site ${kernel.sites.indexOf(site)}`,
+      onclick: () => choose(site),
+    },
     h("code", site.instruction, site.instructions > 1 && ` ×${site.instructions}`),
     h("span.cost", cost),
     badge(weightOf(site), { absorbed: "Absorbed" }[weightOf(site)]),
@@ -40,13 +45,17 @@ function marksOf(kernel, sites, faults, gaps) {
   return [
     faults.map((fault) => badge("fault", fault.kind)),
     wasteful.map((space) => badge(weight(space), wasteOf(wasteIn(sites, space), space, kernel))),
-    sites.length > 0 && !wasteful.length && (sites.some((site) => site.finding) ? badge("minor", "Misaligned") : badge("clean")),
+    sites.length > 0 &&
+      !wasteful.length &&
+      (sites.some((site) => site.finding) ? badge("minor", "Misaligned") : badge("clean")),
     gaps.length > 0 && badge("unmeasured", `${counted(gaps.length, "instruction")} not measured`),
   ];
 }
 
 export function sourceListing(kernel, chosen, choose) {
-  const [sites, faults, gaps] = [kernel.sites, kernel.faults, kernel.gaps].map((all) => grouped(all, (one) => lineKey(one.place)));
+  const [sites, faults, gaps] = [kernel.sites, kernel.faults, kernel.gaps].map((all) =>
+    grouped(all, (one) => lineKey(one.place)),
+  );
 
   function drawLine(file, line, text) {
     const key = lineKey({ file, line });
@@ -56,14 +65,20 @@ export function sourceListing(kernel, chosen, choose) {
     const isAbsorbed = own.every((site) => ["absorbed", "clean"].includes(weightOf(site)));
     const parts = [
       h("span.line-number", line || ""),
-      text === null ? h("span.quiet", line ? "(the text of this line was not saved)" : where({ file, line })) : h("code", text),
+      text === null
+        ? h("span.quiet", line ? "(the text of this line was not saved)" : where({ file, line }))
+        : h("code", { "--indent": text.length - text.trimStart().length }, text),
       h("span.marks", marksOf(kernel, own, faults.get(key) ?? [], gaps.get(key) ?? [])),
     ];
     const attributes = { class: heat > 0 && (isAbsorbed ? "cool" : "hot"), "--waste-share": heat, "data-line": line };
     const opener = { type: "button", "aria-expanded": `${isOpen}`, "data-key": key, onclick: () => choose(own[0]) };
     return [
       own.length ? h("button.source-line", { ...attributes, ...opener }, parts) : h(".source-line", attributes, parts),
-      isOpen && h(".instructions", own.map((site) => instructionButton(kernel, site, chosen, choose))),
+      isOpen &&
+        h(
+          ".instructions",
+          own.map((site) => instructionButton(kernel, site, chosen, choose)),
+        ),
     ];
   }
 
@@ -73,7 +88,8 @@ export function sourceListing(kernel, chosen, choose) {
   ];
   const hasLines = kernel.passages.some(({ first }) => first > 0);
   return [
-    !hasLines && note("This kernel has no line information. Build it with -g, or with -lineinfo for nvcc, to see its source."),
+    !hasLines &&
+      note("This kernel has no line information. Build it with -g, or with -lineinfo for nvcc, to see its source."),
     h(".source", kernel.passages.map(drawPassage)),
     kernel.sites.some((site) => site.used > site.ideal) &&
       legend(["heat", "The stronger the shade, the more of the kernel's lines or passes the source line wastes"]),

@@ -16,19 +16,22 @@ function tableCell(column, row) {
   const value = column.value(row);
   const missing = h("span.quiet", { title: column.missing ?? "None" }, "–");
   const plain = typeof value === "number" ? number(value) : value;
-  return h(column.isText ? "td" : "td.number", plain === null || plain === undefined ? missing : (column.show?.(row, value) ?? plain));
+  return h(
+    column.isText ? "td" : "td.number",
+    plain === null || plain === undefined ? missing : (column.show?.(row, value) ?? plain),
+  );
 }
 
 /**
  * A column has a `title` and a `value(row)`, and may have `show(row, value)`, `hint`, `missing` and `isText`.
- * `order` holds the sorted column's title and its direction. A caller that keeps it keeps the user's choice.
+ * `order` holds the index that it is sorted `by`, and the `direction`. A caller that keeps it keeps the user's choice.
  */
 export function table(label, columns, rows, order = {}) {
   let limit = ROWS_AT_ONCE;
   const body = h("tbody");
   const more = h("button.more", { type: "button", onclick: showAll });
-  const heads = columns.map((column) => {
-    const button = h("button", { type: "button", title: column.hint, onclick: () => sortBy(column) }, column.title);
+  const heads = columns.map((column, at) => {
+    const button = h("button", { type: "button", title: column.hint, onclick: () => sortBy(at) }, column.title);
     return h(column.isText ? "th" : "th.number", { scope: "col" }, button);
   });
 
@@ -39,24 +42,36 @@ export function table(label, columns, rows, order = {}) {
     (body.rows[first].querySelector("a") ?? scroller).focus();
   }
 
-  function sortBy(column) {
-    order.direction = order.by === column.title ? -order.direction : column.isText ? 1 : -1;
-    order.by = column.title;
+  function sortBy(at) {
+    order.direction = order.by === at ? -order.direction : columns[at].isText ? 1 : -1;
+    order.by = at;
     draw();
   }
 
   function draw() {
-    const by = columns.find((column) => column.title === order.by);
+    const by = columns[order.by];
     const sorted = by ? [...rows].sort((a, b) => compare(by.value(a), by.value(b), order.direction)) : rows;
     heads.forEach((head, at) => {
       head.ariaSort = columns[at] !== by ? null : order.direction > 0 ? "ascending" : "descending";
     });
-    fill(body, sorted.slice(0, limit).map((row) => h("tr", columns.map((column) => tableCell(column, row)))));
+    fill(
+      body,
+      sorted.slice(0, limit).map((row) =>
+        h(
+          "tr",
+          columns.map((column) => tableCell(column, row)),
+        ),
+      ),
+    );
     more.hidden = rows.length <= limit;
     more.textContent = `Show all ${number(rows.length)} rows`;
   }
 
-  const scroller = h(".scroller", { tabindex: -1 }, h("table", { "aria-label": label }, h("thead", h("tr", heads)), body));
+  const scroller = h(
+    ".scroller",
+    { tabindex: -1 },
+    h("table", { "aria-label": label }, h("thead", h("tr", heads)), body),
+  );
   draw();
   return h("", scroller, more);
 }

@@ -8,7 +8,9 @@ import { counted, duration, most, number, percent, sum } from "./words.js";
 function columnChart(label, bars) {
   const tallest = most(bars, ([height]) => height) || 1;
   const readout = h("p.readout", { "aria-live": "polite" }, label);
-  const cells = bars.map(([height, text]) => h("span.cell", { role: "img", "aria-label": text, "--height": height / tallest }, h("span")));
+  const cells = bars.map(([height, text]) =>
+    h("span.cell", { role: "img", "aria-label": text, "--height": height / tallest }, h("span")),
+  );
   const choose = (at) => (readout.textContent = bars[at][1]);
   return [h(".strip.chart", { role: "group", "aria-label": label }, roving(cells, choose)), readout];
 }
@@ -16,8 +18,14 @@ function columnChart(label, bars) {
 function unitLoads(units) {
   const cycles = units.map((unit) => unit.duration).sort((a, b) => a - b);
   const [least, median, highest] = [0, cycles.length >> 1, -1].map((at) => number(cycles.at(at)));
-  const bars = units.map((one) => [one.duration, `SM ${one.unit}: ${counted(one.duration, "cycle")}, ${counted(one.visits, "visit")}`]);
-  return [h("h3", `Load on ${counted(units.length, "SM")}`), columnChart(`In cycles: least ${least}, median ${median}, most ${highest}`, bars)];
+  const bars = units.map((one) => [
+    one.duration,
+    `SM ${one.unit}: ${counted(one.duration, "cycle")}, ${counted(one.visits, "visit")}`,
+  ]);
+  return [
+    h("h3", `Load on ${counted(units.length, "SM")}`),
+    columnChart(`In cycles: least ${least}, median ${median}, most ${highest}`, bars),
+  ];
 }
 
 export function blocksSection(kernel) {
@@ -39,7 +47,9 @@ export function blocksSection(kernel) {
     "blocks",
     "Block times",
     isCounted && note("The emulator does not model time, so these are counts of instructions."),
-    kernel.blocks.length ? table("Basic blocks", columns, kernel.blocks, { by: "Share", direction: -1 }) : note("No block was measured."),
+    kernel.blocks.length
+      ? table("Basic blocks", columns, kernel.blocks, { by: 2, direction: -1 })
+      : note("No block was measured."),
     kernel.units.length > 0 && unitLoads(kernel.units),
   );
 }
@@ -76,6 +86,6 @@ export function timesSection(kernels, run) {
     "times",
     "Dispatch times",
     run.timesCaveat && note(run.timesCaveat),
-    table("Dispatch times", columns, timed, { by: "Total", direction: -1 }),
+    table("Dispatch times", columns, timed, { by: 3, direction: -1 }),
   );
 }

@@ -1,0 +1,50 @@
+"""The program's ranges: the sums of each kernel in each nest of them, and their times on the host's clock."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from laneprobe.profiles.ranges import RangeUse
+from laneprobe.profiles.reader import Profile
+from laneprobe.profiles.records import Kernel
+from laneprobe.reports.section import Fields
+
+
+@dataclass
+class _Label:
+    label: str
+    kind: str
+    count: int = 0
+    ended: int = 0
+    total: int = 0
+    longest: int = 0
+
+
+def ranges(profile: Profile, numbers: Mapping[Kernel, int]) -> Fields | None:
+    labels: dict[tuple[str, str], _Label] = {}
+    for one in profile.ranges():
+        if one.kind in ("range", "mark"):
+            own = labels.setdefault((one.label, one.kind), _Label(one.label, one.kind))
+            own.count += 1
+            if one.end_ns is not None:
+                own.ended += 1
+                own.total += one.end_ns - one.start_ns
+                own.longest = max(own.longest, one.end_ns - one.start_ns)
+    uses = [_use(use, numbers) for use in profile.range_uses()]
+    found = {"uses": uses, "labels": [vars(own) for own in labels.values()], "untimed": profile.untimed_ranges}
+    return found if uses or labels else None
+
+
+def _use(use: RangeUse, numbers: Mapping[Kernel, int]) -> Fields:
+    return {
+        "labels": list(use.ranges),
+        "name": use.kernel.name,
+        "kernel": numbers.get(use.kernel),
+        "dispatches": use.dispatches,
+        "measured": use.measured,
+        "duration": use.duration_ns,
+        "lines": use.cache_lines_used,
+        "excess": use.excess_cache_lines,
+        "passes": use.bank_passes,
+        "conflicts": use.bank_conflicts,
+        "faults": use.faults,
+    }
