@@ -6,11 +6,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from browser import chromium
+from browser import PATH, chromium
 from made_profiles import MadeRun
 
 from laneprobe.measurements.pages import PageCounts, Tensor, Touched
@@ -54,16 +55,20 @@ def visit(browser, page):
     tab = browser.new_page()
     click = "(selector) => document.querySelector(selector).click()"
     steps = {
-        "open": lambda: (tab.goto(page.as_uri()), tab.wait_for_selector("#kernels tbody tr")),
+        "open": lambda: tab.goto(page.as_uri()),
         "list all kernels": lambda: tab.evaluate(click, "#kernels .more"),
         "sort them": lambda: tab.evaluate(click, "#kernels th button"),
-        "show one": lambda: (tab.evaluate(click, "#kernels td a"), tab.wait_for_selector(".picture")),
+        "show one": lambda: tab.evaluate(click, "#kernels td a"),
     }
     seconds = {name: timed(step) + timed(tab.evaluate, PAINTED) for name, step in steps.items()}
+    assert tab.locator(".picture").count()
     tab.close()
     return seconds
 
 
+if not (PATH and find_spec("playwright")):
+    print("The html benchmark needs Chromium and Playwright, which scripts/test installs")
+    sys.exit()
 with tempfile.TemporaryDirectory() as name, chromium() as browser:
     profile, page = record(Path(name)), Path(name) / "report.html"
     command = [sys.executable, "-m", "laneprobe", "report", profile, "-l", page]

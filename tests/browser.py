@@ -5,16 +5,16 @@ from contextlib import contextmanager
 
 # Playwright passes --no-sandbox itself. These keep the browser from calling home.
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+PATH = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
 
 @contextmanager
-def chromium():
+def chromium(*flags):
     from playwright.sync_api import sync_playwright
 
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    assert path, "Chromium is not on PATH; scripts/test installs it"
+    assert PATH, "Chromium is not on PATH; scripts/test installs it"
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=FLAGS)
+        browser = playwright.chromium.launch(executable_path=PATH, args=[*FLAGS, *flags])
         yield browser
         browser.close()
 

@@ -38,7 +38,11 @@ class MadeRun:
             row = np.array([[-1 if address is None else address for address in lanes]])
             prices = price(card, operation, row, row >= 0)
             counts[at] = Counts(1, *(int(values[0]) for values in prices))
-            samples[at] = Sample(lanes, int(rank_of(prices)[0]), tensor if operation.space == "global" else None)
+            samples[at] = Sample(
+                lanes,
+                int(rank_of(prices.used, prices.ideal, prices.misaligned)[0]),
+                tensor if operation.space == "global" else None,
+            )
         self.recorder.describe(kernel, sites, blocks or {})
         dispatch = self.recorder.dispatch(kernel, GRID)
         self.recorder.results(dispatch, self.analyzers, Results(counts, **results))

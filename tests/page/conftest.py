@@ -4,9 +4,9 @@ from browser import chromium
 from laneprobe.cli.main import main
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def tab():
-    """One tab for all the tests, as each new one costs a process."""
+    """Each new one costs a process. It must not outlive the module: Playwright runs an event loop in this thread."""
     with chromium() as browser:
         tab = browser.new_page()
         tab.set_default_timeout(20_000)

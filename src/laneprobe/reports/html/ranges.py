@@ -46,5 +46,5 @@ def _use(use: RangeUse, numbers: Mapping[Kernel, int]) -> Fields:
         "excess": use.excess_cache_lines,
         "passes": use.bank_passes,
         "conflicts": use.bank_conflicts,
-        "faults": use.faults,
+        "faults": use.faulty_dispatches,
     }

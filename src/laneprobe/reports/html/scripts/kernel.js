@@ -4,7 +4,7 @@ import { faultsSection } from "./faults.js";
 import { heatmapSection } from "./heatmap.js";
 import { isPartial } from "./kernels.js";
 import { link, remember } from "./routes.js";
-import { siteDetail } from "./site.js";
+import { siteCounts, siteDetail } from "./site.js";
 import { sourceListing } from "./source.js";
 import { blocksSection, kernelTimesSection } from "./times.js";
 import { counted, where } from "./words.js";
@@ -13,12 +13,16 @@ import { counted, where } from "./words.js";
 function workbench(kernel, first) {
   const source = h("section.panel", { id: "source", "aria-label": "Source" });
   const detail = h("section.panel", { id: "site", "aria-label": "The chosen access" });
+  const counts = h("section.panel", { id: "counts", "aria-label": "Its counts" });
 
   function draw(site) {
     const focused = document.activeElement?.dataset.key;
     const scrolled = source.querySelector(".source")?.scrollTop;
     fill(source, h("h2", "Source"), sourceListing(kernel, site, choose));
-    if (site) fill(detail, siteDetail(kernel, site));
+    if (site) {
+      fill(detail, siteDetail(kernel, site));
+      fill(counts, h("h2", h("code", site.instruction), " in all its executions"), siteCounts(kernel, site));
+    }
     source.querySelector(".source").scrollTop = scrolled;
     [...source.querySelectorAll("[data-key]")]
       .find((button) => button.dataset.key === focused)
@@ -31,7 +35,7 @@ function workbench(kernel, first) {
   }
 
   draw(first);
-  return first ? h(".workbench", source, detail) : source;
+  return first ? h(".workbench", source, detail, counts) : source;
 }
 
 function gapsSection(kernel) {

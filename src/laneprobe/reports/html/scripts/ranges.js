@@ -7,7 +7,7 @@ import { timeColumn } from "./times.js";
 import { counted, grouped, sum } from "./words.js";
 
 function nestName(labels) {
-  return labels.length ? labels.join(" › ") : "(outside every range)";
+  return labels.length ? labels.join(" › ") : "(in no range)";
 }
 
 /** A row holds `uses`. Where none of their dispatches was measured, it has no sums, which is not the same as zero. */

@@ -17,7 +17,7 @@ function pictureOf(kernel, site) {
   return picture(kernel, site.sample, (site.space === "lds" ? banksDrawing : linesDrawing)(kernel, site));
 }
 
-function countsOf(kernel, site) {
+export function siteCounts(kernel, site) {
   const { place } = site;
   const memory = site.space === "lds" ? "shared memory (LDS)" : "global memory";
   const twice = site.secondOffset === null ? "" : " at each of two addresses";
@@ -49,7 +49,5 @@ export function siteDetail(kernel, site) {
     h("h2", h("code", site.instruction), h("span.quiet", ` at ${where(site.place)}`), badge(weightOf(site))),
     site.finding && answers(site.finding),
     pictureOf(kernel, site),
-    h("h3", "In all its executions"),
-    countsOf(kernel, site),
   ];
 }
