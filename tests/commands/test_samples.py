@@ -1,5 +1,7 @@
 """The samples of every engine: against the trace of the same run, and against what the kernels were written to do."""
 
+from dataclasses import replace
+
 import pytest
 from sample_checks import assert_samples_are_in_trace
 from support import PROGRAMS, PYTHON, laneprobe, measure
@@ -126,6 +128,15 @@ def assert_trails_use_the_rest(profile):
     # The first block loads nothing, so this is the middle one's.
     rows = touched("along_rows")
     assert rows >= set(range(min(rows), min(rows) + 8 * 4))
+
+
+def test_merged_profiles_keep_the_samples_of_each(tmp_path):
+    paths = [tmp_path / target for target in ("gfx90a", "gfx950", "both")]
+    for path in paths[:2]:
+        laneprobe("demo", "--target", path.name, "-o", path)
+    assert laneprobe("report", *paths[:2], "-o", paths[2]).returncode == 0
+    first, second, both = ([replace(sample, kernel_id=0) for sample in load(path).samples()] for path in paths)
+    assert both == first + second and {sample.tensor for sample in both} == {"x_ptr", "out_ptr", None}
 
 
 @pytest.mark.gpu

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from ptxas import assemble
+from ptxas import assemble, disassemble
 
 from laneprobe.engines.nvidia.rewrite import instrument
 from laneprobe.engines.nvidia.samples.layout import LANES_SHIFT, LEVELS, SLOT_WORDS, USED_SHIFT, Shelf, decode
@@ -13,7 +13,7 @@ KERNEL = """
 .version 8.0
 .target sm_90
 .address_size 64
-.visible .entry k(.param .u64 a, .param .u64 b, .param .align 8 .b8 pair[16])
+.visible .entry k(.param .u64 a, .param .u64 b, .param .align 8 .b8 pair[16], .param .u64 counters)
 {{
 .reg .b32 %r<3>;
 .reg .b64 %rd<8>;
@@ -49,6 +49,17 @@ def test_an_address_is_traced_to_the_parameters_that_it_must_be_from(code, origi
     probed = instrument(KERNEL.format(code), H100, Selection())
     assert [origin[1:] for origin in probed.samples.origins[-1]] == origins
     assemble(probed.ptx)
+
+
+def test_a_divergent_loop_does_not_yield():
+    """Only the newer `ptxas` would make it."""
+    code = """
+    mov.b64 %rd4, %rd1;
+    AGAIN: mad.wide.u32 %rd5, %r1, 4, %rd1; ld.global.u32 %r1, [%rd5]; setp.ne.u32 %p1, %r1, 0; @%p1 bra AGAIN;
+    """
+    ptx = instrument(KERNEL.format(code).replace(".version 8.0", ".version 9.0"), H100, Selection()).ptx
+    assert "YIELD" not in disassemble(assemble(ptx))
+    assert "YIELD" in disassemble(assemble(ptx.replace("st.global.wt", "st.volatile.global")))
 
 
 def test_a_slot_that_lacks_a_lane_is_passed_over():

@@ -64,7 +64,7 @@ def decode(text: str) -> tuple[Lanes, ...]:
     for row in json.loads(text)[:_MOST_EXECUTIONS]:
         lanes = _moved(executions[-1], row) if executions and isinstance(row, int) else tuple(row)
         active = [address for address in lanes if address is not None]
-        if not active or len(lanes) > _MOST_LANES or not all(type(one) is int and one >= 0 for one in active):
+        if len(lanes) > _MOST_LANES or set(map(type, active)) != {int} or min(active) < 0 or max(active) >> 62:
             raise ValueError("not a wave's addresses")
         executions.append(lanes)
     return tuple(executions)
@@ -75,7 +75,7 @@ def _first(lanes: Lanes) -> int:
 
 
 def _moved(lanes: Lanes, distance: int) -> Lanes:
-    return tuple(None if address is None else address + distance for address in lanes)
+    return tuple([None if address is None else address + distance for address in lanes])
 
 
 def read(database: Database, kernels: Mapping[int, Kernel], sites: Mapping[tuple[int, int], Site]) -> Iterator[Sample]:

@@ -1,4 +1,7 @@
-"""The part of a function's probes that takes samples. All but a load and a comparison is off the fast path."""
+"""The part of a function's probes that takes samples. All but a load and a comparison is off the fast path.
+
+No store is volatile. In a loop that has one, `ptxas` lets the parts of a divergent warp run on apart.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -81,7 +84,7 @@ class SampleTaker:
         slot = self._slot(code.word("shr.u32", code.word("sub.u32", level, 1), log2(rounds)))
         for at, (space, symbol, offset) in enumerate(origins):
             value = code.wide(f"ld.{space}.u64", f"[{symbol}+{offset}]")
-            code.line("st.volatile.global.u64", f"[{slot}+{start + 8 * (WARP + at)}]", value)
+            code.line("st.global.wt.u64", f"[{slot}+{start + 8 * (WARP + at)}]", value)
         self._store(pattern, slot, start, head)
         code.place(lost)
         if is_global:
@@ -123,7 +126,7 @@ class SampleTaker:
         high = code.word("mad.lo.u32", head, 1 << layout.USED_SHIFT - 32, high)
         own = code.wide("add.u64", slot, code.wide("cvt.u64.u32", code.word("shl.b32", self._special("laneid"), 3)))
         word = code.wide("mov.b64", f"{{{low}, {high}}}")
-        code.line("st.volatile.global.u64", f"[{own}+{start}]", word, when=pattern.active)
+        code.line("st.global.wt.u64", f"[{own}+{start}]", word, when=pattern.active)
 
     def _level(self, fields: Sequence[str]) -> str:
         return self._code.word("add.u32", fields[0], fields[2])

@@ -71,6 +71,28 @@ static void price_passes(Price *price, u32 width, const BankRule *rule) {
     if (rule->passes_per_lane) price->used = price->ideal = __builtin_popcountll(price->active) * rule->passes_per_lane;
 }
 
+static void copy_addresses(i64 *goal, const Access *access) {
+    EACH_LANE goal[lane] = access->active >> lane & 1 ? (i64)(access->address + access->offsets[lane]) : -1;
+}
+
+/* This and `add_to_trail` are as `Sampler` in measurements/samples.py. */
+static void keep_if_worst(Machine *machine, const Price *price, const Access *access) {
+    enum { USED_BITS = 8 };
+    const i64 rank = ((2 * (price->used - price->ideal) + price->misaligned) << USED_BITS) + price->used;
+    if (rank <= machine->ranks[price->site]) return;
+    machine->ranks[price->site] = rank;
+    copy_addresses(machine->worst + price->site * LANES, access);
+}
+
+static void add_to_trail(Machine *machine, i64 site, const Access *access, i64 row) {
+    enum { FOLLOWED = 2, TRAIL_LENGTH = 8 };
+    for (int wave = 0; wave < FOLLOWED; wave++) {
+        const i64 trail = site * FOLLOWED + wave;
+        if (row != machine->followed[wave] || machine->trail_lengths[trail] == TRAIL_LENGTH) continue;
+        copy_addresses(machine->trails + (trail * TRAIL_LENGTH + machine->trail_lengths[trail]++) * LANES, access);
+    }
+}
+
 /* Moving a pattern by whole lines or rows of banks keeps its price, and a site's waves mostly repeat theirs. */
 static const Price *price_of(Machine *machine, const Transfer *transfer, const Access *access, i64 row) {
     u32 within = (u32)row % (u32)machine->waves_per_block;
@@ -82,6 +104,7 @@ static const Price *price_of(Machine *machine, const Transfer *transfer, const A
         price->site = transfer->site, price->active = access->active, price->skew = skew;
         if (transfer->rule) price_passes(price, transfer->width, transfer->rule);
         else price_lines(price, transfer->width, machine->line_size);
+        if (machine->ranks) keep_if_worst(machine, price, access);
     }
     return price;
 }
@@ -90,31 +113,12 @@ INLINE bool is_measured_site(const Machine *machine, const Transfer *transfer) {
     return transfer->site >= 0 && machine->measured_sites[transfer->site];
 }
 
-static void copy_addresses(i64 *goal, const Access *access) {
-    EACH_LANE goal[lane] = access->active >> lane & 1 ? (i64)(access->address + access->offsets[lane]) : -1;
-}
-
-/* As `Sampler` in measurements/samples.py. */
-static void sample(Machine *machine, const Transfer *transfer, const Access *access, const Price *price, i64 row) {
-    enum { FOLLOWED = 2, TRAIL_LENGTH = 8, USED_BITS = 8 };
-    const i64 site = transfer->site;
-    const i64 rank = ((2 * (price->used - price->ideal) + price->misaligned) << USED_BITS) + price->used;
-    if (rank > machine->ranks[site]) {
-        machine->ranks[site] = rank;
-        copy_addresses(machine->worst + site * LANES, access);
-    }
-    for (int wave = 0; wave < FOLLOWED; wave++) {
-        const i64 trail = site * FOLLOWED + wave;
-        if (row != machine->followed[wave] || transfer->rule || machine->trail_lengths[trail] == TRAIL_LENGTH) continue;
-        copy_addresses(machine->trails + (trail * TRAIL_LENGTH + machine->trail_lengths[trail]++) * LANES, access);
-    }
-}
-
 /* Counts the cohort's accesses. */
 static void count_accesses(Machine *machine, const Transfer *transfer) {
     if (!is_measured_site(machine, transfer)) return;
     i64 *counts = machine->counts + transfer->site * COUNT_FIELDS;
     bool is_counted = transfer->addressing == LDS, has_measured_wave = false;
+    const bool follows = machine->ranks && !transfer->rule && MOST(machine->followed[0], machine->followed[1]) >= 0;
     for (i64 position = 0; position < machine->size; position++) {
         const Access *access = &machine->accesses[position];
         bool counts_here = access->active && access->counted;
@@ -125,7 +129,7 @@ static void count_accesses(Machine *machine, const Transfer *transfer) {
         const Price *price = price_of(machine, transfer, access, machine->cohort[position]);
         counts[EXECUTIONS]++, counts[USED] += price->used, counts[IDEAL] += price->ideal;
         counts[BYTES_USED] += price->bytes, counts[MISALIGNED] += price->misaligned;
-        if (machine->ranks) sample(machine, transfer, access, price, machine->cohort[position]);
+        if (follows) add_to_trail(machine, transfer->site, access, machine->cohort[position]);
     }
     machine->observed |= is_counted && has_measured_wave;
 }
