@@ -15,9 +15,10 @@ WAYS = {
     "amd": ("gpu", {"LANEPROBE_EMULATED_CARD": "gfx942"}),
     "nvidia": ("gpu", {}),
 }
+MARKS = {"compiled": pytest.mark.triton, "nvidia": pytest.mark.gpu}
 
 
-@pytest.fixture(scope="module", params=[pytest.param(way, marks=[pytest.mark.gpu] * (way == "nvidia")) for way in WAYS])
+@pytest.fixture(scope="module", params=[pytest.param(way, marks=MARKS.get(way, ())) for way in WAYS])
 def way(request):
     return request.param
 
@@ -102,7 +103,6 @@ def test_only_the_launch_that_was_drawn_last_and_the_blocks_that_pass_give_sampl
         assert read.addresses[1] - read.addresses[0] == 4 * (dispatch.grid[0] - 8)
 
 
-@pytest.mark.triton
 def test_accesses_to_shared_memory_say_what_the_compiler_made_them_for(profile):
     made = {}
     for access in profile.accesses():

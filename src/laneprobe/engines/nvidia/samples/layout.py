@@ -117,7 +117,7 @@ def _execution(slot: Array) -> tuple[Lanes, int] | None:
 
 
 def _of_each_site(shelf: Shelf, lanes: Lanes) -> Iterator[tuple[int, Lanes]]:
-    period = 1 << (64 if shelf.is_global else 32)
+    period = 1 << (USED_SHIFT if shelf.is_global else 32)
     for site, distance in shelf.sites:
         yield site, tuple(None if address is None else (address + distance) % period for address in lanes)
 
