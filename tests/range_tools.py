@@ -39,7 +39,7 @@ def _fetch_roctx(work, goal):
         for part in ("lists/partial", "cache"):
             (work / part).mkdir(parents=True)
         listed = _run("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE)").stdout
-        mirror = next(line.split()[0] for line in listed.splitlines() if line.endswith(" bookworm"))
+        mirror = next(line.split()[0] for line in listed.splitlines() if line.endswith((" bookworm", " trixie")))
         (work / "sources.list").write_text(f"deb {mirror} trixie main\n")
         places = {
             "Etc::sourcelist": "sources.list",

@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 import range_tools
-from support import PROGRAMS, PYTHON, SAMPLE, complaints, laneprobe, measure, write_program
+from support import DATA, PROGRAMS, PYTHON, SAMPLE, complaints, laneprobe, measure, write_program
 
 from laneprobe import load
 from laneprobe.profiles.names import NEVER_RESUMED, OUTSIDE_RANGE, PAUSED
@@ -111,6 +111,18 @@ def test_reports_group_by_range(run, line_size):
     assert "smaller ranges not shown" in text
 
 
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_sums_by_range_add_up_to_the_dispatches(version):
+    path = DATA / f"format-{version}.laneprobe"
+    rows = list(map(json.loads, laneprobe("report", path, "--by-range", "-t", "json").stdout.splitlines()))
+    records = list(map(json.loads, path.with_suffix(".jsonl").read_text().splitlines()))
+    accesses = [access for record in records for access in record.get("accesses", ())]
+    assert any(access["bank_passes"] for access in accesses)
+    for field in ("cache_lines_used", "excess_cache_lines", "bank_passes", "bank_conflicts"):
+        assert sum(row[field] or 0 for row in rows) == sum(access[field] for access in accesses)
+    assert sum(row.get("faulty_dispatches") or 0 for row in rows) == sum(bool(one.get("faults")) for one in records)
+
+
 def test_a_saved_profile_is_narrowed_and_merged(tmp_path, run):
     done = laneprobe(
         "report", run.profile, "--range", "^forw", "--range", "nowhere", "-t", "json", "-o", tmp_path / "part"
@@ -159,9 +171,11 @@ def test_filters_leave_launches_out_and_say_why(tmp_path, engine):
     assert "st[a-z]p$' matched" not in done.stderr
 
 
-def test_logged_events_carry_ranges(tmp_path):
-    done = measure(tmp_path, ["AddressLogger", "Sanitize"], "--engine", "emulator", "--", *PROGRAM, "plain")
-    wanted = dict(enumerate((ranges for ranges, _ in measured(done)), 1))
+def test_the_amd_engine_and_logged_events_carry_ranges(tmp_path):
+    flags = ["--engine", "gpu", "--", *PROGRAM, "plain", "paused"]
+    done = measure(tmp_path, ["AddressLogger", "MemoryAnalysis"], *flags, env={"LANEPROBE_EMULATED_CARD": "gfx942"})
+    assert_as_announced(done, done.profile)
+    wanted = {at: ranges for at, (ranges, state, _) in enumerate(announced(done), 1) if state != "paused"}
     for records in done.records.values():
         assert {record["dispatch_id"]: record["ranges"] for record in records} == wanted
     narrowed = laneprobe("report", done.profile, "--range", "forward", "-a", "AddressLogger", "-t", "json").stdout

@@ -9,7 +9,7 @@ import hip_programs
 import hipcc
 import pytest
 import range_tools
-from support import PROGRAMS, ROOT, laneprobe
+from support import PROGRAMS, PYTHON, ROOT, laneprobe
 
 from laneprobe import load
 from laneprobe.frontends.ranges import roctx
@@ -64,6 +64,10 @@ def timed(tmp_path_factory, program):
 def test_each_dispatch_carries_its_ranges(timed):
     assert seen(timed) == [(ranges, PAUSED if state == "paused" else None) for state, ranges in timed.launches]
     assert len(timed.launches) == 19
+    solving = [one.end_ns - one.start_ns for one in timed.dispatches if one.ranges == ("solve",) and one.measured]
+    with load(timed.path) as profile:
+        (use,) = [use for use in profile.range_uses() if use.ranges == ("solve",)]
+    assert (use.dispatches, use.measured, use.duration_ns) == (4, 2, sum(solving))
 
 
 def test_the_program_gets_what_amds_library_gives_it(timed, program, standalone):
@@ -84,6 +88,18 @@ def test_filters_leave_launches_out(tmp_path, program, engine):
     assert seen(done) == wanted
     assert [one.kernel.engine for one in done.dispatches if one.measured] == [engine] * 2
     assert all(note in done.stderr for note in (NEVER_RESUMED, PAUSED, OUTSIDE_RANGE))
+
+
+def test_pythons_ranges_reach_the_launches_of_a_hip_library(tmp_path, program):
+    code = f"""
+import ctypes, laneprobe
+launch = ctypes.CDLL({str(program[0].with_name("libkernel.so"))!r}).launch
+launch()
+with laneprobe.range("from Python"):
+    launch(), laneprobe.pause(), launch()
+"""
+    done = run(tmp_path, "--engine", "emulator", "--", PYTHON, "-c", code)
+    assert seen(done) == [("", None), ("from Python", None), ("from Python", PAUSED)]
 
 
 def test_perfetto_reads_the_timeline(timed):
