@@ -75,7 +75,7 @@ def test_padding_and_swizzling_the_transpose_save_what_was_predicted(tmp_path, t
         subprocess.run(["nvcc", "-O2", "-lineinfo", "-arch=native", source, "-o", tmp_path / "program"], check=True)
         done = run(tmp_path, "--engine", "gpu", "--", tmp_path / "program")
     else:
-        program = hip_programs.build(tmp_path_factory, "advised", source, targets=AMD_TARGETS)
+        program = hip_programs.build(tmp_path_factory, "advised-transpose", source, targets=AMD_TARGETS)
         done = run(tmp_path, "--target", target, "--", program)
     assert done.stdout == "unpadded ok\npadded ok\nswizzled ok\n"
     (finding,) = done.findings
@@ -105,13 +105,13 @@ def test_each_textbook_pattern_is_named(tmp_path, tmp_path_factory):
 
 
 def test_advice_takes_the_kernels_other_accesses_into_account(tmp_path, tmp_path_factory):
-    source = PROGRAMS / "shared_arrays.hip"
-    done = run(tmp_path, "--target", "gfx942", "--", hip_programs.build(tmp_path_factory, "shared_arrays", source))
+    source = PROGRAMS / "advised.hip"
+    done = run(tmp_path, "--target", "gfx942", "--", hip_programs.build(tmp_path_factory, "advised", source))
     marks = {at: text.partition(";  // ")[2] for at, text in enumerate(source.read_text().splitlines(), 1)}
     advised = {line(one): one.advice[0].text if one.advice else "none" for one in done.findings}
     assert advised.keys() == {at for at, mark in marks.items() if mark}
     assert [text for at, text in advised.items() if marks[at] not in text] == []
-    assert [one.pattern.kind for one in done.findings if not one.advice] == ["contention"]
+    assert {one.pattern.kind for one in done.findings if not one.advice} == {"contention", "misaligned"}
 
 
 def test_merged_profiles_keep_their_findings(tmp_path):

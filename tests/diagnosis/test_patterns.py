@@ -104,7 +104,8 @@ def test_short_rows_are_named_with_their_pitch(target, width, length, lines, sig
     lanes = [BASE + row * pitch + column * width if column < length else None for row, column in cells]
     _, pattern, advice = diagnosed(target, width, lanes)
     assert (pattern.kind, pattern.stride, pattern.run) == ("rows", pitch, length * width)
-    assert "swap" not in advice and "pack" in advice
+    # A tile that a mask cuts is wide enough already.
+    assert list(advice) == ["pack" if full > length else "widen"]
 
 
 @given(targets, st.sampled_from([4, 8, 16]), st.integers(2, 5))

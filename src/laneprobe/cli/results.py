@@ -48,9 +48,14 @@ def finish(builder: Builder, shards: Path, run: Mapping[str, object], chosen: Ch
 def _add_diagnoses(builder: Builder) -> None:
     from laneprobe.analyzers.diagnosis.kernels import diagnose
 
+    rows: list[tuple[int, int, str]] = []
     # The profile cannot be written while it is read.
     with _read_back(builder) as profile:
-        rows = list(diagnose(profile))
+        try:
+            rows.extend(diagnose(profile))
+        except Exception as error:
+            # The run may have taken hours, and its counts are whole without this.
+            say(f"some findings have no pattern and no advice, because the diagnosis failed: {error!r}")
     builder.add_rows("diagnoses", rows)
 
 

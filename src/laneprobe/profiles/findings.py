@@ -4,7 +4,7 @@ import json
 import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from laneprobe.profiles.database import Database
@@ -128,7 +128,7 @@ class Finding(Diagnosis):
 
 
 def encode(diagnosis: Diagnosis) -> str:
-    return json.dumps(asdict(diagnosis), separators=(",", ":"))
+    return json.dumps(diagnosis, default=vars, separators=(",", ":"))
 
 
 def read(database: Database) -> dict[tuple[int, int], Diagnosis]:

@@ -1,11 +1,13 @@
-"""What a line of C++ tells that addresses cannot: that a struct's member is accessed, and which shared array."""
+"""What the source tells that addresses cannot: a struct's member, a shared array's name, and where loops lie."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from laneprobe.profiles.records import Site
 
 _ASSIGNMENT = re.compile(r"(?<![=!<>])=(?!=)")
+_BUILT_INS = re.compile(r"\b(thread|block|grid)(Idx|Dim)\.[xyz]")
+_LOOP = re.compile(r"\s*(for|while|do)\b")
 _MEMBER = r"\s*[A-Za-z_]\w*\b(?!\s*\()"
 
 
@@ -20,10 +22,10 @@ def _side(site: Site, text: str) -> str:
 
 def is_member(site: Site, text: str) -> bool:
     # clang's column points at the member, and nvcc's at the statement.
-    if re.search(r"(\]\s*\.|->)\s*$", text.encode()[: site.place.frame.column - 1].decode(errors="ignore")):
+    if re.search(r"(\.|->)\s*$", text.encode()[: site.place.frame.column - 1].decode(errors="ignore")):
         return True
-    side = _side(site, text)
-    return bool(re.search(rf"(\]\s*\.|->){_MEMBER}", side)) and not re.search(r"\](?!\s*[].[])", side)
+    side = _BUILT_INS.sub("", _side(site, text))
+    return bool(re.search(rf"(\]\s*\.|[A-Za-z_]\w*\.|->){_MEMBER}", side)) and not re.search(r"\](?!\s*[].[])", side)
 
 
 def shared_arrays(lines: Iterable[str]) -> set[str]:
@@ -42,3 +44,15 @@ def arrays_at(site: Site, text: str, declared: set[str]) -> frozenset[str]:
     if at_column and at_column[0] in named & declared and text[: site.place.frame.column - 1].strip():
         return frozenset([at_column[0]])
     return frozenset(() if site.place.approximate else named & declared)
+
+
+def in_separate_loops(source: Mapping[int, str], first: int, last: int) -> bool:
+    """After the line `first`, and up to `last`, a loop starts that is outside the one around `first`."""
+
+    def indent(line: int) -> int:
+        return len(source[line]) - len(source[line].lstrip())
+
+    if first not in source:
+        return False
+    depth = indent(first) + bool(_LOOP.match(source[first]))
+    return any(_LOOP.match(source.get(line, "")) and indent(line) < depth for line in range(first + 1, last + 1))

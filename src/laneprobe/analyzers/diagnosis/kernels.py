@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby
 from math import prod
 
@@ -46,6 +46,7 @@ class _CompiledKernel:
         self, profile: Profile, samples: Sequence[Sample], accesses: Mapping[Site, Access], blocks: Mapping[Kernel, int]
     ) -> None:
         self._profile, self._samples, self._accesses, self._blocks = profile, samples, accesses, blocks
+        self._source = cache(profile.source)
 
     def of_global(self, sample: Sample) -> Diagnosis:
         if not sample.waste:
@@ -54,12 +55,13 @@ class _CompiledKernel:
         is_member = is_native and hints.is_member(site, self._text(site))
         pattern = global_pattern(sample.addresses, site.bytes, target.line_size, is_member)
         absorbed_by, reused = self._reuse.of(sample)
-        # Triton lays lanes along the contiguous axis when it can. If they cross it and the tile is wider than one
+        # Triton lays lanes along the contiguous axis when it can. If they cross it although the tile is wider than a
         # lane's bytes, it had a reason of its own, mostly the layout of a dot.
-        is_wide = (reused and absorbed_by != "loop") or max(
-            run.size for run in runs_of(sample.addresses, site.bytes)
-        ) > site.bytes
-        if absorbed_by == "neighbours" or (not is_native and pattern.kind == "stride" and is_wide):
+        longest = max(run.size for run in runs_of(sample.addresses, site.bytes))
+        is_wide = longest > site.bytes or (reused > 0 and absorbed_by != "loop")
+        is_chosen = not is_native and pattern.kind == "stride" and is_wide
+        is_stencil = pattern.kind == "misaligned" and not pattern.stride and self._has_shifted_twin(sample)
+        if absorbed_by == "neighbours" or is_chosen or is_stencil:
             return Diagnosis(pattern, (), absorbed_by, reused_percent=reused)
         advice = global_advice(sample, pattern, target, self._crossing(sample) if is_native else None)
         return Diagnosis(pattern, advice, absorbed_by, reused_percent=reused)
@@ -97,7 +99,11 @@ class _CompiledKernel:
         warps = dict(kernel.specialization).get("num_warps", "")
         waves = (self._blocks.get(kernel) or 1) * (int(warps) if warps.isdecimal() else 1)
         trips = {sample.number: -(-self._executions(sample) // waves) for sample in self._samples}
-        return Reuse(self._samples, trips, kernel.cache_line_size)
+        return Reuse(self._samples, trips, kernel.cache_line_size, self._in_separate_loops)
+
+    def _in_separate_loops(self, one: Site, other: Site) -> bool:
+        (file, first, _), (theirs, last, _) = sorted((one.place.frame, other.place.frame))
+        return file == theirs and hints.in_separate_loops(self._source(file), first, last)
 
     @cached_property
     def _uses(self) -> dict[int, Use]:
@@ -113,7 +119,7 @@ class _CompiledKernel:
         """The shared arrays that each site's line names."""
         sites = {number: use.sample.site for number, use in self._uses.items()}
         files = () if self._samples[0].kernel.specialization else {one.place.frame[0] for one in sites.values()}
-        declared = hints.shared_arrays(text for file in files for text in self._profile.source(file).values())
+        declared = hints.shared_arrays(text for file in files for text in self._source(file).values())
         return {
             number: hints.arrays_at(site, self._text(site), declared) if declared else frozenset()
             for number, site in sites.items()
@@ -129,3 +135,9 @@ class _CompiledKernel:
                 if is_as_large and 8 * len(runs) <= lanes and sum(run.size for run in runs) == lanes * site.bytes:
                     return site.place.frame.line or None
         return None
+
+    def _has_shifted_twin(self, sample: Sample) -> bool:
+        """One wave enters the tensor at several distances from a line's start, so no shift aligns them all."""
+        twins = (one for one in self._samples if one.trail and one.tensor == sample.tensor and sample.tensor)
+        starts = {one.site.place: points_of(one.trail[0])[0][1] for one in twins if one.site.bytes == sample.site.bytes}
+        return len({start % sample.kernel.cache_line_size for start in starts.values()}) > 1

@@ -49,11 +49,11 @@ def shared_advice(use: Use, uses: Sequence[Use], target: Target, array: str | No
     pitches = [size for size in sizes if not size % unit]
     rows = [(pitch, _origin(pitch, unit, uses)) for pitch in pitches]
     element = min(alignment_of(one.operation.width) for one in uses)
-    found = []
-    for layouts in (_paddings(rows, unit), _swizzles(rows, unit)):
-        if best := _best(list(layouts), use, uses, target):
-            found.append(_worded(*best, element, _named(array)))
-    return tuple(sorted(found, key=lambda advice: advice.used))
+    tried = (_best(list(layouts), use, uses, target) for layouts in (_paddings(rows, unit), _swizzles(rows, unit)))
+    found = [(layout, used, layout.pitch in map(abs, steps)) for layout, used in filter(None, tried)]
+    least = min((used for _, used, _ in found), default=0)
+    found.sort(key=lambda one: not one[2])
+    return tuple(_worded(*one, element, _named(array)) for one in found if one[1] == least)
 
 
 def _origin(pitch: int, unit: int, uses: Sequence[Use]) -> int:
@@ -108,16 +108,20 @@ def _named(array: str | None) -> str:
     return f"`{array}`" if array else "the array"
 
 
-def _worded(layout: _Layout, used: int, element: int, name: str) -> Advice:
+def _worded(layout: _Layout, used: int, is_row: bool, element: int, name: str) -> Advice:
     length = layout.pitch // element
     rows = f"rows of {length} elements of {in_bytes(element)}"
-    if layout.pad:
-        pad = layout.pad // element
+    if pad := layout.pad // element:
         index = f"i + i / {length}" + f" * {pad}" * (pad > 1)
-        return Advice("pad", f"Pad {name}: lengthen its {rows} to {length + pad}, so that `i` becomes `{index}`.", used)
+        how = f"lengthen its {rows} to {length + pad}" if is_row else f"take it as {rows} and add {pad} to each"
+        return Advice("pad", f"Pad {name}: {how}, so that `i` becomes `{index}`.", used)
     key = "row" + f" / {layout.period}" * (layout.period > 1) + f" % {layout.phases}"
     key += f" * {layout.unit // element}" * (layout.unit > element)
-    return Advice("swizzle", f"Swizzle {name}: in {rows}, use `[row][col ^ ({key})]` in every access.", used)
+    return Advice(
+        "swizzle",
+        f"Swizzle {name}: {'in' if is_row else 'taken as'} {rows}, use `[row][col ^ ({key})]` in every access.",
+        used,
+    )
 
 
 def aligning_advice(use: Use, target: Target, array: str | None) -> tuple[Advice, ...]:

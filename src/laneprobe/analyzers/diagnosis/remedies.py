@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from laneprobe.analyzers.diagnosis.pricing import in_bytes, moved, used_by
 from laneprobe.analyzers.diagnosis.shapes import points_of, runs_of
@@ -22,19 +23,22 @@ def global_advice(sample: Sample, pattern: Pattern, target: Target, crossing: in
             offers = [*changes.align_tensor()] or [*changes.align_rows(pattern)]
         case "field":
             offers = [*changes.split()]
-        case "masked":
+        # What lies between close neighbours is often of no use to the kernel, so only packing is sure to help there.
+        case "stride" if (pitch := abs(pattern.stride or 0)) >= _TILE_BYTES:
+            offers = [*changes.swap(pitch, crossing), *changes.pack()]
+        case "rows" if (pitch := abs(pattern.stride or 0)) >= _TILE_BYTES and not _is_cut_by_mask(sample):
+            offers = [*changes.widen(pitch)] or [*changes.pack()]
+        case "stride" | "rows" | "masked":
             offers = [*changes.pack()]
-        case "stride" | "rows" if pattern.stride:
-            pitch, packing = abs(pattern.stride), [*changes.pack()]
-            if pitch >= _TILE_BYTES:
-                is_column = pattern.kind == "stride"
-                offers = [*(changes.swap(pitch, crossing) if is_column else changes.widen(pitch)), *packing]
-            else:
-                # What lies between close neighbours is often of no use to the kernel.
-                offers = packing
         case _:
             offers = []
     return tuple(offers)
+
+
+def _is_cut_by_mask(sample: Sample) -> bool:
+    """Idle lanes end each row, so the tile is already wider than the data."""
+    steps = [(n - m, b - a) for (m, a), (n, b) in pairwise(points_of(sample.addresses))]
+    return all(lanes > 1 for lanes, distance in steps if abs(distance) > sample.site.bytes)
 
 
 @dataclass

@@ -3,20 +3,25 @@
 Other waves and blocks do not count: nothing says that they run at the same time, or behind the same cache.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 from typing import Literal
 
 from laneprobe.analyzers.diagnosis.pricing import moved
 from laneprobe.analyzers.diagnosis.shapes import points_of, runs_of
+from laneprobe.profiles.records import Site
 from laneprobe.profiles.samples import Lanes, Sample
 
 _NEARLY = 1.34
 """As when three of four fields are used."""
 _FULL_TRAIL = 8
 _LINES_AHEAD = 4
+_LONG_LOOP = 64
 
+Verdict = tuple[Literal["neighbours", "loop"] | None, int]
+"""What absorbs the waste, and how many in a hundred of the excess lines need no fetch of their own."""
 Coverage = dict[int, int]
 """For each line, a bit for each byte that is used."""
 
@@ -24,23 +29,34 @@ Coverage = dict[int, int]
 class Reuse:
     """Takes the samples of one compiled kernel, and for each the most times that a wave can have run it."""
 
-    def __init__(self, samples: Sequence[Sample], trips: Mapping[int, int], line_size: int) -> None:
-        self._samples = {sample.number: sample for sample in samples if sample.trail}
-        self._trips, self._line = trips, line_size
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        trips: Mapping[int, int],
+        line_size: int,
+        in_separate_loops: Callable[[Site, Site], bool] = lambda *_: False,
+    ) -> None:
+        self._all, self._samples = samples, {sample.number: sample for sample in samples if sample.trail}
+        self._trips, self._line, self._in_separate_loops = trips, line_size, in_separate_loops
         self._whole = cache(self._cover_trail)
 
-    def of(self, worst: Sample) -> tuple[Literal["neighbours", "loop"] | None, int]:
-        """What absorbs the waste, and how many in a hundred of the excess lines need no fetch of their own."""
+    def of(self, worst: Sample) -> Verdict:
         # The wave may have been masked out of the worst instruction, and not out of those that are like it.
         alike = (one for one in (worst, *self._samples.values()) if one.site == worst.site)
         sample = next((one for one in alike if any(self._resembles(lanes, worst) for lanes in one.trail)), None)
-        if sample is None:
-            return None, 0
+        if sample is not None:
+            return self._of_trail(sample, worst)
+        # That wave tells nothing. The instructions that one access was split into are mostly worst in one wave too.
+        parts = [replace(one, trail=(one.addresses,)) for one in self._all if one.site == worst.site]
+        return Reuse(parts, self._trips, self._line)._of_trail(replace(worst, trail=(worst.addresses,)), worst)
+
+    def _of_trail(self, sample: Sample, worst: Sample) -> Verdict:
         own = self._whole(sample.number)
         together = dict(own)
         for other in self._samples.values():
             if other.site.access_type == sample.site.access_type:
-                for line in together.keys() & (theirs := self._whole(other.number)):
+                shared = together.keys() & (theirs := self._whole(other.number))
+                for line in shared if shared and not self._is_far(sample, other) else ():
                     together[line] |= theirs[line]
         # A loop's later trips may waste less than its first, which is no reuse.
         apart = max(self._filled(self._cover([one], sample.site.bytes)) for one in sample.trail)
@@ -49,6 +65,11 @@ class Reuse:
         # The lines that are left must be nearly as few as needed, and half of the excess must be gone.
         enough = min(worst.ideal * _NEARLY, worst.ideal + worst.waste / 2)
         return "loop" if in_loop <= enough else "neighbours" if in_all <= enough else None, reused
+
+    def _is_far(self, one: Sample, other: Sample) -> bool:
+        """Trails do not tell time, so the first trips of two long loops look like neighbours."""
+        is_long = min(self._trips[one.number], self._trips[other.number]) > _LONG_LOOP
+        return is_long and self._in_separate_loops(one.site, other.site)
 
     def _resembles(self, lanes: Lanes, worst: Sample) -> bool:
         """The trail may be of a launch, or of a wave, that wastes far less than the sample."""

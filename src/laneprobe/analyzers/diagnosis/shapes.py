@@ -40,10 +40,10 @@ def steps_of(lanes: Lanes) -> tuple[int, ...] | None:
     points = points_of(lanes)
     spacing = gcd(*(lane - points[0][0] for lane, _ in points)) or 1
     points = [(lane // spacing, address) for lane, address in points]
-    for fit in (_line, _tile, _rows):
-        if (steps := fit(points)) is not None:
-            return tuple(filter(None, steps))
-    return None
+    if (steps := _line(points)) is None:
+        # A wave that starts in the middle of a row fits a tile too, but with more axes than it has.
+        steps = min(filter(None, (_tile(points), _rows(points))), key=len, default=None)
+    return steps and tuple(filter(None, steps))
 
 
 def _slopes(points: Points) -> Counter[int | None]:
@@ -84,6 +84,5 @@ def _rows(points: Points) -> tuple[int, ...] | None:
                 lane - length * ((rest - rests[0]) // jump) for (lane, _), rest in zip(points, rests, strict=True)
             ]
             if max(columns) - min(columns) < length:
-                # One jump does not tell how long the rows are, so it stands for itself.
                 return step, jump + step * length
     return None

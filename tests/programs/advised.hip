@@ -22,7 +22,25 @@ __global__ void naive_transpose(const float* in, float* out, int side) {
 }
 
 __global__ void member(const Pair* in, float* out) {
-  out[threadIdx.x] = in[threadIdx.x].third;  // struct of arrays
+  const Pair& own = in[threadIdx.x];
+  out[threadIdx.x] = own.third;  // struct of arrays
+}
+
+// No shift aligns both.
+__global__ void stencil(const float* in, float* out) {
+  float near = in[threadIdx.x];
+  float far = in[threadIdx.x + 1001];  // none
+  out[threadIdx.x] = near * far;
+}
+
+// The second loop comes too late for the lines of the first.
+__global__ void two_passes(const float* in, float* out, int count) {
+  float total = 0;
+  for (int i = threadIdx.x; i < count; i += 64)
+    total += in[2 * i];  // side by side
+  for (int i = threadIdx.x; i < count; i += 64)
+    total *= in[2 * i + 1];  // side by side
+  out[threadIdx.x] = total;
 }
 
 __global__ void one_bin(const int* in, int* out) {
@@ -40,6 +58,8 @@ int main() {
   two_arrays<<<1, 64>>>((const float4*)in, out);
   naive_transpose<<<dim3(2, 128), 64>>>(in, out, 128);
   member<<<1, 64>>>((const Pair*)in, out);
+  stencil<<<1, 64>>>(in, out);
+  two_passes<<<1, 64>>>(in, out, 8192);
   one_bin<<<1, 64>>>((const int*)in, (int*)out);
   return hipDeviceSynchronize();
 }
