@@ -42,7 +42,7 @@ def problem(finding: Finding) -> str:
 def maker(finding: Finding) -> Iterator[str]:
     if made_by := finding.made_by:
         what = "tl.dot operand" if made_by == "dot operand" else made_by
-        yield f"The compiler made this access, for {'an' if what[:1] in 'aeiou' else 'a'} {what}."
+        yield f"The compiler made this access, for {'the' if ' of ' in what else 'a'} {what}."
 
 
 def costs(access: Access) -> Iterator[str]:
