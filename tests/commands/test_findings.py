@@ -68,6 +68,13 @@ def test_json_has_the_diagnosis_of_what_wastes(reuse, wave_size):
     assert all(one["pattern"] is None and one["advice"] == [] for one in others)
 
 
+def test_a_launch_does_not_get_the_stride_of_a_worse_one(reuse):
+    records = [one for one in reuse.records if one["kernel"] == "varying"]
+    reads = [one for record in records for one in record["accesses"] if one["access_type"] == "read"]
+    assert [one["stride_bytes"] for one in reads] == [None, None, 256, None, None]
+    assert "stride of 256 bytes, at its worst" in laneprobe("report", reuse.profile, "--all").stdout
+
+
 @pytest.mark.parametrize("target", [*AMD_TARGETS, pytest.param("nvidia", marks=pytest.mark.gpu)])
 def test_padding_and_swizzling_the_transpose_save_what_was_predicted(tmp_path, tmp_path_factory, target):
     source = ADVICE / "transpose.cu"

@@ -29,8 +29,16 @@ def row_sum(x_ptr, out_ptr, width, BLOCK: tl.constexpr):
     tl.store(out_ptr + rows, total)
 
 
+@triton.jit(do_not_specialize=["stride"])
+def varying(x_ptr, out_ptr, stride):
+    at = tl.arange(0, 256)
+    tl.store(out_ptr + at, tl.load(x_ptr + at * stride))
+
+
 device = triton.runtime.driver.active.get_active_torch_device()
 x, other, out = (torch.zeros(128 * 256, device=device) for _ in range(3))
 fields[(8,)](x, out, other, 1, BLOCK=128, num_warps=2)
 row_sum[(1,)](x, out, 256, BLOCK=128)
+for stride in (2, 2, 64, 2, 1):
+    varying[(1,)](x, out, stride)
 runpy.run_path(Path(__file__).parents[2] / "examples" / "advice" / "column_sum.py", run_name="__main__")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from laneprobe.profiles.database import Database
-from laneprobe.profiles.records import Access, Kernel
+from laneprobe.profiles.records import Access, Kernel, Site
 from laneprobe.profiles.samples import Sample
 
 PatternKind = Literal["stride", "field", "misaligned", "rows", "masked", "scattered", "conflict", "contention"]
@@ -18,6 +18,7 @@ PASS_BYTES = 16
 """The bytes of global traffic that rank like one bank pass: it moves 128, about eight times as fast."""
 MINOR_SHARE = 0.05
 """Waste below this part of its kernel's traffic is minor."""
+_ALIKE = 0.75
 
 
 @dataclass(frozen=True)
@@ -185,3 +186,22 @@ def ranked(
         share = access.used / (totals[access.kernel, access.site.memory_space] or 1)
         found.append(Finding(**vars(diagnosis), access=access, sample=sample, share=share))
     return tuple(sorted(found, key=lambda one: (not one.weight, one.absorbed, -one.weight)))
+
+
+def waste_rate(access: Access) -> float:
+    return access.waste / (access.executions or 1)
+
+
+def worst_rates(accesses: Iterable[Access]) -> dict[tuple[Kernel, Site], float]:
+    rates: dict[tuple[Kernel, Site], float] = {}
+    for access in accesses:
+        rates[access.kernel, access.site] = max(rates.get((access.kernel, access.site), 0), waste_rate(access))
+    return rates
+
+
+def unless_milder(finding: Finding, rates: Mapping[tuple[Kernel, Site], float]) -> Finding:
+    """A launch that wastes far less than another had other addresses, such as a shorter stride."""
+    if waste_rate(finding.access) >= _ALIKE * rates.get((finding.kernel, finding.access.site), 0):
+        return finding
+    known = Diagnosis(array=finding.array, banks=finding.banks)
+    return Finding(**vars(known), access=finding.access, sample=finding.sample, share=finding.share)

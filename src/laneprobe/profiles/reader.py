@@ -238,6 +238,16 @@ class Profile:
         sampled = ((access, self.sample_of(access)) for access in (self.accesses() if accesses is None else accesses))
         return findings.ranked(sampled, self._diagnoses, clean)
 
+    def findings_of(self, dispatch: Dispatch) -> tuple[Finding, ...]:
+        """One for each access of the dispatch. It has no diagnosis if the sample is likely from a worse dispatch."""
+        found = self.findings(self.accesses(dispatch), clean=True)
+        return tuple(findings.unless_milder(one, self._worst_rates) if one.pattern else one for one in found)
+
+    @cached_property
+    def _worst_rates(self) -> dict[tuple[Kernel, Site], float]:
+        tallies = self._rows("SELECT DISTINCT kernel, tally FROM dispatches WHERE tally NOT NULL")
+        return findings.worst_rates(access for kernel, tally in tallies for access in self._tallied(kernel, tally))
+
     @cached_property
     def _diagnoses(self) -> dict[tuple[int, int], Diagnosis]:
         return findings.read(self._database)

@@ -86,16 +86,15 @@ def _brief(findings: Sequence[Finding]) -> Iterator[str]:
 
 
 def _rows(profile: Profile, dispatch: Dispatch) -> Iterator[Fields]:
-    accesses = profile.accesses(dispatch)
-    findings = {id(one.access): one for one in profile.findings(accesses, clean=True)}
-    for access in accesses:
+    findings = {one.access.site: one for one in profile.findings_of(dispatch)}
+    for access in profile.accesses(dispatch):
         site, place = access.site, access.site.place
         what = site.memory_space, site.access_type, site.instruction, site.bytes, access.executions
         in_global = access.used, access.ideal, access.waste, 0, 0
         costs = in_global if site.memory_space == "global" else (0, 0, 0, access.waste, access.used)
         more = access.bytes_used, access.misaligned, access.instructions, place.approximate, site.evidence
         source = list(place.inlined_from), list(place.called_from), (profile.source_line(place.frame) or "").strip()
-        cells = *place.frame, *what, *costs, *more, *source, *_diagnosis(findings[id(access)])
+        cells = *place.frame, *what, *costs, *more, *source, *_diagnosis(findings[site])
         yield dict(zip(_COLUMNS, cells, strict=True))
 
 

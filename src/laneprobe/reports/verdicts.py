@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from laneprobe.profiles.findings import Finding
+from laneprobe.profiles.findings import Finding, waste_rate
 from laneprobe.profiles.records import Access
 from laneprobe.reports.wording import counted
 
@@ -36,7 +36,12 @@ def problem(finding: Finding) -> str:
     verb = {"read": "read of", "write": "write to", "read/write": "atomic on"}[site.access_type]
     memory = "shared memory" if site.memory_space == "lds" else "global memory"
     name = f"`{finding.tensor}`" if finding.tensor else memory
-    return f"{verb} {name}: {finding.pattern.text if finding.pattern else label(finding)}"
+    if not (finding.pattern and finding.sample):
+        return f"{verb} {name}: {label(finding)}"
+    is_rare = 2 * waste_rate(finding.access) < finding.sample.waste
+    return (
+        f"{verb} {name}: {finding.pattern.text}" + ", at its worst; on average it wastes under half as much" * is_rare
+    )
 
 
 def maker(finding: Finding) -> Iterator[str]:
