@@ -66,7 +66,8 @@ def test_a_notebook_that_has_imported_nothing_yet(tmp_path, monkeypatch):
     parser.feed(shown["text/html"])
     assert tags == {"div", "p", "b", "table", "thead", "tbody", "tr", "th", "td", "code"}
     assert "tl.store(x_ptr + tl.arange(0, 256) * 32, 1.0)  # <script>alert(1)</script> & $x$ <img src=x>" in texts
-    assert {"spread [NOTE=<b>bold</b>, num_warps=4]", "256", "8", "3.1%"} <= set(texts)
+    assert any(text.startswith("stride of 128 bytes.") for text in texts)
+    assert {"spread [NOTE=<b>bold</b>, num_warps=4]", "256 cache lines", "8", "3.1%"} <= set(texts)
 
 
 def test_under_the_command_a_block_is_refused(tmp_path):

@@ -81,6 +81,14 @@ def test_a_renamed_kernel_is_found_by_its_source(saved, command):
     assert "no kernel named nothing" in command("diff", old, new, "--rename", "nothing=copy").err
 
 
+def test_two_kernels_of_one_profile(saved):
+    both = saved(OLD, kernel(OLD.replace("64/2", "2/2"), "void fixed(float*)"))
+    pairs = [
+        (one.old.kernel.name, one.new.kernel.name) for one in laneprobe.diff(both, both, renamed={"k": "fixed"}).kernels
+    ]
+    assert pairs == [("k", "void fixed(float*)"), ("k", "k")]
+
+
 def test_specializations_pair_with_their_like_or_their_nearest(saved):
     old = saved(kernel(OLD, BLOCK=64, EVEN=True), kernel(OLD, BLOCK=128, EVEN=False), kernel(OLD, BLOCK=32, EVEN=True))
     new = saved(kernel(OLD, BLOCK=256, EVEN=False), kernel(OLD, BLOCK=64, EVEN=True), kernel(OLD, autotune_round=1))

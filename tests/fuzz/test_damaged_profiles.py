@@ -144,6 +144,14 @@ def test_random_damage(whole, copy, capsys):
     assert "LANEPROBE_SEEDS" in os.environ or len(statuses) / 10 < statuses.count(2) < len(statuses) * 0.8
 
 
+@pytest.mark.parametrize(
+    "script", ["UPDATE tensors SET size = 0", "UPDATE faults SET facts = json_set(facts, '$.wrapped', 1 << 62)"]
+)
+def test_what_longer_runs_found(copy, script):
+    edit(copy, script)
+    assert all(main(["report", str(copy), "-t", format, "-l", os.devnull]) == 1 for format in ("text", "html"))
+
+
 def refusal(path, capsys, *flags):
     assert main(["report", str(path), "-l", str(path.with_name("report")), *flags]) == 2
     (line,) = capsys.readouterr().err.splitlines()

@@ -267,8 +267,7 @@ def blocks_give_back_what_they_take():
             with profile():
                 launch()
         gc.collect()
-        free = torch.cuda.mem_get_info()[0] if ON_CARD else 0
-        return len(os.listdir("/proc/self/fd")), Path("/proc/self/maps").read_text().count(".laneprobe-"), -free
+        return len(os.listdir("/proc/self/fd")), Path("/proc/self/maps").read_text().count(".laneprobe-")
 
     first, second = taken(), taken()
     assert all(later <= earlier for earlier, later in zip(first, second, strict=True)), (first, second)

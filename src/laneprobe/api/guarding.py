@@ -18,6 +18,23 @@ from laneprobe.profiles import names
 _ANY_NUMBER = 1e300
 
 
+class _AtTheTest(AbstractContextManager[Profile]):
+    """pytest then shows a failure at the test's `with`, and not inside contextlib."""
+
+    def __init__(self, block: AbstractContextManager[Profile]) -> None:
+        self._block = block
+
+    def __enter__(self) -> Profile:
+        return self._block.__enter__()
+
+    def __exit__(self, *error: Any) -> bool | None:
+        __tracebackhide__ = True
+        try:
+            return self._block.__exit__(*error)
+        except CheckFailed as failure:
+            raise failure.with_traceback(None) from None
+
+
 class Guard:
     """Call it for a `with` block that is measured, and fails the test unless it passes `laneprobe.check`."""
 
@@ -46,11 +63,10 @@ class Guard:
         limits = min_line_use, most, no_faults, None, tolerance
         rules = Rules(*limits, kernel_patterns(kernels), dict(renamed or {}), ignore_absorbed, allow_unmeasured)
         self.unentered += 1
-        return self._block(rules, None if baseline is None else self._folder / baseline, options)
+        return _AtTheTest(self._block(rules, None if baseline is None else self._folder / baseline, options))
 
     @contextmanager
     def _block(self, rules: Rules, baseline: Path | None, options: dict[str, Any]) -> Iterator[Profile]:
-        __tracebackhide__ = True
         self.unentered -= 1
         with ExitStack() as stack:
             if baseline and not self._updates:

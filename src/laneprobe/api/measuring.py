@@ -183,7 +183,9 @@ def _finish(
     Profile.__init__(result, builder.path)
     if has_failed:
         return
+    for name in escaped:
+        say(f"not measured: {name}")
     if next(result.dispatches(), None) is None:
-        say("the block launched no Triton kernel in this process, so nothing was measured")
+        say("the block launched no Triton kernel that laneprobe could see, so nothing was measured")
     else:
         run.explain_silence(result, settings, None)

@@ -80,7 +80,7 @@ def compare(
     before, after = summarise(old, shared), summarise(new, shared)
     old_names, new_names = ({one.kernel.name for one in side} for side in (before, after))
     renamed = {_named(a, old_names, old): _named(b, new_names, new) for a, b in (renamed or {}).items()}
-    if pairs_sole_kernels and len(old_names) == len(new_names) == 1:
+    if pairs_sole_kernels and len(old_names) == len(new_names) == 1 and old_names != new_names:
         renamed = {min(old_names): min(new_names)}
     pairs = [pair for pair in pair_kernels(before, after, renamed) if _is_chosen(pair, kernels)]
     changes = [KernelChange(*pair, tuple(_line_changes(*pair, tolerance))) for pair in pairs]

@@ -18,9 +18,12 @@ _MOST_CANDIDATES = 250_000
 def pair_kernels(old: Sequence[Summary], new: Sequence[Summary], renamed: Mapping[str, str]) -> list[Pair[Summary]]:
     """By name, and then by source. Each new specialization is paired with the nearest old one."""
     olds, news = _grouped(old, lambda one: one.kernel.name), _grouped(new, lambda one: one.kernel.name)
-    former = {name: name for name in news if name in olds and name not in renamed}
+    former = {name: name for name in news if name in olds}
     former |= {after: before for before, after in renamed.items()}
-    gone, fresh = [name for name in olds if name not in former.values()], [name for name in news if name not in former]
+    gone, fresh = (
+        [name for name in olds if name not in news and name not in former.values()],
+        [name for name in news if name not in former],
+    )
     before, after = {name: _print(olds[name]) for name in gone}, {name: _print(news[name]) for name in fresh}
     found = _best(gone, fresh, lambda a, b: score if (score := _likeness(before[a], after[b])) >= _ALIKE else 0)
     former |= {after: before for before, after in found}
@@ -33,7 +36,7 @@ def pair_kernels(old: Sequence[Summary], new: Sequence[Summary], renamed: Mappin
             pool = candidates if form.kernel.specialization in same else spare or candidates
             pairs.append((max(pool, key=lambda one: _shared_settings(one, form), default=None), form))
     used = {one for one, _ in pairs}
-    return pairs + [(one, None) for one in old if one not in used]
+    return pairs + [(one, None) for one in old if one not in used and one.kernel.name not in renamed.values()]
 
 
 def pair_lines(old: Summary | None, new: Summary | None) -> list[Pair[Line]]:

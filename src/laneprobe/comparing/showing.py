@@ -15,6 +15,7 @@ _OF_COST = (
     "execution_count", "cache_lines_used", "cache_lines_needed", "bytes_fetched", "excess_bytes", "line_use",
     "bank_passes", "bank_conflicts",
 )  # fmt: skip
+_MOST_NAMES = 8
 _SIDES = ("old", "new")
 COLUMNS = ("kind", "change", *(f"{side}_{name}" for name in (*_OF_KERNEL, *_OF_LINE, *_OF_COST) for side in _SIDES))
 
@@ -100,7 +101,7 @@ def _text(changes: Changes, verbose: bool) -> Iterator[str]:
         is_paired = kernel.old and kernel.new
         shown = [one for one in kernel.lines if verbose or (is_notable(one) and (is_paired or one.line.faults))]
         if not (verbose or shown or _differs(kernel)):
-            quiet.append(kernel.summary.kernel.name)
+            quiet.append(kernel.summary.kernel.name.partition("(")[0].removeprefix("void "))
             continue
         yield ""
         yield from _heading(kernel)
@@ -108,7 +109,9 @@ def _text(changes: Changes, verbose: bool) -> Iterator[str]:
             yield ""
             yield from (INDENT + line for line in _entry(one))
     if quiet:
-        yield from ("", f"No change in {counted(len(quiet), 'kernel')}: {', '.join(dict.fromkeys(quiet))}")
+        names = list(dict.fromkeys(quiet))
+        listed = ", ".join(names[:_MOST_NAMES]) + ", ..." * (len(names) > _MOST_NAMES)
+        yield from ("", f"No change in {counted(len(quiet), 'kernel')}: {listed}")
 
 
 def is_notable(one: LineChange) -> bool:

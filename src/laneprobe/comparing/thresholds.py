@@ -7,6 +7,7 @@ from laneprobe.comparing.showing import number, percent
 from laneprobe.comparing.summaries import Line, Summary, cost_of
 from laneprobe.profiles.reader import Profile
 from laneprobe.profiles.records import Access
+from laneprobe.reports.verdicts import in_units
 from laneprobe.reports.wording import title
 
 _MOST_LINES = 5
@@ -49,7 +50,7 @@ def _line_use(profile: Profile, summary: Summary, least: float, ignore_absorbed:
             if ignore_absorbed and all(finding.absorbed for finding in profile.findings(accesses)):
                 continue
             message = f"cache-line use is {percent(cost.use)}, below {100 * least:g}%, in {title(summary.kernel)}"
-            counts = f"{line.kind}: {cost.used:,.0f} lines of {cost.line_size} bytes used, {cost.needed:,.0f} needed"
+            counts = f"{line.kind}: {in_units(accesses[0], int(cost.used))} used, {cost.needed:,.0f} needed"
             yield Failure(message, accesses[0].site.place.frame, (line.text, counts, *explained(profile, accesses)))
 
 

@@ -23,7 +23,7 @@ def message(finding: Finding, wave_size: int) -> str:
     what = _value(finding) if finding.is_value else _access(finding)
     is_native = _NATIVE_PLACE.fullmatch(finding.place.frame.source_file)
     advice = _WRAPPED.format("to size_t" if is_native else "with .to(tl.int64)")
-    return f"{what}; {count} in block {finding.block}, wave {wave}, lane {lane}" + advice * finding.wrapped
+    return f"{what}; {count} in block {finding.block}, wave {wave}, lane {lane}" + advice * bool(finding.wrapped)
 
 
 def loading(finding: Finding) -> str:

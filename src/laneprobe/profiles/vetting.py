@@ -41,7 +41,7 @@ def vet(connection: sqlite3.Connection, tables: Iterable[str], size: int) -> Non
         _check_pages(connection, table, size)
         if (most := MOST_ROWS.get(table)) and _first(connection, f"SELECT count(*) FROM {table}") > most:
             raise TooLarge(f"more than {most:,} rows in its table {table}")
-        if _first(connection, f"SELECT 1 FROM {table} WHERE ({' AND '.join(_conditions(table))}) IS NOT 1 LIMIT 1"):
+        if _first(connection, f"SELECT 1 FROM {table} WHERE NOT ({' AND '.join(_conditions(table))}) LIMIT 1"):
             raise ValueError(f"its table {table} holds a value that laneprobe never writes")
 
 

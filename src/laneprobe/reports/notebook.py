@@ -5,9 +5,11 @@ from html import escape
 
 from laneprobe.errors import printable
 from laneprobe.profiles import names
+from laneprobe.profiles.findings import Finding
 from laneprobe.profiles.reader import Profile
 from laneprobe.profiles.records import Access, Place
 from laneprobe.reports import other_kernels
+from laneprobe.reports.verdicts import in_units
 from laneprobe.reports.wording import by_kernel, counted, location, not_measured, title
 
 _MOST_ROWS = 15
@@ -25,7 +27,7 @@ def one_line(profile: Profile) -> str:
 
 def page(profile: Profile) -> str:
     accesses = profile.accesses()
-    wasteful = [_access_row(profile, access) for access in accesses if access.waste]
+    wasteful = [_finding_row(profile, finding) for finding in profile.findings(accesses)]
     faults = [(*_placed(profile, one.place), one.kernel.name, one.kind, one.message) for one in profile.faults()]
     missing = [*not_measured(profile), *other_kernels.lines(profile, verbose=False)]
     notes = [f"Made with {flag} {value}" for flag, value in profile.filters.items()]
@@ -39,7 +41,9 @@ def page(profile: Profile) -> str:
         html_table(
             "Kernels", ("kernel", "dispatches", "cache-line use", "bank conflicts"), _kernels(profile, accesses)
         ),
-        html_table("Most waste", ("place", "source", "kernel", "instruction", "used", "needed", "unit"), wasteful),
+        html_table(
+            "Most waste", ("place", "source", "kernel", "instruction", "used", "needed", "pattern and fix"), wasteful
+        ),
         html_table("Not measured", (), [(line.strip(),) for line in missing]),
     )
 
@@ -78,10 +82,17 @@ def _placed(profile: Profile, place: Place) -> tuple[str, str]:
     return location(place).rpartition("/")[2], (profile.source_line(place.frame) or "").strip()
 
 
-def _access_row(profile: Profile, access: Access) -> Row:
-    unit = "bank passes" if access.site.memory_space == "lds" else f"{access.kernel.cache_line_size}-byte lines"
+def _finding_row(profile: Profile, finding: Finding) -> Row:
+    access, pattern = finding.access, [f"{finding.pattern.text}."] if finding.pattern else []
+    fixes = ["The cache will likely absorb it."] if finding.absorbed else [one.text for one in finding.advice[:1]]
     what = access.kernel.name, access.site.instruction
-    return *_placed(profile, access.site.place), *what, access.used, access.ideal, unit
+    return (
+        *_placed(profile, access.site.place),
+        *what,
+        in_units(access, access.used),
+        access.ideal,
+        " ".join((*pattern, *fixes)),
+    )
 
 
 def _kernels(profile: Profile, accesses: Sequence[Access]) -> Iterator[Row]:

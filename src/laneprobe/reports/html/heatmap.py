@@ -36,7 +36,7 @@ def _cells(pages: Sequence[TensorPage]) -> Iterator[Fields]:
         for own in (pages[at : at + step] for at in range(0, len(pages), step)):
             yield _cell(f"addresses {own[0].start:#x} to {own[-1].end - 1:#x}", len(own) * own[0].page_size, own)
         return
-    size, page_size = max(page.tensor_size for page in pages), max(page.page_size for page in pages)
+    size, page_size = max(1, *(page.tensor_size for page in pages)), max(page.page_size for page in pages)
     step = page_size * -(-size // (page_size * _MOST_CELLS))
     # Launches that place the tensor otherwise have other bounds between pages, so neighbouring cells may overlap.
     lead, drawn = (page_size - pages[0].end) % page_size, 0
