@@ -54,6 +54,11 @@ def test_the_text_report_ranks_the_waste(tmp_path):
         lines,
     )
     assert ":19:" not in lines
+    screen = "\n".join(done.stdout[done.stdout.index("laneprobe measured") :].splitlines()[:24])
+    assert all(
+        words in screen for words in (f"{SUITE}:76:", "stride of 1,024 bytes", "97%", "Swap the axes", "rmsnorm")
+    )
+    assert "The compiler made this access, for a tl.dot operand." in banks
     # Triton lays out shared memory and a dot's result itself, so nothing here can be padded or swapped.
     assert "Fix:" not in banks and "Fix:" not in lines.split(f"{SUITE}:97:")[1].split("\n\n")[0]
 

@@ -90,6 +90,7 @@ def test_a_narrow_report_says_all_that_a_wide_one_does(monkeypatch, demo):
 def test_the_summary_comes_first_and_the_top_findings_say_how_many_are_left(demo):
     top, everything = (printed("report", SAMPLE, "-a", "MemoryAnalysis", *flags) for flags in ((), ("--all",)))
     assert re.findall("=== (.*) ===", top) == [
+        "Start here",
         "Kernels",
         "L2 cache line use report",
         "Bank conflicts report",
@@ -193,3 +194,10 @@ def test_sarif_has_faults_and_what_was_not_measured(tmp_path):
 def test_sarif_needs_an_analyzer_with_findings(capsys):
     assert main(["report", str(SAMPLE), "-a", "Heatmap", "-t", "sarif"]) == 2
     assert "needs -a MemoryAnalysis or Sanitize" in capsys.readouterr().err
+
+
+def test_a_diagnosis_that_fails_costs_no_counts(monkeypatch, capsys):
+    monkeypatch.setattr("laneprobe.analyzers.diagnosis.kernels.global_pattern", None)
+    assert main(["demo"]) == 0
+    out, errors = capsys.readouterr()
+    assert f"{512 * 512:,} cache lines used" in out and "the diagnosis failed" in errors and errors.count("\n") == 1

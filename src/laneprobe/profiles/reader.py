@@ -68,6 +68,7 @@ class Profile:
         self._conditions: list[Callable[[Labels], bool]] = []
         self._dispatch_rows = f"SELECT *, {ranges.labels_column(self._database)} FROM dispatches"
         self._tallied = lru_cache(maxsize=256)(self._read_tally)
+        self._found = lru_cache(maxsize=256)(self._find_in_tally)
 
     def _read_tables(self) -> None:
         run = {
@@ -239,8 +240,14 @@ class Profile:
         return findings.ranked(sampled, self._diagnoses, clean)
 
     def findings_of(self, dispatch: Dispatch) -> tuple[Finding, ...]:
-        """One for each access of the dispatch. It has no diagnosis if the sample is likely from a worse dispatch."""
-        found = self.findings(self.accesses(dispatch), clean=True)
+        """One for each of its `accesses`, in their order. None has the diagnosis of a far worse dispatch."""
+        rows = self._rows("SELECT kernel, tally FROM dispatches WHERE id = ?", dispatch.id)
+        return tuple(finding for kernel, tally in rows for finding in self._found(kernel, tally))
+
+    def _find_in_tally(self, kernel: int, tally: int | None) -> tuple[Finding, ...]:
+        accesses = self._tallied(kernel, tally)
+        by_site = {one.access.site: one for one in self.findings(accesses, clean=True)}
+        found = (by_site[access.site] for access in accesses)
         return tuple(findings.unless_milder(one, self._worst_rates) if one.pattern else one for one in found)
 
     @cached_property

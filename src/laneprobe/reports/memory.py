@@ -29,6 +29,7 @@ _SECTIONS = (
 
 def text(profile: Profile, verbose: bool, everything: bool = False) -> Iterator[str]:
     findings, everything = profile.findings(clean=True), everything or verbose
+    yield from summary.start(findings)
     yield from summary.kernels(profile, findings, everything)
     if any(one.weight for one in findings) and not any(one.sample for one in findings):
         yield "The profile holds no samples of addresses, so findings have no pattern and no advice"
@@ -86,15 +87,15 @@ def _brief(findings: Sequence[Finding]) -> Iterator[str]:
 
 
 def _rows(profile: Profile, dispatch: Dispatch) -> Iterator[Fields]:
-    findings = {one.access.site: one for one in profile.findings_of(dispatch)}
-    for access in profile.accesses(dispatch):
+    for finding in profile.findings_of(dispatch):
+        access = finding.access
         site, place = access.site, access.site.place
         what = site.memory_space, site.access_type, site.instruction, site.bytes, access.executions
         in_global = access.used, access.ideal, access.waste, 0, 0
         costs = in_global if site.memory_space == "global" else (0, 0, 0, access.waste, access.used)
         more = access.bytes_used, access.misaligned, access.instructions, place.approximate, site.evidence
         source = list(place.inlined_from), list(place.called_from), (profile.source_line(place.frame) or "").strip()
-        cells = *place.frame, *what, *costs, *more, *source, *_diagnosis(findings[site])
+        cells = *place.frame, *what, *costs, *more, *source, *_diagnosis(finding)
         yield dict(zip(_COLUMNS, cells, strict=True))
 
 

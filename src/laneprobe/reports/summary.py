@@ -1,17 +1,32 @@
-"""The list of kernels that opens MemoryAnalysis's text, with the worst first."""
+"""What opens MemoryAnalysis's text: the finding to start with, and the list of kernels with the worst first."""
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from laneprobe.profiles.findings import Finding
 from laneprobe.profiles.reader import Profile
 from laneprobe.profiles.records import Kernel
-from laneprobe.reports.verdicts import label, percent
-from laneprobe.reports.wording import Figure, by_kernel, counted, heading, table
+from laneprobe.reports.lines import styled
+from laneprobe.reports.verdicts import fixes, impact, label, percent, problem
+from laneprobe.reports.wording import INDENT, Figure, by_kernel, counted, heading, location, table
 
-_MOST_KERNELS = 10
+_FEW_KERNELS, _MOST_KERNELS = 4, 10
 _COLUMNS = ("kernel", "launches", "line use", "conflicts", "line: top finding")
 _SHORT = {"stride": "strided", "field": "struct field", "misaligned": "misaligned"}
+
+
+def start(findings: Sequence[Finding]) -> Iterator[str]:
+    """The worst finding in a few lines, unless its own entry will be on the first screen."""
+    worst = next((one for one in findings if one.weight and not one.is_minor), None)
+    first = next((one for one in findings if one.weight and one.access.site.memory_space == "global"), worst)
+    if worst is None or (worst is first and len({one.kernel for one in findings}) <= _FEW_KERNELS):
+        return
+    yield from heading("Start here")
+    yield styled(f"{location(worst.access.site.place)} in {short_names([worst.kernel])[worst.kernel]}", "strong")
+    yield INDENT + styled(problem(worst), "bad")
+    yield INDENT + impact(worst)
+    yield from (INDENT + styled(text, "good", 0) for text in islice(fixes(worst), 1))
 
 
 def kernels(profile: Profile, findings: Sequence[Finding], everything: bool) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Protocol, TypeVar
 
 from laneprobe.errors import printable
@@ -66,9 +67,16 @@ def inert(text: str) -> str:
 
 
 def csv_line(values: Iterable[object]) -> str:
+    return (
+        ",".join([_quoted(one) if isinstance(one, str) else "" if one is None else str(one) for one in values]) + "\n"
+    )
+
+
+@lru_cache(maxsize=4096)
+def _quoted(text: str) -> str:
     """Unlike the csv module, this quotes semicolons and tabs too, at which a spreadsheet may start a cell."""
-    cells = (inert(one) if isinstance(one, str) else "" if one is None else str(one) for one in values)
-    return ",".join('"' + cell.replace('"', '""') + '"' if _SEPARATORS.search(cell) else cell for cell in cells) + "\n"
+    cell = inert(text)
+    return '"' + cell.replace('"', '""') + '"' if _SEPARATORS.search(cell) else cell
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

@@ -20,9 +20,15 @@ def _side(site: Site, text: str) -> str:
     return sides[site.access_type == "read"]
 
 
+def _split(site: Site, text: str) -> tuple[str, str]:
+    """At the site's column, which counts bytes from 1."""
+    before = text.encode()[: max(site.place.frame.column - 1, 0)].decode(errors="ignore")
+    return before, text[len(before) :]
+
+
 def is_member(site: Site, text: str) -> bool:
     # clang's column points at the member, and nvcc's at the statement.
-    if re.search(r"(\.|->)\s*$", text.encode()[: site.place.frame.column - 1].decode(errors="ignore")):
+    if re.search(r"(\.|->)\s*$", _split(site, text)[0]):
         return True
     side = _BUILT_INS.sub("", _side(site, text))
     return bool(re.search(rf"(\]\s*\.|[A-Za-z_]\w*\.|->){_MEMBER}", side)) and not re.search(r"\](?!\s*[].[])", side)
@@ -40,8 +46,9 @@ def arrays_at(site: Site, text: str, declared: set[str]) -> frozenset[str]:
     if site.access_type == "read":
         # An index on the left is read too.
         named |= set(re.findall(r"\[[^]]*?(\w+)\s*\[", text))
-    at_column = re.match(r"\w+(?=\s*\[)", text.encode()[site.place.frame.column - 1 :].decode(errors="ignore"))
-    if at_column and at_column[0] in named & declared and text[: site.place.frame.column - 1].strip():
+    before, after = _split(site, text)
+    at_column = re.match(r"\w+(?=\s*\[)", after)
+    if at_column and at_column[0] in named & declared and before.strip():
         return frozenset([at_column[0]])
     return frozenset(() if site.place.approximate else named & declared)
 
