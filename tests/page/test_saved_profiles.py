@@ -17,7 +17,6 @@ from laneprobe.measurements.faults import BadValue, Cause, Lane
 from laneprobe.measurements.pages import PageCounts, Tensor, Touched
 from laneprobe.measurements.sites import Block, Frame, Gap, Location
 from laneprobe.measurements.visits import VisitCounts, Visits
-from laneprobe.reports.html import html_page
 
 
 def strided(stride, instruction="global_load_dword", lanes=64):
@@ -74,7 +73,9 @@ def test_dispatch_times_and_a_failed_program(show, tmp_path):
     for kernel, took in ((quick, 500), (slow, 2_000_000), (quick, 1500), (slow, 4_000_000)):
         run.recorder.times(run.recorder.dispatch(kernel, GRID), 10**18, 10**18 + took)
     tab = show(run.finish(exit_status=-9), view="times")
-    assert "ended by signal 9" in tab.inner_text(".notice") and "not a card's" in tab.inner_text("#times")
+    failure, caveat = tab.locator(".notice").all_inner_texts()
+    assert "ended by signal 9" in failure and "not a card's" in caveat
+    assert tab.locator("nav a").all_inner_texts() == ["Overview", "Dispatch times", "Not measured"]
     times = [
         [row[title] for title in ("Kernel", "Total", "Mean", "Shortest")] for row in rows_of(tab, "Dispatch times")
     ]
@@ -144,7 +145,7 @@ def test_text_stays_text(show, awkward):
 
 def test_the_policy_refuses_a_request_and_markup_from_a_string(tab, awkward, tmp_path):
     with laneprobe.load(awkward) as profile:
-        (page := tmp_path / "page.html").write_text(html_page(profile))
+        (page := tmp_path / "page.html").write_text(profile.to_html())
     tab.goto(page.as_uri())
     attempts = """() => new Promise((resolve) => {
       const refused = [];
@@ -161,7 +162,7 @@ def test_the_policy_refuses_a_request_and_markup_from_a_string(tab, awkward, tmp
 
 def test_the_page_works_in_a_notebooks_sandboxed_frame(show, tmp_path):
     with laneprobe.load(SAMPLE) as profile:
-        frame = f'<iframe sandbox="allow-scripts" width=1200 height=700 srcdoc="{html.escape(html_page(profile))}">'
+        frame = f'<iframe sandbox="allow-scripts" width=1200 height=700 srcdoc="{html.escape(profile.to_html())}">'
     (notebook := tmp_path / "notebook.html").write_text(frame + "</iframe>")
     inner = show(notebook).frame_locator("iframe")
     inner.locator("td a:text-is('gather')").click()

@@ -50,6 +50,12 @@ class Profile(reader.Profile):
         output.check_format(self.analyzers)
         output.report(self)
 
+    def to_html(self) -> str:
+        """The page of `-t html`. In a notebook it can be the `srcdoc` of an `<iframe sandbox="allow-scripts">`."""
+        from laneprobe.reports.html import html_page
+
+        return html_page(self)
+
     def save(self, file: PathLike) -> None:
         """Write a copy that `load` and the commands open. A file is replaced only by a whole one."""
         from laneprobe.cli.output import copy_to, writable

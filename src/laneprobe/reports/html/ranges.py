@@ -29,7 +29,7 @@ def ranges(profile: Profile, numbers: Mapping[Kernel, int]) -> Fields | None:
                 own.ended += 1
                 own.total += one.end_ns - one.start_ns
                 own.longest = max(own.longest, one.end_ns - one.start_ns)
-    uses = [_use(use, numbers) for use in profile.range_uses()]
+    uses = [_use(use, numbers) for use in profile.range_uses()] if profile.has_ranges else []
     found = {"uses": uses, "labels": [vars(own) for own in labels.values()], "untimed": profile.untimed_ranges}
     return found if uses or labels else None
 

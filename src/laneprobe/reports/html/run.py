@@ -14,16 +14,16 @@ from laneprobe.reports.wording import counted, not_measured
 
 def facts(profile: Profile, analyzers: Sequence[str], findings: Sequence[Finding], faults: Sequence[Fault]) -> Fields:
     is_checked = names.SANITIZE in analyzers and bool(profile.measured_dispatches())
+    is_emulators_time = names.DISPATCH_TIMING in analyzers and profile.engine == "emulator"
     return {
         "command": shlex.join(profile.command),
         "engines": [f"Engine {engine}, target {target}" for engine, target in text.engines(profile)],
         "measured": f"{text.measured(profile)} with {', '.join(analyzers) or 'no analyzer'}",
         "verdict": " ".join(_verdict(profile, analyzers, findings, faults)),
-        "notices": [*_failure(profile), *text.caveats(profile)],
+        "notices": [*_failure(profile), *text.caveats(profile), *[timing.EMULATED] * is_emulators_time],
         "hasMemory": names.MEMORY_ANALYSIS in analyzers,
         "hasFaults": is_checked,
         "faultsOpening": _nested(sanitize.opening(profile, faults) if is_checked else ()),
-        "timesCaveat": timing.EMULATED + "." if profile.is_emulated else None,
     }
 
 
@@ -48,7 +48,9 @@ def _verdict(
         else:
             yield "Only minor waste found." if findings else "No excess cache lines or bank conflicts found."
     elif names.SANITIZE not in analyzers:
-        yield "Dispatch times" if names.DISPATCH_TIMING in analyzers else "Choose a kernel to see its results."
+        is_by_kernel = names.HEATMAP in analyzers or names.BLOCK_ANALYSIS in analyzers
+        whole = "Dispatch times" if names.DISPATCH_TIMING in analyzers else ", ".join(analyzers) or "No results"
+        yield "Choose a kernel to see its results." if is_by_kernel else whole
 
 
 def left_out(profile: Profile, analyzers: Sequence[str]) -> list[list[str]]:

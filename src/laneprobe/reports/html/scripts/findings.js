@@ -3,7 +3,7 @@ import { h } from "./dom.js";
 import { link } from "./routes.js";
 import { where } from "./words.js";
 
-/** Each has a sign of its own, so that none is told by colour alone. */
+/** Each has a sign of its own, so that none is told by colour alone. The gravest waste comes first. */
 const WEIGHTS = {
   major: ["▲", "Wasteful"],
   minor: ["△", "Minor"],
@@ -17,8 +17,9 @@ export function badge(weight, text = WEIGHTS[weight][1]) {
   return h("span.badge", { class: weight }, h("span", { "aria-hidden": "true" }, WEIGHTS[weight][0]), ` ${text}`);
 }
 
-export function weightOf(site) {
-  return site.finding?.weight ?? "clean";
+/** That of the gravest among them. */
+export function weightOf(...sites) {
+  return Object.keys(WEIGHTS).find((weight) => sites.some((site) => (site.finding?.weight ?? "clean") === weight));
 }
 
 /** A diagnosis puts names and code between backticks. A flag is set as code too, or a line might break within it. */

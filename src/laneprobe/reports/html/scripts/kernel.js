@@ -73,7 +73,7 @@ export function kernelView(report, kernel, siteIndex) {
     report.run.hasMemory && !kernel.sites.length && note("No memory access of this kernel was measured."),
     kernel.heatmap && heatmapSection(kernel),
     kernel.blocks && blocksSection(kernel),
-    kernel.times && kernelTimesSection(kernel, report.run),
+    kernel.times && kernelTimesSection(kernel),
     isPartial(kernel) && gapsSection(kernel),
   ];
 }

@@ -52,9 +52,9 @@ export function isPartial(kernel) {
 }
 
 function verdictOf(kernel, run) {
-  const weight = kernel.faults.length ? "fault" : run.hasMemory && kernel.sites.length > 0 && weightOf(kernel.sites[0]);
+  const weight = kernel.faults.length ? "fault" : weightOf(...kernel.sites);
   return [
-    weight && badge(weight, { absorbed: "Absorbed" }[weight]),
+    weight ? badge(weight, { absorbed: "Absorbed" }[weight]) : run.hasFaults && badge("clean", "No faults"),
     isPartial(kernel) && badge("unmeasured", "In part"),
   ];
 }

@@ -3,7 +3,7 @@ import { h, legend } from "./dom.js";
 import { activeLanes, lanesNamed, SHARED_KEY } from "./lanes.js";
 import { counted, grouped, lineNoun, most, number, percent, sum } from "./words.js";
 
-const FEW_LINES = 8;
+const FEW_LINES = 16;
 
 /** Each line's number and its pieces. A lane that straddles two lines has a piece in both. */
 function touchedLines(sample, width, size) {
@@ -65,7 +65,7 @@ export function linesDrawing(kernel, site) {
 
   const wanted = sum(lines, ([, pieces]) => distinctBytes(pieces));
   const fetched = lines.length * size;
-  const origin = sample.offset === null ? `the first ${noun}` : `the start of ${site.tensor}`;
+  const origin = sample.offset === null ? `the first ${noun}` : `the start of “${site.tensor}”`;
   const width = most(
     lines.map(([line]) => offset(line * size)),
     (text) => text.length,

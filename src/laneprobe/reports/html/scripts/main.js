@@ -34,7 +34,7 @@ function tabsOf(report) {
     kernels.some((kernel) => kernel.times) && {
       path: "times",
       title: "Dispatch times",
-      draw: () => timesSection(kernels, run),
+      draw: () => timesSection(kernels),
     },
     report.ranges && { path: "ranges", title: "Ranges", draw: () => rangesView(report) },
     report.custom.map((one, at) => ({
@@ -94,7 +94,9 @@ function start() {
       kernel ? kernelView(report, kernel, numbers[1]) : tab.draw(),
     );
     // A long kernel's listing scrolls by itself, and starts at the chosen line.
-    const [listing, line] = [".source", "[aria-expanded=true]"].map((selector) => main.querySelector(selector));
+    const [listing, line] = [".source", "[aria-expanded=true], main > #source .fault"].map((selector) =>
+      main.querySelector(selector),
+    );
     if (line) listing.scrollTop = line.offsetTop - listing.clientHeight / 3;
   }
 

@@ -70,7 +70,7 @@ function hostTimes({ labels, untimed }) {
 }
 
 export function rangesView(report) {
-  const { ranges, kernels, run } = report;
+  const { ranges, kernels } = report;
   const nest = { title: "Range", isText: true, value: (row) => nestName(row.labels) };
   const kernel = {
     title: "Kernel",
@@ -85,7 +85,7 @@ export function rangesView(report) {
       section(
         "ranges",
         "Ranges",
-        note("Each includes the ranges inside it. ", kernels.some((one) => one.times) && run.timesCaveat),
+        note("Each includes the ranges inside it."),
         table("Ranges", [nest, ...sums], nestsOf(ranges.uses)),
       ),
       section("range-kernels", "Kernels in each range", table("Kernels in each range", [nest, kernel, ...sums], each)),

@@ -41,7 +41,7 @@ function heatOf(sites, kernel) {
 
 function marksOf(kernel, sites, faults, gaps) {
   const wasteful = SPACES.filter((space) => wasteIn(sites, space));
-  const weight = (space) => weightOf(sites.find((site) => site.space === space && site.used > site.ideal));
+  const weight = (space) => weightOf(...sites.filter((site) => site.space === space));
   return [
     faults.map((fault) => badge("fault", fault.kind)),
     wasteful.map((space) => badge(weight(space), wasteOf(wasteIn(sites, space), space, kernel))),
@@ -62,7 +62,7 @@ export function sourceListing(kernel, chosen, choose) {
     const own = sites.get(key) ?? [];
     const isOpen = own.includes(chosen);
     const heat = heatOf(own, kernel);
-    const isAbsorbed = own.every((site) => ["absorbed", "clean"].includes(weightOf(site)));
+    const isAbsorbed = weightOf(...own) === "absorbed";
     const parts = [
       h("span.line-number", line || ""),
       text === null

@@ -58,19 +58,19 @@ export function timeColumn(title, value, hint) {
   return { title, hint, value, missing: "Not timed", show: (_, nanoseconds) => duration(nanoseconds) };
 }
 
-export function kernelTimesSection(kernel, run) {
+export function kernelTimesSection(kernel) {
   const { count, total, first } = kernel.times;
   const bars = first.map(([id, nanoseconds]) => [nanoseconds, `Dispatch ${id}: ${duration(nanoseconds)}`]);
   const label = first.length < count ? `The first ${number(first.length)} dispatches` : "Each dispatch, in order";
   return section(
     "times",
     "Dispatch times",
-    note(`${duration(total)} in ${counted(count, "dispatch", "dispatches")}. `, run.timesCaveat),
+    note(`${duration(total)} in ${counted(count, "dispatch", "dispatches")}.`),
     columnChart(label, bars),
   );
 }
 
-export function timesSection(kernels, run) {
+export function timesSection(kernels) {
   const timed = kernels.filter((kernel) => kernel.times);
   const whole = sum(timed, (kernel) => kernel.times.total) || 1;
   const columns = [
@@ -82,10 +82,5 @@ export function timesSection(kernels, run) {
     timeColumn("Shortest", (kernel) => kernel.times.shortest),
     timeColumn("Longest", (kernel) => kernel.times.longest),
   ];
-  return section(
-    "times",
-    "Dispatch times",
-    run.timesCaveat && note(run.timesCaveat),
-    table("Dispatch times", columns, timed, { by: 3, direction: -1 }),
-  );
+  return section("times", "Dispatch times", table("Dispatch times", columns, timed, { by: 3, direction: -1 }));
 }
