@@ -4,6 +4,7 @@ import html
 import json
 import os
 import pty
+import re
 import subprocess
 from collections import Counter
 
@@ -97,6 +98,22 @@ def test_a_cards_block_times_and_its_load_per_sm(show, tmp_path):
     ]
     tab.locator(".chart .cell").last.hover()
     assert tab.inner_text("#blocks .readout") == "SM 7: 60 cycles, 5 visits"
+
+
+def test_a_tensor_that_moves_between_launches_has_one_strip_that_loses_no_access(show, tmp_path):
+    run = MadeRun(tmp_path, ("Heatmap",))
+    kernel = run.kernel("k")
+    for first, shift in ((1000, 0), (5000, 512)):
+        cells = {(first + page, 0): [page, 1, 0, 0, 0, 0] for page in range(300)} | {(7, -1): [0, 0, 5, 0, 0, 0]}
+        tensor = Tensor("x", first * 4096 + shift, 600 * 4096)
+        run.launch(kernel, [], pages=PageCounts(4096, [tensor], [Touched(1, 1, 1)], cells))
+    tab = show(run.finish(), view="kernel/0")
+    *labels, outside = tab.locator(".cell").evaluate_all("cells => cells.map((cell) => cell.ariaLabel)")
+    figures = [list(map(number, re.findall(r"\d[\d,]*", label))) for label in labels]
+    assert [sum(column) for column in zip(*figures, strict=True)][2:] == [2 * sum(range(300)), 600, 0]
+    assert figures[-1] == [300 * 4096, 600 * 4096 - 1, 0, 0, 0] and len(figures) <= 129
+    assert outside == "addresses 0x7000 to 0x7fff: 0 lane reads, 0 writes, 10 atomics"
+    assert "its bars overlap" in tab.inner_text("#heatmap")
 
 
 def test_a_run_that_measured_nothing_claims_nothing(show, tmp_path):
