@@ -125,8 +125,8 @@ def test_a_run_that_measured_nothing_claims_nothing(show, tmp_path):
     assert "Faults" not in tab.inner_text("nav")
 
 
-AWKWARD = """</script><!--<script><b id=x>'"&amp;{script}${1}`\\ é\x1b[31m\x00\u2028\u202e"""
-SPELLED = r"""</script><!--<script><b id=x>'"&amp;{script}${1}`\ é\x1b[31m\x00\u2028\u202e"""
+AWKWARD = """</script><!--<script><b id=x>'"&amp;{script}${1}`\\ é😀\x1b[31m\x7f\x00\u2028\u202e"""
+SPELLED = r"""</script><!--<script><b id=x>'"&amp;{script}${1}`\ é😀\x1b[31m\x7f\x00\u2028\u202e"""
 
 
 @pytest.fixture(scope="module")

@@ -15,6 +15,8 @@ from laneprobe.reports.html.report import report
 _FOLDER = Path(__file__).parent
 _STYLES = ("theme", "layout", "cards", "tables", "source", "pictures", "charts")
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+)\.js";\n', re.MULTILINE)
+_ESCAPES = re.compile(r"\\(?:u....|.)(?:\\(?:u....|.))*")
+"""A run of JSON's, so that the two halves of a surrogate pair stay together."""
 
 _PAGE = """<!DOCTYPE html>
 <html lang="en">
@@ -46,9 +48,9 @@ def html_page(profile: Profile, analyzers: Sequence[str] | None = None) -> str:
         f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; img-src data:;"
         " base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     )
+    data = _ESCAPES.sub(_spelled, json.dumps(report(profile, analyzers), separators=(",", ":")))
     # With no `<` in it, no text can end the element or start a comment.
-    data = json.dumps(_spelled(report(profile, analyzers)), separators=(",", ":")).replace("<", "\\u003c")
-    return _PAGE.format(policy=policy, style=style, report=data, script=script)
+    return _PAGE.format(policy=policy, style=style, report=data.replace("<", "\\u003c"), script=script)
 
 
 def _bundled(module: str, done: set[str]) -> str:
@@ -65,11 +67,6 @@ def _digest(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-def _spelled(value: object) -> object:
+def _spelled(escapes: re.Match[str]) -> str:
     """Control characters would be invisible in a browser, or would reorder the text around them."""
-    if isinstance(value, str):
-        return value if value.isprintable() else printable(value)
-    if isinstance(value, dict):
-        return {key: _spelled(one) for key, one in value.items()}
-    # Tuples hold only numbers, and there are millions of those.
-    return [_spelled(one) for one in value] if isinstance(value, list) else value
+    return json.dumps(printable(json.loads(f'"{escapes[0]}"')))[1:-1]
