@@ -63,7 +63,7 @@ def run(both, name, *values, mode="checked"):
         kernel.run(Launch((1, 1, 1), BLOCK, own, LDS), Surroundings(AddressSpace(hip.regions)), 1 << 24)
 
     checking = Checking(Settings("amd", "gfx942", "", uninitialized=True), hip)
-    given = Allocations(find).arguments(copy.checks, arguments, Writer(name, 1))
+    given = Allocations(find).arguments(copy.checks.parameters, arguments, Writer(name, 1))
     check = checking.prepare(copy.checks, Launched(given, (1, 1, 1), LDS))
     if mode == "bare":
         launch()
@@ -136,7 +136,7 @@ def test_checks_that_are_off_report_nothing(both):
 def test_an_allocation_knows_the_launch_before_unless_it_is_a_new_one(both):
     checks, current = both.probed.kernels["last_vector"].checks, {4096: Allocation(4096, 8192, "first")}
     allocations, values = Allocations(current.get), [struct.pack("<Q", 4096), bytes(8)]
-    assert [one.previous for one in allocations.arguments(checks, values, Writer("a", 1))] == [None, None]
-    assert [one.previous for one in allocations.arguments(checks, values, Writer("b", 2))] == [("a", 1), None]
+    assert [one.previous for one in allocations.arguments(checks.parameters, values, Writer("a", 1))] == [None, None]
+    assert [one.previous for one in allocations.arguments(checks.parameters, values, Writer("b", 2))] == [("a", 1), None]
     current[4096] = Allocation(4096, 8192, "second")
-    assert allocations.arguments(checks, values, Writer("c", 3))[0].previous is None
+    assert allocations.arguments(checks.parameters, values, Writer("c", 3))[0].previous is None

@@ -1,4 +1,4 @@
-"""`laneprobe cc -- COMPILER ARGS`: build a HIP program that holds instrumented kernels beside its own."""
+"""`laneprobe cc -- COMPILER ARGS`: build a HIP program with probed kernels beside its own, or a CUDA one with PTX."""
 
 import tempfile
 from argparse import Namespace
@@ -6,12 +6,18 @@ from pathlib import Path
 
 from laneprobe.cli import filters
 from laneprobe.cli.process import check_command, run_program
+from laneprobe.errors import say
+from laneprobe.frontends.cuda.building import is_nvcc, with_ptx_and_lines
 from laneprobe.frontends.hip.cc.compiling import check_that_it_came_in, prepare
 
 
 def execute(options: Namespace) -> int:
     scope = filters.scope(options)
     check_command(options.command)
+    if is_nvcc(options.command):
+        if options.instrumentation_scope or options.instrumentation_scope_file:
+            say("CUDA kernels get their probes as the program runs, so give the scope to that run")
+        return run_program(with_ptx_and_lines(options.command), {}, lambda: None)
     with tempfile.TemporaryDirectory(prefix="laneprobe-cc-") as name:
         folder = Path(name)
         variables = prepare(options.command, scope, ";".join(map(filters.spelled_entry, scope or ())), folder)

@@ -18,6 +18,7 @@ from laneprobe.cli.output import Output, for_own_rank
 from laneprobe.cli.process import check_command, run_program
 from laneprobe.cli.results import finish, has_faults, scratch_folder
 from laneprobe.errors import LaneprobeError, UsageError, printable, say
+from laneprobe.frontends.cuda.environment import shim_variables
 from laneprobe.frontends.hip.environment import is_hip_program, runtime_variables
 from laneprobe.frontends.preloading import after_asan
 from laneprobe.frontends.python.environment import variables
@@ -46,7 +47,7 @@ def execute(options: Namespace) -> int:
         folder = stack.enter_context(scratch_folder())
         builder = Builder((stack.enter_context(scratch_folder(output.disk)) if logs else folder) / "profile")
         settings = settings_for(engine, target, folder)
-        for_hip, hip_obstacle = runtime_variables(settings, _is_python(options.command))
+        for_hip, hip_obstacle = _native_variables(settings, options.command)
         if hip_obstacle and is_hip_program(options.command[0]):
             raise LaneprobeError(hip_obstacle)
         for_hip |= range_variables(settings, options.command[0], for_hip)
@@ -106,6 +107,11 @@ def facts_of(options: Namespace, settings: Settings, status: int) -> dict[str, o
     """For the profile's table `run`."""
     run = {"command": options.command, "exit_status": status, "filters": _filters_in_force(options, settings)}
     return run | {"engine": settings.engine, "architecture": settings.target, "uninitialized": settings.uninitialized}
+
+
+def _native_variables(settings: Settings, command: Sequence[str]) -> tuple[dict[str, str], str | None]:
+    """Those for HIP or CUDA C++, and why it cannot be measured if it cannot."""
+    return shim_variables(settings) if settings.engine == "nvidia" else runtime_variables(settings, _is_python(command))
 
 
 def _name_idle_flags(options: Namespace, settings: Settings) -> None:

@@ -51,8 +51,9 @@ class _Card:
 class Cards:
     """Each `launch` takes the address of the kernel's counters."""
 
-    def __init__(self, session: Session) -> None:
-        self.session = session
+    def __init__(self, session: Session, ticks: bool = True) -> None:
+        """Unless it `ticks`, the caller must `collect`. A helper process reaches the driver only while it is asked."""
+        self.session, self._ticks = session, ticks
         self._start()
         os.register_at_fork(after_in_child=self._start)
         atexit.register(self._finish)
@@ -73,6 +74,16 @@ class Cards:
             self._finish()
             driver.release_held()
             self._start()
+
+    def collect(self) -> None:
+        """Record what has arrived."""
+        with self._lock:
+            for card in self._cards.values():
+                with driver.within(card.context) as is_there, driver.beside_captures():
+                    if is_there:
+                        self._record(card, may_stop=True)
+            if self._checking:
+                self._checking.record()
 
     def _card(self, device: int) -> _Card:
         if device not in self._cards:
@@ -167,7 +178,7 @@ class Cards:
                     self._collect_backlogs()
                     self._record_checks()
 
-        if not self._ticker:
+        if self._ticks and not self._ticker:
             self._ticker = threading.Thread(target=tick, daemon=True)
             self._ticker.start()
 

@@ -10,10 +10,11 @@ from laneprobe.arrays import Array
 
 
 def mapped_words(path: Path | None, words: int = 0) -> Array:
-    """The 64-bit words of a file, which is made with this many if it is new. With no path, they are private."""
-    if path is None:
-        return np.frombuffer(mmap.mmap(-1, 8 * words), np.uint64)
-    with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600), "r+b") as file:
+    """The 64-bit words of a file, which is made with this many if it is new. With no path, the file has no name."""
+    opened = (
+        os.memfd_create("laneprobe") if path is None else os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    )
+    with open(opened, "r+b") as file:
         if not os.fstat(file.fileno()).st_size:
             # Taking the space now turns a full disk into an error, where a later write would get SIGBUS.
             os.posix_fallocate(file.fileno(), 0, 8 * words)

@@ -23,6 +23,14 @@ _LIBRARY_FOLDERS = (
     *("/triton/language/", "/triton/experimental/", "/triton/tools/", "/torch/_inductor/runtime/"),
     *("/include/hip/", "/hip/amd_detail/", "/lib/clang/", "/lib64/clang/", "/include/c++/", "/usr/include/"),
     *("/ocml/src/", "/ockl/src/", "/include/rocprim/", "/include/hipcub/", "/include/thrust/", "/include/rocwmma/"),
+    *(
+        "-linux/include/",
+        "/cuda/include/",
+        "/site-packages/nvidia/",
+        "/include/cccl/",
+        "/include/cub/",
+        "/torch/include/",
+    ),
 )
 
 

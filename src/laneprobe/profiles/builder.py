@@ -70,7 +70,9 @@ class Builder:
 
     def add_other_kernels(self, process: int, counts: Iterable[tuple[str, int, bool]]) -> None:
         """Takes the counts of all a process's kernels, and keeps those of which it has no dispatch."""
-        query = "SELECT name FROM kernels WHERE id IN (SELECT kernel FROM dispatches WHERE process = ?)"
+        # Those of CUDA C++ have no specialization, and a helper process records them.
+        launched = "id IN (SELECT kernel FROM dispatches WHERE process = ?)"
+        query = f"SELECT name FROM kernels WHERE {launched} OR specialization = '{{}}'"
         own = {name for (name,) in self._database.execute(query, (process,))}
         self.add_rows("other_kernels", [(process, *row) for row in counts if row[0] not in own])
 

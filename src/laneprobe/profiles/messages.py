@@ -68,6 +68,8 @@ def _reached(finding: Finding) -> str:
 
 def _limits(finding: Finding) -> str:
     if finding.memory_space == "lds":
+        if finding.element_range:
+            return " in shared memory"
         return f", where the block has {finding.shared_bytes or 0} bytes"
     if finding.storage_range is None:
         return ", through a pointer that was traced to no argument"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from laneprobe.engines.nvidia.fusion import safe_places
-from laneprobe.engines.nvidia.ptx import NAME, Function, Statement
+from laneprobe.engines.nvidia.ptx import NAME, Function, Statement, address_of, integer
 from laneprobe.engines.nvidia.sinking import with_sunk_loads
 from laneprobe.measurements.selection import Selection
 from laneprobe.measurements.sites import Gap, Site
@@ -21,7 +21,6 @@ _PATTERNS_PER_STRETCH = 8
 # `.param` opens the sequence that leads to a call, into which nothing may be put.
 _ENDS_STRAIGHT_CODE = re.compile(r"(bra|brx|ret|exit|call|trap|\.param)\b")
 _POLL = re.compile(r"(?!.*shared)(atom\.|ld\..*\b(volatile|acquire|relaxed|cv)\b)")
-_ADDRESS = re.compile(r"\[\s*([%\w$]+)\s*(?:\+?\s*(-?\s*\w+))?\s*\]")
 
 # Opcodes that touch memory without a lane's address in a space that we price. The first match gives the reason.
 _UNMEASURED = (
@@ -34,6 +33,7 @@ _UNMEASURED = (
     (r"(ld|st)\..*\b(param|const)\b", None),
     (r"(ld|st)\..*\blocal\b", "local memory (a thread's stack)"),
     (r"(ld|st|atom|red)\..*shared::cluster", "shared memory of other blocks in the cluster"),
+    (r"mapa\.u64", "accesses through this address that reach another block's shared memory"),
     (
         r"(ld|ldu|st|atom|red|ldmatrix|stmatrix|multimem|tex|tld4|suld|sust|sured)\.|wmma\.(load|store)",
         "this form of access has no probe",
@@ -68,6 +68,11 @@ class Access(NamedTuple):
     """The first statement that a probe of this access may follow."""
     distance: int = 0
     """From the value that its `address_class` names."""
+
+    @property
+    def is_generic(self) -> bool:
+        """Then the statement is two accesses, each of the lanes whose addresses lie in its space."""
+        return self.statement.space == "generic"
 
 
 @dataclass
@@ -113,7 +118,7 @@ class Survey:
             values = _Values()
             latest: dict[str, Stretch] = {}
             for statement, place in zip(block, safe_places(block), strict=True):
-                if access := self._access(function, statement, block[place], values):
+                for access in self._accesses(statement, block[place], values):
                     space = access.operation.space
                     if space not in latest or not latest[space].takes(access):
                         latest[space] = Stretch([])
@@ -122,21 +127,27 @@ class Survey:
                 values.apply(statement)
         return found
 
-    def _access(self, function: Function, statement: Statement, after: Statement, values: "_Values") -> Access | None:
+    def _accesses(self, statement: Statement, after: Statement, values: "_Values") -> list[Access]:
+        opcode, space = statement.opcode, statement.space
+        spelled = [opcode]
+        if space == "generic" or (space == "global" and ".global" not in opcode):
+            spelled = [f"{opcode}.global", f"{opcode}.shared"][: 1 + (space == "generic")]
+        return [access for one in spelled if (access := self._access(statement, one, after, values))]
+
+    def _access(self, statement: Statement, with_space: str, after: Statement, values: "_Values") -> Access | None:
         opcode, operands, copies = statement.opcode, statement.operands, statement.verb == "cp"
         addresses = [operand for operand in operands if operand.startswith("[")]
-        if not (addresses or "mma" in opcode or "tcgen05" in opcode):
+        if not (addresses or "mma" in opcode or "tcgen05" in opcode or opcode == "mapa.u64"):
             return None
         site, self._candidates = self._candidates, self._candidates + 1
         if not self._selection.covers(statement.location):
             return None
-        operation = ptx_operation(opcode, _integer(operands[2]) if copies and len(operands) > 2 else None)
-        address = _ADDRESS.fullmatch(addresses[-1]) if addresses else None
-        offset = _integer(address[2] or "0") if address else None
+        operation = ptx_operation(with_space, integer(operands[2]) if copies and len(operands) > 2 else None)
+        address = address_of(addresses[-1]) if addresses else None
         priced = operation is not None and (
             operation.space == "global" or operation.bank_class in self._target.bank_rules
         )
-        if not priced or operation is None or address is None or offset is None:
+        if not priced or operation is None or address is None:
             if reason := next((reason for pattern, reason in _UNMEASURED if re.match(pattern, opcode)), None):
                 self.gaps.append(Gap(statement.location, opcode, reason))
             return None
@@ -144,16 +155,20 @@ class Survey:
         if copies:
             self.gaps.append(Gap(statement.location, opcode, _ASYNC_WRITE))
             source_size = operands[3] if len(operands) > 3 + ("cache_hint" in opcode) else None
-        start = values.of(address[1])
+        base, offset = address
+        start = values.of(base)
         period = self._target.line_size if operation.space == "global" else 4
         guard = statement.guard and (statement.guard[0] == "!", values.of(statement.guard.lstrip("!")))
+        lanes_class: tuple[object, ...]
         lanes_class = guard, source_size and values.of(source_size), "matrix" in opcode and operation.bank_class
+        if statement.space == "generic":
+            lanes_class = *lanes_class, start
         self.sites[site] = Site(statement.location, opcode, operation)
         address_class = start._replace(offset=(start.offset + offset) % period)
         number = len(self.sites) - 1
         classes = address_class, lanes_class
         return Access(
-            number, site, statement, operation, address[1], offset, source_size, *classes, after, start.offset + offset
+            number, site, statement, operation, base, offset, source_size, *classes, after, start.offset + offset
         )
 
 
@@ -181,20 +196,13 @@ class _Values:
             source = self.of(sources[0])
             if re.fullmatch(r"mov\.[bsu](32|64)", statement.opcode):
                 derived = source
-            elif re.fullmatch(r"add\.[su](32|64)", statement.opcode) and (step := _integer(sources[1])) is not None:
+            elif re.fullmatch(r"add\.[su](32|64)", statement.opcode) and (step := integer(sources[1])) is not None:
                 derived = source._replace(offset=source.offset + step)
         for name in statement.writes:
             self._writes[name] += 1
             self._derived.pop(name, None)
         if derived is not None and NAME.fullmatch(destination):
             self._derived[destination] = derived
-
-
-def _integer(text: str) -> int | None:
-    try:
-        return int(text.replace(" ", "").removesuffix("U"), 0)
-    except ValueError:
-        return None
 
 
 def straight_blocks(function: Function) -> Iterator[list[Statement]]:

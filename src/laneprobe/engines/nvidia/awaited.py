@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from ctypes import c_void_p
+from ctypes import c_uint64, c_void_p
 from typing import NamedTuple
 
 import numpy as np
@@ -89,7 +89,7 @@ class AwaitedLaunches:
 
     def _read(self, pending: _Pending) -> Results | None:
         words = np.empty(pending.workspace.result_size, np.uint64)
-        copy = c_void_p(words.ctypes.data), pending.address, c_void_p(words.nbytes), self._stream
+        copy = (c_uint64 * len(words)).from_buffer(words.data), pending.address, c_void_p(words.nbytes), self._stream
         try:
             driver.call("cuMemcpyDtoHAsync_v2", *copy)
             driver.call("cuMemFreeAsync", pending.address, self._stream)

@@ -1,6 +1,7 @@
 """Writes PTX, with a fresh register for every value."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 _LETTERS = {"pred": "p", "b16": "h", "b32": "r", "b64": "d"}
@@ -12,6 +13,15 @@ class Edit(NamedTuple):
     start: int
     end: int
     text: str
+
+
+def edited(ptx: str, edits: Iterable[Edit]) -> str:
+    """Insertions at one place keep their order."""
+    pieces, at = [], 0
+    for start, end, text in sorted(edits, key=lambda edit: edit[:2]):
+        pieces += [ptx[at:start], text]
+        at = end
+    return "".join(pieces) + ptx[at:]
 
 
 class Code:

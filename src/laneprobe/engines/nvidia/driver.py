@@ -3,10 +3,10 @@
 import ctypes
 import struct
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from ctypes import byref, c_char_p, c_int, c_void_p
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from ctypes import byref, c_int, c_void_p
+from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from laneprobe.errors import LaneprobeError
@@ -19,10 +19,11 @@ _NOT_READY = 600
 _NON_BLOCKING = 1
 _PORTABLE_AND_MAPPED = 3
 _RELAXED = 2
-_PER_THREAD_STREAM = 2
+PER_THREAD_STREAM = 2
 _RELEASES = {
     "cuMemAlloc_v2": "cuMemFree_v2",
     "cuModuleLoadData": "cuModuleUnload",
+    "cuModuleLoadDataEx": "cuModuleUnload",
     "cuStreamCreate": "cuStreamDestroy_v2",
 }
 OLDEST_CAPABILITY = 80
@@ -45,21 +46,55 @@ class Card(NamedTuple):
     capability: int
 
 
-@cache
-def _library() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")
+class Link:
+    """The way to the driver of the process that holds the contexts, which by default is this one."""
+
+    def __init__(self) -> None:
+        self._buffers: list[object] = []
+
+    @cached_property
+    def _library(self) -> ctypes.CDLL:
+        return ctypes.CDLL("libcuda.so.1")
+
+    def function(self, name: str) -> Callable[..., int]:
+        """It takes what ctypes does. Host memory goes as bytes, an array or `byref`, or lies in a `buffer`."""
+        function: Callable[..., int] = getattr(self._library, name)
+        return function
+
+    def text(self, address: int) -> str:
+        return ctypes.string_at(address).decode(errors="replace")
+
+    def buffer(self, size: int) -> int:
+        """The address of lasting memory, which is the same for the driver and for us."""
+        self._buffers.append(words := (ctypes.c_uint64 * (size // 8 + 1))())
+        return ctypes.addressof(words)
+
+    def host_address(self, mapped: "Array") -> int:
+        """Where the driver finds memory from `mapped_words`."""
+        return int(mapped.ctypes.data)
+
+    def thread(self) -> int:
+        return threading.get_ident()
+
+
+_link = Link()
+
+
+def use(link: Link) -> None:
+    global _link
+    _link = link
 
 
 def status_of(function: str, *arguments: object) -> int:
-    return int(getattr(_library(), function)(*arguments))
+    return _link.function(function)(*arguments)
 
 
 def call(function: str, *arguments: object) -> None:
     """Plain integers pass as C ints, so wrap each handle, address and size in `c_void_p`."""
     if status := status_of(function, *arguments):
-        text = c_char_p()
+        text = c_void_p()
         status_of("cuGetErrorString", status, byref(text))
-        raise DriverError(f"{function} failed: {(text.value or b'unknown error').decode()}")
+        raise DriverError(f"{function} failed: {_link.text(text.value) if text.value else 'unknown error'}")
 
 
 def create(function: str, *arguments: object) -> c_void_p:
@@ -126,6 +161,34 @@ def within(context: object) -> Iterator[bool]:
             status_of("cuCtxPopCurrent_v2", byref(c_void_p()))
 
 
+@contextmanager
+def within_stream(stream: int) -> Iterator[int]:
+    """Makes the context in which a launch on this stream would run current for a while, and gives it."""
+    context = c_void_p()
+    call("cuStreamGetCtx", c_void_p(stream), byref(context))
+    with within(context) if stream > PER_THREAD_STREAM else nullcontext():
+        yield context.value or 0
+
+
+def copy_in(address: int, data: bytes) -> None:
+    _complete("cuMemcpyHtoDAsync_v2", c_void_p(address), data, c_void_p(len(data)))
+
+
+def fill(address: int, words: int, value: int) -> None:
+    _complete("cuMemsetD32Async", c_void_p(address), c_void_p(value), c_void_p(words))
+
+
+def _complete(function: str, *arguments: object) -> None:
+    """On a stream of its own, so that it waits for none of the program's work."""
+    with beside_captures():
+        call("cuStreamCreate", byref(stream := c_void_p()), _NON_BLOCKING)
+        try:
+            call(function, *arguments, stream)
+            call("cuStreamSynchronize", stream)
+        finally:
+            status_of("cuStreamDestroy_v2", stream)
+
+
 def new_stream() -> c_void_p:
     """One that waits for no other."""
     return create("cuStreamCreate", _NON_BLOCKING)
@@ -137,12 +200,13 @@ def is_pending(event: c_void_p) -> bool:
 
 def pin(memory: "Array") -> None:
     """Let every card reach it."""
-    call("cuMemHostRegister_v2", c_void_p(memory.ctypes.data), c_void_p(memory.nbytes), _PORTABLE_AND_MAPPED)
-    hold("cuMemHostUnregister", c_void_p(memory.ctypes.data), memory)
+    start = c_void_p(_link.host_address(memory))
+    call("cuMemHostRegister_v2", start, c_void_p(memory.nbytes), _PORTABLE_AND_MAPPED)
+    hold("cuMemHostUnregister", start, memory)
 
 
 def device_address(pinned: "Array") -> int:
-    return create("cuMemHostGetDevicePointer_v2", c_void_p(pinned.ctypes.data), 0).value or 0
+    return create("cuMemHostGetDevicePointer_v2", c_void_p(_link.host_address(pinned)), 0).value or 0
 
 
 class SmallKernel:
@@ -150,9 +214,11 @@ class SmallKernel:
 
     def __init__(self, module: c_void_p, name: str, threads: int) -> None:
         self._function, self._threads = create("cuModuleGetFunction", module, name.encode()), threads
-        self._values = (ctypes.c_uint64 * PARAMETER_WORDS)()
-        self._parameters = (c_void_p * 8)(*(ctypes.addressof(self._values) + 8 * at for at in range(8)))
-        self._launch = _library().cuLaunchKernel
+        address = _link.buffer(8 * (PARAMETER_WORDS + 8))
+        self._values = (ctypes.c_uint64 * (PARAMETER_WORDS + 8)).from_address(address)
+        self._values[PARAMETER_WORDS:] = [address + 8 * at for at in range(8)]
+        self._parameters = c_void_p(address + 8 * PARAMETER_WORDS)
+        self._launch = _link.function("cuLaunchKernel")
 
     def __call__(self, blocks: int, stream: int, *values: int, tiers: int = 1) -> bool:
         """Whether it was queued. It is not once a kernel has faulted, which the program learns from its own calls."""
@@ -164,14 +230,14 @@ class SmallKernel:
 def capture_of(stream: int) -> int:
     """The number of the graph capture that the stream is in. It is 0 for none."""
     status, number = c_int(), ctypes.c_uint64()
-    _library().cuStreamGetCaptureInfo_v2(c_void_p(stream), byref(status), byref(number), None, None, None)
+    status_of("cuStreamGetCaptureInfo_v2", c_void_p(stream), byref(status), byref(number), None, None, None)
     _Held.by_graph |= bool(status.value)
     return number.value + 1 if status.value else 0
 
 
 def queue_of(stream: int, capture: int) -> tuple[int, int, int]:
     """Equal for launches that run one after the other."""
-    return stream, capture, threading.get_ident() if stream == _PER_THREAD_STREAM else 0
+    return stream, capture, _link.thread() if stream == PER_THREAD_STREAM else 0
 
 
 def default_stream_is_free() -> bool:

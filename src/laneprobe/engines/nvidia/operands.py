@@ -29,17 +29,26 @@ class Pattern(NamedTuple):
         return self.accesses[0].operation.width
 
 
+def wide_address(code: Code, function: Function, access: Access) -> str:
+    """Of a global or generic access."""
+    is_narrow = (function.register_type(access.base) or "").endswith("32")
+    return code.wide("add.s64", code.wide("cvt.u64.u32" if is_narrow else "mov.u64", access.base), access.offset)
+
+
 def capture(code: Code, function: Function, target: Target, accesses: Sequence[Access]) -> Pattern:
     """To stand just before the first access. `ptxas` drops the copies that it does not need."""
     access = accesses[0]
     operation, kind = access.operation, function.register_type(access.base)
-    if operation.space == "global":
-        base = code.wide("cvt.u64.u32" if kind and kind.endswith("32") else "mov.u64", access.base)
-        address = code.wide("add.s64", base, access.offset)
+    conditions = []
+    if operation.space == "global" or access.is_generic:
+        address = wide_address(code, function, access)
     else:
         base = code.word("cvt.u32.u64" if kind and kind.endswith("64") else "mov.u32", access.base)
         address = code.word("add.s32", base, access.offset)
-    conditions = []
+    if access.is_generic:
+        conditions.append(code.flag("isspacep.global" if operation.space == "global" else "isspacep.shared", address))
+        if operation.space == "lds":
+            address = code.word("cvt.u32.u64", code.wide("cvta.to.shared.u64", address))
     if guard := access.statement.guard:
         conditions.append(code.flag("not.pred" if guard[0] == "!" else "mov.pred", guard.lstrip("!")))
     if size := access.source_size:

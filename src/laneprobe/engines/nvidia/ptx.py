@@ -1,5 +1,6 @@
 """Just enough of a PTX parser to find functions and statements, with their places in the text."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,6 +19,9 @@ _HEADER = re.compile(
 )
 _TOKEN = re.compile(r"\s*(?:(?P<loc>\.loc\b[^\n]*)|(?P<brace>[{}])|(?P<label>[\w$]+)\s*:(?!:)|(?P<statement>[^;]*);)")
 _STATEMENT = re.compile(r"(?:@(!?\s*[%\w$]+)\s+)?([\w.:]*)\s*(.*)", re.DOTALL)
+_SPACE = re.compile(r"\.(global|shared|local|param|const)\b")
+_ANY_SPACE = re.compile(r"(ld|ldu|st|atom|red)\.(?!async|bulk)")
+_ADDRESS = re.compile(r"\[\s*([%\w$]+)\s*(?:\+?\s*(-?\s*\w+))?\s*\]")
 _OPERAND = re.compile(r"(?:\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,])+")
 
 
@@ -32,6 +36,8 @@ class Statement:
     depth: int
     """How many scopes inside the function's own it lies."""
     location: Location = field(default_factory=Location)
+    space: str = ""
+    """The first that it names. A generic address is `global` in a module that can make no other."""
 
     @property
     def verb(self) -> str:
@@ -64,9 +70,16 @@ class Function:
     body_end: int = 0
     """Both are 0 for a declaration."""
     statements: list[Statement] = field(default_factory=list)
-    pointers: list[str] = field(default_factory=list)
-    """The parameters that are declared as such."""
+    declarations: list[str] = field(default_factory=list)
+    """Of the parameters."""
+    start_line: Frame | None = None
+    """That of its declaration."""
     _types: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def pointers(self) -> list[str]:
+        """The parameters that are declared as such."""
+        return [name for name, text in zip(self.parameters, self.declarations, strict=True) if ".ptr" in text]
 
     @cached_property
     def readers(self) -> dict[str, list[Statement]]:
@@ -110,27 +123,66 @@ def parts(operand: str) -> list[str]:
     return [part.strip() for part in operand.strip("{}").split(",")]
 
 
+def integer(text: str) -> int | None:
+    try:
+        return int(text.replace(" ", "").removesuffix("U"), 0)
+    except ValueError:
+        return None
+
+
+def address_of(operand: str) -> tuple[str, int] | None:
+    """The register or symbol in `[name+offset]`, and the offset."""
+    found = _ADDRESS.fullmatch(operand)
+    offset = integer(found[2] or "0") if found else None
+    return (found[1], offset) if found and offset is not None else None
+
+
 def parse(text: str, find_file: FindFile | None) -> list[Function]:
     # Later LLVMs number the lines of an inline asm block as if they were the source's next lines.
-    bare = _INLINE_ASM.sub(lambda block: re.sub(r"\.loc\b.*", _blank, block[0]), text)
-    bare = _COMMENT.sub(lambda found: found[1] or _blank(found), bare)
+    bare = without_comments(_INLINE_ASM.sub(lambda block: re.sub(r"\.loc\b.*", _blank, block[0]), text))
     locations, functions, at = LocationReader(text, find_file), [], 0
     while header := _HEADER.search(bare, at):
         listed = header[3] is not None
-        names = [
-            parameter.split()[-1].partition("[")[0] for parameter in (header[3] or "").split(",") if parameter.strip()
-        ]
-        function = Function(
-            "entry" if header[1] == "entry" else "func", header[2], names, header.end(3 if listed else 2), listed
-        )
-        function.pointers = re.findall(r"\.ptr\b[^,]*?([\w$%]+)\s*(?:,|$)", header[3] or "")
+        declared = [parameter for parameter in (header[3] or "").split(",") if parameter.strip()]
+        names = [parameter.partition("[")[0].split()[-1] for parameter in declared]
+        kind: Literal["entry", "func"] = "entry" if header[1] == "entry" else "func"
+        function = Function(kind, header[2], names, header.end(3 if listed else 2), listed, declarations=declared)
         at = header.end()
         if header[4] == "{":
             function.body_start = at
             _read_body(function, text, bare, locations)
             at = function.body_end
         functions.append(function)
+    statements = [one for function in functions for one in function.statements]
+    has_windows = any(map(_opens_window, functions))
+    for statement in statements:
+        statement.space = _space_of(statement.opcode, has_windows)
     return functions
+
+
+def without_comments(text: str) -> str:
+    return _COMMENT.sub(lambda found: found[1] or _blank(found), text)
+
+
+def declared_size(declaration: str) -> tuple[int, int]:
+    """The size and the alignment of a variable or a parameter."""
+    bits, lanes = re.findall(r"\.(?:[bsuf]|bf)(\d+)", declaration) or ["64"], re.findall(r"\.v(\d)\b", declaration)
+    element = int(bits[0]) // 8 * int(lanes[0] if lanes else 1)
+    alignment = re.findall(r"\.align\s+(\d+)", declaration)
+    lengths = (int(length or 0) for length in re.findall(r"\[\s*(\d*)\s*\]", declaration))
+    return element * math.prod(lengths), int(alignment[0]) if alignment else element
+
+
+def _opens_window(function: Function) -> bool:
+    """Whether it makes a generic address of other memory than global. nvcc makes one for each stack, used or not."""
+    made = (one for one in function.statements if re.match(r"cvta\.(shared|local|param|const)", one.opcode))
+    return any(one.writes[0] in function.readers for one in made)
+
+
+def _space_of(opcode: str, has_windows: bool) -> str:
+    if named := _SPACE.search(opcode):
+        return named[1]
+    return ("generic" if has_windows else "global") if _ANY_SPACE.match(opcode) else ""
 
 
 def _blank(found: re.Match[str]) -> str:
@@ -144,6 +196,7 @@ def _read_body(function: Function, text: str, bare: str, locations: LocationRead
     for token in _tokens(bare, function):
         if token["loc"]:
             stack = locations.stack(text[token.start("loc") : token.end("loc")]) or stack
+            function.start_line = function.start_line or (stack[-1] if stack else None)
             continue
         if token["brace"]:
             depth += 1 if token["brace"] == "{" else -1

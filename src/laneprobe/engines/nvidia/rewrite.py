@@ -10,7 +10,7 @@ from laneprobe.engines.nvidia import logs, pages
 from laneprobe.engines.nvidia.accesses import SITES_PER_BANK, Access, Stretch, Survey, loop_spans, polls
 from laneprobe.engines.nvidia.blocks import PlacedBlock, basic_blocks
 from laneprobe.engines.nvidia.checks.module import ModuleChecks, Request
-from laneprobe.engines.nvidia.code import Code, Edit
+from laneprobe.engines.nvidia.code import Code, Edit, edited
 from laneprobe.engines.nvidia.header import CHECKS, COUNTERS
 from laneprobe.engines.nvidia.operands import Pattern, capture
 from laneprobe.engines.nvidia.probes import Prober
@@ -95,23 +95,20 @@ def instrument(
         gaps = [*survey.gaps, *(gap for gap in checks.gaps if selection.covers(gap.location))]
         places = {one.location for function in functions for one in function.statements}
         probed = replace(probed, gaps=gaps, ledger=checks.book, checked=list(filter(selection.covers, places)))
-    return replace(probed, ptx=_edited(ptx, edits))
-
-
-def _edited(ptx: str, edits: Sequence[Edit]) -> str:
-    pieces, at = [], 0
-    for start, end, text in sorted(edits, key=lambda edit: edit[:2]):
-        pieces += [ptx[at:start], text]
-        at = end
-    return "".join(pieces) + ptx[at:]
+    return replace(probed, ptx=edited(ptx, edits))
 
 
 def keep_occupancy(probed: Instrumented, registers: int, is_cooperative: bool) -> str:
     """Holds probes to the kernel's own registers if its blocks may wait for each other, so that as many run at once."""
-    if ".maxnreg" in probed.ptx or not (is_cooperative or probed.polls):
+    if not (is_cooperative or probed.polls):
         return probed.ptx
     limit = max(-(-registers // _REGISTER_STEP) * _REGISTER_STEP, _REGISTERS_AT_FULL_OCCUPANCY)
-    return re.sub(r"(\.entry\s+[\w$]+\s*\([^)]*\))", rf"\1\n.maxnreg {limit}", probed.ptx)
+    return with_register_limit(probed.ptx, limit)
+
+
+def with_register_limit(ptx: str, limit: int) -> str:
+    """A kernel that has one keeps it."""
+    return ptx if ".maxnreg" in ptx else re.sub(r"(\.entry\s+[\w$]+\s*\([^)]*\))", rf"\1\n.maxnreg {limit}", ptx)
 
 
 def _probed_callees(functions: Sequence[Function], probed: Collection[str]) -> set[str]:

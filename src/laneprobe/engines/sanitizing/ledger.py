@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from laneprobe.engines.demangling import demangled
 from laneprobe.engines.sanitizing.formats import Format
 from laneprobe.errors import LaneprobeError
 from laneprobe.measurements.faults import Argument, BadAccess, BadValue, Cause, Fault, Lane
@@ -32,6 +33,16 @@ class Pointer(NamedTuple):
     dtype: str
     element_size: int
 
+    @property
+    def is_untyped(self) -> bool:
+        return self.dtype == "void"
+
+
+class SharedArray(NamedTuple):
+    symbol: str
+    size: int | None
+    """None for dynamic shared memory, which each launch sizes."""
+
 
 class Stray(NamedTuple):
     """Its row counts bytes if it has a slot, and else lanes."""
@@ -39,6 +50,10 @@ class Stray(NamedTuple):
     kind: Kind
     site: Site
     slot: int | None
+    array: SharedArray | None = None
+    """If it is not all the block's shared memory."""
+    element: Pointer = Pointer("void", 1)
+    """What the instruction takes the memory to hold, for where no type is known."""
 
 
 class Origin(NamedTuple):
@@ -66,6 +81,8 @@ class Launched(NamedTuple):
     """By slot."""
     grid: tuple[int, int, int]
     shared_bytes: int
+    dynamic_bytes: int = 0
+    """The part of those that a `SharedArray` with no size has."""
 
 
 @dataclass(eq=False)
@@ -113,8 +130,17 @@ def _argument(slot: int | None, launched: Launched) -> Argument | None:
     return None if slot is None else launched.arguments[slot]
 
 
+def _as_argument(array: SharedArray, launched: Launched) -> Argument:
+    size = launched.dynamic_bytes if array.size is None else array.size
+    return Argument(demangled(array.symbol).rpartition("::")[2], "void", (size,), 1, 0, 0, size)
+
+
 def _bad_access(stray: Stray, count: int, lane: Lane, lowest: int, highest: int, launched: Launched) -> BadAccess:
-    if argument := _argument(stray.slot, launched):
+    argument = _as_argument(stray.array, launched) if stray.array else _argument(stray.slot, launched)
+    if argument and argument.dtype == "void":
+        dtype, size = stray.element
+        argument = argument._replace(dtype=dtype, element_size=size, shape=(argument.shape[0] // size,))
+    if argument and not stray.array:
         count = -(-count // argument.element_size)
         lowest, highest = lowest - argument.address, highest - argument.address
     shared_bytes = launched.shared_bytes * (stray.site.operation.space == "lds")

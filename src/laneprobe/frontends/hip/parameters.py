@@ -19,12 +19,15 @@ _VOID = "void", 1
 _ALIASES = ("DW_TAG_typedef", "DW_TAG_const_type", "DW_TAG_volatile_type", "DW_TAG_restrict_type")
 _POINTERS = ("DW_TAG_pointer_type", "DW_TAG_reference_type")
 _RECORDS = ("DW_TAG_structure_type", "DW_TAG_class_type", "DW_TAG_union_type")
+_VECTOR = re.compile(r"HIP_vector_type<([\w ]+), \w+>|(u?)(char|short|int|long|float|double)[1-4](?:_\d+a)?")
 # By DW_AT_encoding.
 _ENCODINGS = {4: "float", 5: "int", 6: "int", 7: "uint", 8: "uint"}
 _NAMED: dict[str, Element] = {
     "float": ("float32", 4), "double": ("float64", 8), "bool": ("bool", 1),
     **dict.fromkeys(("_Float16", "__half", "__half2", "half"), ("float16", 2)),
     **dict.fromkeys(("__bf16", "__hip_bfloat16", "__hip_bfloat162", "hip_bfloat16"), ("bfloat16", 2)),
+    **dict.fromkeys(("__nv_bfloat16", "__nv_bfloat162", "c10::BFloat16"), ("bfloat16", 2)),
+    "c10::Half": ("float16", 2), "__nv_fp8_e4m3": ("float8_e4m3fn", 1), "__nv_fp8_e5m2": ("float8_e5m2", 1),
     "__hip_fp8_e4m3": ("float8_e4m3fn", 1), "__hip_fp8_e4m3_fnuz": ("float8_e4m3fnuz", 1),
     "__hip_fp8_e5m2": ("float8_e5m2", 1), "__hip_fp8_e5m2_fnuz": ("float8_e5m2fnuz", 1),
     **{
@@ -53,8 +56,8 @@ class Parameter:
 
 def parameters(code: CodeObject, kernel: Kernel) -> list[Parameter]:
     """One that has no name is called `argument N`, counting from 0."""
-    arguments, types = kernel.explicit_arguments, _signature(kernel.name)
-    elements = map(_spelled_element, types) if len(types) == len(arguments) else [_VOID] * len(arguments)
+    arguments, types = kernel.explicit_arguments, parameter_types(kernel.name)
+    elements = map(spelled_element, types) if len(types) == len(arguments) else [_VOID] * len(arguments)
     plain = [
         Parameter(one.name or f"argument {at}", one.kind == "global_buffer", *element)
         for at, (one, element) in enumerate(zip(arguments, elements, strict=True))
@@ -66,23 +69,31 @@ def parameters(code: CodeObject, kernel: Kernel) -> list[Parameter]:
     return plain
 
 
-def _signature(name: str) -> list[str]:
-    """The types between the last pair of parentheses."""
-    types, depth = [""], 0
-    for character in reversed(name[:-1] if name.endswith(")") else "("):
-        depth += (character in ")>]") - (character in "(<[")
-        if depth < 0:
-            break
+def parameter_types(name: str) -> list[str]:
+    """Those between the last pair of parentheses of a demangled name."""
+    depth = 0
+    for at in reversed(range(len(name) if name.endswith(")") else 0)):
+        if not (depth := depth + (name[at] == ")") - (name[at] == "(")):
+            return split_list(name[at + 1 : -1])
+    return []
+
+
+def split_list(text: str) -> list[str]:
+    """At the commas that lie in no brackets."""
+    items, depth = [""], 0
+    for character in text:
+        depth += (character in "(<[") - (character in ")>]")
         if character == "," and not depth:
-            types.insert(0, "")
+            items.append("")
         else:
-            types[0] = character + types[0]
-    return [one.strip() for one in types if one]
+            items[-1] += character
+    return [one.strip() for one in items if one.strip()]
 
 
-def _spelled_element(spelled: str) -> Element:
+def spelled_element(spelled: str) -> Element:
     name = re.sub(r" (const|volatile|restrict)\b", "", spelled).removesuffix("*")
-    return _NAMED.get(re.sub(r"^HIP_vector_type<([\w ]+), \w+>$", r"\1", name), _VOID)
+    vector = _VECTOR.fullmatch(name)
+    return _NAMED.get(vector[1] or "unsigned " * bool(vector[2]) + vector[3] if vector else name, _VOID)
 
 
 def _declared(function: Any) -> Iterator[Any]:

@@ -1,11 +1,18 @@
-"""The process whose HIP calls are served: its memory and its functions, from outside it or from within."""
+"""The process whose calls are served: its memory and its functions, from outside it or from within."""
 
 import ctypes
 import mmap
 import os
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from laneprobe.arrays import Array
 
 WORD_MASK = (1 << 64) - 1
 ANYWHERE, AFTER_OURS = 0, WORD_MASK
@@ -28,6 +35,7 @@ def window(address: int, size: int) -> memoryview:
 
 class Process(ABC):
     pid: int
+    _stage = _stage_size = 0
 
     @abstractmethod
     def read_into(self, address: int, buffer: memoryview) -> None: ...
@@ -62,11 +70,60 @@ class Process(ABC):
         return int.from_bytes(self.read(address, 8), "little")
 
     def string(self, address: int) -> str:
-        text = b""
-        while b"\0" not in text:
+        return os.fsdecode(self.c_bytes(address))
+
+    def c_bytes(self, address: int) -> bytes:
+        pages = [b""]
+        while b"\0" not in pages[-1]:
             # The next page may not be there.
-            text += self.read(address + len(text), mmap.PAGESIZE - (address + len(text)) % mmap.PAGESIZE)
-        return os.fsdecode(text.partition(b"\0")[0])
+            pages.append(self.read(address, mmap.PAGESIZE - address % mmap.PAGESIZE))
+            address += len(pages[-1])
+        return b"".join(pages).partition(b"\0")[0]
+
+    def stage(self, size: int) -> int:
+        """Memory that both processes have, which the next use overwrites."""
+        if size > self._stage_size:
+            self._stage_size = max(size, 2 * self._stage_size, 1 << 16)
+            self._stage = self.share(self._stage_size)
+        return self._stage
+
+    def stage_values(self, values: Sequence[bytes]) -> int:
+        """A launch's arguments: a pointer to each value, and then the values. It copies them before it returns."""
+        padded = [value + bytes(-len(value) % 16) for value in values]
+        start = 16 * len(values)
+        *offsets, size = accumulate(map(len, padded), initial=start)
+        address = self.stage(size)
+        pointers = struct.pack(f"<{len(values)}Q", *(address + offset for offset in offsets))
+        window(address, size)[:] = pointers.ljust(start, b"\0") + b"".join(padded)
+        return address
+
+    def map_too(self, words: "Array") -> int:
+        """Has the program map the caller's `mapped_words`, and gives their address there, or 0.
+
+        The file may have no name, but a mapping holds a descriptor of it.
+        """
+        with open("/proc/self/maps", errors="surrogateescape") as lines:
+            own = next((line.split() for line in lines if int(line.partition("-")[0], 16) == words.ctypes.data), None)
+        for link in Path(f"/proc/{os.getpid()}/fd").iterdir() if own else ():
+            with suppress(OSError):
+                if own and link.stat().st_ino == int(own[4]) and os.readlink(link).split()[0] == own[5]:
+                    file = self.call("open", os.fsencode(link), os.O_RDWR | os.O_CLOEXEC)
+                    address = self.call(
+                        "mmap", 0, words.nbytes, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, file, 0
+                    )
+                    self.call("close", file)
+                    return address * (address != WORD_MASK)
+        return 0
+
+    def file_names(self, addresses: Sequence[int]) -> list[str]:
+        """Of the first address that lies in a file: its name as mapped, and as the loader was given it."""
+        about = bytearray(32)
+        for address in addresses:
+            if (mapping := self.mapping_at(address)) and os.path.isfile(mapping.path):
+                is_known = self.call("dladdr", address, about) & 0xFFFFFFFF
+                given = self.string(int.from_bytes(about[:8], "little")) if is_known else ""
+                return [mapping.path, *[given] * given.startswith("/")]
+        return []
 
     def mappings(self) -> Iterator[Mapping]:
         with open(f"/proc/{self.pid}/maps", errors="surrogateescape") as lines:

@@ -12,19 +12,20 @@ from laneprobe.engines.nvidia.accesses import Access
 from laneprobe.engines.nvidia.checks import layout
 from laneprobe.engines.nvidia.checks.floats import types_of
 from laneprobe.engines.nvidia.checks.pointers import LOADED, OWN, Provenance, slots_in
+from laneprobe.engines.nvidia.checks.shared import SharedOrigins
 from laneprobe.engines.nvidia.checks.writer import Writer
 from laneprobe.engines.nvidia.code import Edit
 from laneprobe.engines.nvidia.header import CHECKS
-from laneprobe.engines.nvidia.operands import capture
+from laneprobe.engines.nvidia.operands import capture, wide_address
 from laneprobe.engines.nvidia.ptx import Function, parts
 from laneprobe.engines.sanitizing import ledger
 from laneprobe.engines.sanitizing.formats import BY_DTYPE
-from laneprobe.engines.sanitizing.ledger import EVERYWHERE, NO_ARGUMENT, NOWHERE, Kind, Ledger, Stray
+from laneprobe.engines.sanitizing.ledger import EVERYWHERE, NO_ARGUMENT, NOWHERE, Kind, Ledger, Pointer, Stray
 from laneprobe.measurements.faults import POISON
 from laneprobe.measurements.sites import Gap, Site
 from laneprobe.targets.model import Target
 
-_STATIC_SHARED = "Sanitize checks shared memory only in kernels that have no static part of it"
+_NO_ARRAY = "Sanitize knows no bounds for an address that it cannot trace to one array in shared memory"
 
 
 class Checked(NamedTuple):
@@ -47,11 +48,22 @@ class _Test(NamedTuple):
     is_bad: str
 
 
+def _element(access: Access) -> Pointer:
+    """What the opcode takes the memory to hold."""
+    kind = next(reversed(types_of(access.statement.opcode)), None)
+    if kind and kind.format:
+        return Pointer(kind.format.dtype, kind.format.bits // 8)
+    return Pointer(f"{kind.bits}-bit", kind.bits // 8) if kind else Pointer("void", 1)
+
+
 class BoundsChecks:
     def __init__(self, writer: Writer, book: Ledger, function: Function, origins: Provenance, target: Target) -> None:
         self._writer, self._code, self._book = writer, writer.code, book
         self._function, self._origins, self._target = function, origins, target
         self.gaps: list[Gap] = []
+        self.redirections: dict[int, Edit] = {}
+        self._safe_generic: dict[int, str] = {}
+        """Both by the start of the statement. A generic address passes the checks of both spaces in turn."""
 
     def check_global(self, access: Access, site: Site, finds_poison: bool) -> Checked:
         code, writer, statement = self._code, self._writer, access.statement
@@ -71,7 +83,7 @@ class BoundsChecks:
             return picked
 
         def row_of(kind: Kind) -> str:
-            return of_slot(32, lambda slot: self._book.row(Stray(kind, site, slot)))
+            return of_slot(32, lambda slot: self._book.row(Stray(kind, site, slot, None, _element(access))))
 
         _, address, active = capture(code, self._function, self._target, [access])
         start = of_slot(64, lambda slot: NOWHERE if slot is None else writer.bounds(slot)[0])
@@ -80,9 +92,9 @@ class BoundsChecks:
         happens = code.flag("not.pred", test.is_bad)
         happens = code.flag("and.pred", happens, active) if active else happens
         readable = code.wide("selp.b64", address, CHECKS, happens)
-        harmless = CHECKS if access.operation.direction == "read" else code.wide("add.u64", CHECKS, layout.DUMPS)
-        self._redirect(access, code.wide("selp.b64", harmless, address, test.is_bad))
-        size = min((self._book.pointers[slot].element_size for slot in slots), default=4)
+        self._divert(access, test.is_bad)
+        pointers = [self._book.pointers[slot] for slot in slots]
+        size = min(((_element(access) if one.is_untyped else one).element_size for one in pointers), default=4)
         poisoned = self._find_poison(readable, access.operation.width, slots) if finds_poison and reads else []
         data = self._copy_data(access)
         writer.insert(statement.start)
@@ -103,19 +115,20 @@ class BoundsChecks:
         writer.insert(access.probe_after.end)
         return Checked(access, slots, happens, readable)
 
-    def check_shared(self, access: Access, site: Site, memory: str | None) -> None:
-        """`memory` names the block's dynamic shared memory, if that is all it has."""
+    def check_shared(self, access: Access, site: Site, arrays: SharedOrigins) -> None:
         code, statement, width = self._code, access.statement, access.operation.width
-        if memory is None:
-            self.gaps.append(Gap(statement.location, statement.opcode, _STATIC_SHARED))
+        if (array := arrays.of(access.base)) is None:
+            self.gaps.append(Gap(statement.location, statement.opcode, _NO_ARRAY))
             return
         _, address, active = capture(code, self._function, self._target, [access])
-        base, size = code.word("mov.u32", memory), code.word("mov.u32", "%dynamic_smem_size")
+        base, size = code.word("mov.u32", array.symbol), code.word("mov.u32", array.size or "%dynamic_smem_size")
         offset = code.word("sub.s32", address, base)
         test = self._test(offset, code.word("mov.u32", 0), size, width, active, bits=32)
         # A matrix access needs the whole warp, and a new guard could keep a product from its sum.
         may_guard = "matrix" not in statement.opcode and (statement.guard or access.probe_after is statement)
-        if may_guard and access.operation.direction != "read":
+        if access.is_generic:
+            self._divert(access, test.is_bad)
+        elif may_guard and access.operation.direction != "read":
             allowed = code.flag("not.pred", test.is_bad)
             self._redirect(access, address, code.flag("and.pred", allowed, active) if active else allowed)
         else:
@@ -125,7 +138,8 @@ class BoundsChecks:
         done = code.new_label()
         code.line("bra", done, when=f"!{test.is_bad}")
         wide = test._replace(**{name: code.wide("cvt.s64.s32", getattr(test, name)) for name in _Test._fields[:3]})
-        self._report(wide, width, lambda kind: self._book.row(Stray(kind, site, None)), None)
+        named = None if arrays.is_all_dynamic else array
+        self._report(wide, width, lambda kind: self._book.row(Stray(kind, site, None, named, _element(access))), None)
         code.place(done)
         self._writer.insert(access.probe_after.end)
 
@@ -138,12 +152,20 @@ class BoundsChecks:
         is_bad = code.flag("and.pred", is_bad, active) if active else is_bad
         return _Test(address, start, end, is_outside, is_misaligned, is_bad)
 
+    def _divert(self, access: Access, is_bad: str) -> None:
+        """Sends stray lanes to harmless global memory."""
+        code, start = self._code, access.statement.start
+        harmless = CHECKS if access.operation.direction == "read" else code.wide("add.u64", CHECKS, layout.DUMPS)
+        address = self._safe_generic.get(start) or wide_address(code, self._function, access)
+        self._safe_generic[start] = code.wide("selp.b64", harmless, address, is_bad)
+        self._redirect(access, self._safe_generic[start])
+
     def _redirect(self, access: Access, address: str, guard: str | None = None) -> None:
         statement, operands = access.statement, list(access.statement.operands)
         operands[max(at for at, operand in enumerate(operands) if operand.startswith("["))] = f"[{address}]"
         guard = guard or statement.guard
         text = f"@{guard} " * bool(guard) + f"{statement.opcode} {', '.join(operands)};"
-        self._writer.edits.append(Edit(statement.start, statement.end, text))
+        self.redirections[statement.start] = Edit(statement.start, statement.end, text)
 
     def _report(self, test: _Test, width: int, row_of: Callable[[Kind], str | int], counts_bytes: str | None) -> None:
         """An access that is outside and misaligned counts as outside."""

@@ -22,15 +22,25 @@ from laneprobe.measurements.sites import Location
 NameCall = Callable[[Location], str | None]
 """The library function that is called at a place, if one is."""
 
-_STORE_APART = re.compile(r"(st|stmatrix|atom|red|tcgen05\.st)\b(?!.*global)")
+_STORE = re.compile(r"(st|stmatrix|atom|red|tcgen05\.st)\b")
+
+
+def _stores_apart(statement: Statement) -> bool:
+    return bool(_STORE.match(statement.opcode)) and statement.space != "global"
 
 
 class Flows:
     def __init__(
-        self, function: Function, slots: Mapping[int, Sequence[int]], pointers: Sequence[Pointer], name_call: NameCall
+        self,
+        function: Function,
+        slots: Mapping[int, Sequence[int]],
+        pointers: Sequence[Pointer],
+        name_call: NameCall,
+        name_maker: NameCall,
     ) -> None:
         """`slots` has those that each access to global memory may reach, by the start of its statement."""
         self._function, self._slots, self._pointers, self._name_call = function, slots, pointers, cache(name_call)
+        self._name_maker = name_maker
         self._has_tma = any(one.opcode.startswith("cp.async.bulk.tensor") for one in function.statements)
         self._steps: dict[int, Step] = {}
         self.formats = find_formats(function, self.format_at)
@@ -49,6 +59,9 @@ class Flows:
         formats = {BY_DTYPE.get(self._pointers[slot].dtype) for slot in self._slots.get(statement.start, ())}
         return formats.pop() if len(formats) == 1 else None
 
+    def is_typed(self, slots: Sequence[int]) -> bool:
+        return bool(slots) and not any(self._pointers[slot].is_untyped for slot in slots)
+
     def load_at(self, statement: Statement) -> Source:
         slots = self._slots.get(statement.start, ())
         operation = "constant" if "param" in statement.opcode else "load"
@@ -59,6 +72,9 @@ class Flows:
             return self._sources.get(operand)
         if format is None or (worst := worst_of(pattern, bits, format)) < format.least_bad:
             return None
+        maker = self._name_maker(user.location) if user.verb == "selp" else None
+        if maker:
+            return Source(Origin(user.location, maker, format.dtype))
         return Source(Origin(user.location, "constant") if worst >= format.least_nan else None)
 
     def source_of_result(self, statement: Statement, name: str) -> Source | None:
@@ -107,12 +123,12 @@ class Flows:
     def fill_cells(self) -> None:
         if not self.fills_cells:
             self.fills_cells = True
-            stores = (one for one in self._function.statements if _STORE_APART.match(one.opcode))
+            stores = (one for one in self._function.statements if _stores_apart(one))
             self.want((name for one in stores for name in parts(one.operands[-1])), is_hidden=True)
 
     def products_stored_by(self, statement: Statement) -> list[str]:
         """A matrix product can be looked at only where the program reads it, so it fills the cells that late."""
-        stored = parts(statement.operands[-1]) if _STORE_APART.match(statement.opcode) and self.fills_cells else ()
+        stored = parts(statement.operands[-1]) if _stores_apart(statement) and self.fills_cells else ()
         return [name for name in stored if name in self.formats and self._sources.get(name) in self._products]
 
     def _in_cells(self, statement: Statement) -> Source:

@@ -1,6 +1,5 @@
 """The checks of a whole PTX module."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,18 +8,17 @@ from laneprobe.engines.nvidia.accesses import Survey
 from laneprobe.engines.nvidia.checks.bounds import BoundsChecks
 from laneprobe.engines.nvidia.checks.flows import Flows, NameCall
 from laneprobe.engines.nvidia.checks.lines import restore_lines
-from laneprobe.engines.nvidia.checks.pointers import follow_pointers
+from laneprobe.engines.nvidia.checks.pointers import Places, follow_pointers
+from laneprobe.engines.nvidia.checks.shared import SharedOrigins, shared_arrays
 from laneprobe.engines.nvidia.checks.tracing import Tracer
 from laneprobe.engines.nvidia.checks.writer import Writer
 from laneprobe.engines.nvidia.code import Edit
-from laneprobe.engines.nvidia.ptx import Function
+from laneprobe.engines.nvidia.ptx import Function, without_comments
 from laneprobe.engines.sanitizing.ledger import Ledger, Pointer
 from laneprobe.engines.sanitizing.operations import Written
 from laneprobe.measurements.selection import Selection
 from laneprobe.measurements.sites import Gap
 from laneprobe.targets.model import Target
-
-_SHARED_VARIABLE = re.compile(r"^\s*(\.extern\s+)?(?:\.visible\s+)?\.shared\b[^;\[]*?([\w$]+)\s*[\[;]", re.MULTILINE)
 
 
 class Request(NamedTuple):
@@ -30,6 +28,10 @@ class Request(NamedTuple):
     name_call: NameCall
     operations: Sequence[Written] = ()
     finds_poison: bool = False
+    places: Places | None = None
+    """Where the pointers are, unless they are the parameters that Triton declares as such."""
+    name_maker: NameCall = lambda location: None
+    """The function whose inlined code has a constant infinity at this place, for a result such as log(0)."""
 
 
 class ModuleChecks:
@@ -37,27 +39,27 @@ class ModuleChecks:
         self.book = Ledger(request.pointers)
         self.gaps: list[Gap] = []
         self._functions, self._request, self._target = [one for one in functions if one.body_end], request, target
-        variables = _SHARED_VARIABLE.findall(ptx)
-        self._shared = variables[0][1] if variables and all(is_dynamic for is_dynamic, _ in variables) else None
+        self._arrays = shared_arrays(without_comments(ptx))
         self._waits_for_grid = "griddepcontrol" in ptx
 
     def edits(self) -> list[Edit]:
         """It fills `book` and `gaps`. A scope cannot narrow it, since a fault's cause and its store may lie apart."""
         survey = Survey(self._target, Selection(), sinks_loads=False)
-        origins = follow_pointers(self._functions, len(self._request.pointers))
+        origins = follow_pointers(self._functions, len(self._request.pointers), self._request.places)
         edits: list[Edit] = []
         for function in self._functions:
             writer, own = Writer(), origins[function.name]
             if function.kind == "entry":
                 self._find_memory(writer, function)
             bounds, checked = BoundsChecks(writer, self.book, function, own, self._target), {}
+            arrays = SharedOrigins(function, self._arrays)
             accesses = (access for stretch in survey.stretches(function) for access in stretch.accesses)
             for access in sorted(accesses, key=lambda access: access.statement.start):
                 site = survey.sites[access.site]
                 if access.operation.space == "global":
                     checked[access.statement.start] = bounds.check_global(access, site, self._request.finds_poison)
                 else:
-                    bounds.check_shared(access, site, self._shared)
+                    bounds.check_shared(access, site, arrays)
             own.add_companions(writer)
             self.gaps += bounds.gaps
             restore_lines(function, self._request.operations, self._request.name_call)
@@ -66,6 +68,7 @@ class ModuleChecks:
                 {start: one.slots for start, one in checked.items()},
                 self._request.pointers,
                 self._request.name_call,
+                self._request.name_maker,
             )
             if len(self._functions) > 1:
                 flows.fill_cells()
@@ -74,7 +77,11 @@ class ModuleChecks:
             if flows.fills_cells and function.kind == "entry":
                 tracer.tags.clear_cells()
             opening = writer.code.declarations() + writer.opening.declarations() + writer.opening.take()
-            edits += [Edit(function.body_start, function.body_start, opening), *writer.edits]
+            edits += [
+                Edit(function.body_start, function.body_start, opening),
+                *writer.edits,
+                *bounds.redirections.values(),
+            ]
         self.gaps += survey.gaps
         return edits
 

@@ -5,50 +5,62 @@ the slot plus 1, or 0 for none. A pointer that went through shared memory or a c
 it, among those whose pointers took that way.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from laneprobe.engines.nvidia.checks.floats import literal
 from laneprobe.engines.nvidia.checks.writer import Writer
-from laneprobe.engines.nvidia.ptx import Function, Statement, parts
+from laneprobe.engines.nvidia.ptx import Function, Statement, address_of, parts
 from laneprobe.errors import LaneprobeError
 
-NUMBER, LOADED, OWN = -1, -2, -3
-"""Beside slots: no pointer, what global memory held, and the compiler's own tables and scratch memory."""
+NUMBER, LOADED, OWN, APART = -1, -2, -3, -4
+"""Beside slots: no pointer, what global memory held, the compiler's own tables and scratch memory, and the distance
+from one storage to another."""
 _SCRATCH_POINTERS = 2
 _REACH = 1 << 40
 """An index is no pointer, and lies farther than this from every storage."""
 
+Places = Mapping[tuple[str, int], int]
+"""Slots, by the parameter or constant that holds each and the offset in that."""
 Origins = frozenset[int]
-_NONE, _NO_POINTER = Origins(), Origins({NUMBER, LOADED})
+_NONE, _NO_POINTER = Origins(), Origins({NUMBER, LOADED, APART})
 
 
 def slots_in(origins: Origins) -> list[int]:
     return sorted(origin for origin in origins if origin >= 0)
 
 
-def follow_pointers(functions: Sequence[Function], slots: int) -> dict[str, "Provenance"]:
-    passed: set[int] = set()
-    found = {function.name: Provenance(function, slots, passed) for function in functions}
+def follow_pointers(functions: Sequence[Function], slots: int, places: Places | None) -> dict[str, "Provenance"]:
+    passed, defined = set[int](), {function.name for function in functions}
+    found = {
+        one.name: Provenance(one, slots, passed) if places is None else NativeProvenance(one, places, passed, defined)
+        for one in functions
+    }
     while any([one.widen() for one in found.values()]):  # noqa: C419
         pass
     return found
 
 
 class Provenance:
+    """For Triton's code."""
+
+    _ELSEWHERE = Origins({LOADED})
+    """What may point near a storage, but not from it."""
+
     def __init__(self, function: Function, slots: int, passed: set[int]) -> None:
         """`passed` gathers what any function hands to a call or returns."""
         self._function, self._passed = function, passed
-        self._parameters: dict[str, int] = {}
-        if function.kind == "entry":
-            if len(function.pointers) != slots + _SCRATCH_POINTERS:
-                raise LaneprobeError("its pointers could not be matched with its arguments")
-            self._parameters = {name: at if at < slots else OWN for at, name in enumerate(function.pointers)}
+        self._parameters = self._find_parameters(slots) if function.kind == "entry" else {}
         self._copies = any(statement.verb == "cp" for statement in function.statements)
         """Then shared memory may also hold what no register did."""
         self._origins: dict[str, Origins] = {}
         self._companions: dict[str, str] = {}
         self._apart = _NONE
         """Of the pointers that were split into halves, or kept in local memory."""
+
+    def _find_parameters(self, slots: int) -> dict[str, int]:
+        if len(pointers := self._function.pointers) != slots + _SCRATCH_POINTERS:
+            raise LaneprobeError("its pointers could not be matched with its arguments")
+        return {name: at if at < slots else OWN for at, name in enumerate(pointers)}
 
     def of(self, operand: str) -> Origins:
         if not (kind := self._function.register_type(operand)):
@@ -61,21 +73,24 @@ class Provenance:
         exchanged, is_read = _NONE, False
         for statement in self._function.statements:
             opcode, operands = statement.opcode, statement.operands
-            if statement.verb in ("st", "stmatrix") and "global" not in opcode:
+            if statement.verb in ("st", "stmatrix") and statement.space != "global":
                 stored = self._union(parts(operands[1]))
                 if "shared" in opcode:
                     # A change of layout stores, waits at a barrier and loads.
                     exchanged, is_read = stored | (_NONE if is_read else exchanged), False
                 elif "param" in opcode:
-                    self._passed |= stored
+                    self._passed |= stored if self._is_passed_on(statement) else _NONE
                 else:
                     self._apart |= stored
             elif opcode == "mov.b64" and operands[0].startswith("{"):
                 self._apart |= self.of(operands[1])
             is_read |= statement.verb.startswith("ld") and "shared" in opcode
             for name in self._wide_results(statement):
-                self._origins[name] = self.of(name) | self._result(statement, exchanged)
+                self._origins[name] = self.of(name) | self._result(statement, name, exchanged)
         return sum(map(len, (*self._origins.values(), self._passed, self._apart))) > before
+
+    def _is_passed_on(self, store: Statement) -> bool:
+        return True
 
     def _wide_results(self, statement: Statement) -> list[str]:
         return [name for name in statement.writes if (self._function.register_type(name) or "").endswith("64")]
@@ -91,7 +106,7 @@ class Provenance:
             return [address] * (address in names)
         return [name for name in names if any(one.verb == "mov" for one in function.readers.get(name, ()))]
 
-    def _result(self, statement: Statement, exchanged: Origins) -> Origins:
+    def _result(self, statement: Statement, result: str, exchanged: Origins) -> Origins:
         verb, opcode, sources = statement.verb, statement.opcode, statement.operands[1:]
         if verb in ("ld", "ldu", "atom"):
             if "param" in opcode and (names := self._kernel_parameters(statement.reads[0])):
@@ -104,9 +119,14 @@ class Provenance:
             return self._apart | {NUMBER}
         if verb in ("mov", "cvta", "selp", "min", "max"):
             return self._union(sources[:2])
+        if verb in ("add", "sub") and APART in self._union(sources):
+            # It may lead from one storage into another.
+            return Origins({LOADED})
         if verb == "sub":
-            is_distance = slots_in(self.of(sources[1])) and not self.of(sources[1]) & _NO_POINTER
-            return Origins({NUMBER}) if is_distance else self.of(sources[0])
+            first, second = map(self.of, sources)
+            if not slots_in(second) or second & _NO_POINTER:
+                return first
+            return Origins({APART if set(slots_in(first)) - second else NUMBER})
         if verb in ("add", "and", "or", "xor"):
             first, second = map(self.of, sources[:2])
             # A pointer plus anything is that pointer.
@@ -135,7 +155,7 @@ class Provenance:
 
     def _number_after(self, writer: Writer, statement: Statement, name: str) -> str | int:
         code, verb, sources = writer.code, statement.verb, statement.operands[1:]
-        made = self._result(statement, self.of(name))
+        made = self._result(statement, name, self.of(name))
         if len(made) == 1 or not slots_in(made):
             return max([-1, *made]) + 1
         if verb in ("ld", "ldu", "atom", "min", "max") or sources[0].startswith("{"):
@@ -150,7 +170,7 @@ class Provenance:
     def _nearest(self, writer: Writer, name: str, origins: Origins) -> str:
         """If it may also be from a table of pointers, it counts only inside a storage."""
         code = writer.code
-        reach = 1 if LOADED in origins else _REACH if NUMBER in origins else (1 << 63) - 1
+        reach = 1 if origins & self._ELSEWHERE else _REACH if NUMBER in origins else (1 << 63) - 1
         best, number = code.wide("mov.u64", reach), code.word("mov.u32", 0)
         for slot in slots_in(origins):
             start, end = writer.bounds(slot)
@@ -159,3 +179,49 @@ class Provenance:
             number = code.word("selp.b32", slot + 1, number, code.flag("setp.lt.s64", distance, best))
             best = code.wide("min.s64", distance, best)
         return number
+
+
+class NativeProvenance(Provenance):
+    """For nvcc's code, whose pointers lie anywhere in its parameters, and may be kept anywhere."""
+
+    _ELSEWHERE = Origins({LOADED, OWN})
+
+    def __init__(self, function: Function, places: Places, passed: set[int], defined: set[str]) -> None:
+        super().__init__(function, 0, passed)
+        self._places, self._defined = places, defined
+
+    def _find_parameters(self, slots: int) -> dict[str, int]:
+        return {}
+
+    def _is_passed_on(self, store: Statement) -> bool:
+        """The driver's functions, such as `printf`, hand nothing back."""
+        call = next((one for one in self._function.statements if one.callee and one.start > store.start), None)
+        return "retval" in store.operands[0] or call is None or call.callee in self._defined
+
+    def _result(self, statement: Statement, result: str, exchanged: Origins) -> Origins:
+        if statement.opcode.startswith(("cvta.local", "cvta.shared")):
+            return Origins({NUMBER})
+        if place := constant_place(self._function, statement, result):
+            return Origins({self._places.get(place, NUMBER if statement.space == "param" else LOADED)})
+        is_unknown = statement.space == "shared" or statement.operands[-1].startswith("{")
+        if is_unknown or (statement.space == "param" and self._function.register_type(statement.reads[0])):
+            return Origins({NUMBER, LOADED})
+        return super()._result(statement, result, exchanged)
+
+
+def constant_place(function: Function, load: Statement, result: str) -> tuple[str, int] | None:
+    """The kernel's parameter, or the constant, from which a load gives this 64-bit result, and the offset in it."""
+    if load.verb != "ld" or load.space not in ("param", "const") or not (address := address_of(load.operands[1])):
+        return None
+    name, offset = address
+    while len(writers := function.writers.get(name, [])) == 1 and writers[0].verb in ("mov", "add"):
+        step = literal(writers[0].operands[-1]) if writers[0].verb == "add" else 0
+        if step is None:
+            return None
+        name, offset = writers[0].operands[1], offset + step
+    is_known = (
+        name in function.parameters and function.kind == "entry"
+        if load.space == "param"
+        else name not in function.writers
+    )
+    return (name, offset + 8 * parts(load.operands[0]).index(result)) if is_known else None

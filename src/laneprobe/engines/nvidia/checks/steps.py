@@ -42,7 +42,7 @@ def plain_step(statement: Statement, parameters: Sequence[str] = ()) -> Step:
     types = types_of(opcode)
     format = types[-1].format if types else None
     if verb in ("ld", "ldu", "atom"):
-        is_given = "global" in opcode or statement.reads[0] in parameters
+        is_given = statement.space == "global" or statement.reads[0] in parameters
         return Step(Rule.LOADS if is_given else Rule.HIDES)
     if verb == "cvt" and types[0].format:
         is_exact = format is not None and (format.bits < types[0].format.bits or types[0].name == types[-1].name)

@@ -60,6 +60,8 @@ class Tags:
             infinite: object = code.word("selp.b32", minus, plus, self._is_negative(element, format))
         else:
             nan, infinite = str(self._own("nan", origin) if origin else _IGNORED), _QUIET
+            if origin and origin.operation not in ("load", "constant"):
+                infinite = self._own("inf", origin)
         return code.word("selp.b32", nan, code.word("selp.b32", infinite, 0, is_bad), is_nan)
 
     def of_result(

@@ -62,7 +62,9 @@ class Tracer:
     def _stored_format(self, checked: Checked) -> Format | None:
         """The tensor's type decides, since an integer may have the bits of a NaN."""
         statement = checked.access.statement
-        return self._flows.format_at(statement) if checked.slots else self._flows.formats.get(_data(statement)[0])
+        if self._flows.is_typed(checked.slots):
+            return self._flows.format_at(statement)
+        return self._flows.formats.get(_data(statement)[0])
 
     def _follow(self, statement: Statement) -> Iterator[Action]:
         self._twins.write(statement)

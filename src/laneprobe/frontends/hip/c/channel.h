@@ -63,7 +63,7 @@ static int channel_move(long direction, const void *bytes, size_t size) {
     if (moved > 0) {
       bytes = (const char *)bytes + moved, size -= moved;
     } else if (moved < 0 && errno == EFAULT) {
-      channel_close("the program gave HIP a pointer to host memory that is not there");
+      channel_close("the program gave a GPU call a pointer to host memory that is not there");
       raise(SIGSEGV);
     } else if (moved == 0 || errno != EINTR) {
       channel_close("the helper process of this program has ended");
@@ -159,7 +159,7 @@ static inline int64_t channel_ask(const char *variable, const char *name, const 
   pthread_mutex_lock(&channel.lock);
   channel_is_busy = 1;
   if (channel.state == CHANNEL_IDLE) channel_open(variable);
-  if (channel.state == CHANNEL_FORKED) channel_close("a process that is forked after its parent used HIP cannot use it");
+  if (channel.state == CHANNEL_FORKED) channel_close("a process that is forked after its parent used the GPU cannot use it");
   struct channel_call call = channel_pack(name, words, 1);
   pthread_mutex_lock(&channel.posting);
   channel_move(SYS_sendto, channel.posted, channel.count * sizeof call);

@@ -82,10 +82,8 @@ def check_that_it_came_in(folder: Path) -> None:
 
 def _check_compiler(command: Sequence[str]) -> None:
     names = [os.path.basename(word) for word in takewhile(lambda word: not word.startswith("-"), command[:2])]
-    if "nvcc" in names:
-        raise UsageError("cc does not build CUDA programs yet: it needs hipcc, amdclang++ or clang++, not nvcc")
     if not any(re.search("clang|hipcc", name) for name in names) and "clang" not in _output([command[0], "--version"]):
-        raise UsageError(f"cc needs hipcc, amdclang++ or clang++, and {command[0]} is none of them")
+        raise UsageError(f"cc needs hipcc, amdclang++, clang++ or nvcc, and {command[0]} is none of them")
 
 
 def _plan(command: Sequence[str], variables: dict[str, str]) -> list[Step]:
@@ -93,7 +91,7 @@ def _plan(command: Sequence[str], variables: dict[str, str]) -> list[Step]:
     end = command.index("--") if "--" in command else len(command)
     text = "" if "-###" in command else _output([*command[:end], "-###", *command[end:]], variables)
     if re.search(r"^nvcc fatal", text, re.MULTILINE):
-        raise UsageError(f"cc does not build CUDA programs yet, and {command[0]} runs nvcc; set HIP_PLATFORM=amd")
+        raise UsageError(f"{command[0]} runs nvcc; give cc nvcc itself, or set HIP_PLATFORM=amd")
     return read_steps(text)
 
 

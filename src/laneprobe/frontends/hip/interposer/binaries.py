@@ -1,6 +1,5 @@
 """The program's fat binaries and modules, and the twins in them. A fat binary is read at its first launch."""
 
-import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -46,16 +45,7 @@ class Binary:
         return self._is_excluded
 
     def _paths(self) -> list[str]:
-        """The names of its file, as mapped and as the loader was given it."""
-        program, about = self._runtime.program, bytearray(32)
-        if isinstance(self._place, Path):
-            return [str(self._place)]
-        for address in self._place:
-            if (mapping := program.mapping_at(address)) and os.path.isfile(mapping.path):
-                is_known = program.call("dladdr", address, about) & 0xFFFFFFFF
-                given = program.string(int.from_bytes(about[:8], "little")) if is_known else ""
-                return [mapping.path, *[given] * given.startswith("/")]
-        return []
+        return [str(self._place)] if isinstance(self._place, Path) else self._runtime.program.file_names(self._place)
 
     @cached_property
     def _with_twins(self) -> dict[str, bytes] | LaneprobeError:

@@ -1,11 +1,10 @@
 """Decides a launch: time it, start its probed twin in its place, or leave it to run bare with the reason listed."""
 
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate, count
+from itertools import count
 from typing import cast
 
 from laneprobe.engines.amd.hip import HipError
@@ -22,7 +21,6 @@ from laneprobe.frontends.hip.interposer.memory import Memory
 from laneprobe.frontends.hip.interposer.runtime import RemoteHip, Runtime
 from laneprobe.frontends.hip.libraries import EXCLUDED
 from laneprobe.frontends.hip.parameters import Parameter, parameters
-from laneprobe.frontends.hip.process import window
 from laneprobe.frontends.session import Plan, Session
 from laneprobe.measurements.faults import POISON, Writer
 from laneprobe.measurements.kinds import Wanted
@@ -137,7 +135,8 @@ class Dispatcher:
             raise LaneprobeError("its arguments were not given as HIP expects them")
 
         def start(header: int) -> None:
-            self._start(call_for(launch, function, self._pack([*values, header.to_bytes(8, "little")])))
+            staged = self._runtime.program.stage_values([*values, header.to_bytes(8, "little")])
+            self._start(call_for(launch, function, staged))
 
         copy, scope = loaded.twin.kernels[kernel.symbol], loaded.twin.scope
         tensors = partial(self._memory.tensors, described, values, loaded.variables)
@@ -147,7 +146,7 @@ class Dispatcher:
         self._dispatch = self._session.begin(kernel.info, launch.grid, plan)
         if Wanted.FAULTS in self._session.wanted:
             self._variables = loaded.variables
-            arguments = self._bounds.arguments(copy.checks, values, Writer(kernel.info.name, self._dispatch))
+            arguments = self._bounds.arguments(copy.checks.parameters, values, Writer(kernel.info.name, self._dispatch))
             shared_bytes = original.descriptor["group_segment_fixed_size"] + launch.shared_bytes
             probed = probed._replace(checked=Launched(arguments, launch.grid, shared_bytes))
         own.measure(self._dispatch, kernel.info, copy, plan, probed)
@@ -171,13 +170,3 @@ class Dispatcher:
                 parameters(loaded.code, loaded.code.kernel(kernel.symbol)),
             )
         return kernel.probed[loaded.module]
-
-    def _pack(self, values: list[bytes]) -> int:
-        """A pointer to each value, and then the values. HIP copies them before its call returns."""
-        padded = [value + bytes(-len(value) % 16) for value in values]
-        start = 16 * len(values)
-        *offsets, size = accumulate(map(len, padded), initial=start)
-        address = self._runtime.stage(size)
-        pointers = struct.pack(f"<{len(values)}Q", *(address + offset for offset in offsets))
-        window(address, size)[:] = pointers.ljust(start, b"\0") + b"".join(padded)
-        return address

@@ -1,13 +1,10 @@
 """The program's own HIP runtime, called from its helper on the thread that is being served."""
 
-import mmap
-import os
-from contextlib import suppress
 from pathlib import Path
 
 from laneprobe.arrays import Array
 from laneprobe.engines.amd.hip import HipError
-from laneprobe.frontends.hip.process import WORD_MASK, Process, window
+from laneprobe.frontends.hip.process import Process, window
 
 _NOT_READY, _CAPTURE_IMPLICIT = 600, 906
 _TO_DEVICE, _TO_HOST = 1, 2
@@ -20,7 +17,6 @@ _PROPERTIES_SIZE, _ARCHITECTURE_AT = 1472, 1160
 class Runtime:
     def __init__(self, program: Process) -> None:
         self.program, self._functions = program, dict[str, int]()
-        self._stage, self._stage_size = 0, 0
 
     def function(self, name: str) -> int:
         if name not in self._functions:
@@ -75,13 +71,6 @@ class Runtime:
         self.call("hipThreadExchangeStreamCaptureMode", held := bytearray(mode.to_bytes(4, "little")))
         return int.from_bytes(held, "little")
 
-    def stage(self, size: int) -> int:
-        """Memory that both processes have, which the next use overwrites."""
-        if size > self._stage_size:
-            self._stage_size = max(size, 2 * self._stage_size, 1 << 16)
-            self._stage = self.program.share(self._stage_size)
-        return self._stage
-
 
 class RemoteHip:
     """The engine's `Hip`, for the card that is current when it is made and whenever it is used."""
@@ -103,20 +92,16 @@ class RemoteHip:
         self._complete("hipMemsetD32Async", address, word, size // 4)
 
     def copy_in(self, address: int, data: bytes) -> None:
-        window(stage := self._runtime.stage(len(data)), len(data))[:] = data
+        window(stage := self._runtime.program.stage(len(data)), len(data))[:] = data
         self._complete("hipMemcpyAsync", address, stage, len(data), _TO_DEVICE)
 
     def copy_out(self, address: int, size: int) -> bytes:
-        self._complete("hipMemcpyAsync", stage := self._runtime.stage(size), address, size, _TO_HOST)
+        self._complete("hipMemcpyAsync", stage := self._runtime.program.stage(size), address, size, _TO_HOST)
         return bytes(window(stage, size))
 
     def pin(self, path: Path, words: Array) -> int:
         """The program maps the file too, since only its own memory can be registered."""
-        program, access = self._runtime.program, mmap.PROT_READ | mmap.PROT_WRITE
-        file = program.call("open", os.fsencode(_held_open(path)), os.O_RDWR | os.O_CLOEXEC)
-        address = program.call("mmap", 0, words.nbytes, access, mmap.MAP_SHARED, file, 0)
-        program.call("close", file)
-        if address == WORD_MASK:
+        if not (address := self._runtime.program.map_too(words)):
             raise HipError(f"the program cannot map {path}")
         self._runtime.call("hipHostRegister", address, words.nbytes, _PORTABLE_AND_MAPPED)
         return self._runtime.get("hipHostGetDevicePointer", address, 0)
@@ -148,12 +133,3 @@ class RemoteHip:
     def _complete(self, name: str, *arguments: int) -> None:
         self._runtime.call(name, *arguments, self._stream)
         self._runtime.call("hipStreamSynchronize", self._stream)
-
-
-def _held_open(path: Path) -> Path:
-    """The reader of a ring deletes its file as soon as it can, but our mapping holds a descriptor."""
-    for link in Path(f"/proc/{os.getpid()}/fd").iterdir():
-        with suppress(OSError):
-            if os.readlink(link).removesuffix(" (deleted)") == os.path.realpath(path):
-                return link
-    return path

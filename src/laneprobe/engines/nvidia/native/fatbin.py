@@ -1,0 +1,109 @@
+"""The PTX in an image that the driver loads: a fat binary, or PTX itself. A cubin has none."""
+
+import re
+import struct
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from laneprobe.errors import LaneprobeError
+
+WRAPPER, FAT, ELF = b"\xb1\x43\x62\x46", b"\x50\xed\x55\xba", b"\x7fELF"
+_HEADER = struct.Struct("<4s2xHQ")
+"""The magic number, the header's size and that of the entries."""
+_ENTRY = struct.Struct("<H2xIQII4xI8xQ8xQ")
+_PTX = 1
+_LZ4, _ZSTD, _FOR_ONE_CARD, _FOR_A_FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
+_MOST_BYTES = 1 << 31
+
+Read = Callable[[int, int], bytes]
+"""Of an image, from an offset and a size."""
+
+
+class Entry(NamedTuple):
+    is_ptx: bool
+    capability: int
+    flags: int
+    start: int
+    size: int
+    unpacked_size: int
+    options: str
+    """Those that nvcc gave `ptxas`."""
+
+    @property
+    def rank(self) -> int:
+        """Of the builds for one capability, the driver takes the most specific."""
+        return 2 if self.flags & _FOR_ONE_CARD else 1 if self.flags & _FOR_A_FAMILY else 0
+
+
+class Source(NamedTuple):
+    ptx: str
+    options: str = ""
+
+    @property
+    def optimization_level(self) -> int | None:
+        """If the build chose one."""
+        if re.search(r"^\s*\.target\b.*\bdebug\b", self.ptx[:4096], re.MULTILINE):
+            return 0
+        levels = re.findall(r"(?:-O ?|--opt-level[ =])(\d)", self.options)
+        return int(levels[-1]) if levels else None
+
+
+def fat_size(read: Read) -> int:
+    return int(sum(_HEADER.unpack(read(0, _HEADER.size))[1:]))
+
+
+def entries(read: Read) -> Iterator[Entry]:
+    _, at, size = _HEADER.unpack(read(0, _HEADER.size))
+    end = at + size
+    while at + _ENTRY.size <= end:
+        kind, header, size, packed, options_at, capability, flags, unpacked = _ENTRY.unpack(read(at, _ENTRY.size))
+        if header < _ENTRY.size or at + header + size > end:
+            raise LaneprobeError("its fat binary is damaged")
+        options = b""
+        if kind == _PTX and _ENTRY.size <= options_at <= header - 8:
+            whole = read(at, header)
+            start, length = struct.unpack_from("<II", whole, options_at)
+            options = whole[start : start + length]
+        size_used = min(packed, size) if flags & (_LZ4 | _ZSTD) else size
+        yield Entry(kind == _PTX, capability, flags, at + header, size_used, unpacked, options.decode(errors="replace"))
+        at += header + size
+
+
+def source_for(read: Read, built_for: int, card: int) -> Source | None:
+    """The PTX from which the card's code was made. PTX for another capability may be another program altogether."""
+    usable = [one for one in entries(read) if one.capability <= card and _runs_on(one, card)]
+    fitting = [one for one in usable if one.is_ptx and one.capability == built_for]
+    cubins = [one for one in usable if not one.is_ptx and one.capability // 10 == card // 10]
+    if cubins:
+        taken = max(cubins, key=lambda one: (one.capability, one.rank))
+        fitting = [one for one in fitting if one.rank == taken.rank or one.capability < taken.capability]
+    if not fitting:
+        return None
+    best = max(fitting, key=lambda one: one.rank)
+    return Source(as_text(_unpacked(read(best.start, best.size), best)), best.options)
+
+
+def as_text(image: bytes) -> str:
+    return image.partition(b"\0")[0].decode("latin-1")
+
+
+def no_ptx(card: int) -> str:
+    return f"it has no PTX for this card; build it with `laneprobe cc`, or with nvcc -lineinfo -arch=sm_{card}"
+
+
+def _runs_on(entry: Entry, card: int) -> bool:
+    return entry.capability == card if entry.rank == 2 else not entry.rank or entry.capability // 10 == card // 10
+
+
+def _unpacked(data: bytes, entry: Entry) -> bytes:
+    if not entry.flags & (_LZ4 | _ZSTD):
+        return data
+    import pyarrow
+
+    try:
+        if entry.unpacked_size > _MOST_BYTES:
+            raise ValueError("it is too large")
+        codec = "zstd" if entry.flags & _ZSTD else "lz4_raw"
+        return bytes(pyarrow.decompress(data, entry.unpacked_size, codec, asbytes=True))
+    except (OSError, ValueError, pyarrow.ArrowException) as error:
+        raise LaneprobeError(f"its PTX cannot be unpacked: {error}") from None

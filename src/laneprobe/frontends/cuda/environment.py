@@ -1,0 +1,22 @@
+"""The variables under which a program loads the shim."""
+
+from pathlib import Path
+
+from laneprobe.engines.compiler import BuildError, built_c
+from laneprobe.frontends.hip.commands import PRELOADED_OPTIONS, helper_command
+from laneprobe.frontends.preloading import preload
+from laneprobe.frontends.settings import Settings
+from laneprobe.profiles.names import SANITIZE
+
+
+def shim_variables(settings: Settings) -> tuple[dict[str, str], str | None]:
+    """And why CUDA C++ cannot be measured, if it cannot. That is no obstacle to Triton."""
+    try:
+        shim = built_c(Path(__file__).with_name("shim.c"), settings.cache_folder("native"), PRELOADED_OPTIONS)
+        variables = preload(shim)
+    except BuildError as error:
+        return {}, f"measuring CUDA C++ needs a C compiler, but {error}"
+    variables["LANEPROBE_CUDA"] = helper_command("laneprobe.frontends.cuda.helper")
+    variables["LANEPROBE_CAPABILITY"] = settings.target.removeprefix("sm_")
+    switches = {"LANEPROBE_POISON": settings.uninitialized, "LANEPROBE_MARGINS": SANITIZE in settings.analyzers}
+    return variables | {name: "1" for name, is_on in switches.items() if is_on}, None

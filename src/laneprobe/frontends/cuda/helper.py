@@ -1,0 +1,132 @@
+"""The helper process of a CUDA program. Each message of `shim.c` is a method here."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from ctypes import c_void_p
+from pathlib import Path
+
+from laneprobe.engines.demangling import demangled
+from laneprobe.engines.nvidia import driver
+from laneprobe.errors import LaneprobeError, say
+from laneprobe.frontends.cuda.dispatching import IN_GRAPH, UNNAMED, Dispatcher, Kernel
+from laneprobe.frontends.cuda.images import Image
+from laneprobe.frontends.cuda.launches import read_launch
+from laneprobe.frontends.cuda.remote import RemoteLink
+from laneprobe.frontends.hip.channel import connect
+from laneprobe.frontends.hip.interposer.memory import Memory
+from laneprobe.frontends.hip.process import WORD_MASK, Process
+from laneprobe.frontends.session import Session
+from laneprobe.frontends.settings import Settings
+from laneprobe.frontends.stopping import StoppedAtFault
+from laneprobe.measurements.faults import POISON
+from laneprobe.recording.recorder import KernelInfo
+from laneprobe.targets.names import find_target
+
+_RUN_BARE, _LAUNCHED, _STOP = range(3)
+
+Words = Sequence[int]
+
+
+class Helper:
+    def __init__(self, program: Process, session: Session) -> None:
+        self._program, self._session = program, session
+        self._memory, self._target = Memory(), find_target(session.settings.target)
+        self._dispatcher = Dispatcher(program, session, self._memory)
+        self._images: dict[int, Image] = {}
+        """By each handle of a module, a library, a function or a kernel."""
+        self._symbols: dict[int, str] = {}
+        self._library_kernels: set[int] = set()
+        self._kernels: dict[tuple[Image | None, str], Kernel] = {}
+
+    def answer(self, name: str, words: Words) -> int:
+        try:
+            if "Launch" in name:
+                return self._launch(name, words)
+            getattr(self, f"_{name}")(words)
+        except StoppedAtFault as fault:
+            say(f"stopped the program at its first fault: {fault}")
+            self._dispatcher.end()
+            return _STOP
+        return _RUN_BARE
+
+    def _launch(self, name: str, words: Words) -> int:
+        if name.startswith("cuGraphLaunch"):
+            self._session.skip(self._kernel(None, "a CUDA graph").info, (1, 1, 1), IN_GRAPH)
+            return _RUN_BARE
+        launch = read_launch(self._program, name, words)
+        kernel = self._kernel(self._images.get(launch.kernel), self._symbol_of(launch.kernel))
+        launch = launch._replace(is_library_kernel=launch.kernel in self._library_kernels)
+        return _LAUNCHED if self._dispatcher.launch(kernel, launch) else _RUN_BARE
+
+    def _symbol_of(self, handle: int) -> str:
+        """Asking the driver about a handle that it did not give could crash the program."""
+        if handle not in self._symbols and handle in self._images:
+            call = "cuKernelGetName" if handle in self._library_kernels else "cuFuncGetName"
+            with suppress(LaneprobeError):
+                self._symbols[handle] = self._program.string(driver.create(call, c_void_p(handle)).value or 0)
+        return self._symbols.get(handle, UNNAMED)
+
+    def _kernel(self, image: Image | None, symbol: str) -> Kernel:
+        if (image, symbol) not in self._kernels:
+            info = KernelInfo(demangled(symbol), {}, "nvidia", self._target)
+            self._kernels[image, symbol] = Kernel(info, symbol, image)
+        return self._kernels[image, symbol]
+
+    def _loaded(self, words: Words) -> None:
+        self._images[words[0]] = Image(self._program, words[1], words[2:3])
+
+    def _loaded_briefly(self, words: Words) -> None:
+        """An image that the program read or built belongs to the library that loads it."""
+        self._images[words[0]] = Image(self._program, words[1], words[1:3])
+        self._images[words[0]].keep()
+
+    def _loaded_file(self, words: Words) -> None:
+        path = Path(os.readlink(f"/proc/{self._program.pid}/cwd"), self._program.string(words[1]))
+        with suppress(OSError):
+            (image := Image(self._program, 0, path)).keep()
+            self._images[words[0]] = image
+
+    def _derived(self, words: Words) -> None:
+        if words[1] in self._images:
+            self._images[words[0]] = self._images[words[1]]
+            self._symbols.pop(words[0], None)
+            (self._library_kernels.add if words[2] else self._library_kernels.discard)(words[0])
+
+    def _unloaded(self, words: Words) -> None:
+        if image := self._images.get(words[0]):
+            self._images = {handle: one for handle, one in self._images.items() if one is not image}
+            self._kernels = {key: one for key, one in self._kernels.items() if key[0] is not image}
+
+    def _changed(self, words: Words) -> None:
+        self._dispatcher.changes += 1
+
+    def _allocated(self, words: Words) -> None:
+        self._memory.add(words[0], words[1])
+
+    def _poison(self, words: Words) -> None:
+        address, size, stream, *_ = words
+        with suppress(LaneprobeError):
+            if stream == WORD_MASK:
+                driver.fill(address, size // 4, POISON)
+            elif not (stream and driver.capture_of(stream)):
+                driver.call("cuMemsetD32Async", *map(c_void_p, (address, POISON, size // 4, stream)))
+
+    def _freed(self, words: Words) -> None:
+        self._memory.remove(words[0])
+
+    def _posted(self, words: Words) -> None:
+        """It only delivers the messages that were waiting."""
+
+    def _collect(self, words: Words) -> None:
+        self._dispatcher.cards.collect()
+
+    def _ending(self, words: Words) -> None:
+        self._dispatcher.end()
+
+
+def main() -> None:
+    channel = connect()
+    driver.use(RemoteLink(channel))
+    # With the program gone there is no driver to ask, so nothing may run at exit. The command reads what it left.
+    channel.serve(Helper(channel, Session(Settings.from_environment())).answer, lambda: os._exit(0))

@@ -1,0 +1,70 @@
+"""What the program loaded into the driver, and the PTX in it. An image that lasts is read at its first launch."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from laneprobe.engines.nvidia.native import fatbin
+from laneprobe.engines.nvidia.native.fatbin import Read, Source
+from laneprobe.engines.nvidia.native.files import File
+from laneprobe.errors import LaneprobeError
+from laneprobe.frontends.hip.libraries import is_excluded
+from laneprobe.frontends.hip.process import Process
+
+_WRAPPER = struct.Struct("<4sIQQ")
+"""What CUDA's runtime loads: a magic number, a version, its fat binary, and in one version those it was linked from."""
+_PRELINKED = 2
+
+
+class Image:
+    def __init__(self, program: Process, address: int, place: Path | Sequence[int]) -> None:
+        """`address` is 0 if it holds no PTX. `place` is its file, or addresses of which one may lie in that."""
+        self._program, self._address, self._place = program, address, place
+        self._copy: bytes | None = None
+        self._files: dict[int, list[File]] = {}
+        self._is_excluded: bool | None = None
+
+    def keep(self) -> None:
+        """For an image that the program may free or delete."""
+        if isinstance(self._place, Path):
+            self._copy = self._place.read_bytes()
+        elif (read := self._reader(self._address))(0, 4) == fatbin.FAT:
+            self._copy = read(0, fatbin.fat_size(read))
+        else:
+            self._copy = self._program.c_bytes(self._address)
+
+    def is_excluded(self, globs: Sequence[str]) -> bool:
+        if self._is_excluded is None:
+            place = self._place
+            self._is_excluded = bool(globs) and is_excluded(
+                globs, [str(place)] if isinstance(place, Path) else self._program.file_names(place)
+            )
+        return self._is_excluded
+
+    def files(self, built_for: int, card: int) -> list[File]:
+        """Several, if `-rdc` linked them."""
+        if built_for not in self._files:
+            self._files[built_for] = [File(one, at) for at, one in enumerate(self._sources(built_for, card)) if one]
+        if not self._files[built_for]:
+            raise LaneprobeError(fatbin.no_ptx(card))
+        return self._files[built_for]
+
+    def _sources(self, built_for: int, card: int) -> Iterator[Source | None]:
+        for read in self._parts():
+            if (magic := read(0, 4)) == fatbin.FAT:
+                yield fatbin.source_for(read, built_for, card)
+            elif magic != fatbin.ELF and self._copy:
+                yield Source(fatbin.as_text(self._copy))
+
+    def _parts(self) -> Iterator[Read]:
+        if (copy := self._copy) is not None:
+            yield lambda offset, size: copy[offset : offset + size]
+        elif self._address:
+            _, version, whole, linked = _WRAPPER.unpack(self._program.read(self._address, _WRAPPER.size))
+            yield self._reader(whole)
+            while version == _PRELINKED and linked and (part := self._program.word(linked)):
+                yield self._reader(part)
+                linked += 8
+
+    def _reader(self, start: int) -> Read:
+        return lambda offset, size: self._program.read(start + offset, size)

@@ -1,0 +1,281 @@
+/* Preloaded into a program on an NVIDIA card. It tells the helper process of code and memory, and hands it launches.
+
+   A program may link the driver, ask `dlsym` for its functions, or ask `cuGetProcAddress`, as CUDA's runtime does. Each
+   way leads here. Arguments pass as the words that hold them, which only the helper takes apart. */
+
+#define _GNU_SOURCE
+#include "channel.h"
+
+#define HELPER "LANEPROBE_CUDA"
+#define WRAPPER "\xb1\x43\x62\x46"
+#define FAT "\x50\xed\x55\xba"
+#define AT(address) (*(word *)(address))
+
+typedef word (*function)(CHANNEL_PARAMETERS);
+typedef void *(*lookup)(void *, const char *);
+enum { ANSWER_RUN_BARE, ANSWER_LAUNCHED, ANSWER_STOP };
+enum { CUDA_SUCCESS, CUDA_ERROR_NOT_FOUND = 500, LEGACY = 1, PER_THREAD = 2 };
+enum { MOST_POSTED = 1 << 16, KEPT_HANDLES = 1 << 14, MARGIN = 256, PRELINKED = 2 };
+
+static int has_results, has_finished;
+
+/* A sanitizer calls `dlsym` before it has set itself up. */
+#define UNSANITIZED __attribute__((no_sanitize("address", "undefined")))
+
+static UNSANITIZED lookup loaders_dlsym(void) {
+  static const char *const versions[] = {"GLIBC_2.34", "GLIBC_2.2.5", "GLIBC_2.17"};
+  static lookup found;
+  for (int at = 0; at < 3 && !found; at++) found = dlvsym(RTLD_NEXT, "dlsym", versions[at]);
+  return found;
+}
+
+/* In Python, Triton's frontend measures its own kernels and counts those of libraries, which must not wait for us. */
+static int is_in_python(void) {
+  int is_found = dlsym(RTLD_DEFAULT, "Py_IsInitialized") != NULL;
+  dlerror();
+  return is_found;
+}
+
+static int takes_all(void) {
+  static int known;
+  if (!known) known = is_in_python() ? -1 : 1;
+  return known > 0;
+}
+
+/* The handles whose code has PTX. One that finds no place here is merely asked about. */
+static word handles[KEPT_HANDLES];
+static char has_ptx[KEPT_HANDLES];
+static int are_handles_full;
+
+static char *mark_of(word handle, int adds) {
+  for (word step = 0, at = handle * 0x9E3779B97F4A7C15 >> 32; step < 64; step++, at++) {
+    word held = 0, *place = &handles[at % KEPT_HANDLES];
+    if (adds) __atomic_compare_exchange_n(place, &held, handle, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+    if (*place == handle) return &has_ptx[at % KEPT_HANDLES];
+    if (!*place) return NULL;
+  }
+  are_handles_full |= adds;
+  return NULL;
+}
+
+static int is_wanted(word handle) {
+  char *mark = takes_all() ? NULL : mark_of(handle, 0);
+  return mark ? *mark : takes_all() || are_handles_full;
+}
+
+static int want(word handle, int wanted) {
+  char *mark = mark_of(handle, wanted);
+  if (mark) *mark = wanted;
+  return wanted;
+}
+
+/* Whether an image may hold PTX that this card can run, and in Python line information too. fatbin.py has the layout. */
+static int may_hold_ptx(const char *image) {
+  const char *capability = getenv("LANEPROBE_CAPABILITY");
+  if (!memcmp(image, WRAPPER, 4)) {
+    for (const char **part = image[4] == PRELINKED ? (const char **)AT(image + 16) : NULL; part && *part; part++)
+      if (may_hold_ptx(*part)) return 1;
+    image = (const char *)AT(image + 8);
+  }
+  if (memcmp(image, FAT, 4)) return memcmp(image, "\177ELF", 4) && (takes_all() || strstr(image, ".loc"));
+  for (const char *entry = image + 16, *end = entry + AT(image + 8); entry < end && capability;) {
+    uint32_t fields[8];
+    memcpy(fields, entry, sizeof fields);
+    int has_lines = memmem(entry, fields[1], "line-info", 9) || memmem(entry, fields[1], "-g ", 3);
+    if ((fields[0] & 0xFFFF) == 1 && fields[7] <= (uint32_t)atoi(capability) && (has_lines || takes_all())) return 1;
+    if (!fields[1]) break;
+    entry += fields[1] + (fields[2] | (word)fields[3] << 32);
+  }
+  return 0;
+}
+
+static int64_t ask(const char *name, const word *words) {
+  int64_t answer = channel_ask(HELPER, name, words);
+  if (answer == ANSWER_STOP) fflush(NULL), _exit(1);
+  return answer;
+}
+
+static void post(const char *name, const word *words) {
+  channel_post(name, words);
+  if (channel.count > MOST_POSTED && channel.state <= CHANNEL_OPEN) ask("posted", WORDS(0));
+}
+
+/* The runtime's images stay as long as their libraries. Any other may be freed, so the helper reads it now. */
+static void loaded(word handle, word image, void *caller) {
+  int is_lasting = !memcmp((void *)image, WRAPPER, 4);
+  if (!want(handle, may_hold_ptx((char *)image))) {
+    if (takes_all()) post("loaded", WORDS(handle, 0, is_lasting ? image : (word)caller));
+  } else if (is_lasting) {
+    post("loaded", WORDS(handle, image, image));
+  } else {
+    ask("loaded_briefly", WORDS(handle, image, (word)caller));
+  }
+}
+
+static void derived(word child, word parent, int is_kernel) {
+  if (want(child, is_wanted(parent))) post("derived", WORDS(child, parent, is_kernel));
+}
+
+static void enumerated(word children, uint32_t count, word parent, int are_kernels) {
+  for (uint32_t at = 0; at < count; at++) derived(AT(children + 8 * at), parent, are_kernels);
+}
+
+/* Under Sanitize blocks do not touch, or a pointer to the end of one would be taken for the start of the next. */
+static word with_margin(word size) {
+  return size && size + MARGIN > size && getenv("LANEPROBE_MARGINS") && takes_all() ? size + MARGIN : size;
+}
+
+/* Memory from a pool may be used only in the order of its stream. */
+static void allocated_on_card(word address, word size, word stream) {
+  post("allocated", WORDS(address, size));
+  if (getenv("LANEPROBE_POISON") && takes_all()) ask("poison", WORDS(address, size, stream));
+}
+
+static void collect(void) {
+  if (__atomic_exchange_n(&has_results, 0, __ATOMIC_RELAXED)) ask("collect", WORDS(0));
+}
+
+static void ending(void) {
+  if (channel.state == CHANNEL_OPEN) ask("ending", WORDS(0));
+}
+
+static void finish(void) { has_finished = 1, ending(); }
+
+static word run(function real, const word *w) {
+  return real(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11], w[12], w[13], w[14], w[15]);
+}
+
+static word launch(const char *name, word kernel, function real, const word *words) {
+  static int is_first = 1;
+  if (!is_wanted(kernel)) return run(real, words);
+  int64_t answer = ask(name, words);
+  if (answer == ANSWER_LAUNCHED) has_results = 1;
+  /* Handlers run in reverse order, so this one runs while the runtime still works. A later one may launch too. */
+  if (__atomic_exchange_n(&is_first, 0, __ATOMIC_RELAXED)) atexit(finish);
+  if (has_finished) ending();
+  return answer == ANSWER_LAUNCHED ? CUDA_SUCCESS : run(real, words);
+}
+
+void *laneprobe_driver_function(const char *name) {
+  static void *driver;
+  if (!driver) driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  void *found = driver ? loaders_dlsym()(driver, name) : NULL;
+  dlerror();
+  return found;
+}
+
+static void stand_in_front(const char *name, void **found);
+
+#define BEFORE(...) __VA_ARGS__; return run(real, words)
+#define ON_SUCCESS(...) word result = run(real, words); if ((int)result == CUDA_SUCCESS) { __VA_ARGS__; } return result
+#define LAUNCH(kernel) return launch(__func__, kernel, real, words)
+#define LOAD ON_SUCCESS(loaded(AT(w0), w1, __builtin_return_address(0)))
+#define LOAD_FILE ON_SUCCESS(want(AT(w0), 1), ask("loaded_file", WORDS(AT(w0), w1)))
+#define DERIVE(is_kernel) ON_SUCCESS(derived(AT(w0), w1, is_kernel))
+#define UNLOAD BEFORE(if (is_wanted(w0)) post("unloaded", WORDS(w0)))
+#define ALLOCATE(address, size) ON_SUCCESS(post("allocated", WORDS(address, size)))
+#define ALLOCATE_ON_CARD(size, stream) ON_SUCCESS(allocated_on_card(AT(w0), size, stream))
+#define ALLOCATE_BLOCK(stream) words[1] = with_margin(w1); ALLOCATE_ON_CARD(w1, stream)
+#define FREE BEFORE(post("freed", WORDS(w0)))
+#define CHANGE(kernel) ON_SUCCESS(if (is_wanted(kernel)) post("changed", WORDS(0)))
+/* What has been measured is kept even if the program then aborts. */
+#define WAIT ON_SUCCESS(collect())
+#define NO_STREAM ((word)-1)
+
+/* Each has its name, the ending of its symbol, and the version and flag under which `cuGetProcAddress` gives it. */
+#define BOTH_STREAMS(HOOK, name, version, body) HOOK(name, , version, LEGACY, body) HOOK(name, _ptsz, version, PER_THREAD, body)
+#define EACH(HOOK)                                                                                        \
+  HOOK(cuGetProcAddress, , 11030, LEGACY, ON_SUCCESS(stand_in_front((char *)w0, (void **)w1)))            \
+  HOOK(cuGetProcAddress, _v2, 12000, LEGACY, ON_SUCCESS(stand_in_front((char *)w0, (void **)w1)))         \
+  HOOK(cuModuleLoad, , 12000, LEGACY, LOAD_FILE)                                                          \
+  HOOK(cuLibraryLoadFromFile, , 12000, LEGACY, LOAD_FILE)                                                 \
+  HOOK(cuModuleLoadData, , 12000, LEGACY, LOAD)                                                           \
+  HOOK(cuModuleLoadDataEx, , 12000, LEGACY, LOAD)                                                         \
+  HOOK(cuModuleLoadFatBinary, , 12000, LEGACY, LOAD)                                                      \
+  HOOK(cuLibraryLoadData, , 12000, LEGACY, LOAD)                                                          \
+  HOOK(cuModuleGetFunction, , 12000, LEGACY, DERIVE(0))                                                   \
+  HOOK(cuLibraryGetKernel, , 12000, LEGACY, DERIVE(1))                                                    \
+  HOOK(cuLibraryGetModule, , 12000, LEGACY, DERIVE(0))                                                    \
+  HOOK(cuKernelGetFunction, , 12000, LEGACY, DERIVE(0))                                                   \
+  HOOK(cuModuleEnumerateFunctions, , 12040, LEGACY, ON_SUCCESS(enumerated(w0, w1, w2, 0)))                \
+  HOOK(cuLibraryEnumerateKernels, , 12040, LEGACY, ON_SUCCESS(enumerated(w0, w1, w2, 1)))                 \
+  HOOK(cuModuleUnload, , 12000, LEGACY, UNLOAD)                                                           \
+  HOOK(cuLibraryUnload, , 12000, LEGACY, UNLOAD)                                                          \
+  HOOK(cuFuncSetAttribute, , 12000, LEGACY, CHANGE(w0))                                                   \
+  HOOK(cuKernelSetAttribute, , 12000, LEGACY, CHANGE(w2))                                                 \
+  HOOK(cuCtxDestroy, _v2, 12000, LEGACY, BEFORE(ending()))                                                \
+  HOOK(cuDevicePrimaryCtxReset, _v2, 12000, LEGACY, BEFORE(ending()))                                     \
+  HOOK(cuDevicePrimaryCtxRelease, _v2, 12000, LEGACY, BEFORE(ending()))                                   \
+  HOOK(cuMemAlloc, _v2, 12000, LEGACY, ALLOCATE_BLOCK(NO_STREAM))                                         \
+  HOOK(cuMemAllocPitch, _v2, 12000, LEGACY, ALLOCATE_ON_CARD(AT(w1) * w3, NO_STREAM))                     \
+  HOOK(cuMemAllocAsync, , 12000, LEGACY, ALLOCATE_BLOCK(w2))                                              \
+  HOOK(cuMemAllocAsync, _ptsz, 12000, PER_THREAD, ALLOCATE_BLOCK(w2 ? w2 : PER_THREAD))                   \
+  HOOK(cuMemAllocFromPoolAsync, , 12000, LEGACY, ALLOCATE_BLOCK(w3))                                      \
+  HOOK(cuMemAllocFromPoolAsync, _ptsz, 12000, PER_THREAD, ALLOCATE_BLOCK(w3 ? w3 : PER_THREAD))           \
+  HOOK(cuMemAllocManaged, , 12000, LEGACY, words[1] = with_margin(w1); ALLOCATE(AT(w0), w1))              \
+  HOOK(cuMemHostAlloc, , 12000, LEGACY, ALLOCATE(AT(w0), w1))                                             \
+  HOOK(cuMemAllocHost, _v2, 12000, LEGACY, ALLOCATE(AT(w0), w1))                                          \
+  HOOK(cuMemHostRegister, _v2, 12000, LEGACY, ALLOCATE(w0, w1))                                           \
+  HOOK(cuMemAddressReserve, , 12000, LEGACY, ALLOCATE(AT(w0), w1))                                        \
+  HOOK(cuMemFree, _v2, 12000, LEGACY, FREE)                                                               \
+  HOOK(cuMemFreeHost, , 12000, LEGACY, FREE)                                                              \
+  HOOK(cuMemHostUnregister, , 12000, LEGACY, FREE)                                                        \
+  HOOK(cuMemAddressFree, , 12000, LEGACY, FREE)                                                           \
+  BOTH_STREAMS(HOOK, cuMemFreeAsync, 12000, FREE)                                                         \
+  HOOK(cuCtxSynchronize, , 12000, LEGACY, WAIT)                                                           \
+  HOOK(cuCtxSynchronize, _v2, 13000, LEGACY, WAIT)                                                        \
+  HOOK(cuEventSynchronize, , 12000, LEGACY, WAIT)                                                         \
+  HOOK(cuMemcpyDtoH, _v2, 12000, LEGACY, WAIT)                                                            \
+  BOTH_STREAMS(HOOK, cuStreamSynchronize, 12000, WAIT)                                                    \
+  BOTH_STREAMS(HOOK, cuLaunchKernel, 12000, LAUNCH(w0))                                                   \
+  BOTH_STREAMS(HOOK, cuLaunchKernelEx, 12000, LAUNCH(w1))                                                 \
+  BOTH_STREAMS(HOOK, cuLaunchCooperativeKernel, 12000, LAUNCH(w0))                                        \
+  BOTH_STREAMS(HOOK, cuGraphLaunch, 12000, LAUNCH(w0))                                                    \
+  HOOK(cuLaunch, , 12000, LEGACY, LAUNCH(w0))                                                             \
+  HOOK(cuLaunchGrid, , 12000, LEGACY, LAUNCH(w0))                                                         \
+  HOOK(cuLaunchGridAsync, , 12000, LEGACY, LAUNCH(w0))                                                    \
+  HOOK(cuLaunchCooperativeKernelMultiDevice, , 12000, LEGACY, LAUNCH(w0))
+
+#define DEFINE(name, ending, version, flag, ...)                                                  \
+  word name##ending(CHANNEL_PARAMETERS) {                                                         \
+    static function real;                                                                         \
+    if (!real && !(real = laneprobe_driver_function(#name #ending))) return CUDA_ERROR_NOT_FOUND; \
+    word words[] = {CHANNEL_ARGUMENTS};                                                           \
+    if (channel_is_busy) return run(real, words);                                                 \
+    __VA_ARGS__;                                                                                  \
+  }
+EACH(DEFINE)
+
+#define LIST(name, ending, version, flag, ...) {#name, #name #ending, version, flag, name##ending},
+static const struct hook {
+  const char *name, *symbol;
+  int version, flag;
+  void *ours;
+} hooks[] = {EACH(LIST){0}};
+
+/* A name has other parameters in other versions, so a hook stands only for the very function that it was written for. */
+static void stand_in_front(const char *name, void **found) {
+  int (*find)(const char *, void **, int, word) = laneprobe_driver_function("cuGetProcAddress");
+  for (const struct hook *hook = hooks; hook->name && find && *found; hook++) {
+    void *meant = NULL;
+    if (strcmp(name, hook->name) || find(name, &meant, hook->version, hook->flag) || meant != *found) continue;
+    *found = hook->ours;
+    return;
+  }
+}
+
+static UNSANITIZED __attribute__((noinline)) void *ours_for(void *library, const char *name) {
+  if (name[0] != 'c' || name[1] != 'u' || library == RTLD_NEXT || library == RTLD_DEFAULT) return NULL;
+  for (const struct hook *hook = hooks; hook->name; hook++)
+    if (!strcmp(name, hook->symbol)) {
+      void *real = laneprobe_driver_function(name);
+      return real && real == loaders_dlsym()(library, name) ? hook->ours : NULL;
+    }
+  return NULL;
+}
+
+/* The loader searches from its caller, so the last call must be a jump, as it is from -O2 on. */
+UNSANITIZED void *dlsym(void *library, const char *name) {
+  void *ours = ours_for(library, name);
+  return ours ? ours : loaders_dlsym()(library, name);
+}

@@ -1,0 +1,199 @@
+"""CUDA C++ on an H100: counts against Nsight Compute's, results against a bare run, and planted faults."""
+
+import re
+import subprocess
+from collections import Counter
+
+import pytest
+from nvcc import PROGRAMS, USUAL, built
+from support import (
+    ANALYZERS,
+    DATA,
+    LANEPROBE,
+    PYTHON,
+    WORKLOADS,
+    analyse,
+    laneprobe,
+    line_of,
+    measure,
+    read_csv,
+    total,
+    write_program,
+)
+
+import laneprobe as api
+
+pytestmark = pytest.mark.gpu
+
+PATTERNS = WORKLOADS / "patterns.cu"
+FIELDS = "cache_lines_used", "cache_lines_needed", "bank_passes", "bank_conflicts"
+
+
+def bare(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def short(name):
+    return name.removeprefix("void ").partition("(")[0]
+
+
+def nsights(row):
+    sectors, ideal, passes, fewest = (
+        int(row[name]) for name in ("sectors", "sectors_ideal", "wavefronts", "wavefronts_ideal")
+    )
+    return sectors, ideal, passes, passes - fewest
+
+
+def left_out(done):
+    return {short(one.kernel.name): one.note for one in api.load(done.profile).dispatches() if not one.measured}
+
+
+@pytest.mark.parametrize("analyzers", [["MemoryAnalysis"], [*ANALYZERS, "Sanitize"]])
+def test_the_patterns_equal_nsight_on_every_line(tmp_path, analyzers):
+    done = measure(tmp_path, analyzers, "--", built(PATTERNS))
+    assert done.stdout.count(" ok\n") == len(done.records["MemoryAnalysis"]) == 21
+    got, expected = Counter(), Counter()
+    for record in done.records["MemoryAnalysis"]:
+        for access in record["accesses"]:
+            got.update({(short(record["kernel"]), access["line"], field): access[field] for field in FIELDS})
+    for row in read_csv(WORKLOADS / "patterns.h100.csv"):
+        expected.update({(row["kernel"], int(row["line"]), name): n for name, n in zip(FIELDS, nsights(row), strict=True)})
+    assert +got == +expected
+
+
+def test_divergent_kernels_equal_nsight(tmp_path):
+    records = analyse(tmp_path, "--", built("control.cu")).records
+    got = [(short(one["kernel"]).rpartition("::")[2], *(total([one], name) for name in FIELDS)) for one in records]
+    rows = read_csv(DATA / "control.h100.csv")
+    assert got == [(short(row["kernel"]).rpartition("::")[2], *nsights(row)) for row in rows]
+    assert records[-1]["kernel"] == "void physics::scale<short, 1>(short const*, short*)"
+
+
+@pytest.mark.parametrize("analyzers", [["MemoryAnalysis"], ["Sanitize"], [*ANALYZERS, "Sanitize"]])
+@pytest.mark.parametrize(
+    ("sources", "options"),
+    [
+        (["control.cu"], USUAL),
+        (["control.cu"], ("-G", "-arch=sm_90")),
+        (["runtime.cu"], USUAL),
+        (["runtime.cu"], ("-lineinfo", "-arch=sm_90a", "--default-stream=per-thread", "-cudart=shared", "-fmad=false")),
+        (["libraries.cu"], USUAL),
+        (["linked.cu", "linked_part.cu"], (*USUAL, "-rdc=true")),
+    ],
+)
+def test_results_are_those_of_a_bare_run_and_nothing_is_left_out_unsaid(tmp_path, sources, options, analyzers):
+    program = built(*sources, options=options)
+    done = measure(tmp_path, analyzers, "--", program)
+    assert done.stdout == bare(program)
+    reasons = left_out(done)
+    if sources == ["runtime.cu"]:
+        assert "graph" in reasons.pop("in_graph") and "graph" in reasons.pop("a CUDA graph")
+        assert "pointer" in reasons.pop("through_pointer") and "more threads" in reasons.pop("doubles")
+        launched = Counter(short(one["kernel"]) for one in done.records[analyzers[0]])
+        assert (launched["doubles"], launched["uses_variables"], launched["after_reset"]) == (20, 2, 1)
+    assert reasons == {}
+
+
+def test_the_other_analyzers_agree_with_counts_made_by_hand(tmp_path):
+    done = measure(tmp_path, ANALYZERS, "--kernels", "every_third", "--", built(PATTERNS))
+    profile, lanes = api.load(done.profile), -(-256 * 256 // 3)
+    assert {(one.name, one.bytes_read, one.bytes_written) for one in profile.tensors()} == {
+        ("in", 4 * lanes, 0),
+        ("out", 0, 4 * lanes),
+    }
+    assert sorted((one.visits, one.active_lanes) for one in profile.blocks()) == [(2048, lanes), (2048, 2048 * 32)]
+    assert len(done.records["AddressLogger"]) == len(done.records["BasicBlockLogger"]) == 2 * 2048
+
+
+def test_dispatches_are_timed_with_no_analyzer(tmp_path):
+    done = laneprobe("-o", tmp_path / "run", "--", built(PATTERNS))
+    dispatches = list(api.load(tmp_path / "run").dispatches())
+    assert done.returncode == 0 and len(dispatches) == 21
+    assert all(0 < one.end_ns - one.start_ns < 10**9 for one in dispatches)
+
+
+def test_a_kernel_without_ptx_runs_bare_until_cc_builds_it(tmp_path):
+    options = ("-O2", "-gencode", "arch=compute_90,code=sm_90", "-gencode", "arch=compute_80,code=compute_80")
+    done = measure(tmp_path, ["MemoryAnalysis"], "--", built(PATTERNS, options=options))
+    assert done.stdout.count(" ok\n") == len(left_out(done)) == 21
+    assert all("no PTX" in note for note in left_out(done).values()) and "no PTX" in done.stderr
+    rebuilt = analyse(tmp_path, "--", built(PATTERNS, options=options, before=(*LANEPROBE, "cc", "--")))
+    assert total(rebuilt.records, "cache_lines_used", line=29, access_type="read") == 65536
+
+
+def test_the_drivers_own_api(tmp_path):
+    images = [built("strided.cu", options=(*USUAL, kind)) for kind in ("-ptx", "-fatbin", "-cubin")]
+    program = built("driver.c", options=("-cudart=none", "-Xlinker", "-l:libcuda.so.1"))
+    done = measure(tmp_path, ["MemoryAnalysis"], "--", program, *images)
+    assert done.stdout == "".join(f"step {step}: {31 * step}\n" for step in range(1, 6))
+    assert [total([one], "cache_lines_used", access_type="read") for one in done.records["MemoryAnalysis"]] == [4, 8, 12, 16]
+    assert "no PTX" in left_out(done)["strided"]
+
+
+WORDS = {
+    "overruns": "write to out (float32, shape [1000]) at element 1000; 1 access, in block (3, 0, 0), wave 7, lane 8",
+    "underruns": "read of in (float32, shape [1024]) at element -1",
+    "in_structure": "at element 124",
+    "in_function": "write to out (float32, shape [32]) at element 32",
+    "past_variable": "atomic on histogram (32-bit, shape [16]) at element 16",
+    "past_shared": "write to first (32-bit, shape [32]) at element 32 in shared memory",
+    "past_dynamic": "where the block has 124 bytes",
+    "after_free": "its storage is empty",
+    "misaligned": "16-byte read of in",
+    "divides": "0 / 0",
+    "takes_logarithm": "infinity from log",
+}
+
+
+@pytest.mark.parametrize("more", [[], ["MemoryAnalysis"]])
+def test_sanitize_finds_each_planted_fault_and_no_other(tmp_path, more):
+    done = measure(tmp_path, ["Sanitize", *more], "--", built("faults.cu"), status=1)
+    lines = enumerate((PROGRAMS / "faults.cu").read_text().splitlines(), 1)
+    planted = {(at, found[1]) for at, text in lines if (found := re.search(r"; +// fault: (\S+)$", text))}
+    faults = [(short(record["kernel"]), fault) for record in done.records["Sanitize"] for fault in record["faults"]]
+    assert {(fault["line"], fault["kind"]) for _, fault in faults} == planted
+    assert [(name, fault["message"]) for name, fault in faults if WORDS[name] not in fault["message"]] == []
+    assert done.stdout == "ended\n"
+
+
+def test_stop_at_fault_ends_the_program_there(tmp_path):
+    done = measure(tmp_path, ["Sanitize"], "--stop-at-fault", "--", built("faults.cu"), status=1)
+    assert done.stdout == "" and [short(one["kernel"]) for one in done.records["Sanitize"]] == ["overruns"]
+
+
+def test_an_unwritten_block_is_found(tmp_path):
+    source = tmp_path / "unwritten.cu"
+    source.write_text(
+        "__global__ void adds(float* sums) { sums[threadIdx.x] += 1; }\n"
+        "int main() { float* sums; cudaMalloc(&sums, 128); cudaMemset(sums, 0, 124); adds<<<1, 32>>>(sums); }\n"
+    )
+    done = measure(tmp_path, ["Sanitize"], "--uninitialized", "--", built(source), status=1)
+    ((fault,),) = [one["faults"] for one in done.records["Sanitize"]]
+    assert "uninitialized read of sums (float32, shape [32]) at element 31" in fault["message"]
+
+
+def test_an_extension_of_a_pytorch_program_is_measured_beside_its_triton_kernels(tmp_path):
+    source = tmp_path / "extension.cu"
+    source.write_text(
+        "__global__ void spreads(float* data) { data[threadIdx.x * 8] = 2; }\n"
+        'extern "C" void spread(float* data) { spreads<<<1, 32>>>(data); }\n'
+    )
+    library = built(source, options=(*USUAL, "-shared", "-Xcompiler=-fPIC"))
+    body = f"""
+    import ctypes
+
+    @triton.jit
+    def adds(x_ptr):
+        tl.store(x_ptr + tl.arange(0, 256), tl.load(x_ptr + tl.arange(0, 256)) + 1)
+
+    x = torch.zeros(256, device="cuda")
+    ctypes.CDLL({str(library)!r}).spread(ctypes.c_void_p(x.data_ptr()))
+    adds[(1,)](x)
+    print(x.sum().item())
+    """
+    done = measure(tmp_path, ["MemoryAnalysis"], "--", PYTHON, write_program(tmp_path, body))
+    records = done.records["MemoryAnalysis"]
+    assert done.stdout == "320.0\n" and [one["kernel"] for one in records] == ["spreads(float*)", "adds"]
+    assert total(records, "cache_lines_used", line=line_of(source, "* 8]")) == 32
+    others = [one.name for one in api.load(done.profile).other_kernels()]
+    assert others and not any("spreads" in name for name in others)

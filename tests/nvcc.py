@@ -1,0 +1,24 @@
+"""Builds the CUDA test programs, each once for all workers."""
+
+import fcntl
+import hashlib
+import os
+import subprocess
+from pathlib import Path
+
+PROGRAMS = Path(__file__).with_name("cuda") / "programs"
+USUAL = ("-O2", "-lineinfo", "-arch=sm_90")
+
+
+def built(*sources, options=USUAL, before=()):
+    """`before` goes in front of nvcc."""
+    sources = [PROGRAMS / source for source in sources]
+    folder = Path(os.environ["TRITON_CACHE_DIR"]).with_name("nvcc")
+    folder.mkdir(exist_ok=True)
+    path = folder / f"{sources[0].stem}-{hashlib.sha256(repr((sources, options, before)).encode()).hexdigest()[:8]}"
+    with open(f"{path}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not path.exists():
+            done = subprocess.run([*before, "nvcc", *sources, *options, "-o", path], capture_output=True, text=True)
+            assert done.returncode == 0, done.stderr
+    return path
