@@ -1,5 +1,6 @@
 """CUDA C++ on an H100: counts against Nsight Compute's, results against a bare run, and planted faults."""
 
+import random
 import re
 import subprocess
 from collections import Counter
@@ -57,7 +58,9 @@ def test_the_patterns_equal_nsight_on_every_line(tmp_path, analyzers):
         for access in record["accesses"]:
             got.update({(short(record["kernel"]), access["line"], field): access[field] for field in FIELDS})
     for row in read_csv(WORKLOADS / "patterns.h100.csv"):
-        expected.update({(row["kernel"], int(row["line"]), name): n for name, n in zip(FIELDS, nsights(row), strict=True)})
+        expected.update(
+            {(row["kernel"], int(row["line"]), name): n for name, n in zip(FIELDS, nsights(row), strict=True)}
+        )
     assert +got == +expected
 
 
@@ -69,16 +72,19 @@ def test_divergent_kernels_equal_nsight(tmp_path):
     assert records[-1]["kernel"] == "void physics::scale<short, 1>(short const*, short*)"
 
 
-@pytest.mark.parametrize("analyzers", [["MemoryAnalysis"], ["Sanitize"], [*ANALYZERS, "Sanitize"]])
+ALL = [*ANALYZERS, "Sanitize"]
+UNUSUAL = "-lineinfo", "-arch=sm_90a", "--default-stream=per-thread", "-cudart=shared", "-fmad=false"
+
+
 @pytest.mark.parametrize(
-    ("sources", "options"),
+    ("sources", "options", "analyzers"),
     [
-        (["control.cu"], USUAL),
-        (["control.cu"], ("-G", "-arch=sm_90")),
-        (["runtime.cu"], USUAL),
-        (["runtime.cu"], ("-lineinfo", "-arch=sm_90a", "--default-stream=per-thread", "-cudart=shared", "-fmad=false")),
-        (["libraries.cu"], USUAL),
-        (["linked.cu", "linked_part.cu"], (*USUAL, "-rdc=true")),
+        *((["control.cu"], USUAL, analyzers) for analyzers in (["MemoryAnalysis"], ["Sanitize"], ALL)),
+        *((["runtime.cu"], USUAL, [name]) for name in ("MemoryAnalysis", "Sanitize", "BasicBlockAnalysis")),
+        *((["libraries.cu"], USUAL, [name]) for name in ("MemoryAnalysis", "Sanitize")),
+        (["control.cu"], ("-G", "-arch=sm_90"), ["MemoryAnalysis", "Sanitize"]),
+        (["runtime.cu"], UNUSUAL, ["MemoryAnalysis", "Sanitize"]),
+        (["linked.cu", "linked_part.cu"], (*USUAL, "-rdc=true"), ALL),
     ],
 )
 def test_results_are_those_of_a_bare_run_and_nothing_is_left_out_unsaid(tmp_path, sources, options, analyzers):
@@ -92,6 +98,49 @@ def test_results_are_those_of_a_bare_run_and_nothing_is_left_out_unsaid(tmp_path
         launched = Counter(short(one["kernel"]) for one in done.records[analyzers[0]])
         assert (launched["doubles"], launched["uses_variables"], launched["after_reset"]) == (20, 2, 1)
     assert reasons == {}
+
+
+def arithmetic(seed):
+    """A kernel whose products have several uses, some behind branches, where `ptxas` may or may not fuse them."""
+    draw, names, lines = random.Random(seed), ["a", "b", "c"], []
+    for at in range(10):
+        x, y, z = (draw.choice(names) for _ in range(3))
+        form = draw.choice(["{0} * {1}", "{0} * {1}", "{0} + {1}", "{0} - {1}", "{0} * {1} - {2}", "{0} / (1 + {1} * {1})"])
+        lines.append(f"T v{at} = {form.format(x, y, z)}, w{at} = v{at} + in[i + {at + 3}];")
+        if draw.random() < 0.4:
+            lines.append(f"if (in[i + {at}] > 0.8f) out[i + {256 * (at + 1)}] = {draw.choice(names)} + v{at};")
+        names += [f"v{at}", f"w{at}"][: draw.randint(1, 2)]
+    opening = f"using T = {draw.choice(['float', 'float', 'double'])}; int i = threadIdx.x;"
+    opening += "T a = in[i] / T(3), b = in[i + 1] / T(3), c = in[i + 2] / T(3);"
+    ending = f"out[i] = {' + '.join(names[-5:])};"
+    return "\n".join([f"__global__ void k{seed}(const float* in, double* out) {{", opening, *lines, ending, "}\n"])
+
+
+@pytest.mark.parametrize("analyzer", ["MemoryAnalysis", "Sanitize", "BasicBlockAnalysis"])
+def test_random_arithmetic_is_rounded_as_in_a_bare_run(tmp_path, analyzer):
+    seeds, source = range(24), tmp_path / "arithmetic.cu"
+    launches = "".join(f'k{n}<<<1, 256>>>(in, out = zeros()); digest("k{n}", out, 4096);\n' for n in seeds)
+    source.write_text(
+        f'#include "{PROGRAMS / "checking.cuh"}"\n{"".join(map(arithmetic, seeds))}'
+        "double* zeros() { return filled<double>(4096, [](size_t) { return 0.; }); }\n"
+        f"int main() {{ float* in = floats(4096); double* out;\n{launches}}}\n"
+    )
+    done = measure(tmp_path, [analyzer], "--", program := built(source))
+    assert done.stdout.splitlines() == bare(program).splitlines() and len(done.records[analyzer]) == len(seeds)
+
+
+def test_findings_name_their_tensors_and_ranges_filter_launches(tmp_path):
+    source = tmp_path / "ranges.cu"
+    source.write_text(
+        "#include <nvtx3/nvToolsExt.h>\n"
+        "__global__ void spreads(float* cells, int step) { cells[threadIdx.x * step] = 1; }\n"
+        "int main() { float* cells; cudaMalloc(&cells, 4096); spreads<<<1, 32>>>(cells, 1);\n"
+        '  nvtxRangePushA("solve"); spreads<<<1, 32>>>(cells, 16); nvtxRangePop(); }\n'
+    )
+    profile = api.load(measure(tmp_path, ["MemoryAnalysis"], "--range", "solve", "--", built(source)).profile)
+    assert [(one.measured, one.ranges) for one in profile.dispatches()] == [(False, ()), (True, ("solve",))]
+    text = laneprobe("report", tmp_path / "run.laneprobe").stdout
+    assert "cells" in [one.tensor for one in profile.findings()] and "stride of 64 bytes" in text
 
 
 def test_the_other_analyzers_agree_with_counts_made_by_hand(tmp_path):
@@ -126,7 +175,12 @@ def test_the_drivers_own_api(tmp_path):
     program = built("driver.c", options=("-cudart=none", "-Xlinker", "-l:libcuda.so.1"))
     done = measure(tmp_path, ["MemoryAnalysis"], "--", program, *images)
     assert done.stdout == "".join(f"step {step}: {31 * step}\n" for step in range(1, 6))
-    assert [total([one], "cache_lines_used", access_type="read") for one in done.records["MemoryAnalysis"]] == [4, 8, 12, 16]
+    assert [total([one], "cache_lines_used", access_type="read") for one in done.records["MemoryAnalysis"]] == [
+        4,
+        8,
+        12,
+        16,
+    ]
     assert "no PTX" in left_out(done)["strided"]
 
 

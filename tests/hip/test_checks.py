@@ -137,6 +137,9 @@ def test_an_allocation_knows_the_launch_before_unless_it_is_a_new_one(both):
     checks, current = both.probed.kernels["last_vector"].checks, {4096: Allocation(4096, 8192, "first")}
     allocations, values = Allocations(current.get), [struct.pack("<Q", 4096), bytes(8)]
     assert [one.previous for one in allocations.arguments(checks.parameters, values, Writer("a", 1))] == [None, None]
-    assert [one.previous for one in allocations.arguments(checks.parameters, values, Writer("b", 2))] == [("a", 1), None]
+    assert [one.previous for one in allocations.arguments(checks.parameters, values, Writer("b", 2))] == [
+        ("a", 1),
+        None,
+    ]
     current[4096] = Allocation(4096, 8192, "second")
     assert allocations.arguments(checks.parameters, values, Writer("c", 3))[0].previous is None

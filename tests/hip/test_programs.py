@@ -171,7 +171,7 @@ def test_what_is_missing_is_named_once(built):
     assert done.stderr.splitlines() == [
         "laneprobe: the emulator's HIP runtime does not have hipMallocArray",
         "laneprobe: the device code of the program is neither an offload bundle nor an AMD code object",
-        "laneprobe: a process that is forked after its parent used HIP cannot use it",
+        "laneprobe: a process that is forked after its parent used the GPU cannot use it",
     ]
 
 

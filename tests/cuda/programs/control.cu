@@ -32,6 +32,7 @@ __global__ void two_ways(const float* in, float* out, float* other) {
 __global__ void sparse_rows(const int* starts, const int* columns, const float* in, float* out) {
   int row = blockIdx.x * blockDim.x + threadIdx.x;
   float sum = 0;
+#pragma unroll 1
   for (int at = starts[row]; at < starts[row + 1]; at++) sum += in[columns[at]];
   out[row] = sum;
 }

@@ -64,6 +64,9 @@ class Link:
     def text(self, address: int) -> str:
         return ctypes.string_at(address).decode(errors="replace")
 
+    def read(self, address: int, size: int) -> bytes:
+        return ctypes.string_at(address, size)
+
     def buffer(self, size: int) -> int:
         """The address of lasting memory, which is the same for the driver and for us."""
         self._buffers.append(words := (ctypes.c_uint64 * (size // 8 + 1))())
@@ -121,6 +124,11 @@ def release_held() -> None:
         with within(context) as is_there:
             if is_there:
                 status_of(release, handle)
+
+
+def read(address: int, size: int) -> bytes:
+    """Host memory that the driver gave."""
+    return _link.read(address, size)
 
 
 def number(function: str, *arguments: object) -> int:

@@ -43,6 +43,10 @@ def is_product(statement: Statement) -> bool:
     return bool(_PRODUCT.match(statement.opcode))
 
 
+def is_sum(statement: Statement) -> bool:
+    return bool(_SUM.match(statement.opcode))
+
+
 def fusable_registers(function: Function) -> set[str]:
     """Those that may carry a product to a sum."""
 

@@ -115,7 +115,11 @@ class Dispatcher:
         self._dispatch = dispatch = session.begin(kernel.info, launch.grid, build.plan)
         if not build.function:
             return session.recorder.results(dispatch, session.settings.analyzers, Results())
-        self.cards.prepare(card, str.encode)
+        if build.module not in twins.started:
+            self.cards.prepare(card, str.encode)
+            names = {one.place: one.name for one in pointers}
+            self.cards.take_samples(kernel.info, card, build.module, build.probed.samples, names)
+            twins.started.add(build.module)
         for original, copy in build.constants:
             copied = copy, original.address, original.size, launch.stream
             driver.call("cuMemcpyDtoDAsync_v2", *map(c_void_p, copied))

@@ -39,6 +39,9 @@ class RemoteLink(Link):
     def text(self, address: int) -> str:
         return self._program.string(address)
 
+    def read(self, address: int, size: int) -> bytes:
+        return self._program.read(address, size)
+
     def buffer(self, size: int) -> int:
         return self._program.share(size)
 

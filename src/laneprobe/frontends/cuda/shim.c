@@ -203,8 +203,11 @@ static void stand_in_front(const char *name, void **found);
   HOOK(cuLibraryUnload, , 12000, LEGACY, UNLOAD)                                                          \
   HOOK(cuFuncSetAttribute, , 12000, LEGACY, CHANGE(w0))                                                   \
   HOOK(cuKernelSetAttribute, , 12000, LEGACY, CHANGE(w2))                                                 \
+  HOOK(cuCtxDestroy, , 2000, LEGACY, BEFORE(ending()))                                                    \
   HOOK(cuCtxDestroy, _v2, 12000, LEGACY, BEFORE(ending()))                                                \
+  HOOK(cuDevicePrimaryCtxReset, , 7000, LEGACY, BEFORE(ending()))                                         \
   HOOK(cuDevicePrimaryCtxReset, _v2, 12000, LEGACY, BEFORE(ending()))                                     \
+  HOOK(cuDevicePrimaryCtxRelease, , 7000, LEGACY, BEFORE(ending()))                                       \
   HOOK(cuDevicePrimaryCtxRelease, _v2, 12000, LEGACY, BEFORE(ending()))                                   \
   HOOK(cuMemAlloc, _v2, 12000, LEGACY, ALLOCATE_BLOCK(NO_STREAM))                                         \
   HOOK(cuMemAllocPitch, _v2, 12000, LEGACY, ALLOCATE_ON_CARD(AT(w1) * w3, NO_STREAM))                     \
@@ -226,6 +229,7 @@ static void stand_in_front(const char *name, void **found);
   HOOK(cuCtxSynchronize, _v2, 13000, LEGACY, WAIT)                                                        \
   HOOK(cuEventSynchronize, , 12000, LEGACY, WAIT)                                                         \
   HOOK(cuMemcpyDtoH, _v2, 12000, LEGACY, WAIT)                                                            \
+  HOOK(cuMemcpyDtoH, _v2_ptds, 12000, PER_THREAD, WAIT)                                                   \
   BOTH_STREAMS(HOOK, cuStreamSynchronize, 12000, WAIT)                                                    \
   BOTH_STREAMS(HOOK, cuLaunchKernel, 12000, LAUNCH(w0))                                                   \
   BOTH_STREAMS(HOOK, cuLaunchKernelEx, 12000, LAUNCH(w1))                                                 \

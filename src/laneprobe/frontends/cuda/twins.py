@@ -5,14 +5,16 @@ import re
 import struct
 from collections.abc import Sequence
 from ctypes import byref, c_size_t, c_void_p
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from laneprobe.engines.nvidia import driver
 from laneprobe.engines.nvidia.checks.module import Request
 from laneprobe.engines.nvidia.counters import tags_of
 from laneprobe.engines.nvidia.mailbox import Form
-from laneprobe.engines.nvidia.native.excerpt import ADDRESSES, excerpt, without_lines
-from laneprobe.engines.nvidia.native.loading import load
+from laneprobe.engines.nvidia.native.excerpt import ADDRESSES, excerpt
+from laneprobe.engines.nvidia.native.loading import load, machine_code
+from laneprobe.engines.nvidia.native.rounding import with_fixed_rounding
 from laneprobe.engines.nvidia.rewrite import Instrumented, instrument, keep_occupancy, with_register_limit
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.cuda.arguments import Word, pointer_words
@@ -50,6 +52,7 @@ class Build(NamedTuple):
     constants: Sequence[tuple[Variable, int]] = ()
     """The program's, each with the address of its copy."""
     most_threads: int = 0
+    module: int = 0
 
 
 class Twins:
@@ -67,6 +70,8 @@ class Twins:
         self.variables = [_variable(self._module, name) for name in self.code.linked]
         self.addresses = struct.pack(f"<{len(self.variables)}Q", *(one.address for one in self.variables))
         self._builds: dict[tuple[object, ...], Build | LaneprobeError] = {}
+        self.started: set[int] = set()
+        """The modules that are ready for launches."""
         self._settings: dict[int | None, int] = {}
         """By twin: the count of the program's changes to attributes, when they were last copied."""
 
@@ -96,23 +101,25 @@ class Twins:
     def _load(self, pointers: Sequence[Word], is_cooperative: bool, limit: int | None) -> Build:
         settings, wanted, target = self._session.settings, self._session.wanted, self._info.target
         request = request_for(pointers, settings.uninitialized) if Wanted.FAULTS in wanted else None
-        probed = instrument(self.code.ptx, target, settings.selection, None, wanted, request)
+        probed = instrument(self._ptx, target, settings.selection, None, wanted, request)
         if not (probed.sites or probed.blocks or probed.checked):
             is_outside = settings.selection.scope and not probed.gaps
             return Build(Plan({}, {}, probed.gaps, OUT_OF_SCOPE if is_outside else None), probed)
         ptx = keep_occupancy(probed, self._attribute(_REGISTERS), is_cooperative)
-        module = load(
-            without_lines(with_register_limit(ptx, limit) if limit else ptx), target.name, self.code.optimization_level
-        )
+        module = load(with_register_limit(ptx, limit) if limit else ptx, target.name, self.code.optimization_level)
         function = driver.create("cuModuleGetFunction", module, self._symbol.encode())
         if self.addresses:
             driver.copy_in(_variable(module, ADDRESSES).address, self.addresses)
         constants = [(_variable(self._module, name), _variable(module, name).address) for name in self.code.constants]
         form = Form(tags_of(probed.sites), target.line_size) if wanted == Wanted.COUNTS else None
         plan = Plan(probed.sites, probed.blocks, probed.gaps, None, probed.checked)
-        return Build(
-            plan, probed, function, form, constants, driver.number("cuFuncGetAttribute", _MOST_THREADS, function)
-        )
+        most_threads = driver.number("cuFuncGetAttribute", _MOST_THREADS, function)
+        return Build(plan, probed, function, form, constants, most_threads, module.value or 0)
+
+    @cached_property
+    def _ptx(self) -> str:
+        assemble = partial(machine_code, architecture=self._info.target.name, level=self.code.optimization_level)
+        return with_fixed_rounding(self.code.ptx, assemble)
 
     def _attribute(self, which: int) -> int:
         return driver.number("cuFuncGetAttribute", which, self._original)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from laneprobe.engines.nvidia import header
-from laneprobe.engines.nvidia.accesses import Survey
+from laneprobe.engines.nvidia.accesses import Access, Survey
 from laneprobe.engines.nvidia.checks.bounds import BoundsChecks
 from laneprobe.engines.nvidia.checks.flows import Flows, NameCall
 from laneprobe.engines.nvidia.checks.lines import restore_lines
-from laneprobe.engines.nvidia.checks.pointers import Places, follow_pointers
+from laneprobe.engines.nvidia.checks.pointers import Places, Provenance, follow_pointers
 from laneprobe.engines.nvidia.checks.shared import SharedOrigins, shared_arrays
 from laneprobe.engines.nvidia.checks.tracing import Tracer
 from laneprobe.engines.nvidia.checks.writer import Writer
@@ -34,6 +34,13 @@ class Request(NamedTuple):
     """The function whose inlined code has a constant infinity at this place, for a result such as log(0)."""
 
 
+def _lies_elsewhere(access: Access, pointers: Provenance, arrays: SharedOrigins) -> bool:
+    """Whether a generic address is known to be in the other space, as most are in a build for debugging."""
+    if access.operation.space == "global":
+        return arrays.traced(access.base) is not None
+    return min(pointers.of(access.base), default=-1) >= 0
+
+
 class ModuleChecks:
     def __init__(self, ptx: str, functions: Sequence[Function], request: Request, target: Target) -> None:
         self.book = Ledger(request.pointers)
@@ -56,6 +63,8 @@ class ModuleChecks:
             accesses = (access for stretch in survey.stretches(function) for access in stretch.accesses)
             for access in sorted(accesses, key=lambda access: access.statement.start):
                 site = survey.sites[access.site]
+                if access.is_generic and _lies_elsewhere(access, own, arrays):
+                    continue
                 if access.operation.space == "global":
                     checked[access.statement.start] = bounds.check_global(access, site, self._request.finds_poison)
                 else:

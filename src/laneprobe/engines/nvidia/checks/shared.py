@@ -25,9 +25,11 @@ class SharedOrigins:
         self.is_all_dynamic = all(one.size is None for one in arrays.values())
 
     def of(self, operand: str) -> SharedArray | None:
-        """None if the text does not settle it. Every dynamic array is the same memory."""
-        if self.is_all_dynamic:
-            return next(iter(self._arrays.values()), None)
+        """For an address in shared memory. Every dynamic array is the same memory."""
+        return next(iter(self._arrays.values()), None) if self.is_all_dynamic else self.traced(operand)
+
+    def traced(self, operand: str) -> SharedArray | None:
+        """None if the text does not settle it."""
         waiting, seen, found = [operand], {operand}, {}
         while waiting:
             if (name := waiting.pop()) not in self._derived:

@@ -63,11 +63,6 @@ def excerpt(files: Sequence[File], kernel: str) -> Excerpt:
     return Excerpt(edited(ptx, edits), list(_laid_out(entry)), linked, constants, source.optimization_level)
 
 
-def without_lines(ptx: str) -> str:
-    """For the assembler, since `.loc` names debug sections that an excerpt lacks."""
-    return re.sub(r"^\s*\.(loc|file)\b[^\n]*", "", ptx, flags=re.MULTILINE)
-
-
 def _check_whole(items: Sequence[Item], kernel: str) -> None:
     defined = {one.name for one in items if not one.is_declaration or one.kind == "shared"}
     for one in items:

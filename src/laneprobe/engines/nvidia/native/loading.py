@@ -1,36 +1,62 @@
 """Loads PTX into the current context: by the driver's own assembler, or by `ptxas` if that is too old for it."""
 
-import ctypes
 import os
+import re
 import shutil
 import subprocess
 import tempfile
-from ctypes import c_int, c_void_p
+from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
 from laneprobe.engines.nvidia import driver
 from laneprobe.errors import LaneprobeError
 
-_OPTIMIZATION_LEVEL = 7
+_OPTIMIZATION_LEVEL, _PTX = 7, 1
 
 
 def load(ptx: str, architecture: str, level: int | None = None) -> c_void_p:
     """`level` is that of optimization. The driver keeps what it has assembled from run to run."""
-    options, values = (c_int * 1)(_OPTIMIZATION_LEVEL), (ctypes.c_uint64 * 1)(level or 0)
     try:
-        return driver.create("cuModuleLoadDataEx", ptx.encode("latin-1"), int(level is not None), options, values)
+        return driver.create("cuModuleLoadDataEx", without_lines(ptx).encode("latin-1"), *_options(level))
     except driver.DriverError as error:
-        toolkit = os.path.join(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
-        if not (ptxas := shutil.which("ptxas") or shutil.which("ptxas", path=toolkit)):
-            raise LaneprobeError(f"the driver cannot assemble its probes, and there is no ptxas: {error}") from None
-        return driver.create("cuModuleLoadData", assemble(ptxas, ptx, architecture, level))
+        return driver.create("cuModuleLoadData", assemble(_ptxas(error), ptx, architecture, level))
+
+
+def machine_code(ptx: str, architecture: str, level: int | None = None) -> bytes:
+    state, cubin, size, text = c_void_p(), c_void_p(), c_size_t(), without_lines(ptx).encode("latin-1")
+    try:
+        driver.call("cuLinkCreate_v2", *_options(level), byref(state))
+        driver.call("cuLinkAddData_v2", state, _PTX, text, c_void_p(len(text) + 1), None, 0, None, None)
+        driver.call("cuLinkComplete", state, byref(cubin), byref(size))
+        return driver.read(cubin.value or 0, size.value)
+    except driver.DriverError as error:
+        return assemble(_ptxas(error), ptx, architecture, level)
+    finally:
+        if state:
+            driver.status_of("cuLinkDestroy", state)
+
+
+def without_lines(ptx: str) -> str:
+    """`.loc` names debug sections that an excerpt lacks."""
+    return re.sub(r"^\s*\.(loc|file)\b[^\n]*", "", ptx, flags=re.MULTILINE)
+
+
+def _options(level: int | None) -> tuple[int, object, object]:
+    return int(level is not None), (c_int * 1)(_OPTIMIZATION_LEVEL), (c_uint64 * 1)(level or 0)
+
+
+def _ptxas(failure: driver.DriverError) -> str:
+    toolkit = os.path.join(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
+    if ptxas := shutil.which("ptxas") or shutil.which("ptxas", path=toolkit):
+        return ptxas
+    raise LaneprobeError(f"the driver cannot assemble its PTX, and there is no ptxas: {failure}") from None
 
 
 def assemble(ptxas: str, ptx: str, architecture: str, level: int | None = None) -> bytes:
     own = next(line.split()[1].rstrip(",") for line in ptx.splitlines() if line.startswith(".target"))
     with tempfile.TemporaryDirectory(prefix="laneprobe-") as folder:
         source, cubin = Path(folder, "twin.ptx"), Path(folder, "twin.cubin")
-        source.write_text(ptx, "latin-1")
+        source.write_text(without_lines(ptx), "latin-1")
         command = [ptxas, f"-arch={own if own.endswith('a') else architecture}", str(source), "-o", str(cubin)]
         done = subprocess.run(command + [f"-O{level}"] * (level is not None), capture_output=True, errors="replace")
         if done.returncode:
