@@ -105,7 +105,9 @@ def arithmetic(seed):
     draw, names, lines = random.Random(seed), ["a", "b", "c"], []
     for at in range(10):
         x, y, z = (draw.choice(names) for _ in range(3))
-        form = draw.choice(["{0} * {1}", "{0} * {1}", "{0} + {1}", "{0} - {1}", "{0} * {1} - {2}", "{0} / (1 + {1} * {1})"])
+        form = draw.choice(
+            ["{0} * {1}", "{0} * {1}", "{0} + {1}", "{0} - {1}", "{0} * {1} - {2}", "{0} / (1 + {1} * {1})"]
+        )
         lines.append(f"T v{at} = {form.format(x, y, z)}, w{at} = v{at} + in[i + {at + 3}];")
         if draw.random() < 0.4:
             lines.append(f"if (in[i + {at}] > 0.8f) out[i + {256 * (at + 1)}] = {draw.choice(names)} + v{at};")

@@ -132,14 +132,12 @@ def test_a_target_without_probes_still_builds(sources):
 @pytest.mark.parametrize(
     ("words", "scope", "message"),
     [
-        ("-- cc first.hip", "", "cc needs hipcc, amdclang++ or clang++, and cc is none of them"),
-        ("-- ./nvcc first.hip", "", "cc does not build CUDA programs yet"),
+        ("-- cc first.hip", "", "cc needs hipcc, amdclang++, clang++ or nvcc, and cc is none of them"),
         ("hipcc first.hip", "", "no compiler to run"),
         ("-- hipcc first.hip", "first.hip:x", "expected a number"),
     ],
 )
 def test_bad_input_gets_one_line(sources, words, scope, message):
-    (sources / "nvcc").touch(0o755)
     done = laneprobe("cc", *words.split(), env={"INSTRUMENTATION_SCOPE": scope})
     assert (done.returncode, done.stderr.count("\n")) == (2, 1) and message in done.stderr
 

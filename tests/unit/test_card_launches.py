@@ -85,7 +85,8 @@ def rig(compile_launch, monkeypatch, tmp_path):
     utilities = SimpleNamespace(load_binary=lambda *_: (0, PROBED, 32, 0, 1024))
     monkeypatch.setattr(kernel, "n_regs", 16, raising=False)
     monkeypatch.setattr(triton.runtime.driver, "_active", SimpleNamespace(get_current_device=int, utils=utilities))
-    monkeypatch.setattr(driver, "_library", lambda: card)
+    monkeypatch.setattr(driver, "_link", link := driver.Link())
+    link._library = card
     monkeypatch.setattr(driver, "status_of", lambda name, *arguments: getattr(card, name)(*arguments) or 0)
     monkeypatch.setattr(probing.atexit, "register", lambda function: None)
     monkeypatch.delitem(sys.modules, "multiprocessing.util", raising=False)

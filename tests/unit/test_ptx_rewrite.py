@@ -190,11 +190,11 @@ def test_blocks_end_at_branches_and_their_targets_but_not_inside_inline_assembly
 
 def test_accesses_without_a_probe_are_listed():
     probed = instrument(
-        module("ld.b32 %r2, [%rd2]; st.local.b32 [%rd1], %r2; ld.shared::cluster.b32 %r3, [%r9];"), H100, Selection()
+        module("multimem.st.b32 [%rd2], %r2; st.local.b32 [%rd1], %r2; ld.shared::cluster.b32 %r3, [%r9];"), H100, Selection()
     )
     assert (probed.sites, [gap.instruction for gap in probed.gaps]) == (
         {},
-        ["ld.b32", "st.local.b32", "ld.shared::cluster.b32"],
+        ["multimem.st.b32", "st.local.b32", "ld.shared::cluster.b32"],
     )
 
 

@@ -42,7 +42,8 @@ int main(int count, char **paths) {
   OK(cuCtxSetCurrent(context));
   OK(cuMemAlloc(&in, sizeof counting) || cuMemAlloc(&out, 128) || cuMemcpyHtoD(in, counting, sizeof counting));
 
-  OK(!fread(image, 1, sizeof image, fopen(paths[1], "rb")) || cuModuleLoadData(&module, image));
+  FILE *file = fopen(paths[1], "rb");
+  OK(!fread(image, 1, sizeof image, file) || fclose(file) || cuModuleLoadData(&module, image));
   memset(image, 0, sizeof image);
   OK(cuModuleGetFunction(&function, module, "strided"));
   launch(function, 1);

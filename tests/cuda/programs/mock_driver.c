@@ -58,6 +58,7 @@ int cuModuleGetFunction(struct thing **out, struct thing *module, char *name) { 
 int cuLibraryGetKernel(struct thing **out, struct thing *library, char *name) { return make(out, name, 0); }
 int cuKernelGetFunction(struct thing **out, struct thing *kernel) { return make(out, kernel->name, 0); }
 int cuStreamGetCtx(word stream, word *out) { return *out = 1, 0; }
+int cuModuleGetGlobal_v2(char **out, size_t *size) { return cuMemAlloc_v2(out, *size = 4096); }
 
 #define MAKES(name) int name(struct thing **out) { return make(out, "", 0); }
 MAKES(cuModuleLoad) MAKES(cuModuleLoadData) MAKES(cuLibraryLoadFromFile) MAKES(cuFuncGetModule) MAKES(cuStreamCreate)

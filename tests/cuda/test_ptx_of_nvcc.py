@@ -1,0 +1,174 @@
+"""From nvcc's fat binaries to probed PTX that `ptxas` takes. tests/gpu runs the result."""
+
+import re
+from functools import partial
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from nvcc import USUAL, built
+from ptxas import disassemble
+from support import LANEPROBE
+
+from laneprobe.engines.demangling import demangled
+from laneprobe.engines.nvidia.native import fatbin
+from laneprobe.engines.nvidia.native.excerpt import excerpt
+from laneprobe.engines.nvidia.native.files import File
+from laneprobe.engines.nvidia.native.loading import assemble
+from laneprobe.engines.nvidia.native.rounding import with_fixed_rounding
+from laneprobe.engines.nvidia.rewrite import instrument
+from laneprobe.errors import LaneprobeError
+from laneprobe.frontends.cuda.arguments import pointer_words
+from laneprobe.frontends.cuda.twins import request_for
+from laneprobe.measurements.kinds import Wanted
+from laneprobe.measurements.selection import Selection
+from laneprobe.targets.nvidia import H100
+
+for_h100 = partial(assemble, "ptxas", architecture="sm_90")
+
+
+def source_of(image, built_for=90, card=90):
+    return fatbin.source_for(lambda offset, size: image[offset : offset + size], built_for, card)
+
+
+def strided(*options, before=()):
+    return built("strided.cu", options=(*options, "-fatbin"), before=before).read_bytes()
+
+
+def files(*names, options=USUAL):
+    texts = (built(name, options=(*options, "-ptx")).read_text() for name in names)
+    return [File(fatbin.Source(text), at) for at, text in enumerate(texts)]
+
+
+def kernel(found, name):
+    (symbol,) = [one for file in found for one, item in file.items.items() if item.kind == "entry" and name in one]
+    code = excerpt(found, symbol)
+    return code, pointer_words(code, demangled(symbol))
+
+
+def probed(found, name, wanted=Wanted.COUNTS | Wanted.FAULTS):
+    code, words = kernel(found, name)
+    return instrument(code.ptx, H100, Selection(), None, wanted, request_for(words, True))
+
+
+@pytest.mark.parametrize("mode", ["none", "speed", "size"])
+def test_ptx_is_read_however_it_is_packed(mode):
+    source = source_of(strided(*USUAL, f"--compress-mode={mode}", "-Xptxas=-O1"))
+    assert ".entry strided" in source.ptx and source.optimization_level == 1
+
+
+def test_only_the_ptx_of_the_code_that_runs_is_taken():
+    assert ".target sm_90a" in source_of(strided("-arch=sm_90a")).ptx
+    older = strided("-gencode=arch=compute_90,code=sm_90", "-gencode=arch=compute_80,code=compute_80")
+    assert source_of(older) is None
+    assert ".target sm_80" in source_of(older, built_for=80, card=89).ptx
+
+
+def test_cc_adds_ptx_and_lines_for_each_architecture():
+    options = "-gencode", "arch=compute_80,code=sm_80", "--generate-code=arch=compute_90a,code=[sm_90a]"
+    image = strided(*options, before=(*LANEPROBE, "cc", "--"))
+    assert all(".loc" in source_of(image, card, card).ptx for card in (80, 90))
+
+
+@given(st.data())
+def test_a_damaged_fat_binary_is_a_clear_error(data):
+    image = bytearray(strided(*USUAL))
+    headers = [
+        at
+        for entry in fatbin.entries(lambda at, n: image[at : at + n])
+        for at in range(entry.start - 80, entry.start + 20)
+    ]
+    for at in data.draw(
+        st.lists(st.sampled_from([at for at in (*range(4, 16), *headers) if at > 3]), min_size=1, max_size=4)
+    ):
+        image[at] = data.draw(st.integers(0, 255))
+    try:
+        source = source_of(bytes(image))
+    except LaneprobeError as error:
+        assert "\n" not in str(error)
+    else:
+        assert source is None or isinstance(source.ptx, str)
+
+
+@pytest.mark.parametrize(
+    ("program", "names"),
+    [
+        ("control.cu", ["leaves_early", "searches", "generic_pointers", "recursive"]),
+        ("runtime.cu", ["uses_variables", "takes_nothing", "prints", "narrow_floats", "cooperates", "in_clusters"]),
+        ("faults.cu", ["in_function", "past_shared", "takes_logarithm"]),
+    ],
+)
+def test_probes_and_checks_assemble(program, names):
+    for name in names:
+        result = probed(files(program), name)
+        assert result.sites and result.ledger.rows and for_h100(result.ptx, level=0)
+
+
+def test_every_analyzer_assembles_for_files_that_are_linked():
+    result = probed(files("linked.cu", "linked_part.cu", options=(*USUAL, "-rdc=true")), "linked", ~Wanted(0))
+    places = {
+        (site.location.stack[0].file.rpartition("/")[2], site.location.stack[0].line) for site in result.sites.values()
+    }
+    assert places == {("linked.cu", 10), ("linked_part.cu", 8)}
+    assert len(set(re.findall(r"\.b8 (\$str\w*)\[", result.ptx))) == 2 and for_h100(result.ptx, level=0)
+
+
+def test_a_generic_access_is_a_site_in_each_space_that_it_can_reach():
+    def spaces(name, *options):
+        sites = probed(files("control.cu", options=(*USUAL, *options)), name).sites.values()
+        return sorted(site.operation.space for site in sites if site.instruction == "ld.f32")
+
+    assert (spaces("generic_pointers"), spaces("table_of_pointers", "-G")) == (["global", "lds"], ["global"])
+
+
+def test_pointers_get_their_names_types_and_places():
+    code, words = kernel(files("runtime.cu"), "takes_structure")
+    assert [(one.offset, one.size) for one in code.parameters] == [(0, 1), (8, 56), (64, 8)]
+    assert [(one.name, one.pointer.dtype, one.is_declared) for one in words] == [
+        *((f"view+{offset}", "void", False) for offset in (8, 16, 24)),
+        ("absent", "float32", True),
+    ]
+    code, words = kernel(files("runtime.cu"), "uses_variables")
+    assert {one.name for one in words} == {"out", "table", "alias", "launches", "hidden", "calls"}
+    assert code.constants == ["weights"]
+
+
+def test_what_cannot_be_copied_is_refused_with_its_reason():
+    with pytest.raises(LaneprobeError, match="through a pointer"):
+        kernel(files("runtime.cu"), "through_pointer")
+    with pytest.raises(LaneprobeError, match="linked in with no PTX"):
+        kernel(files("linked.cu", options=(*USUAL, "-rdc=true")), "linked")
+
+
+ROUNDING = """.version 8.0
+.target sm_90
+.address_size 64
+.visible .entry k(.param .u64 at)
+{{
+.reg .f32 %f<9>; .reg .b64 %rd<2>; .reg .pred %p<2>;
+ld.param.u64 %rd1, [at];
+ld.global.v4.f32 {{%f1, %f2, %f3, %f4}}, [%rd1];
+mul.f32 %f5, %f1, %f2;
+{}
+st.global.f32 [%rd1], %f6;
+$end:
+ret;
+}}
+"""
+
+
+@pytest.mark.parametrize(
+    "uses",
+    [
+        "st.global.f32 [%rd1+32], %f5;\nsub.f32 %f6, %f3, %f5;",
+        "add.f32 %f7, %f5, %f4;\nst.global.f32 [%rd1+32], %f7;\nsub.f32 %f6, %f5, %f3;",
+        "setp.gt.f32 %p1, %f4, 0f00000000;\n@%p1 bra $end;\nbar.sync 0;\nadd.f32 %f6, %f5, %f3;",
+    ],
+)
+def test_rounding_is_written_down_as_ptxas_chose_it(uses):
+    def arithmetic(ptx):
+        found = re.findall(r"\b(FFMA|FADD) ([^;]*)", disassemble(for_h100(ptx)))
+        return sorted((opcode, operands.count("-")) for opcode, operands in found)
+
+    fixed = with_fixed_rounding(ptx := ROUNDING.format(uses), for_h100)
+    assert not re.search(r"(add|sub)\.f32", fixed) and arithmetic(fixed) == arithmetic(ptx)

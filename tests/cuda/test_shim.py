@@ -1,0 +1,94 @@
+"""The shim and its helper against a mock of the driver, which shows what was launched and runs nothing."""
+
+import os
+import subprocess
+
+import pytest
+from nvcc import PROGRAMS, USUAL, built
+from support import PYTHON, laneprobe
+
+import laneprobe as api
+
+LOOKS_UP = """
+import ctypes, sys
+driver, found, module, function = ctypes.CDLL("libcuda.so.1"), *(ctypes.c_void_p() for _ in range(3))
+driver.cuGetProcAddress_v2(b"cuLaunchKernel", ctypes.byref(found), 4000, 0, None)
+ways = [driver.cuLaunchKernel, ctypes.CFUNCTYPE(ctypes.c_int)(found.value)]
+for step, (path, launch) in enumerate(zip(sys.argv[1:], ways * 2)):
+    driver.cuModuleLoadData(ctypes.byref(module), open(path, "rb").read())
+    driver.cuModuleGetFunction(ctypes.byref(function), module, b"strided")
+    values = (ctypes.c_char_p * 3)(bytes([step]), bytes(8), bytes(8))
+    launch(function, 1, 1, 1, 32, 1, 1, 0, None, values, None)
+"""
+WRAPS_PUTS = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+int puts(const char *text) {
+  int (*next)(const char *) = dlsym(RTLD_NEXT, "puts");
+  return next == puts ? -1 : next("wrapped");
+}
+"""
+
+
+def gcc(*arguments, **options):
+    subprocess.run(["gcc", *arguments], check=True, text=True, **options)
+
+
+@pytest.fixture(scope="module")
+def mock(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    gcc(
+        "-shared",
+        "-fPIC",
+        "-Wl,-soname,libcuda.so.1,-Bsymbolic",
+        PROGRAMS / "mock_driver.c",
+        "-o",
+        folder / "libcuda.so.1",
+    )
+    return folder
+
+
+def run(mock, tmp_path, *arguments, **variables):
+    variables |= {"LD_LIBRARY_PATH": str(mock), "MOCK_PTX": str(tmp_path / "twin.ptx")}
+    done = laneprobe("-l", os.devnull, "-o", tmp_path / "run", *arguments, env=variables)
+    assert done.returncode == 0, done.stderr
+    done.launches = [line for line in done.stdout.splitlines() if " threads, " in line]
+    done.notes = [one.note for one in api.load(tmp_path / "run").dispatches()]
+    return done
+
+
+def images():
+    return [built("strided.cu", options=(*USUAL, kind)) for kind in ("-ptx", "-fatbin", "-cubin")]
+
+
+def driver_program(mock, *options):
+    return built("driver.c", options=("-cudart=none", f"-L{mock}", "-Xlinker=-l:libcuda.so.1", *options))
+
+
+@pytest.mark.parametrize("options", [(), ("-Xcompiler=-fsanitize=address",)])
+def test_twins_get_the_programs_arguments_however_it_loads_and_launches(mock, tmp_path, options):
+    done = run(mock, tmp_path, "-i", "--", driver_program(mock, *options), *images())
+    assert done.launches == [
+        f"{'twin' if step < 5 else 'bare'} strided, 32 threads, step {step}" for step in range(1, 6)
+    ]
+    assert "no PTX" in done.notes[4] and "red.global.add.u64" in (tmp_path / "twin.ptx").read_text()
+
+
+@pytest.mark.parametrize(("flags", "reason"), [(["--kernels", "other"], "--kernels"), (["--start-paused"], "paused")])
+def test_launches_that_are_left_out_run_bare(mock, tmp_path, flags, reason):
+    done = run(mock, tmp_path, "-i", *flags, "--", driver_program(mock), *images())
+    assert [line.split()[0] for line in done.launches] == ["bare"] * 5 and all(reason in note for note in done.notes)
+
+
+def test_in_python_only_code_with_ptx_and_lines_comes_to_the_helper(mock, tmp_path):
+    ptx, fat, cubin = images()
+    unlined = built("strided.cu", options=("-arch=sm_90", "-fatbin"))
+    done = run(mock, tmp_path, "-i", "--", PYTHON, "-c", LOOKS_UP, ptx, fat, cubin, unlined)
+    assert [line.split()[0] for line in done.launches] == ["twin", "twin", "bare", "bare"] and len(done.notes) == 2
+
+
+def test_another_librarys_search_for_the_next_function_starts_after_that_library(mock, tmp_path):
+    gcc("-shared", "-fPIC", "-xc", "-", "-o", library := tmp_path / "libwraps.so", input=WRAPS_PUTS)
+    program = '#include <stdio.h>\nint main() { return puts("plain") < 0; }'
+    gcc("-xc", "-", "-xnone", library, "-o", tmp_path / "program", input=program)
+    assert run(mock, tmp_path, "-i", "--", tmp_path / "program").stdout == "wrapped\n"
