@@ -48,7 +48,7 @@ def kernel(found, name):
 
 def probed(found, name, wanted=Wanted.COUNTS | Wanted.FAULTS):
     code, words = kernel(found, name)
-    return instrument(code.ptx, H100, Selection(), None, wanted, request_for(words, True))
+    return instrument(code.ptx, H100, Selection(), None, wanted, request_for(words, True), diverges=True)
 
 
 @pytest.mark.parametrize("mode", ["none", "speed", "size"])
@@ -102,6 +102,11 @@ def test_probes_and_checks_assemble(program, names):
     for name in names:
         result = probed(files(program), name)
         assert result.sites and result.ledger.rows and for_h100(result.ptx, level=0)
+
+
+@pytest.mark.parametrize("name", ["searches", "recursive"])
+def test_counting_gives_a_divergent_warp_no_leave_to_stay_split(name):
+    assert "YIELD" not in disassemble(for_h100(probed(files("control.cu"), name).ptx))
 
 
 def test_every_analyzer_assembles_for_files_that_are_linked():

@@ -64,12 +64,15 @@ def test_the_patterns_equal_nsight_on_every_line(tmp_path, analyzers):
     assert +got == +expected
 
 
-def test_divergent_kernels_equal_nsight(tmp_path):
-    records = analyse(tmp_path, "--", built("control.cu")).records
-    got = [(short(one["kernel"]).rpartition("::")[2], *(total([one], name) for name in FIELDS)) for one in records]
-    rows = read_csv(DATA / "control.h100.csv")
-    assert got == [(short(row["kernel"]).rpartition("::")[2], *nsights(row)) for row in rows]
+@pytest.mark.parametrize("more", [[], ["Sanitize", "BasicBlockAnalysis"], ["Heatmap", "AddressLogger"]])
+def test_divergent_kernels_equal_nsight_or_say_that_they_may_not(tmp_path, more):
+    done = measure(tmp_path, ["MemoryAnalysis", *more], "--", built("control.cu"))
+    records, notes = done.records["MemoryAnalysis"], [one.note for one in api.load(done.profile).dispatches()]
+    for record, row, note in zip(records, read_csv(DATA / "control.h100.csv"), notes, strict=True):
+        assert short(record["kernel"]).endswith(short(row["kernel"]))
+        assert tuple(total([record], name) for name in FIELDS) == nsights(row) or "in parts" in (note or ""), row
     assert records[-1]["kernel"] == "void physics::scale<short, 1>(short const*, short*)"
+    assert "Heatmap" in more or not any(notes)
 
 
 ALL = [*ANALYZERS, "Sanitize"]

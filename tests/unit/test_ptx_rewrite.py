@@ -190,7 +190,9 @@ def test_blocks_end_at_branches_and_their_targets_but_not_inside_inline_assembly
 
 def test_accesses_without_a_probe_are_listed():
     probed = instrument(
-        module("multimem.st.b32 [%rd2], %r2; st.local.b32 [%rd1], %r2; ld.shared::cluster.b32 %r3, [%r9];"), H100, Selection()
+        module("multimem.st.b32 [%rd2], %r2; st.local.b32 [%rd1], %r2; ld.shared::cluster.b32 %r3, [%r9];"),
+        H100,
+        Selection(),
     )
     assert (probed.sites, [gap.instruction for gap in probed.gaps]) == (
         {},

@@ -116,7 +116,7 @@ def _native_variables(settings: Settings, command: Sequence[str]) -> tuple[dict[
 
 def _name_idle_flags(options: Namespace, settings: Settings) -> None:
     if options.library_filter is not None and _is_python(options.command):
-        say("--library-filter selects HIP libraries, so it has no effect on Triton kernels")
+        say("--library-filter selects HIP and CUDA libraries, so it has no effect on Triton kernels")
     if not settings.analyzers and (settings.selection.scope or any(settings.selection.blocks)):
         say("scopes and block filters have no effect on dispatch times; add -i to count memory accesses")
     if options.page_size is not None and HEATMAP not in settings.analyzers:

@@ -222,10 +222,8 @@ class SmallKernel:
 
     def __init__(self, module: c_void_p, name: str, threads: int) -> None:
         self._function, self._threads = create("cuModuleGetFunction", module, name.encode()), threads
-        address = _link.buffer(8 * (PARAMETER_WORDS + 8))
-        self._values = (ctypes.c_uint64 * (PARAMETER_WORDS + 8)).from_address(address)
-        self._values[PARAMETER_WORDS:] = [address + 8 * at for at in range(8)]
-        self._parameters = c_void_p(address + 8 * PARAMETER_WORDS)
+        self._values = (ctypes.c_uint64 * PARAMETER_WORDS).from_address(address := _link.buffer(8 * PARAMETER_WORDS))
+        self._parameters = (c_void_p * 8)(*range(address, address + 64, 8))
         self._launch = _link.function("cuLaunchKernel")
 
     def __call__(self, blocks: int, stream: int, *values: int, tiers: int = 1) -> bool:

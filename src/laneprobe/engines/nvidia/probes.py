@@ -36,9 +36,9 @@ class Probe:
 class Prober:
     """Writes the probes of one function."""
 
-    def __init__(self, code: Code, function: Function, target: Target, samples: Layout) -> None:
+    def __init__(self, code: Code, function: Function, target: Target, samples: Layout, takes_samples: bool) -> None:
         self._code, self._function, self._target, self._sites = code, function, target, samples.sites
-        self.taker = SampleTaker(code, function, samples)
+        self.taker = SampleTaker(code, function, samples) if takes_samples else None
         self.banks: dict[int, list[str]] = {}
 
     def probe(self, patterns: Sequence[Pattern], in_loop: bool) -> Probe:
@@ -51,10 +51,11 @@ class Prober:
             full = code.flag("setp.ge.or.u32", bank[0], _EXECUTIONS_IN_REGISTERS, direct)
             direct = code.flag("vote.sync.any.pred", full, members)
         code.line("bra.uni", slow, when=direct)
-        hints = self.taker.hints(first.number // SITES_PER_BANK, in_loop)
+        hints = self.taker.hints(first.number // SITES_PER_BANK, in_loop) if self.taker else ""
         price, doubtful = (self._ordered_sectors if first.operation.space == "global" else self._free_passes)(patterns)
         fields = differences(code, price, self._target.line_size)
-        doubtful = code.flag("or.pred", doubtful, self.taker.wants(fields, hints))
+        if self.taker:
+            doubtful = code.flag("or.pred", doubtful, self.taker.wants(fields, hints))
         self._accumulate(bank, fields, f"!{doubtful}")
         code.line("vote.sync.ballot.b32", unsettled, doubtful, ALL_LANES)
         code.line("bra.uni", slow, when=code.flag("setp.ne.u32", unsettled, 0))
@@ -195,7 +196,8 @@ class Prober:
         for each in pattern.accesses:
             self._add_to_memory(row, each.number, fields, adds)
         code.place(counted)
-        self.taker.take(pattern, price, fields, members, rounds)
+        if self.taker:
+            self.taker.take(pattern, price, fields, members, rounds)
         code.place(done)
 
     def _accumulate(self, bank: Sequence[str], fields: Sequence[str], when: str) -> None:

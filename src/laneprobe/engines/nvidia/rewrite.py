@@ -11,7 +11,7 @@ from laneprobe.engines.nvidia.accesses import SITES_PER_BANK, Access, Stretch, S
 from laneprobe.engines.nvidia.blocks import PlacedBlock, basic_blocks
 from laneprobe.engines.nvidia.checks.module import ModuleChecks, Request
 from laneprobe.engines.nvidia.code import Code, Edit, edited
-from laneprobe.engines.nvidia.header import CHECKS, COUNTERS
+from laneprobe.engines.nvidia.header import CHECKS, COUNTERS, note_waiting, skip_unmeasured
 from laneprobe.engines.nvidia.operands import Pattern, capture
 from laneprobe.engines.nvidia.probes import Prober
 from laneprobe.engines.nvidia.ptx import Function, Statement, parse
@@ -55,10 +55,11 @@ def instrument(
     find_file: FindFile | None = None,
     wanted: Wanted = Wanted.COUNTS,
     request: Request | None = None,
+    diverges: bool = False,
 ) -> Instrumented:
     """The module with probes. Its kernels take the address of the counters in their last parameter.
 
-    With a `request`, it has Sanitize's checks too.
+    With a `request`, it has Sanitize's checks too. Code that `diverges` may call a function with part of a warp.
     """
     functions, survey = parse(ptx, find_file), Survey(target, selection)
     stretches: dict[str, list[Stretch]] = {}
@@ -80,7 +81,7 @@ def instrument(
             listed = ", " * bool(function.parameters) + parameter if function.has_list else f"({parameter})"
             insertions.append((function.parameters_end, listed))
         if function.body_end and (function.kind == "entry" or function.name in callees):
-            rewrite = _FunctionRewrite(function, target, samples, list(blocks), wanted)
+            rewrite = _FunctionRewrite(function, target, samples, list(blocks), wanted, diverges)
             insertions += rewrite.insertions(stretches[function.name], placed[function.name], callees, selection.blocks)
             insertions += [
                 _pass(ptx, call, ", ".join(passed)) for call in function.statements if call.callee in callees
@@ -132,10 +133,12 @@ def _pass(ptx: str, call: Statement, registers: str) -> tuple[int, str]:
 
 class _FunctionRewrite:
     def __init__(
-        self, function: Function, target: Target, samples: Layout, blocks: Sequence[int], wanted: Wanted
+        self, function: Function, target: Target, samples: Layout, blocks: Sequence[int], wanted: Wanted, diverges: bool
     ) -> None:
         self._function, self._target, self._wanted, self._code = function, target, wanted, Code()
-        self._prober = Prober(self._code, function, target, samples)
+        # `ptxas` takes a device function that reads an atomic's result for a loop that waits, and lets a warp split.
+        self._may_split = diverges and function.kind == "func"
+        self._prober = Prober(self._code, function, target, samples, takes_samples=not self._may_split)
         self._watch = Stopwatch(self._code, blocks) if Wanted.VISITS in wanted else None
         self._loops = loop_spans(function)
         self._insertions: Insertions = []
@@ -237,7 +240,12 @@ class _FunctionRewrite:
                     code.line("selp.b64", COUNTERS, COUNTERS, 0, code.flag("setp.lt.u32", place, span[1] - span[0]))
         for bank in self._prober.banks:
             self._prober.clear(bank)
-        self._prober.taker.prologue(spans)
+        if self._prober.taker:
+            self._prober.taker.prologue(spans)
+        if self._may_split and self._wanted & (Wanted.PAGES | Wanted.LOGS):
+            past = skip_unmeasured(code)
+            note_waiting(code, code.word("activemask.b32"))
+            code.place(past)
         return code.take()
 
     def _in_loop(self, place: int) -> bool:

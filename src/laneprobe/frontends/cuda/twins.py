@@ -101,7 +101,7 @@ class Twins:
     def _load(self, pointers: Sequence[Word], is_cooperative: bool, limit: int | None) -> Build:
         settings, wanted, target = self._session.settings, self._session.wanted, self._info.target
         request = request_for(pointers, settings.uninitialized) if Wanted.FAULTS in wanted else None
-        probed = instrument(self._ptx, target, settings.selection, None, wanted, request)
+        probed = instrument(self._ptx, target, settings.selection, None, wanted, request, diverges=True)
         if not (probed.sites or probed.blocks or probed.checked):
             is_outside = settings.selection.scope and not probed.gaps
             return Build(Plan({}, {}, probed.gaps, OUT_OF_SCOPE if is_outside else None), probed)

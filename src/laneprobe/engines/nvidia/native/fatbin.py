@@ -13,7 +13,7 @@ _HEADER = struct.Struct("<4s2xHQ")
 _ENTRY = struct.Struct("<H2xIQII4xI8xQ8xQ")
 _PTX = 1
 _LZ4, _ZSTD, _FOR_ONE_CARD, _FOR_A_FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
-_MOST_BYTES = 1 << 31
+_MOST_HEADER, _MOST_BYTES = 1 << 20, 1 << 31
 
 Read = Callable[[int, int], bytes]
 """Of an image, from an offset and a size."""
@@ -56,12 +56,13 @@ def entries(read: Read) -> Iterator[Entry]:
     _, at, size = _HEADER.unpack(read(0, _HEADER.size))
     end = at + size
     while at + _ENTRY.size <= end:
-        kind, header, size, packed, options_at, capability, flags, unpacked = _ENTRY.unpack(read(at, _ENTRY.size))
-        if header < _ENTRY.size or at + header + size > end:
+        fields = read(at, _ENTRY.size).ljust(_ENTRY.size, b"\0")
+        kind, header, size, packed, options_at, capability, flags, unpacked = _ENTRY.unpack(fields)
+        if header < _ENTRY.size or header > _MOST_HEADER or at + header + size > end:
             raise LaneprobeError("its fat binary is damaged")
         options = b""
         if kind == _PTX and _ENTRY.size <= options_at <= header - 8:
-            whole = read(at, header)
+            whole = read(at, header).ljust(options_at + 8, b"\0")
             start, length = struct.unpack_from("<II", whole, options_at)
             options = whole[start : start + length]
         size_used = min(packed, size) if flags & (_LZ4 | _ZSTD) else size
