@@ -145,7 +145,7 @@ def run_parser() -> argparse.ArgumentParser:
     _add_scope(add)
     for axis in "xyz":
         add(f"--filter-{axis}", metavar="N[:M]", help=f"only blocks with this {axis} index, or from N up to but not M")
-    add("--library-filter", metavar="FILE", help="JSON with globs; kernels of HIP libraries under exclude are left out")
+    add("--library-filter", metavar="FILE", help="JSON with globs; kernels of the libraries under exclude are left out")
     add = _add_output(parser)
     add("-e", "--env-dump", action="store_true", help="print the variables that are set for the program")
     add = parser.add_argument_group("accepted from Omniprobe command lines").add_argument
