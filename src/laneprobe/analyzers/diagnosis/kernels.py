@@ -61,7 +61,9 @@ class _CompiledKernel:
         is_wide = longest > site.bytes or (reused > 0 and absorbed_by != "loop")
         is_chosen = not is_native and pattern.kind == "stride" and is_wide
         is_stencil = pattern.kind == "misaligned" and not pattern.stride and self._has_shifted_twin(sample)
-        if absorbed_by == "neighbours" or is_chosen or is_stencil:
+        # A line for each lane is worth a fix even when the loop's next trips hit it.
+        is_harmless = absorbed_by == "neighbours" or (absorbed_by and sample.used < len(points_of(sample.addresses)))
+        if is_harmless or is_chosen or is_stencil:
             return Diagnosis(pattern, (), absorbed_by, reused_percent=reused)
         advice = global_advice(sample, pattern, target, self._crossing(sample) if is_native else None)
         return Diagnosis(pattern, advice, absorbed_by, reused_percent=reused)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from laneprobe.analyzers.diagnosis.pricing import in_bytes, moved, used_by
-from laneprobe.analyzers.diagnosis.shapes import points_of, runs_of
+from laneprobe.analyzers.diagnosis.shapes import points_of, runs_of, steps_of
 from laneprobe.profiles.findings import Advice, Pattern
 from laneprobe.profiles.samples import Lanes, Sample
 from laneprobe.targets.model import Target
@@ -76,6 +76,9 @@ class _Changes:
         return in_bytes(length * self._width), used
 
     def swap(self, pitch: int, crossing: int | None) -> Iterator[Advice]:
+        if self._is_triton and len(steps_of(self.sample.addresses) or ()) > 1:
+            # The tile has two axes already, and Triton knows neither to be contiguous.
+            return iter(())
         size, used = self._tile(pitch)
         axis = f"the contiguous axis of {self._name}"
         if crossing:
