@@ -2,6 +2,7 @@
 leave their tensor or make the first NaN.
 
 The names below are the public API. They load on first use, because every profiled process imports this package.
+PYTEST_DONT_REWRITE keeps pytest, which loads a plugin from here, from warning if it was imported before.
 """
 
 from importlib import import_module

@@ -1,10 +1,19 @@
 """`laneprobe check`, on profiles whose counts the tests choose, and on the saved samples."""
 
+from types import SimpleNamespace
+
 import pytest
 from made_up import kernel
 from support import DATA
 
 import laneprobe
+from laneprobe.frontends import estimates
+from laneprobe.frontends.counting import NEVER_REPLAYED, NOT_IN_GRAPHS
+from laneprobe.frontends.hip.libraries import EXCLUDED
+from laneprobe.frontends.session import OUT_OF_SCOPE
+from laneprobe.measurements.kinds import Wanted
+from laneprobe.profiles import names
+from laneprobe.profiles.shards import UNFINISHED
 
 SOURCE = """
 a = tl.load(x_ptr + rows * 2) <read 400/200> + tl.load(z_ptr + rows) <read 2000/2000>
@@ -60,6 +69,17 @@ def test_each_file_and_only_the_chosen_kernels(saved, command):
 def test_it_never_passes_without_evidence(saved, command, kernels, facts, flags, words):
     done = command("check", saved(*kernels, **facts), *EVERYTHING, *flags)
     assert done.status == 1 and words in done.out
+
+
+def test_the_engines_own_notes_are_told_apart(saved, command):
+    """The check knows them by their words."""
+    sample = SimpleNamespace(size=4, population=8)
+    for note in (names.PAUSED, names.OUTSIDE_RANGE, names.NEVER_RESUMED, OUT_OF_SCOPE, NEVER_REPLAYED, EXCLUDED):
+        assert command("check", saved(SOURCE, kernel("", "j", launches=0, note=note)), *EVERYTHING).status == 0, note
+    for note in (NOT_IN_GRAPHS, UNFINISHED):
+        assert command("check", saved(SOURCE, kernel("", "j", launches=0, note=note)), *EVERYTHING).status == 1, note
+    for note in (NOT_IN_GRAPHS, estimates.measured_note(sample, 9, Wanted.COUNTS | Wanted.PAGES)):
+        assert command("check", saved(kernel(SOURCE, note=note)), *EVERYTHING).status == 0, note
 
 
 def test_what_the_user_left_out_is_a_note(saved, command):

@@ -6,7 +6,6 @@ import traceback
 import zlib
 
 import hipcc
-import msgpack
 import numpy as np
 import pyarrow
 import pytest
@@ -45,6 +44,8 @@ def compressed(bundle, method, version, size=None):
 
 def with_other_metadata(code, chance):
     """Still good MessagePack, in a note that is added at the end and takes the place of the old one."""
+    import msgpack
+
     elf = Elf(code)
     (note,) = elf.notes(b"AMDGPU", 32)
     body = msgpack.packb(damaged_value(msgpack.unpackb(note), chance), default=str, unicode_errors="replace")

@@ -21,8 +21,8 @@ _BY_CHOICE = re.compile(
     f"|{names.OUTSIDE_RANGE}|{names.PAUSED}|{names.NEVER_RESUMED}"
 )
 """The notes of launches that the user's own filters left out, or that did nothing. Any other note fails a check."""
-_STILL_WHOLE = re.compile(r"(sampled [^;]*(; (not scaled|these are all)[^;]*)?|it was captured into a CUDA graph[^;]*)")
-"""The notes of measured launches that take nothing from the counts or the faults, or that the user asked for."""
+_STILL_WHOLE = ("sampled ", "not scaled", "these are all", "it was captured into a CUDA graph", "beside Sanitize")
+"""How the parts of a measured launch's note start if they take nothing from a check, or the user asked for them."""
 
 
 class Verdict(NamedTuple):
@@ -85,4 +85,6 @@ def _holes(profile: Profile, summaries: Sequence[Summary], rules: Rules) -> Iter
 
 
 def _is_harmless(omission: Omission) -> bool:
-    return bool(_STILL_WHOLE.fullmatch(omission.note) if omission.partial else _BY_CHOICE.match(omission.note))
+    if omission.partial:
+        return all(part.startswith(_STILL_WHOLE) for part in omission.note.split("; "))
+    return bool(_BY_CHOICE.match(omission.note))
