@@ -8,6 +8,7 @@ from laneprobe.profiles.reader import Profile
 from laneprobe.reports.wording import INDENT, counted
 
 _MOST_SHOWN = 8
+_DEEPEST_NESTING = 32
 _WHAT = "Work that Triton did not launch, such as PyTorch's own operations and vendor libraries"
 
 
@@ -38,7 +39,7 @@ def _launches(count: int, is_complete: bool) -> str:
 
 def _short(name: str) -> str:
     """A C++ name without its result, template arguments and parameters."""
-    plain, removed = name.replace("(anonymous namespace)::", ""), 1
-    while removed:
-        plain, removed = re.subn(r"<[^<>]*>|\([^()]*\)", "", plain)
+    plain = name.replace("(anonymous namespace)::", "")
+    for _ in range(_DEEPEST_NESTING):
+        plain = re.sub(r"<[^<>]*>|\([^()]*\)", "", plain)
     return (plain.split() or [name])[-1]
