@@ -57,8 +57,11 @@ def test_probes_count_what_the_model_counts_and_keep_the_worst(case, monkeypatch
         access, distance = at // len(REPEAT_DISTANCES), REPEAT_DISTANCES[at % len(REPEAT_DISTANCES)]
         # Shared memory starts after what the driver keeps for itself.
         start = distance + (base if is_global else 1024)
-        rows = [tuple(start + offset if offset >= 0 else None for offset in row) for row in table[:, access].tolist()]
-        prices = {row: cost("h100", site.instruction, row) for row in rows}
+        offsets = table[:, access].copy()
+        if "matrix" in site.instruction:
+            offsets[:, 8 * int(site.instruction.partition(".x")[2][0]) :] = -1
+        rows = [tuple(start + offset if offset >= 0 else None for offset in row) for row in offsets.tolist()]
+        prices = {row: cost("h100", site.instruction, row) for row in set(rows)}
         assert (sample.used, sample.ideal) == (prices[sample.addresses].used, prices[sample.addresses].ideal)
         assert sample.used - sample.ideal == max(price.used - price.ideal for price in prices.values())
         if is_global:
