@@ -99,8 +99,9 @@ def test_only_the_launch_that_was_drawn_last_and_the_blocks_that_pass_give_sampl
         assert all(sample.trail for sample in profile.samples())
         read = reads(profile, "one_bad_block")[0]
         (dispatch,) = [dispatch for dispatch in profile.dispatches() if dispatch.measured]
-        # The grid gives the stride away.
-        assert read.addresses[1] - read.addresses[0] == 4 * (dispatch.grid[0] - 8)
+        # The grid gives the stride away, and four waves share 256 elements.
+        elements = 256 // (4 * read.kernel.wave_size)
+        assert read.addresses[1] - read.addresses[0] == 4 * elements * (dispatch.grid[0] - 8)
 
 
 def test_accesses_to_shared_memory_say_what_the_compiler_made_them_for(profile):
