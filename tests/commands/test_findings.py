@@ -32,7 +32,7 @@ def reuse(engine, tmp_path_factory):
 def test_four_loads_that_share_their_lines_rank_below_a_smaller_real_waste(reuse):
     backwards, *fields = [one for one in reuse.findings if one.kernel.name == "fields"]
     assert (line(backwards), backwards.absorbed) == (line_of(PROGRAMS / "reuse.py", "# backwards"), False)
-    assert (backwards.tensor, backwards.pattern.text) == ("other_ptr", "stride of -8 bytes")
+    assert (backwards.tensor, backwards.pattern.stride, backwards.advice[0].kind) == ("other_ptr", -8, "pack")
     assert [(one.absorbed_by, one.advice, one.pattern.stride) for one in fields] == [("neighbours", (), 16)] * 4
     assert all(one.access.waste > backwards.access.waste for one in fields)
     # For each line that the store needs, these take 4 each and the other load 2.
@@ -72,14 +72,15 @@ def test_a_launch_does_not_get_the_stride_of_a_worse_one(reuse):
     records = [one for one in reuse.records if one["kernel"] == "varying"]
     reads = [one for record in records for one in record["accesses"] if one["access_type"] == "read"]
     assert [one["stride_bytes"] for one in reads] == [None, None, 256, None, None]
-    assert "stride of 256 bytes, at its worst" in laneprobe("report", reuse.profile, "--all").stdout
+    text = laneprobe("report", reuse.profile, "--all").stdout
+    assert re.search(r"stride of 256 bytes, with \d elements to a lane, at its worst", text)
 
 
 @pytest.mark.parametrize("target", [*AMD_TARGETS, pytest.param("nvidia", marks=pytest.mark.gpu)])
 def test_padding_and_swizzling_the_transpose_save_what_was_predicted(tmp_path, tmp_path_factory, target):
     source = ADVICE / "transpose.cu"
     if target == "nvidia":
-        subprocess.run(["nvcc", "-O2", "-lineinfo", "-arch=native", source, "-o", tmp_path / "program"], check=True)
+        subprocess.run(["nvcc", "-O2", "-lineinfo", "-arch=sm_90", source, "-o", tmp_path / "program"], check=True)
         done = run(tmp_path, "--engine", "gpu", "--", tmp_path / "program")
     else:
         program = hip_programs.build(tmp_path_factory, "advised-transpose", source, targets=AMD_TARGETS)

@@ -31,12 +31,12 @@ def row_sum(x_ptr, out_ptr, width, BLOCK: tl.constexpr):
 
 @triton.jit(do_not_specialize=["stride"])
 def varying(x_ptr, out_ptr, stride):
-    at = tl.arange(0, 256)
+    at = tl.arange(0, 1024)
     tl.store(out_ptr + at, tl.load(x_ptr + at * stride))
 
 
 device = triton.runtime.driver.active.get_active_torch_device()
-x, other, out = (torch.zeros(128 * 256, device=device) for _ in range(3))
+x, other, out = (torch.zeros(256 * 256, device=device) for _ in range(3))
 fields[(8,)](x, out, other, 1, BLOCK=128, num_warps=2)
 row_sum[(1,)](x, out, 256, BLOCK=128)
 for stride in (2, 2, 64, 2, 1):

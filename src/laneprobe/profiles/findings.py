@@ -29,7 +29,7 @@ class Pattern:
     text: str
     """A phrase, such as `stride of 1,024 bytes`."""
     stride: int | None = None
-    """From a lane to the next, or for `rows` from a row to the next. Negative when addresses fall."""
+    """From an element to the next, or for `rows` from a row to the next. Negative when addresses fall."""
     run: int | None = None
     """What lies side by side in a row."""
     misaligned_by: int | None = None

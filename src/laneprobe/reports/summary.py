@@ -8,7 +8,7 @@ from laneprobe.profiles.findings import Finding
 from laneprobe.profiles.reader import Profile
 from laneprobe.profiles.records import Kernel
 from laneprobe.reports.lines import styled
-from laneprobe.reports.verdicts import fixes, impact, label, percent, problem
+from laneprobe.reports.verdicts import fixes, impact, label, percent, problem, without_fix
 from laneprobe.reports.wording import INDENT, Figure, by_kernel, counted, heading, location, table
 
 _FEW_KERNELS, _MOST_KERNELS = 4, 10
@@ -27,6 +27,7 @@ def start(findings: Sequence[Finding]) -> Iterator[str]:
     yield INDENT + styled(problem(worst), "bad")
     yield INDENT + impact(worst)
     yield from (INDENT + styled(text, "good", 0) for text in islice(fixes(worst), 1))
+    yield from (INDENT + text for text in without_fix(worst))
 
 
 def kernels(profile: Profile, findings: Sequence[Finding], everything: bool) -> Iterator[str]:

@@ -8,10 +8,13 @@ from laneprobe.profiles.findings import Pattern
 from laneprobe.profiles.samples import Lanes
 
 _LARGEST_GUESSED_STRUCT = 64
+_SHARES = (2, 4, 8, 16)
 
 
-def global_pattern(lanes: Lanes, width: int, line_size: int, is_member: bool = False) -> Pattern:
-    """`is_member` tells that the source names a member of a struct."""
+def global_pattern(
+    lanes: Lanes, width: int, line_size: int, is_member: bool = False, within: int | None = None
+) -> Pattern:
+    """`is_member` tells that the source names a member of a struct. `within` is the step among a lane's elements."""
     runs = runs_of(lanes, width)
     longest = max(run.size for run in runs)
     if len(runs) == 1:
@@ -22,7 +25,7 @@ def global_pattern(lanes: Lanes, width: int, line_size: int, is_member: bool = F
         active = len(points_of(lanes))
         return Pattern("masked", f"masked: {active} of {len(lanes)} lanes are active, with gaps between them")
     if steps and abs(steps[0]) > width and longest < max(line_size, width + 1):
-        return _stride(steps, width, is_member)
+        return _stride(steps, width, is_member, within if longest == width else None)
     pitch = next((step for step in steps if abs(step) > longest), None)
     if by := _misalignment(runs, line_size):
         text = f"misaligned by {in_bytes(by)}, in {'' if pitch else 'scattered '}rows of {in_bytes(longest)}"
@@ -34,13 +37,16 @@ def global_pattern(lanes: Lanes, width: int, line_size: int, is_member: bool = F
     return Pattern("scattered", f"scattered over {in_bytes(sum(runs[-1]) - runs[0].start)}")
 
 
-def _stride(steps: tuple[int, ...], width: int, is_member: bool) -> Pattern:
-    stride, size = steps[0], abs(steps[0])
+def _stride(steps: tuple[int, ...], width: int, is_member: bool, within: int | None) -> Pattern:
+    # The author knows the stride between elements, and not how many of them Triton gave to each lane.
+    share = abs(steps[0]) // within if within and within > width and not steps[0] % within else 1
+    share = share if share in _SHARES else 1
+    stride, size = steps[0] // share, abs(steps[0]) // share
+    text = f"stride of {in_bytes(stride)}" + f", with {share} elements to a lane" * (share > 1)
     # Strides of a matrix are mostly large or a power of two, and sizes of a struct are often neither.
     if is_member or (not steps[1:] and size <= _LARGEST_GUESSED_STRUCT and size & (size - 1)):
-        text = f"one field of a struct: {in_bytes(width)} at a stride of {in_bytes(stride)}"
-        return Pattern("field", text, stride, width)
-    return Pattern("stride", f"stride of {in_bytes(stride)}", stride, width)
+        return Pattern("field", f"one field of a struct: {in_bytes(width)} at a {text}", stride, width)
+    return Pattern("stride", text, stride, width)
 
 
 def _even_spacing(runs: list[Run], width: int) -> tuple[int, ...]:

@@ -86,3 +86,12 @@ def _rows(points: Points) -> tuple[int, ...] | None:
             if max(columns) - min(columns) < length:
                 return step, jump + step * length
     return None
+
+
+def step_within_lane(executions: Sequence[Lanes]) -> int | None:
+    """The least distance at which one of these executions repeats another, as the parts of a split access do."""
+    starts: dict[Lanes, set[int]] = {}
+    for lanes in executions:
+        start = points_of(lanes)[0][1]
+        starts.setdefault(tuple(None if one is None else one - start for one in lanes), set()).add(start)
+    return min((b - a for alike in starts.values() for a, b in pairwise(sorted(alike))), default=None)
