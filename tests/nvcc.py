@@ -6,6 +6,8 @@ import os
 import subprocess
 from pathlib import Path
 
+from laneprobe.engines.asan import tool_environment
+
 PROGRAMS = Path(__file__).with_name("cuda") / "programs"
 USUAL = ("-O2", "-lineinfo", "-arch=sm_90")
 
@@ -19,6 +21,8 @@ def built(*sources, options=USUAL, before=()):
     with open(f"{path}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not path.exists():
-            done = subprocess.run([*before, "nvcc", *sources, *options, "-o", path], capture_output=True, text=True)
+            # nvcc crashes with ASAN's runtime preloaded, as it is under scripts/test-sanitized.
+            command = [*before, "nvcc", *sources, *options, "-o", path]
+            done = subprocess.run(command, capture_output=True, text=True, env=tool_environment())
             assert done.returncode == 0, done.stderr
     return path

@@ -1,6 +1,7 @@
 """A project outside the checkout that uses the installed CMake package, with no ROCm."""
 
 import json
+import re
 import shutil
 from importlib.util import find_spec
 from pathlib import Path
@@ -133,3 +134,10 @@ def test_its_files_name_no_place(installed):
     assert folder == installed.folder / "share" / "cmake" / "laneprobe"
     for file in folder.iterdir():
         assert str(installed.folder.parent) not in file.read_text() and str(ROOT) not in file.read_text()
+
+
+def test_cuda_gets_ptx_and_lines_though_only_machine_code_is_asked_for(installed, tmp_path):
+    flags = "-DKERNELS=CUDA", "-DCMAKE_CUDA_ARCHITECTURES=90-real", "-DCMAKE_CUDA_FLAGS=-Xfatbin=-compress=false"
+    program = (build(tmp_path, *flags, path=[installed.folder / "bin"]) / "kernels" / "app").read_bytes()
+    assert b".target sm_90" in program and re.search(rb'\.file\s+1 "[^"]*spread\.cu"', program)
+    assert re.search(rb"\.loc\s+1 1 \d+\s[^;]*;", program)
