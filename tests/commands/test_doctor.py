@@ -116,6 +116,12 @@ def test_cards_and_their_permissions(machine, files, having, row, words):
     assert rows_of(machine(files, **having))[row].startswith(words)
 
 
+@pytest.mark.parametrize(("driver", "verdict"), [(12020, "no: install the driver of CUDA 12.3"), (12030, "works")])
+def test_cuda_needs_a_recent_driver(machine, monkeypatch, driver, verdict):
+    monkeypatch.setattr(devices, "number", lambda function: driver)
+    assert rows_of(machine("nvidiactl", nvidia=H100))["nvidia, for CUDA C++"].startswith(verdict)
+
+
 def test_it_names_the_group_to_join(machine, monkeypatch):
     video, real = grp.getgrnam("video").gr_gid, os.stat
     device = os.stat_result((0o20660, 0, 0, 1, 0, video, 0, 0, 0, 0))

@@ -41,7 +41,7 @@ def execute(options: Namespace) -> int:
         "emulator, for Triton": needs_triton,
         "emulator, for HIP": needs_reader or needs_c,
         "nvidia, for Triton": needs_nvidia or _torch_obstacle(torch, "cuda", "CUDA") or needs_triton or needs_c,
-        "nvidia, for CUDA C++": needs_nvidia or needs_c,
+        "nvidia, for CUDA C++": needs_nvidia or devices.driver_obstacle() or needs_c,
         "amd, for Triton": needs_amd or _torch_obstacle(torch, "hip", "ROCm") or needs_triton or needs_c,
         "amd, for HIP": needs_amd or needs_reader or needs_c,
     }

@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from laneprobe.engines.nvidia.driver import OLDEST_CAPABILITY, Card
+from laneprobe.engines.nvidia.driver import OLDEST_CAPABILITY, Card, DriverError, number
 
 DEVICES = Path("/dev")
 _NVIDIA = ("nvidiactl", "nvidia-uvm", "nvidia[0-9]*")
+_OLDEST_DRIVER = 12030
 _COMPUTE, _RENDER = "kfd", "dri/renderD*"
 
 
@@ -31,6 +32,14 @@ def nvidia_obstacle(card: Card | None) -> str | None:
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return f"CUDA_VISIBLE_DEVICES={visible} leaves no GPU; unset it"
     return "libcuda.so.1 is missing or finds no GPU; install the driver's libraries, and see what nvidia-smi says"
+
+
+def driver_obstacle() -> str | None:
+    """To CUDA C++, whose kernels only a recent driver can name."""
+    with suppress(OSError, DriverError):
+        if number("cuDriverGetVersion") < _OLDEST_DRIVER:
+            return "install the driver of CUDA 12.3 or later"
+    return None
 
 
 def amd_obstacle(target: str | None, obstacle: str | None) -> str | None:
