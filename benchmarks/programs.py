@@ -70,3 +70,16 @@ def suite():
         settings = ["--clock-control", "none", "--cache-control", "none", "--metrics", METRICS]
         taken = run(["ncu", *settings, "-k", f"regex:^({KERNELS})$", "-o", f"{folder}/report", *program])
     print(f"{'Nsight Compute':<16}{taken:>7.2f} s{taken / seconds['bare']:>7.2f}  (one run)")
+
+
+def cuda():
+    with tempfile.TemporaryDirectory() as folder:
+        program = f"{folder}/kernels"
+        run(["nvcc", "-O2", "-lineinfo", "-arch=sm_90", Path(__file__).with_name("kernels.cu"), "-o", program])
+        tools = {"bare": [], **{name: under(name) for name in ("MemoryAnalysis", "Sanitize")}}
+        texts = [subprocess.check_output([*tool, program], text=True) for tool in tools.values()]
+    print("kernels.cu, microseconds, median of 7 rounds of 10 launches")
+    print(f"{'':<12}" + "".join(f"{name:>22}" for name in tools))
+    for lines in zip(*map(str.splitlines, texts), strict=True):
+        times = [float(line.split()[1]) for line in lines]
+        print(f"{lines[0].split()[0]:<12}" + "".join(f"{one:>14.1f}{one / times[0]:>8.2f}" for one in times))

@@ -1,7 +1,7 @@
 """laneprobe's benchmarks.
 
     python benchmarks/run.py [emulator] [emulator-trace] [dispatches] [help] [html]
-                             [gpu] [gpu-trace] [gpu-training] [gpu-suite] [gpu-advice]
+                             [gpu] [gpu-trace] [gpu-training] [gpu-suite] [gpu-advice] [gpu-cuda]
 
 With no name it runs the emulator's, and the GPU's if there is a card. Each part runs in a process of its own.
 """
@@ -63,6 +63,7 @@ if __name__ == "__main__":
         "gpu-training": programs.training,
         "gpu-suite": programs.suite,
         "gpu-advice": advice.measure,
+        "gpu-cuda": programs.cuda,
         "gpu-trace": lambda: traces.measure("gpu", TRACES),
     }
     if unknown := set(sys.argv[1:]) - set(parts):

@@ -79,7 +79,7 @@ def run_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         "laneprobe",
         _USAGE,
-        "Run a Triton or HIP program, and name the lines that waste memory bandwidth, collide on shared-memory "
+        "Run a Triton, HIP or CUDA program, and name the lines that waste memory bandwidth, collide on shared-memory "
         "banks, leave their tensor or make the first NaN.",
         allow_abbrev=False,
     )
