@@ -175,7 +175,10 @@ def report_parser() -> argparse.ArgumentParser:
 
 
 def cc_parser() -> argparse.ArgumentParser:
-    about = "Run hipcc, amdclang++ or clang++, and add instrumented kernels for an AMD card to what it builds."
+    about = (
+        "Run hipcc, amdclang++ or clang++, and add instrumented kernels for an AMD card to what it builds. "
+        "Or run nvcc, and have it keep PTX and line information."
+    )
     parser = _Parser("laneprobe cc", "laneprobe cc [options] -- COMPILER ARGS...", about, allow_abbrev=False)
     _add_scope(parser.add_argument)
     return parser
