@@ -14,7 +14,8 @@ from laneprobe.engines.demangling import demangled
 from laneprobe.engines.nvidia.native import fatbin
 from laneprobe.engines.nvidia.native.excerpt import excerpt
 from laneprobe.engines.nvidia.native.files import File
-from laneprobe.engines.nvidia.native.loading import assemble
+from laneprobe.engines.nvidia.native.loading import assemble, without_lines
+from laneprobe.engines.nvidia.native.merging import as_assembled
 from laneprobe.engines.nvidia.native.rounding import with_fixed_rounding
 from laneprobe.engines.nvidia.rewrite import instrument
 from laneprobe.errors import LaneprobeError
@@ -24,7 +25,9 @@ from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.selection import Selection
 from laneprobe.targets.nvidia import H100
 
-for_h100 = partial(assemble, "ptxas", architecture="sm_90")
+
+def for_h100(ptx, level=None):
+    return assemble("ptxas", without_lines(ptx), "sm_90", level)
 
 
 def source_of(image, built_for=90, card=90):
@@ -41,7 +44,12 @@ def files(*names, options=USUAL):
 
 
 def kernel(found, name):
-    (symbol,) = [one for file in found for one, item in file.items.items() if item.kind == "entry" and name in one]
+    (symbol,) = [
+        one
+        for file in found
+        for one, item in file.items.items()
+        if item.kind == "entry" and f"{len(name)}{name}" in one
+    ]
     code = excerpt(found, symbol)
     return code, pointer_words(code, demangled(symbol))
 
@@ -124,6 +132,22 @@ def test_a_generic_access_is_a_site_in_each_space_that_it_can_reach():
         return sorted(site.operation.space for site in sites if site.instruction == "ld.f32")
 
     assert (spaces("generic_pointers"), spaces("table_of_pointers", "-G")) == (["global", "lds"], ["global"])
+
+
+@pytest.mark.parametrize("capability", [80, 90, 120])
+@pytest.mark.parametrize("name", ["four_loads", "three_loads", "two_stores", "unaligned", "increments", "one_address"])
+def test_the_sites_in_shared_memory_are_those_that_the_disassembler_shows(name, capability):
+    code, _ = kernel(files("shared.cu", options=("-lineinfo", "-arch=sm_80")), name)
+    build = partial(assemble, "ptxas", architecture=f"sm_{capability}")
+    result = instrument(code.ptx, H100, Selection(), assembled=as_assembled(code.ptx, H100, build))
+    ours = [site.operation.bank_class for site in result.sites.values() if site.operation.space == "lds"]
+    listed = re.findall(r"(@\w+ +)?\b(LDS|STS|ATOMS)(\S*)", disassemble(build(without_lines(code.ptx))))
+    theirs = [
+        "write4" if opcode == "ATOMS" and (guard or "POPC" in rest) else
+        {"LDS": "read", "STS": "write", "ATOMS": "atomic"}[opcode] + {".64": "8", ".128": "16"}.get(rest, "4")
+        for guard, opcode, rest in listed
+    ]  # fmt: skip
+    assert sorted(ours) == sorted(theirs)
 
 
 def test_pointers_get_their_names_types_and_places():

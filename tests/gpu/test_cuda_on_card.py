@@ -75,6 +75,12 @@ def test_divergent_kernels_equal_nsight_or_say_that_they_may_not(tmp_path, more)
     assert "Heatmap" in more or not any(notes)
 
 
+def test_accesses_that_ptxas_merges_equal_nsight(tmp_path):
+    records = analyse(tmp_path, "--", built("shared.cu")).records
+    got = {short(one["kernel"]): tuple(total([one], name) for name in FIELDS) for one in records}
+    assert got == {short(row["kernel"]): nsights(row) for row in read_csv(DATA / "shared.h100.csv")}
+
+
 ALL = [*ANALYZERS, "Sanitize"]
 UNUSUAL = "-lineinfo", "-arch=sm_90a", "--default-stream=per-thread", "-cudart=shared", "-fmad=false"
 

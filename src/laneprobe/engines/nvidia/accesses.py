@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -50,6 +50,15 @@ class Value(NamedTuple):
     offset: int = 0
 
 
+class Assembled(NamedTuple):
+    """What `ptxas` makes of an access."""
+
+    opcode: str
+    """The one to count, or empty if it was merged away. A wider one takes the aligned block around the address."""
+    gap: str | None = None
+    """What that leaves out."""
+
+
 class Access(NamedTuple):
     number: int
     """Its place among the counters."""
@@ -68,6 +77,7 @@ class Access(NamedTuple):
     """The first statement that a probe of this access may follow."""
     distance: int = 0
     """From the value that its `address_class` names."""
+    is_widened: bool = False
 
     @property
     def is_generic(self) -> bool:
@@ -103,8 +113,15 @@ class Stretch:
 class Survey:
     """The sites and gaps of a module, numbered across its functions."""
 
-    def __init__(self, target: Target, selection: Selection, sinks_loads: bool = True) -> None:
-        """`sinks_loads` takes them to be where `ptxas` will put them."""
+    def __init__(
+        self,
+        target: Target,
+        selection: Selection,
+        sinks_loads: bool = True,
+        assembled: Mapping[int, Assembled] | None = None,
+    ) -> None:
+        """`sinks_loads` takes them to be where `ptxas` will put them. `assembled` is by the start of the statement."""
+        self._assembled = assembled or {}
         self.sites: dict[int, Site] = {}
         """In the order of their counters, by numbers that do not depend on the scope."""
         self._candidates = 0
@@ -142,7 +159,14 @@ class Survey:
         site, self._candidates = self._candidates, self._candidates + 1
         if not self._selection.covers(statement.location):
             return None
-        operation = ptx_operation(with_space, integer(operands[2]) if copies and len(operands) > 2 else None)
+        written = ptx_operation(with_space)
+        if change := self._assembled.get(statement.start):
+            self.gaps += [Gap(statement.location, opcode, change.gap)] if change.gap else []
+            if not (opcode := change.opcode):
+                return None
+        operation = ptx_operation(
+            opcode if change else with_space, integer(operands[2]) if copies and len(operands) > 2 else None
+        )
         address = address_of(addresses[-1]) if addresses else None
         priced = operation is not None and (
             operation.space == "global" or operation.bank_class in self._target.bank_rules
@@ -157,7 +181,8 @@ class Survey:
             source_size = operands[3] if len(operands) > 3 + ("cache_hint" in opcode) else None
         base, offset = address
         start = values.of(base)
-        period = self._target.line_size if operation.space == "global" else 4
+        is_widened = bool(change and written and operation.width > written.width)
+        period = self._target.line_size if operation.space == "global" else max(4, operation.width * is_widened)
         guard = statement.guard and (statement.guard[0] == "!", values.of(statement.guard.lstrip("!")))
         lanes_class: tuple[object, ...]
         lanes_class = guard, source_size and values.of(source_size), "matrix" in opcode and operation.bank_class
@@ -168,7 +193,17 @@ class Survey:
         number = len(self.sites) - 1
         classes = address_class, lanes_class
         return Access(
-            number, site, statement, operation, base, offset, source_size, *classes, after, start.offset + offset
+            number,
+            site,
+            statement,
+            operation,
+            base,
+            offset,
+            source_size,
+            *classes,
+            after,
+            start.offset + offset,
+            is_widened,
         )
 
 

@@ -45,6 +45,8 @@ def capture(code: Code, function: Function, target: Target, accesses: Sequence[A
     else:
         base = code.word("cvt.u32.u64" if kind and kind.endswith("64") else "mov.u32", access.base)
         address = code.word("add.s32", base, access.offset)
+    if access.is_widened:
+        address = code.word("and.b32", address, -operation.width)
     if access.is_generic:
         conditions.append(code.flag("isspacep.global" if operation.space == "global" else "isspacep.shared", address))
         if operation.space == "lds":

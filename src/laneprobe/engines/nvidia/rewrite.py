@@ -7,7 +7,7 @@ from itertools import count
 
 from laneprobe.engines.locations import FindFile
 from laneprobe.engines.nvidia import logs, pages
-from laneprobe.engines.nvidia.accesses import SITES_PER_BANK, Access, Stretch, Survey, loop_spans, polls
+from laneprobe.engines.nvidia.accesses import SITES_PER_BANK, Access, Assembled, Stretch, Survey, loop_spans, polls
 from laneprobe.engines.nvidia.blocks import PlacedBlock, basic_blocks
 from laneprobe.engines.nvidia.checks.module import ModuleChecks, Request
 from laneprobe.engines.nvidia.code import Code, Edit, edited
@@ -56,12 +56,13 @@ def instrument(
     wanted: Wanted = Wanted.COUNTS,
     request: Request | None = None,
     diverges: bool = False,
+    assembled: Mapping[int, Assembled] | None = None,
 ) -> Instrumented:
     """The module with probes. Its kernels take the address of the counters in their last parameter.
 
     With a `request`, it has Sanitize's checks too. Code that `diverges` may call a function with part of a warp.
     """
-    functions, survey = parse(ptx, find_file), Survey(target, selection)
+    functions, survey = parse(ptx, find_file), Survey(target, selection, assembled=assembled)
     stretches: dict[str, list[Stretch]] = {}
     placed: dict[str, dict[int, PlacedBlock]] = {}
     numbers = count()
@@ -137,7 +138,7 @@ class _FunctionRewrite:
     ) -> None:
         self._function, self._target, self._wanted, self._code = function, target, wanted, Code()
         # `ptxas` takes a device function that reads an atomic's result for a loop that waits, and lets a warp split.
-        self._may_split = diverges and function.kind == "func"
+        self._diverges, self._may_split = diverges, diverges and function.kind == "func"
         self._prober = Prober(self._code, function, target, samples, takes_samples=not self._may_split)
         self._watch = Stopwatch(self._code, blocks) if Wanted.VISITS in wanted else None
         self._loops = loop_spans(function)
@@ -177,6 +178,8 @@ class _FunctionRewrite:
     def _enter(self, number: int, block: PlacedBlock, callees: Collection[str]) -> None:
         if Wanted.VISIT_LOG in self._wanted:
             logs.log_visit(self._code, number)
+            if self._diverges and self._in_loop(block.start):
+                self._note_divergence()
         if self._watch:
             self._watch.start()
         self._insert(block.start)
@@ -191,6 +194,9 @@ class _FunctionRewrite:
             pages.probe(self._code, pattern)
         if Wanted.ACCESS_LOG in self._wanted:
             logs.log_access(self._code, pattern)
+        may_wait = Wanted.ACCESS_LOG in self._wanted or access.operation.space == "global"
+        if self._diverges and may_wait and self._in_loop(access.statement.start):
+            self._note_divergence()
         self._insert_untimed(access.probe_after.end, self._code.take())
 
     def _count(self, stretches: Sequence[Stretch]) -> None:
@@ -243,10 +249,14 @@ class _FunctionRewrite:
         if self._prober.taker:
             self._prober.taker.prologue(spans)
         if self._may_split and self._wanted & (Wanted.PAGES | Wanted.LOGS):
-            past = skip_unmeasured(code)
-            note_waiting(code, code.word("activemask.b32"))
-            code.place(past)
+            self._note_divergence()
         return code.take()
+
+    def _note_divergence(self) -> None:
+        """`ptxas` lets a warp split anywhere in a loop or a function that holds a probe which may wait."""
+        past = skip_unmeasured(self._code)
+        note_waiting(self._code, self._code.word("activemask.b32"))
+        self._code.place(past)
 
     def _in_loop(self, place: int) -> bool:
         return any(start <= place <= end for start, end in self._loops)

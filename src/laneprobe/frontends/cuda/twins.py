@@ -5,7 +5,7 @@ import re
 import struct
 from collections.abc import Sequence
 from ctypes import byref, c_size_t, c_void_p
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 from laneprobe.engines.nvidia import driver
@@ -13,7 +13,8 @@ from laneprobe.engines.nvidia.checks.module import Request
 from laneprobe.engines.nvidia.counters import tags_of
 from laneprobe.engines.nvidia.mailbox import Form
 from laneprobe.engines.nvidia.native.excerpt import ADDRESSES, excerpt
-from laneprobe.engines.nvidia.native.loading import load, machine_code
+from laneprobe.engines.nvidia.native.loading import load, machine_code, without_lines
+from laneprobe.engines.nvidia.native.merging import as_assembled
 from laneprobe.engines.nvidia.native.rounding import with_fixed_rounding
 from laneprobe.engines.nvidia.rewrite import Instrumented, instrument, keep_occupancy, with_register_limit
 from laneprobe.errors import LaneprobeError
@@ -101,7 +102,10 @@ class Twins:
     def _load(self, pointers: Sequence[Word], is_cooperative: bool, limit: int | None) -> Build:
         settings, wanted, target = self._session.settings, self._session.wanted, self._info.target
         request = request_for(pointers, settings.uninitialized) if Wanted.FAULTS in wanted else None
-        probed = instrument(self._ptx, target, settings.selection, None, wanted, request, diverges=True)
+        assembled = as_assembled(self._ptx, target, self._machine_code) if wanted & Wanted.SITES else {}
+        probed = instrument(
+            self._ptx, target, settings.selection, None, wanted, request, diverges=True, assembled=assembled
+        )
         if not (probed.sites or probed.blocks or probed.checked):
             is_outside = settings.selection.scope and not probed.gaps
             return Build(Plan({}, {}, probed.gaps, OUT_OF_SCOPE if is_outside else None), probed)
@@ -118,8 +122,10 @@ class Twins:
 
     @cached_property
     def _ptx(self) -> str:
-        assemble = partial(machine_code, architecture=self._info.target.name, level=self.code.optimization_level)
-        return with_fixed_rounding(self.code.ptx, assemble)
+        return with_fixed_rounding(self.code.ptx, lambda ptx: self._machine_code(without_lines(ptx)))
+
+    def _machine_code(self, ptx: str) -> bytes:
+        return machine_code(ptx, self._info.target.name, self.code.optimization_level)
 
     def _attribute(self, which: int) -> int:
         return driver.number("cuFuncGetAttribute", which, self._original)

@@ -11,21 +11,23 @@ from pathlib import Path
 from laneprobe.engines.nvidia import driver
 from laneprobe.errors import LaneprobeError
 
-_OPTIMIZATION_LEVEL, _PTX = 7, 1
+_OPTIMIZATION_LEVEL, _LINE_INFORMATION, _PTX = 7, 13, 1
 
 
 def load(ptx: str, architecture: str, level: int | None = None) -> c_void_p:
     """`level` is that of optimization. The driver keeps what it has assembled from run to run."""
+    ptx = without_lines(ptx)
     try:
-        return driver.create("cuModuleLoadDataEx", without_lines(ptx).encode("latin-1"), *_options(level))
+        return driver.create("cuModuleLoadDataEx", ptx.encode("latin-1"), *_options(level))
     except driver.DriverError as error:
         return driver.create("cuModuleLoadData", assemble(_ptxas(error), ptx, architecture, level))
 
 
 def machine_code(ptx: str, architecture: str, level: int | None = None) -> bytes:
-    state, cubin, size, text = c_void_p(), c_void_p(), c_size_t(), without_lines(ptx).encode("latin-1")
+    """With the line information that the text has."""
+    state, cubin, size, text = c_void_p(), c_void_p(), c_size_t(), ptx.encode("latin-1")
     try:
-        driver.call("cuLinkCreate_v2", *_options(level), byref(state))
+        driver.call("cuLinkCreate_v2", *_options(level, lines=".loc " in ptx), byref(state))
         driver.call("cuLinkAddData_v2", state, _PTX, text, c_void_p(len(text) + 1), None, 0, None, None)
         driver.call("cuLinkComplete", state, byref(cubin), byref(size))
         return driver.read(cubin.value or 0, size.value)
@@ -41,8 +43,9 @@ def without_lines(ptx: str) -> str:
     return re.sub(r"^\s*\.(loc|file)\b[^\n]*", "", ptx, flags=re.MULTILINE)
 
 
-def _options(level: int | None) -> tuple[int, object, object]:
-    return int(level is not None), (c_int * 1)(_OPTIMIZATION_LEVEL), (c_uint64 * 1)(level or 0)
+def _options(level: int | None, lines: bool = False) -> tuple[int, object, object]:
+    chosen = {_LINE_INFORMATION: int(lines)} | ({} if level is None else {_OPTIMIZATION_LEVEL: level})
+    return len(chosen), (c_int * len(chosen))(*chosen), (c_uint64 * len(chosen))(*chosen.values())
 
 
 def _ptxas(failure: driver.DriverError) -> str:
@@ -56,9 +59,10 @@ def assemble(ptxas: str, ptx: str, architecture: str, level: int | None = None) 
     own = next(line.split()[1].rstrip(",") for line in ptx.splitlines() if line.startswith(".target"))
     with tempfile.TemporaryDirectory(prefix="laneprobe-") as folder:
         source, cubin = Path(folder, "twin.ptx"), Path(folder, "twin.cubin")
-        source.write_text(without_lines(ptx), "latin-1")
+        source.write_text(ptx, "latin-1")
         command = [ptxas, f"-arch={own if own.endswith('a') else architecture}", str(source), "-o", str(cubin)]
-        done = subprocess.run(command + [f"-O{level}"] * (level is not None), capture_output=True, errors="replace")
+        options = [f"-O{level}"] * (level is not None) + ["-lineinfo"] * (".loc " in ptx)
+        done = subprocess.run(command + options, capture_output=True, errors="replace")
         if done.returncode:
             cause = next((line for line in done.stderr.splitlines() if "error" in line), done.stderr.strip())
             raise LaneprobeError(f"ptxas cannot assemble its probes: {cause.rpartition('twin.ptx, ')[2]}")
