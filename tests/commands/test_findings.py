@@ -73,7 +73,7 @@ def test_a_launch_does_not_get_the_stride_of_a_worse_one(reuse):
     reads = [one for record in records for one in record["accesses"] if one["access_type"] == "read"]
     assert [one["stride_bytes"] for one in reads] == [None, None, 256, None, None]
     text = laneprobe("report", reuse.profile, "--all").stdout
-    assert re.search(r"stride of 256 bytes, with \d elements to a lane, at its worst", text)
+    assert "stride of 256 bytes, with 2 elements to a lane, at its worst" in text
 
 
 @pytest.mark.parametrize("target", [*AMD_TARGETS, pytest.param("nvidia", marks=pytest.mark.gpu)])

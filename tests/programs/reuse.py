@@ -30,15 +30,16 @@ def row_sum(x_ptr, out_ptr, width, BLOCK: tl.constexpr):
 
 
 @triton.jit(do_not_specialize=["stride"])
-def varying(x_ptr, out_ptr, stride):
-    at = tl.arange(0, 1024)
+def varying(x_ptr, out_ptr, stride, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
     tl.store(out_ptr + at, tl.load(x_ptr + at * stride))
 
 
 device = triton.runtime.driver.active.get_active_torch_device()
+lanes = 2 * triton.runtime.driver.active.get_current_target().warp_size
 x, other, out = (torch.zeros(256 * 256, device=device) for _ in range(3))
-fields[(8,)](x, out, other, 1, BLOCK=128, num_warps=2)
+fields[(8,)](x, out, other, 1, BLOCK=lanes, num_warps=2)
 row_sum[(1,)](x, out, 256, BLOCK=128)
-for stride in (2, 2, 64, 2, 1):
-    varying[(1,)](x, out, stride)
+for stride in (2, 1, 64, 1, 1):
+    varying[(1,)](x, out, stride, BLOCK=2 * lanes, num_warps=2)
 runpy.run_path(Path(__file__).parents[2] / "examples" / "advice" / "column_sum.py", run_name="__main__")
