@@ -11,6 +11,11 @@ class UsageError(LaneprobeError, ValueError):
     """Bad input: a flag, a file or an argument. The command exits with status 2."""
 
 
+def cause_of(error: Exception) -> str:
+    """Neither a build nor a launch may fail because measuring does."""
+    return str(error) if isinstance(error, LaneprobeError) else f"a fault of laneprobe's, {error!r}"
+
+
 def printable(text: str) -> str:
     """The text with control characters spelled out, so that it stays on one line and cannot drive a terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -9,7 +9,7 @@ from support import DATA
 import laneprobe
 from laneprobe.frontends import estimates
 from laneprobe.frontends.counting import NEVER_REPLAYED, NOT_IN_GRAPHS
-from laneprobe.frontends.hip.libraries import EXCLUDED
+from laneprobe.frontends.native.libraries import EXCLUDED
 from laneprobe.frontends.session import OUT_OF_SCOPE
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.profiles import names

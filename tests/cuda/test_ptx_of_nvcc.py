@@ -1,7 +1,8 @@
 """From nvcc's fat binaries to probed PTX that `ptxas` takes. tests/gpu runs the result."""
 
+import os
 import re
-from functools import partial
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -14,7 +15,7 @@ from laneprobe.engines.demangling import demangled
 from laneprobe.engines.nvidia.native import fatbin
 from laneprobe.engines.nvidia.native.excerpt import excerpt
 from laneprobe.engines.nvidia.native.files import File
-from laneprobe.engines.nvidia.native.loading import assemble, without_lines
+from laneprobe.engines.nvidia.native.loading import Assembler, without_lines
 from laneprobe.engines.nvidia.native.merging import as_assembled
 from laneprobe.engines.nvidia.native.rounding import with_fixed_rounding
 from laneprobe.engines.nvidia.rewrite import instrument
@@ -26,8 +27,12 @@ from laneprobe.measurements.selection import Selection
 from laneprobe.targets.nvidia import H100
 
 
-def for_h100(ptx, level=None):
-    return assemble("ptxas", without_lines(ptx), "sm_90", level)
+def assembler(capability=90, options=""):
+    return Assembler(f"sm_{capability}", fatbin.Source("", options), Path(os.environ["LANEPROBE_CACHE_DIR"]))
+
+
+def for_h100(ptx, level=3):
+    return assembler(options=f"-O{level}").as_built(without_lines(ptx))
 
 
 def source_of(image, built_for=90, card=90):
@@ -138,7 +143,7 @@ def test_a_generic_access_is_a_site_in_each_space_that_it_can_reach():
 @pytest.mark.parametrize("name", ["four_loads", "three_loads", "two_stores", "unaligned", "increments", "one_address"])
 def test_the_sites_in_shared_memory_are_those_that_the_disassembler_shows(name, capability):
     code, _ = kernel(files("shared.cu", options=("-lineinfo", "-arch=sm_80")), name)
-    build = partial(assemble, "ptxas", architecture=f"sm_{capability}")
+    build = assembler(capability).as_built
     result = instrument(code.ptx, H100, Selection(), assembled=as_assembled(code.ptx, H100, build))
     ours = [site.operation.bank_class for site in result.sites.values() if site.operation.space == "lds"]
     listed = re.findall(r"(@\w+ +)?\b(LDS|STS|ATOMS)(\S*)", disassemble(build(without_lines(code.ptx))))
@@ -148,6 +153,15 @@ def test_the_sites_in_shared_memory_are_those_that_the_disassembler_shows(name, 
         for guard, opcode, rest in listed
     ]  # fmt: skip
     assert sorted(ours) == sorted(theirs)
+
+
+def test_with_no_ptxas_shared_memory_is_counted_as_written_and_says_so(monkeypatch):
+    code, _ = kernel(files("shared.cu", options=("-lineinfo", "-arch=sm_80")), "four_loads")
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("CUDA_HOME", "")
+    result = instrument(code.ptx, H100, Selection(), assembled=as_assembled(code.ptx, H100, assembler().as_built))
+    assert {site.operation.width for site in result.sites.values()} == {4}
+    assert result.gaps and all("there is no ptxas on PATH" in gap.reason for gap in result.gaps)
 
 
 def test_pointers_get_their_names_types_and_places():

@@ -10,7 +10,7 @@ import pytest
 from support import PYTHON, analyse, complaints, laneprobe, total
 
 from laneprobe.engines.compiler import BuildError
-from laneprobe.frontends.preloading import preload
+from laneprobe.frontends.native.preloading import preload
 
 SOURCE = Path(__file__).with_name("programs") / "overflows.hip"
 ENGINES = {"emulator": {}, "amd": {"LANEPROBE_EMULATED_CARD": "gfx942"}}

@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from laneprobe.frontends.hip.channel import C_FOLDER, helper_command
+from laneprobe.frontends.native.commands import C_FOLDER, helper_command
 
 PROGRAM = r"""
 #define _GNU_SOURCE
@@ -30,8 +30,8 @@ int main(void) {
 """
 HELPER = """
 import os
-from laneprobe.frontends.hip.channel import connect
-from laneprobe.frontends.hip.process import window
+from laneprobe.frontends.native.channel import connect
+from laneprobe.frontends.native.process import window
 
 def main():
     program, notes = connect(), []

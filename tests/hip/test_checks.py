@@ -19,7 +19,8 @@ from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.startup import Launch
 from laneprobe.engines.emulator.waves import Surroundings
 from laneprobe.engines.sanitizing.ledger import Launched
-from laneprobe.frontends.amd.checking import Allocation, Allocations, Checking
+from laneprobe.frontends.amd.checking import Checking
+from laneprobe.frontends.native.bounds import Allocation, Allocations
 from laneprobe.frontends.settings import Settings
 from laneprobe.measurements.faults import POISON, Writer
 from laneprobe.measurements.kinds import Wanted

@@ -14,11 +14,11 @@ from support import PYTHON, complaints, laneprobe
 from laneprobe.cli import engine
 from laneprobe.errors import UsageError
 from laneprobe.frontends.hip import stand_in
-from laneprobe.frontends.hip.libraries import is_excluded
-from laneprobe.frontends.hip.process import OwnProcess
 from laneprobe.frontends.hip.runtime.layouts import CONSTANTS, STRUCTURES
 from laneprobe.frontends.hip.runtime.server import Server
 from laneprobe.frontends.hip.runtime.status import Status
+from laneprobe.frontends.native.libraries import is_excluded
+from laneprobe.frontends.native.process import OwnProcess
 
 INCLUDES = "#include <stddef.h>\n#include <hip/hip_runtime_api.h>\n#include <hip/hip_deprecated.h>\n"
 

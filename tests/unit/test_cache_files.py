@@ -1,6 +1,6 @@
 """The files in which the Triton frontend keeps compiled code."""
 
-from laneprobe.frontends.triton.cache_files import cached
+from laneprobe.engines.cache_files import cached
 
 
 def test_each_key_is_made_once_and_leaves_one_file(tmp_path):

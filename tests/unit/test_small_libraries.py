@@ -20,7 +20,7 @@ def searcher(source, folder, monkeypatch, variable):
     monkeypatch.setenv(variable, str(folder))
     monkeypatch.setenv(f"{variable}_BUILDER", "/usr/bin/env\ntouch")
     (folder / source.name).write_text(f'#include "{source}"\n')
-    library = load_c(folder / source.name, folder, [f"-I{FRONTENDS / 'hip/c'}"])
+    library = load_c(folder / source.name, folder, [f"-I{FRONTENDS / 'native/c'}"])
     library.la_objsearch.restype = c_char_p
     assert library.la_version(1) == 1
 
@@ -53,7 +53,7 @@ def test_the_runtime_and_its_remover_leave_the_preloads(tmp_path, monkeypatch):
     getenv = ctypes.CDLL(None).getenv
     getenv.restype = c_char_p
     monkeypatch.setenv("LD_PRELOAD", "libasan.so.8:/unpreload.so:/theirs.so:/ours.so")
-    load_c(FRONTENDS / "unpreload.c", tmp_path)
+    load_c(FRONTENDS / "native/c/unpreload.c", tmp_path)
     assert getenv(b"LD_PRELOAD") == b"/theirs.so:/ours.so"
 
 

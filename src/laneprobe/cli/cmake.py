@@ -10,7 +10,7 @@ from pathlib import Path
 from laneprobe.errors import UsageError
 from laneprobe.frontends.hip import stand_in
 from laneprobe.frontends.hip.cc.twin import probes_version
-from laneprobe.frontends.hip.commands import python_command
+from laneprobe.frontends.native.commands import python_command
 from laneprobe.frontends.ranges import roctx
 
 

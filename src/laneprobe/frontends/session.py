@@ -13,8 +13,8 @@ from weakref import WeakSet
 
 from laneprobe.analyzers import sanitize, wanted_by
 from laneprobe.errors import printable, say
-from laneprobe.frontends.hip.process import served
 from laneprobe.frontends.modes import mode
+from laneprobe.frontends.native.process import served
 from laneprobe.frontends.ranges.watching import Watch
 from laneprobe.frontends.ranks import own_rank
 from laneprobe.frontends.settings import Settings

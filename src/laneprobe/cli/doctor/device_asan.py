@@ -9,7 +9,7 @@ from laneprobe.engines import asan
 from laneprobe.engines.objects.bundles import code_objects, fat_binaries
 from laneprobe.engines.objects.elf import MAGIC
 from laneprobe.errors import UsageError
-from laneprobe.frontends.preloading import linked_runtime
+from laneprobe.frontends.native.preloading import linked_runtime
 
 _MARK = b"__asan_"
 """The start of the names that instrumented code uses, on the host and on a card."""

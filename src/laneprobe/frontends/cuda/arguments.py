@@ -11,7 +11,7 @@ from laneprobe.engines.nvidia.checks.pointers import constant_place
 from laneprobe.engines.nvidia.native.excerpt import ADDRESSES, Excerpt
 from laneprobe.engines.nvidia.ptx import parse
 from laneprobe.engines.sanitizing.ledger import Pointer
-from laneprobe.frontends.hip.parameters import parameter_types, spelled_element, split_list
+from laneprobe.frontends.native.spelled_types import parameter_types, spelled_element, split_list
 from laneprobe.measurements.faults import Argument
 from laneprobe.measurements.sites import Frame
 

@@ -9,17 +9,16 @@ from itertools import count
 from laneprobe.engines.nvidia import driver
 from laneprobe.engines.objects.code_object import Variable
 from laneprobe.engines.sanitizing.ledger import Launched
-from laneprobe.errors import LaneprobeError
-from laneprobe.frontends.amd.checking import Allocation, Allocations
+from laneprobe.errors import LaneprobeError, cause_of
 from laneprobe.frontends.card_checks import Check
 from laneprobe.frontends.cuda.arguments import Word
 from laneprobe.frontends.cuda.images import Image
 from laneprobe.frontends.cuda.launches import Launch, argument_values
 from laneprobe.frontends.cuda.twins import Build, Twins
-from laneprobe.frontends.hip.cc.twin import cause_of
-from laneprobe.frontends.hip.interposer.memory import Memory
-from laneprobe.frontends.hip.libraries import EXCLUDED
-from laneprobe.frontends.hip.process import Process
+from laneprobe.frontends.native.bounds import Allocation, Allocations
+from laneprobe.frontends.native.libraries import EXCLUDED
+from laneprobe.frontends.native.memory import Memory
+from laneprobe.frontends.native.process import Process
 from laneprobe.frontends.probing import Cards
 from laneprobe.frontends.session import Session
 from laneprobe.measurements.faults import Writer

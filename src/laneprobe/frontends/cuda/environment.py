@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from laneprobe.engines.compiler import BuildError, built_c
-from laneprobe.frontends.hip.commands import PRELOADED_OPTIONS, helper_command
-from laneprobe.frontends.preloading import preload
+from laneprobe.frontends.native.commands import PRELOADED_OPTIONS, helper_command
+from laneprobe.frontends.native.preloading import preload
 from laneprobe.frontends.settings import Settings
 from laneprobe.profiles.names import SANITIZE
 

@@ -13,9 +13,9 @@ from laneprobe.frontends.cuda.dispatching import IN_GRAPH, UNNAMED, Dispatcher, 
 from laneprobe.frontends.cuda.images import Image
 from laneprobe.frontends.cuda.launches import read_launch
 from laneprobe.frontends.cuda.remote import RemoteLink
-from laneprobe.frontends.hip.channel import connect
-from laneprobe.frontends.hip.interposer.memory import Memory
-from laneprobe.frontends.hip.process import WORD_MASK, Process
+from laneprobe.frontends.native.channel import connect
+from laneprobe.frontends.native.memory import Memory
+from laneprobe.frontends.native.process import WORD_MASK, Process
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import Settings
 from laneprobe.frontends.stopping import StoppedAtFault

@@ -8,8 +8,8 @@ from laneprobe.engines.nvidia.native import fatbin
 from laneprobe.engines.nvidia.native.fatbin import Read, Source
 from laneprobe.engines.nvidia.native.files import File
 from laneprobe.errors import LaneprobeError
-from laneprobe.frontends.hip.libraries import is_excluded
-from laneprobe.frontends.hip.process import Process
+from laneprobe.frontends.native.libraries import is_excluded
+from laneprobe.frontends.native.process import Process
 
 _WRAPPER = struct.Struct("<4sIQQ")
 """What CUDA's runtime loads: a magic number, a version, its fat binary, and in one version those it was linked from."""

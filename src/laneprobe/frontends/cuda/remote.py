@@ -7,7 +7,7 @@ from typing import Any
 
 from laneprobe.arrays import Array
 from laneprobe.engines.nvidia.driver import DriverError, Link
-from laneprobe.frontends.hip.process import Process
+from laneprobe.frontends.native.process import Process
 
 _NOT_FOUND = 500
 

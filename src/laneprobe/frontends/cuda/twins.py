@@ -13,7 +13,7 @@ from laneprobe.engines.nvidia.checks.module import Request
 from laneprobe.engines.nvidia.counters import tags_of
 from laneprobe.engines.nvidia.mailbox import Form
 from laneprobe.engines.nvidia.native.excerpt import ADDRESSES, excerpt
-from laneprobe.engines.nvidia.native.loading import load, machine_code, without_lines
+from laneprobe.engines.nvidia.native.loading import Assembler
 from laneprobe.engines.nvidia.native.merging import as_assembled
 from laneprobe.engines.nvidia.native.rounding import with_fixed_rounding
 from laneprobe.engines.nvidia.rewrite import Instrumented, instrument, keep_occupancy, with_register_limit
@@ -65,6 +65,7 @@ class Twins:
         if capability < driver.OLDEST_CAPABILITY:
             raise LaneprobeError("probes need compute capability 8.0 or later")
         self.code = excerpt(image.files(self._attribute(_PTX_VERSION), capability), symbol)
+        self._assembler = Assembler(info.target.name, self.code.source, session.settings.cache_folder("probed"))
         self.words, self.static_bytes = pointer_words(self.code, info.name), self._attribute(_STATIC_SHARED)
         self.most_threads = self._attribute(_MOST_THREADS)
         self._module = driver.create("cuFuncGetModule", function)
@@ -102,7 +103,7 @@ class Twins:
     def _load(self, pointers: Sequence[Word], is_cooperative: bool, limit: int | None) -> Build:
         settings, wanted, target = self._session.settings, self._session.wanted, self._info.target
         request = request_for(pointers, settings.uninitialized) if Wanted.FAULTS in wanted else None
-        assembled = as_assembled(self._ptx, target, self._machine_code) if wanted & Wanted.SITES else {}
+        assembled = as_assembled(self._ptx, target, self._assembler.as_built) if wanted & Wanted.SITES else {}
         probed = instrument(
             self._ptx, target, settings.selection, None, wanted, request, diverges=True, assembled=assembled
         )
@@ -110,7 +111,7 @@ class Twins:
             is_outside = settings.selection.scope and not probed.gaps
             return Build(Plan({}, {}, probed.gaps, OUT_OF_SCOPE if is_outside else None), probed)
         ptx = keep_occupancy(probed, self._attribute(_REGISTERS), is_cooperative)
-        module = load(with_register_limit(ptx, limit) if limit else ptx, target.name, self.code.optimization_level)
+        module = self._assembler.load(with_register_limit(ptx, limit) if limit else ptx)
         function = driver.create("cuModuleGetFunction", module, self._symbol.encode())
         if self.addresses:
             driver.copy_in(_variable(module, ADDRESSES).address, self.addresses)
@@ -122,10 +123,7 @@ class Twins:
 
     @cached_property
     def _ptx(self) -> str:
-        return with_fixed_rounding(self.code.ptx, lambda ptx: self._machine_code(without_lines(ptx)))
-
-    def _machine_code(self, ptx: str) -> bytes:
-        return machine_code(ptx, self._info.target.name, self.code.optimization_level)
+        return with_fixed_rounding(self.code.ptx, self._assembler.nearly_as_built)
 
     def _attribute(self, which: int) -> int:
         return driver.number("cuFuncGetAttribute", which, self._original)

@@ -3,7 +3,6 @@
 Both come from DWARF. Without it, or with line tables alone, the kernel's mangled name still has the types.
 """
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,40 +10,22 @@ from typing import Any
 
 from laneprobe.engines.objects.code_object import CodeObject, Kernel
 from laneprobe.engines.objects.lines import lines_of
+from laneprobe.frontends.native.spelled_types import NAMED, VOID, Element, parameter_types, spelled_element
 
-Element = tuple[str, int]
-"""A dtype, by PyTorch's name where that has one, and its size."""
-
-_VOID = "void", 1
 _ALIASES = ("DW_TAG_typedef", "DW_TAG_const_type", "DW_TAG_volatile_type", "DW_TAG_restrict_type")
 _POINTERS = ("DW_TAG_pointer_type", "DW_TAG_reference_type")
 _RECORDS = ("DW_TAG_structure_type", "DW_TAG_class_type", "DW_TAG_union_type")
-_VECTOR = re.compile(r"HIP_vector_type<([\w ]+), \w+>|(u?)(char|short|int|long|float|double)[1-4](?:_\d+a)?")
 # By DW_AT_encoding.
 _ENCODINGS = {4: "float", 5: "int", 6: "int", 7: "uint", 8: "uint"}
-_NAMED: dict[str, Element] = {
-    "float": ("float32", 4), "double": ("float64", 8), "bool": ("bool", 1),
-    **dict.fromkeys(("_Float16", "__half", "__half2", "half"), ("float16", 2)),
-    **dict.fromkeys(("__bf16", "__hip_bfloat16", "__hip_bfloat162", "hip_bfloat16"), ("bfloat16", 2)),
-    **dict.fromkeys(("__nv_bfloat16", "__nv_bfloat162", "c10::BFloat16"), ("bfloat16", 2)),
-    "c10::Half": ("float16", 2), "__nv_fp8_e4m3": ("float8_e4m3fn", 1), "__nv_fp8_e5m2": ("float8_e5m2", 1),
-    "__hip_fp8_e4m3": ("float8_e4m3fn", 1), "__hip_fp8_e4m3_fnuz": ("float8_e4m3fnuz", 1),
-    "__hip_fp8_e5m2": ("float8_e5m2", 1), "__hip_fp8_e5m2_fnuz": ("float8_e5m2fnuz", 1),
-    **{
-        f"{word}{name}": (f"{sign}int{8 * size}", size)
-        for word, sign in (("", ""), ("unsigned ", "u"))
-        for name, size in (("char", 1), ("short", 2), ("int", 4), ("long", 8), ("long long", 8))
-    },
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Parameter:
     name: str
     is_pointer: bool
-    dtype: str = _VOID[0]
+    dtype: str = VOID[0]
     """Of what it points to. A vector, or a structure with one type of number, counts as an array of those."""
-    element_size: int = _VOID[1]
+    element_size: int = VOID[1]
     members: "Mapping[int, Parameter]" = field(default_factory=dict)
     """For a structure: its pointers, by their offsets."""
 
@@ -57,7 +38,7 @@ class Parameter:
 def parameters(code: CodeObject, kernel: Kernel) -> list[Parameter]:
     """One that has no name is called `argument N`, counting from 0."""
     arguments, types = kernel.explicit_arguments, parameter_types(kernel.name)
-    elements = map(spelled_element, types) if len(types) == len(arguments) else [_VOID] * len(arguments)
+    elements = map(spelled_element, types) if len(types) == len(arguments) else [VOID] * len(arguments)
     plain = [
         Parameter(one.name or f"argument {at}", one.kind == "global_buffer", *element)
         for at, (one, element) in enumerate(zip(arguments, elements, strict=True))
@@ -67,33 +48,6 @@ def parameters(code: CodeObject, kernel: Kernel) -> list[Parameter]:
         declared = _declared(lines_of(code).function(kernel.address))
         return [_described(entry, one) for entry, one in zip(declared, plain, strict=True)]
     return plain
-
-
-def parameter_types(name: str) -> list[str]:
-    """Those between the last pair of parentheses of a demangled name."""
-    depth = 0
-    for at in reversed(range(len(name) if name.endswith(")") else 0)):
-        if not (depth := depth + (name[at] == ")") - (name[at] == "(")):
-            return split_list(name[at + 1 : -1])
-    return []
-
-
-def split_list(text: str) -> list[str]:
-    """At the commas that lie in no brackets."""
-    items, depth = [""], 0
-    for character in text:
-        depth += (character in "(<[") - (character in ")>]")
-        if character == "," and not depth:
-            items.append("")
-        else:
-            items[-1] += character
-    return [one.strip() for one in items if one.strip()]
-
-
-def spelled_element(spelled: str) -> Element:
-    name = re.sub(r" (const|volatile|restrict)\b", "", spelled).removesuffix("*")
-    vector = _VECTOR.fullmatch(name)
-    return _NAMED.get(vector[1] or "unsigned " * bool(vector[2]) + vector[3] if vector else name, _VOID)
 
 
 def _declared(function: Any) -> Iterator[Any]:
@@ -119,7 +73,7 @@ def _described(entry: Any, plain: Parameter) -> Parameter:
 
 def _element(kind: Any) -> Element:
     if kind is None:
-        return _VOID
+        return VOID
     found = {_number(leaf) for _, _, leaf in _leaves(kind)}
     if len(found) == 1 and (only := found.pop()):
         return only
@@ -130,14 +84,14 @@ def _number(kind: Any) -> Element | None:
     if kind.tag in _POINTERS:
         return "int64", 8
     size, family = _value(kind, "DW_AT_byte_size"), _ENCODINGS.get(_value(kind, "DW_AT_encoding"))
-    return _NAMED.get(_name(kind)) or (family and (f"{family}{8 * size}", size)) or None
+    return NAMED.get(_name(kind)) or (family and (f"{family}{8 * size}", size)) or None
 
 
 def _leaves(kind: Any, offset: int = 0, path: str = "") -> Iterator[tuple[int, str, Any]]:
     """The numbers and pointers in a type, with their offsets. The first element of an array stands for all."""
     if kind.tag in ("DW_TAG_array_type", "DW_TAG_enumeration_type") and _type_of(kind):
         yield from _leaves(_type_of(kind), offset, path + "[0]" * (kind.tag == "DW_TAG_array_type"))
-    elif kind.tag in _RECORDS and _name(kind) not in _NAMED:
+    elif kind.tag in _RECORDS and _name(kind) not in NAMED:
         for child in kind.iter_children():
             if child.tag in ("DW_TAG_member", "DW_TAG_inheritance") and "DW_AT_declaration" not in child.attributes:
                 place = offset + _value(child, "DW_AT_data_member_location")

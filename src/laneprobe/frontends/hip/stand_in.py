@@ -11,12 +11,13 @@ from pathlib import Path
 
 from laneprobe.engines.compiler import BuildError, build_c, built_c, library_path
 from laneprobe.errors import say
-from laneprobe.frontends.hip.commands import C_FOLDER, helper_command, python_command
+from laneprobe.frontends.native.commands import C_FOLDER, helper_command, python_command
 from laneprobe.frontends.settings import CARD_VARIABLE
 
 FOLDER_VARIABLE = "LANEPROBE_STAND_IN"
 _STEM, _NEWEST = "libamdhip64.so", 7
-_SOURCE, _EXPORTS = C_FOLDER / "stand_in.c", Path(__file__).with_name("exports.txt")
+_C, _INCLUDES = Path(__file__).with_name("c"), f"-I{C_FOLDER}"
+_SOURCE, _EXPORTS = _C / "stand_in.c", Path(__file__).with_name("exports.txt")
 _SERVER = "laneprobe.frontends.hip.runtime.server"
 _TLS_ROOM = "glibc.rtld.optional_static_tls=8192"
 """With LD_AUDIT, glibc sizes thread-local storage before it has seen the libraries, and jemalloc's would not fit."""
@@ -37,7 +38,7 @@ def auditing(library: Path, earlier: Mapping[str, str]) -> dict[str, str]:
 def variables(cache: Path) -> dict[str, str]:
     """The stand-in itself is built only once a program asks for it. Raises `BuildError`."""
     return {
-        **auditing(built_c(C_FOLDER / "redirect.c", cache), {}),
+        **auditing(built_c(_C / "redirect.c", cache, [_INCLUDES]), {}),
         FOLDER_VARIABLE: str(_folder(cache)),
         "LANEPROBE_STAND_IN_BUILDER": python_command(__name__),
         "LANEPROBE_STAND_IN_HELPER": helper_command(_SERVER),
@@ -75,7 +76,7 @@ def serve_in_process(cache: Path, target: str) -> Path:
 
 
 def _folder(cache: Path, first: str = "") -> Path:
-    return library_path(_SOURCE, cache.absolute(), [_EXPORTS.read_text(), first]).with_suffix("")
+    return library_path(_SOURCE, cache.absolute(), [_EXPORTS.read_text(), first, _INCLUDES]).with_suffix("")
 
 
 def _build(path: Path, first: str = "") -> Path:
@@ -94,7 +95,7 @@ def _build(path: Path, first: str = "") -> Path:
         # It only hands calls on, so optimizing it would just take time. It stays loaded, as its helper does.
         options = ["-O0", f"-DMAJOR={path.suffix[1:]}", f"-I{made}", "-pthread", "-Wl,--no-as-needed", "-ldl"]
         linking = f"-Wl,-soname,{path.name},--version-script,{made}/versions,-Bsymbolic,-z,nodelete"
-        build_c(_SOURCE, path, [*options, "-include", f"{made}/first.h", linking])
+        build_c(_SOURCE, path, [*options, _INCLUDES, "-include", f"{made}/first.h", linking])
     return path
 
 

@@ -7,7 +7,7 @@ from ctypes import c_int
 from functools import lru_cache
 from typing import NamedTuple
 
-from laneprobe.frontends.hip.process import Process, served
+from laneprobe.frontends.native.process import Process, served
 from laneprobe.frontends.ranges.timeline import folder_of, text_of
 from laneprobe.frontends.ranges.torch_ranges import served_thread
 from laneprobe.frontends.ranges.tracker import tracker_for

@@ -10,6 +10,7 @@ from itertools import count
 from typing import NamedTuple
 
 from laneprobe.engines.nvidia.code import Edit, edited
+from laneprobe.engines.nvidia.native.fatbin import Source
 from laneprobe.engines.nvidia.native.files import LITERALS, File, Item, needed_by
 from laneprobe.engines.nvidia.ptx import NAME, Function, declared_size, parse
 from laneprobe.errors import LaneprobeError
@@ -36,7 +37,7 @@ class Excerpt(NamedTuple):
     linked: Sequence[str]
     """In the order of `ADDRESSES`."""
     constants: Sequence[str]
-    optimization_level: int | None
+    source: Source
 
 
 def excerpt(files: Sequence[File], kernel: str) -> Excerpt:
@@ -60,7 +61,7 @@ def excerpt(files: Sequence[File], kernel: str) -> Excerpt:
     added = ", " * bool(entry.parameters) + _COUNTERS if entry.has_list else f"({_COUNTERS})"
     edits.append(Edit(entry.parameters_end, entry.parameters_end, added))
     _check_calls(functions, {one.name for one in items if one.kind == "func"})
-    return Excerpt(edited(ptx, edits), list(_laid_out(entry)), linked, constants, source.optimization_level)
+    return Excerpt(edited(ptx, edits), list(_laid_out(entry)), linked, constants, source)
 
 
 def _check_whole(items: Sequence[Item], kernel: str) -> None:

@@ -1,4 +1,4 @@
-"""Loads PTX into the current context: by the driver's own assembler, or by `ptxas` if that is too old for it."""
+"""Assembles a kernel's PTX: to load it into the current context, and to see what `ptxas` makes of the original."""
 
 import os
 import re
@@ -7,35 +7,75 @@ import subprocess
 import tempfile
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
+from typing import NamedTuple
 
+from laneprobe.engines.cache_files import cached
 from laneprobe.engines.nvidia import driver
+from laneprobe.engines.nvidia.native.fatbin import Source
 from laneprobe.errors import LaneprobeError
 
-_OPTIMIZATION_LEVEL, _LINE_INFORMATION, _PTX = 7, 13, 1
+_OPTIMIZATION_LEVEL, _PTX = 7, 1
 
 
-def load(ptx: str, architecture: str, level: int | None = None) -> c_void_p:
-    """`level` is that of optimization. The driver keeps what it has assembled from run to run."""
-    ptx = without_lines(ptx)
-    try:
-        return driver.create("cuModuleLoadDataEx", ptx.encode("latin-1"), *_options(level))
-    except driver.DriverError as error:
-        return driver.create("cuModuleLoadData", assemble(_ptxas(error), ptx, architecture, level))
+class NoPtxas(LaneprobeError):
+    """There is none, or it cannot take the PTX."""
 
 
-def machine_code(ptx: str, architecture: str, level: int | None = None) -> bytes:
-    """With the line information that the text has."""
-    state, cubin, size, text = c_void_p(), c_void_p(), c_size_t(), ptx.encode("latin-1")
-    try:
-        driver.call("cuLinkCreate_v2", *_options(level, lines=".loc " in ptx), byref(state))
-        driver.call("cuLinkAddData_v2", state, _PTX, text, c_void_p(len(text) + 1), None, 0, None, None)
-        driver.call("cuLinkComplete", state, byref(cubin), byref(size))
-        return driver.read(cubin.value or 0, size.value)
-    except driver.DriverError as error:
-        return assemble(_ptxas(error), ptx, architecture, level)
-    finally:
-        if state:
+class Assembler(NamedTuple):
+    """For the kernels of one source."""
+
+    architecture: str
+    source: Source
+    cache: Path
+
+    def load(self, ptx: str) -> c_void_p:
+        """By the driver, which keeps the result from run to run, or else by `ptxas`."""
+        ptx = without_lines(ptx)
+        try:
+            return driver.create("cuModuleLoadDataEx", ptx.encode("latin-1"), *self._driver_options())
+        except driver.DriverError as error:
+            try:
+                return driver.create("cuModuleLoadData", self._by_ptxas(ptx, []))
+            except NoPtxas as other:
+                raise LaneprobeError(f"its probes cannot be assembled: {error}, and {other}") from None
+
+    def as_built(self, ptx: str) -> bytes:
+        """The cubin that nvcc would have made, with the text's line information. Raises `NoPtxas`."""
+        return self._by_ptxas(
+            ptx, ["-c"] * ("--compile-only" in self.source.options) + ["-lineinfo"] * (".loc " in ptx)
+        )
+
+    def nearly_as_built(self, ptx: str) -> bytes:
+        """The driver's linker needs no toolkit, but lays shared memory out too late to merge accesses to it."""
+        ptx = without_lines(ptx)
+        try:
+            return self.as_built(ptx)
+        except NoPtxas:
+            state, cubin, size, text = c_void_p(), c_void_p(), c_size_t(), ptx.encode("latin-1")
+            driver.call("cuLinkCreate_v2", *self._driver_options(), byref(state))
+        try:
+            driver.call("cuLinkAddData_v2", state, _PTX, text, c_void_p(len(text) + 1), None, 0, None, None)
+            driver.call("cuLinkComplete", state, byref(cubin), byref(size))
+            return driver.read(cubin.value or 0, size.value)
+        finally:
             driver.status_of("cuLinkDestroy", state)
+
+    def _driver_options(self) -> tuple[int, object, object]:
+        level = self.source.optimization_level
+        return int(level is not None), (c_int * 1)(_OPTIMIZATION_LEVEL), (c_uint64 * 1)(level or 0)
+
+    def _by_ptxas(self, ptx: str, options: list[str]) -> bytes:
+        toolkit = os.path.join(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
+        if not (ptxas := shutil.which("ptxas") or shutil.which("ptxas", path=toolkit)):
+            raise NoPtxas("there is no ptxas on PATH")
+        own, level = re.search(r"\.target (\w+a)\b", ptx), self.source.optimization_level
+        command = [
+            ptxas,
+            f"-arch={own[1] if own else self.architecture}",
+            *options,
+            *[f"-O{level}"] * (level is not None),
+        ]
+        return cached(self.cache, f"{command} {os.stat(ptxas).st_mtime_ns} {ptx}", "cubin", lambda: _run(command, ptx))
 
 
 def without_lines(ptx: str) -> str:
@@ -43,27 +83,11 @@ def without_lines(ptx: str) -> str:
     return re.sub(r"^\s*\.(loc|file)\b[^\n]*", "", ptx, flags=re.MULTILINE)
 
 
-def _options(level: int | None, lines: bool = False) -> tuple[int, object, object]:
-    chosen = {_LINE_INFORMATION: int(lines)} | ({} if level is None else {_OPTIMIZATION_LEVEL: level})
-    return len(chosen), (c_int * len(chosen))(*chosen), (c_uint64 * len(chosen))(*chosen.values())
-
-
-def _ptxas(failure: driver.DriverError) -> str:
-    toolkit = os.path.join(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
-    if ptxas := shutil.which("ptxas") or shutil.which("ptxas", path=toolkit):
-        return ptxas
-    raise LaneprobeError(f"the driver cannot assemble its PTX, and there is no ptxas: {failure}") from None
-
-
-def assemble(ptxas: str, ptx: str, architecture: str, level: int | None = None) -> bytes:
-    own = next(line.split()[1].rstrip(",") for line in ptx.splitlines() if line.startswith(".target"))
+def _run(command: list[str], ptx: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="laneprobe-") as folder:
-        source, cubin = Path(folder, "twin.ptx"), Path(folder, "twin.cubin")
-        source.write_text(ptx, "latin-1")
-        command = [ptxas, f"-arch={own if own.endswith('a') else architecture}", str(source), "-o", str(cubin)]
-        options = [f"-O{level}"] * (level is not None) + ["-lineinfo"] * (".loc " in ptx)
-        done = subprocess.run(command + options, capture_output=True, errors="replace")
+        Path(folder, "twin.ptx").write_text(ptx, "latin-1")
+        done = subprocess.run([*command, "twin.ptx", "-o", "cubin"], cwd=folder, capture_output=True, errors="replace")
         if done.returncode:
-            cause = next((line for line in done.stderr.splitlines() if "error" in line), done.stderr.strip())
-            raise LaneprobeError(f"ptxas cannot assemble its probes: {cause.rpartition('twin.ptx, ')[2]}")
-        return cubin.read_bytes()
+            cause = next((line for line in done.stderr.splitlines() if "error" in line or "fatal" in line), "it failed")
+            raise NoPtxas(f"ptxas refuses the PTX: {cause.rpartition('  :')[2].strip()}")
+        return Path(folder, "cubin").read_bytes()

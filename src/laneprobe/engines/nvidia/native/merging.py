@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from laneprobe.engines.nvidia.accesses import Access, Assembled, Survey, loop_spans, straight_blocks
 from laneprobe.engines.nvidia.code import Edit, edited
-from laneprobe.engines.nvidia.native.loading import without_lines
+from laneprobe.engines.nvidia.native.loading import NoPtxas, without_lines
 from laneprobe.engines.nvidia.native.machine import Instruction, instructions_by_line
 from laneprobe.engines.nvidia.ptx import Function, parse
 from laneprobe.measurements.selection import Selection
@@ -40,7 +40,11 @@ def as_assembled(ptx: str, target: Target, assemble: Callable[[str], bytes]) -> 
     accesses = [one for one in accesses if one.statement.verb in ("ld", "st", "atom", "red")]
     if not accesses:
         return {}
-    by_line = instructions_by_line(assemble(_numbered(ptx, entry, accesses)), entry.name)
+    try:
+        by_line = instructions_by_line(assemble(_numbered(ptx, entry, accesses)), entry.name)
+    except NoPtxas as error:
+        reason = f"whether ptxas merges this access with others, as {error}; it is counted as written"
+        return {one.statement.start: Assembled(one.statement.opcode, reason) for one in accesses}
     seen = {one.statement.start: _Seen(one, by_line.get(at, ())) for at, one in enumerate(accesses, _FIRST_LINE)}
     changes = {start: change for start, one in seen.items() if (change := _atomic(one))}
     loops = loop_spans(entry)

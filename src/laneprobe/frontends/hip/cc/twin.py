@@ -14,7 +14,6 @@ from laneprobe import __version__
 from laneprobe.engines import amd
 from laneprobe.engines.amd.rewrite import ProbedKernel
 from laneprobe.engines.objects.code_object import CodeObject
-from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.hip.cc.images import with_section
 
 SECTION = ".laneprobe"
@@ -36,11 +35,6 @@ class Twin:
     """Why none has."""
     unchecked: str = ""
     """Why the copies lack Sanitize's checks, if they do."""
-
-
-def cause_of(error: Exception) -> str:
-    """Neither a build nor a launch may fail because measuring does."""
-    return str(error) if isinstance(error, LaneprobeError) else f"a fault of laneprobe's, {error!r}"
 
 
 def carrying(image: bytes, twin: Twin) -> bytes:

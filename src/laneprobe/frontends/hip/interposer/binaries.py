@@ -12,8 +12,8 @@ from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.hip.cc.images import bound
 from laneprobe.frontends.hip.cc.twin import NO_TWIN, SECTION, Twin, twin_of
 from laneprobe.frontends.hip.interposer.runtime import Runtime
-from laneprobe.frontends.hip.libraries import is_excluded
-from laneprobe.frontends.hip.process import window
+from laneprobe.frontends.native.libraries import is_excluded
+from laneprobe.frontends.native.process import window
 
 Place = Path | tuple[int, ...]
 """A file, or addresses of which the first that lies in a file names it."""

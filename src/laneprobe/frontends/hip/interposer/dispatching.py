@@ -1,6 +1,7 @@
 """Decides a launch: time it, start its probed twin in its place, or leave it to run bare with the reason listed."""
 
-from collections.abc import Iterator
+import struct
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,22 +9,24 @@ from itertools import count
 from typing import cast
 
 from laneprobe.engines.amd.hip import HipError
+from laneprobe.engines.demangling import demangled
 from laneprobe.engines.objects.code_object import Variable
 from laneprobe.engines.sanitizing.ledger import Launched
-from laneprobe.errors import LaneprobeError
+from laneprobe.errors import LaneprobeError, cause_of
 from laneprobe.frontends.amd import card
 from laneprobe.frontends.amd.card import IN_GRAPH, Card, plan_of
-from laneprobe.frontends.amd.checking import Allocation, Allocations
-from laneprobe.frontends.hip.cc.twin import NO_TWIN, cause_of
+from laneprobe.frontends.hip.cc.twin import NO_TWIN
 from laneprobe.frontends.hip.interposer.binaries import Binary, Loaded
 from laneprobe.frontends.hip.interposer.launches import Call, Launch, argument_values, call_for
-from laneprobe.frontends.hip.interposer.memory import Memory
 from laneprobe.frontends.hip.interposer.runtime import RemoteHip, Runtime
-from laneprobe.frontends.hip.libraries import EXCLUDED
 from laneprobe.frontends.hip.parameters import Parameter, parameters
+from laneprobe.frontends.native.bounds import Allocation, Allocations
+from laneprobe.frontends.native.libraries import EXCLUDED
+from laneprobe.frontends.native.memory import Memory
 from laneprobe.frontends.session import Plan, Session
 from laneprobe.measurements.faults import POISON, Writer
 from laneprobe.measurements.kinds import Wanted
+from laneprobe.measurements.pages import Tensor
 from laneprobe.recording.recorder import KernelInfo
 
 _UNSEEN = "laneprobe did not see its code being loaded"
@@ -139,7 +142,7 @@ class Dispatcher:
             self._start(call_for(launch, function, staged))
 
         copy, scope = loaded.twin.kernels[kernel.symbol], loaded.twin.scope
-        tensors = partial(self._memory.tensors, described, values, loaded.variables)
+        tensors = partial(self._tensors, described, values, loaded.variables)
         is_narrowed = scope and self._session.wanted != Wanted.FAULTS
         note = f"`laneprobe cc` put probes only within the scope {scope}" if is_narrowed else None
         probed = card.Launch(launch.grid, launch.block, launch.stream, start, tensors, note=note)
@@ -170,3 +173,15 @@ class Dispatcher:
                 parameters(loaded.code, loaded.code.kernel(kernel.symbol)),
             )
         return kernel.probed[loaded.module]
+
+    def _tensors(
+        self, parameters: Sequence[Parameter], values: Sequence[bytes], variables: Mapping[str, Variable]
+    ) -> Iterator[Tensor]:
+        """Whole allocations, since a pointer has no length, and the variables that the program declared."""
+        for parameter, value in zip(parameters, values, strict=True):
+            for at, (word,) in enumerate(struct.iter_unpack("<Q", value[: len(value) & -8])):
+                if span := self._memory.around(word, variables):
+                    yield Tensor(parameter.member(8 * at), span.start, span.end - span.start)
+        for symbol, (start, size) in variables.items():
+            if not symbol.startswith(("__", ".", "_ZT")) and "." not in symbol:
+                yield Tensor(demangled(symbol), start, size)

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from laneprobe.engines.demangling import demangled
 from laneprobe.errors import LaneprobeError, say
-from laneprobe.frontends.hip.channel import connect
 from laneprobe.frontends.hip.interposer.binaries import Binary, image_at
 from laneprobe.frontends.hip.interposer.dispatching import Dispatcher, Kernel
 from laneprobe.frontends.hip.interposer.launches import read_launches
-from laneprobe.frontends.hip.interposer.memory import Memory
 from laneprobe.frontends.hip.interposer.runtime import Runtime
-from laneprobe.frontends.hip.process import WORD_MASK, Process
+from laneprobe.frontends.native.channel import connect
+from laneprobe.frontends.native.memory import Memory
+from laneprobe.frontends.native.process import WORD_MASK, Process
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import Settings
 from laneprobe.frontends.stopping import StoppedAtFault

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from laneprobe.engines.objects.code_object import Argument
-from laneprobe.frontends.hip.process import Process
+from laneprobe.frontends.native.process import Process
 
 Triple = tuple[int, int, int]
 Call = tuple[str, Sequence[int]]

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from laneprobe.engines.compiler import built_c
-from laneprobe.frontends.hip.commands import PRELOADED_OPTIONS, helper_command
-from laneprobe.frontends.preloading import preload
+from laneprobe.frontends.native.commands import PRELOADED_OPTIONS, helper_command
+from laneprobe.frontends.native.preloading import preload
 
 
 def variables(cache: Path, poisons: bool) -> dict[str, str]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from laneprobe.arrays import Array
 from laneprobe.engines.amd.hip import HipError
-from laneprobe.frontends.hip.process import Process, window
+from laneprobe.frontends.native.process import Process, window
 
 _NOT_READY, _CAPTURE_IMPLICIT = 600, 906
 _TO_DEVICE, _TO_HOST = 1, 2

@@ -9,9 +9,9 @@ from laneprobe.engines.emulator.module import Module
 from laneprobe.engines.objects.bundles import MissingTarget, choose, code_object, code_objects
 from laneprobe.engines.objects.code_object import Kernel, Variable
 from laneprobe.errors import LaneprobeError
-from laneprobe.frontends.hip.process import window
 from laneprobe.frontends.hip.runtime.heap import Allocation, Heap
 from laneprobe.frontends.hip.runtime.status import Refusal, Status
+from laneprobe.frontends.native.process import window
 from laneprobe.targets.amd import TARGETS
 
 _MANAGED = ".managed"

@@ -4,9 +4,9 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, NamedTuple, TypeVar
 
-from laneprobe.frontends.hip.process import Process
 from laneprobe.frontends.hip.runtime.layouts import STRUCTURES
 from laneprobe.frontends.hip.runtime.status import require
+from laneprobe.frontends.native.process import Process
 
 Int = Annotated[int, "signed"]
 Unsigned = Annotated[int, "unsigned"]

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from laneprobe.frontends.hip.process import Process, window
 from laneprobe.frontends.hip.runtime.calls import Int, Part, Unsigned, api
 from laneprobe.frontends.hip.runtime.heap import Heap, cells
 from laneprobe.frontends.hip.runtime.layouts import CONSTANTS
 from laneprobe.frontends.hip.runtime.modules import Modules
 from laneprobe.frontends.hip.runtime.reach import Reach
 from laneprobe.frontends.hip.runtime.status import Refusal, Status, require
+from laneprobe.frontends.native.process import Process, window
 
 _DIRECTION, _TYPE = CONSTANTS["hipMemcpy"], CONSTANTS["hipMemoryType"]
 _NO_ARRAYS = "a copy names a hipArray, which the emulator does not have"

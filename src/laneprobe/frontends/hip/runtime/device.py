@@ -3,10 +3,10 @@
 import os
 from typing import Any, NamedTuple
 
-from laneprobe.frontends.hip.process import Process
 from laneprobe.frontends.hip.runtime.calls import Int, Part, Unsigned, api
 from laneprobe.frontends.hip.runtime.layouts import CONSTANTS, STRUCTURES
 from laneprobe.frontends.hip.runtime.status import Status, require
+from laneprobe.frontends.native.process import Process
 from laneprobe.targets.model import Target
 
 MOST_THREADS, THREADS_PER_UNIT, CONTEXT = 1024, 2048, 0xC0

@@ -12,8 +12,8 @@ import numpy as np
 from laneprobe.arrays import Array
 from laneprobe.engines.demangling import demangled
 from laneprobe.engines.emulator.memory import Region
-from laneprobe.frontends.hip.process import Process
 from laneprobe.frontends.hip.runtime.status import Refusal, Status, require
+from laneprobe.frontends.native.process import Process
 from laneprobe.measurements.faults import Writer
 
 _PAGE = mmap.PAGESIZE

@@ -1,12 +1,12 @@
 """Allocating, freeing and asking about memory."""
 
-from laneprobe.frontends.hip.process import Process
 from laneprobe.frontends.hip.runtime.calls import Int, Part, Unsigned, api
 from laneprobe.frontends.hip.runtime.device import CONTEXT, check_device
 from laneprobe.frontends.hip.runtime.heap import Allocation, Heap, Kind, cells
 from laneprobe.frontends.hip.runtime.layouts import CONSTANTS, STRUCTURES
 from laneprobe.frontends.hip.runtime.reach import Reach
 from laneprobe.frontends.hip.runtime.status import Refusal, Status, require
+from laneprobe.frontends.native.process import Process
 from laneprobe.measurements.faults import POISON
 
 _PITCH, _POOL = 256, 0xB0

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from laneprobe.engines.objects.bundles import image_size
 from laneprobe.engines.objects.code_object import Variable
-from laneprobe.frontends.hip.process import Process, window
 from laneprobe.frontends.hip.runtime.binary import Binary, Function
 from laneprobe.frontends.hip.runtime.calls import Part, api
 from laneprobe.frontends.hip.runtime.heap import Heap
 from laneprobe.frontends.hip.runtime.status import Refusal, Status, require
+from laneprobe.frontends.native.process import Process, window
 
 
 class Modules(Part):

@@ -1,12 +1,12 @@
 """What a program can ask about a kernel: its resources, and how many of its blocks a compute unit holds."""
 
 from laneprobe.engines.objects.code_object import Kernel
-from laneprobe.frontends.hip.process import Process
 from laneprobe.frontends.hip.runtime.calls import Int, Part, api
 from laneprobe.frontends.hip.runtime.device import MOST_THREADS, properties
 from laneprobe.frontends.hip.runtime.layouts import CONSTANTS, STRUCTURES
 from laneprobe.frontends.hip.runtime.modules import Modules
 from laneprobe.frontends.hip.runtime.status import require
+from laneprobe.frontends.native.process import Process
 from laneprobe.targets.model import Target
 
 _SIMDS, _WAVES_PER_SIMD, _REGISTERS, _REGISTER_GRANULE = 4, 8, 512, 8

@@ -9,8 +9,8 @@ import numpy as np
 
 from laneprobe.arrays import Array
 from laneprobe.engines.emulator.memory import AddressSpace, Region
-from laneprobe.frontends.hip.process import Process
 from laneprobe.frontends.hip.runtime.heap import Allocation, Heap, cells
+from laneprobe.frontends.native.process import Process
 
 _STRETCH_GAP = 1 << 12
 

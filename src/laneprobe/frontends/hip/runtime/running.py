@@ -15,15 +15,15 @@ from laneprobe.engines.emulator.startup import Launch, Triple
 from laneprobe.engines.emulator.waves import Surroundings
 from laneprobe.errors import LaneprobeError, say
 from laneprobe.frontends.emulation import EmulatedKernel, compiled_path
-from laneprobe.frontends.hip.libraries import EXCLUDED, is_excluded
 from laneprobe.frontends.hip.parameters import parameters
-from laneprobe.frontends.hip.process import Process
 from laneprobe.frontends.hip.runtime.arguments import Arguments, Signature
 from laneprobe.frontends.hip.runtime.binary import Function
 from laneprobe.frontends.hip.runtime.heap import Heap
 from laneprobe.frontends.hip.runtime.modules import Modules
 from laneprobe.frontends.hip.runtime.reach import Reach
 from laneprobe.frontends.hip.runtime.status import Refusal, Status
+from laneprobe.frontends.native.libraries import EXCLUDED, is_excluded
+from laneprobe.frontends.native.process import Process
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import DEFAULT_STEP_LIMIT
 from laneprobe.frontends.stopping import StoppedAtFault

@@ -9,8 +9,6 @@ from pathlib import Path
 
 from laneprobe.engines.demangling import demangled
 from laneprobe.errors import LaneprobeError, say
-from laneprobe.frontends.hip.channel import WORDS, connect
-from laneprobe.frontends.hip.process import OwnProcess, Process, window
 from laneprobe.frontends.hip.runtime.calls import Int, Part, api
 from laneprobe.frontends.hip.runtime.copies import Copies
 from laneprobe.frontends.hip.runtime.device import Device, memory_size
@@ -24,6 +22,8 @@ from laneprobe.frontends.hip.runtime.running import MeasuringRunner, Runner
 from laneprobe.frontends.hip.runtime.status import Refusal, Status
 from laneprobe.frontends.hip.runtime.streams import Streams
 from laneprobe.frontends.hip.stand_in import FOLDER_VARIABLE
+from laneprobe.frontends.native.channel import WORDS, connect
+from laneprobe.frontends.native.process import OwnProcess, Process, window
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import DEFAULT_TARGET, VARIABLE, Settings, cache_folder, emulated_card
 from laneprobe.targets.names import find_target

@@ -3,10 +3,10 @@
 import time
 from itertools import count
 
-from laneprobe.frontends.hip.process import Process
 from laneprobe.frontends.hip.runtime.calls import Int, Part, Unsigned, api
 from laneprobe.frontends.hip.runtime.layouts import CONSTANTS
 from laneprobe.frontends.hip.runtime.status import Status, require
+from laneprobe.frontends.native.process import Process
 
 _BUILT_IN = (0, 1, 2)
 """The null stream, `hipStreamLegacy` and `hipStreamPerThread`."""

@@ -11,6 +11,7 @@ from typing import cast
 from laneprobe.engines.asan import is_runtime, preloads
 from laneprobe.engines.compiler import BuildError, built_c
 from laneprobe.engines.objects.elf import Damaged, Elf, reading
+from laneprobe.frontends.native.commands import C_FOLDER
 
 _SETTING = "LD_PRELOAD="
 _ANY_ORDER = "verify_asan_link_order=0"
@@ -45,7 +46,7 @@ def after_asan(command: Sequence[str], added: Mapping[str, str], cache: Path) ->
                 break
     elif ours and not any(map(is_runtime, preloads())) and (runtime := linked_runtime(words[0])):
         with suppress(BuildError):
-            remover = _nameable(built_c(Path(__file__).with_name("unpreload.c"), cache.absolute()))
+            remover = _nameable(built_c(C_FOLDER / "unpreload.c", cache.absolute()))
             variables["LD_PRELOAD"] = ":".join((runtime, remover, added["LD_PRELOAD"]))
     return words, variables
 

@@ -13,10 +13,7 @@ import struct
 import threading
 from collections.abc import Callable, Sequence
 
-from laneprobe.frontends.hip.commands import C_FOLDER, helper_command
-from laneprobe.frontends.hip.process import ANYWHERE, WORD_MASK, Process, served, window
-
-__all__ = ["C_FOLDER", "WORDS", "Channel", "Handler", "connect", "helper_command"]
+from laneprobe.frontends.native.process import ANYWHERE, WORD_MASK, Process, served, window
 
 WORDS = 16
 

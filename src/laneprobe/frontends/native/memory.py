@@ -1,16 +1,12 @@
-"""The memory that the program has from HIP, and which of it a launch's arguments point to."""
+"""The memory that the program has from its runtime."""
 
-import struct
 from bisect import bisect_right, insort
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from itertools import count
 
-from laneprobe.engines.demangling import demangled
 from laneprobe.engines.objects.code_object import Variable
-from laneprobe.frontends.amd.checking import Allocation
-from laneprobe.frontends.hip.parameters import Parameter
-from laneprobe.measurements.pages import Tensor
+from laneprobe.frontends.native.bounds import Allocation
 
 _FREED_KEPT = 4096
 
@@ -40,15 +36,3 @@ class Memory:
 
     def was_freed(self, address: int) -> bool:
         return any(one.start <= address < one.end for one in self._freed)
-
-    def tensors(
-        self, parameters: Sequence[Parameter], values: Sequence[bytes], variables: Mapping[str, Variable]
-    ) -> Iterator[Tensor]:
-        """Whole allocations, since a pointer has no length, and the variables that the program declared."""
-        for parameter, value in zip(parameters, values, strict=True):
-            for at, (word,) in enumerate(struct.iter_unpack("<Q", value[: len(value) & -8])):
-                if span := self.around(word, variables):
-                    yield Tensor(parameter.member(8 * at), span.start, span.end - span.start)
-        for symbol, (start, size) in variables.items():
-            if not symbol.startswith(("__", ".", "_ZT")) and "." not in symbol:
-                yield Tensor(demangled(symbol), start, size)
