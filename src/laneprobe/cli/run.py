@@ -18,7 +18,7 @@ from laneprobe.cli.output import Output, for_own_rank
 from laneprobe.cli.process import check_command, run_program
 from laneprobe.cli.results import finish, has_faults, scratch_folder
 from laneprobe.errors import LaneprobeError, UsageError, printable, say
-from laneprobe.frontends.cuda.environment import shim_variables
+from laneprobe.frontends.cuda.environment import is_cuda_program, shim_variables
 from laneprobe.frontends.hip.environment import is_hip_program, runtime_variables
 from laneprobe.frontends.native.preloading import after_asan
 from laneprobe.frontends.python.environment import variables
@@ -47,22 +47,22 @@ def execute(options: Namespace) -> int:
         folder = stack.enter_context(scratch_folder())
         builder = Builder((stack.enter_context(scratch_folder(output.disk)) if logs else folder) / "profile")
         settings = settings_for(engine, target, folder)
-        for_hip, hip_obstacle = _native_variables(settings, options.command)
-        if hip_obstacle and is_hip_program(options.command[0]):
-            raise LaneprobeError(hip_obstacle)
-        for_hip |= range_variables(settings, options.command[0], for_hip)
+        for_native, obstacle = _native_variables(settings, options.command)
+        if obstacle and (is_cuda_program if engine == "nvidia" else is_hip_program)(options.command[0]):
+            raise LaneprobeError(obstacle)
+        for_native |= range_variables(settings, options.command[0], for_native)
         _name_idle_flags(options, settings)
         # Custom analyzers read the trace again, and a random draw takes rows back.
         is_final = not any(chosen.values()) and options.dispatches != "random"
         store = (output.start_trace(stack) if is_final else None) or builder.add_chunk
-        status, lost = _run(options, settings, variables(settings) | for_hip, store if logs else None)
+        status, lost = _run(options, settings, variables(settings) | for_native, store if logs else None)
         try:
             if lost:
                 raise lost
             finish(builder, folder, facts_of(options, settings, status), chosen)
             with output.saving(builder.path) as profile:
                 output.report(profile)
-                explain_silence(profile, settings, hip_obstacle)
+                explain_silence(profile, settings, obstacle)
                 is_faulty = has_faults(profile, output.is_text_on_console)
                 return status or int(is_faulty or bool(profile.failures))
         except LaneprobeError as error:
@@ -190,21 +190,23 @@ def _is_python(command: Sequence[str]) -> bool:
     return "python" in os.path.basename(command[0])
 
 
-def _attaching_hint(command: Sequence[str], settings: Settings, hip_obstacle: str | None) -> str:
+def _attaching_hint(command: Sequence[str], settings: Settings, obstacle: str | None) -> str:
     if is_hip_program(command[0]):
         return ""
+    if is_cuda_program(command[0]):
+        return ": CUDA C++ needs an NVIDIA GPU, as the emulator runs only AMD's code" * (settings.engine != "nvidia")
     if not _is_python(command):
-        for_hip = "a HIP program needs --engine emulator here" if settings.engine == "nvidia" else hip_obstacle
+        for_hip = obstacle or "a HIP program needs --engine emulator here" * (settings.engine == "nvidia")
         return f": {_WRAPPER_HINT}" + f"; {for_hip}" * bool(for_hip)
     if ignored := {"-I", "-E", "-S"} & set(command[1:2]):
         return f": Python's {min(ignored)} can keep laneprobe from attaching"
-    return f": {hip_obstacle}" * bool(hip_obstacle)
+    return f": {obstacle}" * bool(obstacle)
 
 
-def explain_silence(profile: Profile, settings: Settings, hip_obstacle: str | None) -> None:
+def explain_silence(profile: Profile, settings: Settings, obstacle: str | None) -> None:
     """Say why a report is emptier than its reader expects."""
     if next(profile.dispatches(), None) is None:
-        hint = _attaching_hint(profile.command, settings, hip_obstacle)
+        hint = _attaching_hint(profile.command, settings, obstacle)
         say(f"the program launched no kernel that laneprobe could see, so nothing was measured{hint}")
         return
     if ranges.explain(profile, settings):

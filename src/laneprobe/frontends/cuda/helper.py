@@ -44,6 +44,9 @@ class Helper:
             if "Launch" in name:
                 return self._launch(name, words)
             getattr(self, f"_{name}")(words)
+        except driver.DriverError:
+            # A kernel has faulted, which the program learns from its own calls.
+            return _RUN_BARE
         except StoppedAtFault as fault:
             say(f"stopped the program at its first fault: {fault}")
             self._dispatcher.end()

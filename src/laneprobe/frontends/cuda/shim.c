@@ -112,6 +112,14 @@ static void loaded(word handle, word image, void *caller) {
   }
 }
 
+static void loaded_file(word handle, const char *path) {
+  char magic[4] = {0};
+  FILE *file = takes_all() ? NULL : fopen(path, "rbe");
+  int is_cubin = file && fread(magic, 4, 1, file) && !memcmp(magic, "\177ELF", 4);
+  if (file) fclose(file);
+  if (want(handle, !is_cubin)) ask("loaded_file", WORDS(handle, (word)path));
+}
+
 static void derived(word child, word parent, int is_kernel) {
   if (want(child, is_wanted(parent))) post("derived", WORDS(child, parent, is_kernel));
 }
@@ -170,7 +178,7 @@ static void stand_in_front(const char *name, void **found);
 #define ON_SUCCESS(...) word result = run(real, words); if ((int)result == CUDA_SUCCESS) { __VA_ARGS__; } return result
 #define LAUNCH(kernel) return launch(__func__, kernel, real, words)
 #define LOAD ON_SUCCESS(loaded(AT(w0), w1, __builtin_return_address(0)))
-#define LOAD_FILE ON_SUCCESS(want(AT(w0), 1), ask("loaded_file", WORDS(AT(w0), w1)))
+#define LOAD_FILE ON_SUCCESS(loaded_file(AT(w0), (char *)w1))
 #define DERIVE(is_kernel) ON_SUCCESS(derived(AT(w0), w1, is_kernel))
 #define UNLOAD BEFORE(if (is_wanted(w0)) post("unloaded", WORDS(w0)))
 #define ALLOCATE(address, size) ON_SUCCESS(post("allocated", WORDS(address, size)))

@@ -5,7 +5,7 @@ import re
 import struct
 from collections.abc import Sequence
 from ctypes import byref, c_size_t, c_void_p
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from laneprobe.engines.nvidia import driver
@@ -17,7 +17,7 @@ from laneprobe.engines.nvidia.native.loading import Assembler
 from laneprobe.engines.nvidia.native.merging import as_assembled
 from laneprobe.engines.nvidia.native.rounding import with_fixed_rounding
 from laneprobe.engines.nvidia.rewrite import Instrumented, instrument, keep_occupancy, with_register_limit
-from laneprobe.errors import LaneprobeError
+from laneprobe.errors import LaneprobeError, say
 from laneprobe.frontends.cuda.arguments import Word, pointer_words
 from laneprobe.frontends.cuda.images import Image
 from laneprobe.frontends.cuda.launches import Launch
@@ -34,6 +34,7 @@ _HAS_A_POLE = re.compile(
     r"\b(log(?:2|10|1p|b)?|pow|atanh|[lt]gamma|erfc?inv|normcdfinv|exp(?:2|10|m1)?|sinh|cosh)f?\s*\("
 )
 _SPELLS_INFINITY = re.compile(r"inf(?!o)|huge", re.IGNORECASE)
+_say_once = cache(say)
 
 
 class Variable(NamedTuple):
@@ -66,6 +67,8 @@ class Twins:
             raise LaneprobeError("probes need compute capability 8.0 or later")
         self.code = excerpt(image.files(self._attribute(_PTX_VERSION), capability), symbol)
         self._assembler = Assembler(info.target.name, self.code.source, session.settings.cache_folder("probed"))
+        if ".loc" not in self.code.ptx:
+            _say_once("some CUDA kernels have no line information; build them with -lineinfo, or with `laneprobe cc`")
         self.words, self.static_bytes = pointer_words(self.code, info.name), self._attribute(_STATIC_SHARED)
         self.most_threads = self._attribute(_MOST_THREADS)
         self._module = driver.create("cuFuncGetModule", function)
