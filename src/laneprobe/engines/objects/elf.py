@@ -147,7 +147,10 @@ class Elf:
 
     def _string(self, table: Section, at: int) -> str:
         start = table.offset + at
-        return self.data[start : self.data.index(0, start)].decode(errors="replace")
+        # A mapped file has no `index`.
+        if (end := self.data.find(b"\0", start)) < 0:
+            raise ValueError("a name has no end")
+        return self.data[start:end].decode(errors="replace")
 
     def _cut(self, offset: int, size: int) -> memoryview:
         if offset + size > len(self.data):
