@@ -18,9 +18,10 @@ from laneprobe.cli.output import Output, for_own_rank
 from laneprobe.cli.process import check_command, run_program
 from laneprobe.cli.results import finish, has_faults, scratch_folder
 from laneprobe.errors import LaneprobeError, UsageError, printable, say
-from laneprobe.frontends.cuda.environment import is_cuda_program, shim_variables
-from laneprobe.frontends.hip.environment import is_hip_program, runtime_variables
+from laneprobe.frontends.cuda.environment import shim_variables
+from laneprobe.frontends.hip.environment import runtime_variables
 from laneprobe.frontends.native.preloading import after_asan
+from laneprobe.frontends.native.programs import is_cuda_program, is_hip_program
 from laneprobe.frontends.python.environment import variables
 from laneprobe.frontends.ranges.environment import range_variables
 from laneprobe.frontends.settings import DEFAULT_PAGE_SIZE, DEFAULT_STEP_LIMIT, Engine, Settings, emulated_card

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from laneprobe.engines.nvidia.checks.launches import Entries, Entry
-from laneprobe.engines.sanitizing.ledger import EVERYWHERE, NOWHERE, Launched, Ledger
+from laneprobe.engines.sanitizing.ledger import Launched, Ledger
+from laneprobe.engines.sanitizing.outcome import add_faults
+from laneprobe.engines.waiting import wait_patiently
 from laneprobe.frontends.counting import NEVER_REPLAYED, note_on_graphs
 from laneprobe.frontends.session import Session
-from laneprobe.measurements.faults import places_of
 from laneprobe.measurements.results import Results
 from laneprobe.measurements.selection import Selection
 from laneprobe.profiles.names import SANITIZE
 
 _AWAITED = 256
 """The first launches are recorded before the program goes on, since it may crash on what they did."""
-_PATIENCE_SECONDS = 1.0
 _LAUNCHES_PER_READING = 64
 _GRAPH_READING_SECONDS = 0.5
 
@@ -27,12 +27,6 @@ class Check(NamedTuple):
 
     ledger: Ledger
     launched: Launched
-
-    @property
-    def bounds(self) -> list[int]:
-        return [
-            end for one in self.launched.arguments for end in ((one.start, one.end) if one else (NOWHERE, EVERYWHERE))
-        ]
 
 
 @dataclass
@@ -44,11 +38,9 @@ class _Queued:
     """For a graph: the replays that the profile knows of."""
 
     def results(self, selection: Selection, note: str | None = None) -> Results:
-        (ledger, launched), rows = self.check, self.entry.rows()
-        if not all(launched.arguments):
-            note = "; ".join(filter(None, (note, "a pointer that is no tensor has no bounds to check")))
-        faults = ledger.faults(rows, launched) if rows else ()
-        return Results(partial=note, faults=[one for one in faults if selection.covers_any(places_of(one))])
+        (ledger, launched), rows, results = self.check, self.entry.rows(), Results(partial=note)
+        add_faults(results, ledger.faults(rows, launched) if rows else (), launched, selection)
+        return results
 
 
 class Checking:
@@ -83,10 +75,8 @@ class Checking:
         """After a launch that is alone."""
         self._launches += 1
         if self._launches <= _AWAITED or self._session.settings.stop_at_fault:
-            entry, started = self._alone[-1].entry, time.monotonic()
-            # The kernel may be waiting for one that the program has yet to launch.
-            while not entry.launches and (waited := time.monotonic() - started) < _PATIENCE_SECONDS:
-                time.sleep(waited / 16)
+            entry = self._alone[-1].entry
+            wait_patiently(lambda: entry.launches)
         elif self._launches % _LAUNCHES_PER_READING:
             return
         self.record()

@@ -155,7 +155,7 @@ class Cards:
             assert checked is not None
             driver.enter_context(device)
             entry = self._checking.expect(dispatch, check, capture > 0, is_alone=not counters)
-            checked.run(queue, len(check.ledger.rows), check.bounds, entry, launch, counters)
+            checked.run(queue, len(check.ledger.rows), check.launched.bounds, entry, launch, counters)
             if not (counters or capture):
                 self._checking.keep_up()
 

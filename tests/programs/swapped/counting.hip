@@ -22,4 +22,13 @@ extern "C" int launch() {
 static void *captured;
 extern "C" void pretend_to_capture(void *stream) { captured = stream; }
 extern "C" int hipStreamIsCapturing(void *stream, int *status) { return *status = stream && stream == captured, 0; }
+
+// Nor do its blocks ever touch, as a card's do. While there is a slab, these are cut from it.
+static char *slab;
+extern "C" void *dlsym(void *, const char *);
+extern "C" void pretend_to_pack(char *start) { slab = start; }
+extern "C" int hipMalloc(void **block, unsigned long size) {
+  if (!slab) return ((decltype(&hipMalloc))dlsym((void *)-1, "hipMalloc"))(block, size);
+  return *block = slab, slab += size, 0;
+}
 #endif

@@ -10,7 +10,7 @@ hipError_t hipExtModuleLaunchKernel(hipFunction_t, uint32_t, uint32_t, uint32_t,
 
 // Kernels of other files, by their handles on the host.
 extern "C" void *from_library, *from_prebuilt;
-extern "C" void pretend_to_capture(hipStream_t);
+extern "C" void pretend_to_capture(hipStream_t), pretend_to_pack(void *);
 __device__ int next_turn(int lane);
 __constant__ int scale;
 __device__ int last_turn;
@@ -34,6 +34,8 @@ extern "C" __global__ void ratio(const float *in, float *out) {
 extern "C" __global__ void copy(const float *in, float *out) {
   out[threadIdx.x] = in[threadIdx.x];  // fault: uninitialized
 }
+
+extern "C" __global__ void backwards(float *end) { end[-1 - (int)threadIdx.x] = 1; }
 
 // Each code object has its own copy of these, so the kernels that name or call them must stay in the original.
 __device__ int twice(int x) { return 2 * x; }
@@ -113,6 +115,15 @@ static void make_faults() {
   copy<<<1, 64>>>(fresh, zeros);
   HIP(hipFree(fresh));
   overrun<<<1, 64>>>(fresh);
+  // No fault: the end of one block must not be taken for the start of the next.
+  float *slab, *first, *second, written;
+  HIP(hipMalloc(&slab, 4096));
+  pretend_to_pack(slab);
+  HIP(hipMalloc(&first, 256) || hipMalloc(&second, 256));
+  pretend_to_pack(nullptr);
+  backwards<<<1, 64>>>(first + 64);
+  HIP(hipMemcpy(&written, first, sizeof written, hipMemcpyDeviceToHost));
+  CHECK(written == 1);
 }
 
 int main(int count, char **words) {

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +14,10 @@ from laneprobe.arrays import Array
 from laneprobe.engines.amd.header import Field
 from laneprobe.engines.amd.hip import Hip, HipError
 from laneprobe.engines.amd.workspace import Workspace
+from laneprobe.engines.waiting import wait_patiently
 from laneprobe.measurements.events import Ring
 from laneprobe.measurements.results import Results
 
-_PATIENCE_SECONDS = 1.0
-"""After this the program goes on, because the kernel may be waiting for one that it has yet to launch."""
 _LEAST_BYTES = 1 << 16
 _KEPT_BYTES = 256 << 20
 
@@ -68,12 +68,9 @@ class Launches:
 
     def wait(self, leaving: int = 0) -> None:
         """Until all but the latest few launches have ended, or patience has."""
-        started = time.monotonic()
-        with suppress(HipError):
-            while len(self._pending) > leaving and not self._hip.has_happened(self._pending[-1 - leaving].ended):
-                if (waited := time.monotonic() - started) > _PATIENCE_SECONDS:
-                    break
-                time.sleep(waited / 16)
+        if len(self._pending) > leaving:
+            with suppress(HipError):
+                wait_patiently(partial(self._hip.has_happened, self._pending[-1 - leaving].ended))
 
     def arrived(self) -> Iterator[tuple[int, Results]]:
         """The results of the launches that have ended. After a fault there are none to read."""

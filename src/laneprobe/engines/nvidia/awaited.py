@@ -1,6 +1,5 @@
 """Launches that have a workspace of their own. The host waits for each, so that few workspaces exist at a time."""
 
-import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from ctypes import c_uint64, c_void_p
@@ -11,11 +10,10 @@ import numpy as np
 from laneprobe.engines.nvidia import driver, pages
 from laneprobe.engines.nvidia.header import Field
 from laneprobe.engines.nvidia.workspace import Workspace
+from laneprobe.engines.waiting import wait_patiently
 from laneprobe.measurements.events import Ring
 from laneprobe.measurements.results import Results
 
-_PATIENCE_SECONDS = 1.0
-"""After this the program goes on, because the kernel may be waiting for one that it has yet to launch."""
 _MARK_BLOCKS = 512
 
 
@@ -74,9 +72,7 @@ class AwaitedLaunches:
             # The kernel has faulted already, which the program learns from its own next call.
             return
         self._pending.append(_Pending(dispatch, workspace, memory, ended))
-        started = time.monotonic()
-        while driver.is_pending(ended) and (waited := time.monotonic() - started) < _PATIENCE_SECONDS:
-            time.sleep(waited / 16)
+        wait_patiently(lambda: not driver.is_pending(ended))
 
     def arrived(self) -> Iterator[tuple[int, Results]]:
         """The results of the launches that have ended. After a fault there are none to read."""

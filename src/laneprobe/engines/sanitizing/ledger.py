@@ -84,6 +84,11 @@ class Launched(NamedTuple):
     dynamic_bytes: int = 0
     """The part of those that a `SharedArray` with no size has."""
 
+    @property
+    def bounds(self) -> list[int]:
+        """The start and the end of each slot."""
+        return [end for one in self.arguments for end in ((one.start, one.end) if one else (NOWHERE, EVERYWHERE))]
+
 
 @dataclass(eq=False)
 class Ledger:

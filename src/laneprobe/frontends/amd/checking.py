@@ -5,11 +5,9 @@ from typing import NamedTuple
 from laneprobe.engines.amd.checks.memory import ROWS, KernelChecks
 from laneprobe.engines.amd.hip import Hip
 from laneprobe.engines.sanitizing.ledger import Launched
+from laneprobe.engines.sanitizing.outcome import add_faults
 from laneprobe.frontends.settings import Settings
-from laneprobe.measurements.faults import places_of
 from laneprobe.measurements.results import Results
-
-_NO_BOUNDS = "a pointer that lies in no tensor or allocation has no bounds to check"
 
 
 class Check(NamedTuple):
@@ -41,7 +39,4 @@ class Checking:
         checks, launched, memory = check
         rows = self._hip.copy_out(memory[1] + ROWS, checks.rows_size) if checks.rows_size else b""
         self._spare.append(memory)
-        faults = checks.faults(rows, launched)
-        results.faults = [one for one in faults if self._settings.selection.covers_any(places_of(one))]
-        if not all(launched.arguments):
-            results.partial = "; ".join(filter(None, (results.partial, _NO_BOUNDS)))
+        add_faults(results, checks.faults(rows, launched), launched, self._settings.selection)

@@ -1,37 +1,28 @@
 """The helper process of a CUDA program. Each message of `shim.c` is a method here."""
 
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from ctypes import c_void_p
-from pathlib import Path
 
 from laneprobe.engines.demangling import demangled
 from laneprobe.engines.nvidia import driver
-from laneprobe.errors import LaneprobeError, say
+from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.cuda.dispatching import IN_GRAPH, UNNAMED, Dispatcher, Kernel
 from laneprobe.frontends.cuda.images import Image
 from laneprobe.frontends.cuda.launches import read_launch
 from laneprobe.frontends.cuda.remote import RemoteLink
 from laneprobe.frontends.native.channel import connect
-from laneprobe.frontends.native.memory import Memory
+from laneprobe.frontends.native.helper import RUN_BARE, STOP, CardHelper, Words
 from laneprobe.frontends.native.process import WORD_MASK, Process
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import Settings
-from laneprobe.frontends.stopping import StoppedAtFault
 from laneprobe.measurements.faults import POISON
 from laneprobe.recording.recorder import KernelInfo
-from laneprobe.targets.names import find_target
-
-_RUN_BARE, _LAUNCHED, _STOP = range(3)
-
-Words = Sequence[int]
 
 
-class Helper:
+class Helper(CardHelper):
     def __init__(self, program: Process, session: Session) -> None:
-        self._program, self._session = program, session
-        self._memory, self._target = Memory(), find_target(session.settings.target)
+        super().__init__(program, session)
         self._dispatcher = Dispatcher(program, session, self._memory)
         self._images: dict[int, Image] = {}
         """By each handle of a module, a library, a function or a kernel."""
@@ -41,26 +32,22 @@ class Helper:
 
     def answer(self, name: str, words: Words) -> int:
         try:
-            if "Launch" in name:
-                return self._launch(name, words)
-            getattr(self, f"_{name}")(words)
+            answer = super().answer(name, words)
         except driver.DriverError:
             # A kernel has faulted, which the program learns from its own calls.
-            return _RUN_BARE
-        except StoppedAtFault as fault:
-            say(f"stopped the program at its first fault: {fault}")
+            return RUN_BARE
+        if answer == STOP:
             self._dispatcher.end()
-            return _STOP
-        return _RUN_BARE
+        return answer
 
-    def _launch(self, name: str, words: Words) -> int:
+    def _launch(self, name: str, words: Words) -> bool:
         if name.startswith("cuGraphLaunch"):
             self._session.skip(self._kernel(None, "a CUDA graph").info, (1, 1, 1), IN_GRAPH)
-            return _RUN_BARE
+            return False
         launch = read_launch(self._program, name, words)
         kernel = self._kernel(self._images.get(launch.kernel), self._symbol_of(launch.kernel))
         launch = launch._replace(is_library_kernel=launch.kernel in self._library_kernels)
-        return _LAUNCHED if self._dispatcher.launch(kernel, launch) else _RUN_BARE
+        return self._dispatcher.launch(kernel, launch)
 
     def _symbol_of(self, handle: int) -> str:
         """Asking the driver about a handle that it did not give could crash the program."""
@@ -85,7 +72,7 @@ class Helper:
         self._images[words[0]].keep()
 
     def _loaded_file(self, words: Words) -> None:
-        path = Path(os.readlink(f"/proc/{self._program.pid}/cwd"), self._program.string(words[1]))
+        path = self._path_at(words[1])
         with suppress(OSError):
             (image := Image(self._program, 0, path)).keep()
             self._images[words[0]] = image
@@ -104,9 +91,6 @@ class Helper:
     def _changed(self, words: Words) -> None:
         self._dispatcher.changes += 1
 
-    def _allocated(self, words: Words) -> None:
-        self._memory.add(words[0], words[1])
-
     def _poison(self, words: Words) -> None:
         address, size, stream, *_ = words
         with suppress(LaneprobeError):
@@ -114,12 +98,6 @@ class Helper:
                 driver.fill(address, size // 4, POISON)
             elif not (stream and driver.capture_of(stream)):
                 driver.call("cuMemsetD32Async", *map(c_void_p, (address, POISON, size // 4, stream)))
-
-    def _freed(self, words: Words) -> None:
-        self._memory.remove(words[0])
-
-    def _posted(self, words: Words) -> None:
-        """It only delivers the messages that were waiting."""
 
     def _collect(self, words: Words) -> None:
         self._dispatcher.cards.collect()

@@ -4,18 +4,15 @@
    way leads here. Arguments pass as the words that hold them, which only the helper takes apart. */
 
 #define _GNU_SOURCE
-#include "channel.h"
-
 #define HELPER "LANEPROBE_CUDA"
+#include "interposing.h"
+
 #define WRAPPER "\xb1\x43\x62\x46"
 #define FAT "\x50\xed\x55\xba"
-#define AT(address) (*(word *)(address))
 
-typedef word (*function)(CHANNEL_PARAMETERS);
 typedef void *(*lookup)(void *, const char *);
-enum { ANSWER_RUN_BARE, ANSWER_LAUNCHED, ANSWER_STOP };
 enum { CUDA_SUCCESS, CUDA_ERROR_NOT_FOUND = 500, LEGACY = 1, PER_THREAD = 2 };
-enum { MOST_POSTED = 1 << 16, KEPT_HANDLES = 1 << 14, MARGIN = 256, PRELINKED = 2 };
+enum { KEPT_HANDLES = 1 << 14, PRELINKED = 2 };
 
 static int has_results, has_finished;
 
@@ -30,17 +27,7 @@ static UNSANITIZED lookup loaders_dlsym(void) {
 }
 
 /* In Python, Triton's frontend measures its own kernels and counts those of libraries, which must not wait for us. */
-static int is_in_python(void) {
-  int is_found = dlsym(RTLD_DEFAULT, "Py_IsInitialized") != NULL;
-  dlerror();
-  return is_found;
-}
-
-static int takes_all(void) {
-  static int known;
-  if (!known) known = is_in_python() ? -1 : 1;
-  return known > 0;
-}
+static int takes_all(void) { return !is_in_python(); }
 
 /* The handles whose code has PTX. One that finds no place here is merely asked about. */
 static word handles[KEPT_HANDLES];
@@ -89,17 +76,6 @@ static int may_hold_ptx(const char *image) {
   return 0;
 }
 
-static int64_t ask(const char *name, const word *words) {
-  int64_t answer = channel_ask(HELPER, name, words);
-  if (answer == ANSWER_STOP) fflush(NULL), _exit(1);
-  return answer;
-}
-
-static void post(const char *name, const word *words) {
-  channel_post(name, words);
-  if (channel.count > MOST_POSTED && channel.state <= CHANNEL_OPEN) ask("posted", WORDS(0));
-}
-
 /* The runtime's images stay as long as their libraries. Any other may be freed, so the helper reads it now. */
 static void loaded(word handle, word image, void *caller) {
   int is_lasting = !memcmp((void *)image, WRAPPER, 4);
@@ -128,30 +104,13 @@ static void enumerated(word children, uint32_t count, word parent, int are_kerne
   for (uint32_t at = 0; at < count; at++) derived(AT(children + 8 * at), parent, are_kernels);
 }
 
-/* Under Sanitize blocks do not touch, or a pointer to the end of one would be taken for the start of the next. */
-static word with_margin(word size) {
-  return size && size + MARGIN > size && getenv("LANEPROBE_MARGINS") && takes_all() ? size + MARGIN : size;
-}
-
-/* Memory from a pool may be used only in the order of its stream. */
-static void allocated_on_card(word address, word size, word stream) {
-  post("allocated", WORDS(address, size));
-  if (getenv("LANEPROBE_POISON") && takes_all()) ask("poison", WORDS(address, size, stream));
-}
-
 static void collect(void) {
   if (__atomic_exchange_n(&has_results, 0, __ATOMIC_RELAXED)) ask("collect", WORDS(0));
 }
 
-static void ending(void) {
-  if (channel.state == CHANNEL_OPEN) ask("ending", WORDS(0));
-}
+static void ending(void) { ask_if_open("ending", WORDS(0)); }
 
 static void finish(void) { has_finished = 1, ending(); }
-
-static word run(function real, const word *w) {
-  return real(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11], w[12], w[13], w[14], w[15]);
-}
 
 static word launch(const char *name, word kernel, function real, const word *words) {
   static int is_first = 1;
@@ -188,7 +147,6 @@ static void stand_in_front(const char *name, void **found);
 #define CHANGE(kernel) ON_SUCCESS(if (is_wanted(kernel)) post("changed", WORDS(0)))
 /* What has been measured is kept even if the program then aborts. */
 #define WAIT ON_SUCCESS(collect())
-#define NO_STREAM ((word)-1)
 
 /* Each has its name, the ending of its symbol, and the version and flag under which `cuGetProcAddress` gives it. */
 #define BOTH_STREAMS(HOOK, name, version, body) HOOK(name, , version, LEGACY, body) HOOK(name, _ptsz, version, PER_THREAD, body)

@@ -1,33 +1,13 @@
-"""What the command sets to give a HIP program the stand-in or the interposer, and what it can tell of a program."""
+"""What the command sets to give a HIP program the stand-in or the interposer."""
 
-import mmap
-import platform
-import re
-import shutil
-from contextlib import suppress
+from pathlib import Path
 
 from laneprobe.engines.compiler import BuildError
 from laneprobe.frontends.hip import stand_in
-from laneprobe.frontends.hip.interposer import preloading
+from laneprobe.frontends.native.auditing import is_audit_cheap
+from laneprobe.frontends.native.commands import helper_command
+from laneprobe.frontends.native.interposing import interposing
 from laneprobe.frontends.settings import Settings, emulated_card
-
-_CHEAP_AUDIT = (2, 35)
-"""Before it, LD_AUDIT slows every call between libraries and may leave too little thread-local storage for PyTorch."""
-
-
-def is_audit_cheap() -> bool:
-    return tuple(map(int, re.findall(r"\d+", platform.libc_ver()[1]))) >= _CHEAP_AUDIT
-
-
-def is_hip_program(name: str) -> bool:
-    """As far as the command's own file shows. A wrapper or a shared library may hide that it is one."""
-    with (
-        suppress(OSError, ValueError),
-        open(shutil.which(name) or name, "rb") as file,
-        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data,
-    ):
-        return data[:4] == b"\x7fELF" and data.find(b"\0libamdhip64.so") > 0
-    return False
 
 
 def runtime_variables(settings: Settings, is_python: bool) -> tuple[dict[str, str], str | None]:
@@ -40,7 +20,8 @@ def runtime_variables(settings: Settings, is_python: bool) -> tuple[dict[str, st
         if is_emulated:
             variables |= stand_in.variables(settings.cache_folder("hip"))
         if settings.engine == "amd":
-            variables |= preloading.variables(settings.cache_folder("hip"), settings.uninitialized)
+            variables |= interposing(Path(__file__).with_name("interposer") / "interposer.c", settings)
+            variables["LANEPROBE_INTERPOSER"] = helper_command("laneprobe.frontends.hip.interposer.helper")
     except BuildError as error:
         doing = "emulating" if settings.engine == "emulator" else "measuring"
         return {}, f"{doing} a HIP program needs a C compiler, but {error}"

@@ -5,12 +5,12 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from laneprobe.engines.compiler import BuildError, build_c, built_c, library_path
 from laneprobe.errors import say
+from laneprobe.frontends.native.auditing import auditing
 from laneprobe.frontends.native.commands import C_FOLDER, helper_command, python_command
 from laneprobe.frontends.settings import CARD_VARIABLE
 
@@ -19,20 +19,11 @@ _STEM, _NEWEST = "libamdhip64.so", 7
 _C, _INCLUDES = Path(__file__).with_name("c"), f"-I{C_FOLDER}"
 _SOURCE, _EXPORTS = _C / "stand_in.c", Path(__file__).with_name("exports.txt")
 _SERVER = "laneprobe.frontends.hip.runtime.server"
-_TLS_ROOM = "glibc.rtld.optional_static_tls=8192"
-"""With LD_AUDIT, glibc sizes thread-local storage before it has seen the libraries, and jemalloc's would not fit."""
 
 
 def exports() -> dict[str, list[str]]:
     """The functions of each symbol version."""
     return {name: text.split() for name, text in re.findall(r"^(hip_\S+):\n((?:  .*\n)+)", _EXPORTS.read_text(), re.M)}
-
-
-def auditing(library: Path, earlier: Mapping[str, str]) -> dict[str, str]:
-    """The variables that add a library to LD_AUDIT, beside the user's and those in our `earlier` variables."""
-    added, known = {"LD_AUDIT": str(library), "GLIBC_TUNABLES": _TLS_ROOM}, {**os.environ, **earlier}
-    joined = {name: [own, *known.get(name, "").split(":")] for name, own in added.items()}
-    return {name: ":".join(dict.fromkeys(filter(None, parts))) for name, parts in joined.items()}
 
 
 def variables(cache: Path) -> dict[str, str]:

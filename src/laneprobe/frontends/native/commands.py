@@ -7,9 +7,6 @@ from pathlib import Path
 from laneprobe.engines import asan
 
 C_FOLDER = Path(__file__).with_name("c")
-# LeakSanitizer can crash on thread-locals that the loader allocates late.
-PRELOADED_OPTIONS = (f"-I{C_FOLDER}", "-pthread", "-ftls-model=initial-exec", "-Wl,--no-as-needed,-Bsymbolic", "-ldl")
-"""For a library that has the channel, and is preloaded."""
 
 
 def python_command(module: str, first: str = "") -> str:

@@ -1,17 +1,14 @@
 """`LD_PRELOAD` for the program: AddressSanitizer's runtime, then the user's own libraries, then laneprobe's."""
 
-import mmap
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import cast
 
 from laneprobe.engines.asan import is_runtime, preloads
 from laneprobe.engines.compiler import BuildError, built_c
-from laneprobe.engines.objects.elf import Damaged, Elf, reading
 from laneprobe.frontends.native.commands import C_FOLDER
+from laneprobe.frontends.native.programs import linked_libraries
 
 _SETTING = "LD_PRELOAD="
 _ANY_ORDER = "verify_asan_link_order=0"
@@ -54,12 +51,6 @@ def after_asan(command: Sequence[str], added: Mapping[str, str], cache: Path) ->
 def linked_runtime(program: str) -> str | None:
     """The name by which the loader finds the shared runtime that this program links, if it links one."""
     return next(filter(is_runtime, linked_libraries(program)), None)
-
-
-def linked_libraries(program: str) -> list[str]:
-    with suppress(OSError, ValueError, Damaged), open(shutil.which(program) or program, "rb") as file, reading(program):
-        return list(Elf(cast(bytes, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))).needed())
-    return []
 
 
 def _nameable(library: Path) -> str:

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from laneprobe.engines.compiler import BuildError, built_c
 from laneprobe.errors import say
-from laneprobe.frontends.hip.environment import is_audit_cheap, is_hip_program
-from laneprobe.frontends.hip.stand_in import auditing
+from laneprobe.frontends.native.auditing import auditing, is_audit_cheap
 from laneprobe.frontends.native.commands import C_FOLDER, python_command
-from laneprobe.frontends.native.preloading import linked_libraries
+from laneprobe.frontends.native.programs import is_hip_program, linked_libraries
 from laneprobe.frontends.ranges import roctx
 from laneprobe.frontends.ranges.variables import FOLDER, NVTX_TOOL, TRACKER
 from laneprobe.frontends.settings import Settings

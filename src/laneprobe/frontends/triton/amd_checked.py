@@ -3,8 +3,6 @@
 import hashlib
 import json
 from contextlib import suppress
-from functools import reduce
-from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +11,16 @@ import triton
 from laneprobe.engines.amd.checks.kernel import TritonFacts, add_checks
 from laneprobe.engines.amd.checks.memory import KernelChecks
 from laneprobe.engines.amd.clones import Clone
-from laneprobe.engines.sanitizing.ledger import Launched, Pointer
+from laneprobe.engines.sanitizing.ledger import Launched
 from laneprobe.engines.sanitizing.operations import Written
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.session import Grid
 from laneprobe.frontends.settings import Settings
 from laneprobe.frontends.triton.anchoring import anchored, unanchored
 from laneprobe.frontends.triton.numbering import Numbering
+from laneprobe.frontends.triton.pointers import Pointers
 from laneprobe.frontends.triton.recompiling import source_stage, without_buffers
 from laneprobe.frontends.triton.source_files import SourceFiles
-from laneprobe.frontends.triton.storages import hold, note_launch, pointer_parameters
-from laneprobe.measurements.faults import Writer
 from laneprobe.measurements.kinds import Wanted
 
 _VERSION = "1"
@@ -33,8 +30,7 @@ _OTHER_CODE = "beside Sanitize, the counts are those of code compiled without bu
 
 class CheckedKernel:
     def __init__(self, kernel: Any, settings: Settings, wanted: Wanted) -> None:
-        self._name, self._finds_poison = kernel.name, settings.uninitialized
-        self._pointers = list(pointer_parameters(kernel.src.signature, has_tma=False))
+        self._pointers, self._finds_poison = Pointers(kernel, has_tma=False), settings.uninitialized
         self.llvm_ir, self.shared_bytes = kernel.asm["llir"], kernel.metadata.shared
         self.note: str | None = None
         """For each launch."""
@@ -48,15 +44,11 @@ class CheckedKernel:
             self.note = _OTHER_CODE if has_buffers and wanted != Wanted.FAULTS else None
 
     def add_checks(self, clone: Clone) -> KernelChecks:
-        pointers = [Pointer(one.dtype, one.element_size) for one in self._pointers]
-        facts = TritonFacts(pointers, self._calls, self._operations, self.shared_bytes, self._finds_poison)
+        facts = TritonFacts(self._pointers.types, self._calls, self._operations, self.shared_bytes, self._finds_poison)
         return add_checks(clone, facts)
 
     def launched(self, checks: KernelChecks, dispatch: int, grid: Grid, values: tuple[Any, ...]) -> Launched:
-        held = [hold(name, reduce(getitem, path, values)) for name, path, _, _ in self._pointers]
-        written = (held[slot] for slot in checks.ledger.written if slot < len(held))
-        note_launch(held, written, Writer(self._name, dispatch))
-        return Launched([one and one.argument for one in held], grid, self.shared_bytes)
+        return Launched(self._pointers.note_launch(dispatch, values, checks.ledger.written), grid, self.shared_bytes)
 
 
 def _compiled(kernel: Any, stage: str, numbering: Numbering, has_buffers: bool, cache: Path) -> tuple[str, int]:

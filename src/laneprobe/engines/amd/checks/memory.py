@@ -10,9 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from laneprobe.engines.sanitizing.ledger import (
-    EVERYWHERE,
     MOST_POINTERS,
-    NOWHERE,
     ROW_BYTES,
     ROW_WORDS,
     Launched,
@@ -74,8 +72,7 @@ class KernelChecks(NamedTuple):
 
     def opening(self, launched: Launched, finds_poison: bool) -> bytes:
         """`launched` has an argument for each parameter, or None where the bounds are not known, and all the LDS."""
-        bounds = (end for one in launched.arguments for end in ((one.start, one.end) if one else (NOWHERE, EVERYWHERE)))
-        words = *launched.grid[:2], launched.shared_bytes, finds_poison, len(self.ledger.rows), *bounds
+        words = *launched.grid[:2], launched.shared_bytes, finds_poison, len(self.ledger.rows), *launched.bounds
         return np.array(words, np.uint64).tobytes()
 
     def faults(self, rows: bytes, launched: Launched) -> list[Fault]:

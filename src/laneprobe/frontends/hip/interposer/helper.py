@@ -1,35 +1,27 @@
 """The helper process of a HIP program on a card. Each message of `interposer.c` is a method here."""
 
-import os
-from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from laneprobe.engines.demangling import demangled
-from laneprobe.errors import LaneprobeError, say
+from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.hip.interposer.binaries import Binary, image_at
 from laneprobe.frontends.hip.interposer.dispatching import Dispatcher, Kernel
 from laneprobe.frontends.hip.interposer.launches import read_launches
 from laneprobe.frontends.hip.interposer.runtime import Runtime
 from laneprobe.frontends.native.channel import connect
-from laneprobe.frontends.native.memory import Memory
+from laneprobe.frontends.native.helper import CardHelper, Words
 from laneprobe.frontends.native.process import WORD_MASK, Process
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import Settings
-from laneprobe.frontends.stopping import StoppedAtFault
 from laneprobe.recording.recorder import KernelInfo
-from laneprobe.targets.names import find_target
 
-_RUN_BARE, _LAUNCHED, _STOP = range(3)
 _GRAPH = "the replays of a HIP graph are not measured on AMD cards"
 
-Words = Sequence[int]
 
-
-class Helper:
+class Helper(CardHelper):
     def __init__(self, program: Process, session: Session) -> None:
-        self._program, self._session, self._runtime = program, session, Runtime(program)
-        self._memory, self._target = Memory(), find_target(session.settings.target)
+        super().__init__(program, session)
+        self._runtime = Runtime(program)
         self._dispatcher = Dispatcher(self._runtime, session, self._memory)
         self._binaries: dict[int, Binary] = {}
         self._functions: dict[int, tuple[Binary | None, int | str]] = {}
@@ -38,27 +30,17 @@ class Helper:
         self._orphans: list[int] = []
         """The twins of modules that the program has unloaded."""
 
-    def answer(self, name: str, words: Words) -> int:
-        try:
-            if "Launch" in name:
-                return self._launch(name, words)
-            getattr(self, f"_{name}")(words)
-        except StoppedAtFault as fault:
-            say(f"stopped the program at its first fault: {fault}")
-            return _STOP
-        return _RUN_BARE
-
-    def _launch(self, name: str, words: Words) -> int:
+    def _launch(self, name: str, words: Words) -> bool:
         while self._orphans:
             self._runtime.status("hipModuleUnload", self._orphans.pop())
         if name.startswith("hipGraphLaunch"):
             self._session.skip(self._kernel_of(None, "a HIP graph").info, (1, 1, 1), _GRAPH)
-            return _RUN_BARE
+            return False
         started = [
             self._dispatcher.launch(self._kernel(one.function, name), one, (name, words))
             for one in read_launches(self._program, name, words)
         ]
-        return _LAUNCHED if any(started) else _RUN_BARE
+        return any(started)
 
     def _kernel(self, function: int, call: str) -> Kernel:
         """Asking the runtime for the name of a handle that may be no kernel's could crash the program."""
@@ -86,7 +68,7 @@ class Helper:
         self._add(handle, binary)
 
     def _loaded_file(self, words: Words) -> None:
-        path = Path(os.readlink(f"/proc/{self._program.pid}/cwd"), self._program.string(words[1]))
+        path = self._path_at(words[1])
         self._add(words[0], Binary(self._runtime, words[0], path.read_bytes, path, is_module=True))
 
     def _add(self, handle: int, binary: Binary) -> None:
@@ -109,19 +91,10 @@ class Helper:
             self._kernels = {key: one for key, one in self._kernels.items() if key[0] is not binary}
             self._orphans += [loaded.module for loaded in binary.loaded.values()]
 
-    def _allocated(self, words: Words) -> None:
-        self._memory.add(words[0], words[1])
-
     def _poison(self, words: Words) -> None:
         address, size, stream, *_ = words
         with suppress(LaneprobeError):
             self._dispatcher.poison(address, size, None if stream == WORD_MASK else stream)
-
-    def _freed(self, words: Words) -> None:
-        self._memory.remove(words[0])
-
-    def _posted(self, words: Words) -> None:
-        """It only delivers the messages that were waiting."""
 
     def _collect(self, words: Words) -> None:
         self._dispatcher.collect()

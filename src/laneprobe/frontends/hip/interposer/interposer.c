@@ -4,17 +4,12 @@
    that hold them, which only launches.py takes apart. */
 
 #define _GNU_SOURCE
+#define HELPER "LANEPROBE_INTERPOSER"
 #include <link.h>
 
-#include "channel.h"
+#include "interposing.h"
 
-#define HELPER "LANEPROBE_INTERPOSER"
-#define NO_STREAM ((word)-1)
-#define AT(address) (*(word *)(address))
-
-typedef word (*function)(CHANNEL_PARAMETERS);
-enum { ANSWER_RUN_BARE, ANSWER_LAUNCHED, ANSWER_STOP };
-enum { HIP_SUCCESS, HIP_ERROR_NOT_FOUND = 500, MOST_POSTED = 1 << 16 };
+enum { HIP_SUCCESS, HIP_ERROR_NOT_FOUND = 500 };
 
 /* The runtime's calls of its own functions are not the program's. */
 static __thread int is_in_runtime;
@@ -37,33 +32,13 @@ void *laneprobe_runtime_function(const char *name) {
   return found;
 }
 
-static word run(function real, const word *w) {
+static int takes_all(void) { return 1; }
+
+static word in_runtime(function real, const word *words) {
   is_in_runtime++;
-  word result =
-      real(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11], w[12], w[13], w[14], w[15]);
+  word result = run(real, words);
   is_in_runtime--;
   return result;
-}
-
-static int64_t ask(const char *name, const word *words) {
-  int64_t answer = channel_ask(HELPER, name, words);
-  if (answer == ANSWER_STOP) fflush(NULL), _exit(1);
-  return answer;
-}
-
-static void post(const char *name, const word *words) {
-  channel_post(name, words);
-  if (channel.count > MOST_POSTED && channel.state <= CHANNEL_OPEN) ask("posted", WORDS(0));
-}
-
-static void ask_if_open(const char *name, const word *words) {
-  if (channel.state == CHANNEL_OPEN) ask(name, words);
-}
-
-/* Memory from a pool may be used only in the order of its stream. */
-static void allocated_on_card(word address, word size, word stream) {
-  post("allocated", WORDS(address, size));
-  if (getenv("LANEPROBE_POISON")) ask("poison", WORDS(address, size, stream));
 }
 
 static void collect(void) {
@@ -76,7 +51,7 @@ static void finish(void) { ask_if_open("finish", WORDS(0)); }
 static word launch(const char *name, function real, const word *words) {
   static int is_first = 1;
   has_results_to_collect = 1;
-  word result = ask(name, words) == ANSWER_LAUNCHED ? HIP_SUCCESS : run(real, words);
+  word result = ask(name, words) == ANSWER_LAUNCHED ? HIP_SUCCESS : in_runtime(real, words);
   /* Handlers run in reverse order, so this one runs while the runtime still works. */
   if (__atomic_exchange_n(&is_first, 0, __ATOMIC_RELAXED)) atexit(finish);
   return result;
@@ -86,16 +61,21 @@ static word launch(const char *name, function real, const word *words) {
   word name(CHANNEL_PARAMETERS) {                                                         \
     static function real;                                                                 \
     if (!real && !(real = laneprobe_runtime_function(#name))) return HIP_ERROR_NOT_FOUND; \
-    const word words[] = {CHANNEL_ARGUMENTS};                                             \
-    if (channel_is_busy || is_in_runtime) return run(real, words);                        \
+    word words[] = {CHANNEL_ARGUMENTS};                                                   \
+    if (channel_is_busy || is_in_runtime) return in_runtime(real, words);                 \
     __VA_ARGS__;                                                                          \
   }
-#define BEFORE(name, ...) INTERPOSE(name, __VA_ARGS__; return run(real, words))
-#define AFTER(name, ...) INTERPOSE(name, word result = run(real, words); __VA_ARGS__; return result)
+#define BEFORE(name, ...) INTERPOSE(name, __VA_ARGS__; return in_runtime(real, words))
+#define RUN_THEN(...) word result = in_runtime(real, words); __VA_ARGS__; return result
+#define AFTER(name, ...) INTERPOSE(name, RUN_THEN(__VA_ARGS__))
 #define ON_SUCCESS(name, ...) AFTER(name, if ((int)result == HIP_SUCCESS) __VA_ARGS__)
 #define LAUNCH(name) INTERPOSE(name, return launch(#name, real, words))
-#define ALLOCATE(name, address, size) ON_SUCCESS(name, if (w0) post("allocated", WORDS(address, size)))
-#define ALLOCATE_ON_CARD(name, size, stream) ON_SUCCESS(name, if (w0) allocated_on_card(AT(w0), size, stream))
+/* A block's size is the second word of its call. */
+#define BLOCK(name, ...) INTERPOSE(name, words[1] = with_margin(w1); RUN_THEN(if (!(int)result && w0) __VA_ARGS__))
+#define BLOCK_ON_CARD(name, stream) BLOCK(name, allocated_on_card(AT(w0), w1, stream))
+#define BLOCK_ON_HOST(name) BLOCK(name, post("allocated", WORDS(AT(w0), w1)))
+#define ROWS_ON_CARD(name, size) ON_SUCCESS(name, if (w0) allocated_on_card(AT(w0), size, NO_STREAM))
+#define ADDRESSES(name, start) ON_SUCCESS(name, if (w0) post("allocated", WORDS(start, w1)))
 #define FREE(name) BEFORE(name, post("freed", WORDS(w0)))
 /* What has been measured is kept even if the program then aborts. */
 #define WAIT(name) ON_SUCCESS(name, collect())
@@ -112,21 +92,21 @@ ON_SUCCESS(hipGetFuncBySymbol, post("found_by_symbol", WORDS(AT(w0), w1)))
 BEFORE(hipModuleUnload, post("unloaded", WORDS(w0)))
 BEFORE(hipDeviceReset, ask_if_open("resetting", WORDS(0)))
 
-ALLOCATE_ON_CARD(hipMalloc, w1, NO_STREAM)
-ALLOCATE_ON_CARD(hipExtMallocWithFlags, w1, NO_STREAM)
-ALLOCATE_ON_CARD(hipMallocAsync, w1, w2)
-ALLOCATE_ON_CARD(hipMallocFromPoolAsync, w1, w3)
-ALLOCATE_ON_CARD(hipMallocPitch, AT(w1) * w3, NO_STREAM)
-ALLOCATE_ON_CARD(hipMemAllocPitch, AT(w1) * w3, NO_STREAM)
+BLOCK_ON_CARD(hipMalloc, NO_STREAM)
+BLOCK_ON_CARD(hipExtMallocWithFlags, NO_STREAM)
+BLOCK_ON_CARD(hipMallocAsync, w2)
+BLOCK_ON_CARD(hipMallocFromPoolAsync, w3)
+BLOCK_ON_HOST(hipMallocManaged)
+BLOCK_ON_HOST(hipHostMalloc)
+BLOCK_ON_HOST(hipHostAlloc)
+BLOCK_ON_HOST(hipMallocHost)
+BLOCK_ON_HOST(hipMemAllocHost)
+ROWS_ON_CARD(hipMallocPitch, AT(w1) * w3)
+ROWS_ON_CARD(hipMemAllocPitch, AT(w1) * w3)
 /* Its extent is passed on the stack, where the seventh word starts. */
-ALLOCATE_ON_CARD(hipMalloc3D, AT(w0 + 8) * w7 * w8, NO_STREAM)
-ALLOCATE(hipMallocManaged, AT(w0), w1)
-ALLOCATE(hipHostMalloc, AT(w0), w1)
-ALLOCATE(hipHostAlloc, AT(w0), w1)
-ALLOCATE(hipMallocHost, AT(w0), w1)
-ALLOCATE(hipMemAllocHost, AT(w0), w1)
-ALLOCATE(hipHostRegister, w0, w1)
-ALLOCATE(hipMemAddressReserve, AT(w0), w1)
+ROWS_ON_CARD(hipMalloc3D, AT(w0 + 8) * w7 * w8)
+ADDRESSES(hipHostRegister, w0)
+ADDRESSES(hipMemAddressReserve, AT(w0))
 FREE(hipFree)
 FREE(hipFreeAsync)
 FREE(hipFreeHost)

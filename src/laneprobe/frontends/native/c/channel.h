@@ -29,6 +29,12 @@ enum { ORDER_RETURN, ORDER_READ, ORDER_WRITE, ORDER_FIND, ORDER_CALL };
 #define CHANNEL_ARGUMENTS w0, w1, w2, w3, w4, w5, w6, w7, w8, w9, w10, w11, w12, w13, w14, w15
 #define WORDS(...) ((const word[CHANNEL_WORDS]){__VA_ARGS__})
 
+typedef word (*function)(CHANNEL_PARAMETERS);
+
+static inline word run(function real, const word *w) {
+  return real(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11], w[12], w[13], w[14], w[15]);
+}
+
 struct channel_call {
   char name[104];
   word wants_answer, words[CHANNEL_WORDS];
@@ -132,12 +138,7 @@ static int64_t channel_obey(void) {
       channel_move(order.kind == ORDER_READ ? SYS_sendto : SYS_recvfrom, (void *)order.subject, w[0]);
       continue;
     }
-    if (order.kind == ORDER_FIND) {
-      answer = (word)dlsym((void *)order.subject, (const char *)w);
-    } else {
-      answer = ((word(*)(CHANNEL_PARAMETERS))order.subject)(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9],
-                                                            w[10], w[11], w[12], w[13], w[14], w[15]);
-    }
+    answer = order.kind == ORDER_FIND ? (word)dlsym((void *)order.subject, (char *)w) : run((function)order.subject, w);
     channel_move(SYS_sendto, &answer, sizeof answer);
   }
   return CHANNEL_LOST;

@@ -1,0 +1,47 @@
+/* What the libraries share that stand before a card's runtime or driver; helper.py is their other end.
+
+   Define _GNU_SOURCE first, and HELPER as the name of the variable that holds the helper's command. */
+
+#include "channel.h"
+
+#define NO_STREAM ((word)-1)
+#define AT(address) (*(word *)(address))
+
+enum { ANSWER_RUN_BARE, ANSWER_LAUNCHED, ANSWER_STOP };
+enum { MOST_POSTED = 1 << 16, MARGIN = 256 };
+
+/* Whether the library answers for all of this process's memory and kernels. */
+static int takes_all(void);
+
+static int is_in_python(void) {
+  static int known;
+  if (!known) known = dlsym(RTLD_DEFAULT, "Py_IsInitialized") ? 1 : -1, dlerror();
+  return known > 0;
+}
+
+static int64_t ask(const char *name, const word *words) {
+  int64_t answer = channel_ask(HELPER, name, words);
+  if (answer == ANSWER_STOP) fflush(NULL), _exit(1);
+  return answer;
+}
+
+static void ask_if_open(const char *name, const word *words) {
+  if (channel.state == CHANNEL_OPEN) ask(name, words);
+}
+
+static void post(const char *name, const word *words) {
+  channel_post(name, words);
+  if (channel.count > MOST_POSTED && channel.state <= CHANNEL_OPEN) ask("posted", WORDS(0));
+}
+
+/* Under Sanitize blocks do not touch, or a pointer to the end of one would be taken for the start of the next.
+   PyTorch's blocks are pools of whole pages, which a margin would only make larger. */
+static word with_margin(word size) {
+  return size && size + MARGIN > size && getenv("LANEPROBE_MARGINS") && !is_in_python() ? size + MARGIN : size;
+}
+
+/* Memory from a pool may be used only in the order of its stream. */
+static void allocated_on_card(word address, word size, word stream) {
+  post("allocated", WORDS(address, size));
+  if (getenv("LANEPROBE_POISON") && takes_all()) ask("poison", WORDS(address, size, stream));
+}

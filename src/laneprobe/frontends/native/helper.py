@@ -1,0 +1,53 @@
+"""The helper process of a program on a card. Each message of `c/interposing.h`, and of its includer, is a method."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+
+from laneprobe.errors import say
+from laneprobe.frontends.native.memory import Memory
+from laneprobe.frontends.native.process import Process
+from laneprobe.frontends.session import Session
+from laneprobe.frontends.stopping import StoppedAtFault
+from laneprobe.targets.names import find_target
+
+RUN_BARE, LAUNCHED, STOP = range(3)
+
+Words = Sequence[int]
+
+
+class CardHelper(ABC):
+    def __init__(self, program: Process, session: Session) -> None:
+        self._program, self._session = program, session
+        self._memory, self._target = Memory(), find_target(session.settings.target)
+
+    def answer(self, name: str, words: Words) -> int:
+        try:
+            if "Launch" in name:
+                return LAUNCHED if self._launch(name, words) else RUN_BARE
+            getattr(self, f"_{name}")(words)
+        except StoppedAtFault as fault:
+            say(f"stopped the program at its first fault: {fault}")
+            return STOP
+        return RUN_BARE
+
+    @abstractmethod
+    def _launch(self, name: str, words: Words) -> bool:
+        """Whether a kernel was started. If not, the program's own call is still to be made."""
+
+    @abstractmethod
+    def _poison(self, words: Words) -> None:
+        """An address, a size, and a stream or `WORD_MASK`."""
+
+    def _allocated(self, words: Words) -> None:
+        self._memory.add(words[0], words[1])
+
+    def _freed(self, words: Words) -> None:
+        self._memory.remove(words[0])
+
+    def _posted(self, words: Words) -> None:  # noqa: B027
+        """It only delivers the messages that were waiting."""
+
+    def _path_at(self, address: int) -> Path:
+        return Path(os.readlink(f"/proc/{self._program.pid}/cwd"), self._program.string(address))
