@@ -82,6 +82,20 @@ def test_library_functions(card, dtype):
 
 
 @triton.jit
+def branching(x_ptr, out_ptr):
+    keep(out_ptr, 0, libdevice.erfcx(row(x_ptr, 0)))
+    keep(out_ptr, 1, libdevice.erfcx(row(x_ptr, 1)))  # inf: erfcx(-1000)
+
+
+@on("dtype", ("gfx942", torch.float64), ("gfx950", torch.float32))
+def test_a_function_whose_rare_paths_lie_at_the_end_of_the_code(card, dtype):
+    """Each thread has four elements, so their registers could be mixed up."""
+    x = rows(-torch.inf, -1000, dtype=dtype)
+    faults = card.sanitize(branching, (1,), x, torch.zeros_like(x), num_warps=1)
+    assert described(faults) == expected(branching) and [fault.count for fault in faults] == [1]
+
+
+@triton.jit
 def arithmetic(x_ptr, out_ptr, half_ptr, brain_ptr, integer_ptr):
     zero, huge, greatest, loaded = row(x_ptr, 0), row(x_ptr, 1), row(x_ptr, 2), row(x_ptr, 3)
     masked = tl.where(zero == 0, -INF, zero)

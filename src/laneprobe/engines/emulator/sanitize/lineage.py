@@ -1,6 +1,6 @@
 """Finds the operands of source operations that take many instructions, such as `log` or a cast in integer code.
 
-One pass in the order of the text follows each register from the instruction that wrote it. Whatever an operation's
+One pass in running order follows each register from the instruction that wrote it. Whatever an operation's
 instructions read and did not make themselves is a leaf. Leaves are kept as they are read, since their registers may
 hold something else by the time the result turns out to be a NaN.
 """
@@ -17,9 +17,9 @@ from laneprobe.engines.emulator.sanitize.bits import is_move
 from laneprobe.engines.emulator.sanitize.cells import DTYPES, Cell, register_of, size_of
 from laneprobe.engines.emulator.sanitize.effects import Effects, effects_of
 from laneprobe.engines.emulator.sanitize.parts import Part, parts_of, sources_of
+from laneprobe.engines.emulator.sanitize.paths import joins_of, running_order
 from laneprobe.engines.emulator.sanitize.source import SourceOperation
 from laneprobe.engines.emulator.sanitize.transfers import describe
-from laneprobe.engines.emulator.steps.control import branch_target
 from laneprobe.engines.emulator.steps.operands import constant_code
 from laneprobe.engines.emulator.steps.vector import VECTOR
 from laneprobe.measurements.sites import Location
@@ -58,7 +58,7 @@ class _Value:
     operation: SourceOperation | None = None
     leaves: tuple[Leaf, ...] = ()
     code: int | None = None
-    """Its bits, if it is a constant on the way through the text."""
+    """Its bits, if it is a constant on the way of this pass."""
     is_certain: bool = True
     """No branch can bring another value in its place."""
     word: tuple[int, int] = (-1, 0)
@@ -84,8 +84,9 @@ class _Pass:
         effects, written = [known[one.text][0] for one in instructions], [known[one.text][1] for one in instructions]
         # The last step of such a division has both operands at hand.
         whole = {operations.get(at) for at, one in enumerate(instructions) if one.mnemonic.startswith("v_div_fixup")}
-        joins = _joins(program, effects)
-        for index, instruction in enumerate(instructions):
+        joins = joins_of(program, effects)
+        for index in running_order(program):
+            instruction = instructions[index]
             for register in {register for span in joins[index] for at in span for register in written[at]}:
                 if self._values[register].code is not None:
                     self._values[register] = replace(self._values[register], is_certain=False)
@@ -210,16 +211,3 @@ def _best(leaves: Iterable[Leaf]) -> tuple[Leaf, ...]:
 def _written(instruction: Instruction, effects: Effects) -> list[int]:
     transfer = describe(instruction)
     return list(transfer.loaded_registers) if transfer else [use.register for use in effects.writes]
-
-
-def _joins(program: Program, effects: list[Effects]) -> dict[int, list[range]]:
-    """At each instruction, the stretches of code that a lane may have skipped or repeated on its way there."""
-    joins: dict[int, list[range]] = defaultdict(list)
-    masked_from = None
-    for index, instruction in enumerate(program.instructions):
-        if (target := branch_target(instruction, program)) is not None:
-            joins[target].append(range(min(index, target), max(index, target)))
-        if effects[index].writes_exec:
-            joins[index] += [] if masked_from is None else [range(masked_from, index)]
-            masked_from = index if "saveexec" in instruction.mnemonic else None
-    return joins
