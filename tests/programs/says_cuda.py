@@ -82,13 +82,21 @@ for model in (nn.Linear(4, 4).cuda(), nn.Linear(4, 4).to("cuda"), nn.Linear(4, 4
 saved = io.BytesIO()
 torch.save(draws[0], saved)
 assert torch.equal(torch.load(io.BytesIO(saved.getvalue()), map_location="cuda"), draws[0])
+assert torch.equal(torch.load(f=io.BytesIO(saved.getvalue())), draws[0])
+torch.cuda.manual_seed_all(seed=7.0)
+torch.cuda.set_rng_state_all(new_states=torch.cuda.get_rng_state_all())
+assert torch.cuda.initial_seed() == 7
+
+images = torch.ones(2, 3, 4, 5).cuda(memory_format=torch.channels_last)
+assert images.stride() == images.cpu().stride() == (60, 1, 15, 3)
+assert images.cpu(memory_format=torch.contiguous_format).stride() == (60, 20, 5, 1)
 
 start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
 start.record()
 assert triton.testing.do_bench(lambda: doubled(draws[1]), warmup=1, rep=1) > 0
 end.record()
 torch.cuda.synchronize()
-assert start.elapsed_time(end) > 0
+assert start.elapsed_time(end_event=end) > 0
 
 with torch.device("cuda"):
     doubled(torch.ones(2))

@@ -36,8 +36,8 @@ class Event:
     def record(self, stream: object = None) -> None:
         self._time = time.perf_counter()
 
-    def elapsed_time(self, end: "Event") -> float:
-        return (end._time - self._time) * 1e3
+    def elapsed_time(self, end_event: "Event") -> float:
+        return (end_event._time - self._time) * 1e3
 
     def query(self) -> bool:
         return True
@@ -136,8 +136,8 @@ class Generator(torch._C.Generator, metaclass=_AnyGenerator):  # type: ignore[mi
         return torch._C.Generator(on_cpu(device))
 
 
-def _load(file: object, map_location: object = None, *args: Any, **kwargs: Any) -> Any:
-    return torch.serialization.load(file, on_cpu(map_location or "cpu"), *args, **kwargs)
+def _load(f: object, map_location: object = None, *args: Any, **kwargs: Any) -> Any:
+    return torch.serialization.load(f, on_cpu(map_location or "cpu"), *args, **kwargs)
 
 
 def _share_random_numbers() -> None:
@@ -146,9 +146,9 @@ def _share_random_numbers() -> None:
     replace(torch.cuda, "default_generators", (generator,))
     replace(torch.cuda, "initial_seed", generator.initial_seed)
     for name in ("manual_seed", "manual_seed_all"):
-        replace(torch.cuda, name, generator.manual_seed)
+        replace(torch.cuda, name, lambda seed: generator.manual_seed(int(seed)))
     replace(torch.cuda, "get_rng_state_all", lambda: [generator.get_state()])
-    replace(torch.cuda, "set_rng_state_all", lambda states: generator.set_state(next(iter(states))))
+    replace(torch.cuda, "set_rng_state_all", lambda new_states: generator.set_state(next(iter(new_states))))
     patch(torch.cuda, "get_rng_state", lambda device=None: generator.get_state())
     patch(torch.cuda, "set_rng_state", lambda new_state, device=None: generator.set_state(new_state))
 

@@ -101,7 +101,8 @@ def _call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     elif function is torch.Tensor.type and len(args) > 1 and (dtype := _card_dtype(args[1])):
         function, args, kwargs = torch.Tensor.to, args[:1], {"device": "cuda", "dtype": dtype}
     elif function in (torch.Tensor.cuda, torch.Tensor.cpu):
-        function, args, kwargs = torch.Tensor.to, args[:1], {"device": function.__name__}
+        layout = kwargs.get("memory_format", torch.preserve_format)
+        function, args, kwargs = torch.Tensor.to, args[:1], {"device": function.__name__, "memory_format": layout}
     elif function is torch.Tensor.to and len(args) > 1 and isinstance(args[1], str | int | torch.device):
         kwargs |= dict(zip(("device", "dtype", "non_blocking", "copy"), args[1:], strict=False))
         args = args[:1]

@@ -49,7 +49,8 @@ class LaneprobeImportWatch:
     ) -> "importlib.machinery.ModuleSpec | None":
         if name not in WATCHED:
             return None
-        others = (finder for finder in sys.meta_path if finder is not self)
+        # Before Python 3.12, a finder may have only `find_module`.
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
         if spec is not None and spec.loader is not None:
             execute = spec.loader.exec_module
