@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-from laneprobe.frontends.emulation import EmulatedKernel
+from laneprobe.frontends.emulator.kernel import EmulatedKernel
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "workloads"))
 import triton_suite as suite

@@ -7,8 +7,8 @@ from made_up import kernel
 from support import DATA
 
 import laneprobe
-from laneprobe.frontends import estimates
 from laneprobe.frontends.counting import NEVER_REPLAYED, NOT_IN_GRAPHS
+from laneprobe.frontends.emulator import estimates
 from laneprobe.frontends.native.libraries import EXCLUDED
 from laneprobe.frontends.session import OUT_OF_SCOPE
 from laneprobe.measurements.kinds import Wanted

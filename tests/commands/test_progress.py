@@ -22,7 +22,7 @@ from laneprobe.engines.emulator import progress
 from laneprobe.engines.emulator.assembly import read_assembly
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.startup import Launch
-from laneprobe.frontends.emulation import EmulatedKernel
+from laneprobe.frontends.emulator.kernel import EmulatedKernel
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import Settings
 

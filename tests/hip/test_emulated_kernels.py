@@ -14,7 +14,7 @@ from hip_modules import IS_THOROUGH, KERNELS, TOGETHER_BUILDS, Loaded, builds, b
 from support import line_of
 
 from laneprobe.engines.emulator.faults import KernelFault
-from laneprobe.engines.emulator.hostcall import format_message
+from laneprobe.engines.emulator.printf import format_message
 
 TOGETHER = KERNELS / "together.hip"
 COUNT = 100

@@ -104,6 +104,14 @@ def test_a_function_is_one_operation_and_moved_code_gets_its_line_back(compile_l
     assert found == {("sqrt", marked("root"), 1, False), ("log", marked("logarithm"), 1, False)}
 
 
+def test_code_that_may_be_overridden_is_not_explained_by_its_ir(compile_launch):
+    kernel = compile_launch(lambda: two_causes[(1,)](torch.zeros(512), torch.zeros(512)))
+    assert KernelFacts(kernel).request(SourceFiles(kernel), False).operations
+    with triton.knobs.compilation.scope():
+        triton.knobs.compilation.override = True
+        assert not KernelFacts(kernel).request(SourceFiles(kernel), False).operations
+
+
 def test_a_product_is_still_fused_with_its_sum(compile_launch):
     kernel = compile_launch(lambda: quotient_plus[(1,)](torch.zeros(256), torch.zeros(128)))
     for ptx in (kernel.asm["ptx"], checked(kernel).ptx):

@@ -9,7 +9,7 @@ from laneprobe.engines.emulator.assembly import read_assembly
 from laneprobe.engines.emulator.memory import AddressSpace, Region
 from laneprobe.engines.emulator.startup import Launch
 from laneprobe.errors import LaneprobeError
-from laneprobe.frontends.emulation import EmulatedKernel
+from laneprobe.frontends.emulator.kernel import EmulatedKernel
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import Settings
 from laneprobe.measurements.pages import Tensor

@@ -8,6 +8,9 @@ from laneprobe.measurements.sites import Location, Site
 POISON = 0x7FF57FF5
 """Each word of a fresh tensor, when reads of unwritten memory are looked for. It is a NaN at 16, 32 and 64 bits."""
 
+AccessKind = Literal["out-of-bounds", "misaligned", "uninitialized", "race"]
+ValueKind = Literal["nan", "inf"]
+
 
 class Writer(NamedTuple):
     kernel: str
@@ -46,7 +49,7 @@ class Lane(NamedTuple):
 
 @dataclass(frozen=True)
 class BadAccess:
-    kind: Literal["out-of-bounds", "misaligned", "uninitialized", "race"]
+    kind: AccessKind
     site: Site
     count: int
     """One for each element that a lane should not have touched, or with no argument for each lane."""
@@ -80,7 +83,7 @@ class Cause(NamedTuple):
 class BadValue:
     """NaNs, or infinities that were made from finite values, that reached global memory."""
 
-    kind: Literal["nan", "inf"]
+    kind: ValueKind
     cause: Cause
     store: Location
     count: int

@@ -49,6 +49,11 @@ class Instruction:
     """The library's function that the line at `location` called, if the instruction is part of one."""
 
     @property
+    def family(self) -> str:
+        """`s`, `v`, `ds`, `global` and so on."""
+        return self.mnemonic.partition("_")[0]
+
+    @property
     def is_arithmetic(self) -> bool:
         """It does the same wherever it is, so those of one text can share their code."""
         return self.text.startswith(("v_", "s_")) and not self.text.startswith(_BOUND_TO_PLACE)

@@ -120,7 +120,7 @@ class _Grid:
         self._startup = Startup(program, launch)
         self._waves_per_block = -(-launch.threads // LANES)
         self._followed = _followed_waves(launch, self._waves_per_block, measured_blocks, sample)
-        lds = descriptor.get("group_segment_fixed_size", 0) + launch.dynamic_lds
+        lds = launch.lds_bytes(program)
         if lds > kernel.target.shared_bytes:
             raise KernelFault(f"kernel {program.name} needs {lds:,} bytes of LDS, more than {kernel.target.name} has")
         self._lds_size = -(-lds // _LDS_GRANULE) * _LDS_GRANULE
@@ -177,7 +177,7 @@ class _Grid:
 
     def _waits_for_host(self, running: list[Scheduler]) -> bool:
         memory, (version, deadline) = self._around.memory, self._host_wait
-        if not (self._runs.program.image[1] and any(batch.waiting for batch in running)):
+        if not (self._runs.program.has_image and any(batch.waiting for batch in running)):
             return False
         deadline = deadline if version == memory.version else time.monotonic() + _HOST_SECONDS
         time.sleep(_GLANCE_SECONDS)

@@ -50,6 +50,15 @@ class Program:
     copies: Mapping[int, tuple[int, int]] = field(default_factory=dict)
     """By the address of a call: that of a function, and of the copy of it to which this call goes instead."""
 
+    @property
+    def has_image(self) -> bool:
+        """It is part of a loaded code object, as in a HIP program, and was not read from a compiler's text."""
+        return bool(self.image[1])
+
+    @property
+    def argument_bytes(self) -> int:
+        return max((offset + size for offset, size, _ in self.arguments), default=0)
+
     @cached_property
     def index_at(self) -> dict[int, int]:
         return {instruction.address: index for index, instruction in enumerate(self.instructions)}

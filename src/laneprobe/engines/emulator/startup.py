@@ -42,6 +42,10 @@ class Launch:
     def threads(self) -> int:
         return self.block[0] * self.block[1] * self.block[2]
 
+    def lds_bytes(self, program: Program) -> int:
+        """Of each block."""
+        return program.descriptor.get("group_segment_fixed_size", 0) + self.dynamic_lds
+
 
 class Startup:
     def __init__(self, program: Program, launch: Launch) -> None:
@@ -58,10 +62,7 @@ class Startup:
     def regions(self) -> list[Region]:
         launch, descriptor = self._launch, self._program.descriptor
         threads = (blocks * size % (1 << 32) for blocks, size in zip(launch.grid, launch.block, strict=True))
-        sizes = (
-            descriptor.get("private_segment_fixed_size", 0),
-            descriptor.get("group_segment_fixed_size", 0) + launch.dynamic_lds,
-        )
+        sizes = descriptor.get("private_segment_fixed_size", 0), launch.lds_bytes(self._program)
         packet = struct.pack("<6H5I4Q", 2, 3, *launch.block, 0, *threads, *sizes, 0, ARGUMENTS_BASE, 0, 0)
         queue = bytes(0x40) + struct.pack("<2I", SHARED_APERTURE, PRIVATE_APERTURE)
         # The device library's `mg_info`, for one grid on one card.
@@ -112,7 +113,7 @@ class Startup:
             hidden |= {f"hidden_block_count_{axis}": blocks, f"hidden_group_size_{axis}": threads}
         if [argument.size for argument in program.explicit_arguments] != [len(value) for value in launch.arguments]:
             raise KernelFault(f"the arguments of this launch do not have the sizes that kernel {program.name} declares")
-        block = bytearray(max((offset + size for offset, size, _ in program.arguments), default=0))
+        block = bytearray(program.argument_bytes)
         given = iter(launch.arguments)
         for offset, size, kind in program.arguments:
             block[offset : offset + size] = (

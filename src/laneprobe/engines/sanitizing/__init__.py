@@ -1,1 +1,1 @@
-"""What Sanitize's checks share on every card: float formats, and the rows through which a launch reports."""
+"""What the engines share for Sanitize: source operations, float formats, and the rows through which a card reports."""

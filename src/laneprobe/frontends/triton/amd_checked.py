@@ -17,9 +17,10 @@ from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.session import Grid
 from laneprobe.frontends.settings import Settings
 from laneprobe.frontends.triton.anchoring import anchored, unanchored
+from laneprobe.frontends.triton.ir_text import source_stage
 from laneprobe.frontends.triton.numbering import Numbering
 from laneprobe.frontends.triton.pointers import Pointers
-from laneprobe.frontends.triton.recompiling import source_stage, without_buffers
+from laneprobe.frontends.triton.recompiling import without_buffers
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.measurements.kinds import Wanted
 

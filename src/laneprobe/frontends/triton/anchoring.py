@@ -14,9 +14,9 @@ from laneprobe.engines.amd.checks.fusion import fusions
 from laneprobe.engines.amd.checks.operands import format_of, operands_of, scalar_size
 from laneprobe.engines.amd.ir import Instruction, Module
 from laneprobe.engines.amd.syntax import NAME, Operand, elements
+from laneprobe.frontends.triton.ir_text import VALUE
 
 _MARK = "; laneprobe anchor"
-_VALUE = re.compile(r"%[\w.$-]+")
 _ACCESS = re.compile(r"(?:\S+ = )?tt\.(?:load|store|atomic_rmw|atomic_cas)\b.*tensor<[\dx]+!tt\.ptr")
 _STORE = re.compile(r"tt\.store \S+, (%[\w.$#-]+).* : tensor<([\dx]+)!tt\.ptr<(b?f\w+)>(.*>) (loc\(.*)")
 _MAKER = re.compile(
@@ -52,7 +52,7 @@ def _meets_access(lines: list[str], at: int) -> bool:
         if len(line) - len(text) < indent or text.startswith("^"):
             break
         if len(line) - len(text) == indent:
-            if has_met and name in _VALUE.findall(text):
+            if has_met and name in VALUE.findall(text):
                 return True
             has_met |= bool(_ACCESS.match(text))
     return False

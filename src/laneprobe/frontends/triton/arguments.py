@@ -9,7 +9,7 @@ import numpy as np
 
 from laneprobe.engines.emulator.faults import KernelFault
 from laneprobe.engines.emulator.memory import Region
-from laneprobe.frontends.checking import CheckedArguments
+from laneprobe.frontends.emulator.checking import CheckedArguments
 from laneprobe.frontends.triton.storages import hold, note_launch
 
 _FLOATS = {"fp16": "<f2", "fp32": "<f4", "f32": "<f4", "fp64": "<f8"}
@@ -46,10 +46,9 @@ class Arguments:
         """Every live tensor storage, for kernels that follow pointers held in memory."""
         if (torch := sys.modules.get("torch")) is None:
             return
+        holders = torch.Tensor, torch.UntypedStorage
         for item in gc.get_objects():
-            if issubclass(type(item), torch.Tensor | torch.UntypedStorage) and (
-                region := self._region("another tensor", item)
-            ):
+            if issubclass(type(item), holders) and (region := self._region("another tensor", item)):
                 yield region
 
     def _add(self, name: str, kind: Any, value: Any) -> None:

@@ -14,15 +14,15 @@ from laneprobe.engines.emulator.faults import KernelFault
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.startup import Launch
 from laneprobe.errors import LaneprobeError
-from laneprobe.frontends.emulation import EmulatedKernel
+from laneprobe.frontends.emulator.kernel import EmulatedKernel
 from laneprobe.frontends.modes import mode
 from laneprobe.frontends.patches import patch, until_leaving
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import Settings
 from laneprobe.frontends.triton.arguments import Arguments
+from laneprobe.frontends.triton.emulated_checked import checked_code
 from laneprobe.frontends.triton.fingerprint import remember_in
 from laneprobe.frontends.triton.makers import Makers
-from laneprobe.frontends.triton.recompiling import checked_code
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.tensors import tensor_arguments
 from laneprobe.targets.model import Target

@@ -1,7 +1,6 @@
 """What Sanitize and samples on a card need to know of a Triton kernel, and of each of its launches."""
 
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any
 
 from laneprobe.engines.locations import FindFile
@@ -10,13 +9,15 @@ from laneprobe.engines.sanitizing.ledger import Launched, Ledger
 from laneprobe.frontends.card_checks import Check
 from laneprobe.frontends.card_samples import Names
 from laneprobe.frontends.session import Grid
+from laneprobe.frontends.triton.ir_text import source_stage
 from laneprobe.frontends.triton.math_calls import math_calls
 from laneprobe.frontends.triton.pointers import Pointers
 
 
 class KernelFacts:
     def __init__(self, kernel: Any) -> None:
-        self._asm, self._shared_bytes = kernel.asm, kernel.metadata.shared
+        self._source: str = kernel.asm[stage] if (stage := source_stage(kernel)) else ""
+        self._shared_bytes = kernel.metadata.shared
         has_tma = bool(getattr(kernel.metadata, "tensordesc_meta", None))
         self._pointers = Pointers(kernel, has_tma)
 
@@ -28,9 +29,8 @@ class KernelFacts:
     def request(self, files: FindFile, finds_poison: bool) -> Request:
         from laneprobe.frontends.triton.numbering import Numbering
 
-        text = next((self._asm[stage] for stage in ("ttir", "ttgir") if stage in self._asm), "")
-        operations = Numbering(text, files).written()
-        return Request(self._pointers.types, math_calls(SimpleNamespace(asm=self._asm)), operations, finds_poison)
+        operations = Numbering(self._source, files).written()
+        return Request(self._pointers.types, math_calls(self._source), operations, finds_poison)
 
     def check(self, ledger: Ledger, dispatch: int, grid: Grid, values: tuple[Any, ...]) -> Check:
         arguments = self._pointers.note_launch(dispatch, values, ledger.written)

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from typing import NamedTuple
 
+from laneprobe.frontends.triton.ir_text import VALUE, location_aliases
 from laneprobe.measurements.sites import Site
 
-_ALIAS = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
 _START = re.compile(r'\s*(?:(%[^=]*) = )?"?\w+\.([\w.]+)"?(.*)')
 _END = re.compile(r" loc\((#loc\d*)\)$")
-_VALUE = re.compile(r"%[\w.$-]+")
 _DOT = re.compile(r"dot(_scaled)?|warp_group_dot|tc_gen5_mma(_scaled)?")
 _KEEPS_VALUES = re.compile(
     r"local_\w+|memdesc_\w+|convert_layout|trans|reshape|tmem_alloc|fp_to_fp|extf|truncf|\w+_wait"
@@ -89,7 +88,7 @@ def _overlap(first: _Place, second: _Place) -> bool:
 
 
 def _operations(text: str) -> Iterator[_Operation]:
-    aliases = dict(_ALIAS.findall(text))
+    aliases = location_aliases(text)
 
     @cache
     def place_of(alias: str) -> _Place:
@@ -106,7 +105,7 @@ def _operations(text: str) -> Iterator[_Operation]:
         if line.endswith("{"):
             unfinished.append(start)
         elif start and end:
-            yield _Operation(_VALUE.findall(start[1] or ""), start[2], start[3], place_of(end[1]))
+            yield _Operation(VALUE.findall(start[1] or ""), start[2], start[3], place_of(end[1]))
 
 
 def _places_of_dot_operands(operations: Iterable[_Operation]) -> set[_Place]:
@@ -120,7 +119,7 @@ def _places_of_dot_operands(operations: Iterable[_Operation]) -> set[_Place]:
             makers.setdefault(result, []).append(one)
         carried |= dict(re.findall(r"(%[\w.$-]+) = (%[\w.$-]+)", one.text))
         if _DOT.fullmatch(one.verb):
-            waiting += _VALUE.findall(one.text)[:2]
+            waiting += VALUE.findall(one.text)[:2]
         if re.search(r"-> tensor<[^>]*#ttg\.dot_op", one.text):
             waiting += one.results
     seen: set[str] = set()
@@ -130,5 +129,5 @@ def _places_of_dot_operands(operations: Iterable[_Operation]) -> set[_Place]:
             waiting += [carried[value]] if value in carried else []
             for one in (one for one in makers.get(value, ()) if _KEEPS_VALUES.fullmatch(one.verb)):
                 places.add(one.place)
-                waiting += _VALUE.findall(one.text)[:1]
+                waiting += VALUE.findall(one.text)[:1]
     return places

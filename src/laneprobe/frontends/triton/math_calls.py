@@ -7,15 +7,14 @@ the call. An instruction at a named place may therefore belong to the arithmetic
 import os
 import re
 from collections.abc import Callable
-from typing import Any
 
+from laneprobe.frontends.triton.ir_text import location_aliases
 from laneprobe.measurements.sites import Location
 
 _CALL = re.compile(
     r'= (?:math\.(\w+)|tt\.precise_(\w+)|arith\.(remf)|tt\.extern_elementwise .*symbol = "(\w+)").* loc\((#loc\d*)\)$',
     re.MULTILINE,
 )
-_ALIAS = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
 _PLACE = re.compile(r'"([^"]*)":(\d+):(\d+)|#loc\d*')
 _SYMBOL = re.compile(r"__(?:nv|ocml|ockl|triton_hip)_(?:fast_|native_)?(\w+?)(?:_r[nzudte]+)?(?:_f\d\d)?")
 _SYNONYMS = {"remf": "fmod", "divf": "div", "fdiv": "div", "ddiv": "div", "fdivide": "div", "powi": "pow"}
@@ -24,14 +23,8 @@ _SYNONYMS |= {"pown": "pow", "fsqrt": "sqrt", "dsqrt": "sqrt", "frsqrt": "rsqrt"
 _PLAIN = re.compile(r"f?abs[fi]?|floor|ceil|trunc|l*rint|l*round|nearbyint|copysign|signbit.?|is\w+|finite|fma")
 
 
-def location_aliases(text: str) -> dict[str, str]:
-    """What each `#loc` of Triton's IR stands for."""
-    return dict(_ALIAS.findall(text))
-
-
-def math_calls(kernel: Any) -> Callable[[Location], str | None]:
-    """Gives names such as `log`, `pow` and `div`, which are the same for every card and every type."""
-    text: str = next((kernel.asm[stage] for stage in ("ttir", "ttgir") if stage in kernel.asm), "")
+def math_calls(text: str) -> Callable[[Location], str | None]:
+    """From Triton's IR. Gives names such as `log`, `pow` and `div`, which are the same for every card and type."""
     aliases = location_aliases(text)
     calls: dict[tuple[int, int], dict[str, str]] = {}
     for call in _CALL.finditer(text):

@@ -3,16 +3,16 @@
 The true columns are not enough: in `tl.log(p) * p`, Triton 3.9 gives both operations the same one.
 """
 
-import os
 import re
 import struct
 from dataclasses import replace
 
 from laneprobe.engines.emulator.program import Program
-from laneprobe.engines.emulator.sanitize.source import Input, SourceOperation
 from laneprobe.engines.locations import FindFile
 from laneprobe.engines.sanitizing.operations import Written
-from laneprobe.frontends.triton.math_calls import called_function, location_aliases
+from laneprobe.engines.sanitizing.source_operations import Input, SourceOperation
+from laneprobe.frontends.triton.ir_text import VALUE, location_aliases, path_of
+from laneprobe.frontends.triton.math_calls import called_function
 from laneprobe.measurements.sites import Frame, Location
 
 _COLUMNS = range(1 << 12, 1 << 16)
@@ -81,7 +81,7 @@ class Numbering:
             return line
         result, verb, rest, alias = statement.groups()
         head, _, tail = rest.rpartition(" : ")
-        inputs = [self._values.get(value, Input()) for value in re.findall(r"%[\w.$-]+", head)]
+        inputs = [self._values.get(value, Input()) for value in VALUE.findall(head)]
         types, place = [_FORMATS.get(kind, kind) for kind in _TYPE.findall(tail)], self._expanded(alias)
         name, frames = _NAMES.get(verb) or called_function(line), list(_PLACE.finditer(place))
         if verb in _SAME_VALUES and inputs:
@@ -104,7 +104,7 @@ class Numbering:
         return re.sub(r"#loc\d*", lambda inner: self._expanded(inner[0]), self._aliases.get(alias, "unknown"))
 
     def _location(self, places: list[re.Match[str]]) -> Location | None:
-        frames = [Frame(os.path.normpath(_unescaped(place[1])), int(place[2]), int(place[3])) for place in places]
+        frames = [Frame(path_of(place[1]), int(place[2]), int(place[3])) for place in places]
         return Location(tuple(frame._replace(file=self._find_file(frame)) for frame in frames)) if frames else None
 
 
@@ -113,10 +113,6 @@ def _true_maker(mnemonic: str, operation: SourceOperation) -> Input:
     verb = "cast" if re.match(r"v_cvt_(pk_)?b?f16_f32", mnemonic) else "mul" if "_mul_f" in mnemonic else None
     users = ("store", "dot") if verb == "cast" else ("store", "add", "sub")
     return next((one for one in operation.inputs if one.operation == verb and operation.name in users), Input())
-
-
-def _unescaped(text: str) -> str:
-    return os.fsdecode(re.sub(rb"\\([0-9A-F]{2})", lambda code: bytes.fromhex(code[1].decode()), os.fsencode(text)))
 
 
 def _constant(text: str, types: list[str]) -> float | None:

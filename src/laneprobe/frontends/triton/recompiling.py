@@ -1,70 +1,17 @@
-"""Compiles a kernel once more from its IR, into the code that Sanitize checks.
+"""Runs Triton's compiler again from a kernel's IR, with no buffer operations, for Sanitize on AMD's targets."""
 
-- Buffer operations are off, because a stray buffer offset can look exactly like a masked lane.
-- LLVM does not pair up scalar arithmetic, since the pairs get the line of their store. `noimplicitfloat` says so.
-- Operations are numbered, and instructions kept at their places, as `numbering` and `pinning` say.
-"""
-
-import hashlib
-import json
-import re
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, ClassVar
 
 import triton
 from triton._C.libtriton import ir
 from triton.compiler.compiler import make_backend
-from triton.runtime.cache import get_cache_manager
 
-from laneprobe.engines.emulator.assembly import read_assembly
-from laneprobe.engines.emulator.program import Program
-from laneprobe.frontends.checking import CheckedCode
 from laneprobe.frontends.triton.amd_backend import options_of
-from laneprobe.frontends.triton.numbering import Numbering
 from laneprobe.frontends.triton.pinning import pin_places, put_in_place
-from laneprobe.frontends.triton.source_files import SourceFiles
-from laneprobe.measurements.sites import Gap
-
-_FILE = "sanitize-2.json"
-"""The number goes up with any change to what is compiled."""
-_FUNCTION = re.compile(r"(tt\.func .* attributes \{.*noinline = \w+)")
-
-
-def source_stage(kernel: Any) -> str | None:
-    """The first of Triton's IRs that the kernel has, unless its code may come from elsewhere."""
-    if triton.knobs.compilation.override or getattr(kernel.metadata, "ir_override", None):
-        return None
-    return next((stage for stage in ("ttir", "ttgir") if stage in kernel.asm), None)
-
-
-def checked_code(kernel: Any, stock: Program) -> CheckedCode:
-    if (stage := source_stage(kernel)) is None:
-        return _as_it_is(kernel, stock, "its code does not come from Triton's IR")
-    files = SourceFiles(kernel)
-    numbering = Numbering(kernel.asm[stage], files)
-    cache = get_cache_manager(hashlib.sha256((kernel.hash + numbering.text).encode()).hexdigest())
-    if path := cache.get_file(_FILE):
-        assembly, shared = json.loads(Path(path).read_text())
-    else:
-        try:
-            text = _FUNCTION.sub(r'\1, passthrough = ["noimplicitfloat"]', numbering.text)
-            assembly, shared = without_buffers(kernel, stage, text, "amdgcn")
-        except Exception as error:
-            return _as_it_is(kernel, stock, f"Triton could not compile it again ({error})")
-        cache.put(json.dumps([assembly, shared]), _FILE, binary=False)
-    if shared > triton.runtime.driver.active.utils.get_device_properties(0)["max_shared_mem"]:
-        return _as_it_is(kernel, stock, "it needs too much LDS without buffer operations")
-    return CheckedCode(*numbering.restore(read_assembly(assembly, kernel.name, files)), shared)
-
-
-def _as_it_is(kernel: Any, stock: Program, why: str) -> CheckedCode:
-    first = stock.instructions[stock.entry]
-    reason = f"Sanitize checks this kernel's stock code, and names causes by their opcodes, as {why}"
-    return CheckedCode(stock, {}, kernel.metadata.shared, (Gap(first.location, first.mnemonic, reason),))
 
 
 def without_buffers(

@@ -13,11 +13,11 @@ from typing import Any
 
 from triton.runtime.jit import JITFunction
 
+from laneprobe.frontends.triton.ir_text import path_of
 from laneprobe.measurements.sites import Frame
 
 _NODE = re.compile(r"^!(\d+) = (?:distinct )?!DI(\w+)\((.*)\)$", re.MULTILINE)
 _FIELD = re.compile(r'(\w+): (?:"([^"]*)"|!?(\w+))')
-_ESCAPE = re.compile(rb"\\([0-9A-F]{2}|\\)")
 
 
 class SourceFiles:
@@ -43,7 +43,11 @@ class SourceFiles:
             number: (kind, {name: text or plain for name, text, plain in _FIELD.findall(fields)})
             for number, kind, fields in _NODE.findall(self._llvm_ir)
         }
-        files = {number: _path(fields) for number, (kind, fields) in nodes.items() if kind == "File"}
+        files = {
+            number: path_of(os.path.join(fields["directory"], fields["filename"]))
+            for number, (kind, fields) in nodes.items()
+            if kind == "File"
+        }
         paths = {}
         for kind, fields in nodes.values():
             if kind == "Location" and (path := files.get(nodes[fields["scope"]][1].get("file", ""))):
@@ -79,10 +83,3 @@ def _named_by(function: Any) -> Iterator[Any]:
                 yield value
             elif isinstance(value, ModuleType) and all(vars(value) is not seen for seen in scopes):
                 scopes.append(vars(value))
-
-
-def _path(file: dict[str, str]) -> str:
-    joined = os.path.join(file["directory"], file["filename"]).encode()
-    return os.path.normpath(
-        os.fsdecode(_ESCAPE.sub(lambda c: c[1] if c[1] == b"\\" else bytes([int(c[1], 16)]), joined))
-    )

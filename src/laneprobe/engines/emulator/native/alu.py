@@ -19,6 +19,7 @@ from laneprobe.engines.emulator.steps.context import Context
 from laneprobe.engines.emulator.steps.dpp import DPP_MODIFIERS, Shuffle
 from laneprobe.engines.emulator.steps.lanes import swizzle_sources
 from laneprobe.engines.emulator.steps.operands import HIGH_HALF, LOW_HALF, WHOLE, Field
+from laneprobe.engines.emulator.steps.packed import PACKED_MODIFIERS
 from laneprobe.engines.emulator.steps.vector import (
     VECTOR,
     may_flush_result,
@@ -31,7 +32,6 @@ from laneprobe.engines.emulator.waves import LANE_NUMBERS, LANES, Batch, Cohort,
 
 _IMPLICIT = {"scc": (scalar(SCC), "u32"), "exec": (scalar(EXEC, 2), "u64"), "vcc": (scalar(VCC, 2), "mask")}
 _PLAIN_MODIFIERS = {"op_sel", "clamp", "bitop3", "dst_sel", "dst_unused", "src0_sel", "src1_sel", *DPP_MODIFIERS}
-_PACKED_MODIFIERS = {"op_sel", "op_sel_hi", "neg_lo", "neg_hi", "clamp"}
 _SINGLE_LANE = {
     "v_readlane_b32": C.READ_LANE,
     "v_readfirstlane_b32": C.READ_FIRST_LANE,
@@ -125,7 +125,7 @@ class _Vector:
 
     def packed(self) -> Struct:
         instruction = self._instruction
-        require(instruction.modifiers.keys() <= _PACKED_MODIFIERS)
+        require(instruction.modifiers.keys() <= PACKED_MODIFIERS)
         destination, *listed = instruction.operands
         name, selects = instruction.mnemonic.replace("pk_", ""), instruction.numbers("op_sel")
         require(name in VECTOR and len(VECTOR[name].sources) == len(listed) - (name == "v_mov_b32"))
@@ -145,7 +145,7 @@ class _Vector:
 
     def mixed(self) -> Struct:
         instruction = self._instruction
-        require(instruction.modifiers.keys() <= _PACKED_MODIFIERS)
+        require(instruction.modifiers.keys() <= PACKED_MODIFIERS)
         destination, *listed = instruction.operands
         sources = [
             source(operand, "f16", HIGH_HALF if upper else LOW_HALF) if is_half else source(operand, "f32")

@@ -10,8 +10,9 @@ from laneprobe.engines.emulator.instruction import Instruction, Operand, constan
 from laneprobe.engines.emulator.native.layout import C, Struct, pinned
 from laneprobe.engines.emulator.native.operands import register, require, source, uniform
 from laneprobe.engines.emulator.opcodes.atomics import find_atomic
-from laneprobe.engines.emulator.steps import lds, vector_memory
+from laneprobe.engines.emulator.steps import lds
 from laneprobe.engines.emulator.steps.context import Context
+from laneprobe.engines.emulator.steps.roles import operation_of, roles_of
 from laneprobe.engines.emulator.steps.transfer import half_of, is_signed
 from laneprobe.engines.emulator.waves import LANES
 from laneprobe.targets.model import BankRule
@@ -30,8 +31,7 @@ _ACTIONS = {"read": C.LOAD, "write": C.STORE, "read/write": C.UPDATE}
 
 
 def translate_memory(instruction: Instruction, context: Context) -> Struct | None:
-    family, _, rest = instruction.mnemonic.partition("_")
-    operation = amd_operation(f"global_{rest}" if family == "scratch" else instruction.mnemonic)
+    family, operation = instruction.family, operation_of(instruction)
     if operation is None:
         return None
     op = C.Op(family=C.MEMORY)
@@ -90,10 +90,10 @@ def _scalar_load(op: Struct, instruction: Instruction) -> None:
 
 
 def _lds(op: Struct, instruction: Instruction, operation: Operation, context: Context) -> None:
-    name, operands, transfer = instruction.mnemonic, list(instruction.operands), op.transfer
+    name, transfer = instruction.mnemonic, op.transfer
     require("addtid" not in name and operation.bank_class in context.target.bank_rules)
-    destination = operands.pop(0) if operation.direction == "read" or "_rtn" in name else None
-    transfer.addressing, op.sources[0] = C.LDS, source(operands.pop(0), "u32")
+    (address,), destination, operands = roles_of(instruction, operation)
+    transfer.addressing, op.sources[0] = C.LDS, source(address, "u32")
     transfer.rule = _bank_rule(context.target.bank_rules[operation.bank_class])
     words = -(-operation.width // 4)
     if operation.addresses == 2:
@@ -112,7 +112,7 @@ def _lds(op: Struct, instruction: Instruction, operation: Operation, context: Co
 
 
 def _vector_memory(op: Struct, instruction: Instruction, operation: Operation, family: str) -> None:
-    transfer, roles = op.transfer, vector_memory.roles_of(instruction, family, operation)
+    transfer, roles = op.transfer, roles_of(instruction, operation)
     first, *others = (constant(0) if operand.text == "off" else operand for operand in roles.address)
     if family == "buffer":
         transfer.addressing, op.sources[1].index = C.BUFFER, register(others[0], "scalar", 4)

@@ -12,10 +12,10 @@ from laneprobe.engines.emulator.sanitize.blame import Number, blame
 from laneprobe.engines.emulator.sanitize.cells import DTYPES, SCALARS, Cell, bytes_of, size_of, words_of
 from laneprobe.engines.emulator.sanitize.lineage import Leaf, Notes
 from laneprobe.engines.emulator.sanitize.marks import DOUBTFUL, GIVEN, NONE
-from laneprobe.engines.emulator.sanitize.source import SourceOperation
 from laneprobe.engines.emulator.sanitize.tracker import tracker_of
 from laneprobe.engines.emulator.steps.operands import reader
 from laneprobe.engines.emulator.waves import Cohort, Step
+from laneprobe.engines.sanitizing.source_operations import SourceOperation
 from laneprobe.measurements.faults import Cause
 from laneprobe.measurements.sites import Location
 

@@ -15,12 +15,12 @@ from laneprobe.engines.emulator.sanitize.findings import Findings
 from laneprobe.engines.emulator.sanitize.math_calls import math_operations
 from laneprobe.engines.emulator.sanitize.rules import TrackedRuns
 from laneprobe.engines.emulator.sanitize.screen import TAGS, Screen, ScreenedCode, narrowest_format
-from laneprobe.engines.emulator.sanitize.source import SourceOperation
 from laneprobe.engines.emulator.sanitize.tracker import Inquiry, Pointers, Tracker
 from laneprobe.engines.emulator.sanitize.transfers import describe
 from laneprobe.engines.emulator.sanitize.variables import Variables
 from laneprobe.engines.emulator.startup import Launch
 from laneprobe.engines.emulator.waves import Batch, Surroundings
+from laneprobe.engines.sanitizing.source_operations import SourceOperation
 from laneprobe.measurements.faults import Fault
 from laneprobe.measurements.selection import Selection
 from laneprobe.measurements.sites import Gap
@@ -70,7 +70,7 @@ class Checker:
     def run(self, request: Request, memory: AddressSpace, outcome: Outcome) -> None:
         """Raises `KernelFault` if the launch cannot go on, as at a failed assertion."""
         launch = request.launch
-        shared_bytes = self.program.descriptor.get("group_segment_fixed_size", 0) + launch.dynamic_lds
+        shared_bytes = launch.lds_bytes(self.program)
         findings = Findings(launch.grid, shared_bytes, request.selection.covers)
         settings = shared_bytes, self._lds_unit, request.uninitialized
         inquiry = Inquiry(self.program, launch.grid, request.pointers, *settings, findings, self._variables)

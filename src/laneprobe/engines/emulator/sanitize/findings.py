@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from laneprobe.arrays import Array
-from laneprobe.measurements.faults import Argument, BadAccess, BadValue, Cause, Fault, Lane
+from laneprobe.measurements.faults import AccessKind, Argument, BadAccess, BadValue, Cause, Fault, Lane, ValueKind
 from laneprobe.measurements.sites import Location, Site
-
-AccessKind: TypeAlias = Literal["out-of-bounds", "misaligned", "uninitialized", "race"]
 
 MOST_THREADS = 1024
 NOBODY = -1
@@ -63,7 +61,7 @@ class Findings:
 
     def add_values(
         self,
-        kind: Literal["nan", "inf"],
+        kind: ValueKind,
         cause: Cause,
         store: Location,
         argument: Argument | None,

@@ -15,10 +15,10 @@ from laneprobe.engines.emulator.sanitize.effects import Effects
 from laneprobe.engines.emulator.sanitize.lineage import Notes
 from laneprobe.engines.emulator.sanitize.marks import NONE, Ledger, Shadow
 from laneprobe.engines.emulator.sanitize.parts import Part
-from laneprobe.engines.emulator.sanitize.source import Input, SourceOperation
 from laneprobe.engines.emulator.sanitize.tracker import tracker_of
 from laneprobe.engines.emulator.steps.context import Context
 from laneprobe.engines.emulator.waves import Cohort, Step
+from laneprobe.engines.sanitizing.source_operations import Input, SourceOperation
 from laneprobe.measurements.faults import Cause
 
 _ARITHMETIC: dict[str, Callable[..., Array]] = {

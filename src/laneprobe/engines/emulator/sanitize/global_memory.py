@@ -12,13 +12,13 @@ from laneprobe.engines.emulator.sanitize.blame import Number, blame
 from laneprobe.engines.emulator.sanitize.cells import DTYPES, elements, size_of
 from laneprobe.engines.emulator.sanitize.execution import Execution
 from laneprobe.engines.emulator.sanitize.fence import Fence, Touch
-from laneprobe.engines.emulator.sanitize.findings import AccessKind, Charge
+from laneprobe.engines.emulator.sanitize.findings import Charge
 from laneprobe.engines.emulator.sanitize.loads import loaded_marks, poisoned
 from laneprobe.engines.emulator.sanitize.marks import INDEX, KNOWN, NONE, POINTER, only
 from laneprobe.engines.emulator.sanitize.stores import format_of, judge_stored
 from laneprobe.engines.emulator.sanitize.variables import REFERENCES
 from laneprobe.engines.emulator.startup import ARGUMENTS_BASE
-from laneprobe.measurements.faults import Cause
+from laneprobe.measurements.faults import AccessKind, Cause
 from laneprobe.measurements.sites import Site
 
 _RUNTIME = 1

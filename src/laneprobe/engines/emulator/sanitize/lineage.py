@@ -18,10 +18,10 @@ from laneprobe.engines.emulator.sanitize.cells import DTYPES, Cell, register_of,
 from laneprobe.engines.emulator.sanitize.effects import Effects, effects_of
 from laneprobe.engines.emulator.sanitize.parts import Part, parts_of, sources_of
 from laneprobe.engines.emulator.sanitize.paths import joins_of, running_order
-from laneprobe.engines.emulator.sanitize.source import SourceOperation
 from laneprobe.engines.emulator.sanitize.transfers import describe
 from laneprobe.engines.emulator.steps.operands import constant_code
 from laneprobe.engines.emulator.steps.vector import VECTOR
+from laneprobe.engines.sanitizing.source_operations import SourceOperation
 from laneprobe.measurements.sites import Location
 
 NAN_CODES = {0x7FC00000: "f32", 0xFFC00000: "f32", 0x7FF80000: "f64", 0x7E00: "f16", 0x7FC0: "bf16", 0x7FFF: "bf16"}

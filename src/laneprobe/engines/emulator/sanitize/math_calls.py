@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 
 from laneprobe.engines.emulator.program import Program
-from laneprobe.engines.emulator.sanitize.source import Input, SourceOperation
+from laneprobe.engines.sanitizing.source_operations import Input, SourceOperation
 
 # Those that can make a NaN or an infinity of finite numbers.
 _OF_ONE = (

@@ -20,7 +20,6 @@ from laneprobe.engines.emulator.sanitize.lineage import Notes, trace
 from laneprobe.engines.emulator.sanitize.marks import POINTER
 from laneprobe.engines.emulator.sanitize.matrix import Product
 from laneprobe.engines.emulator.sanitize.parts import parts_of
-from laneprobe.engines.emulator.sanitize.source import SourceOperation
 from laneprobe.engines.emulator.sanitize.tracker import tracker_of
 from laneprobe.engines.emulator.sanitize.transfers import Transfer, describe
 from laneprobe.engines.emulator.sanitize.variables import REFERENCES, Variables
@@ -28,6 +27,7 @@ from laneprobe.engines.emulator.steps.context import Context
 from laneprobe.engines.emulator.steps.control import CONDITIONS, Exit
 from laneprobe.engines.emulator.steps.vector import VECTOR
 from laneprobe.engines.emulator.waves import Cohort, Step
+from laneprobe.engines.sanitizing.source_operations import SourceOperation
 
 
 class TrackedRuns(Runs):

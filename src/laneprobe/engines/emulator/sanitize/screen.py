@@ -100,11 +100,8 @@ def _flows(instruction: Instruction, target: str) -> Iterator[Struct]:
 
 def _sources(instruction: Instruction, effects: Effects, result: Use) -> list[int]:
     """In 64-bit operands each word keeps to itself, but for shifts and the like."""
-    reads, operands, name = (
-        [use for use in effects.reads if not use.is_flag],
-        instruction.operands,
-        instruction.mnemonic,
-    )
+    operands, name = instruction.operands, instruction.mnemonic
+    reads = [use for use in effects.reads if not use.is_flag]
     if name == "v_pk_mov_b32":
         word = instruction.numbers("op_sel")[result.word]
         return [use.register for use in reads if (use.operand, use.word) == (1 + result.word, word)]
@@ -131,8 +128,7 @@ class Screen:
                 kind = untyped if argument.is_untyped else (FORMATS.get(argument.dtype), argument.element_size)
                 self._extents[at + 1] = _extent(argument.start, argument.end, *kind)
         self._extents[TAGS].unit = 1
-        size = max((offset + size for offset, size, _ in inquiry.program.arguments), default=0)
-        self._argument_tags = np.zeros(size // 4 + _PADDING_WORDS, np.uint8)
+        self._argument_tags = np.zeros(inquiry.program.argument_bytes // 4 + _PADDING_WORDS, np.uint8)
         for offset, mark in self._marks.items():
             self._argument_tags[offset // 4] = (mark & INDEX) + 1
 
@@ -172,7 +168,7 @@ class Screen:
 def narrowest_format(program: Program) -> tuple[str | None, int]:
     """Of the floats that it can make, with a unit. The pattern of a format is part of those of the wider ones."""
     names = " ".join({one.mnemonic for one in program.instructions})
-    if not program.image[1] or re.search("f16|[fb][pf]8|mix", names):
+    if not program.has_image or re.search("f16|[fb][pf]8|mix", names):
         return "f16", 1
     if "f32" not in names and "f64" in names:
         return "f64", 8

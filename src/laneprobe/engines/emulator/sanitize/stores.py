@@ -50,7 +50,7 @@ def _judge(
     is_nan = suspects & np.isnan(values)
     if (unmarked := is_nan & ((marks < GUESSED) | (only(marks, POINTER) != 0))).any():
         # A constant has the usual bits, and anything else was put together by integer code.
-        usual = elements(name, data)[unmarked].astype(np.float32).view(np.uint32) & 0x7FFFFFFF == 0x7FC00000
+        usual = values[unmarked].astype(np.float32).view(np.uint32) & 0x7FFFFFFF == 0x7FC00000
         own = [tracker.ledger.add(GIVEN, Cause(store, word, (), DTYPES[name])) for word in ("constant", "unknown")]
         marks = marks.copy()
         marks[unmarked] = np.where(usual, *own)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from laneprobe.engines.emulator.faults import Trap
 from laneprobe.engines.emulator.instruction import Instruction, Operand
 from laneprobe.engines.emulator.sanitize.cells import register_of, registers_of
+from laneprobe.engines.emulator.steps.roles import operation_of, roles_of
 from laneprobe.engines.emulator.steps.transfer import half_of
-from laneprobe.engines.emulator.steps.vector_memory import roles_of
-from laneprobe.targets.operations import Operation, amd_operation
+from laneprobe.targets.operations import Operation
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Transfer:
 
     @property
     def family(self) -> str:
-        return self.instruction.mnemonic.partition("_")[0]
+        return self.instruction.family
 
     @property
     def pointer(self) -> int | None:
@@ -51,19 +51,10 @@ class Transfer:
 
 def describe(instruction: Instruction) -> Transfer | None:
     """None if the instruction accesses no memory, or is one that the emulator refuses."""
-    name, operands = instruction.mnemonic, list(instruction.operands)
-    family, _, rest = name.partition("_")
-    operation = amd_operation(f"global_{rest}" if family == "scratch" else name)
-    if operation is None or (family == "s" and not re.match("s_(load|store)_", name)):
+    operation = operation_of(instruction)
+    if operation is None or (instruction.family == "s" and not re.match("s_(load|store)_", instruction.mnemonic)):
         return None
-    if family == "s":
-        loads = operation.direction == "read"
-        return Transfer(instruction, operation, operands[1:], operands[0] if loads else None, operands[: not loads])
-    if family == "ds":
-        destination = operands.pop(0) if operation.direction == "read" or "_rtn" in name else None
-        address = [] if "addtid" in name else [operands.pop(0)]
-        return Transfer(instruction, operation, address, destination, operands)
     try:
-        return Transfer(instruction, operation, *roles_of(instruction, family, operation))
+        return Transfer(instruction, operation, *roles_of(instruction, operation))
     except Trap:
         return None

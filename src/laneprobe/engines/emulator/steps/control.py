@@ -58,7 +58,7 @@ def bind_exit(program: Program, index: int) -> Exit | None:
     if name == "s_trap":
         if instruction.operands[0].value == _DEBUG_TRAP:
             return lambda waves: following
-        raise Trap("ends the kernel: an assertion failed" + ", or it called abort()" * bool(program.image[1]))
+        raise Trap("ends the kernel: an assertion failed" + ", or it called abort()" * program.has_image)
     if name == "ds_gws_barrier":
         return _grid_barrier(instruction, index)
     if name in ("s_setpc_b64", "s_swappc_b64"):

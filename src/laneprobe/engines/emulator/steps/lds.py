@@ -12,6 +12,7 @@ from laneprobe.engines.emulator.opcodes import formats
 from laneprobe.engines.emulator.steps import transfer
 from laneprobe.engines.emulator.steps.context import Context, allow_modifiers
 from laneprobe.engines.emulator.steps.operands import Reader, code_reader, words_reader, words_writer
+from laneprobe.engines.emulator.steps.roles import roles_of
 from laneprobe.engines.emulator.steps.transfer import Transfer
 from laneprobe.engines.emulator.waves import LANE_NUMBERS, LANES, Cohort, Step
 from laneprobe.targets.operations import Operation, amd_operation
@@ -25,18 +26,17 @@ def bind_lds(instruction: Instruction, context: Context) -> Step | None:
     if operation is None or operation.space != "lds":
         return None
     allow_modifiers(instruction, "offset", "offset0", "offset1")
-    operands = list(instruction.operands)
-    destination = operands.pop(0) if operation.direction == "read" or "_rtn" in name else None
-    address: Reader = _own_word if "addtid" in name else code_reader(operands.pop(0), "u32")
+    given, destination, data = roles_of(instruction, operation)
+    address: Reader = code_reader(given[0], "u32") if given else _own_word
     if operation.addresses == 1:
-        accesses = [(instruction.number("offset"), _transfer(name, operation, destination, operands))]
+        accesses = [(instruction.number("offset"), _transfer(name, operation, destination, data))]
     else:
         words = operation.width // 4
         halves = [
             destination and replace(destination, index=destination.index + at * words, count=words) for at in (0, 1)
         ]
         accesses = [
-            (offset_of(instruction, operation, at), _transfer(name, operation, halves[at], operands[at : at + 1]))
+            (offset_of(instruction, operation, at), _transfer(name, operation, halves[at], data[at : at + 1]))
             for at in (0, 1)
         ]
     site = context.site(instruction, "lds")

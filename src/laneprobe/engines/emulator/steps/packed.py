@@ -14,7 +14,7 @@ from laneprobe.engines.emulator.steps.operands import HIGH_HALF, LOW_HALF, Reade
 from laneprobe.engines.emulator.steps.vector import VECTOR, flushing, result_encoder, with_modifiers
 from laneprobe.engines.emulator.waves import Cohort, Step
 
-_MODIFIERS = ("op_sel", "op_sel_hi", "neg_lo", "neg_hi", "clamp")
+PACKED_MODIFIERS = frozenset({"op_sel", "op_sel_hi", "neg_lo", "neg_hi", "clamp"})
 _SIDES = (("op_sel", 0, "neg_lo"), ("op_sel_hi", 1, "neg_hi"))
 
 
@@ -32,7 +32,7 @@ def bind_packed(instruction: Instruction, context: Context) -> Step | None:
         bind = _dot2
     else:
         return None
-    allow_modifiers(instruction, *_MODIFIERS)
+    allow_modifiers(instruction, *PACKED_MODIFIERS)
     return bind(instruction, context)
 
 

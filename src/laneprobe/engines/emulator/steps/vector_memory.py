@@ -1,8 +1,7 @@
 """Steps of the buffer, global, flat and scratch instructions: the four ways to form a lane's address."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,10 +12,11 @@ from laneprobe.engines.emulator.memory import Piece
 from laneprobe.engines.emulator.steps import transfer
 from laneprobe.engines.emulator.steps.context import Context, allow_modifiers
 from laneprobe.engines.emulator.steps.operands import across_lanes, code_reader, words_reader
+from laneprobe.engines.emulator.steps.roles import Roles, operation_of, roles_of
 from laneprobe.engines.emulator.steps.transfer import Transfer
 from laneprobe.engines.emulator.waves import LANE_NUMBERS, LANES, Cohort, Step
 from laneprobe.measurements.sites import Gap
-from laneprobe.targets.operations import Operation, amd_operation, flat_in_lds
+from laneprobe.targets.operations import Operation, flat_in_lds
 
 Finder: TypeAlias = Callable[[Cohort], list[Piece]]
 
@@ -31,39 +31,13 @@ _CARD_LDS_LIMIT = 1 << 18
 
 
 def bind_vector_memory(instruction: Instruction, context: Context) -> Step | None:
-    family, _, rest = instruction.mnemonic.partition("_")
-    operation = amd_operation(f"global_{rest}") if family in _FINDERS else None
-    if operation is None:
+    if instruction.family not in _FINDERS or (operation := operation_of(instruction)) is None:
         return None
     allow_modifiers(instruction, "offset", "offen", "idxen", "lds", *CACHE_MODIFIERS)
-    roles = roles_of(instruction, family, operation)
+    roles = roles_of(instruction, operation)
     move = _transfer(instruction, operation, roles)
-    find = _FINDERS[family](instruction, context, operation, roles.address)
+    find = _FINDERS[instruction.family](instruction, context, operation, roles.address)
     return lambda waves: move(waves, find(waves))
-
-
-class Roles(NamedTuple):
-    """An instruction's operands. A load straight to LDS has only an address."""
-
-    address: list[Operand]
-    destination: Operand | None
-    data: list[Operand]
-    """What a store writes, or the operands of an atomic."""
-
-
-def roles_of(instruction: Instruction, family: str, operation: Operation) -> Roles:
-    name, operands = instruction.mnemonic, list(instruction.operands)
-    if "lds" in instruction.modifiers or "_lds_" in name:
-        if operation.direction != "read":
-            raise Unsupported("a store from LDS")
-        return Roles(operands[-3 if family == "buffer" else -2 :], None, [])
-    if operation.direction == "read":
-        return Roles(operands[1:], operands[0], [])
-    returns = operation.direction == "read/write" and bool({"glc", "sc0"} & instruction.modifiers.keys())
-    destination = None if not returns else operands[0] if family == "buffer" else operands.pop(0)
-    data = operands.pop(0 if family == "buffer" else 1)
-    compared = [replace(data, index=data.index + operation.width // 4)] if "cmpswap" in name else []
-    return Roles(operands, destination, [*compared, data])
 
 
 def _transfer(instruction: Instruction, operation: Operation, roles: Roles) -> Transfer:

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from laneprobe.engines.demangling import demangled
 from laneprobe.engines.emulator.program import Program
-from laneprobe.frontends.checking import CheckedArguments
+from laneprobe.frontends.emulator.checking import CheckedArguments
 from laneprobe.frontends.hip.parameters import Parameter
 from laneprobe.frontends.hip.runtime.heap import Allocation, Heap
 from laneprobe.frontends.hip.runtime.modules import Modules

@@ -14,7 +14,8 @@ from laneprobe.engines.emulator.program import Program
 from laneprobe.engines.emulator.startup import Launch, Triple
 from laneprobe.engines.emulator.waves import Surroundings
 from laneprobe.errors import LaneprobeError, say
-from laneprobe.frontends.emulation import EmulatedKernel, compiled_path
+from laneprobe.frontends.emulator.compiled import compiled_path
+from laneprobe.frontends.emulator.kernel import EmulatedKernel
 from laneprobe.frontends.hip.parameters import parameters
 from laneprobe.frontends.hip.runtime.arguments import Arguments, Signature
 from laneprobe.frontends.hip.runtime.binary import Function

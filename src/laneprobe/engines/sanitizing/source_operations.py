@@ -21,7 +21,7 @@ class SourceOperation:
     """`add`, `sub`, `mul`, `fma`, `dot`, `cast`, `div`, or a library function."""
     operand: str
     result: str
-    """Those two are formats, by the names in `cells`."""
+    """Those two are formats, such as `f32` and `bf8uz`."""
     inputs: tuple[Input, ...] = ()
 
     @property

@@ -1,0 +1,1 @@
+"""Runs launches on the emulator, for both the Triton and the HIP frontend."""

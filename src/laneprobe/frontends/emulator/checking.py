@@ -1,0 +1,92 @@
+"""Sanitize on the emulator: checks a launch, and decides whose results the program gets."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from laneprobe.engines.emulator.faults import KernelFault
+from laneprobe.engines.emulator.memory import AddressSpace
+from laneprobe.engines.emulator.native.library import Library
+from laneprobe.engines.emulator.program import Program
+from laneprobe.engines.emulator.sanitize.checker import Checker, Outcome, Request
+from laneprobe.engines.emulator.sanitize.tracker import Pointers
+from laneprobe.engines.emulator.waves import Surroundings
+from laneprobe.engines.sanitizing.source_operations import SourceOperation
+from laneprobe.frontends.emulator.measuring import Job, Measurer
+from laneprobe.measurements.faults import Writer
+from laneprobe.measurements.kinds import Wanted
+from laneprobe.measurements.selection import ScopeEntry, Selection
+from laneprobe.measurements.sites import Gap, Location
+
+
+class CheckedCode(NamedTuple):
+    """A kernel as it is checked, which need not be its stock code."""
+
+    program: Program
+    operations: Mapping[int, SourceOperation]
+    """By the index of the instruction, as far as they are known."""
+    dynamic_lds: int | None = None
+    """If it may differ from the launch's."""
+    gaps: Sequence[Gap] = ()
+
+
+class CheckedArguments(NamedTuple):
+    pointers: Pointers
+    note_writes: Callable[[set[int], Writer | None], None] = lambda positions, writer: None
+
+
+def checked_places(stock: Program, selection: Selection, code: Callable[[], CheckedCode]) -> list[Location]:
+    """Those in the scope. The stock code may have lost a line that the checked code still has."""
+    places, scope = {one.location for one in stock.instructions}, selection.scope
+    if scope and Selection(tuple(ScopeEntry(entry.path) for entry in scope)).covers_any(places):
+        places |= {one.location for one in code().program.instructions}
+        places |= {one.location for made in code().operations.values() for one in made.inputs if one.location}
+    return list(filter(selection.covers, places))
+
+
+class CheckedKernel:
+    def __init__(self, stock: Measurer, code: CheckedCode, library: Library | None) -> None:
+        self._stock, self._session, self._code = stock, stock.session, code
+        self._session.recorder.gaps(stock.info, code.gaps)
+        self._checker = Checker(code.program, stock.kernel.target, code.operations, library)
+        stock.record_gaps(self._checker.gaps)
+
+    def launch(self, job: Job, memory: AddressSpace, arguments: CheckedArguments) -> int:
+        """The stock code then runs too, from the same memory, for the other analyzers and for the program's results."""
+        (stock_memory, journal), outcome = memory.undoable(), Outcome()
+        around, has_others = Surroundings(stock_memory, muted_messages=math.inf), self._session.wanted != Wanted.FAULTS
+        with self._stock.measuring(job, around) as entry:
+            try:
+                failure = _failure_of(lambda: self._checker.run(self._request(job, arguments), memory, outcome))
+            finally:
+                entry.faults = outcome.faults
+                arguments.note_writes(outcome.written, Writer(self._stock.info.name, entry.dispatch))
+            # The two forms of the code may round apart, so the stock code's results stand unless it would stray.
+            keeps_checked = bool(failure) or outcome.has_suppressed or self._code.program is self._stock.kernel.program
+            if has_others or not keeps_checked:
+                outcome.journal.undo(for_now=True)
+                stock_failure = _failure_of(lambda: self._stock.run(job, around))
+                entry.stopped = str(stock_failure) if stock_failure and has_others else None
+                if keeps_checked or stock_failure:
+                    journal.undo()
+                    outcome.journal.redo()
+            if failure:
+                raise failure
+        self._session.stop_if_faulty(entry.results)
+        return outcome.instructions
+
+    def _request(self, job: Job, arguments: CheckedArguments) -> Request:
+        settings, lds = self._session.settings, self._code.dynamic_lds
+        launch = job.launch if lds is None else replace(job.launch, dynamic_lds=lds)
+        return Request(
+            launch, arguments.pointers, settings.step_limit, settings.uninitialized, settings.selection, job.sample
+        )
+
+
+def _failure_of(run: Callable[[], None]) -> KernelFault | None:
+    try:
+        run()
+    except KernelFault as fault:
+        return fault
+    return None

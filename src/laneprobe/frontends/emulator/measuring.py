@@ -1,0 +1,143 @@
+"""Attaches the measurements that a session wants to an emulated launch, and records what they gather."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from laneprobe.engines.emulator.kernel import Kernel
+from laneprobe.engines.emulator.memory import AddressSpace
+from laneprobe.engines.emulator.sampling import Sample
+from laneprobe.engines.emulator.startup import Launch
+from laneprobe.engines.emulator.waves import LANES, Surroundings
+from laneprobe.errors import LaneprobeError
+from laneprobe.frontends.emulator import estimates
+from laneprobe.frontends.session import OUT_OF_SCOPE, Plan, Session
+from laneprobe.measurements.counters import SiteCounters
+from laneprobe.measurements.events import EventLog, Ring
+from laneprobe.measurements.faults import Fault
+from laneprobe.measurements.kinds import Wanted
+from laneprobe.measurements.pages import PageCounters, Tensor
+from laneprobe.measurements.results import Results
+from laneprobe.measurements.samples import Sampler
+from laneprobe.measurements.sites import Gap, Location
+from laneprobe.measurements.visits import VisitCounters
+from laneprobe.recording.recorder import KernelInfo
+
+_RING_RECORDS = 1 << 14
+
+
+class Job(NamedTuple):
+    launch: Launch
+    sample: Sample | None
+    tensors: Callable[[], Iterable[Tensor]]
+    """Gives the tensor arguments, at their host addresses."""
+
+
+@dataclass
+class Entry:
+    """What is recorded of a launch, however that ends."""
+
+    dispatch: int
+    stopped: str | None = None
+    """Why the measured run did not finish."""
+    faults: Sequence[Fault] = ()
+    results: Results = field(default_factory=Results)
+    """They are there once it has been recorded."""
+
+
+class Measurer:
+    """Of one kernel's stock code."""
+
+    def __init__(self, session: Session, kernel: Kernel, info: KernelInfo, checked: list[Location]) -> None:
+        """`checked` has the places in the scope that Sanitize looks at."""
+        self.session, self.kernel, self.info = session, kernel, info
+        self._selection, wanted = session.settings.selection, session.wanted
+        every_site = enumerate(kernel.sites if wanted & Wanted.SITES else ())
+        sites = {number: site for number, site in every_site if self._selection.covers(site.location)}
+        is_empty = not (sites or kernel.blocks or checked) and self._selection.scope is not None
+        self._plan = Plan(sites, kernel.blocks, (), OUT_OF_SCOPE if is_empty and wanted else None, checked)
+
+    def obstacle(self) -> str | None:
+        try:
+            if self.session.wanted & Wanted.LOGS and not self._plan.obstacle:
+                self._log_ends()
+        except LaneprobeError as error:
+            return str(error)
+        return self._plan.obstacle
+
+    def run(self, job: Job, around: Surroundings) -> None:
+        self.kernel.run(job.launch, around, self.session.settings.step_limit, self._selection.blocks, job.sample)
+
+    @contextmanager
+    def measuring(self, job: Job, around: Surroundings) -> Iterator[Entry]:
+        """Makes a dispatch of whatever runs in `around` meanwhile."""
+        session = self.session
+        entry = Entry(session.begin(self.info, job.launch.grid, self._plan))
+        collect = self._watch(around, entry.dispatch, job.tensors)
+        try:
+            yield entry
+        except BaseException as error:
+            entry.stopped = str(error) or f"stopped by {type(error).__name__}"
+            raise
+        finally:
+            self.record_gaps(around.gaps if session.wanted & Wanted.SITES else ())
+            entry.results = self._qualified(replace(collect(), faults=entry.faults), job, entry.stopped)
+            session.recorder.results(entry.dispatch, session.settings.analyzers, entry.results)
+
+    def record_gaps(self, gaps: Iterable[Gap]) -> None:
+        covered = (gap for gap in gaps if self._selection.covers(gap.location))
+        self.session.recorder.gaps(self.info, sorted(covered, key=lambda gap: gap.location.stack))
+
+    def _qualified(self, results: Results, job: Job, stopped: str | None) -> Results:
+        """The results with the note that says why they do not cover the whole launch, if they do not."""
+        launch, sample, _ = job
+        if sample is None:
+            return replace(results, partial=stopped)
+        if stopped:
+            return replace(results, partial=f"{stopped}; {estimates.stopped_note(sample, launch.blocks)}")
+        note = estimates.measured_note(sample, launch.blocks, self.session.wanted)
+        return replace(estimates.scaled(results, sample), partial=note)
+
+    def _watch(
+        self, around: Surroundings, dispatch: int, tensors: Callable[[], Iterable[Tensor]]
+    ) -> Callable[[], Results]:
+        """Attach each wanted measurement. Gives what records the samples, and collects the rest."""
+        session, wanted, plan = self.session, self.session.wanted, self._plan
+        around.measured_sites = frozenset(plan.sites)
+        pages, placed = None, partial(_placed, tensors, around.memory)
+        if Wanted.COUNTS in wanted:
+            around.counts = SiteCounters(self.kernel.target, Sampler(len(self.kernel.sites), LANES))
+        if Wanted.PAGES in wanted:
+            pages = PageCounters(placed(), session.settings.page_size)
+            around.observers.append(pages.add)
+        if Wanted.VISITS in wanted:
+            around.visits = VisitCounters(plan.blocks, LANES)
+        if wanted & Wanted.LOGS:
+            ring, first_site, first_block = self._log_ends()
+            log = EventLog(ring, dispatch, first_site, first_block)
+            around.observers += [log.add_access] * (Wanted.ACCESS_LOG in wanted)
+            around.visitors += [log.add_visit] * (Wanted.VISIT_LOG in wanted)
+
+        def collect() -> Results:
+            if around.counts and around.counts.sampler:
+                recorder, kernel = session.recorder, session.recorder.number_of(self.info)
+                recorder.samples(kernel, around.counts.sampler.news(recorder.sample_ranks(kernel), plan.sites, placed))
+            return Results(
+                around.counts.totals() if around.counts else None,
+                pages.totals() if pages else None,
+                around.visits.totals() if around.visits else None,
+            )
+
+        return collect
+
+    def _log_ends(self) -> tuple[Ring, int, int]:
+        """The ring, and the points of site 0 and block 0. Only the first call can fail."""
+        outlet = self.session.outlet(0, Path(self.session.settings.folder), LANES, _RING_RECORDS)
+        return outlet.ring, *outlet.first_points(self.info, self._plan.sites, self._plan.blocks)
+
+
+def _placed(tensors: Callable[[], Iterable[Tensor]], memory: AddressSpace) -> list[Tensor]:
+    return [tensor._replace(start=memory.device_address(tensor.start)) for tensor in tensors()]
