@@ -29,8 +29,10 @@ def _text(profile: Profile, verbose: bool) -> Iterator[str]:
 
 
 def _tensors(tensors: Sequence[TensorUse]) -> Iterator[str]:
+    """The busiest first. The order of their addresses differs from run to run."""
+    ranked = sorted(tensors, key=lambda one: (-one.bytes_read - one.bytes_written, one.name))
     rows = [
-        (one.name, one.size, one.bytes_touched, one.bytes_read, one.bytes_written, one.times_reread) for one in tensors
+        (one.name, one.size, one.bytes_touched, one.bytes_read, one.bytes_written, one.times_reread) for one in ranked
     ]
     return table(("tensor", "bytes", "touched", "read", "written", "times re-read"), rows)
 
