@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from laneprobe.engines.asan import checks_own_c
 from laneprobe.engines.emulator.assembly import read_assembly
 from laneprobe.engines.emulator.faults import KernelFault
 from laneprobe.engines.emulator.instruction import EXEC, MODE
@@ -64,7 +65,8 @@ class Comparison:
 
     def differences(self, state):
         """The names of what differs. The compiled path's results stay in `outcome`."""
-        expected = self._run(state, compiled=False)
+        # A rerun under the sanitizers looks for C's own faults. The plain run has compared the build that users get.
+        expected = {} if checks_own_c() else self._run(state, compiled=False)
         self._count_steps()
         self.outcome = self._run(state, compiled=True)
         return [name for name, value in expected.items() if not np.array_equal(value, self.outcome[name])]

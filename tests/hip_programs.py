@@ -56,6 +56,17 @@ def build(tmp_path_factory, name, source, *flags, targets=("gfx942",), major=7):
     return folder / name
 
 
+def built_together(tmp_path_factory, name, make):
+    """The folder that `make` has filled."""
+    (folder := shared_folder(tmp_path_factory) / name).mkdir(exist_ok=True)
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "done").exists():
+            make(folder)
+            (folder / "done").touch()
+    return folder
+
+
 def patterns(tmp_path_factory):
     """The workload, for all three targets."""
     return build(tmp_path_factory, "patterns", PATTERNS, targets=AMD_TARGETS)

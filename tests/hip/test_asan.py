@@ -24,7 +24,11 @@ def runtime(compiler):
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    folder, clang = tmp_path_factory.mktemp("asan"), hipcc.tool("clang++")
+    return hip_programs.built_together(tmp_path_factory, "asan", build)
+
+
+def build(folder):
+    clang = hipcc.tool("clang++")
     flags = "-O1", "-g", "-fPIC", "-w", "-fsanitize=address", "-c"
     done = laneprobe("cc", "--", *hipcc.compiler(folder, "gfx942"), *flags, SOURCE, cwd=folder)
     assert done.returncode == 0, done.stderr
@@ -38,7 +42,6 @@ def built(tmp_path_factory):
     for name, linker in linkers.items():
         command = [*linker, "-fsanitize=address", "overflows.o", *hip_programs.linking(), "-o", name]
         subprocess.run(command, cwd=folder, check=True)
-    return folder
 
 
 def check(done, is_overflow=False):

@@ -23,23 +23,30 @@ def compile_c(*words, **options):
     assert (done.returncode, done.stderr) == (0, "")
 
 
-@pytest.fixture(scope="module")
-def standalone():
+def own_roctx():
     return roctx.library(roctx.folder_in(hip_programs.cache()))
 
 
 @pytest.fixture(scope="module")
-def program(tmp_path_factory, standalone):
+def standalone():
+    return own_roctx()
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
     """Its command. It has no RPATH for ROCTx, as a binary that was built on another machine has none that works."""
-    folder, real = tmp_path_factory.mktemp("ranges"), range_tools.real_roctx()[1]
+    return [hip_programs.built_together(tmp_path_factory, "ranges", build) / "main", range_tools.real_roctx()[1]]
+
+
+def build(folder):
     kernel = [hipcc.tool("clang++"), "-nogpuinc", "-nogpulib", "-O1", "--offload-arch=gfx942", "-fPIC", "-shared"]
     kernel += [PROGRAMS / "swapped" / "counting.hip", "-DNAME=kernel", "-DLAUNCHES", "-no-hip-rt"]
     done = laneprobe("cc", "--", *kernel, *hip_programs.linking(), "-o", folder / "libkernel.so")
     assert done.returncode == 0, done.stderr
     source, headers = ROOT / "tests/hip/programs/ranges.c", [f"-I{roctx.INCLUDE}", f"-I{range_tools.nvtx_headers()}"]
-    libraries = [real, standalone, folder / "libkernel.so", "-Wl,--allow-shlib-undefined", *hip_programs.linking()]
+    libraries = [range_tools.real_roctx()[1], own_roctx(), folder / "libkernel.so"]
+    libraries += ["-Wl,--allow-shlib-undefined", *hip_programs.linking()]
     compile_c("cc", source, *headers, *libraries, "-pthread", "-ldl", "-o", folder / "main")
-    return [folder / "main", real]
 
 
 def run(folder, *words, status=0, **options):
@@ -139,7 +146,8 @@ def test_a_flood_of_ranges_and_a_kill_lose_no_dispatchs_ranges(tmp_path, program
     flags = ["--engine", "emulator", "-o", tmp_path / "saved", "-t", "json", "--", program[0]]
     assert '"ranges": ["late"]' in laneprobe(*flags).stdout
     with load(tmp_path / "saved") as profile:
-        assert 0 < profile.untimed_ranges == 1_200_001 - (1 << 25) // 32 + 1
+        # With its label, each takes 1,024 bytes.
+        assert 0 < profile.untimed_ranges == 1_200_001 - (1 << 25) // 1024 + 1
 
 
 def test_another_nvtx_tool_keeps_its_place(tmp_path, program):

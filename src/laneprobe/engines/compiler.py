@@ -78,7 +78,8 @@ def _checks(source: Path) -> list[str]:
     # An LD_AUDIT library has a namespace of its own, in which ASAN's runtime does not work.
     kinds = "undefined" if "la_version(" in source.read_text() else "address,undefined"
     # UBSan's own runtime writes to stderr whatever it is told, so it traps, and ASAN reports the place.
-    return ["-g1", "-O1", "-foptimize-sibling-calls", f"-fsanitize={kinds}", "-fsanitize-undefined-trap-on-error"]
+    checks = [f"-fsanitize={kinds}", "-fsanitize-undefined-trap-on-error"]
+    return ["-g1", "-O1", "-fno-inline", "-foptimize-sibling-calls", *checks]
 
 
 def c_compiler() -> list[str]:

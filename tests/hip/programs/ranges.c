@@ -9,6 +9,7 @@
 #include <rocprofiler-sdk-roctx/roctx.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -141,7 +142,9 @@ static void nvtx(void) {
 }
 
 static void *churn(void *none) {
-  for (int at = 0; at < 200000; at++) roctxRangeStop(roctxRangeStart("brief")), roctxRangePush("brief"), roctxRangePop();
+  char label[1001] = {0};
+  memset(label, 'x', 1000);
+  for (int at = 0; at < 200000; at++) roctxRangeStop(roctxRangeStart(label)), roctxRangePush(label), roctxRangePop();
   return none;
 }
 

@@ -73,23 +73,25 @@ static int add_callback(word stream, word function, word first, word second, wor
   return SUCCESS;
 }
 
-static int forward(const char *name, const word *words) {
+static __attribute__((noinline)) int forward(const char *name, const word *words) {
   word begun = __atomic_load_n(&callbacks.begun, __ATOMIC_SEQ_CST);
   if (!is_callback && __atomic_load_n(&callbacks.ended, __ATOMIC_SEQ_CST) < begun) {
     if (strstr(name, "Query")) return NOT_READY;
     await_callbacks(begun);
   }
   /* The compiler at run time needs no card, so a real one serves if the program has it. */
-  word (*real)(CHANNEL_PARAMETERS) = strncmp(name, "hiprtc", 6) ? NULL : dlsym(RTLD_NEXT, name);
-  const word *w = words;
-  if (real) return real(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], 0, 0, 0, 0, 0, 0, 0, 0);
+  function real = strncmp(name, "hiprtc", 6) ? NULL : dlsym(RTLD_NEXT, name);
+  if (real) return run(real, words);
   int status = ask(name, words);
   has_asked = 1;
   return noted(status == CHANNEL_LOST ? UNKNOWN : status);
 }
 
-#define FORWARD(name) \
-  int name(CHANNEL_PARAMETERS) { return forward(#name, WORDS(CHANNEL_ARGUMENTS)); }
+/* Sanitizers would take seconds over these hundreds, which only copy their arguments. */
+#define FORWARD(name)                                                                 \
+  __attribute__((no_sanitize("address", "undefined"))) int name(CHANNEL_PARAMETERS) { \
+    return forward(#name, WORDS(CHANNEL_ARGUMENTS));                                  \
+  }
 #include "exports.h"
 
 /* The fault of a kernel is never forgotten, and only the server knows of it. */
