@@ -1,5 +1,6 @@
 """Triton programs through the command on an emulated card, with Triton's own AMD driver, against the emulator."""
 
+import runpy
 from collections import Counter
 from dataclasses import astuple
 
@@ -7,18 +8,21 @@ import pytest
 from support import ANALYZERS, PYTHON, SUITE, SUITE_KERNELS, laneprobe, write_program
 
 from laneprobe import load
+from laneprobe import profile as profiling
 
 DIGESTS = """
-import hashlib, sys
-sys.path.insert(0, {folder!r})
-import triton_suite
+import hashlib, runpy, sys, torch
 
-torch.manual_seed(0)
-cases = triton_suite.cases("cuda", full=False)
-for name in sys.argv[1:]:
-    launch, out, _ = cases[name]()
-    launch()
-    print(name, hashlib.sha256(out.view(torch.uint8).cpu().numpy().tobytes()).hexdigest())
+def digests(names):
+    torch.manual_seed(0)
+    cases = runpy.run_path({suite!r})["cases"]("cuda", full=False)
+    for name in names:
+        launch, out, _ = cases[name]()
+        launch()
+        yield name + " " + hashlib.sha256(out.view(torch.uint8).cpu().numpy().tobytes()).hexdigest()
+
+if __name__ == "__main__":
+    print(*digests(sys.argv[1:]), sep="\\n")
 """
 COUNTS = ("executions", "used", "ideal", "bytes_used")
 EVENT = ["dispatch_id", "dwarf_line", "dwarf_column", "isa_instruction", "second_offset", "exec", "wave_num"]
@@ -29,17 +33,15 @@ def card(target):
     return {"LANEPROBE_EMULATED_CARD": target}
 
 
-def both(folder, target, names, *options):
+def both(folder, target, names, analyzers):
     """The profiles of the emulator and of the card, whose outputs must be the same to the bit."""
-    program, outputs = write_program(folder, DIGESTS.format(folder=str(SUITE.parent))), set()
-    for engine in (("--target", target), ("--engine", "gpu")):
-        saved = folder / f"{engine[1]}.laneprobe"
-        arguments = *options, *engine, "-t", "text", "-o", saved, "--", PYTHON, program, *names
-        done = laneprobe(*arguments, env=card(target))
-        assert done.returncode == 0, done.stderr
-        outputs.add(tuple(done.stdout.splitlines()[: len(names)]))
-        yield load(saved)
-    assert [[line.split()[0] for line in lines] for lines in outputs] == [names]
+    program, saved = write_program(folder, DIGESTS.format(suite=str(SUITE))), folder / "card.laneprobe"
+    with profiling(analyzers, target=target) as emulator:
+        expected = list(runpy.run_path(program)["digests"](names))
+    options = "-a", *analyzers, "--engine", "gpu", "-t", "text", "-o", saved
+    done = laneprobe(*options, "--", PYTHON, program, *names, env=card(target))
+    assert (done.returncode, done.stdout.splitlines()[: len(names)]) == (0, expected), done.stderr
+    return emulator, load(saved)
 
 
 def counts(profile):
@@ -53,7 +55,7 @@ def counts(profile):
 
 @pytest.fixture(scope="module")
 def suite(tmp_path_factory):
-    return list(both(tmp_path_factory.mktemp("suite"), "gfx942", SUITE_KERNELS, "-a", *ANALYZERS))
+    return both(tmp_path_factory.mktemp("suite"), "gfx942", SUITE_KERNELS, ANALYZERS)
 
 
 def test_the_suite_has_the_emulators_counts_at_every_site(suite):
@@ -69,7 +71,7 @@ def test_the_suite_has_the_emulators_counts_at_every_site(suite):
     ("target", "name"), [("gfx90a", "transpose"), pytest.param("gfx950", "matmul", marks=pytest.mark.triton)]
 )
 def test_so_it_has_on_the_other_targets(tmp_path, target, name):
-    emulator, amd = both(tmp_path, target, [name], "-a", "MemoryAnalysis")
+    emulator, amd = both(tmp_path, target, [name], ["MemoryAnalysis"])
     assert counts(amd) == counts(emulator) != {}
     gaps = ({(gap.place, gap.reason) for gap in one.gaps_of(next(one.dispatches()).kernel)} for one in (emulator, amd))
     assert next(gaps) == next(gaps)
@@ -119,7 +121,7 @@ def test_blocks_agree_with_their_log_and_with_the_emulators_loops(suite):
 
 
 TROUBLES = """
-from laneprobe.frontends.amd import runtime
+from laneprobe.frontends.amd import card, runtime
 from laneprobe.frontends.triton import amd_backend
 import os, sys
 
@@ -136,9 +138,10 @@ def launch(block, owner=runtime, **stand_ins):
 
 x = torch.ones(1024, device="cuda")
 launch(256, runtime.Runtime, is_capturing=lambda *_: True)
-launch(256, runtime.LocalHip, allocate=lambda hip, size: hip._runtime.create("hipMalloc", runtime.c_size_t(1 << 60)))
+launch(256, runtime.LocalHip, allocate=lambda hip, size: hip._calls.get("hipMalloc", 1 << 60))
 launch(512, amd_backend.Backend, _run=lambda *_: os.kill(os.getpid(), 9))
 launch(256)
+launch(256, card.Card, record=lambda own: own.hip.allocate(1 << 60))
 print(x.unique().tolist())
 """
 
@@ -146,13 +149,14 @@ print(x.unique().tolist())
 def test_a_launch_that_cannot_be_measured_runs_bare_and_says_why(tmp_path):
     arguments = "-a", "MemoryAnalysis", "--filter-x", "1:3", "-o", tmp_path / "run.laneprobe"
     done = laneprobe(*arguments, "--", PYTHON, write_program(tmp_path, TROUBLES), env=card("gfx942"))
-    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "[16.0]"), done.stderr
+    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "[32.0]"), done.stderr
     profile = load(tmp_path / "run.laneprobe")
     assert [dispatch.note for dispatch in profile.dispatches()] == [
         "it was captured into a HIP graph, whose replays are not measured on AMD cards",
         "it ran bare, because with probes: hipMalloc gave hipErrorOutOfMemory",
         "it ran bare, because LLVM refused the probed code: it crashed",
         None,
+        "its results were lost: hipMalloc gave hipErrorOutOfMemory",
     ]
     assert [access.bytes_used for access in profile.accesses()] == [2 * 256 * 4] * 2
     assert "Work that Triton did not launch, such as PyTorch's own operations and vendor libraries" in done.stdout

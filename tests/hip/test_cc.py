@@ -1,6 +1,7 @@
 """`laneprobe cc` on the command lines that build systems issue. The sources need no header, which keeps them quick."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from support import laneprobe
 
 from laneprobe.engines.objects.bundles import code_objects, fat_binaries
 from laneprobe.engines.objects.code_object import CodeObject
+from laneprobe.frontends.hip.cc import twin as twins
 from laneprobe.frontends.hip.cc.images import bound
 from laneprobe.frontends.hip.cc.twin import twin_of
 
@@ -120,6 +122,19 @@ def test_a_wrapper_with_a_response_file_and_a_dependency_file(sources):
 def test_messages_and_status_pass_through(words):
     done, expected = laneprobe("cc", "--", *CLANG, *words.split()), plain(*CLANG, *words.split())
     assert (done.returncode, done.stdout, done.stderr) == (expected.returncode, expected.stdout, expected.stderr)
+
+
+def test_a_twin_is_refused_once_the_code_of_any_of_its_records_has_changed(sources, monkeypatch):
+    build(*CLANG, "-c", "first.hip")
+    code, modules = device_code(sources / "first.o")["gfx942"], set()
+    find = twins._Reader.find_class
+    monkeypatch.setattr(twins._Reader, "find_class", lambda *given: modules.add(given[1]) or find(*given))
+    assert twin_of(code).kernels and "laneprobe.engines.sanitizing.ledger" in modules
+    read = Path.read_bytes
+    monkeypatch.setattr(twins, "probes_version", twins.probes_version.__wrapped__)
+    for changed in (Path(sys.modules[name].__file__) for name in modules):
+        monkeypatch.setattr(Path, "read_bytes", lambda path, changed=changed: read(path) + b"#" * (path == changed))
+        assert "another version of laneprobe built it" in twin_of(code).obstacle, changed
 
 
 def test_a_target_without_probes_still_builds(sources):

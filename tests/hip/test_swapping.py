@@ -1,6 +1,5 @@
 """HIP programs on the `amd` engine, with the emulator posing as the card."""
 
-import fcntl
 import os
 import subprocess
 from collections import Counter
@@ -28,12 +27,7 @@ def cc(*command, **options):
 @pytest.fixture(scope="session")
 def program(tmp_path_factory):
     """Its command. It is built in parts and without -g: relocatable code, a module, and two libraries."""
-    folder = hip_programs.shared_folder(tmp_path_factory) / "swapped"
-    folder.mkdir(exist_ok=True)
-    with open(folder / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "main").exists():
-            build(folder)
+    folder = hip_programs.built_together(tmp_path_factory, "swapped", build)
     return [folder / "main", folder / "module.co"]
 
 
@@ -135,6 +129,7 @@ def test_an_overrun_a_nan_and_memory_that_is_unwritten_or_freed(tmp_path, progra
     assert [(kernel, fault["kind"], fault["line"]) for kernel, fault in found] == [
         (kernel, kind, line_of(MAIN, f"fault: {kind}")) for kernel, kind in planted
     ]
+    assert "write to argument 0 " in found[0][1]["message"]
     assert "lane 60" in found[0][1]["message"] and "lane 0" in found[3][1]["message"]
     right = on_card.records["Sanitize"]
     wrong = [right[0], right[1] | {"faults": []}, *right[2:]]

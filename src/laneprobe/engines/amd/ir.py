@@ -153,6 +153,10 @@ class Function:
                 users.setdefault(name, []).append(instruction)
         return users
 
+    def label_of(self, block: BasicBlock) -> str:
+        """A first block with no label has the number that follows the parameters'."""
+        return block.label or str(sum(operand(one).name[1:].isdecimal() for one in self.parameters))
+
     def copy(self) -> "Function":
         """Without the edits. It has the same instructions in the same order."""
         copy = Function(self._lines)

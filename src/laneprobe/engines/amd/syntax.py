@@ -113,6 +113,12 @@ class Layout:
             end = offsets[-1] + self.stride(field)
         return [*offsets, _rounded(end, self._alignment(type_))]
 
+    def member(self, type_: str, index: int, start: int = 0) -> tuple[int, str]:
+        """The offset and the type of a part of a structure or an array."""
+        if fields := self.fields(type_):
+            return start + self.offsets(type_)[index], fields[index]
+        return start + index * self.stride(elements(type_)[1]), elements(type_)[1]
+
     def _alignment(self, type_: str) -> int:
         type_ = self._named.get(type_, type_)
         if (fields := self.fields(type_)) is not None:

@@ -70,7 +70,7 @@ class Card:
         self.record()
 
     def measure(self, dispatch: int, info: KernelInfo, kernel: ProbedKernel, plan: Plan, launch: Launch) -> None:
-        """If this raises a `LaneprobeError`, the kernel has not started."""
+        """It may raise after `launch.start`, as it also records what has arrived."""
         session, settings, more = self.session, self.session.settings, dict[Field, int]()
         if check := launch.checked and self._checking.prepare(kernel.checks, launch.checked):
             more[Field.CHECKS] = check.memory[1]

@@ -72,7 +72,7 @@ class Helper(CardHelper):
         self._images[words[0]].keep()
 
     def _loaded_file(self, words: Words) -> None:
-        path = self._path_at(words[1])
+        path = self._program.path_at(words[1])
         with suppress(OSError):
             (image := Image(self._program, 0, path)).keep()
             self._images[words[0]] = image

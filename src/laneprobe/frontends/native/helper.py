@@ -1,9 +1,7 @@
 """The helper process of a program on a card. Each message of `c/interposing.h`, and of its includer, is a method."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
 
 from laneprobe.errors import say
 from laneprobe.frontends.native.memory import Memory
@@ -48,6 +46,3 @@ class CardHelper(ABC):
 
     def _posted(self, words: Words) -> None:  # noqa: B027
         """It only delivers the messages that were waiting."""
-
-    def _path_at(self, address: int) -> Path:
-        return Path(os.readlink(f"/proc/{self._program.pid}/cwd"), self._program.string(address))

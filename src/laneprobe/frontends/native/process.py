@@ -72,6 +72,10 @@ class Process(ABC):
     def string(self, address: int) -> str:
         return os.fsdecode(self.c_bytes(address))
 
+    def path_at(self, address: int) -> Path:
+        """The file that a string of the program's names, from its own working folder."""
+        return Path(os.readlink(f"/proc/{self.pid}/cwd"), self.string(address))
+
     def c_bytes(self, address: int) -> bytes:
         pages = [b""]
         while b"\0" not in pages[-1]:

@@ -77,4 +77,4 @@ class _Remote:
         if not self._function and TRACKER in os.environ and os.access(self._sign, os.F_OK):
             library = program.call("dlopen", os.fsencode(os.environ[TRACKER]), os.RTLD_NOW)
             self._function = library and program.find("laneprobe_ranges_of", library)
-        return os.fsencode(program.string(program.call(self._function, thread))) if self._function else _NOTHING
+        return program.c_bytes(program.call(self._function, thread)) if self._function else _NOTHING

@@ -1,8 +1,6 @@
 """The LLVM IR of a Triton kernel that Sanitize checks on an AMD card, and the arguments of its launches."""
 
-import hashlib
 import json
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +9,7 @@ import triton
 from laneprobe.engines.amd.checks.kernel import TritonFacts, add_checks
 from laneprobe.engines.amd.checks.memory import KernelChecks
 from laneprobe.engines.amd.clones import Clone
+from laneprobe.engines.cache_files import cached
 from laneprobe.engines.sanitizing.ledger import Launched
 from laneprobe.engines.sanitizing.operations import Written
 from laneprobe.errors import LaneprobeError
@@ -24,7 +23,7 @@ from laneprobe.frontends.triton.recompiling import without_buffers
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.measurements.kinds import Wanted
 
-_VERSION = "1"
+_VERSION = "2"
 """It goes up with any change to what is compiled."""
 _OTHER_CODE = "beside Sanitize, the counts are those of code compiled without buffer operations, not of the stock code"
 
@@ -53,16 +52,12 @@ class CheckedKernel:
 
 
 def _compiled(kernel: Any, stage: str, numbering: Numbering, has_buffers: bool, cache: Path) -> tuple[str, int]:
-    key = _VERSION + triton.__version__ + kernel.hash + numbering.text
-    path = cache / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
-    with suppress(OSError, ValueError):
-        text, shared = json.loads(path.read_text())
-        return text, shared
-    try:
-        text, shared = without_buffers(kernel, stage, numbering.text, "llir", anchored if has_buffers else None)
-    except Exception as error:
-        raise LaneprobeError(f"Triton could not compile it again for Sanitize ({error})") from None
-    text = unanchored(text) if has_buffers else text
-    with suppress(OSError):
-        path.write_text(json.dumps([text, shared]))
+    def make() -> bytes:
+        try:
+            text, shared = without_buffers(kernel, stage, numbering.text, "llir", anchored if has_buffers else None)
+        except Exception as error:
+            raise LaneprobeError(f"Triton could not compile it again for Sanitize ({error})") from None
+        return json.dumps([unanchored(text) if has_buffers else text, shared]).encode()
+
+    text, shared = json.loads(cached(cache, _VERSION + triton.__version__ + kernel.hash + numbering.text, "json", make))
     return text, shared

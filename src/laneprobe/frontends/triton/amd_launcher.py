@@ -5,7 +5,7 @@ address of their header from it, so the copy has the signature of the original a
 """
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -86,14 +86,19 @@ class Launcher:
 
     def _measure(self, grid: Grid, stream: int, rest: tuple[Any, ...], bare: "partial[None]") -> bool:
         """Gives whether it launched the kernel."""
-        session = self._session
+        session, started = self._session, list[bool]()
+
+        def once(start: Callable[..., None], *arguments: Any) -> None:
+            start(*arguments)
+            started.append(True)
+
         dispatch = session.begin(self._info, grid, self._variant.plan if session.wanted else None)
         try:
             with self._cards.using(self._device) as card:
                 if session.wanted:
                     plan, kernel, function, checked = self._variant
                     packed = (*rest[0][:2], checked.shared_bytes, *rest[0][3:]) if checked else rest[0]
-                    start = partial(self._start, (*grid, stream, function, packed, *rest[1:]), packed)
+                    start = partial(once, self._start, (*grid, stream, function, packed, *rest[1:]), packed)
                     tensors = partial(tensor_arguments, self._signature, rest[VALUES:])
                     launch = Launch(grid, (self._threads, 1, 1), stream, start, tensors)
                     if checked:
@@ -101,11 +106,12 @@ class Launcher:
                         launch = launch._replace(checked=launched, note=checked.note)
                     card.measure(dispatch, self._info, kernel, plan, launch)
                 else:
-                    card.time(dispatch, stream, bare)
+                    card.time(dispatch, stream, partial(once, bare))
         except (LaneprobeError, RuntimeError) as error:
             # If the fault is the program's, the bare launch raises it again.
-            session.recorder.withdraw(dispatch, f"it ran bare, because with probes: {error}")
-            return False
+            what = "its results were lost" if started else "it ran bare, because with probes"
+            session.recorder.withdraw(dispatch, f"{what}: {error}")
+            return bool(started)
         except Exception as error:
             session.recorder.withdraw(dispatch, f"the launch failed: {error}")
             raise

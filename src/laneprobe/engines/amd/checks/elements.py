@@ -163,17 +163,10 @@ class Elements:
     def _in_structure(self, made: Instruction, inputs: list[Operand], at: int) -> Byte | None:
         type_, start = inputs[0].type, 0
         for index in map(int, made.parts[len(inputs) :]):
-            start, type_ = member(self._layout, type_, index, start)
+            start, type_ = self._layout.member(type_, index, start)
         if made.opcode == "extractvalue":
             return inputs[0], start + at
         return (inputs[1], at - start) if 0 <= at - start < self._layout.size(type_) else (inputs[0], at)
-
-
-def member(layout: Layout, type_: str, index: int, start: int = 0) -> tuple[int, str]:
-    """The offset and the type of a part of a structure or an array."""
-    if fields := layout.fields(type_):
-        return start + layout.offsets(type_)[index], fields[index]
-    return start + index * layout.stride(elements(type_)[1]), elements(type_)[1]
 
 
 def _is_whole_bytes(type_: str) -> bool:

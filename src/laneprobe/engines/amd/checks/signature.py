@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 
 from laneprobe.engines.amd.accesses import CONSTANT, FLAT, GLOBAL, LDS, Forms, accesses_of
-from laneprobe.engines.amd.checks.elements import member
 from laneprobe.engines.amd.checks.memory import Parameter
 from laneprobe.engines.amd.checks.operands import operands_of
 from laneprobe.engines.amd.ir import Function, Module
@@ -27,7 +26,7 @@ def pointer_parameters(module: Module, kernel: Function) -> dict[str, Parameter]
     }
     found = {}
     for value, (position, offset) in places.items():
-        name, node = described.get(position, (f"argument {position + 1}", ""))
+        name, node = described.get(position, (f"argument {position}", ""))
         path, node = _within(module, node, offset) if value not in positions else ("", node)
         pointee = _plain(module, module.field(int(node), "baseType")) if (node := _plain(module, node)) else ""
         found[value] = Parameter(position, offset, name + path, *dtype_of(module, pointee))
@@ -75,7 +74,7 @@ def _members(module: Module, kernel: Function) -> Iterator[tuple[str, str, int]]
         elif one.result and one.opcode == "extractvalue":
             (type_, whole), offset = operands_of(one)[0], 0
             for index in one.parts[1:]:
-                offset, type_ = member(module.layout, type_, int(index), offset)
+                offset, type_ = module.layout.member(type_, int(index), offset)
             if _is_global(type_):
                 yield one.result, whole, offset
 

@@ -17,7 +17,7 @@ from laneprobe.engines.amd.checks.operands import (
     operands_of,
     scalar_size,
 )
-from laneprobe.engines.amd.checks.writer import Checked, label_of
+from laneprobe.engines.amd.checks.writer import Checked
 from laneprobe.engines.amd.ir import Function, Instruction, Module
 from laneprobe.engines.amd.syntax import elements
 from laneprobe.engines.sanitizing.formats import Format, worst_of
@@ -197,7 +197,7 @@ class Steps:
     def _dominators(self) -> list[int]:
         """For each block, a bit for each that lies on every way to it."""
         blocks = self._function.blocks
-        numbers = {f"%{label_of(self._function, block)}": at for at, block in enumerate(blocks)}
+        numbers = {f"%{self._function.label_of(block)}": at for at, block in enumerate(blocks)}
         ends = enumerate(block.instructions[-1] for block in blocks)
         edges = [(at, numbers[name]) for at, end in ends for name in end.uses if name in numbers]
         found, before = [1] + [-1] * (len(blocks) - 1), None

@@ -6,7 +6,7 @@ from typing import Literal
 
 from laneprobe.engines.amd.builder import Value
 from laneprobe.engines.amd.checks import rows
-from laneprobe.engines.amd.checks.elements import Element, member
+from laneprobe.engines.amd.checks.elements import Element
 from laneprobe.engines.amd.checks.fusion import Fusion
 from laneprobe.engines.amd.checks.operands import WITHOUT_INFINITY
 from laneprobe.engines.amd.checks.rows import MADE, NAN, QUIET
@@ -132,7 +132,7 @@ class Tags:
         layout = self._writer.module.layout
         while layout.fields(value.type) or value.type[0] == "[":
             index = 0
-            while start >= (part := member(layout, value.type, index))[0] + layout.size(part[1]):
+            while start >= (part := layout.member(value.type, index))[0] + layout.size(part[1]):
                 index += 1
             value, start = self._code.value(part[1], f"extractvalue {value}, {index}"), max(start - part[0], 0)
         return value.to("i64") if value.type.startswith("ptr") else value, start

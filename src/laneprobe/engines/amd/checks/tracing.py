@@ -14,7 +14,7 @@ from laneprobe.engines.amd.checks.fusion import Fusion
 from laneprobe.engines.amd.checks.operands import format_of, incoming, intrinsic, operands_of, scalar_size
 from laneprobe.engines.amd.checks.steps import Rule, Steps
 from laneprobe.engines.amd.checks.tags import Tags
-from laneprobe.engines.amd.checks.writer import Checked, Writer, label_of
+from laneprobe.engines.amd.checks.writer import Checked, Writer
 from laneprobe.engines.amd.clones import HEADER
 from laneprobe.engines.amd.ir import BasicBlock, Instruction
 from laneprobe.engines.amd.syntax import Operand, elements
@@ -96,7 +96,7 @@ class Tracer:
         for one in block.instructions:
             waiting += self._before(one)
             if is_last := one is block.instructions[-1]:
-                waiting += self._leaving.get(label_of(self._writer.function, block), ())
+                waiting += self._leaving.get(self._writer.function.label_of(block), ())
             # The cells must be filled before others may look, even where no branch may stand.
             hands_over = _hands_over(one) and any(action.fills_cells for action in waiting)
             is_long = len(waiting) >= _ACTIONS_PER_RUN and self._fusion.may_branch_before(one)

@@ -13,8 +13,8 @@ from laneprobe.engines.amd.accesses import Access
 from laneprobe.engines.amd.builder import Builder, Value, define
 from laneprobe.engines.amd.checks import memory
 from laneprobe.engines.amd.clones import HEADER
-from laneprobe.engines.amd.ir import BasicBlock, Function, Instruction, Module
-from laneprobe.engines.amd.syntax import Operand, operand
+from laneprobe.engines.amd.ir import Function, Instruction, Module
+from laneprobe.engines.amd.syntax import Operand
 from laneprobe.engines.sanitizing.ledger import Ledger
 
 
@@ -31,11 +31,6 @@ class Checked(NamedTuple):
 
 def any_of(flags: Iterable[Value]) -> Value:
     return reduce(or_, flags)
-
-
-def label_of(function: Function, block: BasicBlock) -> str:
-    """A first block with no label has the number that follows the parameters'."""
-    return block.label or str(sum(operand(one).name[1:].isdecimal() for one in function.parameters))
 
 
 class Writer:
@@ -109,7 +104,7 @@ class Writer:
         for block in self.function.blocks:
             lines = (line for one in block.instructions for line in (*one.before, *one.after))
             if labels := [line[:-1] for line in lines if line.endswith(":")]:
-                last[label_of(self.function, block)] = labels[-1]
+                last[self.function.label_of(block)] = labels[-1]
 
         def renamed(lines: Sequence[str]) -> list[str]:
             return [

@@ -11,12 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from laneprobe import __version__
-from laneprobe.engines import amd
 from laneprobe.engines.amd.rewrite import ProbedKernel
 from laneprobe.engines.objects.code_object import CodeObject
 from laneprobe.frontends.hip.cc.images import with_section
 
 SECTION = ".laneprobe"
+_SOURCES = (
+    "engines/amd/**/*.py", "engines/sanitizing/*.py", "engines/*_table.py", "measurements/*.py", "targets/*.py",
+    "frontends/hip/cc/twin.py",
+)  # fmt: skip
+_PACKAGE = Path(__file__).parents[3]
 NO_TWIN = "it has no instrumented twin, as it was not built with `laneprobe cc`"
 
 
@@ -56,9 +60,9 @@ def twin_of(code: CodeObject) -> Twin:
 
 @cache
 def probes_version() -> bytes:
-    """Probes and their host side must agree on every word of a workspace."""
+    """Probes and their host side must agree on every word of a workspace, and on every record."""
     digest = hashlib.sha256(__version__.encode())
-    for path in (*sorted(Path(amd.__file__).parent.rglob("*.py")), Path(__file__)):
+    for path in sorted(path for pattern in _SOURCES for path in _PACKAGE.glob(pattern)):
         digest.update(path.read_bytes())
     return digest.digest()
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from laneprobe.engines.objects.bundles import choose, code_objects, image_size
+from laneprobe.engines.objects.bundles import choose, code_objects
 from laneprobe.engines.objects.code_object import CodeObject, Variable
 from laneprobe.engines.objects.elf import OBJECT, Elf
 from laneprobe.errors import LaneprobeError
@@ -114,8 +114,3 @@ class Binary:
                 runtime.function("__hipRegisterVar"), self._handle, shadow, shadow, shadow, 0, size, 0, 0
             )
         return runtime.get("hipGetSymbolAddress", self._shadows[name])
-
-
-def image_at(runtime: Runtime, address: int) -> bytes:
-    read = runtime.program.read
-    return read(address, image_size(lambda offset, size: read(address + offset, size)))

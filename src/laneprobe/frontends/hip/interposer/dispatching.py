@@ -16,6 +16,7 @@ from laneprobe.errors import LaneprobeError, cause_of
 from laneprobe.frontends.amd import card
 from laneprobe.frontends.amd.card import IN_GRAPH, Card, plan_of
 from laneprobe.frontends.hip.cc.twin import NO_TWIN
+from laneprobe.frontends.hip.device_code import is_declared
 from laneprobe.frontends.hip.interposer.binaries import Binary, Loaded
 from laneprobe.frontends.hip.interposer.launches import Call, Launch, argument_values, call_for
 from laneprobe.frontends.hip.interposer.runtime import RemoteHip, Runtime
@@ -113,7 +114,7 @@ class Dispatcher:
             if device != current:
                 runtime.call("hipSetDevice", device)
             if device not in self._cards:
-                own = Card(self._session, RemoteHip(runtime), next(self._numbers))
+                own = Card(self._session, RemoteHip(runtime, device), next(self._numbers))
                 self._cards[device] = own, runtime.target_of(device)
             yield device
         finally:
@@ -183,5 +184,5 @@ class Dispatcher:
                 if span := self._memory.around(word, variables):
                     yield Tensor(parameter.member(8 * at), span.start, span.end - span.start)
         for symbol, (start, size) in variables.items():
-            if not symbol.startswith(("__", ".", "_ZT")) and "." not in symbol:
+            if is_declared(symbol):
                 yield Tensor(demangled(symbol), start, size)

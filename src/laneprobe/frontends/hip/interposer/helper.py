@@ -4,7 +4,8 @@ from contextlib import suppress
 
 from laneprobe.engines.demangling import demangled
 from laneprobe.errors import LaneprobeError
-from laneprobe.frontends.hip.interposer.binaries import Binary, image_at
+from laneprobe.frontends.hip.device_code import image_at
+from laneprobe.frontends.hip.interposer.binaries import Binary
 from laneprobe.frontends.hip.interposer.dispatching import Dispatcher, Kernel
 from laneprobe.frontends.hip.interposer.launches import read_launches
 from laneprobe.frontends.hip.interposer.runtime import Runtime
@@ -54,7 +55,7 @@ class Helper(CardHelper):
 
     def _registered(self, words: Words) -> None:
         handle, image, *_ = words
-        binary = Binary(self._runtime, handle, lambda: image_at(self._runtime, image), (image,), is_module=False)
+        binary = Binary(self._runtime, handle, lambda: image_at(self._program, image), (image,), is_module=False)
         self._binaries.setdefault(handle, binary)
 
     def _registered_function(self, words: Words) -> None:
@@ -64,11 +65,11 @@ class Helper(CardHelper):
     def _loaded(self, words: Words) -> None:
         """An image that the program read or built belongs to the library that loads it."""
         handle, image, caller, *_ = words
-        binary = Binary(self._runtime, handle, lambda: image_at(self._runtime, image), (image, caller), is_module=True)
+        binary = Binary(self._runtime, handle, lambda: image_at(self._program, image), (image, caller), is_module=True)
         self._add(handle, binary)
 
     def _loaded_file(self, words: Words) -> None:
-        path = self._path_at(words[1])
+        path = self._program.path_at(words[1])
         self._add(words[0], Binary(self._runtime, words[0], path.read_bytes, path, is_module=True))
 
     def _add(self, handle: int, binary: Binary) -> None:

@@ -4,17 +4,15 @@ from pathlib import Path
 
 from laneprobe.arrays import Array
 from laneprobe.engines.amd.hip import HipError
+from laneprobe.frontends.amd.calls import NOT_READY, RELAXED_CAPTURE, TO_DEVICE, TO_HOST, Calls, CardHip
 from laneprobe.frontends.native.process import Process, window
 
-_NOT_READY, _CAPTURE_IMPLICIT = 600, 906
-_TO_DEVICE, _TO_HOST = 1, 2
-_NON_BLOCKING, _PORTABLE_AND_MAPPED, _RELAXED = 1, 3, 2
-_WALL_CLOCK_RATE = 10017
+_CAPTURE_IMPLICIT = 906
 _DEFAULT_STREAMS = 0, 1, 2
 _PROPERTIES_SIZE, _ARCHITECTURE_AT = 1472, 1160
 
 
-class Runtime:
+class Runtime(Calls):
     def __init__(self, program: Process) -> None:
         self.program, self._functions = program, dict[str, int]()
 
@@ -31,9 +29,6 @@ class Runtime:
             self.program.call(self.function("hipGetLastError"))
         return status
 
-    def call(self, name: str, *arguments: int | bytes | bytearray) -> None:
-        self.check(name, self.status(name, *arguments))
-
     def check(self, name: str, status: int) -> None:
         if status:
             raise HipError(
@@ -41,7 +36,6 @@ class Runtime:
             )
 
     def get(self, name: str, *arguments: int | bytes | bytearray) -> int:
-        """For a function whose first parameter points to its result."""
         self.call(name, result := bytearray(8), *arguments)
         return int.from_bytes(result, "little")
 
@@ -66,70 +60,40 @@ class Runtime:
         self.check("hipStreamIsCapturing", status * (status != _CAPTURE_IMPLICIT))
         return bool(status or any(state))
 
-    def exchange_capture_mode(self, mode: int = _RELAXED) -> int:
+    def exchange_capture_mode(self, mode: int = RELAXED_CAPTURE) -> int:
         """In any other than the relaxed mode, an allocation would break a capture that is under way elsewhere."""
         self.call("hipThreadExchangeStreamCaptureMode", held := bytearray(mode.to_bytes(4, "little")))
         return int.from_bytes(held, "little")
 
 
-class RemoteHip:
-    """The engine's `Hip`, for the card that is current when it is made and whenever it is used."""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._device = runtime, runtime.get("hipGetDevice")
-        self._stream = runtime.get("hipStreamCreateWithFlags", _NON_BLOCKING)
-
-    def allocate(self, size: int) -> int:
-        return self._runtime.get("hipMalloc", size)
-
-    def free(self, address: int) -> None:
-        self._runtime.call("hipFree", address)
-
-    def clear(self, address: int, size: int) -> None:
-        self._complete("hipMemsetAsync", address, 0, size)
+class RemoteHip(CardHip):
+    def __init__(self, runtime: Runtime, device: int) -> None:
+        super().__init__(runtime, device)
+        self._runtime = runtime
 
     def fill(self, address: int, size: int, word: int) -> None:
         self._complete("hipMemsetD32Async", address, word, size // 4)
 
     def copy_in(self, address: int, data: bytes) -> None:
         window(stage := self._runtime.program.stage(len(data)), len(data))[:] = data
-        self._complete("hipMemcpyAsync", address, stage, len(data), _TO_DEVICE)
+        self._complete("hipMemcpyAsync", address, stage, len(data), TO_DEVICE)
 
     def copy_out(self, address: int, size: int) -> bytes:
-        self._complete("hipMemcpyAsync", stage := self._runtime.program.stage(size), address, size, _TO_HOST)
+        self._complete("hipMemcpyAsync", stage := self._runtime.program.stage(size), address, size, TO_HOST)
         return bytes(window(stage, size))
 
     def pin(self, path: Path, words: Array) -> int:
         """The program maps the file too, since only its own memory can be registered."""
         if not (address := self._runtime.program.map_too(words)):
             raise HipError(f"the program cannot map {path}")
-        self._runtime.call("hipHostRegister", address, words.nbytes, _PORTABLE_AND_MAPPED)
-        return self._runtime.get("hipHostGetDevicePointer", address, 0)
-
-    def record(self, stream: int | None) -> int:
-        event = self._runtime.get("hipEventCreate")
-        self._runtime.call("hipEventRecord", event, self._stream if stream is None else stream)
-        return event
+        return self._pinned(address, words.nbytes)
 
     def has_happened(self, event: int) -> bool:
         # HIP does not keep hipErrorNotReady as the last error, so the program's own stays.
         status = self._runtime.program.call(self._runtime.function("hipEventQuery"), event) & 0xFFFFFFFF
-        self._runtime.check("hipEventQuery", status * (status != _NOT_READY))
+        self._runtime.check("hipEventQuery", status * (status != NOT_READY))
         return not status
 
     def milliseconds(self, first: int, second: int) -> float:
         self._runtime.call("hipEventElapsedTime", result := bytearray(4), first, second)
         return float(memoryview(result).cast("f")[0])
-
-    def release(self, event: int) -> None:
-        self._runtime.call("hipEventDestroy", event)
-
-    def wait(self) -> None:
-        self._runtime.call("hipDeviceSynchronize")
-
-    def clock_khz(self) -> int:
-        return self._runtime.get("hipDeviceGetAttribute", _WALL_CLOCK_RATE, self._device)
-
-    def _complete(self, name: str, *arguments: int) -> None:
-        self._runtime.call(name, *arguments, self._stream)
-        self._runtime.call("hipStreamSynchronize", self._stream)

@@ -9,6 +9,7 @@ from laneprobe.engines.emulator.module import Module
 from laneprobe.engines.objects.bundles import MissingTarget, choose, code_object, code_objects
 from laneprobe.engines.objects.code_object import Kernel, Variable
 from laneprobe.errors import LaneprobeError
+from laneprobe.frontends.hip.device_code import is_declared
 from laneprobe.frontends.hip.runtime.heap import Allocation, Heap
 from laneprobe.frontends.hip.runtime.status import Refusal, Status
 from laneprobe.frontends.native.process import window
@@ -67,8 +68,8 @@ class Binary:
         return self.module.variables.get(symbol + _MANAGED) or self.module.variables.get(symbol)
 
     def program_variables(self) -> list[tuple[str, int, int]]:
-        """The symbol, address and size of those that the program declared, as opposed to the compiler."""
-        symbols = [one for one in self.module.variables if not one.startswith(("__", ".", "_ZT")) and "." not in one]
+        """The symbol, address and size of those that the program declared."""
+        symbols = filter(is_declared, self.module.variables)
         return [(symbol, *found) for symbol in symbols if (found := self.variable(symbol))]
 
     def unload(self) -> None:

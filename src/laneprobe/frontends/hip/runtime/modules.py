@@ -1,12 +1,11 @@
 """The program's fat binaries and modules, and the functions and variables that it finds in them."""
 
 import os
-import struct
+from functools import partial
 from itertools import count
-from pathlib import Path
 
-from laneprobe.engines.objects.bundles import image_size
 from laneprobe.engines.objects.code_object import Variable
+from laneprobe.frontends.hip.device_code import image_at
 from laneprobe.frontends.hip.runtime.binary import Binary, Function
 from laneprobe.frontends.hip.runtime.calls import Part, api
 from laneprobe.frontends.hip.runtime.heap import Heap
@@ -38,24 +37,15 @@ class Modules(Part):
     def binary_at(self, image_start: int) -> Binary:
         return next(one for one in self._binaries.values() if one.image and one.image.start == image_start)
 
-    def _image_at(self, address: int) -> bytes:
-        size = image_size(lambda offset, size: self._process.read(address + offset, size))
-        return self._process.read(address, size)
-
     def _paths_at(self, address: int) -> list[str]:
         """The file that holds an address, as mapped and as the loader was given it. Else the program's own."""
-        mapping, about = self._process.mapping_at(address), bytearray(32)
-        if mapping is None or not os.path.isfile(mapping.path):
-            return [os.path.realpath(f"/proc/{self._process.pid}/exe")]
-        is_loaded = self._process.call("dladdr", address, about) & 0xFFFFFFFF
-        given = self._process.string(struct.unpack_from("Q", about)[0]) if is_loaded else ""
-        return [mapping.path, *[given] * given.startswith("/")]
+        return self._process.file_names([address]) or [os.path.realpath(f"/proc/{self._process.pid}/exe")]
 
     @api("__hipRegisterFatBinary")
     def register(self, wrapper: int) -> None:
         # After a magic number and a version comes the address of the bundle.
         def read() -> bytes:
-            return self._image_at(self._process.word(wrapper + 8))
+            return image_at(self._process, self._process.word(wrapper + 8))
 
         self._binaries.setdefault(wrapper, Binary(self._heap, self._target, read, lambda: self._paths_at(wrapper)))
 
@@ -88,7 +78,7 @@ class Modules(Part):
     @api("hipModuleLoad")
     def load_file(self, out: int, name: int) -> None:
         require(out and name)
-        path = Path(os.readlink(f"/proc/{self._process.pid}/cwd"), self._process.string(name))
+        path = self._process.path_at(name)
         try:
             image = path.read_bytes()
         except OSError:
@@ -98,7 +88,8 @@ class Modules(Part):
     @api("hipModuleLoadData", "hipModuleLoadDataEx", "hipModuleLoadFatBinary")
     def load_image(self, out: int, image: int) -> None:
         require(out and image)
-        self._load(out, Binary(self._heap, self._target, lambda: self._image_at(image), lambda: self._paths_at(image)))
+        read = partial(image_at, self._process, image)
+        self._load(out, Binary(self._heap, self._target, read, lambda: self._paths_at(image)))
 
     def _load(self, out: int, binary: Binary) -> None:
         # At once, as the program may free the image.

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from laneprobe.engines.demangling import demangled
 from laneprobe.errors import LaneprobeError, say
-from laneprobe.frontends.hip.runtime.calls import Int, Part, api
 from laneprobe.frontends.hip.runtime.copies import Copies
 from laneprobe.frontends.hip.runtime.device import Device, memory_size
 from laneprobe.frontends.hip.runtime.heap import Heap
@@ -21,53 +20,16 @@ from laneprobe.frontends.hip.runtime.reach import OwnReach, Reach
 from laneprobe.frontends.hip.runtime.running import MeasuringRunner, Runner
 from laneprobe.frontends.hip.runtime.status import Refusal, Status
 from laneprobe.frontends.hip.runtime.streams import Streams
+from laneprobe.frontends.hip.runtime.texts import Texts
 from laneprobe.frontends.hip.stand_in import FOLDER_VARIABLE
 from laneprobe.frontends.native.channel import WORDS, connect
-from laneprobe.frontends.native.process import OwnProcess, Process, window
+from laneprobe.frontends.native.process import OwnProcess, Process
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import DEFAULT_TARGET, VARIABLE, Settings, cache_folder, emulated_card
 from laneprobe.targets.names import find_target
 
 _Server = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64 * WORDS))
 _kept: list[object] = []
-
-
-class Texts(Part):
-    """The calls that give a string. They work on a card that is lost too."""
-
-    def __init__(self, process: Process, heap: Heap, modules: Modules) -> None:
-        super().__init__(process)
-        self._heap, self._modules, self._addresses = heap, modules, dict[str, int]()
-
-    def _address(self, text: str) -> int:
-        if text not in self._addresses:
-            self._addresses[text] = self._heap.reserve(len(data := text.encode()) + 1)
-            window(self._addresses[text], len(data))[:] = data
-        return self._addresses[text]
-
-    @api("hipGetErrorName")
-    def error_name(self, number: Int) -> int:
-        return self._address(_status(number).hip_name)
-
-    @api("hipGetErrorString")
-    def error_text(self, number: Int) -> int:
-        return self._address(_status(number).text or _status(number).hip_name)
-
-    @api("hipDrvGetErrorName")
-    def give_error_name(self, number: Int, out: int) -> None:
-        self._give(out, "Q", self.error_name(number))
-
-    @api("hipDrvGetErrorString")
-    def give_error_text(self, number: Int, out: int) -> None:
-        self._give(out, "Q", self.error_text(number))
-
-    @api("hipKernelNameRef", "hipKernelNameRefByPtr")
-    def kernel_name(self, function: int) -> int:
-        return self._address(self._modules.function(function).symbol)
-
-
-def _status(number: int) -> Status:
-    return next((status for status in Status if status == number), Status.Unknown)
 
 
 class Server:

@@ -1,0 +1,43 @@
+"""The calls that give a string. They work on a card that is lost too."""
+
+from laneprobe.frontends.hip.runtime.calls import Int, Part, api
+from laneprobe.frontends.hip.runtime.heap import Heap
+from laneprobe.frontends.hip.runtime.modules import Modules
+from laneprobe.frontends.hip.runtime.status import Status
+from laneprobe.frontends.native.process import Process, window
+
+
+class Texts(Part):
+    def __init__(self, process: Process, heap: Heap, modules: Modules) -> None:
+        super().__init__(process)
+        self._heap, self._modules, self._addresses = heap, modules, dict[str, int]()
+
+    def _address(self, text: str) -> int:
+        if text not in self._addresses:
+            self._addresses[text] = self._heap.reserve(len(data := text.encode()) + 1)
+            window(self._addresses[text], len(data))[:] = data
+        return self._addresses[text]
+
+    @api("hipGetErrorName")
+    def error_name(self, number: Int) -> int:
+        return self._address(_status(number).hip_name)
+
+    @api("hipGetErrorString")
+    def error_text(self, number: Int) -> int:
+        return self._address(_status(number).text or _status(number).hip_name)
+
+    @api("hipDrvGetErrorName")
+    def give_error_name(self, number: Int, out: int) -> None:
+        self._give(out, "Q", self.error_name(number))
+
+    @api("hipDrvGetErrorString")
+    def give_error_text(self, number: Int, out: int) -> None:
+        self._give(out, "Q", self.error_text(number))
+
+    @api("hipKernelNameRef", "hipKernelNameRefByPtr")
+    def kernel_name(self, function: int) -> int:
+        return self._address(self._modules.function(function).symbol)
+
+
+def _status(number: int) -> Status:
+    return next((status for status in Status if status == number), Status.Unknown)
