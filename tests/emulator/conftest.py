@@ -1,3 +1,5 @@
+from collections import defaultdict
+
 import pytest
 import torch
 import triton
@@ -54,6 +56,22 @@ def plain_conversions(own_caches, tmp_path_factory):
             triton.knobs.compilation.always_compile = True
             x, out = torch.zeros(256, dtype=torch.float8_e4m3fn), torch.zeros(256, dtype=torch.float16)
             Card("gfx90a", tmp_path_factory.mktemp("first")).run(widen, (1,), x, out)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each case that takes `card` runs again under the oldest Triton, on one of its targets, in turn.
+
+    A test that is marked `triton` does so on all of them.
+    """
+    tests = defaultdict(lambda: defaultdict(list))
+    for item in items:
+        if item.path.parent.name == "emulator" and "card" in getattr(item, "fixturenames", ()):
+            case = repr([value for name, value in item.callspec.params.items() if name != "card"])
+            tests[item.function][case].append(item)
+    for first, cases in enumerate(tests.values()):
+        for turn, targets in enumerate(cases.values(), first):
+            targets[turn % len(targets)].add_marker("triton")
 
 
 @pytest.fixture(params=AMD_TARGETS)

@@ -2,10 +2,11 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
-from both_paths import GAP, START, Comparison, State
+from both_paths import GAP, START, Comparison, State, library
 from support import PROGRAMS, PYTHON, complaints, laneprobe, measure
 
 from laneprobe.engines.compiler import BuildError
@@ -54,7 +55,6 @@ def test_waves_run_in_the_same_order(name, blocks):
         assert comparison.waves_by_numpy.keys() <= {"s_set_gpr_idx_on", "v_mov_b32"}
 
 
-@pytest.mark.triton
 def test_compiled_kernels_give_the_same_outputs_and_reports(tmp_path):
     arguments = "--engine", "emulator", "--target", "gfx950", "-t", "json", "--", PYTHON, PROGRAMS / "digests.py"
     with_c, without = (
@@ -79,18 +79,17 @@ def test_without_a_compiler_the_emulator_says_so_once_and_gives_the_same_report(
 
 
 def test_the_library_is_built_once_and_again_if_it_is_damaged(tmp_path, monkeypatch):
-    first, second = tmp_path / "first", tmp_path / "second"
-    first.mkdir()
-    names = load(first).vector_functions
-    shutil.copytree(first, second)
+    names, second = library().vector_functions, tmp_path / "second"
+    first = Path(os.environ["LANEPROBE_CACHE_DIR"], "emulator")
+    shutil.copytree(first, second, ignore=shutil.ignore_patterns("tmp*"))
     monkeypatch.setenv("CC", "false")
     assert load(second).vector_functions == names
     (damaged := tmp_path / "damaged").mkdir()
-    (name,) = os.listdir(first)
-    (damaged / name).write_text("not a library")
+    for name in (built := os.listdir(second)):
+        (damaged / name).write_text("not a library")
     with pytest.raises(BuildError, match="false failed"):
         load(damaged)
-    assert os.listdir(damaged) == [name]
+    assert sorted(os.listdir(damaged)) == sorted(built)
     monkeypatch.setenv("CC", str(tmp_path / "missing"))
     with pytest.raises(BuildError, match="could not be built"):
         load(damaged)

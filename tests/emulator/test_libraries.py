@@ -42,11 +42,11 @@ def test_liger_operations_match_pytorch(tmp_path, dtype, more):
     assert too_far(results, TOLERANCES[dtype]) == {}
 
 
-@pytest.mark.parametrize(("dtype", "names"), FLA_OPERATIONS.items(), ids=FLA_OPERATIONS)
-def test_linear_attention_matches_pytorch(tmp_path, dtype, names):
-    results = run(tmp_path, "fla_operations.py", *names)
-    assert [name for name, result in results.items() if result["backward"]] == names
-    assert too_far(results, TOLERANCES[dtype]) == {}
+def test_linear_attention_matches_pytorch(tmp_path):
+    results = run(tmp_path, "fla_operations.py")
+    assert len(results) == 9 and all(result["backward"] for result in results.values())
+    for dtype, names in FLA_OPERATIONS.items():
+        assert too_far({name: results[name] for name in names}, TOLERANCES[dtype]) == {}
 
 
 @pytest.mark.triton

@@ -1,5 +1,6 @@
 """Every opcode that LLVM knows for the targets either runs, or is listed in the manual as left out."""
 
+import functools
 import re
 from fnmatch import fnmatchcase
 
@@ -29,12 +30,18 @@ def is_left_out(text):
     return any(fnmatchcase(name_of(text), pattern) for pattern in LEFT_OUT)
 
 
+@functools.cache
+def random_registers(waves):
+    rng = np.random.default_rng(0)
+    vectors = rng.integers(1 << 32, size=(160, waves, 64)).astype(np.uint32)
+    return vectors, rng.integers(1 << 32, size=(108, waves)), rng.integers(2, size=waves)
+
+
 def prepared(target, text, waves):
     """A machine with random registers, except for those that must hold an address."""
-    machine, rng = Machine(target, waves), np.random.default_rng(0)
-    machine.v[:160] = rng.integers(1 << 32, size=(160, waves, 64))
-    machine.s[:108] = rng.integers(1 << 32, size=(108, waves))
-    machine.s[SCC], machine.s[M0] = rng.integers(2, size=waves), 4
+    machine = Machine(target, waves)
+    machine.v[:160], machine.s[:108], machine.s[SCC] = random_registers(waves)
+    machine.s[M0] = 4
     if text.startswith(("ds_", "scratch_")):
         machine.v[[0, 2, 4]] = 16
     elif text.startswith(("global_", "flat_")):

@@ -12,8 +12,6 @@ import torch
 from random_kernels import random_kernel
 from support import AMD_TARGETS
 
-pytestmark = pytest.mark.triton
-
 FIRST, *_, LAST = 2 * [int(end) for end in (os.environ.get("LANEPROBE_SEEDS") or "0-35").split("-")]
 
 

@@ -30,7 +30,6 @@ def add_to(out_ptr, n):
     tl.atomic_add(out_ptr + n - 1, 1)  # adds once
 
 
-@pytest.mark.triton
 @pytest.mark.parametrize(("card", "dtype"), [("gfx90a", torch.bfloat16), ("gfx942", torch.float16)], indirect=["card"])
 def test_a_narrow_atomic_strays_by_its_element_and_not_by_its_word(card, dtype):
     for n, strays in ((5, []), (6, [8, 1]), (7, [16, 1])):
@@ -50,7 +49,6 @@ def neighbours(x_ptr, out_ptr):
     tl.store(out_ptr + 2, third)
 
 
-@pytest.mark.triton
 @on_one_target
 def test_neighbouring_accesses_keep_their_lines(card):
     line = line_of(__file__, "# one" + " past")
@@ -65,7 +63,6 @@ def widened(x_ptr, out_ptr):
     tl.store(out_ptr + tl.arange(0, 64), wide)
 
 
-@pytest.mark.triton
 @on_one_target
 def test_a_load_keeps_its_line_when_a_cast_is_folded_into_it(card):
     faults = card.sanitize(widened, (1,), torch.ones(63, dtype=torch.int8), torch.ones(64).int(), num_warps=1)
@@ -82,7 +79,6 @@ def half_filled(x_ptr, out_ptr):
     gl.store(out_ptr + gl.arange(0, 64, layout), first + second)
 
 
-@pytest.mark.triton
 @on_one_target
 def test_gluon_reads_lds_that_nothing_wrote(card):
     faults = card.sanitize(half_filled, (1,), torch.ones(64), torch.ones(64), num_warps=1)

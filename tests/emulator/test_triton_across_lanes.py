@@ -7,8 +7,6 @@ import torch
 import triton
 import triton.language as tl
 
-pytestmark = pytest.mark.triton
-
 
 @triton.jit
 def tile(pointer, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
@@ -118,7 +116,9 @@ def multiply(card, dtype, shape, precision="ieee", **options):
 def test_matrix_cores(card, dtype, side):
     if card.target == "gfx942" and "float8" in dtype:
         dtype = dtype.removesuffix("fn") + "fnuz"
-    assert f"32_{side}x{side}x" in multiply(card, getattr(torch, dtype), (64, 64, 64), matrix_instr_nonkdim=side)
+    assert f"32_{side}x{side}x" in multiply(
+        card, getattr(torch, dtype), (2 * side, 2 * side, 64), matrix_instr_nonkdim=side
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,6 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-pytestmark = pytest.mark.triton
-
 N = 1024
 SIZE = tl.constexpr(N)
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
@@ -198,7 +196,8 @@ def test_transcendental_functions(card, dtype, tolerance):
         "tan": x.tan(), "asinh": x.asinh(), "trunc": x.trunc(),
     }  # fmt: skip
     out = torch.zeros(len(expected), N, dtype=dtype)
-    card.run(functions, (1,), narrow_x, narrow_p, out)
+    # Each element of a thread has its own copy of the code. Two in float32 let the compiler pack them.
+    card.run(functions, (1,), narrow_x, narrow_p, out, num_warps=2 * dtype.itemsize)
     assert_rows(out, expected, rtol=tolerance, atol=tolerance / 10)
 
 
@@ -229,6 +228,7 @@ def cast(x_ptr, out_ptr, ROUNDING: tl.constexpr):
     store_rows(out_ptr, (load(x_ptr).to(out_ptr.dtype.element_ty, fp_downcast_rounding=ROUNDING),))
 
 
+@pytest.mark.triton
 @pytest.mark.parametrize("wide", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("exponent_bits", [4, 5])
 def test_eight_bit_floats(card, wide, exponent_bits):

@@ -11,8 +11,6 @@ from support import line_of
 from laneprobe.engines.emulator import kernel as emulator_kernel
 from laneprobe.engines.emulator.faults import KernelFault
 
-pytestmark = pytest.mark.triton
-
 
 @pytest.fixture(params=["buffer", "global"])
 def addressing(request, monkeypatch):

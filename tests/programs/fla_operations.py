@@ -17,7 +17,7 @@ from fla.ops.retention import chunk_retention
 from fla.ops.rwkv6 import fused_recurrent_rwkv6
 from fla.ops.simple_gla import chunk_simple_gla
 
-BATCH, TIME, HEADS, KEYS, VALUES = 2, 75, 2, 32, 48
+BATCH, TIME, HEADS, KEYS, VALUES = 2, 75, 2, 32, 24
 TOKENS = (BATCH, TIME, HEADS)
 # Sequences of 9, 70 and 71 tokens, packed into one row.
 STARTS = [0, 9, 79, BATCH * TIME]

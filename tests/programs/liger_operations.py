@@ -141,7 +141,7 @@ OPERATIONS = {
         rotate_by_sections,
     ),
     "embedding": (
-        lambda: (normal(31, WIDTH), torch.randint(31, (3, 15), device="cuda")),
+        lambda: (normal(31, 23), torch.randint(31, (3, 15), device="cuda")),
         LigerEmbeddingFunction.apply,
         lambda table, at: table[at],
     ),

@@ -32,6 +32,8 @@ TESTS = {
 
 def sanitized(folder, *tests, **variables):
     command = ROOT / "scripts/test-sanitized", "-q", "-pno:cacheprovider", f"--basetemp={folder / 'tests'}"
+    # Those cases run no C.
+    command += "-k", "not (test_sanitized_assembly and numpy)"
     variables |= {"PYTHON": PYTHON, "LANEPROBE_CACHE_DIR": str(folder / "cache")}
     outside = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     paths = [f"tests/{test}" for test in dict.fromkeys(tests)]
