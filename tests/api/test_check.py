@@ -7,12 +7,9 @@ from made_up import kernel
 from support import DATA
 
 import laneprobe
-from laneprobe.frontends.counting import NEVER_REPLAYED, NOT_IN_GRAPHS
 from laneprobe.frontends.emulator import estimates
-from laneprobe.frontends.native.libraries import EXCLUDED
-from laneprobe.frontends.session import OUT_OF_SCOPE
 from laneprobe.measurements.kinds import Wanted
-from laneprobe.profiles import names
+from laneprobe.profiles.notes import BY_CHOICE, NOT_FIRST, NOT_IN_GRAPHS
 from laneprobe.profiles.shards import UNFINISHED
 
 SOURCE = """
@@ -72,14 +69,18 @@ def test_it_never_passes_without_evidence(saved, command, kernels, facts, flags,
 
 
 def test_the_engines_own_notes_are_told_apart(saved, command):
-    """The check knows them by their words."""
     sample = SimpleNamespace(size=4, population=8)
-    for note in (names.PAUSED, names.OUTSIDE_RANGE, names.NEVER_RESUMED, OUT_OF_SCOPE, NEVER_REPLAYED, EXCLUDED):
+    for note in (*BY_CHOICE, f"{NOT_FIRST}; {estimates.unmeasured_note(sample, 9)}"):
         assert command("check", saved(SOURCE, kernel("", "j", launches=0, note=note)), *EVERYTHING).status == 0, note
     for note in (NOT_IN_GRAPHS, UNFINISHED):
         assert command("check", saved(SOURCE, kernel("", "j", launches=0, note=note)), *EVERYTHING).status == 1, note
     for note in (NOT_IN_GRAPHS, estimates.measured_note(sample, 9, Wanted.COUNTS | Wanted.PAGES)):
         assert command("check", saved(kernel(SOURCE, note=note)), *EVERYTHING).status == 0, note
+
+
+def test_a_sample_that_was_stopped_is_not_whole(saved, command):
+    note = f"it met a fault; {estimates.stopped_note(SimpleNamespace(size=4), 9)}"
+    assert command("check", saved(kernel(SOURCE, note=note)), *EVERYTHING).status == 1
 
 
 def test_what_the_user_left_out_is_a_note(saved, command):

@@ -308,7 +308,8 @@ def test_scope(run, sweeps):
     def part(run, analyzer, keep=lambda _: True):
         return list(filter(keep, essence(run, analyzer)[2]))
 
-    assert part(done, "MemoryAnalysis") == part(sweeps, "MemoryAnalysis", lambda one: one["line"] == STORE)
+    stores = part(sweeps, "MemoryAnalysis", lambda one: one["line"] == STORE)
+    assert part(done, "MemoryAnalysis") == [one | {"traffic_share": 1} for one in stores] != []
     assert part(done, "AddressLogger") == part(sweeps, "AddressLogger", lambda row: row["dwarf_line"] == STORE)
     assert {name: sums[1] for name, sums in tensors(only(done, "Heatmap", 2)).items()} == {"x_ptr": 0, "out_ptr": 4096}
     blocks = part(sweeps, "BasicBlockAnalysis", lambda one: STORE in [frame["line"] for frame in one["source_lines"]])

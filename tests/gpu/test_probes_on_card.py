@@ -10,7 +10,7 @@ from ptxas import assemble
 from laneprobe import cost
 from laneprobe.engines.nvidia import counters, driver, probes
 from laneprobe.engines.nvidia.rewrite import instrument
-from laneprobe.frontends.card_samples import Sampling
+from laneprobe.frontends.nvidia.sampling import Sampling
 from laneprobe.measurements.selection import ScopeEntry, Selection
 from laneprobe.targets.nvidia import H100
 

@@ -1,5 +1,6 @@
 """The host's side of launches on a card, with a stand-in for the driver. What the probes count is tested on a card."""
 
+import atexit
 import ctypes
 import runpy
 import sys
@@ -17,8 +18,9 @@ from support import PROGRAMS
 import laneprobe
 from laneprobe.cli.results import finish
 from laneprobe.engines.nvidia import driver
-from laneprobe.frontends import counting, probing
 from laneprobe.frontends.modes import bare_launches
+from laneprobe.frontends.nvidia import counting
+from laneprobe.frontends.nvidia.cards import Cards
 from laneprobe.frontends.python import inductor
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import Settings
@@ -88,11 +90,11 @@ def rig(compile_launch, monkeypatch, tmp_path):
     monkeypatch.setattr(driver, "_link", link := driver.Link())
     link._library = card
     monkeypatch.setattr(driver, "status_of", lambda name, *arguments: getattr(card, name)(*arguments) or 0)
-    monkeypatch.setattr(probing.atexit, "register", lambda function: None)
+    monkeypatch.setattr(atexit, "register", lambda function: None)
     monkeypatch.delitem(sys.modules, "multiprocessing.util", raising=False)
     monkeypatch.setattr(counting, "SHARED_MEMORY", tmp_path)
     monkeypatch.setattr(counting, "_LAUNCH_WORDS", 1000)
-    cards = probing.Cards(Session(Settings("nvidia", "sm_90", str(tmp_path), ("MemoryAnalysis",))))
+    cards = Cards(Session(Settings("nvidia", "sm_90", str(tmp_path), ("MemoryAnalysis",))))
 
     def launch(blocks, stream=0):
         card.launcher = getattr(card, "launcher", None) or Launcher(cards, kernel, card, {})

@@ -17,10 +17,11 @@ from laneprobe.analyzers.custom import Analyzer
 from laneprobe.analyzers.loading import Chosen, choose
 from laneprobe.api.opened import PathLike, Profile
 from laneprobe.api.turns import engine_for, take_turn
-from laneprobe.cli import run
+from laneprobe.cli.files import writable
 from laneprobe.cli.options import parse
-from laneprobe.cli.output import writable
 from laneprobe.cli.results import finish
+from laneprobe.cli.settings import checked_settings, facts_of
+from laneprobe.cli.silence import explain_silence
 from laneprobe.errors import LaneprobeError, UsageError, say
 from laneprobe.frontends.python.within import attached
 from laneprobe.frontends.settings import Settings
@@ -65,7 +66,7 @@ def profile(
     words += ["--start-paused"] * start_paused
     options = parse("run", [*words, *["--uninitialized"] * uninitialized, "--", sys.executable])
     chosen = _chosen(analyzers) | dict.fromkeys(options.analyzers or ())
-    settings_for = run.checked_settings(options, chosen)
+    settings_for = checked_settings(options, chosen)
     goal = None if output is None else writable(os.fspath(output), "output", ())
     result = _Unfinished.__new__(_Unfinished)
     with ExitStack() as stack:
@@ -173,12 +174,12 @@ def _finish(
     has_failed: bool,
 ) -> None:
     if settings.engine == "nvidia":
-        from laneprobe.frontends.counting import collect_leftovers
+        from laneprobe.frontends.nvidia.counting import collect_leftovers
 
         collect_leftovers(Path(settings.folder), settings.analyzers)
     builder.add_other_kernels(os.getpid(), [(name, count, False) for name, count in escaped.items()])
     options.command = sys.orig_argv or options.command
-    finish(builder, Path(settings.folder), run.facts_of(options, settings, int(has_failed)), chosen)
+    finish(builder, Path(settings.folder), facts_of(options, settings, int(has_failed)), chosen)
     result.__class__ = Profile
     Profile.__init__(result, builder.path)
     if has_failed:
@@ -188,4 +189,4 @@ def _finish(
     if next(result.dispatches(), None) is None:
         say("the block launched no Triton kernel that laneprobe could see, so nothing was measured")
     else:
-        run.explain_silence(result, settings, None)
+        explain_silence(result, settings, None)

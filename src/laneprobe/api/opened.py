@@ -58,7 +58,7 @@ class Profile(reader.Profile):
 
     def save(self, file: PathLike) -> None:
         """Write a copy that `load` and the commands open. A file is replaced only by a whole one."""
-        from laneprobe.cli.output import copy_to, writable
+        from laneprobe.cli.files import copy_to, writable
 
         copy_to(self.path, writable(os.fspath(file), "the profile", ()))
 

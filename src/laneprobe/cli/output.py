@@ -1,20 +1,17 @@
-"""Where reports and profiles go. A file is checked before the run, and replaced only by a finished one."""
+"""Where a command's report and profile go, and in which format."""
 
 import io
 import os
-import re
-import shutil
 import sys
-import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from laneprobe import __version__
+from laneprobe.cli.files import copy_to, is_same_file, is_stream, replacing, writable
 from laneprobe.errors import LaneprobeError, UsageError, say
-from laneprobe.frontends.ranks import launched_as
 from laneprobe.profiles import names
 from laneprobe.profiles.reader import Profile, load
 from laneprobe.reports import other_kernels, ranges
@@ -43,7 +40,7 @@ class Output:
         saved = options.output
         self._report = None if options.log_location == "console" else writable(options.log_location, "-l", inputs)
         self._profile = None if saved is None else writable(saved, "-o", inputs)
-        if self._profile and self._report and _same_file(self._profile, self._report):
+        if self._profile and self._report and is_same_file(self._profile, self._report):
             raise UsageError(f"-o and -l both name {saved}")
 
     @property
@@ -53,7 +50,7 @@ class Output:
     @property
     def disk(self) -> Path | None:
         """A folder on the disk that the user chose for the results. The temporary folder may be small, or in memory."""
-        files = [path for path in (self._profile, self._report) if path and not _is_stream(path)]
+        files = [path for path in (self._profile, self._report) if path and not is_stream(path)]
         return Path(os.path.realpath(files[0])).parent if files else None
 
     @property
@@ -124,7 +121,7 @@ class Output:
 
     def start_trace(self, stack: ExitStack) -> "Callable[[Chunk], None] | None":
         """What takes the trace during the run, if the Parquet file alone wants it. `stack` drops an unfinished file."""
-        if self._format != "parquet" or self._profile or self._report is None or _is_stream(self._report):
+        if self._format != "parquet" or self._profile or self._report is None or is_stream(self._report):
             return None
         stack.callback(self._drop_trace)
         return self._open_trace().add_chunk
@@ -137,14 +134,14 @@ class Output:
         from laneprobe.reports.traces import ParquetTrace
 
         assert self._report is not None
-        self._trace = self._trace or ParquetTrace(self._trace_file.enter_context(_replacing(self._report)))
+        self._trace = self._trace or ParquetTrace(self._trace_file.enter_context(replacing(self._report)))
         return self._trace
 
     def _write_perfetto(self, profile: Profile) -> None:
         from laneprobe.reports import perfetto
 
         assert self._report is not None
-        with _replacing(self._report) as file:
+        with replacing(self._report) as file:
             perfetto.write_perfetto(profile, file)
         for caveat in perfetto.caveats(profile):
             say(caveat)
@@ -162,7 +159,7 @@ class Output:
     @contextmanager
     def _opened(self, path: Path | None) -> Iterator[TextIO]:
         if path:
-            with _replacing(path) as file:
+            with replacing(path) as file:
                 out = io.TextIOWrapper(file, "utf-8", "backslashreplace", "")
                 yield out
                 out.detach()
@@ -177,71 +174,3 @@ class Output:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             if not isinstance(error, BrokenPipeError):
                 raise LaneprobeError(f"cannot write the report: {error.strerror}") from None
-
-
-def for_own_rank(name: str | None) -> str | None:
-    """Fills the rank in. Ranks that were all given one name each add theirs, so that none replaces another's file."""
-    rank, has_others = launched_as()
-    if not name or name == "console":
-        return name
-    own, placeholders = re.subn(r"\{rank\}|%r", str(rank or 0), name, flags=re.IGNORECASE)
-    if placeholders or not has_others or _is_stream(Path(name)) or re.search(rf"(?<!\d)0*{rank}\D*$", name):
-        return own
-    stem, ending = os.path.splitext(name)
-    say(f"{name} has no {{rank}}, so this rank writes {stem}.rank{rank}{ending}")
-    return f"{stem}.rank{rank}{ending}"
-
-
-def copy_to(profile: Path, goal: Path) -> None:
-    with _replacing(goal) as file, profile.open("rb") as source:
-        shutil.copyfileobj(source, file, 1 << 20)
-
-
-def _same_file(first: Path, second: Path) -> bool:
-    with suppress(OSError, ValueError):
-        return first.samefile(second) and first.is_file()
-    return os.path.realpath(first) == os.path.realpath(second)
-
-
-def _is_stream(path: Path) -> bool:
-    """A device, a pipe or an open descriptor, which is written as it is and cannot be replaced."""
-    return str(path).startswith(("/dev/std", "/dev/fd/", "/proc/")) or (path.exists() and not path.is_file())
-
-
-def writable(name: str, flag: str, inputs: Iterable[str]) -> Path:
-    if not name:
-        raise UsageError(f"{flag} needs a file name")
-    path = Path(os.path.expanduser(name)).absolute()
-    try:
-        if path.is_dir() or name.endswith("/"):
-            raise UsageError(f"cannot write {flag} {name}: it is a folder")
-        if path.is_file() and any(_same_file(path, Path(other)) for other in inputs):
-            raise UsageError(f"{flag} {name} would overwrite an input of this command")
-        if path.exists() and not os.access(path, os.W_OK):
-            raise UsageError(f"cannot write {flag} {name}: Permission denied")
-        if not (path.exists() and _is_stream(path)):
-            tempfile.NamedTemporaryFile(dir=Path(os.path.realpath(path)).parent).close()
-    except OSError as error:
-        raise UsageError(f"cannot write {flag} {name}: {error.strerror}") from None
-    return path
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    goal = Path(os.path.realpath(path))
-    draft = goal.with_name(f".laneprobe-{os.getpid()}.part")
-    try:
-        if _is_stream(path):
-            with path.open("ab") as file:
-                yield file
-            return
-        with draft.open("wb") as file:
-            yield file
-        if goal.exists():
-            shutil.copymode(goal, draft)
-        draft.replace(goal)
-    except OSError as error:
-        raise LaneprobeError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()

@@ -11,7 +11,8 @@ from laneprobe.errors import UsageError, say
 from laneprobe.frontends.ranges import timeline
 from laneprobe.frontends.settings import Settings
 from laneprobe.profiles.builder import Builder
-from laneprobe.profiles.names import NEVER_RESUMED, OUTSIDE_RANGE, RANGE_FLAG, START_PAUSED_FLAG
+from laneprobe.profiles.names import RANGE_FLAG, START_PAUSED_FLAG
+from laneprobe.profiles.notes import NEVER_RESUMED, OUTSIDE_RANGE
 from laneprobe.profiles.reader import Profile, load
 
 _MOST_NAMED = 8

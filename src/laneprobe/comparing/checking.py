@@ -10,19 +10,11 @@ from laneprobe.comparing.summaries import Summary, summarise
 from laneprobe.comparing.thresholds import exceeded
 from laneprobe.errors import UsageError
 from laneprobe.profiles import names
+from laneprobe.profiles.notes import BY_CHOICE, is_still_whole
 from laneprobe.profiles.reader import Profile
 from laneprobe.profiles.records import Omission
 from laneprobe.reports import other_kernels
-from laneprobe.reports.wording import counted, not_measured, title
-
-_BY_CHOICE = re.compile(
-    r"its name does not match|left out by|no block of its grid passes|the instrumentation scope|its grid is empty"
-    r"|it was captured into a CUDA graph that was never replayed|its library is excluded"
-    f"|{names.OUTSIDE_RANGE}|{names.PAUSED}|{names.NEVER_RESUMED}"
-)
-"""The notes of launches that the user's own filters left out, or that did nothing. Any other note fails a check."""
-_STILL_WHOLE = ("sampled ", "not scaled", "these are all", "it was captured into a CUDA graph", "beside Sanitize")
-"""How the parts of a measured launch's note start if they take nothing from a check, or the user asked for them."""
+from laneprobe.reports.wording import counted, counted_kernels, not_measured, title
 
 
 class Verdict(NamedTuple):
@@ -46,7 +38,7 @@ def check(profile: Profile, rules: Rules) -> Verdict:
     notes += [f"not measured: {line}" for line in not_measured(profile)]
     notes += [f"not measured: {other_kernels.summary(profile)}"] * bool(profile.other_kernels())
     dispatches = counted(sum(one.dispatches for one in summaries), "dispatch", "dispatches")
-    kernels = counted(len({one.kernel.name for one in summaries}), "kernel")
+    kernels = counted_kernels(one.kernel for one in summaries)
     return Verdict(failures, notes, f"{dispatches} of {kernels} on {profile.architecture} ({profile.engine})")
 
 
@@ -85,6 +77,4 @@ def _holes(profile: Profile, summaries: Sequence[Summary], rules: Rules) -> Iter
 
 
 def _is_harmless(omission: Omission) -> bool:
-    if omission.partial:
-        return all(part.startswith(_STILL_WHOLE) for part in omission.note.split("; "))
-    return bool(_BY_CHOICE.match(omission.note))
+    return is_still_whole(omission.note) if omission.partial else omission.note.partition("; ")[0] in BY_CHOICE

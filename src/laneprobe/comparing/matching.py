@@ -1,15 +1,17 @@
 """Which kernel and which line of one profile is which of another. Paths and line numbers decide nothing."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from itertools import pairwise, product
 from typing import TypeVar
 
-from laneprobe.comparing.summaries import Line, Summary
+from laneprobe.comparing.summaries import Definition, Line, Summary
 
-_T = TypeVar("_T", Line, Summary, str)
+_T = TypeVar("_T", Line, Summary, Definition)
 _Key = TypeVar("_Key")
 Pair = tuple[_T | None, _T | None]
 """The old and the new. One is None for what the other profile alone has."""
+_Forms = Mapping[Definition, list[Summary]]
 
 _ALIKE = 0.5
 _MOST_CANDIDATES = 250_000
@@ -17,19 +19,11 @@ _MOST_CANDIDATES = 250_000
 
 def pair_kernels(old: Sequence[Summary], new: Sequence[Summary], renamed: Mapping[str, str]) -> list[Pair[Summary]]:
     """By name, and then by source. Each new specialization is paired with the nearest old one."""
-    olds, news = _grouped(old, lambda one: one.kernel.name), _grouped(new, lambda one: one.kernel.name)
-    former = {name: name for name in news if name in olds}
-    former |= {after: before for before, after in renamed.items()}
-    gone, fresh = (
-        [name for name in olds if name not in news and name not in former.values()],
-        [name for name in news if name not in former],
-    )
-    before, after = {name: _print(olds[name]) for name in gone}, {name: _print(news[name]) for name in fresh}
-    found = _best(gone, fresh, lambda a, b: score if (score := _likeness(before[a], after[b])) >= _ALIKE else 0)
-    former |= {after: before for before, after in found}
+    olds, news = (_grouped(side, lambda one: one.definition) for side in (old, new))
+    former = _former_definitions(olds, news, renamed)
     pairs: list[Pair[Summary]] = []
-    for name, forms in news.items():
-        candidates = olds[former[name]] if name in former else []
+    for definition, forms in news.items():
+        candidates = olds[former[definition]] if definition in former else []
         same = {one.kernel.specialization: one for one in candidates}
         spare = [one for one in candidates if one.kernel.specialization not in {f.kernel.specialization for f in forms}]
         for form in forms:
@@ -37,6 +31,28 @@ def pair_kernels(old: Sequence[Summary], new: Sequence[Summary], renamed: Mappin
             pairs.append((max(pool, key=lambda one: _shared_settings(one, form), default=None), form))
     used = {one for one, _ in pairs}
     return pairs + [(one, None) for one in old if one not in used and one.kernel.name not in renamed.values()]
+
+
+def _former_definitions(olds: _Forms, news: _Forms, renamed: Mapping[str, str]) -> dict[Definition, Definition]:
+    """For each new one that has an old one."""
+    before, after = (cache(partial(_print, side)) for side in (olds, news))
+
+    def likeness(a: Definition, b: Definition) -> float:
+        return _likeness(before(a), after(b))
+
+    def among_namesakes(a: Definition, b: Definition) -> float:
+        """Any pair is better than none, and the file's name decides between equal sources."""
+        first, second = ((one.defined_at or "").rpartition("/")[2].partition(":")[0] for one in (a, b))
+        return 1 + likeness(a, b) + (first == second) / 20
+
+    names = {after: before for before, after in renamed.items()}
+    old_namesakes, former = _grouped(olds, lambda one: one.name), dict[Definition, Definition]()
+    for name, namesakes in _grouped(news, lambda one: one.name).items():
+        former |= {b: a for a, b in _best(old_namesakes.get(names.get(name, name), ()), namesakes, among_namesakes)}
+    taken = {*former.values(), *(one for one in olds if one.name in names)}
+    gone, fresh = [one for one in olds if one not in taken], [one for one in news if one not in former]
+    found = _best(gone, fresh, lambda a, b: score if (score := likeness(a, b)) >= _ALIKE else 0)
+    return former | {b: a for a, b in found}
 
 
 def pair_lines(old: Summary | None, new: Summary | None) -> list[Pair[Line]]:
@@ -112,9 +128,9 @@ def _grams(words: Sequence[str]) -> frozenset[object]:
     return frozenset((*filter(str.isidentifier, words), *pairwise(words)))
 
 
-def _print(forms: Sequence[Summary]) -> frozenset[object]:
+def _print(forms: _Forms, definition: Definition) -> frozenset[object]:
     """What a kernel keeps when it is renamed."""
-    return frozenset().union(*(_grams(line.words) for form in forms for line in form.lines))
+    return frozenset().union(*(_grams(line.words) for form in forms[definition] for line in form.lines))
 
 
 def _likeness(first: frozenset[object], second: frozenset[object]) -> float:

@@ -8,11 +8,11 @@ from laneprobe.comparing.showing import figures
 from laneprobe.comparing.summaries import Cost, Line, Summary, cost_of
 from laneprobe.comparing.thresholds import explained, faults_at
 from laneprobe.errors import UsageError
+from laneprobe.profiles.names import NARROWING_FLAGS
 from laneprobe.profiles.reader import Profile
 from laneprobe.reports.wording import title
 
 _CLEAN = Cost(1, 1, 1, None)
-_NARROWING = ("--instrumentation-scope", "--filter-x", "--filter-y", "--filter-z")
 
 
 def regressions(profile: Profile, baseline: Profile, rules: Rules, notes: list[str]) -> list[Failure]:
@@ -20,7 +20,7 @@ def regressions(profile: Profile, baseline: Profile, rules: Rules, notes: list[s
     changes = compare(
         baseline, profile, rules.kernels, rules.renamed, rules.tolerance, pairs_sole_kernels=False
     ).kernels
-    compared = {one.old.kernel.name for one in changes if one.old and one.new}
+    compared = {one.old.definition for one in changes if one.old and one.new}
     failures = [] if compared else [Failure("no kernel of the baseline was measured, so nothing was compared")]
     for change in changes:
         old, new = change.old, change.new
@@ -33,8 +33,9 @@ def regressions(profile: Profile, baseline: Profile, rules: Rules, notes: list[s
         elif new:
             failures += [] if rules.no_faults else (one for line in new.lines for one in faults_at(line, "new "))
             notes.append(f"{title(new.kernel)} is not in the baseline")
-        elif old and old.kernel.name not in compared:
-            failures.append(Failure(f"{old.kernel.name} is in the baseline, and was not measured now"))
+        elif old and old.definition not in compared:
+            name = " of ".join(filter(None, old.definition))
+            failures.append(Failure(f"{name} is in the baseline, and was not measured now"))
         elif old:
             notes.append(f"the baseline's {title(old.kernel)} did not run now")
     return list(dict.fromkeys(failures))
@@ -50,7 +51,7 @@ def _check_comparable(profile: Profile, baseline: Profile) -> None:
             f"the baseline {baseline.path} is for {baseline.architecture} and this profile for {profile.architecture}; "
             "keep a baseline for each target, or use laneprobe diff"
         )
-    for flag in _NARROWING:
+    for flag in NARROWING_FLAGS:
         # A scope holds line numbers, which move.
         if (flag in baseline.filters) != (flag in profile.filters):
             raise UsageError(f"only one of this profile and the baseline {baseline.path} was made with {flag}")

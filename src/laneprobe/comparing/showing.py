@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TextIO
 
 from laneprobe.comparing.changes import Changes, KernelChange, LineChange
@@ -122,7 +123,9 @@ def is_notable(one: LineChange) -> bool:
 
 def _differs(kernel: KernelChange) -> bool:
     old, new = kernel.old, kernel.new
-    return not (old and new) or old.kernel != new.kernel or old.mean_ns != new.mean_ns
+    if not (old and new):
+        return True
+    return old.kernel != replace(new.kernel, defined_at=old.kernel.defined_at) or old.mean_ns != new.mean_ns
 
 
 def _heading(kernel: KernelChange) -> Iterator[str]:

@@ -21,13 +21,11 @@ from laneprobe.frontends.settings import Settings
 from laneprobe.frontends.stopping import StoppedAtFault, hide_own_frames
 from laneprobe.measurements.results import Results
 from laneprobe.measurements.sites import Block, Gap, Location, Site
+from laneprobe.profiles import notes
 from laneprobe.profiles.messages import message
 from laneprobe.profiles.shards import ShardWriter
 from laneprobe.recording.outlet import Outlet
 from laneprobe.recording.recorder import KernelInfo, Recorder
-
-OUT_OF_SCOPE = "the instrumentation scope matches nothing in it"
-_NOT_DRAWN = "left out by --dispatches random"
 
 Grid = tuple[int, int, int]
 
@@ -100,20 +98,20 @@ class Session:
         if left_out := self.watch.position().left_out:
             return left_out
         if self._pattern and not self._pattern.search(name):
-            return "its name does not match --kernels"
+            return notes.OTHER_NAME
         if 0 in grid:
-            return "its grid is empty"
+            return notes.EMPTY_GRID
         if settings.analyzers and not settings.selection.meets(grid):
-            return "no block of its grid passes --filter-x, --filter-y and --filter-z"
+            return notes.OTHER_BLOCKS
         if settings.dispatches == "all" or mode.trial:
             return None
         with self._lock:
             self._seen[name] += 1
             if settings.dispatches == "1" and self._seen[name] > 1:
-                return "left out by --dispatches 1"
+                return notes.NOT_FIRST
             # The nth launch replaces the one drawn before with chance 1/n, which gives all the same chance.
             if settings.dispatches == "random" and self._random.randrange(self._seen[name]):
-                return _NOT_DRAWN
+                return notes.NOT_DRAWN
         return None
 
     def skip(self, kernel: KernelInfo, grid: Grid, reason: str) -> None:
@@ -134,7 +132,7 @@ class Session:
             dispatch = self._dispatch(kernel, grid)
             if self.settings.dispatches == "random" and not mode.trial:
                 if kernel.name in self._drawn:
-                    recorder.withdraw(self._drawn[kernel.name], _NOT_DRAWN)
+                    recorder.withdraw(self._drawn[kernel.name], notes.NOT_DRAWN)
                     recorder.forget_samples(recorder.number_of(kernel), dispatch)
                 self._drawn[kernel.name] = dispatch
         return dispatch

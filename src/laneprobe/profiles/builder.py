@@ -63,6 +63,11 @@ class Builder:
     def columns(self, table: str) -> list[str]:
         return [row[1] for row in self._database.execute(f"PRAGMA table_info({table})")]
 
+    def files_that_differ(self, lines: Iterable[tuple[str, int, str]]) -> list[str]:
+        """Those with another text in the table `sources`, at any of these lines."""
+        query = "SELECT 1 FROM sources WHERE file = ? AND line = ? AND text != ?"
+        return sorted({line[0] for line in lines if self._database.execute(query, line).fetchone()})
+
     def add_rows(self, table: str, rows: Iterable[Sequence[object]]) -> None:
         places = ", ".join("?" * len(self.columns(table)))
         with self.writing(), self._transaction():

@@ -3,8 +3,8 @@
 import json
 import operator
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from laneprobe.profiles.database import Database
@@ -90,6 +90,8 @@ class Finding(Diagnosis):
     sample: Sample | None
     share: float
     """The access's part of the lines that its kernel uses, or for shared memory of its passes."""
+    is_all_counted: bool = True
+    """False if a scope or a gap left accesses of the kernel out, so that `share` is a part of the rest."""
 
     @property
     def kernel(self) -> Kernel:
@@ -169,7 +171,10 @@ def _checked(facts: Mapping[str, Any], *texts: str) -> dict[str, Any]:
 
 
 def ranked(
-    sampled: Iterable[tuple[Access, Sample | None]], diagnoses: Mapping[tuple[int, int], Diagnosis], clean: bool
+    sampled: Iterable[tuple[Access, Sample | None]],
+    diagnoses: Mapping[tuple[int, int], Diagnosis],
+    is_all_counted: Callable[[Kernel], bool],
+    clean: bool,
 ) -> tuple[Finding, ...]:
     """Takes every access of the kernels, since shares are of their sums."""
     pairs, totals = list(sampled), Counter[tuple[Kernel, str]]()
@@ -184,7 +189,8 @@ def ranked(
             # The sample may be from another dispatch than the one asked for.
             diagnosis = Diagnosis(array=diagnosis.array, banks=diagnosis.banks)
         share = access.used / (totals[access.kernel, access.site.memory_space] or 1)
-        found.append(Finding(**vars(diagnosis), access=access, sample=sample, share=share))
+        is_whole = is_all_counted(access.kernel)
+        found.append(Finding(**vars(diagnosis), access=access, sample=sample, share=share, is_all_counted=is_whole))
     return tuple(sorted(found, key=lambda one: (not one.weight, one.absorbed, -one.weight)))
 
 
@@ -203,5 +209,4 @@ def unless_milder(finding: Finding, rates: Mapping[tuple[Kernel, Site], float]) 
     """A launch that wastes far less than another had other addresses, such as a shorter stride."""
     if waste_rate(finding.access) >= _ALIKE * rates.get((finding.kernel, finding.access.site), 0):
         return finding
-    known = Diagnosis(array=finding.array, banks=finding.banks)
-    return Finding(**vars(known), access=finding.access, sample=finding.sample, share=finding.share)
+    return replace(finding, **vars(Diagnosis(array=finding.array, banks=finding.banks)))

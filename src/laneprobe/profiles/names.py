@@ -18,11 +18,10 @@ SAMPLE_FLAG = "--sample-blocks"
 EARLIER_GRAPH = "a CUDA graph that was captured before the block"
 """Among the other kernels of a `laneprobe.profile` block, it may hide any kernel."""
 
+SCOPE_FLAG = "--instrumentation-scope"
+NARROWING_FLAGS = (SCOPE_FLAG, "--filter-x", "--filter-y", "--filter-z")
+"""The filters that leave a part of a measured launch out."""
 RANGE_FLAG, START_PAUSED_FLAG = "--range", "--start-paused"
-OUTSIDE_RANGE = f"it was in no range that matches {RANGE_FLAG}"
-PAUSED = "the program had paused capture"
-NEVER_RESUMED = f"{START_PAUSED_FLAG} was given, and the program had not resumed capture"
-"""The notes of the launches that these leave out."""
 
 LOGGERS = (ADDRESS_LOGGER, BLOCK_LOGGER)
 BUILT_IN = (MEMORY_ANALYSIS, HEATMAP, BLOCK_ANALYSIS, *LOGGERS, SANITIZE)

@@ -14,7 +14,8 @@ from laneprobe.profiles.database import Database
 from laneprobe.profiles.faults import COLUMNS, Fault, finding_of
 from laneprobe.profiles.findings import Diagnosis, Finding
 from laneprobe.profiles.messages import appearance
-from laneprobe.profiles.names import EMULATED_CARD
+from laneprobe.profiles.names import EMULATED_CARD, NARROWING_FLAGS, SCOPE_FLAG
+from laneprobe.profiles.namesakes import told_apart
 from laneprobe.profiles.ranges import Labels, Range, RangeUse
 from laneprobe.profiles.records import (
     Access,
@@ -41,7 +42,6 @@ from laneprobe.profiles.tensor_pages import TensorPage
 if TYPE_CHECKING:
     import pyarrow
 
-_PARTIAL_FILTERS = {"--instrumentation-scope", "--filter-x", "--filter-y", "--filter-z"}
 _MEASURED = "(analyzers IS NOT NULL)"
 _FACTS = {"command": [str], "exit_status": int, "analyzers": [str], "engine": str, "architecture": str, "runs": [str]}
 _FACTS |= {"filters": {str: str}, "failures": {str: str}, "uninitialized": bool, "untimed_ranges": int}
@@ -110,6 +110,9 @@ class Profile:
             (kernel, number): Block(number, _place(lines).stack, instructions)
             for kernel, number, lines, instructions in self._rows("SELECT * FROM blocks")
         }
+        frames = [(key[0], site.place.stack[-1]) for key, site in self._sites.items() if site.place.stack]
+        frames += [(key[0], block.lines[0]) for key, block in self._blocks.items() if block.lines]
+        self._kernels = told_apart(self._database, self._kernels, frames)
         gaps = (Gap(self._kernels[row[0]], _place(*row[1:4]), *row[4:]) for row in self._rows("SELECT * FROM gaps"))
         self.gaps: tuple[Gap, ...] = tuple(dict.fromkeys(gaps))
         """The instructions of measured kernels that touch memory and were not counted."""
@@ -186,8 +189,8 @@ class Profile:
 
     @property
     def is_native(self) -> bool:
-        """It has kernels, and none is Triton's: those always have a specialization, if only their number of warps."""
-        return bool(self._kernels) and not any(kernel.specialization for kernel in self._kernels.values())
+        """It has kernels, and none is Triton's."""
+        return bool(self._kernels) and all(kernel.is_native for kernel in self._kernels.values())
 
     def ranks(self) -> dict[int, int]:
         """How many launches were measured on each rank. Empty unless the program ran as a parallel job."""
@@ -237,7 +240,10 @@ class Profile:
         `accesses` is what the method of that name gave, by default for the whole run. `clean` adds the others too.
         """
         sampled = ((access, self.sample_of(access)) for access in (self.accesses() if accesses is None else accesses))
-        return findings.ranked(sampled, self._diagnoses, clean)
+        return findings.ranked(sampled, self._diagnoses, self._is_all_counted, clean)
+
+    def _is_all_counted(self, kernel: Kernel) -> bool:
+        return SCOPE_FLAG not in self.filters and kernel not in self._gaps
 
     def findings_of(self, dispatch: Dispatch) -> tuple[Finding, ...]:
         """One for each of its `accesses`, in their order. None has the diagnosis of a far worse dispatch."""
@@ -318,7 +324,7 @@ class Profile:
         if fault.kind != "nan" or not before or not before.measured or before.note or before.count > 1:
             return fault
         if (
-            self.filters.keys() & _PARTIAL_FILTERS
+            self.filters.keys() & NARROWING_FLAGS
             or next(
                 self._rows(
                     "SELECT count(*) FROM faults WHERE kind IN ('nan', 'uninitialized') AND (dispatch IN (?, ?)"

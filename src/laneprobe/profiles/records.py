@@ -58,6 +58,13 @@ class Kernel:
     architecture: str
     cache_line_size: int
     origin: Origin | None = None
+    defined_at: str | None = None
+    """Its file, and for Python its line. Only a kernel that shares its name with another of the profile has this."""
+
+    @property
+    def is_native(self) -> bool:
+        """HIP or CUDA C++. Triton's always have a specialization, if only their number of warps."""
+        return not self.specialization
 
     @property
     def wave_size(self) -> int:

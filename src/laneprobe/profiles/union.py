@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from laneprobe.errors import UsageError
+from laneprobe.errors import UsageError, say
 from laneprobe.profiles.builder import Builder
 from laneprobe.profiles.database import Database
 from laneprobe.profiles.reader import load
@@ -36,6 +36,7 @@ def unite(paths: Sequence[Path], goal: Path, version: str) -> None:
         for path in paths:
             with closing(Database(path)) as source:
                 try:
+                    _name_changed_files(source, builder)
                     _append(source, builder, kernels, dispatches)
                 except (ValueError, TypeError, sqlite3.Error) as error:
                     raise error if isinstance(error, UsageError) else source.damaged(error) from None
@@ -72,6 +73,12 @@ def _common_facts(paths: Sequence[Path]) -> dict[str, object]:
         "untimed_ranges": untimed,
         "runs": list(seen),
     }
+
+
+def _name_changed_files(source: Database, builder: Builder) -> None:
+    """Before its rows are added."""
+    for file in builder.files_that_differ(source.rows("SELECT file, line, text FROM sources")):
+        say(f"{source.path} has another version of {file}: lines are summed by number, and shown as first saved")
 
 
 def _append(source: Database, builder: Builder, kernels: int, dispatches: int) -> None:

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from laneprobe.errors import UsageError
 from laneprobe.profiles import names
 from laneprobe.profiles.reader import Profile
-from laneprobe.profiles.records import SourceFrame
-from laneprobe.reports.rows import table_of
+from laneprobe.reports.rows import flattened, table_of
 
 
 def rows_of(profile: Profile, wanted: str | None) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
@@ -18,7 +17,7 @@ def rows_of(profile: Profile, wanted: str | None) -> tuple[Sequence[str], Iterat
     if analyzer in names.LOGGERS:
         return _events(profile, analyzer)
     rows = table_of(profile, analyzer)
-    return list(map(str, next(rows))), (list(map(_plain, row)) for row in rows)
+    return list(map(str, next(rows))), (list(map(flattened, row)) for row in rows)
 
 
 def _events(profile: Profile, analyzer: str) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
@@ -26,11 +25,3 @@ def _events(profile: Profile, analyzer: str) -> tuple[Sequence[str], Iterator[Se
 
     events = (event for table in profile.trace() for event in table.to_pylist() if event["analyzer"] == analyzer)
     return SCHEMA.names, (list(event.values()) for event in events)
-
-
-def _plain(value: object) -> object:
-    """A list cannot be grouped by, so one of names or places becomes the text that CSV has."""
-    value = [value] if isinstance(value, SourceFrame) else value
-    if isinstance(value, list) and all(isinstance(item, str | SourceFrame) for item in value):
-        return "; ".join(item if isinstance(item, str) else ":".join(map(str, item)) for item in value)
-    return value

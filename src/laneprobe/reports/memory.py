@@ -36,7 +36,9 @@ def text(profile: Profile, verbose: bool, everything: bool = False) -> Iterator[
     for name, space, all_clean in _SECTIONS:
         in_space = [one for one in findings if one.access.site.memory_space == space]
         yield from heading(name)
-        if not any(one.access.waste for one in in_space):
+        if not (in_space if space == "global" else findings):
+            yield f"No access to {'global' if space == 'global' else 'shared'} memory was counted"
+        elif not any(one.access.waste for one in in_space):
             yield styled(all_clean, "good")
         shown = [one for one in in_space if verbose or one.weight]
         for finding in shown[: None if everything else _IN_FULL]:

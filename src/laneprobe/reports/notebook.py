@@ -10,7 +10,7 @@ from laneprobe.profiles.reader import Profile
 from laneprobe.profiles.records import Access, Place
 from laneprobe.reports import other_kernels
 from laneprobe.reports.verdicts import in_units
-from laneprobe.reports.wording import by_kernel, counted, location, not_measured, title
+from laneprobe.reports.wording import by_kernel, counted, counted_kernels, location, not_measured, title
 
 _MOST_ROWS = 15
 
@@ -20,7 +20,7 @@ Row = Sequence[object]
 def one_line(profile: Profile) -> str:
     kernels = profile.measured_dispatches()
     dispatches = counted(sum(kernels.values()), "dispatch", "dispatches")
-    what = f"{dispatches} of {counted(len({kernel.name for kernel in kernels}), 'kernel')}"
+    what = f"{dispatches} of {counted_kernels(kernels)}"
     analyzers = ", ".join(profile.analyzers or [names.DISPATCH_TIMING])
     return printable(f"{what}, {analyzers}, engine {profile.engine}, target {profile.architecture}")
 

@@ -19,6 +19,9 @@ def summary(profile: Profile) -> str:
 
 
 def lines(profile: Profile, verbose: bool, most: int | None = _MOST_SHOWN) -> Iterator[str]:
+    if not profile.other_kernels() and next(profile.dispatches(), None) is None:
+        yield "Any GPU work that the program did: laneprobe saw no launch"
+        return
     if profile.is_native and not profile.other_kernels():
         return
     yield summary(profile)

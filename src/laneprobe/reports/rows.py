@@ -101,8 +101,14 @@ def _with_named_frames(value: object) -> object:
     return list(map(_with_named_frames, value)) if isinstance(value, list) else value
 
 
-def _plain(value: object) -> object:
+def flattened(value: object) -> object:
+    """A place, or a list of names or places, as one text. A data frame cannot group by a list."""
     value = [value] if isinstance(value, SourceFrame) else value
-    if isinstance(value, list):
-        value = "; ".join("{}:{}:{}".format(*item) if isinstance(item, SourceFrame) else str(item) for item in value)
-    return int(value) if isinstance(value, bool) else value
+    if isinstance(value, list) and all(isinstance(item, str | SourceFrame) for item in value):
+        return "; ".join(item if isinstance(item, str) else ":".join(map(str, item)) for item in value)
+    return value
+
+
+def _plain(value: object) -> object:
+    value = flattened(value)
+    return "; ".join(map(str, value)) if isinstance(value, list) else int(value) if isinstance(value, bool) else value

@@ -55,11 +55,22 @@ def short_names(listed: Sequence[Kernel]) -> dict[Kernel, str]:
     for plain, alike in groups.items():
         shared = set(alike[0].specialization).intersection(*(one.specialization for one in alike))
         is_overloaded, is_ported = (len({getattr(one, fact) for one in alike}) > 1 for fact in ("name", "architecture"))
+        homes = _endings({one.defined_at for one in alike if one.defined_at})
         for kernel in alike:
-            own = [f"{key}={value}" for key, value in kernel.specialization if (key, value) not in shared]
+            own = [homes[kernel.defined_at]] if kernel.defined_at else []
+            own += [f"{key}={value}" for key, value in kernel.specialization if (key, value) not in shared]
             own += [kernel.architecture] * is_ported
             names[kernel] = (kernel.name if is_overloaded else plain) + f" [{', '.join(own)}]" * bool(own)
     return names
+
+
+def _endings(paths: set[str]) -> dict[str, str]:
+    """The file's name, with as many folders as tell the paths apart."""
+    for depth in range(1, max((path.count("/") for path in paths), default=0) + 1):
+        endings = {path: "/".join(path.split("/")[-depth:]) for path in paths}
+        if len(set(endings.values())) == len(paths):
+            return endings
+    return {path: path for path in paths}
 
 
 def _figures(findings: Sequence[Finding]) -> tuple[object, ...]:

@@ -9,7 +9,7 @@ from laneprobe.reports import memory, other_kernels, ranges
 from laneprobe.reports.rows import write_csv
 from laneprobe.reports.screen import Screen
 from laneprobe.reports.sections import section
-from laneprobe.reports.wording import counted, heading, not_measured
+from laneprobe.reports.wording import counted, counted_kernels, heading, not_measured
 
 
 def write_text(
@@ -45,7 +45,7 @@ def opening(profile: Profile) -> Iterator[str]:
 def measured(profile: Profile) -> str:
     kernels = profile.measured_dispatches()
     dispatches = counted(sum(kernels.values()), "dispatch", "dispatches")
-    return f"laneprobe measured {dispatches} of {counted(len({kernel.name for kernel in kernels}), 'kernel')}"
+    return f"laneprobe measured {dispatches} of {counted_kernels(kernels)}"
 
 
 def engines(profile: Profile) -> list[tuple[str, str]]:
@@ -55,6 +55,9 @@ def engines(profile: Profile) -> list[tuple[str, str]]:
 
 
 def caveats(profile: Profile) -> Iterator[str]:
+    if status := profile.exit_status:
+        how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
+        yield f"The program {how}. This is what was measured until then."
     if len(ranks := profile.ranks()) > 1:
         fewest, most = min(ranks.values()), max(ranks.values())
         each = f"{fewest:,} to " * (fewest < most) + counted(most, "dispatch", "dispatches")

@@ -11,16 +11,16 @@ _COLUMNS = ("lines used", "in excess", "bank passes", "conflicts", "")
 
 
 def side_by_side(profile: Profile) -> Iterator[str]:
-    launches, rounds = profile.measured_dispatches(), dict[tuple[str, str], list[Kernel]]()
+    launches, rounds = profile.measured_dispatches(), dict[tuple[str, str | None, str], list[Kernel]]()
     for kernel in launches:
         if number := dict(kernel.specialization).get(TRIAL):
-            rounds.setdefault((kernel.name, number), []).append(kernel)
+            rounds.setdefault((kernel.name, kernel.defined_at, number), []).append(kernel)
     if not rounds:
         return
     yield from heading("Autotuning configurations")
     accesses = by_kernel(profile.accesses())
-    launched = {(kernel.name, kernel.specialization) for kernel in launches}
-    for (name, number), kernels in rounds.items():
+    launched = {(kernel.name, kernel.defined_at, kernel.specialization) for kernel in launches}
+    for (name, _, number), kernels in rounds.items():
         settings = [dict(kernel.specialization) for kernel in kernels]
         keys = [
             key for key in {key: None for own in settings for key in own} if len({own.get(key) for own in settings}) > 1
@@ -32,7 +32,8 @@ def side_by_side(profile: Profile) -> Iterator[str]:
                 for space in ("global", "lds")
                 for field in ("used", "waste")
             ]
-            is_launched = (name, tuple(item for item in kernel.specialization if item[0] != TRIAL)) in launched
+            chosen = tuple(item for item in kernel.specialization if item[0] != TRIAL)
+            is_launched = (name, kernel.defined_at, chosen) in launched
             rows.append((*(own.get(key, "default") for key in keys), *sums, "launched" * is_launched))
         yield from ("", f"{name}, {TRIAL} {number}")
         yield from (INDENT + line for line in table((*keys, *_COLUMNS), rows))

@@ -64,7 +64,8 @@ def costs(access: Access) -> Iterator[str]:
 
 def impact(finding: Finding) -> str:
     memory = "shared-memory" if finding.access.site.memory_space == "lds" else "global"
-    share = f"{percent(finding.share)} of the kernel's {memory} traffic"
+    whole = f"the kernel's {memory} traffic" if finding.is_all_counted else f"the {memory} traffic that was counted"
+    share = f"{percent(finding.share)} of {whole}"
     if finding.absorbed_by:
         others = _ABSORBERS.get(finding.absorbed_by, "other instructions")
         return f"{share}, but the cache will likely absorb the excess: {others} use the rest of the same lines"
@@ -95,9 +96,9 @@ def without_fix(finding: Finding) -> Iterator[str]:
     if finding.access.site.memory_space == "global":
         if finding.pattern.kind == "scattered":
             yield "The addresses follow no rule, so only the order of the indices can help."
-        elif finding.pattern.kind == "stride" and finding.kernel.specialization:
+        elif finding.pattern.kind == "stride" and not finding.kernel.is_native:
             yield "Triton chose how the lanes cover this tile, so other waves of the block may use the rest."
-    elif finding.kernel.specialization:
+    elif not finding.kernel.is_native:
         yield "Triton chose this layout from the block sizes and num_warps; --autotune all compares configurations."
     elif finding.pattern.kind == "conflict":
         yield "No padding or swizzle that was tried helps without harming the array's other accesses."

@@ -37,9 +37,14 @@ def heading(name: str) -> tuple[str, str]:
     return "", styled(f"=== {name} ===", "strong")
 
 
+def settings_of(kernel: Kernel) -> str:
+    """What tells it from the other kernels of its name."""
+    home = [kernel.defined_at.rpartition("/")[2]] if kernel.defined_at else []
+    return ", ".join([*home, *(f"{name}={value}" for name, value in kernel.specialization)])
+
+
 def title(kernel: Kernel) -> str:
-    settings = ", ".join(f"{name}={value}" for name, value in kernel.specialization)
-    return f"{kernel.name} [{settings}]" if settings else kernel.name
+    return f"{kernel.name} [{settings}]" if (settings := settings_of(kernel)) else kernel.name
 
 
 class Figure(str):
@@ -81,6 +86,11 @@ def _quoted(text: str) -> str:
 
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def counted_kernels(kernels: Iterable[Kernel]) -> str:
+    """The specializations of one count once."""
+    return counted(len({(kernel.name, kernel.defined_at) for kernel in kernels}), "kernel")
 
 
 def location(place: Place) -> str:

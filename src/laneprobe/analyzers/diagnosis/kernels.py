@@ -51,7 +51,7 @@ class _CompiledKernel:
     def of_global(self, sample: Sample) -> Diagnosis:
         if not sample.waste:
             return Diagnosis()
-        site, target, is_native = sample.site, find_target(sample.kernel.architecture), not sample.kernel.specialization
+        site, target, is_native = sample.site, find_target(sample.kernel.architecture), sample.kernel.is_native
         is_member = is_native and hints.is_member(site, self._text(site))
         within = None if is_native else self._step_within_lane(sample)
         pattern = global_pattern(sample.addresses, site.bytes, target.line_size, is_member, within)
@@ -76,7 +76,7 @@ class _CompiledKernel:
         array, serving = min(names) if len(names) == 1 else None, (rule.broadcasts, rule.pairs, rule.rounds)
         banks = Banks(rule.banks, BANK_BYTES, rule.groups, *serving, rule.passes_per_lane)
         # Triton lays out shared memory itself, so its author has no array to change.
-        is_own = not (sample.kernel.specialization or sample.site.made_by)
+        is_own = sample.kernel.is_native and not sample.site.made_by
         if pattern := misaligned_pattern(sample.addresses, operation.width):
             return Diagnosis(pattern, aligning_advice(use, target, array) if is_own else (), None, array, banks)
         if not sample.waste or used_by(target, operation, sample.addresses) != sample.used:
@@ -128,7 +128,7 @@ class _CompiledKernel:
     def _arrays(self) -> dict[int, frozenset[str]]:
         """The shared arrays that each site's line names."""
         sites = {number: use.sample.site for number, use in self._uses.items()}
-        files = () if self._samples[0].kernel.specialization else {one.place.frame[0] for one in sites.values()}
+        files = {one.place.frame[0] for one in sites.values()} if self._samples[0].kernel.is_native else ()
         declared = hints.shared_arrays(text for file in files for text in self._source(file).values())
         return {
             number: hints.arrays_at(site, self._text(site), declared) if declared else frozenset()

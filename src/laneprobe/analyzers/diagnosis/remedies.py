@@ -49,7 +49,7 @@ class _Changes:
     def __post_init__(self) -> None:
         self._width, self._line = self.sample.site.bytes, self.target.line_size
         self._name = f"`{self.sample.tensor}`" if self.sample.tensor else "the tensor"
-        self._is_triton = bool(self.sample.kernel.specialization)
+        self._is_triton = not self.sample.kernel.is_native
 
     def _used(self, lanes: Lanes) -> int:
         return used_by(self.target, Operation("global", self.sample.site.access_type, self._width), lanes)

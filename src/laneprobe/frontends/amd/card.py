@@ -13,10 +13,11 @@ from laneprobe.engines.amd.workspace import Workspace
 from laneprobe.engines.sanitizing.ledger import Launched
 from laneprobe.frontends.amd.checking import Check, Checking
 from laneprobe.frontends.rings import SHARED_MEMORY, ring_records
-from laneprobe.frontends.session import OUT_OF_SCOPE, Grid, Plan, Session
+from laneprobe.frontends.session import Grid, Plan, Session
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.pages import Tensor
 from laneprobe.measurements.results import Results
+from laneprobe.profiles.notes import OUT_OF_SCOPE
 from laneprobe.recording.recorder import KernelInfo
 
 IN_GRAPH = "it was captured into a HIP graph, whose replays are not measured on AMD cards"

@@ -10,21 +10,21 @@ from laneprobe.engines.nvidia import driver
 from laneprobe.engines.objects.code_object import Variable
 from laneprobe.engines.sanitizing.ledger import Launched
 from laneprobe.errors import LaneprobeError, cause_of
-from laneprobe.frontends.card_checks import Check
 from laneprobe.frontends.cuda.arguments import Word
 from laneprobe.frontends.cuda.images import Image
 from laneprobe.frontends.cuda.launches import Launch, argument_values
 from laneprobe.frontends.cuda.twins import Build, Twins
 from laneprobe.frontends.native.bounds import Allocation, Allocations
-from laneprobe.frontends.native.libraries import EXCLUDED
 from laneprobe.frontends.native.memory import Memory
 from laneprobe.frontends.native.process import Process
-from laneprobe.frontends.probing import Cards
+from laneprobe.frontends.nvidia.cards import Cards
+from laneprobe.frontends.nvidia.checking import Check
 from laneprobe.frontends.session import Session
 from laneprobe.measurements.faults import Writer
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.pages import Tensor
 from laneprobe.measurements.results import Results
+from laneprobe.profiles.notes import EXCLUDED
 from laneprobe.recording.recorder import KernelInfo
 
 IN_GRAPH = "the CUDA graphs of a native program are not measured"

@@ -21,9 +21,10 @@ from laneprobe.errors import LaneprobeError, say
 from laneprobe.frontends.cuda.arguments import Word, pointer_words
 from laneprobe.frontends.cuda.images import Image
 from laneprobe.frontends.cuda.launches import Launch
-from laneprobe.frontends.session import OUT_OF_SCOPE, Plan, Session
+from laneprobe.frontends.session import Plan, Session
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.sites import Location
+from laneprobe.profiles.notes import OUT_OF_SCOPE
 from laneprobe.recording.recorder import KernelInfo
 
 _MOST_THREADS, _STATIC_SHARED, _REGISTERS, _PTX_VERSION = 0, 1, 4, 5

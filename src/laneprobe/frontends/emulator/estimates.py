@@ -7,6 +7,7 @@ from laneprobe.measurements.counters import Counts
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.results import Results
 from laneprobe.measurements.visits import Visits
+from laneprobe.profiles.notes import sampled
 
 _NOT_SCALED = {Wanted.PAGES: "the heatmap (pages and bytes)", Wanted.LOGS: "traces (and custom analyzers)"}
 
@@ -29,7 +30,7 @@ def _scaled_visits(visits: Visits, sample: Sample) -> Visits:
 
 
 def unmeasured_note(sample: Sample, blocks: int) -> str:
-    return f"sampled {sample.size:,} of {blocks:,} blocks: outputs are incomplete"
+    return f"{sampled(sample.size, blocks)}: outputs are incomplete"
 
 
 def timed_note(sample: Sample, blocks: int) -> str:
@@ -40,7 +41,7 @@ def measured_note(sample: Sample, blocks: int, wanted: Wanted) -> str:
     if sample.size == sample.population:
         return f"{unmeasured_note(sample, blocks)}; these are all that pass the filters, so counts are exact"
     among = "" if sample.population == blocks else f" that pass the filters, in a grid of {blocks:,}"
-    note = f"sampled {sample.size:,} of {sample.population:,} blocks{among}: "
+    note = f"{sampled(sample.size, sample.population)}{among}: "
     note += "counts are estimates and outputs are incomplete"
     if kept := [what for kind, what in _NOT_SCALED.items() if wanted & kind]:
         note += f"; not scaled, and of the sample alone: {', '.join(kept)}"

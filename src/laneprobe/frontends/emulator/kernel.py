@@ -17,12 +17,13 @@ from laneprobe.frontends.emulator import estimates
 from laneprobe.frontends.emulator.checking import CheckedArguments, CheckedCode, CheckedKernel, checked_places
 from laneprobe.frontends.emulator.compiled import compiled_path
 from laneprobe.frontends.emulator.measuring import Job, Measurer
-from laneprobe.frontends.session import OUT_OF_SCOPE, Session
+from laneprobe.frontends.session import Session
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.pages import Tensor
 from laneprobe.measurements.results import Results
 from laneprobe.measurements.selection import Selection
 from laneprobe.measurements.sites import Block, Site
+from laneprobe.profiles.notes import OUT_OF_SCOPE
 from laneprobe.recording.recorder import KernelInfo
 from laneprobe.targets.names import find_target
 

@@ -14,7 +14,7 @@ from laneprobe.engines.emulator.startup import Launch
 from laneprobe.engines.emulator.waves import LANES, Surroundings
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.emulator import estimates
-from laneprobe.frontends.session import OUT_OF_SCOPE, Plan, Session
+from laneprobe.frontends.session import Plan, Session
 from laneprobe.measurements.counters import SiteCounters
 from laneprobe.measurements.events import EventLog, Ring
 from laneprobe.measurements.faults import Fault
@@ -24,6 +24,7 @@ from laneprobe.measurements.results import Results
 from laneprobe.measurements.samples import Sampler
 from laneprobe.measurements.sites import Gap, Location
 from laneprobe.measurements.visits import VisitCounters
+from laneprobe.profiles.notes import OUT_OF_SCOPE
 from laneprobe.recording.recorder import KernelInfo
 
 _RING_RECORDS = 1 << 14

@@ -1,6 +1,7 @@
 """What a command's own file shows of it. A wrapper or a shared library may hide what it is."""
 
 import mmap
+import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,3 +28,7 @@ def _from_file(name: str, read: Callable[[bytes], _Fact]) -> _Fact | None:
     with suppress(OSError, ValueError, Damaged), open(shutil.which(name) or name, "rb") as file, reading(name):
         return read(cast(bytes, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)))
     return None
+
+
+def is_python(program: str) -> bool:
+    return "python" in os.path.basename(program)

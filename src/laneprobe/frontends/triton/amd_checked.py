@@ -22,10 +22,10 @@ from laneprobe.frontends.triton.pointers import Pointers
 from laneprobe.frontends.triton.recompiling import without_buffers
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.measurements.kinds import Wanted
+from laneprobe.profiles.notes import OTHER_CODE
 
 _VERSION = "2"
 """It goes up with any change to what is compiled."""
-_OTHER_CODE = "beside Sanitize, the counts are those of code compiled without buffer operations, not of the stock code"
 
 
 class CheckedKernel:
@@ -41,7 +41,7 @@ class CheckedKernel:
             text, self.shared_bytes = _compiled(kernel, stage, numbering, has_buffers, settings.cache_folder("probed"))
             self.llvm_ir, self._calls = numbering.restore_llvm_ir(text)
             self._operations = numbering.written()
-            self.note = _OTHER_CODE if has_buffers and wanted != Wanted.FAULTS else None
+            self.note = OTHER_CODE if has_buffers and wanted != Wanted.FAULTS else None
 
     def add_checks(self, clone: Clone) -> KernelChecks:
         facts = TritonFacts(self._pointers.types, self._calls, self._operations, self.shared_bytes, self._finds_poison)

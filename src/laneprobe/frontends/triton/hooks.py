@@ -46,7 +46,7 @@ def install(settings: Settings, session: Session | None = None) -> None:
         on_leaving(amd_cards.close)
         _route_launches(lambda kernel, stock, named: amd_launcher.Launcher(amd_cards, kernel, stock, named))
     else:
-        from laneprobe.frontends.probing import Cards
+        from laneprobe.frontends.nvidia.cards import Cards
         from laneprobe.frontends.triton import probed
 
         cards = Cards(session)

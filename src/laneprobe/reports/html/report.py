@@ -13,7 +13,7 @@ from laneprobe.reports.html.places import Sources
 from laneprobe.reports.html.ranges import ranges
 from laneprobe.reports.html.sites import site
 from laneprobe.reports.section import Fields
-from laneprobe.reports.wording import by_kernel, omitted
+from laneprobe.reports.wording import by_kernel, omitted, settings_of
 
 
 def report(profile: Profile, analyzers: Sequence[str]) -> Fields:
@@ -64,7 +64,7 @@ class _Results:
         pages, blocks, origin = self._pages, self._blocks, kernel.origin
         return {
             "name": kernel.name,
-            "settings": ", ".join(f"{name}={value}" for name, value in kernel.specialization),
+            "settings": settings_of(kernel),
             "engine": kernel.engine,
             "target": kernel.architecture,
             "waveSize": kernel.wave_size,

@@ -9,7 +9,7 @@ from laneprobe.profiles.findings import Finding
 from laneprobe.profiles.reader import Profile
 from laneprobe.reports import other_kernels, sanitize, text, timing
 from laneprobe.reports.section import Fields
-from laneprobe.reports.wording import counted, not_measured
+from laneprobe.reports.wording import counted, counted_kernels, not_measured
 
 
 def facts(profile: Profile, analyzers: Sequence[str], findings: Sequence[Finding], faults: Sequence[Fault]) -> Fields:
@@ -20,17 +20,11 @@ def facts(profile: Profile, analyzers: Sequence[str], findings: Sequence[Finding
         "engines": [f"Engine {engine}, target {target}" for engine, target in text.engines(profile)],
         "measured": f"{text.measured(profile)} with {', '.join(analyzers) or 'no analyzer'}",
         "verdict": " ".join(_verdict(profile, analyzers, findings, faults)),
-        "notices": [*_failure(profile), *text.caveats(profile), *[timing.EMULATED] * is_emulators_time],
+        "notices": [*text.caveats(profile), *[timing.EMULATED] * is_emulators_time],
         "hasMemory": names.MEMORY_ANALYSIS in analyzers,
         "hasFaults": is_checked,
         "faultsOpening": _nested(sanitize.opening(profile, faults) if is_checked else ()),
     }
-
-
-def _failure(profile: Profile) -> Iterator[str]:
-    if status := profile.exit_status:
-        how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
-        yield f"The program {how}. This is what was measured until then."
 
 
 def _verdict(
@@ -43,10 +37,12 @@ def _verdict(
         yield f"Found {sanitize.summary(faults)}." if faults else "No faults found."
     if names.MEMORY_ANALYSIS in analyzers:
         if serious := [one for one in findings if not one.is_minor]:
-            kernels = counted(len({one.kernel.name for one in serious}), "kernel")
+            kernels = counted_kernels(one.kernel for one in serious)
             yield f"{counted(len(serious), 'wasteful access', 'wasteful accesses')}, in {kernels}."
+        elif findings:
+            yield "Only minor waste found."
         else:
-            yield "Only minor waste found." if findings else "No excess cache lines or bank conflicts found."
+            yield "No excess cache lines or bank conflicts found." if profile.accesses() else "No access was counted."
     elif names.SANITIZE not in analyzers:
         is_by_kernel = names.HEATMAP in analyzers or names.BLOCK_ANALYSIS in analyzers
         whole = "Dispatch times" if names.DISPATCH_TIMING in analyzers else ", ".join(analyzers) or "No results"

@@ -22,12 +22,12 @@ from laneprobe.frontends.hip.interposer.launches import Call, Launch, argument_v
 from laneprobe.frontends.hip.interposer.runtime import RemoteHip, Runtime
 from laneprobe.frontends.hip.parameters import Parameter, parameters
 from laneprobe.frontends.native.bounds import Allocation, Allocations
-from laneprobe.frontends.native.libraries import EXCLUDED
 from laneprobe.frontends.native.memory import Memory
 from laneprobe.frontends.session import Plan, Session
 from laneprobe.measurements.faults import POISON, Writer
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.pages import Tensor
+from laneprobe.profiles.notes import EXCLUDED
 from laneprobe.recording.recorder import KernelInfo
 
 _UNSEEN = "laneprobe did not see its code being loaded"

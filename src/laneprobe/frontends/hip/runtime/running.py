@@ -23,11 +23,12 @@ from laneprobe.frontends.hip.runtime.heap import Heap
 from laneprobe.frontends.hip.runtime.modules import Modules
 from laneprobe.frontends.hip.runtime.reach import Reach
 from laneprobe.frontends.hip.runtime.status import Refusal, Status
-from laneprobe.frontends.native.libraries import EXCLUDED, is_excluded
+from laneprobe.frontends.native.libraries import is_excluded
 from laneprobe.frontends.native.process import Process
 from laneprobe.frontends.session import Session
 from laneprobe.frontends.settings import DEFAULT_STEP_LIMIT
 from laneprobe.frontends.stopping import StoppedAtFault
+from laneprobe.profiles.notes import EXCLUDED
 from laneprobe.recording.recorder import KernelInfo
 from laneprobe.targets.model import Target
 

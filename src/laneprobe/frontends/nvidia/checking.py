@@ -10,11 +10,12 @@ from laneprobe.engines.nvidia.checks.launches import Entries, Entry
 from laneprobe.engines.sanitizing.ledger import Launched, Ledger
 from laneprobe.engines.sanitizing.outcome import add_faults
 from laneprobe.engines.waiting import wait_patiently
-from laneprobe.frontends.counting import NEVER_REPLAYED, note_on_graphs
+from laneprobe.frontends.nvidia.counting import note_on_graphs
 from laneprobe.frontends.session import Session
 from laneprobe.measurements.results import Results
 from laneprobe.measurements.selection import Selection
 from laneprobe.profiles.names import SANITIZE
+from laneprobe.profiles.notes import NEVER_REPLAYED
 
 _AWAITED = 256
 """The first launches are recorded before the program goes on, since it may crash on what they did."""

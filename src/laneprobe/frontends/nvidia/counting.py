@@ -10,12 +10,13 @@ from laneprobe.engines.nvidia import driver
 from laneprobe.engines.nvidia.device import MOST_JOBS, SITE_BYTES, DeviceCounters, Job
 from laneprobe.engines.nvidia.mailbox import Form, Mailbox, read_entry
 from laneprobe.errors import LaneprobeError
-from laneprobe.frontends import card_samples
+from laneprobe.frontends.nvidia import sampling
 from laneprobe.frontends.rings import SHARED_MEMORY
 from laneprobe.frontends.session import Grid, Session
 from laneprobe.measurements.mapped import mapped_words
 from laneprobe.measurements.results import Results
 from laneprobe.profiles.names import MEMORY_ANALYSIS, SANITIZE
+from laneprobe.profiles.notes import NEVER_REPLAYED, NOT_IN_GRAPHS
 from laneprobe.profiles.shards import SUFFIX, ShardWriter
 from laneprobe.recording.recorder import Recorder
 
@@ -25,9 +26,7 @@ _LAUNCHES_PER_READING = 64
 _REMEMBERED_ENTRIES = 4096
 _COLLECTED_SINGLY = 1024
 _BACKLOG_SITES = 4096
-NEVER_REPLAYED = "it was captured into a CUDA graph that was never replayed"
 _IN_GRAPHS = (MEMORY_ANALYSIS, SANITIZE)
-NOT_IN_GRAPHS = f"it was captured into a CUDA graph, whose replays only {' and '.join(_IN_GRAPHS)} measure"
 
 Start = Callable[[Grid, int, tuple[Any, ...]], None]
 """Starts a probed kernel on the default stream, given its grid, its counters and its values."""
@@ -202,8 +201,8 @@ def collect_leftovers(folder: Path, analyzers: Sequence[str]) -> None:
         recorder = Recorder(writer)
         for path in SHARED_MEMORY.glob(f"{_prefix(shard)}*"):
             try:
-                if path.stat().st_size and path.suffix == card_samples.SUFFIX:
-                    card_samples.record(mapped_words(path), recorder)
+                if path.stat().st_size and path.suffix == sampling.SUFFIX:
+                    sampling.record(mapped_words(path), recorder)
                 elif path.stat().st_size:
                     _empty(Mailbox(path), path.name.endswith(_GRAPHS), recorder, analyzers)
             finally:

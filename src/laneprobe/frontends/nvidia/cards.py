@@ -1,4 +1,4 @@
-"""Runs launches on NVIDIA cards, and records their results as they arrive."""
+"""A process's cards: each kind of launch on them, and the recording of its results as they arrive."""
 
 import atexit
 import os
@@ -23,9 +23,9 @@ from laneprobe.engines.nvidia.samples.layout import Layout
 from laneprobe.engines.nvidia.timing import DeviceTimer
 from laneprobe.engines.nvidia.workspace import Workspace
 from laneprobe.errors import say
-from laneprobe.frontends.card_checks import Check, Checking
-from laneprobe.frontends.card_samples import Names, Sampling
-from laneprobe.frontends.counting import Backlog, Counting, shared_path
+from laneprobe.frontends.nvidia.checking import Check, Checking
+from laneprobe.frontends.nvidia.counting import Backlog, Counting, shared_path
+from laneprobe.frontends.nvidia.sampling import Names, Sampling
 from laneprobe.frontends.rings import SHARED_MEMORY, ring_records
 from laneprobe.frontends.session import Plan, Session
 from laneprobe.frontends.stopping import StoppedAtFault

@@ -1,0 +1,45 @@
+"""Says why a report is emptier than its reader expects."""
+
+import re
+from collections.abc import Sequence
+
+from laneprobe.analyzers import wanted_by
+from laneprobe.cli import filters, ranges
+from laneprobe.errors import say
+from laneprobe.frontends.native.programs import is_cuda_program, is_hip_program, is_python
+from laneprobe.frontends.settings import Settings
+from laneprobe.measurements.kinds import Wanted
+from laneprobe.profiles.reader import Profile
+
+_WRAPPER_HINT = "a wrapper must pass the environment on, and keep PYTHONPATH unless its Python has laneprobe installed"
+
+
+def _attaching_hint(command: Sequence[str], settings: Settings, obstacle: str | None) -> str:
+    if is_hip_program(command[0]):
+        return ""
+    if is_cuda_program(command[0]):
+        return ": CUDA C++ needs an NVIDIA GPU, as the emulator runs only AMD's code" * (settings.engine != "nvidia")
+    if not is_python(command[0]):
+        for_hip = obstacle or "a HIP program needs --engine emulator here" * (settings.engine == "nvidia")
+        return f": {_WRAPPER_HINT}" + f"; {for_hip}" * bool(for_hip)
+    if ignored := {"-I", "-E", "-S"} & set(command[1:2]):
+        return f": Python's {min(ignored)} can keep laneprobe from attaching"
+    return f": {obstacle}" * bool(obstacle)
+
+
+def explain_silence(profile: Profile, settings: Settings, obstacle: str | None) -> None:
+    if next(profile.dispatches(), None) is None:
+        hint = _attaching_hint(profile.command, settings, obstacle)
+        say(f"the program launched no kernel that laneprobe could see, so nothing was measured{hint}")
+        return
+    if ranges.explain(profile, settings):
+        return
+    if settings.kernels is not None and not any(
+        re.search(settings.kernels, one.kernel.name) for one in profile.dispatches()
+    ):
+        say("--kernels matched no kernel, so nothing was measured")
+        return
+    for at, entry in enumerate(settings.selection.scope or ()) if settings.analyzers else ():
+        if not (settings.scope_mark(at).exists() and profile.measured_dispatches()):
+            what = "code" if wanted_by(settings.analyzers) & Wanted.BLOCKS else "memory access"
+            say(f"the scope {filters.spelled_entry(entry)} matched no {what}, so nothing was instrumented for it")

@@ -1,0 +1,1 @@
+"""Runs launches on NVIDIA cards, for Triton and for CUDA C++."""

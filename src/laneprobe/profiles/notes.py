@@ -1,0 +1,36 @@
+"""The notes on dispatches that readers tell apart. Saved profiles hold these words, so they must stay."""
+
+import re
+
+from laneprobe.profiles.names import RANGE_FLAG, START_PAUSED_FLAG
+
+OTHER_NAME = "its name does not match --kernels"
+EMPTY_GRID = "its grid is empty"
+OTHER_BLOCKS = "no block of its grid passes --filter-x, --filter-y and --filter-z"
+NOT_FIRST = "left out by --dispatches 1"
+NOT_DRAWN = "left out by --dispatches random"
+OUT_OF_SCOPE = "the instrumentation scope matches nothing in it"
+EXCLUDED = "its library is excluded by --library-filter"
+OUTSIDE_RANGE = f"it was in no range that matches {RANGE_FLAG}"
+PAUSED = "the program had paused capture"
+NEVER_RESUMED = f"{START_PAUSED_FLAG} was given, and the program had not resumed capture"
+NEVER_REPLAYED = "it was captured into a CUDA graph that was never replayed"
+BY_CHOICE = frozenset((
+    OTHER_NAME, EMPTY_GRID, OTHER_BLOCKS, NOT_FIRST, NOT_DRAWN, OUT_OF_SCOPE, EXCLUDED, OUTSIDE_RANGE, PAUSED,
+    NEVER_RESUMED, NEVER_REPLAYED,
+))  # fmt: skip
+"""The user's own filters left the launch out, or it did nothing."""
+
+NOT_IN_GRAPHS = "it was captured into a CUDA graph, whose replays only MemoryAnalysis and Sanitize measure"
+OTHER_CODE = "beside Sanitize, the counts are those of code compiled without buffer operations, not of the stock code"
+_SAMPLED = re.compile(r"sampled [\d,]+ of [\d,]+ blocks")
+
+
+def sampled(size: int, blocks: int) -> str:
+    """How the note of a launch starts that ran only a sample of its blocks, and ran that to its end."""
+    return f"sampled {size:,} of {blocks:,} blocks"
+
+
+def is_still_whole(note: str) -> bool:
+    """Of a measured launch: its counts and faults lack nothing, or only what the user chose to leave out."""
+    return note in (NOT_IN_GRAPHS, OTHER_CODE) or bool(_SAMPLED.match(note))
