@@ -24,13 +24,18 @@ ROOT = Path(__file__).resolve().parents[1]
 SAMPLE = ROOT / "tests" / "data" / f"format-{FORMAT_VERSION}.laneprobe"
 LANEPROBE = [sys.executable, "-m", "laneprobe"]
 FLAGS = ["--target", "gfx950", "-k", "gather|softmax|matmul|padding_index|empty_row", "--filter-x", "0:2"]
-SUITE = f"{sys.executable} triton_suite.py add gather softmax matmul --repeat 2"
+IN_RANGES = """import laneprobe, triton_suite
+with laneprobe.range("suite"), laneprobe.range("four kernels"):
+    triton_suite.main()
+"""
+SUITE = f"{sys.executable} in_ranges.py add gather softmax matmul --repeat 2"
 PROGRAM = ["sh", "-c", f"{SUITE} && for name in padding_index empty_row; do {sys.executable} faults.py $name; done"]
 
 
 def record(project: Path) -> Path:
     for file in ("workloads/triton_suite.py", "workloads/faults.py", "examples/reuse_distance.py"):
         shutil.copy(ROOT / file, project)
+    (project / "in_ranges.py").write_text(IN_RANGES)
     analyzers = ["-a", *names.BUILT_IN, "reuse_distance.py"]
     command = [*LANEPROBE, *analyzers, *FLAGS, "-l", os.devnull, "-o", "saved", "--", *PROGRAM]
     # The faults make it 1.

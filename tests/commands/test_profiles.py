@@ -67,6 +67,16 @@ def test_the_sample_of_each_format_reports_as_it_did(version):
     assert holds(list(firsts.values()), expected)
 
 
+def test_the_sample_of_format_3_holds_its_diagnoses_and_ranges():
+    with package.load(DATA / "format-3.laneprobe") as profile:
+        worst = profile.findings()[0]
+        assert (worst.kernel.name, worst.tensor, worst.pattern.kind) == ("gather", "x_ptr", "scattered")
+        assert package.cost("gfx950", "global_load_dword", worst.sample.addresses).used == worst.sample.used == 64
+        assert {one.made_by for one in profile.findings(clean=True)} >= {"reduction", "dot operand"}
+        assert [one.label for one in profile.ranges()] == ["suite", "four kernels"]
+        assert {one.ranges for one in profile.dispatches()} == {("suite", "four kernels"), ()}
+
+
 def test_the_sample_of_format_2_holds_its_faults():
     with package.load(DATA / "format-2.laneprobe") as profile:
         stray, made = profile.faults()
