@@ -9,8 +9,7 @@ from support import AMD_TARGETS, PROGRAMS, PYTHON, SUITE, SUITE_KERNELS, analyse
 N = 98_432
 
 
-@pytest.mark.triton
-@pytest.mark.parametrize("target", AMD_TARGETS)
+@pytest.mark.parametrize("target", [*AMD_TARGETS[:-1], pytest.param(AMD_TARGETS[-1], marks=pytest.mark.triton)])
 def test_the_suite_passes_its_own_checks_with_the_counts_worked_out_by_hand(tmp_path, target):
     done = analyse(tmp_path, "--target", target, "--", PYTHON, SUITE)
     assert done.stdout.splitlines() == [f"{name} ok" for name in SUITE_KERNELS]

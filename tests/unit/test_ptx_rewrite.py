@@ -26,8 +26,6 @@ import features
 import hopper
 import triton_suite
 
-pytestmark = pytest.mark.triton
-
 EVERYTHING = Wanted.SITES | Wanted.BLOCKS
 
 
@@ -36,6 +34,7 @@ def probe(kernel, selection=None, wanted=Wanted.COUNTS):
 
 
 @pytest.mark.parametrize("name", SUITE_KERNELS)
+@pytest.mark.triton
 def test_each_kernel_of_the_suite_assembles_with_probes(compile_launch, name, tmp_path):
     kernel = compile_launch(triton_suite.cases("cpu", full=False)[name]()[0])
     probed = probe(kernel, Selection(blocks=((0, 4), None, (0, 1))))
@@ -65,6 +64,7 @@ def test_every_kind_of_probe_assembles_at_once_and_blocks_hold_every_instruction
 
 
 @pytest.mark.parametrize("name", hopper.cases("cpu", 4))
+@pytest.mark.triton
 def test_special_kernels_assemble_and_those_whose_blocks_wait_keep_their_registers(compile_launch, name, tmp_path):
     kernel = compile_launch(hopper.cases("cpu", 4)[name]()[0])
     instrumented = probe(kernel)
@@ -75,13 +75,17 @@ def test_special_kernels_assemble_and_those_whose_blocks_wait_keep_their_registe
 
 
 @pytest.mark.parametrize("capability", [80, 100])
+@pytest.mark.triton
 def test_other_cards(compile_launch, capability, tmp_path):
-    kernel = compile_launch(triton_suite.cases("cpu", full=False)["matmul"]()[0], capability)
-    for ptx in (probe(kernel, wanted=EVERYTHING).ptx, helpers_ptx()):
-        assert assembler.assemble(ptx, kernel.metadata, tmp_path).startswith(b"\x7fELF")
+    """A matmul has each card's own instructions, and a softmax takes every kind of probe much sooner."""
+    for name, wanted in (("matmul", Wanted.COUNTS), ("softmax", EVERYTHING)):
+        kernel = compile_launch(triton_suite.cases("cpu", full=False)[name]()[0], capability)
+        assert assembler.assemble(probe(kernel, wanted=wanted).ptx, kernel.metadata, tmp_path).startswith(b"\x7fELF")
+    assert assembler.assemble(helpers_ptx(), kernel.metadata, tmp_path).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("wanted", [Wanted.COUNTS, EVERYTHING])
+@pytest.mark.triton
 def test_a_function_that_is_not_inlined_gets_the_counters(compile_launch, wanted, tmp_path):
     kernel = compile_launch(lambda: features.calls_twice[(1,)](torch.zeros(2), torch.zeros(2)))
     probed = probe(kernel, wanted=wanted)
@@ -89,6 +93,7 @@ def test_a_function_that_is_not_inlined_gets_the_counters(compile_launch, wanted
     assert assembler.assemble(probed.ptx, kernel.metadata, tmp_path).startswith(b"\x7fELF")
 
 
+@pytest.mark.triton
 def test_a_scope_selects_sites_by_any_frame(compile_launch):
     kernel = compile_launch(triton_suite.cases("cpu", full=False)["softmax"]()[0])
     assert {
@@ -99,6 +104,7 @@ def test_a_scope_selects_sites_by_any_frame(compile_launch):
     assert probe(kernel, Selection((ScopeEntry("other.py"),))).sites == {}
 
 
+@pytest.mark.triton
 def test_code_that_ptxas_refuses_gives_one_line(compile_launch, tmp_path, capsys):
     kernel = compile_launch(triton_suite.cases("cpu", full=False)["add"]()[0])
     with pytest.raises(Exception, match=r"^ptxas refused the probed code: [^\n]*frobnicate[^\n]*$"):
@@ -133,6 +139,7 @@ ret;
 
 @pytest.mark.parametrize("product", ["mul.f32 %r4, %r2, %r3", "div.full.f32 %r7, %r2, %r3; neg.f32 %r4, %r7"])
 @pytest.mark.parametrize("wanted", [Wanted.COUNTS, EVERYTHING])
+@pytest.mark.triton
 def test_probes_leave_fused_multiply_adds_fused(product, wanted):
     ptx = module(
         f"ld.shared.v2.b32 {{%r2, %r3}}, [%r9]; {product}; ld.global.b32 %r5, [%rd2];"
@@ -154,6 +161,7 @@ def test_probes_leave_fused_multiply_adds_fused(product, wanted):
         "st.shared.b32 [%r9+4], %r1;",
     ],
 )
+@pytest.mark.triton
 def test_a_load_is_counted_under_the_last_guard_exactly_when_ptxas_moves_it_there(between):
     ptx = module(f"ld.shared.b32 %r2, [%r9]; {between} @%p1 st.global.b32 [%rd2], %r2;")
     moved = re.search(r"@!?P\d EXIT.*LDS", disassemble(assemble(ptx)), re.DOTALL) is not None
@@ -165,6 +173,7 @@ def test_a_load_is_counted_under_the_last_guard_exactly_when_ptxas_moves_it_ther
 @pytest.mark.parametrize("second_guard", ["%p0", "%p1"])
 @pytest.mark.parametrize("second", ["st.global.b32", "atom.global.add.u32 %r6,"])
 @pytest.mark.parametrize("first", ["st.global.b32", "atom.global.add.u32 %r5,", "red.global.add.u32"])
+@pytest.mark.triton
 def test_loads_are_counted_under_a_guard_exactly_when_ptxas_moves_them_behind_it(first, second, second_guard, tail):
     ptx = module(
         "setp.lt.u32 %p0, %r1, 7;\nld.shared.b32 %r2, [%r9+4];\nld.shared.b32 %r3, [%r9+516];\n"
@@ -177,6 +186,7 @@ def test_loads_are_counted_under_a_guard_exactly_when_ptxas_moves_them_behind_it
     assert {load.offset for load in loads if load.operation.space == "lds" and load.statement.guard} == moved
 
 
+@pytest.mark.triton
 def test_blocks_end_at_branches_and_their_targets_but_not_inside_inline_assembly():
     ptx = module(
         '@%p1 bra END;\nLOOP:\n.pragma "nounroll";\nadd.u32 %r1, %r1, 1;\nUNUSED:\n'
@@ -188,6 +198,7 @@ def test_blocks_end_at_branches_and_their_targets_but_not_inside_inline_assembly
     assert disassemble(assemble(probed.ptx)).count("SR_CLOCKLO") == 8
 
 
+@pytest.mark.triton
 def test_accesses_without_a_probe_are_listed():
     probed = instrument(
         module("multimem.st.b32 [%rd2], %r2; st.local.b32 [%rd1], %r2; ld.shared::cluster.b32 %r3, [%r9];"),
@@ -200,6 +211,7 @@ def test_accesses_without_a_probe_are_listed():
     )
 
 
+@pytest.mark.triton
 def test_ptx_goes_to_the_ptxas_that_it_was_written_for(compile_launch, monkeypatch, tmp_path):
     kernel = compile_launch(lambda: features.increment[(1,)](torch.zeros(256), BLOCK=256))
     newer = tmp_path / "torch" / "bin" / "ptxas"
