@@ -29,7 +29,7 @@ def linking(major=7):
 
 def on_card(target="gfx942"):
     """The environment in which a program runs as on a card, with no laneprobe around it."""
-    return os.environ | stand_in.card_variables(cache(), target)
+    return os.environ | stand_in.variables(cache()) | {"LANEPROBE_EMULATED_CARD": target}
 
 
 def shared_folder(tmp_path_factory):

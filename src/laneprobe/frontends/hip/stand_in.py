@@ -12,7 +12,6 @@ from laneprobe.engines.compiler import BuildError, build_c, built_c, library_pat
 from laneprobe.errors import say
 from laneprobe.frontends.native.auditing import auditing
 from laneprobe.frontends.native.commands import C_FOLDER, helper_command, python_command
-from laneprobe.frontends.settings import CARD_VARIABLE
 
 FOLDER_VARIABLE = "LANEPROBE_STAND_IN"
 _STEM, _NEWEST = "libamdhip64.so", 7
@@ -34,11 +33,6 @@ def variables(cache: Path) -> dict[str, str]:
         "LANEPROBE_STAND_IN_BUILDER": python_command(__name__),
         "LANEPROBE_STAND_IN_HELPER": helper_command(_SERVER),
     }
-
-
-def card_variables(cache: Path, target: str) -> dict[str, str]:
-    """With these alone, and no laneprobe command around it, a HIP program runs as on a card."""
-    return variables(cache) | {CARD_VARIABLE: target}
 
 
 def library(cache: Path, major: int = _NEWEST) -> Path:
