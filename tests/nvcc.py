@@ -12,6 +12,10 @@ PROGRAMS = Path(__file__).with_name("cuda") / "programs"
 USUAL = ("-O2", "-lineinfo", "-arch=sm_90")
 
 
+def gcc(*arguments, **options):
+    subprocess.run(["gcc", *arguments], check=True, text=True, **options)
+
+
 def built(*sources, options=USUAL, before=()):
     """`before` goes in front of nvcc."""
     sources = [PROGRAMS / source for source in sources]
@@ -26,3 +30,7 @@ def built(*sources, options=USUAL, before=()):
             done = subprocess.run(command, capture_output=True, text=True, env=tool_environment())
             assert done.returncode == 0, done.stderr
     return path
+
+
+def short(name):
+    return name.removeprefix("void ").partition("(")[0]

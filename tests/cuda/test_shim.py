@@ -1,10 +1,9 @@
 """The shim and its helper against a mock of the driver, which shows what was launched and runs nothing."""
 
 import os
-import subprocess
 
 import pytest
-from nvcc import PROGRAMS, USUAL, built
+from nvcc import USUAL, built, gcc
 from support import PYTHON, laneprobe
 
 import laneprobe as api
@@ -20,6 +19,13 @@ for step, (path, launch) in enumerate(zip(sys.argv[1:], ways * 2)):
     values = (ctypes.c_char_p * 3)(bytes([step]), bytes(8), bytes(8))
     launch(function, 1, 1, 1, 32, 1, 1, 0, None, values, None)
 """
+ALLOCATES = """
+import ctypes
+driver, blocks = ctypes.CDLL("libcuda.so.1"), (ctypes.c_void_p(), ctypes.c_void_p())
+for block in blocks:
+    driver.cuMemAlloc_v2(ctypes.byref(block), 1024)
+print(blocks[1].value - blocks[0].value)
+"""
 WRAPS_PUTS = """
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -28,24 +34,6 @@ int puts(const char *text) {
   return next == puts ? -1 : next("wrapped");
 }
 """
-
-
-def gcc(*arguments, **options):
-    subprocess.run(["gcc", *arguments], check=True, text=True, **options)
-
-
-@pytest.fixture(scope="module")
-def mock(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("driver")
-    gcc(
-        "-shared",
-        "-fPIC",
-        "-Wl,-soname,libcuda.so.1,-Bsymbolic",
-        PROGRAMS / "mock_driver.c",
-        "-o",
-        folder / "libcuda.so.1",
-    )
-    return folder
 
 
 def run(mock, tmp_path, *arguments, **variables):
@@ -85,6 +73,12 @@ def test_in_python_only_code_with_ptx_and_lines_comes_to_the_helper(mock, tmp_pa
     unlined = built("strided.cu", options=("-arch=sm_90", "-fatbin"))
     done = run(mock, tmp_path, "-i", "--", PYTHON, "-c", LOOKS_UP, ptx, fat, cubin, unlined)
     assert [line.split()[0] for line in done.launches] == ["twin", "twin", "bare", "bare"] and len(done.notes) == 2
+
+
+@pytest.mark.parametrize(("first", "distance"), [("", 1536), ("import torch", 1024)])
+def test_in_python_blocks_are_kept_apart_unless_they_are_pytorchs(mock, tmp_path, first, distance):
+    done = run(mock, tmp_path, "-a", "Sanitize", "--", PYTHON, "-c", first + ALLOCATES)
+    assert done.stdout == f"{distance}\n"
 
 
 def test_another_librarys_search_for_the_next_function_starts_after_that_library(mock, tmp_path):

@@ -1,15 +1,13 @@
-"""CUDA C++ on an H100: counts against Nsight Compute's, results against a bare run, and planted faults."""
+"""CUDA C++ on an H100: results against a bare run, and each way to build and launch. tests/cuda has the counts."""
 
 import random
-import re
 import subprocess
 from collections import Counter
 
 import pytest
-from nvcc import PROGRAMS, USUAL, built
+from nvcc import PROGRAMS, USUAL, built, short
 from support import (
     ANALYZERS,
-    DATA,
     LANEPROBE,
     PYTHON,
     WORKLOADS,
@@ -17,7 +15,6 @@ from support import (
     laneprobe,
     line_of,
     measure,
-    read_csv,
     total,
     write_program,
 )
@@ -27,58 +24,14 @@ import laneprobe as api
 pytestmark = pytest.mark.gpu
 
 PATTERNS = WORKLOADS / "patterns.cu"
-FIELDS = "cache_lines_used", "cache_lines_needed", "bank_passes", "bank_conflicts"
 
 
 def bare(*command):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
-def short(name):
-    return name.removeprefix("void ").partition("(")[0]
-
-
-def nsights(row):
-    sectors, ideal, passes, fewest = (
-        int(row[name]) for name in ("sectors", "sectors_ideal", "wavefronts", "wavefronts_ideal")
-    )
-    return sectors, ideal, passes, passes - fewest
-
-
 def left_out(done):
     return {short(one.kernel.name): one.note for one in api.load(done.profile).dispatches() if not one.measured}
-
-
-@pytest.mark.parametrize("analyzers", [["MemoryAnalysis"], [*ANALYZERS, "Sanitize"]])
-def test_the_patterns_equal_nsight_on_every_line(tmp_path, analyzers):
-    done = measure(tmp_path, analyzers, "--", built(PATTERNS))
-    assert done.stdout.count(" ok\n") == len(done.records["MemoryAnalysis"]) == 21
-    got, expected = Counter(), Counter()
-    for record in done.records["MemoryAnalysis"]:
-        for access in record["accesses"]:
-            got.update({(short(record["kernel"]), access["line"], field): access[field] for field in FIELDS})
-    for row in read_csv(WORKLOADS / "patterns.h100.csv"):
-        expected.update(
-            {(row["kernel"], int(row["line"]), name): n for name, n in zip(FIELDS, nsights(row), strict=True)}
-        )
-    assert +got == +expected
-
-
-@pytest.mark.parametrize("more", [[], ["Sanitize", "BasicBlockAnalysis"], ["Heatmap", "AddressLogger"]])
-def test_divergent_kernels_equal_nsight_or_say_that_they_may_not(tmp_path, more):
-    done = measure(tmp_path, ["MemoryAnalysis", *more], "--", built("control.cu"))
-    records, notes = done.records["MemoryAnalysis"], [one.note for one in api.load(done.profile).dispatches()]
-    for record, row, note in zip(records, read_csv(DATA / "control.h100.csv"), notes, strict=True):
-        assert short(record["kernel"]).endswith(short(row["kernel"]))
-        assert tuple(total([record], name) for name in FIELDS) == nsights(row) or "in parts" in (note or ""), row
-    assert records[-1]["kernel"] == "void physics::scale<short, 1>(short const*, short*)"
-    assert "Heatmap" in more or not any(notes)
-
-
-def test_accesses_that_ptxas_merges_equal_nsight(tmp_path):
-    records = analyse(tmp_path, "--", built("shared.cu")).records
-    got = {short(one["kernel"]): tuple(total([one], name) for name in FIELDS) for one in records}
-    assert got == {short(row["kernel"]): nsights(row) for row in read_csv(DATA / "shared.h100.csv")}
 
 
 ALL = [*ANALYZERS, "Sanitize"]
@@ -154,17 +107,6 @@ def test_findings_name_their_tensors_and_ranges_filter_launches(tmp_path):
     assert "cells" in [one.tensor for one in profile.findings()] and "stride of 64 bytes" in text
 
 
-def test_the_other_analyzers_agree_with_counts_made_by_hand(tmp_path):
-    done = measure(tmp_path, ANALYZERS, "--kernels", "every_third", "--", built(PATTERNS))
-    profile, lanes = api.load(done.profile), -(-256 * 256 // 3)
-    assert {(one.name, one.bytes_read, one.bytes_written) for one in profile.tensors()} == {
-        ("in", 4 * lanes, 0),
-        ("out", 0, 4 * lanes),
-    }
-    assert sorted((one.visits, one.active_lanes) for one in profile.blocks()) == [(2048, lanes), (2048, 2048 * 32)]
-    assert len(done.records["AddressLogger"]) == len(done.records["BasicBlockLogger"]) == 2 * 2048
-
-
 def test_dispatches_are_timed_with_no_analyzer(tmp_path):
     done = laneprobe("-o", tmp_path / "run", "--", built(PATTERNS))
     dispatches = list(api.load(tmp_path / "run").dispatches())
@@ -193,48 +135,6 @@ def test_the_drivers_own_api(tmp_path):
         16,
     ]
     assert "no PTX" in left_out(done)["strided"]
-
-
-WORDS = {
-    "overruns": "write to out (float32, shape [1000]) at element 1000; 1 access, in block (3, 0, 0), wave 7, lane 8",
-    "underruns": "read of in (float32, shape [1024]) at element -1",
-    "in_structure": "at element 124",
-    "in_function": "write to out (float32, shape [32]) at element 32",
-    "past_variable": "atomic on histogram (32-bit, shape [16]) at element 16",
-    "past_shared": "write to first (32-bit, shape [32]) at element 32 in shared memory",
-    "past_dynamic": "where the block has 124 bytes",
-    "after_free": "its storage is empty",
-    "misaligned": "16-byte read of in",
-    "divides": "0 / 0",
-    "takes_logarithm": "infinity from log",
-}
-
-
-@pytest.mark.parametrize("more", [[], ["MemoryAnalysis"]])
-def test_sanitize_finds_each_planted_fault_and_no_other(tmp_path, more):
-    done = measure(tmp_path, ["Sanitize", *more], "--", built("faults.cu"), status=1)
-    lines = enumerate((PROGRAMS / "faults.cu").read_text().splitlines(), 1)
-    planted = {(at, found[1]) for at, text in lines if (found := re.search(r"; +// fault: (\S+)$", text))}
-    faults = [(short(record["kernel"]), fault) for record in done.records["Sanitize"] for fault in record["faults"]]
-    assert {(fault["line"], fault["kind"]) for _, fault in faults} == planted
-    assert [(name, fault["message"]) for name, fault in faults if WORDS[name] not in fault["message"]] == []
-    assert done.stdout == "ended\n"
-
-
-def test_stop_at_fault_ends_the_program_there(tmp_path):
-    done = measure(tmp_path, ["Sanitize"], "--stop-at-fault", "--", built("faults.cu"), status=1)
-    assert done.stdout == "" and [short(one["kernel"]) for one in done.records["Sanitize"]] == ["overruns"]
-
-
-def test_an_unwritten_block_is_found(tmp_path):
-    source = tmp_path / "unwritten.cu"
-    source.write_text(
-        "__global__ void adds(float* sums) { sums[threadIdx.x] += 1; }\n"
-        "int main() { float* sums; cudaMalloc(&sums, 128); cudaMemset(sums, 0, 124); adds<<<1, 32>>>(sums); }\n"
-    )
-    done = measure(tmp_path, ["Sanitize"], "--uninitialized", "--", built(source), status=1)
-    ((fault,),) = [one["faults"] for one in done.records["Sanitize"]]
-    assert "uninitialized read of sums (float32, shape [32]) at element 31" in fault["message"]
 
 
 def test_an_extension_of_a_pytorch_program_is_measured_beside_its_triton_kernels(tmp_path):

@@ -19,6 +19,13 @@ static int is_in_python(void) {
   return known > 0;
 }
 
+/* Its blocks are pools of whole pages, and its tensors are poisoned in Python. It may be imported at any time. */
+static int is_in_pytorch(void) {
+  static int is_found;
+  if (!is_found && is_in_python()) is_found = dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD) != NULL, dlerror();
+  return is_found;
+}
+
 static int64_t ask(const char *name, const word *words) {
   int64_t answer = channel_ask(HELPER, name, words);
   if (answer == ANSWER_STOP) fflush(NULL), _exit(1);
@@ -34,14 +41,13 @@ static void post(const char *name, const word *words) {
   if (channel.count > MOST_POSTED && channel.state <= CHANNEL_OPEN) ask("posted", WORDS(0));
 }
 
-/* Under Sanitize blocks do not touch, or a pointer to the end of one would be taken for the start of the next.
-   PyTorch's blocks are pools of whole pages, which a margin would only make larger. */
+/* Under Sanitize blocks do not touch, or a pointer to the end of one would be taken for the start of the next. */
 static word with_margin(word size) {
-  return size && size + MARGIN > size && getenv("LANEPROBE_MARGINS") && !is_in_python() ? size + MARGIN : size;
+  return size && size + MARGIN > size && getenv("LANEPROBE_MARGINS") && !is_in_pytorch() ? size + MARGIN : size;
 }
 
 /* Memory from a pool may be used only in the order of its stream. */
 static void allocated_on_card(word address, word size, word stream) {
   post("allocated", WORDS(address, size));
-  if (getenv("LANEPROBE_POISON") && takes_all()) ask("poison", WORDS(address, size, stream));
+  if (getenv("LANEPROBE_POISON") && (takes_all() || !is_in_pytorch())) ask("poison", WORDS(address, size, stream));
 }

@@ -1,0 +1,41 @@
+"""The opcodes that work across the lanes of a warp."""
+
+import numpy as np
+
+LANES = np.arange(32, dtype=np.uint64)
+
+
+def across_lanes(opcode, threads, sources):
+    """`threads` run together, and a thread's number is 32 times its warp's plus its lane."""
+    warps, rows = np.unique(threads // 32, return_inverse=True)
+    lanes = threads % 32
+
+    def by_warp(values):
+        table = np.zeros((len(warps), 32), np.uint64)
+        table[rows, lanes] = values
+        return table
+
+    def mask(flags):
+        return (flags.astype(np.uint64) << LANES).sum(-1, np.uint64)
+
+    verb, *modifiers = opcode.split(".")
+    running = mask(by_warp(1))[rows]
+    if verb == "activemask":
+        return running
+    own, members = sources[0], sources[-1] & 0xFFFFFFFF
+    assert not (running & ~members).any(), f"{opcode} leaves out a lane that runs it"
+    table = by_warp(own)
+    match verb, modifiers[1] if modifiers[0] == "sync" else modifiers[0]:
+        case "vote", "ballot":
+            return mask(table)[rows]
+        case "vote", "any":
+            return table.max(1)[rows]
+        case "match", "any":
+            return mask(table[rows] == own[:, None]) & running
+        case "redux", "add" | "max" | "or" as name:
+            return {"add": np.add, "max": np.maximum, "or": np.bitwise_or}[name].reduce(table, 1)[rows] & 0xFFFFFFFF
+        case "shfl", "idx" | "down" as name:
+            assert (sources[2] == 31).all(), opcode
+            wanted = sources[1].astype(np.int64) % 32 + lanes * (name == "down")
+            return table[rows, np.where(wanted < 32, wanted, lanes)]
+    raise NotImplementedError(opcode)
