@@ -69,15 +69,31 @@ def decorated():
     @laneprobe.range("generator")
     def generate():
         launch("generator")
-        yield
+        try:
+            assert (yield 1) == "sent"
+            yield 2
+        except KeyError:
+            yield 3
+        finally:
+            launch("generator")
 
     @laneprobe.range("coroutine")
     async def wait():
+        await asyncio.sleep(0)
         launch("coroutine")
+        return 4
+
+    async def beside():
+        launch()
+
+    async def both():
+        return await asyncio.gather(wait(), beside())
 
     assert (recurse(0), recurse.__name__) == (2, "recurse")
-    list(generate())
-    asyncio.run(wait())
+    steps = generate()
+    assert (next(steps), launch(), steps.send("sent"), steps.throw(KeyError())) == (1, None, 2, 3)
+    steps.close()
+    assert asyncio.run(both()) == [4, None]
 
 
 @case

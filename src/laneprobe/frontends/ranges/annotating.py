@@ -2,7 +2,8 @@
 
 import functools
 import sys
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Generator
 from threading import get_ident
 from typing import Any, TypeVar, cast
 
@@ -52,16 +53,34 @@ class range:
                 return function(*arguments, **named)
 
         async def awaited(*arguments: Any, **named: Any) -> Any:
-            with range(label):
-                return await function(*arguments, **named)
+            return await _in_steps(label, function(*arguments, **named))
 
         def iterated(*arguments: Any, **named: Any) -> Any:
-            with range(label):
-                return (yield from function(*arguments, **named))
+            return (yield from _in_steps(label, function(*arguments, **named)))
 
         is_generator, is_coroutine = inspect.isgeneratorfunction(function), inspect.iscoroutinefunction(function)
         wrapper = iterated if is_generator else awaited if is_coroutine else called
         return cast(_Function, functools.wraps(function)(wrapper))
+
+
+@types.coroutine
+def _in_steps(label: str, steps: Any) -> Generator[Any, Any, Any]:
+    """Drives a generator or a coroutine. While that waits, its thread's launches are those of other code."""
+    step, value = steps.send, None
+    while True:
+        try:
+            with range(label):
+                item = step(value)
+        except StopIteration as end:
+            return end.value
+        try:
+            step, value = steps.send, (yield item)
+        except GeneratorExit:
+            with range(label):
+                steps.close()
+            raise
+        except BaseException as error:
+            step, value = steps.throw, error
 
 
 def pause() -> None:
