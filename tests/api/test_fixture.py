@@ -66,18 +66,8 @@ def test_same_baseline(laneprobe_check):
 def outcomes(program, *flags, stride=2):
     """The message of each test, which is None if it passed."""
     report = program.with_suffix(".xml")
-    command = [
-        PYTHON,
-        "-m",
-        "pytest",
-        "-p",
-        PLUGIN,
-        "--laneprobe-target=gfx950",
-        f"--junitxml={report}",
-        program,
-        *flags,
-    ]
-    env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "STRIDE": str(stride)}
+    command = [PYTHON, "-m", "pytest", "--laneprobe-target=gfx950", f"--junitxml={report}", program, *flags]
+    env = os.environ | {"STRIDE": str(stride)}
     done = subprocess.run(command, env=env, cwd=program.parent, capture_output=True, text=True, timeout=600)
     assert report.exists(), done.stdout + done.stderr
     cases = ElementTree.parse(report).iter("testcase")
