@@ -24,6 +24,7 @@ from laneprobe.frontends.cuda.arguments import pointer_words
 from laneprobe.frontends.cuda.twins import request_for
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.selection import Selection
+from laneprobe.measurements.sites import is_library
 from laneprobe.targets.nvidia import H100
 
 
@@ -162,6 +163,13 @@ def test_with_no_ptxas_shared_memory_is_counted_as_written_and_says_so(monkeypat
     result = instrument(code.ptx, H100, Selection(), assembled=as_assembled(code.ptx, H100, assembler().as_built))
     assert {site.operation.width for site in result.sites.values()} == {4}
     assert result.gaps and all("there is no ptxas on PATH" in gap.reason for gap in result.gaps)
+
+
+def test_a_toolkits_headers_are_a_library_wherever_they_lie(tmp_path):
+    for name in ("tools/include/device_atomic_functions.h", "app/include/own.h"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    assert is_library(f"{tmp_path}/tools/include/crt/mma.hpp") and not is_library(f"{tmp_path}/app/include/own.h")
 
 
 def test_pointers_get_their_names_types_and_places():

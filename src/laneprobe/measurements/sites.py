@@ -1,8 +1,10 @@
 """The parts of a kernel that are measured, with their places in the source. A site is one memory instruction."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import PurePath
 from typing import NamedTuple
 
 from laneprobe.targets.operations import Operation
@@ -23,15 +25,10 @@ _LIBRARY_FOLDERS = (
     *("/triton/language/", "/triton/experimental/", "/triton/tools/", "/torch/_inductor/runtime/"),
     *("/include/hip/", "/hip/amd_detail/", "/lib/clang/", "/lib64/clang/", "/include/c++/", "/usr/include/"),
     *("/ocml/src/", "/ockl/src/", "/include/rocprim/", "/include/hipcub/", "/include/thrust/", "/include/rocwmma/"),
-    *(
-        "-linux/include/",
-        "/cuda/include/",
-        "/site-packages/nvidia/",
-        "/include/cccl/",
-        "/include/cub/",
-        "/torch/include/",
-    ),
+    *("-linux/include/", "/cuda/include/", "-packages/nvidia/", "/include/cccl/", "/include/cub/", "/torch/include/"),
 )
+_CUDA_HEADER = "device_atomic_functions.h"
+"""It marks the headers of a CUDA toolkit, wherever that was put."""
 
 
 def _is_users(frame: Frame) -> bool:
@@ -40,7 +37,9 @@ def _is_users(frame: Frame) -> bool:
 
 @cache
 def is_library(file: str) -> bool:
-    return any(folder in file for folder in _LIBRARY_FOLDERS)
+    if any(folder in file for folder in _LIBRARY_FOLDERS):
+        return True
+    return any(os.path.exists(folder / _CUDA_HEADER) for folder in PurePath(file).parents if folder.name == "include")
 
 
 @dataclass(frozen=True)
