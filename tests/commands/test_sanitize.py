@@ -261,6 +261,23 @@ def test_stop_at_fault_ends_the_program_at_its_launch(engine):
     assert f"StoppedAtFault: {PLANTED}:63:" in done.stderr and "an earlier launch had a fault" in done.stderr
 
 
+IN_POOL = """
+import multiprocessing
+
+def work(name):
+    CASES[name]()
+
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.map_async(work, ["second_nan"]).get(120)
+"""
+
+
+def test_stop_at_fault_reaches_the_parent_of_a_pool():
+    done = laneprobe("--engine", "emulator", "--stop-at-fault", "--", PYTHON, "-c", IMPORTING + IN_POOL)
+    assert done.returncode == 1 and "Found 1 fault (1 nan)" in done.stdout
+    assert f"laneprobe: a worker was stopped at a fault: {PLANTED}:63:" in done.stderr
+
+
 def test_filters_narrow_what_is_checked_and_the_programs_status_wins(engine, tmp_path):
     names = ["second_nan", "second_nan", "empty_row", "half_overflow", "discarded_nan"]
     filters = "-k", "second|empty|half", "-d", "1", "--filter-x", "0", "--instrumentation-scope", "faults.py:60:75"

@@ -18,7 +18,7 @@ from laneprobe.frontends.native.process import served
 from laneprobe.frontends.ranges.watching import Watch
 from laneprobe.frontends.ranks import own_rank
 from laneprobe.frontends.settings import Settings
-from laneprobe.frontends.stopping import StoppedAtFault, hide_own_frames
+from laneprobe.frontends.stopping import StoppedAtFault, hide_own_frames, let_pools_pass_it_on
 from laneprobe.measurements.results import Results
 from laneprobe.measurements.sites import Block, Gap, Location, Site
 from laneprobe.profiles import notes
@@ -145,6 +145,7 @@ class Session:
             text = message(first, 32 if self.settings.engine == "nvidia" else 64)
             self._stopped = self._stopped or printable(where + text)
             hide_own_frames()
+            let_pools_pass_it_on()
             raise StoppedAtFault(self._stopped)
 
     def _announce(self, kernel: KernelInfo, plan: Plan) -> None:

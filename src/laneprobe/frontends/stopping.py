@@ -15,6 +15,16 @@ class StoppedAtFault(BaseException):
 
     __module__ = "laneprobe"
 
+    def __reduce__(self) -> tuple[type[SystemExit], tuple[str]]:
+        """A worker's parent may not be able to import laneprobe."""
+        return SystemExit, (f"laneprobe: a worker was stopped at a fault: {self}",)
+
+
+def let_pools_pass_it_on() -> None:
+    """A worker of `multiprocessing.Pool` dies of all but an `Exception`, and its parent then waits for ever."""
+    if pool := sys.modules.get("multiprocessing.pool"):
+        vars(pool)["Exception"] = Exception, StoppedAtFault
+
 
 @cache
 def hide_own_frames() -> None:
