@@ -14,6 +14,13 @@ def mock(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def simulating(mock):
+    """The variables for a command that runs `simulated_card`."""
+    path = os.pathsep.join(filter(None, (str(ROOT / "tests"), os.environ.get("PYTHONPATH"))))
+    return {"LD_LIBRARY_PATH": str(mock), "PYTHONPATH": path}
+
+
 @pytest.fixture(scope="module", params=["simulated", pytest.param("real", marks=pytest.mark.gpu)])
 def card(request):
     """Has `command`, which builds a program and gives the words that run it, and the `variables` that those need."""
@@ -22,8 +29,7 @@ def card(request):
     mock, runtime = request.getfixturevalue("mock"), ROOT / "tests/simulated_card/runtime.c"
     options = *USUAL, "-shared", "-Xcompiler=-fPIC", "-cudart=none"
     gcc("-shared", "-fPIC", runtime, mock / "libcuda.so.1", "-o", mock / "runtime.so")
-    path = os.pathsep.join(filter(None, (str(ROOT / "tests"), os.environ.get("PYTHONPATH"))))
     return SimpleNamespace(
         command=lambda source: [PYTHON, "-m", "simulated_card", mock / "runtime.so", built(source, options=options)],
-        variables={"LD_LIBRARY_PATH": str(mock), "PYTHONPATH": path},
+        variables=request.getfixturevalue("simulating"),
     )

@@ -99,6 +99,8 @@ class Frame:
             return self._call(statement, threads)
         if verb in ("ld", "st", "atom", "red"):
             return self._access(statement, threads)
+        if verb in ("ldmatrix", "stmatrix"):
+            return self._move_matrices(statement, threads)
         goals, sources = parts(operands[0]), [self._read(one, threads) for text in operands[1:] for one in parts(text)]
         if verb in ("activemask", "vote", "match", "redux", "shfl"):
             goals, results = goals[0].split("|"), [across_lanes(opcode, threads, sources), 1]
@@ -152,6 +154,23 @@ class Frame:
                 cells[places + at] = self._read(name, threads)
             else:
                 self.registers[name][threads] = typed(cells[places + at].astype(np.uint64), kind.replace("f", "u"))
+
+    def _move_matrices(self, statement, threads):
+        """Eight lanes give the rows of each, and every lane has two of its 16-bit elements."""
+        is_written, lanes = statement.verb == "stmatrix", threads % 32
+        base, offset = address_of(statement.operands[not is_written])
+        starts = self._read(base, threads) + offset % 2**64
+        starts = ((starts % SHARED_BYTES + self._launch.shared[threads] - FIRST_ADDRESS) // 2).astype(np.int64)
+        cells, first_lane = MEMORY.view("u2"), np.arange(len(threads)) - lanes
+        for matrix, name in enumerate(parts(statement.operands[is_written])):
+            places = []
+            for half in (0, 1):
+                row, column = (lanes // 4, lanes % 4 * 2 + half)[:: -1 if "trans" in statement.opcode else 1]
+                places.append(starts[first_lane + 8 * matrix + row] + column)
+            if is_written:
+                cells[places[0]], cells[places[1]] = (self._read(name, threads) >> shift for shift in (0, 16))
+            else:
+                self.registers[name][threads] = cells[places[0]] | cells[places[1]].astype(np.uint64) << 16
 
 
 def hand_over(source, given, goal, name):

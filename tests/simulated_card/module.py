@@ -18,7 +18,7 @@ def aligned_zeros(size):
 def declared(space, text):
     """The name, size and alignment of each variable."""
     for found in re.finditer(rf"^\s*(?:\.\w+\s+)?\.{space}\s[^;=]*?([\w$]+)(\[\d*\])?\s*[;=]", text, re.MULTILINE):
-        assert found[0].endswith(";"), f"{found[1]} has a first value"
+        assert found[0].endswith(";") or "$_str" in found[1], f"{found[1]} has a first value"
         yield found[1], *declared_size(found[0])
 
 

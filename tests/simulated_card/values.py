@@ -4,14 +4,16 @@ import operator
 import struct
 
 import numpy as np
+from ml_dtypes import bfloat16
 
-FLOATS = {"f32": (np.float32, np.uint32), "f64": (np.float64, np.uint64)}
+FLOATS = {"f16": (np.float16, np.uint16), "bf16": (bfloat16, np.uint16)}
+FLOATS |= {"f32": (np.float32, np.uint32), "f64": (np.float64, np.uint64)}
 COMPARISONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 LOGIC = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 
 
 def bits_of(kind):
-    return 1 if kind == "pred" else int(kind[1:])
+    return 1 if kind == "pred" else int(kind.lstrip("bfsu"))
 
 
 def literal(text):
@@ -48,13 +50,15 @@ PLAIN = LOGIC | {
     "fma": lambda a, b, c: a.astype(np.longdouble) * b + c, "rem": remainder, "min": np.fmin, "max": np.fmax,
     "div": lambda a, b: a / b if a.dtype.kind == "f" else (a - remainder(a, b)) // b,
     "abs": np.abs, "neg": operator.neg, "not": operator.invert, "sqrt": np.sqrt, "mov": lambda a: a,
+    "ex2": np.exp2, "rsqrt": lambda a: 1 / np.sqrt(a),
 }  # fmt: skip
 ON_BITS = {
     "popc": np.bitwise_count,
     "bfind": lambda a: length(a) - 1,
     "clz": lambda a: 32 - length(a),
     "brev": lambda a: sum((a >> bit & 1) << 31 - bit for bit in range(32)),
-    "bfe": lambda a, start, count: a >> start & (np.uint64(1) << count) - 1,
+    "prmt": lambda a, b, picks: sum(((b << 32 | a) >> (picks >> 4 * at & 7) * 8 & 255) << 8 * at for at in range(4)),
+    "bfe": lambda a, start, count: a << 64 - start - count >> 64 - count,
 }
 
 
@@ -62,6 +66,9 @@ def compute(opcode, sources):
     verb, *modifiers, kind = opcode.split(".")
     if verb == "selp":
         return np.where(sources[2], *sources[:2]) & 2 ** bits_of(kind) - 1
+    if verb == "cvt" and modifiers[-1].endswith("x2"):
+        high, low = (untyped(typed(source, kind), modifiers[-1][:-2]) for source in sources)
+        return high << 16 | low
     if verb == "cvt":
         assert modifiers[-1] in FLOATS or kind not in FLOATS, opcode
         return untyped(typed(sources[0], kind), modifiers[-1])

@@ -34,8 +34,9 @@ def across_lanes(opcode, threads, sources):
             return mask(table[rows] == own[:, None]) & running
         case "redux", "add" | "max" | "or" as name:
             return {"add": np.add, "max": np.maximum, "or": np.bitwise_or}[name].reduce(table, 1)[rows] & 0xFFFFFFFF
-        case "shfl", "idx" | "down" as name:
+        case "shfl", "idx" | "down" | "bfly" as name:
             assert (sources[2] == 31).all(), opcode
-            wanted = sources[1].astype(np.int64) % 32 + lanes * (name == "down")
+            step = sources[1].astype(np.int64) % 32
+            wanted = {"idx": step, "down": lanes + step, "bfly": lanes ^ step}[name]
             return table[rows, np.where(wanted < 32, wanted, lanes)]
     raise NotImplementedError(opcode)

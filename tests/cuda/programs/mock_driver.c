@@ -72,6 +72,10 @@ int cuFuncGetModule(struct thing **out, struct thing *f) { return make(out, "", 
 int cuLibraryLoadData(struct thing **out, char *image) { return make(out, "", &(struct thing){.image = image}); }
 int cuModuleLoadData(struct thing **out, char *image) { return make(out, "", &(struct thing){.image = mock_launch ? strdup(image) : 0}); }
 
+void mock_load(struct thing **module, struct thing **function, char *ptx, char *name) {
+  make(module, "", &(struct thing){.image = strdup(ptx)}), make(function, name, *module);
+}
+
 int cuModuleGetGlobal_v2(char **out, size_t *size, struct thing *module, char *name) {
   return mock_variable ? *out = mock_variable(module->image, name, size), 0 : cuMemAlloc_v2(out, *size = 4096);
 }

@@ -1,0 +1,52 @@
+"""The NVIDIA engine's Triton frontend, on the simulated card. tests/gpu has the same checks on a real one."""
+
+import re
+from collections import Counter
+
+import pytest
+import triton
+from support import PYTHON, SUITE, SUITE_KERNELS, WORKLOADS, measure, read_csv, write_program
+
+pytestmark = pytest.mark.triton
+
+KERNELS = [name for name in SUITE_KERNELS if name not in ("matmul", "attention")]
+"""The simulated card has no tensor cores."""
+
+
+@pytest.fixture
+def run(simulating, tmp_path):
+    def run(analyzer, *program, status=0):
+        own = {"TRITON_CACHE_DIR": str(tmp_path / "triton"), "LANEPROBE_CACHE_DIR": str(tmp_path / "laneprobe")}
+        command = PYTHON, "-m", "simulated_card", *program
+        return measure(tmp_path, [analyzer], "--", *command, status=status, env=simulating | own).records[analyzer]
+
+    return run
+
+
+@pytest.mark.skipif(not triton.__version__.startswith("3.6"), reason="Nsight Compute counted the code of Triton 3.6")
+def test_sectors_equal_nsight_on_every_line_and_passes_for_every_kernel(run):
+    got, expected = Counter(), Counter()
+
+    def add(sums, kernel, line, sectors, ideal, passes, conflicts):
+        sums.update({(kernel, line, "sectors"): sectors, (kernel, line, "ideal"): ideal})
+        sums.update({(kernel, "passes"): passes, (kernel, "conflicts"): conflicts})
+
+    for record in run("MemoryAnalysis", SUITE, *KERNELS):
+        for access in record["accesses"]:
+            fields = "line", "cache_lines_used", "cache_lines_needed", "bank_passes", "bank_conflicts"
+            add(got, record["kernel"], *map(access.get, fields))
+    for row in read_csv(WORKLOADS / "triton_suite.h100.csv"):
+        if row["kernel"] in KERNELS:
+            *counts, fewest = (
+                int(row[name]) for name in ("line", "sectors", "sectors_ideal", "wavefronts", "wavefronts_ideal")
+            )
+            add(expected, row["kernel"], *counts, counts[-1] - fewest)
+    assert +got == +expected
+
+
+def test_sanitize_finds_each_planted_fault_and_no_other(run, tmp_path):
+    body = f"import runpy\nfor launch in runpy.run_path({str(WORKLOADS / 'faults.py')!r})['CASES'].values(): launch()"
+    records = run("Sanitize", write_program(tmp_path, body), status=1)
+    lines = enumerate((WORKLOADS / "faults.py").read_text().splitlines(), 1)
+    planted = [(at, found[1]) for at, text in lines if (found := re.search(r"\S  # fault: (\S+)$", text))]
+    assert sorted((fault["line"], fault["kind"]) for record in records for fault in record["faults"]) == planted

@@ -1,0 +1,56 @@
+"""Has Triton compile for an H100 as far as PTX, and launch that through the mock. Its tensors lie on the host.
+
+PTX takes the place of each cubin, so Triton and laneprobe need caches that no other test uses.
+"""
+
+import ctypes
+import struct
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import CUDABackend
+
+from laneprobe.frontends.python.torch_device import present_cpu_as_cuda
+from simulated_card.driver import driver
+
+FORMATS = {"i1": "?", "i32": "i", "u32": "I", "i64": "q", "u64": "Q", "fp32": "f", "fp64": "d"}
+
+
+class Launcher:
+    global_scratch_size = launch_cooperative_grid = launch_pdl = 0
+
+    def __init__(self, source, metadata):
+        self._kinds, self._metadata = list(source.signature.values()), metadata
+
+    def __call__(self, x, y, z, stream, function, *rest):
+        self.launch(x, y, z, stream, function, False, False, 0, 0, *rest)
+
+    def launch(self, x, y, z, stream, function, cooperative, dependent, scratch, counters, *rest):
+        given = [(kind, value) for kind, value in zip(self._kinds, rest[4:], strict=True) if kind != "constexpr"]
+        given += [("u64", scratch or 0), ("u64", counters)]
+        packed = [
+            struct.pack("Q", value.data_ptr()) if kind[0] == "*" else struct.pack(FORMATS[kind], value)
+            for kind, value in given
+        ]
+        sizes = x, y, z, 32 * self._metadata.num_warps, 1, 1, self._metadata.shared
+        driver.cuLaunchKernel(ctypes.c_void_p(function), *sizes, None, (ctypes.c_char_p * len(packed))(*packed), None)
+
+
+def load_binary(name, ptx, shared, device):
+    module, function = ctypes.c_void_p(), ctypes.c_void_p()
+    # As a cubin's would, these calls go past laneprobe's frontend for CUDA C++.
+    driver.mock_load(ctypes.byref(module), ctypes.byref(function), ptx, name.encode())
+    return module.value, function.value, 32, 0, 1024
+
+
+def install():
+    present_cpu_as_cuda("gfx942")
+    CUDABackend.make_cubin = lambda backend, ptx, *_: ptx.encode()
+    utilities = SimpleNamespace(load_binary=load_binary, unload_module=id)
+    utilities.get_device_properties = lambda device: {"max_shared_mem": 1 << 16}
+    card = SimpleNamespace(utils=utilities, launcher_cls=Launcher, get_current_device=int)
+    card.get_current_target, card.get_current_stream = lambda: GPUTarget("cuda", 90, 32), lambda device: 0
+    card.get_active_torch_device = lambda: torch.device("cuda", 0)
+    triton.runtime.driver.set_active(card)
