@@ -2,6 +2,7 @@
 
 from laneprobe.engines.nvidia.mailbox import Form, Mailbox, read_entry
 from laneprobe.measurements.counters import Counts
+from laneprobe.measurements.mapped import mapped_words
 
 # Site 0 is global and site 4 shared: executions, used beyond those, used beyond the ideal, bytes in vain.
 FORM = Form([1, 8], 32)
@@ -46,3 +47,8 @@ def test_another_process_finds_what_had_arrived(tmp_path):
     post(mailbox, replayed, launches=9)
     assert arrived(Mailbox(tmp_path / "mailbox"), past_missing=True) == [(2, {}, 0), (3, COUNTS, 9)]
     assert arrived(mailbox, past_missing=True) == []
+
+
+def test_private_memory_needs_no_more_than_condas_python_has(monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    assert mapped_words(None, 3).tolist() == [0, 0, 0]
