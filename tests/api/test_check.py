@@ -9,7 +9,8 @@ from support import DATA
 import laneprobe
 from laneprobe.frontends.emulator import estimates
 from laneprobe.measurements.kinds import Wanted
-from laneprobe.profiles.notes import BY_CHOICE, NOT_FIRST, NOT_IN_GRAPHS
+from laneprobe.profiles import notes
+from laneprobe.profiles.notes import NOT_IN_GRAPHS
 from laneprobe.profiles.shards import UNFINISHED
 
 SOURCE = """
@@ -70,12 +71,23 @@ def test_it_never_passes_without_evidence(saved, command, kernels, facts, flags,
 
 def test_the_engines_own_notes_are_told_apart(saved, command):
     sample = SimpleNamespace(size=4, population=8)
-    for note in (*BY_CHOICE, f"{NOT_FIRST}; {estimates.unmeasured_note(sample, 9)}"):
+    by_choice = (
+        notes.PAUSED, notes.OUTSIDE_RANGE, notes.NEVER_RESUMED, notes.OUT_OF_SCOPE, notes.NEVER_REPLAYED,
+        notes.EXCLUDED, notes.OTHER_NAME, notes.EMPTY_GRID, notes.OTHER_BLOCKS, notes.NOT_FIRST, notes.NOT_DRAWN,
+    )  # fmt: skip
+    for note in (*by_choice, f"{notes.NOT_FIRST}; {estimates.unmeasured_note(sample, 9)}"):
         assert command("check", saved(SOURCE, kernel("", "j", launches=0, note=note)), *EVERYTHING).status == 0, note
     for note in (NOT_IN_GRAPHS, UNFINISHED):
         assert command("check", saved(SOURCE, kernel("", "j", launches=0, note=note)), *EVERYTHING).status == 1, note
     for note in (NOT_IN_GRAPHS, estimates.measured_note(sample, 9, Wanted.COUNTS | Wanted.PAGES)):
         assert command("check", saved(kernel(SOURCE, note=note)), *EVERYTHING).status == 0, note
+
+
+@pytest.mark.parametrize("population", [4, 8])
+def test_a_sample_is_whole_only_if_every_part_of_its_note_is(saved, command, population):
+    note = estimates.measured_note(SimpleNamespace(size=4, population=population), 9, Wanted.PAGES)
+    assert command("check", saved(kernel(SOURCE, note=note)), *EVERYTHING).status == 0
+    assert command("check", saved(kernel(SOURCE, note=f"{note}; {UNFINISHED}")), *EVERYTHING).status == 1
 
 
 def test_a_sample_that_was_stopped_is_not_whole(saved, command):

@@ -23,6 +23,8 @@ BY_CHOICE = frozenset((
 
 NOT_IN_GRAPHS = "it was captured into a CUDA graph, whose replays only MemoryAnalysis and Sanitize measure"
 OTHER_CODE = "beside Sanitize, the counts are those of code compiled without buffer operations, not of the stock code"
+EXACT_SAMPLE = "these are all that pass the filters, so counts are exact"
+NOT_SCALED = "not scaled, and of the sample alone"
 _SAMPLED = re.compile(r"sampled [\d,]+ of [\d,]+ blocks")
 
 
@@ -33,4 +35,5 @@ def sampled(size: int, blocks: int) -> str:
 
 def is_still_whole(note: str) -> bool:
     """Of a measured launch: its counts and faults lack nothing, or only what the user chose to leave out."""
-    return note in (NOT_IN_GRAPHS, OTHER_CODE) or bool(_SAMPLED.match(note))
+    harmless = NOT_IN_GRAPHS, OTHER_CODE, EXACT_SAMPLE, NOT_SCALED
+    return all(part.startswith(harmless) or _SAMPLED.match(part) for part in note.split("; "))

@@ -7,9 +7,9 @@ from laneprobe.measurements.counters import Counts
 from laneprobe.measurements.kinds import Wanted
 from laneprobe.measurements.results import Results
 from laneprobe.measurements.visits import Visits
-from laneprobe.profiles.notes import sampled
+from laneprobe.profiles.notes import EXACT_SAMPLE, NOT_SCALED, sampled
 
-_NOT_SCALED = {Wanted.PAGES: "the heatmap (pages and bytes)", Wanted.LOGS: "traces (and custom analyzers)"}
+_UNSCALED_KINDS = {Wanted.PAGES: "the heatmap (pages and bytes)", Wanted.LOGS: "traces (and custom analyzers)"}
 
 
 def scaled(results: Results, sample: Sample) -> Results:
@@ -39,12 +39,12 @@ def timed_note(sample: Sample, blocks: int) -> str:
 
 def measured_note(sample: Sample, blocks: int, wanted: Wanted) -> str:
     if sample.size == sample.population:
-        return f"{unmeasured_note(sample, blocks)}; these are all that pass the filters, so counts are exact"
+        return f"{unmeasured_note(sample, blocks)}; {EXACT_SAMPLE}"
     among = "" if sample.population == blocks else f" that pass the filters, in a grid of {blocks:,}"
     note = f"{sampled(sample.size, sample.population)}{among}: "
     note += "counts are estimates and outputs are incomplete"
-    if kept := [what for kind, what in _NOT_SCALED.items() if wanted & kind]:
-        note += f"; not scaled, and of the sample alone: {', '.join(kept)}"
+    if kept := [what for kind, what in _UNSCALED_KINDS.items() if wanted & kind]:
+        note += f"; {NOT_SCALED}: {', '.join(kept)}"
     return note
 
 
