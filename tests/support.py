@@ -77,5 +77,16 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
+COUNTS = "cache_lines_used", "cache_lines_needed", "bank_passes", "bank_conflicts"
+
+
+def nsight_counts(row):
+    """A recorded row of Nsight Compute's, in the order of COUNTS."""
+    sectors, ideal, passes, fewest = (
+        int(row[name]) for name in ("sectors", "sectors_ideal", "wavefronts", "wavefronts_ideal")
+    )
+    return sectors, ideal, passes, passes - fewest
+
+
 def offsets(text):
     return [None if word == "-" else int(word) for word in text.split()]

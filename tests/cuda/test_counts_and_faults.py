@@ -7,9 +7,11 @@ import pytest
 from nvcc import PROGRAMS, short
 from support import (
     ANALYZERS,
+    COUNTS,
     DATA,
     WORKLOADS,
     measure,
+    nsight_counts,
     read_csv,
     total,
 )
@@ -17,7 +19,6 @@ from support import (
 import laneprobe as api
 
 PATTERNS = WORKLOADS / "patterns.cu"
-FIELDS = "cache_lines_used", "cache_lines_needed", "bank_passes", "bank_conflicts"
 DIAGNOSES = {
     ("copy_misaligned", "in"): ("misaligned by 4 bytes", ["align"]),
     ("copy_strided", "in"): ("stride of 64 bytes", ["pack"]),
@@ -35,13 +36,6 @@ def run(card, tmp_path):
     return run
 
 
-def nsights(row):
-    sectors, ideal, passes, fewest = (
-        int(row[name]) for name in ("sectors", "sectors_ideal", "wavefronts", "wavefronts_ideal")
-    )
-    return sectors, ideal, passes, passes - fewest
-
-
 @pytest.mark.parametrize(
     "analyzers", [["MemoryAnalysis"], pytest.param([*ANALYZERS, "Sanitize"], marks=pytest.mark.gpu)]
 )
@@ -51,10 +45,10 @@ def test_the_patterns_equal_nsight_on_every_line(run, analyzers):
     got, expected = Counter(), Counter()
     for record in done.records["MemoryAnalysis"]:
         for access in record["accesses"]:
-            got.update({(short(record["kernel"]), access["line"], field): access[field] for field in FIELDS})
+            got.update({(short(record["kernel"]), access["line"], field): access[field] for field in COUNTS})
     for row in read_csv(WORKLOADS / "patterns.h100.csv"):
         expected.update(
-            {(row["kernel"], int(row["line"]), name): n for name, n in zip(FIELDS, nsights(row), strict=True)}
+            {(row["kernel"], int(row["line"]), name): n for name, n in zip(COUNTS, nsight_counts(row), strict=True)}
         )
     assert +got == +expected
     found = {(short(one.kernel.name), one.tensor): one for one in api.load(done.profile).findings()}
@@ -68,15 +62,15 @@ def test_divergent_kernels_equal_nsight_or_say_that_they_may_not(run, more):
     records, notes = done.records["MemoryAnalysis"], [one.note for one in api.load(done.profile).dispatches()]
     for record, row, note in zip(records, read_csv(DATA / "control.h100.csv"), notes, strict=True):
         assert short(record["kernel"]).endswith(short(row["kernel"]))
-        assert tuple(total([record], name) for name in FIELDS) == nsights(row) or "in parts" in (note or ""), row
+        assert tuple(total([record], name) for name in COUNTS) == nsight_counts(row) or "in parts" in (note or ""), row
     assert records[-1]["kernel"] == "void physics::scale<short, 1>(short const*, short*)"
     assert "Heatmap" in more or not any(notes)
 
 
 def test_accesses_that_ptxas_merges_equal_nsight(run):
     records = run("shared.cu", ["MemoryAnalysis"]).records["MemoryAnalysis"]
-    got = {short(one["kernel"]): tuple(total([one], name) for name in FIELDS) for one in records}
-    assert got == {short(row["kernel"]): nsights(row) for row in read_csv(DATA / "shared.h100.csv")}
+    got = {short(one["kernel"]): tuple(total([one], name) for name in COUNTS) for one in records}
+    assert got == {short(row["kernel"]): nsight_counts(row) for row in read_csv(DATA / "shared.h100.csv")}
 
 
 def test_the_other_analyzers_agree_with_counts_made_by_hand(run):

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 import triton
-from support import PYTHON, SUITE, SUITE_KERNELS, WORKLOADS, measure, read_csv, write_program
+from support import COUNTS, PYTHON, SUITE, SUITE_KERNELS, WORKLOADS, measure, nsight_counts, read_csv, write_program
 
 pytestmark = pytest.mark.triton
 
@@ -33,14 +33,10 @@ def test_sectors_equal_nsight_on_every_line_and_passes_for_every_kernel(run):
 
     for record in run("MemoryAnalysis", SUITE, *KERNELS):
         for access in record["accesses"]:
-            fields = "line", "cache_lines_used", "cache_lines_needed", "bank_passes", "bank_conflicts"
-            add(got, record["kernel"], *map(access.get, fields))
+            add(got, record["kernel"], access["line"], *map(access.get, COUNTS))
     for row in read_csv(WORKLOADS / "triton_suite.h100.csv"):
         if row["kernel"] in KERNELS:
-            *counts, fewest = (
-                int(row[name]) for name in ("line", "sectors", "sectors_ideal", "wavefronts", "wavefronts_ideal")
-            )
-            add(expected, row["kernel"], *counts, counts[-1] - fewest)
+            add(expected, row["kernel"], int(row["line"]), *nsight_counts(row))
     assert +got == +expected
 
 

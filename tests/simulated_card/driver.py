@@ -34,7 +34,7 @@ def hook(*types):
 
 @cache
 def module_of(image):
-    if ctypes.string_at(image, 4) != b"\xb1CbF":
+    if ctypes.string_at(image, 4) != fatbin.WRAPPER:
         return Module(ctypes.string_at(image).decode("latin-1"))
     whole = c_uint64.from_address(image + 8).value
     return Module(fatbin.source_for(lambda offset, size: ctypes.string_at(whole + offset, size), 90, 90).ptx)

@@ -41,14 +41,10 @@ def length(values):
     return sum((values >> bit != 0).astype(np.int64) for bit in range(64))
 
 
-def remainder(a, b):
-    return np.fmod(a, b)
-
-
 PLAIN = LOGIC | {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "mad": lambda a, b, c: a * b + c,
-    "fma": lambda a, b, c: a.astype(np.longdouble) * b + c, "rem": remainder, "min": np.fmin, "max": np.fmax,
-    "div": lambda a, b: a / b if a.dtype.kind == "f" else (a - remainder(a, b)) // b,
+    "fma": lambda a, b, c: a.astype(np.longdouble) * b + c, "rem": np.fmod, "min": np.fmin, "max": np.fmax,
+    "div": lambda a, b: a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b,
     "abs": np.abs, "neg": operator.neg, "not": operator.invert, "sqrt": np.sqrt, "mov": lambda a: a,
     "ex2": np.exp2, "rsqrt": lambda a: 1 / np.sqrt(a),
 }  # fmt: skip

@@ -1,11 +1,11 @@
 """Which kernel and which line of one profile is which of another. Paths and line numbers decide nothing."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache, partial
 from itertools import pairwise, product
 from typing import TypeVar
 
-from laneprobe.comparing.summaries import Definition, Line, Summary
+from laneprobe.comparing.summaries import Line, Summary
+from laneprobe.profiles.records import Definition
 
 _T = TypeVar("_T", Line, Summary, Definition)
 _Key = TypeVar("_Key")
@@ -19,7 +19,7 @@ _MOST_CANDIDATES = 250_000
 
 def pair_kernels(old: Sequence[Summary], new: Sequence[Summary], renamed: Mapping[str, str]) -> list[Pair[Summary]]:
     """By name, and then by source. Each new specialization is paired with the nearest old one."""
-    olds, news = (_grouped(side, lambda one: one.definition) for side in (old, new))
+    olds, news = (_grouped(side, lambda one: one.kernel.definition) for side in (old, new))
     former = _former_definitions(olds, news, renamed)
     pairs: list[Pair[Summary]] = []
     for definition, forms in news.items():
@@ -35,10 +35,10 @@ def pair_kernels(old: Sequence[Summary], new: Sequence[Summary], renamed: Mappin
 
 def _former_definitions(olds: _Forms, news: _Forms, renamed: Mapping[str, str]) -> dict[Definition, Definition]:
     """For each new one that has an old one."""
-    before, after = (cache(partial(_print, side)) for side in (olds, news))
+    before, after = ({one: _print(forms) for one, forms in side.items()} for side in (olds, news))
 
     def likeness(a: Definition, b: Definition) -> float:
-        return _likeness(before(a), after(b))
+        return _likeness(before[a], after[b])
 
     def among_namesakes(a: Definition, b: Definition) -> float:
         """Any pair is better than none, and the file's name decides between equal sources."""
@@ -128,9 +128,9 @@ def _grams(words: Sequence[str]) -> frozenset[object]:
     return frozenset((*filter(str.isidentifier, words), *pairwise(words)))
 
 
-def _print(forms: _Forms, definition: Definition) -> frozenset[object]:
+def _print(forms: Sequence[Summary]) -> frozenset[object]:
     """What a kernel keeps when it is renamed."""
-    return frozenset().union(*(_grams(line.words) for form in forms[definition] for line in form.lines))
+    return frozenset().union(*(_grams(line.words) for form in forms for line in form.lines))
 
 
 def _likeness(first: frozenset[object], second: frozenset[object]) -> float:

@@ -20,7 +20,7 @@ def regressions(profile: Profile, baseline: Profile, rules: Rules, notes: list[s
     changes = compare(
         baseline, profile, rules.kernels, rules.renamed, rules.tolerance, pairs_sole_kernels=False
     ).kernels
-    compared = {one.old.definition for one in changes if one.old and one.new}
+    compared = {one.old.kernel.definition for one in changes if one.old and one.new}
     failures = [] if compared else [Failure("no kernel of the baseline was measured, so nothing was compared")]
     for change in changes:
         old, new = change.old, change.new
@@ -33,8 +33,8 @@ def regressions(profile: Profile, baseline: Profile, rules: Rules, notes: list[s
         elif new:
             failures += [] if rules.no_faults else (one for line in new.lines for one in faults_at(line, "new "))
             notes.append(f"{title(new.kernel)} is not in the baseline")
-        elif old and old.definition not in compared:
-            name = " of ".join(filter(None, old.definition))
+        elif old and old.kernel.definition not in compared:
+            name = " of ".join(filter(None, old.kernel.definition))
             failures.append(Failure(f"{name} is in the baseline, and was not measured now"))
         elif old:
             notes.append(f"the baseline's {title(old.kernel)} did not run now")

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from laneprobe.profiles import names
 from laneprobe.profiles.faults import Fault
@@ -73,13 +73,6 @@ class Line:
         return words_of(self.text, self.place.frame.source_file)
 
 
-class Definition(NamedTuple):
-    """What the compiled forms of one kernel share."""
-
-    name: str
-    defined_at: str | None
-
-
 @dataclass(eq=False)
 class Summary:
     """One compiled form of a kernel."""
@@ -93,10 +86,6 @@ class Summary:
     """In the order of the source."""
     source: frozenset[tuple[str, ...]] = field(default=frozenset(), repr=False)
     """The words of each line that the profile keeps of its files."""
-
-    @property
-    def definition(self) -> Definition:
-        return Definition(self.kernel.name, self.kernel.defined_at)
 
     def accesses(self, space: Space) -> list[Access]:
         return [one for line in self.lines for one in line.accesses if one.site.memory_space == space]

@@ -49,6 +49,13 @@ class Origin(NamedTuple):
     source_nodes: tuple[str, ...]
 
 
+class Definition(NamedTuple):
+    """What the compiled forms of one kernel share."""
+
+    name: str
+    defined_at: str | None
+
+
 @dataclass(frozen=True)
 class Kernel:
     name: str
@@ -60,6 +67,10 @@ class Kernel:
     origin: Origin | None = None
     defined_at: str | None = None
     """Its file, and for Python its line. Only a kernel that shares its name with another of the profile has this."""
+
+    @property
+    def definition(self) -> Definition:
+        return Definition(self.name, self.defined_at)
 
     @property
     def is_native(self) -> bool:

@@ -19,14 +19,15 @@ def summary(profile: Profile) -> str:
 
 
 def lines(profile: Profile, verbose: bool, most: int | None = _MOST_SHOWN) -> Iterator[str]:
-    if not profile.other_kernels() and next(profile.dispatches(), None) is None:
+    others = profile.other_kernels()
+    if not others and next(profile.dispatches(), None) is None:
         yield "Any GPU work that the program did: laneprobe saw no launch"
         return
-    if profile.is_native and not profile.other_kernels():
+    if profile.is_native and not others:
         return
     yield summary(profile)
     launches, incomplete = Counter[str](), set()
-    for one in profile.other_kernels():
+    for one in others:
         name = one.name if verbose else _short(one.name)
         launches[name] += one.launches
         incomplete |= set() if one.is_complete else {name}

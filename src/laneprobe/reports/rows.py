@@ -111,4 +111,6 @@ def flattened(value: object) -> object:
 
 def _plain(value: object) -> object:
     value = flattened(value)
-    return "; ".join(map(str, value)) if isinstance(value, list) else int(value) if isinstance(value, bool) else value
+    if isinstance(value, list):
+        return "; ".join(map(str, value))
+    return int(value) if isinstance(value, bool) else value

@@ -90,7 +90,7 @@ def counted(number: int, noun: str, plural: str = "") -> str:
 
 def counted_kernels(kernels: Iterable[Kernel]) -> str:
     """The specializations of one count once."""
-    return counted(len({(kernel.name, kernel.defined_at) for kernel in kernels}), "kernel")
+    return counted(len({kernel.definition for kernel in kernels}), "kernel")
 
 
 def location(place: Place) -> str:
