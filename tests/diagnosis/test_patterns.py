@@ -14,6 +14,7 @@ from laneprobe.analyzers.diagnosis.patterns import global_pattern
 from laneprobe.analyzers.diagnosis.pricing import operation_of
 from laneprobe.analyzers.diagnosis.remedies import global_advice
 from laneprobe.analyzers.diagnosis.reuse import Reuse
+from laneprobe.analyzers.diagnosis.shapes import step_within_lane
 from laneprobe.profiles.records import Kernel, Place, Site, SourceFrame
 from laneprobe.profiles.samples import Sample
 from laneprobe.targets.names import find_target
@@ -235,3 +236,25 @@ def test_waste_is_absorbed_only_if_the_wave_uses_the_rest(name, stride, offsets,
         samples.append(sample(target, 4, trail[0], line=line, trail=trail))
     reuse = Reuse(samples, dict.fromkeys(range(len(offsets)), trips), target.line_size)
     assert reuse.of(samples[0])[0] == expected
+
+
+def split(target, steps, first_steps, waves):
+    """A part for each of a lane's elements. Steps are between lanes and within one, at worst and in the trails."""
+
+    def lanes(steps, part, number=0):
+        return wave(target, lambda lane: BASE + steps[0] * (number * target.wave_size + lane) + steps[1] * part)
+
+    return [sample(target, 4, lanes(steps, *one), trail=[lanes(first_steps, one[0])]) for one in enumerate(waves)]
+
+
+@given(targets, st.sampled_from([2, 4, 8]), st.integers(8, 999), st.integers(1, 7), st.data())
+def test_a_lanes_elements_are_found_though_each_is_worst_in_another_wave(target, share, stride, first, data):
+    waves = data.draw(st.lists(st.integers(0, 3), min_size=share, max_size=share))
+    parts = split(target, (4 * stride * share, 4 * stride), (4 * first * share, 4 * first), waves)
+    assert {step_within_lane(one, parts) for one in parts} == {4 * stride}
+
+
+@given(targets)
+def test_a_tile_whose_rows_were_packed_in_the_first_launch_keeps_its_pitch(target):
+    parts = split(target, (512, 4), (8, 4), [0, 0])
+    assert step_within_lane(parts[0], parts) == 4

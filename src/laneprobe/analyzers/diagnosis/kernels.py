@@ -13,7 +13,7 @@ from laneprobe.analyzers.diagnosis.patterns import global_pattern
 from laneprobe.analyzers.diagnosis.pricing import operation_of, used_by
 from laneprobe.analyzers.diagnosis.remedies import global_advice
 from laneprobe.analyzers.diagnosis.reuse import Reuse
-from laneprobe.analyzers.diagnosis.shapes import points_of, runs_of, step_within_lane, steps_of
+from laneprobe.analyzers.diagnosis.shapes import points_of, runs_of, step_within_lane
 from laneprobe.profiles.findings import Banks, Diagnosis, encode
 from laneprobe.profiles.reader import Profile
 from laneprobe.profiles.records import Access, Kernel, Site
@@ -53,7 +53,8 @@ class _CompiledKernel:
             return Diagnosis()
         site, target, is_native = sample.site, find_target(sample.kernel.architecture), sample.kernel.is_native
         is_member = is_native and hints.is_member(site, self._text(site))
-        within = None if is_native else self._step_within_lane(sample)
+        parts = [one for one in self._samples if one.site == site]
+        within = None if is_native else step_within_lane(sample, parts)
         pattern = global_pattern(sample.addresses, site.bytes, target.line_size, is_member, within)
         absorbed_by, reused = self._reuse.of(sample)
         # Triton lays lanes along the contiguous axis when it can. If they cross it although the tile is wider than a
@@ -87,14 +88,6 @@ class _CompiledKernel:
         # An access counts as one of the same array unless the source tells them apart.
         uses = [one for at, one in self._uses.items() if not (names and self._arrays[at]) or names & self._arrays[at]]
         return Diagnosis(pattern, shared_advice(use, uses, target, array), None, array, banks)
-
-    def _step_within_lane(self, sample: Sample) -> int | None:
-        """The instructions of one access must fill the step between lanes, or they are not a lane's elements."""
-        parts, steps = [one for one in self._samples if one.site == sample.site], steps_of(sample.addresses)
-        in_one_wave = [one.trail[0] for one in parts if one.trail and steps_of(one.trail[0]) == steps]
-        within = step_within_lane(in_one_wave or [one.addresses for one in parts])
-        is_whole = within and steps and (within == sample.site.bytes or within * len(parts) >= abs(steps[0]))
-        return within if is_whole else None
 
     def _text(self, site: Site) -> str:
         return self._profile.source_line(site.place.frame) or ""

@@ -6,7 +6,7 @@ from itertools import pairwise
 from math import gcd
 from typing import NamedTuple
 
-from laneprobe.profiles.samples import Lanes
+from laneprobe.profiles.samples import Lanes, Sample
 
 Points = Sequence[tuple[int, int]]
 """The number and address of each active lane."""
@@ -88,8 +88,32 @@ def _rows(points: Points) -> tuple[int, ...] | None:
     return None
 
 
-def step_within_lane(executions: Sequence[Lanes]) -> int | None:
-    """The least distance at which one of these executions repeats another, as the parts of a split access do."""
+def step_within_lane(sample: Sample, parts: Sequence[Sample]) -> int | None:
+    """The step among a lane's elements, from the instructions that its access was split into.
+
+    They must fill the step between lanes, or they are not a lane's elements.
+    """
+    if not (steps := steps_of(sample.addresses)):
+        return None
+    step, worst, firsts = abs(steps[0]), [one.addresses for one in parts], [one.trail[0] for one in parts if one.trail]
+    alike = [lanes for lanes in firsts if steps_of(lanes) == steps]
+    if not alike and (share := _elements_to_a_lane(firsts)) > 1 and not step % share:
+        # The trails are of a launch with another stride. Each part may be worst in another wave, whole steps away.
+        places = {(points_of(lanes)[0][1] - points_of(sample.addresses)[0][1]) % step for lanes in worst}
+        if places == set(range(0, step, step // share)):
+            return step // share
+    within = _least_repeat(alike or worst)
+    return within if within and (within == sample.site.bytes or within * len(parts) >= step) else None
+
+
+def _elements_to_a_lane(in_one_wave: Sequence[Lanes]) -> int:
+    within = _least_repeat(in_one_wave)
+    steps = steps_of(in_one_wave[0]) if within else None
+    return abs(steps[0]) // within if within and steps and abs(steps[0]) <= within * len(in_one_wave) else 1
+
+
+def _least_repeat(executions: Sequence[Lanes]) -> int | None:
+    """The least distance at which one of these executions repeats another."""
     starts: dict[Lanes, set[int]] = {}
     for lanes in executions:
         start = points_of(lanes)[0][1]
