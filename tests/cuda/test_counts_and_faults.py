@@ -23,7 +23,8 @@ DIAGNOSES = {
     ("copy_misaligned", "in"): ("misaligned by 4 bytes", ["align"]),
     ("copy_strided", "in"): ("stride of 64 bytes", ["pack"]),
     ("one_field", "in"): ("one field of a struct: 4 bytes at a stride of 20 bytes", ["split"]),
-    ("every_third", "out"): ("masked: 11 of 32 lanes", ["pack"]),
+    # Warps with 10 active lanes waste as much as those with 11, so either may be the sample.
+    ("every_third", "out"): ("masked: 1[01] of 32 lanes", ["pack"]),
     ("transpose<0>", "tile"): ("32-way conflict", ["pad", "swizzle"]),
 }
 
@@ -53,7 +54,7 @@ def test_the_patterns_equal_nsight_on_every_line(run, analyzers):
     assert +got == +expected
     found = {(short(one.kernel.name), one.tensor): one for one in api.load(done.profile).findings()}
     for key, (words, advice) in DIAGNOSES.items():
-        assert words in found[key].pattern.text and [one.kind for one in found[key].advice] == advice, key
+        assert re.search(words, found[key].pattern.text) and [one.kind for one in found[key].advice] == advice, key
 
 
 @pytest.mark.parametrize("more", [[], ["Sanitize", "BasicBlockAnalysis"], ["Heatmap", "AddressLogger"]])
