@@ -83,7 +83,7 @@ class Prober:
     def _owns(self, owners: int | str) -> str:
         code = self._code
         if isinstance(owners, int) and owners.bit_count() == 1:
-            # `ptxas` gathers tests of a register's single bits into one instruction, and can then run out of predicates.
+            # `ptxas` gathers tests of single bits into one instruction, and can then run out of predicates.
             return code.flag("setp.eq.u32", code.word("mov.u32", "%laneid"), prices.log2(owners))
         return code.flag("setp.ne.u32", code.word("and.b32", code.word("mov.u32", "%lanemask_eq"), owners), 0)
 
