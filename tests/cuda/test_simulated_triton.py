@@ -5,7 +5,20 @@ from collections import Counter
 
 import pytest
 import triton
-from support import COUNTS, PYTHON, SUITE, SUITE_KERNELS, WORKLOADS, measure, nsight_counts, read_csv, write_program
+from support import (
+    COUNTS,
+    PYTHON,
+    SUITE,
+    SUITE_KERNELS,
+    WORKLOADS,
+    laneprobe,
+    measure,
+    nsight_counts,
+    read_csv,
+    write_program,
+)
+
+from laneprobe import load
 
 pytestmark = pytest.mark.triton
 
@@ -46,3 +59,33 @@ def test_sanitize_finds_each_planted_fault_and_no_other(run, tmp_path):
     lines = enumerate((WORKLOADS / "faults.py").read_text().splitlines(), 1)
     planted = [(at, found[1]) for at, text in lines if (found := re.search(r"\S  # fault: (\S+)$", text))]
     assert sorted((fault["line"], fault["kind"]) for record in records for fault in record["faults"]) == planted
+
+
+TROUBLES = """
+from laneprobe.engines.nvidia.device import DeviceCounters
+from laneprobe.errors import LaneprobeError
+
+@triton.jit
+def double(x_ptr):
+    at = x_ptr + tl.arange(0, 128)
+    tl.store(at, 2 * tl.load(at))
+
+def fail(*_):
+    raise LaneprobeError("no memory")
+
+x = torch.ones(128, device="cuda")
+for step in ("rows", "collect"):
+    usual = getattr(DeviceCounters, step)
+    setattr(DeviceCounters, step, fail)
+    double[(1,)](x)
+    setattr(DeviceCounters, step, usual)
+print(x.unique().tolist())
+"""
+
+
+def test_a_kernel_runs_once_whether_measuring_fails_before_or_after_its_start(simulating, tmp_path):
+    command = PYTHON, "-m", "simulated_card", write_program(tmp_path, TROUBLES)
+    done = laneprobe("-a", "MemoryAnalysis", "-o", tmp_path / "run.laneprobe", "--", *command, env=simulating)
+    assert done.stdout.splitlines()[0] == "[4.0]", done.stderr
+    notes = [dispatch.note for dispatch in load(tmp_path / "run.laneprobe").dispatches()]
+    assert notes == ["it ran bare, because with probes: no memory", "its results were lost: no memory"]

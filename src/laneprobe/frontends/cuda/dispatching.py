@@ -10,6 +10,7 @@ from laneprobe.engines.nvidia import driver
 from laneprobe.engines.objects.code_object import Variable
 from laneprobe.engines.sanitizing.ledger import Launched
 from laneprobe.errors import LaneprobeError, cause_of
+from laneprobe.frontends.attempts import Attempt
 from laneprobe.frontends.cuda.arguments import Word
 from laneprobe.frontends.cuda.images import Image
 from laneprobe.frontends.cuda.launches import Launch, argument_values
@@ -53,7 +54,7 @@ class Dispatcher:
         self._numbers = count()
         """`Cards` takes each context for a card. One that follows a reset has a new number."""
         self._dispatch: int | None = None
-        self._has_started = False
+        self._attempt = Attempt()
         self._variables: dict[str, Variable] = {}
         self._bounds = Allocations(self._allocation_at)
 
@@ -64,7 +65,7 @@ class Dispatcher:
 
     def launch(self, kernel: Kernel, launch: Launch) -> bool:
         """Whether a kernel was started. If not, the program's own call is still to be made."""
-        session, self._dispatch, self._has_started = self._session, None, False
+        session, self._dispatch, self._attempt = self._session, None, Attempt()
         try:
             if why := self._obstacle(kernel, launch) or session.filtered_out(kernel.info.name, launch.grid):
                 raise LaneprobeError(why)
@@ -78,13 +79,11 @@ class Dispatcher:
                     start = partial(self._start, launch.call, launch.words[:11])
                     self.cards.time(self._dispatch, self._contexts[context], launch.stream, start)
         except Exception as error:
-            # Whatever went wrong, the program's kernel must run exactly once.
             if self._dispatch is None:
                 session.skip(kernel.info, launch.grid, cause_of(error))
             else:
-                what = "its results were lost" if self._has_started else "it ran bare, because with probes"
-                session.recorder.withdraw(self._dispatch, f"{what}: {cause_of(error)}")
-        return self._has_started
+                session.recorder.withdraw(self._dispatch, self._attempt.note(cause_of(error)))
+        return self._attempt.has_started
 
     def _obstacle(self, kernel: Kernel, launch: Launch) -> str | None:
         settings = self._session.settings
@@ -96,8 +95,7 @@ class Dispatcher:
         return IN_GRAPH if launch.stream and driver.capture_of(launch.stream) else None
 
     def _start(self, call: str, words: Sequence[int]) -> None:
-        driver.call(call, *map(c_void_p, words))
-        self._has_started = True
+        self._attempt.start(driver.call, call, *map(c_void_p, words))
 
     def _measure(self, kernel: Kernel, launch: Launch, card: int) -> None:
         session, twins = self._session, self._twins(kernel, launch, card)

@@ -5,7 +5,7 @@ address of their header from it, so the copy has the signature of the original a
 """
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property, partial
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from laneprobe.engines.amd.rewrite import ProbedKernel, instrument
 from laneprobe.errors import LaneprobeError, UsageError
 from laneprobe.frontends.amd.card import IN_GRAPH, Launch, plan_of
 from laneprobe.frontends.amd.cards import Cards
+from laneprobe.frontends.attempts import Attempt
 from laneprobe.frontends.modes import mode
 from laneprobe.frontends.python.inductor import origin_of
 from laneprobe.frontends.session import Grid, Plan, Session
@@ -86,19 +87,14 @@ class Launcher:
 
     def _measure(self, grid: Grid, stream: int, rest: tuple[Any, ...], bare: "partial[None]") -> bool:
         """Gives whether it launched the kernel."""
-        session, started = self._session, list[bool]()
-
-        def once(start: Callable[..., None], *arguments: Any) -> None:
-            start(*arguments)
-            started.append(True)
-
+        session, attempt = self._session, Attempt()
         dispatch = session.begin(self._info, grid, self._variant.plan if session.wanted else None)
         try:
             with self._cards.using(self._device) as card:
                 if session.wanted:
                     plan, kernel, function, checked = self._variant
                     packed = (*rest[0][:2], checked.shared_bytes, *rest[0][3:]) if checked else rest[0]
-                    start = partial(once, self._start, (*grid, stream, function, packed, *rest[1:]), packed)
+                    start = partial(attempt.start, self._start, (*grid, stream, function, packed, *rest[1:]), packed)
                     tensors = partial(tensor_arguments, self._signature, rest[VALUES:])
                     launch = Launch(grid, (self._threads, 1, 1), stream, start, tensors)
                     if checked:
@@ -106,12 +102,11 @@ class Launcher:
                         launch = launch._replace(checked=launched, note=checked.note)
                     card.measure(dispatch, self._info, kernel, plan, launch)
                 else:
-                    card.time(dispatch, stream, partial(once, bare))
+                    card.time(dispatch, stream, partial(attempt.start, bare))
         except (LaneprobeError, RuntimeError) as error:
             # If the fault is the program's, the bare launch raises it again.
-            what = "its results were lost" if started else "it ran bare, because with probes"
-            session.recorder.withdraw(dispatch, f"{what}: {error}")
-            return bool(started)
+            session.recorder.withdraw(dispatch, attempt.note(error))
+            return attempt.has_started
         except Exception as error:
             session.recorder.withdraw(dispatch, f"the launch failed: {error}")
             raise

@@ -14,6 +14,7 @@ from laneprobe.engines.nvidia.mailbox import Form
 from laneprobe.engines.nvidia.rewrite import instrument, keep_occupancy
 from laneprobe.engines.sanitizing.ledger import Ledger
 from laneprobe.errors import LaneprobeError
+from laneprobe.frontends.attempts import Attempt
 from laneprobe.frontends.modes import mode
 from laneprobe.frontends.nvidia.cards import Cards
 from laneprobe.frontends.nvidia.counting import Backlog
@@ -113,7 +114,8 @@ class Launcher:
         plan, function, form, ledger = self._graph_variant if capture else self._variant
         if plan.obstacle or (capture and not function):
             return plan.obstacle or "it was captured into a CUDA graph, and has no access by lane to count in replays"
-        launch: Callable[[int], None] = partial(self._with_counters, where, function, rest)
+        attempt = Attempt()
+        launch: Callable[[int], None] = partial(attempt.start, self._with_counters, where, function, rest)
         dispatch = session.begin(self._info, grid, plan if self._variant.plan.obstacle else self._variant.plan)
         try:
             if ledger:
@@ -134,11 +136,12 @@ class Launcher:
             session.recorder.results(dispatch, session.settings.analyzers, Results())
         except (LaneprobeError, RuntimeError) as error:
             # If the fault is the program's, the bare launch raises it again.
-            session.recorder.withdraw(dispatch, f"it ran bare, because with probes: {error}")
+            session.recorder.withdraw(dispatch, attempt.note(error))
         except Exception as error:
             session.recorder.withdraw(dispatch, f"the launch failed: {error}")
             raise
-        self._stock(*where, bare, *rest)
+        if not attempt.has_started:
+            self._stock(*where, bare, *rest)
         return None
 
     def _find_shortcut(self, form: Form, function: int, packed: Any) -> Callable[..., int] | None:

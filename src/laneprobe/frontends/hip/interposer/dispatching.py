@@ -15,6 +15,7 @@ from laneprobe.engines.sanitizing.ledger import Launched
 from laneprobe.errors import LaneprobeError, cause_of
 from laneprobe.frontends.amd import card
 from laneprobe.frontends.amd.card import IN_GRAPH, Card, plan_of
+from laneprobe.frontends.attempts import Attempt
 from laneprobe.frontends.hip.cc.twin import NO_TWIN
 from laneprobe.frontends.hip.device_code import is_declared
 from laneprobe.frontends.hip.interposer.binaries import Binary, Loaded
@@ -50,14 +51,14 @@ class Dispatcher:
         self._numbers = count()
         """They name the cards' logs. A card that has been reset starts a new one."""
         self._dispatch: int | None = None
-        self._has_started = False
+        self._attempt = Attempt()
         self._variables: dict[str, Variable] = {}
         """Those of the module whose kernel is being launched."""
         self._bounds = Allocations(self._allocation_at)
 
     def launch(self, kernel: Kernel, launch: Launch, original: Call) -> bool:
         """Whether a kernel was started. If not, the program's own call is still to be made."""
-        session, self._dispatch, self._has_started = self._session, None, False
+        session, self._dispatch, self._attempt = self._session, None, Attempt()
         try:
             if why := self._obstacle(kernel, launch) or session.filtered_out(kernel.info.name, launch.grid):
                 raise LaneprobeError(why)
@@ -68,17 +69,14 @@ class Dispatcher:
                     self._dispatch = session.begin(kernel.info, launch.grid)
                     self._cards[device][0].time(self._dispatch, launch.stream, lambda: self._start(original))
         except Exception as error:
-            # Whatever went wrong, the program's kernel must run exactly once.
-            why = cause_of(error)
             if self._dispatch is None:
-                session.skip(kernel.info, launch.grid, why)
+                session.skip(kernel.info, launch.grid, cause_of(error))
             else:
-                session.recorder.withdraw(self._dispatch, why)
-        return self._has_started
+                session.recorder.withdraw(self._dispatch, cause_of(error))
+        return self._attempt.has_started
 
     def _start(self, call: Call) -> None:
-        self._runtime.call(call[0], *call[1])
-        self._has_started = True
+        self._attempt.start(self._runtime.call, call[0], *call[1])
 
     def collect(self, waits: bool = False) -> None:
         """A card that has faulted gives what it had before."""
