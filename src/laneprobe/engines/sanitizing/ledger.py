@@ -103,8 +103,8 @@ class Ledger:
         self._stores: dict[tuple[Location, int | None], int] = {}
 
     def row(self, meaning: Stray | Stored) -> int:
-        if len(self.rows) == MOST_ROWS:
-            raise LaneprobeError("it has too many lines for Sanitize; narrow it with --instrumentation-scope")
+        if len(self.rows) == MOST_ROWS and meaning not in self.rows:
+            raise LaneprobeError(f"Sanitize takes kernels with at most {MOST_ROWS:,} possible faults")
         return self.rows.setdefault(meaning, len(self.rows))
 
     def store(self, location: Location, slot: int | None) -> int:
