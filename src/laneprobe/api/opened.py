@@ -20,9 +20,6 @@ def load(path: PathLike) -> "Profile":
 class Profile(reader.Profile):
     """The results of one run. It keeps its file open until `close`, or the end of a `with laneprobe.load` block."""
 
-    def __enter__(self) -> "Profile":
-        return self
-
     def table(self, analyzer: str | None = None) -> list[dict[str, Any]]:
         """The rows of an analyzer's CSV report, by default the first's. Any data frame library takes them."""
         from laneprobe.reports.frames import rows_of

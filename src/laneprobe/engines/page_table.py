@@ -20,6 +20,7 @@ OUTSIDE = 1
 MOST_TRIES = 256
 _MOST_CELLS = 1 << 22
 SPREAD = 0x9E3779B97F4A7C15
+OVERFLOWED = "it touched more pages than the heatmap can count; choose a larger --page-size"
 
 
 def cells_for(tensors: Sequence[Tensor], page_size: int) -> int:

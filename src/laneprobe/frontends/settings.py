@@ -69,6 +69,11 @@ class Settings:
     """Regular expressions in Python's syntax. If there are any, only launches in a matching range are captured."""
     start_paused: bool = False
 
+    @property
+    def is_emulated(self) -> bool:
+        """The emulator runs the kernels, as the engine or posing as an AMD card."""
+        return self.engine == "emulator" or (self.engine == "amd" and bool(emulated_card()))
+
     def encode(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))
 

@@ -95,6 +95,11 @@ class Gap:
     reason: str
 
 
+IN_SCRATCH = "scratch memory (register spills and stack)"
+DIRECT_TO_LDS = "the LDS side of a direct-to-LDS load is not addressed by lane"
+"""The reasons for gaps that the emulator and AMD's cards have in common."""
+
+
 def borrow_lines(stacks: Sequence[tuple[Frame, ...]]) -> list[Location]:
     """Locations for a function's instructions, where those on line 0 take the next line that is known.
 

@@ -123,7 +123,7 @@ class Profile:
     def close(self) -> None:
         self._database.close()
 
-    def __enter__(self) -> "Profile":
+    def __enter__(self: _Self) -> _Self:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -9,7 +9,7 @@ from laneprobe.engines.amd.accesses import Access, Form, Forms
 from laneprobe.engines.amd.flow import Flow
 from laneprobe.engines.amd.ir import BasicBlock, Function, Instruction, Module
 from laneprobe.engines.amd.survey import Emitted
-from laneprobe.measurements.sites import Gap, Location
+from laneprobe.measurements.sites import DIRECT_TO_LDS, IN_SCRATCH, Gap, Location
 
 _FAMILIES = {
     accesses.FLAT: ("flat", "global", "ds", "s"),
@@ -21,8 +21,6 @@ _FAMILIES = {
 _USE_DEPTH = 4
 _FOREIGN = re.compile(r"@llvm\.amdgcn\.(?:struct\.|s\.buffer\.|image\.|raw\.[\w.]*(?:tbuffer|format))")
 _BY_DESCRIPTOR = "it goes through an image, or a buffer that is structured, formatted or behind a fat pointer"
-_SCRATCH = "scratch memory (register spills and stack)"
-_TO_LDS = "the LDS side of a direct-to-LDS load is not addressed by lane"
 _RETRIES = "the backend made this atomic a compare-and-swap loop, whose retries are not counted"
 _UNSEEN = "no probe can see its address in the LLVM IR"
 _ASSEMBLY = "it is in inline assembly"
@@ -103,7 +101,7 @@ def match(sources: Sequence[Source], listing: Iterable[Emitted]) -> Iterator[tup
         owner = next((one for one in named.get(emitted.origin, ()) if one.fits(emitted)), None)
         is_private = any(one.access.space == accesses.PRIVATE for one in named.get(emitted.origin, ()))
         if emitted.is_scratch or (is_private and emitted.mnemonic.startswith("buffer")):
-            yield _gap(emitted, _SCRATCH)
+            yield _gap(emitted, IN_SCRATCH)
         elif emitted.origin and emitted.origin.is_assembly:
             yield _gap(emitted, _ASSEMBLY)
         elif emitted.origin and _is_foreign(emitted.origin):
@@ -123,7 +121,7 @@ def match(sources: Sequence[Source], listing: Iterable[Emitted]) -> Iterator[tup
         own = in_function.get(emitted.function, [])
         if not _adopt(own, emitted, is_stray=emitted not in spare) and emitted not in spare:
             is_stack = emitted.mnemonic.startswith("buffer") and not any(one.access.offsets for one in own)
-            yield _gap(emitted, _SCRATCH if is_stack else _UNSEEN)
+            yield _gap(emitted, IN_SCRATCH if is_stack else _UNSEEN)
     for source in sources:
         yield from _remarks(source)
 
@@ -152,7 +150,7 @@ def _remarks(source: Source) -> Iterator[tuple[str, Gap]]:
         source.made = list({emitted.operation.width: (emitted, 0) for emitted, _ in source.made}.values())
     for emitted, _ in source.made:
         if accesses.goes_to_lds(access):
-            yield _gap(emitted, _TO_LDS)
+            yield _gap(emitted, DIRECT_TO_LDS)
         elif access.instruction.opcode == "atomicrmw" and (
             "cmpswap" in emitted.mnemonic or "cmpst" in emitted.mnemonic
         ):

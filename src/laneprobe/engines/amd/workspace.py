@@ -18,7 +18,6 @@ from laneprobe.measurements.samples import Samples, followed_blocks
 from laneprobe.measurements.selection import Selection
 from laneprobe.targets.model import Target
 
-_PAGES_LOST = "it touched more pages than the heatmap can count; choose a larger --page-size"
 _ALL_BLOCKS = 0, 1 << 32
 _MARKS_AT_ONCE = 1 << 22
 _LINE_WORDS = 16
@@ -91,7 +90,7 @@ class Workspace:
     def decode(self, read: Callable[[int, int], Array]) -> Results:
         """`read` gives the words from one place up to another."""
         words, kernel = read(0, self._marks[0]), self._kernel
-        results = Results(partial=_PAGES_LOST if words[Field.PAGES_LOST] else None)
+        results = Results(partial=page_table.OVERFLOWED if words[Field.PAGES_LOST] else None)
         if Wanted.COUNTS in self._wanted:
             own = words[self._counters : self._cells]
             results.counts = counters.decode(own, self._sites, kernel.counted_as, self._target)

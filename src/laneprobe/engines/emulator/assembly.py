@@ -4,8 +4,9 @@ import re
 import struct
 
 from laneprobe.engines.emulator.instruction import decode
-from laneprobe.engines.emulator.program import CODE_BASE, DATA_BASE, Argument, Program
+from laneprobe.engines.emulator.program import CODE_BASE, DATA_BASE, Program
 from laneprobe.engines.locations import FindFile, LocationReader, quoted_bytes
+from laneprobe.engines.objects.code_object import Argument
 from laneprobe.errors import LaneprobeError
 from laneprobe.measurements.sites import Frame, Location, borrow_lines
 

@@ -9,7 +9,7 @@ import numpy as np
 from laneprobe.engines.emulator.callees import Body, link
 from laneprobe.engines.emulator.instruction import Instruction, decode
 from laneprobe.engines.emulator.memory import Region
-from laneprobe.engines.emulator.program import Argument, Program
+from laneprobe.engines.emulator.program import Program
 from laneprobe.engines.objects.code_object import CodeObject, Variable
 from laneprobe.engines.objects.listing import Function, Listing, Statement
 
@@ -53,7 +53,7 @@ class Module:
                 instructions,
                 indices.get(kernel.address + skipped, indices[kernel.address]),
                 kernel.descriptor,
-                tuple(Argument(*argument[:3]) for argument in kernel.arguments),
+                kernel.arguments,
                 image=(self.base, len(self.region.data)),
                 variables=self.variables,
                 copies=copies,

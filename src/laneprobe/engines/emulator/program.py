@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 from laneprobe.engines.emulator.instruction import Instruction
+from laneprobe.engines.objects.code_object import Argument
 
 # The emulator's own memory lies above every host address, and below the 48 bits that a buffer descriptor holds.
 CODE_BASE = 0x9000_0000_0000
@@ -23,13 +23,6 @@ _MODE_FIELDS = (
     ("ieee_mode", 9, 1),
     ("fp16_overflow", 23, 0),
 )
-
-
-class Argument(NamedTuple):
-    offset: int
-    size: int
-    kind: str
-    """The code object's `value_kind`: `by_value`, `global_buffer`, `hidden_block_count_x` and so on."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +50,7 @@ class Program:
 
     @property
     def argument_bytes(self) -> int:
-        return max((offset + size for offset, size, _ in self.arguments), default=0)
+        return max((one.offset + one.size for one in self.arguments), default=0)
 
     @cached_property
     def index_at(self) -> dict[int, int]:

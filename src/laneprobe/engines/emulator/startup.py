@@ -115,7 +115,7 @@ class Startup:
             raise KernelFault(f"the arguments of this launch do not have the sizes that kernel {program.name} declares")
         block = bytearray(program.argument_bytes)
         given = iter(launch.arguments)
-        for offset, size, kind in program.arguments:
+        for offset, size, kind, _ in program.arguments:
             block[offset : offset + size] = (
                 hidden.get(kind, 0).to_bytes(size, "little") if kind.startswith("hidden_") else next(given)
             )

@@ -14,7 +14,7 @@ from laneprobe.measurements.pages import PageCounts, Tensor, Touched, disjoint
 from laneprobe.measurements.results import Results
 
 _WARNINGS = {
-    Field.PAGES_LOST: "it touched more pages than the heatmap can count; choose a larger --page-size",
+    Field.PAGES_LOST: page_table.OVERFLOWED,
     Field.MAY_HAVE_SPLIT: "a probe made a divergent warp wait, so it may have gone on in parts, each counted as a wave",
 }
 _TOUCHED_WORDS = len(Touched._fields)

@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +10,7 @@ from functools import cached_property
 from laneprobe.engines.amd.hip import HipError
 from laneprobe.frontends.amd.card import Card
 from laneprobe.frontends.amd.runtime import LocalHip, Runtime
+from laneprobe.frontends.exits import at_worker_exit
 from laneprobe.frontends.session import Session
 
 
@@ -39,9 +39,8 @@ class Cards:
     def using(self, device: int) -> Iterator[Card]:
         with self._lock, self.runtime.on(device):
             if device not in self._cards:
-                if not self._cards and (children := sys.modules.get("multiprocessing.util")):
-                    # Its forked processes run these, and not `atexit`.
-                    children.Finalize(None, self._finish, exitpriority=-100)
+                if not self._cards:
+                    at_worker_exit(self._finish)
                 self._cards[device] = Card(self.session, LocalHip(self.runtime, device), device)
             yield self._cards[device]
 

@@ -7,17 +7,16 @@ from laneprobe.frontends.hip import stand_in
 from laneprobe.frontends.native.auditing import is_audit_cheap
 from laneprobe.frontends.native.commands import helper_command
 from laneprobe.frontends.native.interposing import interposing
-from laneprobe.frontends.settings import Settings, emulated_card
+from laneprobe.frontends.settings import Settings
 
 
 def runtime_variables(settings: Settings, is_python: bool) -> tuple[dict[str, str], str | None]:
     """And why HIP programs cannot run, if they cannot. That is no obstacle to other programs."""
-    is_emulated = settings.engine == "emulator" or (settings.engine == "amd" and emulated_card())
-    if is_emulated and is_python and not is_audit_cheap():
+    if settings.is_emulated and is_python and not is_audit_cheap():
         return {}, "a Python program can load HIP only with glibc 2.35 or later"
     variables: dict[str, str] = {}
     try:
-        if is_emulated:
+        if settings.is_emulated:
             variables |= stand_in.variables(settings.cache_folder("hip"))
         if settings.engine == "amd":
             variables |= interposing(Path(__file__).with_name("interposer") / "interposer.c", settings)

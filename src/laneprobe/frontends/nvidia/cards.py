@@ -23,6 +23,7 @@ from laneprobe.engines.nvidia.samples.layout import Layout
 from laneprobe.engines.nvidia.timing import DeviceTimer
 from laneprobe.engines.nvidia.workspace import Workspace
 from laneprobe.errors import say
+from laneprobe.frontends.exits import at_worker_exit
 from laneprobe.frontends.nvidia.checking import Check, Checking
 from laneprobe.frontends.nvidia.counting import Backlog, Counting, shared_path
 from laneprobe.frontends.nvidia.sampling import Names, Sampling
@@ -87,9 +88,8 @@ class Cards:
 
     def _card(self, device: int) -> _Card:
         if device not in self._cards:
-            if not self._cards and (children := sys.modules.get("multiprocessing.util")):
-                # Its forked processes run these, and not `atexit`.
-                children.Finalize(None, self._finish, exitpriority=-100)
+            if not self._cards:
+                at_worker_exit(self._finish)
             self._cards[device] = _Card(driver.create("cuCtxGetCurrent"))
         return self._cards[device]
 

@@ -5,7 +5,7 @@ import sys
 from types import ModuleType
 
 from laneprobe.errors import LaneprobeError, say
-from laneprobe.frontends.settings import Settings, emulated_card
+from laneprobe.frontends.settings import Settings
 
 
 def attach(module: ModuleType, settings: Settings | None = None) -> None:
@@ -24,7 +24,7 @@ def attach(module: ModuleType, settings: Settings | None = None) -> None:
             from laneprobe.frontends.python import other_kernels
 
             other_kernels.count_from_first_use(settings) if name == "torch" else other_kernels.give_way()
-        elif name == "torch" and _emulates(settings):
+        elif name == "torch" and settings.is_emulated:
             from laneprobe.frontends.python.torch_device import present_cpu_as_cuda
 
             present_cpu_as_cuda(settings.target)
@@ -42,13 +42,9 @@ def attach(module: ModuleType, settings: Settings | None = None) -> None:
         raise LaneprobeError(message) from None
 
 
-def _emulates(settings: Settings) -> bool:
-    return settings.engine == "emulator" or (settings.engine == "amd" and bool(emulated_card()))
-
-
 def _check_environment(settings: Settings) -> None:
     """The program's Python need not be laneprobe's, and need not have it installed."""
-    emulates = _emulates(settings)
+    emulates = settings.is_emulated
     lacking = ["ml_dtypes"] * (emulates and not importlib.util.find_spec("ml_dtypes"))
     if not importlib.util.find_spec("numpy") or (emulates and importlib.import_module("numpy").__version__ < "2"):
         lacking.append("'numpy>=2'")

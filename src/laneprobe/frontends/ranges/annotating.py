@@ -1,24 +1,14 @@
 """`laneprobe.range`, `pause` and `resume`. Outside a profiled process they do nothing."""
 
 import functools
-import sys
 import types
 from collections.abc import Callable, Generator
 from threading import get_ident
 from typing import Any, TypeVar, cast
 
-from laneprobe.frontends.ranges.tracker import PYTHON, Tracker, label_of, own_tracker
+from laneprobe.frontends.ranges.tracker import PYTHON, Tracker, is_compiling, label_of, running_tracker
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-def _is_compiling() -> bool:
-    """torch.compile would split its graph at a range, and so make other kernels."""
-    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
-
-
-def _tracker() -> Tracker | None:
-    return None if _is_compiling() else own_tracker()
 
 
 class range:
@@ -31,11 +21,11 @@ class range:
         self._open: dict[int, list[tuple[Tracker, int]]] = {}
 
     def __enter__(self) -> None:
-        if tracker := _tracker():
+        if tracker := running_tracker():
             self._open.setdefault(get_ident(), []).append((tracker, tracker.start(PYTHON, label_of(self.label))))
 
     def __exit__(self, *_: object) -> None:
-        if self._open and not _is_compiling():
+        if self._open and not is_compiling():
             # A generator may be finished by another thread than the one that began it.
             thread = get_ident() if get_ident() in self._open else next(iter(self._open))
             tracker, number = self._open[thread].pop()
@@ -85,11 +75,11 @@ def _in_steps(label: str, steps: Any) -> Generator[Any, Any, Any]:
 
 def pause() -> None:
     """Stop capturing this process's launches, until `resume`. They still run."""
-    if tracker := _tracker():
+    if tracker := running_tracker():
         tracker.pause(0, True)
 
 
 def resume() -> None:
     """Capture launches again, after `pause` or `--start-paused`."""
-    if tracker := _tracker():
+    if tracker := running_tracker():
         tracker.pause(0, False)

@@ -7,34 +7,30 @@ from collections.abc import Callable
 from typing import Any
 
 from laneprobe.frontends.patches import patch
-from laneprobe.frontends.ranges.tracker import NVTX, Tracker, label_of, own_tracker
+from laneprobe.frontends.ranges.tracker import NVTX, Tracker, label_of, running_tracker
 
 _waiting: list[int] = []
 """The threads that are in `backward` or `grad`."""
-
-
-def _tracker() -> Tracker | None:
-    return None if sys.modules["torch"].compiler.is_dynamo_compiling() else own_tracker()
 
 
 def stand_in_for_nvtx() -> None:
     """For the emulator, where PyTorch may have been built with no NVTX."""
 
     def range_push(msg: str) -> int:
-        return tracker.push(NVTX, label_of(msg)) if (tracker := _tracker()) else 0
+        return tracker.push(NVTX, label_of(msg)) if (tracker := running_tracker()) else 0
 
     def range_pop() -> int:
-        return tracker.pop(NVTX) if (tracker := _tracker()) else 0
+        return tracker.pop(NVTX) if (tracker := running_tracker()) else 0
 
     def range_start(msg: str) -> int:
-        return tracker.start(NVTX, label_of(msg)) if (tracker := _tracker()) else 0
+        return tracker.start(NVTX, label_of(msg)) if (tracker := running_tracker()) else 0
 
     def range_end(range_id: int) -> None:
-        if tracker := _tracker():
+        if tracker := running_tracker():
             tracker.stop(NVTX, range_id)
 
     def mark(msg: str) -> None:
-        if tracker := _tracker():
+        if tracker := running_tracker():
             tracker.mark(label_of(msg))
 
     for function in (range_push, range_pop, range_start, range_end, mark):
@@ -53,7 +49,7 @@ def listen_to_nvtx() -> None:
         @functools.wraps(stock)
         def told(*arguments: Any, **named: Any) -> Any:
             result = stock(*arguments, **named)
-            if tracker := _tracker():
+            if tracker := running_tracker():
                 tell(tracker, next(iter((*arguments, *named.values())), None), result)
             return result
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -56,6 +57,16 @@ def own_tracker() -> Tracker | None:
         with _making:
             current[:] = current or [_under_the_command()]
     return current[-1] if current else None
+
+
+def is_compiling() -> bool:
+    """torch.compile would split its graph at a range, and so make other kernels."""
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+def running_tracker() -> Tracker | None:
+    """For code that torch.compile may trace."""
+    return None if is_compiling() else own_tracker()
 
 
 def tracker_for(folder: str) -> Tracker:

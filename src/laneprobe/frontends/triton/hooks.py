@@ -12,7 +12,7 @@ from laneprobe.errors import say
 from laneprobe.frontends.modes import mode
 from laneprobe.frontends.patches import on_leaving, patch
 from laneprobe.frontends.session import Session
-from laneprobe.frontends.settings import TESTED_TRITONS, Settings, emulated_card, version_of
+from laneprobe.frontends.settings import TESTED_TRITONS, Settings, version_of
 from laneprobe.frontends.triton import autotuning
 from laneprobe.frontends.triton.specialization import specialization
 from laneprobe.profiles.names import TRIAL
@@ -53,8 +53,7 @@ def install(settings: Settings, session: Session | None = None) -> None:
         on_leaving(cards.close)
         probed.skip_idle_hooks()
         _route_launches(lambda kernel, stock, named: probed.Launcher(cards, kernel, stock, named))
-    has_timings = settings.engine == "nvidia" or (settings.engine == "amd" and not emulated_card())
-    autotuning.install(has_timings=has_timings, analyses_all=settings.autotune == "all")
+    autotuning.install(has_timings=not settings.is_emulated, analyses_all=settings.autotune == "all")
 
 
 def _route_launches(make_launcher: MakeLauncher) -> None:

@@ -27,6 +27,7 @@ from laneprobe.engines.emulator.steps.vector import (
     may_saturate,
     result_field,
     source_field,
+    vector_opcode,
 )
 from laneprobe.engines.emulator.waves import LANE_NUMBERS, LANES, Batch, Cohort, Surroundings, pack_lanes
 
@@ -58,7 +59,7 @@ def translate_alu(instruction: Instruction, context: Context, library: Library) 
         return vector.packed()
     if name.startswith("v_fma_mix"):
         return vector.mixed()
-    opcode = VECTOR.get(name.replace("v_cmpx_", "v_cmp_"))
+    opcode = vector_opcode(name)
     return None if opcode is None else vector.plain(opcode)
 
 

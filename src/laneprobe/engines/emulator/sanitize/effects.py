@@ -8,7 +8,7 @@ from laneprobe.engines.emulator.instruction import EXEC, SCC, VCC, Instruction, 
 from laneprobe.engines.emulator.opcodes.scalar import SCALAR
 from laneprobe.engines.emulator.sanitize.cells import SCALARS, bytes_of, registers_of
 from laneprobe.engines.emulator.steps.operands import WHOLE
-from laneprobe.engines.emulator.steps.vector import VECTOR, result_field
+from laneprobe.engines.emulator.steps.vector import result_field, vector_opcode
 
 # The operands whose values move between lanes. Any other source says where to.
 LANE_MOVES = {
@@ -56,7 +56,7 @@ def effects_of(instruction: Instruction) -> Effects:
         return Effects(_listed(instruction, *LANE_MOVES[name]), _listed(instruction, *written))
     if name.startswith(_WRITE_ONLY):
         return Effects((), _listed(instruction, 0))
-    if opcode := SCALAR.get(name) or VECTOR.get(name.replace("v_cmpx_", "v_cmp_")):
+    if opcode := SCALAR.get(name) or vector_opcode(name):
         results = opcode.results + ("exec",) * ("cmpx" in name)
         field, unused = result_field(instruction, opcode) if name[0] == "v" else (WHOLE, "")
         is_partial = field != WHOLE and unused == "UNUSED_PRESERVE" and results[0] != "mask"

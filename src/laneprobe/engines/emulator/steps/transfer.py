@@ -21,7 +21,7 @@ from laneprobe.engines.emulator.steps.operands import (
     split_words,
 )
 from laneprobe.engines.emulator.waves import LANES, Cohort
-from laneprobe.measurements.sites import Gap
+from laneprobe.measurements.sites import IN_SCRATCH, Gap
 from laneprobe.targets.operations import Operation
 
 Transfer: TypeAlias = Callable[[Cohort, Sequence[Piece]], None]
@@ -91,7 +91,7 @@ def in_scratch(
 
 
 def scratch_gap(instruction: Instruction) -> Gap:
-    return Gap(instruction.location, instruction.mnemonic, "scratch memory (register spills and stack)")
+    return Gap(instruction.location, instruction.mnemonic, IN_SCRATCH)
 
 
 def _within(

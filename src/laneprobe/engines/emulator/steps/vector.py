@@ -40,8 +40,13 @@ SDWA_FIELDS = {"DWORD": WHOLE, "WORD_0": LOW_HALF, "WORD_1": HIGH_HALF} | {
 _MODIFIERS = ("clamp", "mul", "div", "op_sel", "bitop3", "dst_sel", "dst_unused", "src0_sel", "src1_sel")
 
 
+def vector_opcode(mnemonic: str) -> Opcode | None:
+    """A `v_cmpx` has that of its plain comparison."""
+    return VECTOR.get(mnemonic.replace("v_cmpx_", "v_cmp_"))
+
+
 def bind_vector(instruction: Instruction, context: Context) -> Step | None:
-    opcode = VECTOR.get(instruction.mnemonic.replace("v_cmpx_", "v_cmp_"))
+    opcode = vector_opcode(instruction.mnemonic)
     if opcode is None:
         return None
     allow_modifiers(instruction, *_MODIFIERS, *DPP_MODIFIERS)

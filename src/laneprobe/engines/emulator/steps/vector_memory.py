@@ -15,7 +15,7 @@ from laneprobe.engines.emulator.steps.operands import across_lanes, code_reader,
 from laneprobe.engines.emulator.steps.roles import Roles, operation_of, roles_of
 from laneprobe.engines.emulator.steps.transfer import Transfer
 from laneprobe.engines.emulator.waves import LANE_NUMBERS, LANES, Cohort, Step
-from laneprobe.measurements.sites import Gap
+from laneprobe.measurements.sites import DIRECT_TO_LDS, Gap
 from laneprobe.targets.operations import Operation, flat_in_lds
 
 Finder: TypeAlias = Callable[[Cohort], list[Piece]]
@@ -53,9 +53,7 @@ def _lds_loader(instruction: Instruction, width: int) -> Transfer:
     """A load that goes straight to LDS, each lane to its own place after M0."""
     places = (instruction.number("offset") + LANE_NUMBERS * (4 if width <= 4 else 16)).astype(np.uint32)
     write = Operation("lds", "write", max(width, 4))
-    gap = Gap(
-        instruction.location, instruction.mnemonic, "the LDS side of a direct-to-LDS load is not addressed by lane"
-    )
+    gap = Gap(instruction.location, instruction.mnemonic, DIRECT_TO_LDS)
 
     def load(waves: Cohort, pieces: Sequence[Piece]) -> None:
         words = transfer.extended(instruction.mnemonic, transfer.gather(waves, pieces, width), width)

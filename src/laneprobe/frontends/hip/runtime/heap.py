@@ -35,7 +35,6 @@ class Allocation:
     """The symbol, if it is a variable's."""
     is_freed: bool = False
     writer: Writer | None = None
-    previous: Writer | None = None
     """The launch that last wrote to it, if that is known."""
 
     @property
