@@ -141,7 +141,9 @@ def test_a_generic_access_is_a_site_in_each_space_that_it_can_reach():
 
 
 @pytest.mark.parametrize("capability", [80, 90, 120])
-@pytest.mark.parametrize("name", ["four_loads", "three_loads", "two_stores", "unaligned", "increments", "one_address"])
+@pytest.mark.parametrize(
+    "name", ["four_loads", "three_loads", "two_stores", "unaligned", "repeated", "increments", "one_address"]
+)
 def test_the_sites_in_shared_memory_are_those_that_the_disassembler_shows(name, capability):
     code, _ = kernel(files("shared.cu", options=("-lineinfo", "-arch=sm_80")), name)
     build = assembler(capability).as_built

@@ -1,4 +1,4 @@
-// Accesses to shared memory that ptxas merges, or makes once for several lanes. shared.h100.csv has their counts.
+// Accesses to shared memory that ptxas merges, drops, or makes once for several lanes. shared.h100.csv has their counts.
 #include "checking.cuh"
 
 #define KERNEL(name, ...)                                    \
@@ -16,6 +16,7 @@ KERNEL(four_loads, result = slots[4 * t] + slots[4 * t + 1] * slots[4 * t + 2] +
 KERNEL(three_loads, result = slots[8 * t + 1] * slots[8 * t + 2] + slots[8 * t + 3])
 KERNEL(two_stores, slots[2 * t] = t, slots[2 * t + 1] = value)
 KERNEL(unaligned, result = slots[3 * t] * slots[3 * t + 1] + slots[3 * t + 2])
+KERNEL(repeated, result = __shfl_xor_sync(~0u, slots[2 * t], 1); result *= slots[2 * t])
 KERNEL(increments, atomicAdd(&slots[value], 1))
 KERNEL(increments_used, result = atomicAdd(&slots[value], 1) > 1 << 20)
 KERNEL(adds, atomicAdd(&slots[value], t))
@@ -37,7 +38,7 @@ __global__ void tiled_product(const float* in, float* out, int order) {
 int main() {
   int* in = filled<int>(64, [](size_t i) { return int(i % 5 * 32 + i % 3); });
   float* out = floats(256);
-  for (auto kernel : {four_loads, three_loads, two_stores, unaligned, increments, increments_used, adds, one_address})
+  for (auto kernel : {four_loads, three_loads, two_stores, unaligned, repeated, increments, increments_used, adds, one_address})
     kernel<<<1, 64>>>(in, (int*)out);
   tiled_product<<<1, dim3(16, 16)>>>(floats(64 * 64), out, 64);
   digest("tiled_product", out, 256);

@@ -78,8 +78,10 @@ def _atomic(seen: _Seen) -> Assembled | None:
 
 def _merged(family: Sequence[_Seen], is_in_loop: bool) -> Mapping[int, Assembled]:
     """A family differs only by constant offsets."""
-    changes: dict[int, Assembled] = {}
     gone = [one.access for one in family if not one.widths and one.access.statement.verb in ("ld", "st")]
+    kept = {(one.access.distance, one.access.operation.width) for one in family if one.widths}
+    # Of two accesses to the same bytes, one may serve for both.
+    changes = {one.statement.start: Assembled("") for one in gone if (one.distance, one.operation.width) in kept}
     for wide in (one for one in family if max(one.widths, default=0) > one.access.operation.width):
         statement, width = wide.access.statement, max(wide.widths)
         members = [one for one in gone if abs(one.distance - wide.access.distance) < width]
