@@ -42,7 +42,7 @@ for blocks in (2, 4, 8):
     copy_strided[(blocks,)](x, out, 32, BLOCK=BLOCK)
 assert torch.equal(out, x[::32])
 sum_rows[(4, 3, 2)](x, out, BLOCK=BLOCK)
-torch.testing.assert_close(out[:24], x[: 24 * BLOCK].view(24, BLOCK).sum(1), atol=1e-3, rtol=1e-3)
+assert torch.allclose(out[:24], x[: 24 * BLOCK].view(24, BLOCK).sum(1), atol=1e-3, rtol=1e-3)
 print("right", flush=True)
 
 ENDINGS = {
