@@ -17,9 +17,9 @@ from laneprobe.engines.emulator.amdgcn.kernel import AmdgcnExecutable
 from laneprobe.engines.emulator.amdgcn.scheduler import Scheduler
 from laneprobe.engines.emulator.amdgcn.waves import Batch
 from laneprobe.engines.emulator.c_layout import C
-from laneprobe.engines.emulator.events import ALL_KINDS
 from laneprobe.engines.emulator.launch import BlockBatch, LaunchContext
 from laneprobe.engines.emulator.memory import AddressSpace
+from laneprobe.engines.events import ALL_KINDS
 from laneprobe.engines.host_launch import Region
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.isa.amd.assembly import read_assembly

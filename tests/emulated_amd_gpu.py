@@ -17,10 +17,10 @@ from laneprobe.engines.amd.workspace import AmdWorkspace
 from laneprobe.engines.emulator.amdgcn.c_core.library import load
 from laneprobe.engines.emulator.amdgcn.kernel import AmdgcnExecutable
 from laneprobe.engines.emulator.event_readers import log_reader, page_reader
-from laneprobe.engines.emulator.events import MEMORY_KINDS, EventReader, EventStream
 from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.tracer import TRACED_KINDS, Tracer
+from laneprobe.engines.events import MEMORY_KINDS, EventReader, EventStream
 from laneprobe.engines.gpu.launches import WorkspaceLaunches
 from laneprobe.engines.host_launch import Region
 from laneprobe.isa.amd.assembly import read_assembly

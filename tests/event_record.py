@@ -3,7 +3,7 @@
 import numpy as np
 
 from laneprobe.engines.emulator.c_layout import C
-from laneprobe.engines.emulator.events import ALL_KINDS, EVENT, MEMORY_KINDS, EventReader, EventStream
+from laneprobe.engines.events import ALL_KINDS, EVENT, MEMORY_KINDS, EventReader, EventStream
 
 _ADDRESSED = [*MEMORY_KINDS, C.CROSS_LANE_EVENT]
 

@@ -6,12 +6,12 @@ import tempfile
 import numpy as np
 from event_record import EventRecord
 
-from laneprobe.engines.emulator.events import ALL_KINDS
 from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
 from laneprobe.engines.emulator.measurer import Observations
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.ptx.executable import PtxExecutable
 from laneprobe.engines.emulator.ptx.instruction_set import Ptx
+from laneprobe.engines.events import ALL_KINDS
 from laneprobe.engines.host_launch import Region
 from laneprobe.engines.kernel_code import HostPtx
 from laneprobe.isa.nvidia.ptx import parse

@@ -13,10 +13,10 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from laneprobe.analyzers.performance.access_causes import _queues
 from laneprobe.engines.emulator.c_layout import C
-from laneprobe.engines.emulator.events import DIRECTIONS, EventReader, EventStream, model_event
 from laneprobe.engines.emulator.launch import GridLaunch
 from laneprobe.engines.emulator.sampling import draw
 from laneprobe.engines.emulator.tracer import TRACED_KINDS, Tracer
+from laneprobe.engines.events import DIRECTIONS, EventReader, EventStream, model_event
 from laneprobe.engines.ptx.accesses import SiteFinder
 from laneprobe.isa.nvidia.ptx import parse
 from laneprobe.measurements.access_batch import AccessBatch

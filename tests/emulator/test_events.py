@@ -11,10 +11,10 @@ from ptx_emulation import aligned, load_ptx, observe_ptx, run_ptx
 
 from laneprobe.engines.emulator.amdgcn.kernel import AmdgcnExecutable
 from laneprobe.engines.emulator.c_layout import C_OPTIONS, C
-from laneprobe.engines.emulator.events import ALL_KINDS, MEMORY_KINDS, EventReader, EventStream
 from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.sampling import draw
+from laneprobe.engines.events import ALL_KINDS, MEMORY_KINDS, EventReader, EventStream
 from laneprobe.engines.host_launch import Region
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.isa.amd.assembly import read_assembly

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from laneprobe.arrays import Array
-from laneprobe.engines.emulator.c_layout import C, Struct, address_of, pinned
+from laneprobe.engines.emulator.c_layout import C
 from laneprobe.engines.emulator.executable import Executable
 from laneprobe.engines.emulator.launch import BlockBatch, LaunchContext
 from laneprobe.engines.emulator.memory import AddressSpace
@@ -15,6 +15,7 @@ from laneprobe.measurements.counters import Counts
 from laneprobe.measurements.samples import FOLLOWED
 from laneprobe.targets.cost import PASS_BYTES
 from laneprobe.targets.model import BankRule, Target
+from laneprobe.toolchain.c_structs import Struct, address_of, pinned
 
 _MOST_COSTS = 1 << 13
 

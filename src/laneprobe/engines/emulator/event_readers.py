@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from laneprobe.engines.emulator.c_layout import C
-from laneprobe.engines.emulator.events import DIRECTION_NAMES, MEMORY_KINDS, EventBatch, EventReader
 from laneprobe.engines.emulator.tracer import TRACED_KINDS
+from laneprobe.engines.events import DIRECTION_NAMES, MEMORY_KINDS, EventBatch, EventReader
 from laneprobe.measurements.events import HEADER, EventLog
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.pages import PageCounters

@@ -14,9 +14,9 @@ import numpy as np
 
 from laneprobe.arrays import Array
 from laneprobe.engines.emulator.c_layout import C
-from laneprobe.engines.emulator.events import model_event
 from laneprobe.engines.emulator.launch import BlockBatch, GridLaunch, LaunchContext
 from laneprobe.engines.emulator.memory import AddressSpace
+from laneprobe.engines.events import model_event
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.measurements.samples import followed_blocks
 from laneprobe.measurements.selection import Span

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from laneprobe.arrays import Array, Flags
-from laneprobe.engines.emulator.events import EventStream
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.progress import Progress
 from laneprobe.engines.emulator.sampling import BlockSample
+from laneprobe.engines.events import EventStream
 from laneprobe.engines.sink import Grid
 from laneprobe.measurements.counters import SiteCounters
 from laneprobe.measurements.sites import Unmeasured

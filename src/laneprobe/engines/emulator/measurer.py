@@ -12,11 +12,11 @@ import numpy as np
 from laneprobe.engines.emulator import sampling
 from laneprobe.engines.emulator.c_layout import C
 from laneprobe.engines.emulator.event_readers import kinds_for, log_reader, page_reader
-from laneprobe.engines.emulator.events import EventReader, EventStream
 from laneprobe.engines.emulator.executable import Executable
 from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.tracer import TRACED_KINDS, Tracer
+from laneprobe.engines.events import EventReader, EventStream
 from laneprobe.engines.host_launch import HostLaunch
 from laneprobe.engines.sink import EngineSession, KernelKey, Plan
 from laneprobe.errors import LaneprobeError

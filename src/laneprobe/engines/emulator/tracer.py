@@ -13,8 +13,8 @@ import numpy as np
 
 from laneprobe.arrays import Array
 from laneprobe.engines.emulator.c_layout import C
-from laneprobe.engines.emulator.events import MEMORY_KINDS, EventBatch
 from laneprobe.engines.emulator.launch import GridLaunch
+from laneprobe.engines.events import MEMORY_KINDS, EventBatch
 from laneprobe.measurements import trace
 from laneprobe.measurements.cache_model import BlockShare, TracedLaunch, traffic_of
 from laneprobe.measurements.counters import Counts

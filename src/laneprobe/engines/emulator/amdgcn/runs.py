@@ -18,12 +18,13 @@ from laneprobe.engines.emulator.amdgcn.steps.packed import bind_packed
 from laneprobe.engines.emulator.amdgcn.steps.scalar import bind_scalar
 from laneprobe.engines.emulator.amdgcn.steps.vector import bind_vector
 from laneprobe.engines.emulator.amdgcn.waves import Cohort, Step
-from laneprobe.engines.emulator.c_layout import C, Struct
-from laneprobe.engines.emulator.events import model_event
+from laneprobe.engines.emulator.c_layout import C
+from laneprobe.engines.events import model_event
 from laneprobe.engines.kernel_faults import Trap
 from laneprobe.isa.amd.instruction import EXEC, Instruction
 from laneprobe.isa.amd.program import Program
 from laneprobe.measurements.sites import Block
+from laneprobe.toolchain.c_structs import Struct
 
 _JUMPS = ("s_branch", "s_cbranch", "s_call", "s_setpc", "s_swappc", "s_endpgm", "s_trap")
 _BINDERS = (

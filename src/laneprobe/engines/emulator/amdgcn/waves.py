@@ -6,14 +6,15 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from laneprobe.arrays import Array, Flags
-from laneprobe.engines.emulator.c_layout import C, Struct
-from laneprobe.engines.emulator.events import DIRECTIONS, SPACES
+from laneprobe.engines.emulator.c_layout import C
 from laneprobe.engines.emulator.launch import BlockBatch, LaunchContext
 from laneprobe.engines.emulator.memory import Piece
+from laneprobe.engines.events import DIRECTIONS, SPACES
 from laneprobe.isa.amd.instruction import EXEC, SCALAR_REGISTERS, VECTOR_REGISTERS
 from laneprobe.measurements.access_batch import AccessBatch
 from laneprobe.measurements.samples import TRAIL_LENGTH, Sampler
 from laneprobe.targets.operations import Operation
+from laneprobe.toolchain.c_structs import Struct
 
 LANES = 64
 LANE_NUMBERS = np.arange(LANES)

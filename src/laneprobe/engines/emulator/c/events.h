@@ -1,7 +1,5 @@
 /* Writes events. Python hands them to their readers, so an instruction set returns to it once they are due. */
 
-enum { VALUE_WORDS = 4 };
-
 INLINE bool wants(const Observer *observer, u32 kind) { return observer->events && observer->events->kinds >> kind & 1; }
 
 /* Ask before each instruction. There is room for all that one more can emit. */

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from laneprobe.engines.emulator.c_layout import Struct
-from laneprobe.engines.emulator.events import DIRECTIONS, model_event
 from laneprobe.engines.emulator.ptx.families.observe import SHUFFLE_MODES, Addresses, Bulk, Observed, Shuffle
 from laneprobe.engines.emulator.ptx.instruction import SPACES
 from laneprobe.engines.emulator.ptx.layout import C
 from laneprobe.engines.emulator.ptx.registers import BITS
+from laneprobe.engines.events import DIRECTIONS, model_event
 from laneprobe.isa.nvidia.ptx import PtxFunction, Statement, integer, parts
 from laneprobe.targets.operations import ptx_operation
+from laneprobe.toolchain.c_structs import Struct
 
 _SCOPES = {
     "cta": C.BLOCK_SCOPE,

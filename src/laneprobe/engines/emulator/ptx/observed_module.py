@@ -9,12 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import count, groupby
 
 from laneprobe.engines.emulator.c_bridge import bank_rule
-from laneprobe.engines.emulator.events import DIRECTION_NAMES, model_event
 from laneprobe.engines.emulator.executable import ListedInstruction
 from laneprobe.engines.emulator.measurer import Observations
 from laneprobe.engines.emulator.ptx.events import BULK_PIECE, events_of
 from laneprobe.engines.emulator.ptx.families.observe import Addresses, Bulk, Observation, Observed, Straight, Visit
 from laneprobe.engines.emulator.ptx.layout import C
+from laneprobe.engines.events import DIRECTION_NAMES, model_event
 from laneprobe.engines.ptx.accesses import OF_PROBES_ALONE, Assembled, PtxAccess, SiteFinder
 from laneprobe.engines.ptx.blocks import basic_blocks
 from laneprobe.isa.nvidia.ptx import ENDS_STRAIGHT_CODE, PtxFunction, Statement

@@ -9,7 +9,6 @@ import numpy as np
 
 from laneprobe.arrays import Array
 from laneprobe.engines.emulator.c_bridge import CObserver, RegionTable, c_blocks
-from laneprobe.engines.emulator.c_layout import Struct, address_of
 from laneprobe.engines.emulator.executable import Executable, fault_at, over_step_limit
 from laneprobe.engines.emulator.grid import Runner, RunningBatch, waves_of
 from laneprobe.engines.emulator.launch import BlockBatch, GridLaunch, LaunchContext
@@ -21,6 +20,7 @@ from laneprobe.engines.host_launch import Region
 from laneprobe.engines.kernel_faults import IllegalAddress, KernelFault, MisalignedAddress, Trap, WildAccess
 from laneprobe.isa.demangler import demangled
 from laneprobe.measurements.faults import Lane
+from laneprobe.toolchain.c_structs import Struct, address_of
 
 _LANES = 32
 _DEEPEST_CALLER = 64

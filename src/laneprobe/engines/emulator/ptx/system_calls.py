@@ -7,7 +7,6 @@ from collections.abc import Callable
 from functools import cached_property
 
 from laneprobe.engines.emulator.c_bridge import RegionTable
-from laneprobe.engines.emulator.c_layout import Struct
 from laneprobe.engines.emulator.launch import LaunchContext
 from laneprobe.engines.emulator.printf import formatted
 from laneprobe.engines.emulator.ptx.heap import Heap, existing_heap
@@ -15,6 +14,7 @@ from laneprobe.engines.emulator.ptx.layout import C
 from laneprobe.engines.emulator.ptx.program import Program
 from laneprobe.engines.emulator.ptx.registers import FRAME
 from laneprobe.engines.kernel_faults import FailedAssertion, IllegalAddress
+from laneprobe.toolchain.c_structs import Struct
 
 _LANES = 32
 _AS_TEXT = re.compile(rb"%%|%(?=[zjt])")

@@ -29,8 +29,8 @@ from laneprobe.engines.emulator.amdgcn.steps.vector import (
     vector_sources,
 )
 from laneprobe.engines.emulator.amdgcn.waves import LANE_NUMBERS, LANES, pack_lanes
-from laneprobe.engines.emulator.c_layout import Struct, pinned
 from laneprobe.isa.amd.instruction import EXEC, Instruction, Operand, constant
+from laneprobe.toolchain.c_structs import Struct, pinned
 
 _RESULT_KINDS = {"f32": "u32", "f16": "f16", "bf16": "u16"}
 _FORMATS = {"f32": C.F32, "xf32": C.XF32, "f16": C.F16, "bf16": C.BF16, "f64": C.F64}

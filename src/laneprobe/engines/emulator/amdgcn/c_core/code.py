@@ -13,8 +13,8 @@ from laneprobe.engines.emulator.amdgcn.steps.context import BindContext
 from laneprobe.engines.emulator.amdgcn.steps.control import CONDITIONS, END, branch_target
 from laneprobe.engines.emulator.amdgcn.steps.events import Announcement, ObservedStep, RegisterEvent
 from laneprobe.engines.emulator.amdgcn.waves import Step
-from laneprobe.engines.emulator.c_layout import Struct
 from laneprobe.isa.amd.instruction import Instruction
+from laneprobe.toolchain.c_structs import Struct
 
 
 class CoreCode:

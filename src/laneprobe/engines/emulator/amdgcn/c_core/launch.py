@@ -12,10 +12,10 @@ from laneprobe.engines.emulator.amdgcn.steps.control import END
 from laneprobe.engines.emulator.amdgcn.steps.transfer import unmeasured_scratch
 from laneprobe.engines.emulator.amdgcn.waves import Batch, Cohort
 from laneprobe.engines.emulator.c_bridge import CObserver, RegionTable, c_blocks, room_for
-from laneprobe.engines.emulator.c_layout import Struct, address_of
 from laneprobe.engines.emulator.executable import Executable
 from laneprobe.engines.emulator.launch import LaunchContext
 from laneprobe.engines.kernel_faults import Suspicion, Trap
+from laneprobe.toolchain.c_structs import Struct, address_of
 
 _LONGEST_LIMIT = 1 << 62
 

@@ -3,11 +3,12 @@
 import ctypes
 from pathlib import Path
 
-from laneprobe.engines.emulator.c_layout import C_OPTIONS, read_layout
+from laneprobe.engines.emulator import c_layout
+from laneprobe.toolchain.c_structs import read_header
 from laneprobe.toolchain.compiler import load_c
 
 SOURCES = Path(__file__).with_name("c")
-C = read_layout(SOURCES / "layout.h")
+C = read_header(SOURCES / "layout.h", c_layout.C)
 
 
 class Library:
@@ -26,4 +27,4 @@ def _numbers(library: ctypes.CDLL, symbol: str) -> dict[str, int]:
 
 def load(folder: Path) -> Library:
     """Loads the C core from the cache in `folder`. Raises `BuildError`."""
-    return Library(load_c(SOURCES / "emulator.c", folder, C_OPTIONS))
+    return Library(load_c(SOURCES / "emulator.c", folder, c_layout.C_OPTIONS))

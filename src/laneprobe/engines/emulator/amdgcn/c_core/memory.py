@@ -12,9 +12,9 @@ from laneprobe.engines.emulator.amdgcn.steps.context import BindContext
 from laneprobe.engines.emulator.amdgcn.steps.memory import offset_of
 from laneprobe.engines.emulator.amdgcn.steps.transfer import half_of, is_signed, operation_of, roles_of
 from laneprobe.engines.emulator.c_bridge import bank_rule
-from laneprobe.engines.emulator.c_layout import Struct
 from laneprobe.isa.amd.instruction import Instruction, Operand, constant
 from laneprobe.targets.operations import Operation, amd_operation, flat_in_lds, landing_in_lds
+from laneprobe.toolchain.c_structs import Struct
 
 _UPDATES: dict[object, int] = {
     np.add: C.ADD,

@@ -5,8 +5,8 @@ from functools import lru_cache
 
 from laneprobe.engines.emulator.amdgcn.c_core.library import C, Library
 from laneprobe.engines.emulator.amdgcn.steps.operands import WHOLE, BitField, constant_code
-from laneprobe.engines.emulator.c_layout import Struct
 from laneprobe.isa.amd.instruction import SCALAR_REGISTERS, VECTOR_REGISTERS, Operand
+from laneprobe.toolchain.c_structs import Struct
 
 _FORMS = {"mask": C.FLAGS, "u16": C.HALF, "i16": C.SIGNED_HALF, "f16": C.FLOAT_HALF}
 _FILES = {"scalar": (C.SCALAR, SCALAR_REGISTERS), "vector": (C.VECTOR, VECTOR_REGISTERS)}

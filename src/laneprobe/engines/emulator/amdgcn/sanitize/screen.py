@@ -18,9 +18,9 @@ from laneprobe.engines.emulator.amdgcn.sanitize.tracker import Inquiry, Variable
 from laneprobe.engines.emulator.amdgcn.startup import ARGUMENTS_BASE, preloaded
 from laneprobe.engines.emulator.amdgcn.steps.vector import VECTOR
 from laneprobe.engines.emulator.amdgcn.waves import LANES, Batch, Step
-from laneprobe.engines.emulator.c_layout import Struct
 from laneprobe.isa.amd.instruction import SCALAR_REGISTERS, Instruction
 from laneprobe.isa.amd.program import Program
+from laneprobe.toolchain.c_structs import Struct
 
 TAGS = 255
 """A tag is an argument's position plus 1. The last means several, and its extent holds nothing."""

@@ -13,9 +13,10 @@ from laneprobe.engines.emulator.amdgcn.steps.control import AWAITED_ARRIVALS
 from laneprobe.engines.emulator.amdgcn.steps.lanes import source_lanes
 from laneprobe.engines.emulator.amdgcn.steps.transfer import operation_of, roles_of
 from laneprobe.engines.emulator.amdgcn.waves import LANES, Cohort, ObservedAccess, Step
-from laneprobe.engines.emulator.c_layout import C, Struct
-from laneprobe.engines.emulator.events import model_event
+from laneprobe.engines.emulator.c_layout import C
+from laneprobe.engines.events import model_event
 from laneprobe.isa.amd.instruction import Instruction
+from laneprobe.toolchain.c_structs import Struct
 
 _SCOPES = C.NO_SCOPE, C.BLOCK_SCOPE, C.DEVICE_SCOPE, C.SYSTEM_SCOPE
 """By the bits sc1 and sc0, from gfx942 on."""

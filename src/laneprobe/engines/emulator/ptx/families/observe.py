@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple, TypeAlias
 
-from laneprobe.engines.emulator.c_layout import Struct
 from laneprobe.engines.emulator.ptx.family import Family
 from laneprobe.engines.emulator.ptx.instruction import Instruction
 from laneprobe.engines.emulator.ptx.layout import C
 from laneprobe.engines.emulator.ptx.registers import BITS, Operand
 from laneprobe.isa.nvidia.ptx import Statement
+from laneprobe.toolchain.c_structs import Struct
 
 OBSERVE = Family("observe.c")
 SHUFFLE_MODES = ("", "up", "down", "bfly", "idx")

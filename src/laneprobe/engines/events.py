@@ -1,22 +1,25 @@
 """Events: what the waves of a launch did, in order, and in one layout for all instruction sets.
 
-`Event` in `c/machine_layout.h` explains the fields. C and numpy append to the same arrays, and readers get them a few
+`Event` in `c/event_layout.h` explains the fields. C and numpy append to the same arrays, and readers get them a few
 thousand at a time. A kernel emits only the kinds that it was loaded for, so events that nobody wants cost nothing.
 """
 
 import ctypes
 import mmap
 from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from laneprobe.arrays import Array, Flags
-from laneprobe.engines.emulator.c_layout import C, Struct, address_of
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.targets.operations import Direction
+from laneprobe.toolchain.c_structs import Struct, address_of, read_header
 
+HEADERS = Path(__file__).with_name("c")
+C = read_header(HEADERS / "event_layout.h")
 EVENT = np.dtype(C.Event)
 MEMORY_KINDS = frozenset({C.ACCESS_EVENT, C.ATOMIC_EVENT, C.COPY_EVENT})
 ALL_KINDS = frozenset(range(C.BLOCK_END_EVENT + 1))
@@ -90,7 +93,7 @@ class EventStream:
         addresses: Array | None = None,
         values: Array | None = None,
     ) -> None:
-        """Appends an event for each wave that has an active lane, as `emit` in `c/events.h` does.
+        """Appends an event for each wave that has an active lane, as `emit` in the emulator's C does.
 
         `origins` has each wave's block x, y and z, and its number, as four rows. `values` go by word, wave and lane.
         """
