@@ -51,7 +51,8 @@ def _faults_of_trials(profile: Profile, rules: Rules) -> Iterator[Failure]:
     baseline = None if rules.no_faults else rules.baseline
     known = {_identity(baseline, fault) for fault in baseline.faults()} if baseline else set()
     for fault in profile.faults():
-        if fault.kernel.is_trial and rules.covers(fault.kernel.name) and _identity(profile, fault) not in known:
+        is_unlisted = fault.is_error and (fault.kernel.is_trial or fault.first_dispatch is None)
+        if is_unlisted and rules.covers(fault.kernel.name) and _identity(profile, fault) not in known:
             details = (profile.source_line(fault.place.frame) or "").strip(), fault.message
             yield Failure(f"{'new ' * bool(baseline)}{fault.kind} in {title(fault.kernel)}", fault.place.frame, details)
 

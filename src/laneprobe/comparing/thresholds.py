@@ -24,7 +24,7 @@ def exceeded(profile: Profile, summary: KernelSummary, rules: Rules) -> Iterator
 
 
 def faults_at(line: LineSummary, prefix: str = "") -> Iterator[Failure]:
-    for fault in line.faults:
+    for fault in (fault for fault in line.faults if fault.is_error):
         yield Failure(f"{prefix}{fault.kind} in {title(fault.kernel)}", fault.place.frame, (line.text, fault.message))
 
 

@@ -1,15 +1,24 @@
 """What Sanitize finds in one launch. An engine gives one record for all the lanes that did the same at one place."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from laneprobe.measurements.sites import Location, Site
 
 POISON = 0x7FF57FF5
 """Each word of a fresh tensor, when reads of unwritten memory are looked for. It is a NaN at 16, 32 and 64 bits."""
 
-AccessKind = Literal["out-of-bounds", "misaligned", "uninitialized", "race"]
+AccessKind = Literal["out-of-bounds", "outside-view", "misaligned", "uninitialized", "race"]
 ValueKind = Literal["nan", "inf"]
+
+
+class Fault(Protocol):
+    """A record of any kind. A module of `analyzers/faults` turns each class of them into the profile's facts."""
+
+    @property
+    def locations(self) -> Sequence[Location]:
+        """Those by which a scope may name it."""
 
 
 class EarlierLaunch(NamedTuple):
@@ -80,6 +89,10 @@ class BadAccess:
     rival: Site | None = None
     """For a race: what the other wave did."""
 
+    @property
+    def locations(self) -> Sequence[Location]:
+        return [site.location for site in (self.site, self.rival) if site]
+
 
 class Cause(NamedTuple):
     """Where a NaN or an infinity began."""
@@ -107,10 +120,10 @@ class BadValue:
     argument: Argument | None = None
     """The one that was written."""
 
+    @property
+    def locations(self) -> Sequence[Location]:
+        return self.cause.location, self.store
 
-Fault = BadAccess | BadValue
 
-
-def places_of(fault: Fault) -> list[Location]:
-    """The source locations by which a scope may name a fault."""
-    return [fault.site.location] if isinstance(fault, BadAccess) else [fault.cause.location, fault.store]
+def places_of(fault: Fault) -> Sequence[Location]:
+    return fault.locations

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from laneprobe.measurements.checks import Check
 from laneprobe.measurements.counters import Counts
 from laneprobe.measurements.faults import Fault
 from laneprobe.measurements.pages import PageCounts
@@ -28,3 +29,5 @@ class Results:
     work: Work | None = None
     resources: Resources | None = None
     hardware: Hardware | None = None
+    checks: Sequence[Check] = ()
+    """Those that Sanitize made of the launch."""

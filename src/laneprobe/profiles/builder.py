@@ -169,9 +169,17 @@ class ProfileBuilder:
                     self._database.executemany(
                         f"UPDATE dispatches SET (analyzers, tally, note) = ({earlier}) WHERE id = ?1", first
                     )
+                    checks = "SELECT ?1, check_set FROM dispatch_checks WHERE dispatch = ?2"
+                    self._database.executemany(f"INSERT OR REPLACE INTO dispatch_checks {checks}", first)
+                case "dispatch_checks":
+                    self._insert(kind, [(first, *rest)], "REPLACE")
+                case "host_checks":
+                    self._insert(kind, [(process, first)])
+                case "host_fault":
+                    self._insert("host_faults", [(process, rank, first, *rest)])
                 case "kernel" | "site" | "gap" | "block":
                     self._insert(f"{kind}s", [(kernels + first, *rest)])
-                case "dispatch_ranges" | "range_paths" | "sources" | "withdrawn":
+                case "dispatch_ranges" | "range_paths" | "check_sets" | "sources" | "withdrawn":
                     self._insert(kind, [(first, *rest)])
                 case "listed":
                     self.set_run({first: sorted({*self.fact(first, []), *rest})})

@@ -16,11 +16,15 @@ _CPP_PLACE = re.compile(r".*\.(hip|cuh?|cc?|h|[ch](pp|xx))|0x[0-9a-f]+")
 
 
 def message(finding: FaultFacts, wave_size: int) -> str:
-    one, many = ("element", "elements") if finding.is_value else ("access", "accesses")
-    count = f"1 {one}," if finding.count == 1 else f"{finding.count:,} {many}, the first"
-    wave, lane = divmod(finding.thread, wave_size)
-    what = _value(finding) if finding.is_value else _access(finding)
-    return f"{what}; {count} in block {finding.block}, wave {wave}, lane {lane}{_stray_cause(finding)}"
+    """What happened, how often and to which lane first, and then any advice."""
+    what = finding.what or (_value(finding) if finding.is_value else _access(finding))
+    advice = f"; {finding.advice}" if finding.advice else _stray_cause(finding)
+    if finding.block is None:
+        return what + advice
+    unit = finding.unit or ("element" if finding.is_value else "access")
+    count = f"1 {unit}," if finding.count == 1 else f"{finding.count:,} {unit}{'e' * unit.endswith('s')}s, the first"
+    lane = "" if finding.thread is None else ", wave {}, lane {}".format(*divmod(finding.thread, wave_size))
+    return f"{what}; {count} in block {finding.block}{lane}{advice}"
 
 
 def _stray_cause(finding: FaultFacts) -> str:
@@ -62,16 +66,17 @@ def _access(finding: FaultFacts) -> str:
     match finding.kind:
         case "race":
             rival = _ACCESSES[finding.rival_access_type].split()[0] if finding.rival_access_type else "access"
-            other = f"another wave's {rival}{_at(finding.rival, finding.place)}"
-            return f"race between a{'n' * (verb[0] == 'a')} {verb} {_reached(finding)} and {other}, with no barrier"
+            other = f"another wave's {rival}{at_line(finding.rival, finding.place)}"
+            return f"race between a{'n' * (verb[0] == 'a')} {verb} {reached(finding)} and {other}, with no barrier"
         case "misaligned":
-            return f"misaligned {finding.bytes}-byte {verb} {_reached(finding)}"
+            return f"misaligned {finding.bytes}-byte {verb} {reached(finding)}"
         case "uninitialized":
-            return f"uninitialized {verb} {_reached(finding)}, which nothing wrote"
-    return f"out-of-bounds {verb} {_reached(finding)}{_limits(finding)}"
+            return f"uninitialized {verb} {reached(finding)}, which nothing wrote"
+    return f"out-of-bounds {verb} {reached(finding)}{_limits(finding)}"
 
 
-def _reached(finding: FaultFacts) -> str:
+def reached(finding: FaultFacts) -> str:
+    """The tensor or the memory that an access reached, with its elements or bytes."""
     if finding.element_range:
         return f"{_tensor(finding)} at {_span('element', finding.element_range)}"
     span = finding.byte_range or (0, 0)
@@ -103,7 +108,8 @@ def _tensor(finding: FaultFacts) -> str:
     return f"{finding.argument} ({finding.dtype}, shape {list(finding.shape or ())})"
 
 
-def _at(place: Place | None, beside: Place) -> str:
+def at_line(place: Place | None, beside: Place) -> str:
+    """A place as " at line 12", with its file if that is not the other's."""
     if place is None or not place.stack:
         return ""
     file, line, _ = place.frame
@@ -114,7 +120,7 @@ def _value(finding: FaultFacts) -> str:
     origin = loading(finding) if finding.is_loaded else f"from {_cause(finding)}"
     goal = _tensor(finding) if finding.argument else "global memory"
     what = "NaN" if finding.kind == "nan" else "infinity"
-    return f"{what} {origin}, stored to {goal}{_at(finding.store, finding.place)}"
+    return f"{what} {origin}, stored to {goal}{at_line(finding.store, finding.place)}"
 
 
 def _cause(finding: FaultFacts) -> str:

@@ -2,34 +2,54 @@
 
 import json
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 from laneprobe.profiles import json_shapes
+from laneprobe.profiles.fault_kinds import WARNINGS, Kind
 from laneprobe.profiles.records import Kernel, Place
 
 Extent = tuple[int, int]
 """The first and the last."""
 
 
+class RelatedPlace(NamedTuple):
+    """Another line that has a part in a fault."""
+
+    label: str
+    """It reads well before "at FILE:LINE", as `the other barrier` and `stored` do."""
+    place: Place
+
+
 @dataclass(frozen=True, kw_only=True)
 class FaultFacts:
     """What went wrong at one place in one launch. A fact that does not apply, or is not known, is None."""
 
-    kind: Literal["out-of-bounds", "misaligned", "uninitialized", "race", "nan", "inf"]
+    kind: Kind
     place: Place
     """Of the access, or of the operation that made or loaded the value."""
     count: int
-    block: tuple[int, int, int]
-    thread: int
+    block: tuple[int, int, int] | None = None
+    thread: int | None = None
     """With `block`, the first lane that it happened to."""
     argument: str | None = None
     """The one that was accessed, or that the value was stored to."""
     dtype: str | None = None
     shape: tuple[int, ...] | None = None
 
-    memory_space: Literal["global", "lds"] | None = None
+    what: str | None = None
+    """What happened, as a clause with no dispatch's number. Without it, the message is made from the other facts."""
+    advice: str | None = None
+    """What is missing or what to change, as a clause."""
+    unit: str | None = None
+    """What `count` counts, in the singular, if not accesses or a value's elements."""
+    related: tuple[RelatedPlace, ...] = ()
+    """Places other than `rival` and `store`."""
+    details: Mapping[str, object] = field(default_factory=dict, hash=False)
+    """Facts that only this kind has, as JSON's values."""
+
+    memory_space: Literal["global", "lds", "local"] | None = None
     access_type: Literal["read", "write", "read/write"] | None = None
     instruction: str | None = None
     bytes: int | None = None
@@ -47,7 +67,7 @@ class FaultFacts:
     """Those of an argument whose elements overlap, and which was indexed as if they did not."""
     shared_bytes: int | None = None
     rival: Place | None = None
-    """For a race: the other wave's access."""
+    """For a race: the other access."""
     rival_access_type: Literal["read", "write", "read/write"] | None = None
 
     operation: str | None = None
@@ -66,6 +86,20 @@ class FaultFacts:
         return self.kind in ("nan", "inf")
 
     @property
+    def is_error(self) -> bool:
+        """Whether it fails the run."""
+        return self.kind not in WARNINGS
+
+    @property
+    def other_places(self) -> tuple[RelatedPlace, ...]:
+        known = ("stored", self.store), ("the other access", self.rival)
+        return *(RelatedPlace(label, place) for label, place in known if place), *self.related
+
+    @property
+    def places(self) -> tuple[Place, ...]:
+        return self.place, *(other.place for other in self.other_places)
+
+    @property
     def is_loaded(self) -> bool:
         return self.operation == "load"
 
@@ -81,9 +115,12 @@ class Fault(FaultFacts):
     """A fault and its repeats. The facts and the message are those of the first dispatch."""
 
     kernel: Kernel
+    """For a fault of a PyTorch operation or a host call, it only has that one's name and the target."""
     message: str
-    first_dispatch: int
+    first_dispatch: int | None
+    """None for a fault of a PyTorch operation or a host call."""
     dispatches: int
+    """Or for those, the calls."""
     total: int
     """`count`, summed over them."""
     clean_kernel: str | None = None
@@ -91,12 +128,12 @@ class Fault(FaultFacts):
     """With `clean_kernel`, `previous_dispatch` if it is known to have stored no NaN: this one appeared after it."""
 
     @property
-    def wave(self) -> int:
-        return self.thread // self.kernel.wave_size
+    def wave(self) -> int | None:
+        return None if self.thread is None else self.thread // self.kernel.wave_size
 
     @property
-    def lane(self) -> int:
-        return self.thread % self.kernel.wave_size
+    def lane(self) -> int | None:
+        return None if self.thread is None else self.thread % self.kernel.wave_size
 
 
 COLUMNS = ("kind", "count", "memory_space", "argument", "operation", "loaded_from", "writer_dispatch")
@@ -106,6 +143,8 @@ _SHAPES = {
     **dict.fromkeys(_PLACES, (json_shapes.FRAMES, int, int | bool)),
     **dict.fromkeys(("byte_range", "element_range", "storage_range"), (int, int)),
     **dict.fromkeys(("thread", "bytes", "shared_bytes", "previous_dispatch", "unwrapped"), int),
+    "related": [(str, (json_shapes.FRAMES, int, int | bool))],
+    "details": {str: object},
     "block": (int, int, int),
     "shape": [int],
     "strides": [int],
@@ -125,6 +164,8 @@ def row_of(finding: FaultFacts) -> tuple[object, ...]:
     place, own = facts.pop("place"), [facts.pop(name) for name in COLUMNS]
     facts |= {name: list(vars(facts[name]).values()) for name in _PLACES if facts[name]}
     facts["operands"] = strict(finding.operands)
+    facts["related"] = [(label, list(vars(other).values())) for label, other in finding.related] or None
+    facts["details"] = dict(finding.details) or None
     known = {name: value for name, value in facts.items() if value is not None}
     return json.dumps(place.stack), place.shown, place.approximate, *own, json.dumps(known, separators=(",", ":"))
 
@@ -138,5 +179,6 @@ def facts_of(row: Sequence[Any]) -> FaultFacts:
         facts[name] = (
             json_shapes.place(*value) if name in _PLACES else tuple(value) if isinstance(value, list) else value
         )
+    facts["related"] = tuple(RelatedPlace(label, json_shapes.place(*at)) for label, at in facts.get("related", ()))
     facts |= dict(zip(COLUMNS, own, strict=True), operands=tuple(map(float, facts["operands"])))
     return FaultFacts(place=json_shapes.parsed_place(stack, shown, approximate), **facts)

@@ -23,13 +23,20 @@ _DISPATCH_IDS = {
     "dispatch_ranges": ("dispatch", "path"),
     **dict.fromkeys((*BY_DISPATCH, "results"), ("dispatch",)),
     "faults": ("dispatch", "writer_dispatch"),
+    "host_faults": ("writer_dispatch",),
+    "check_sets": ("id",),
+    "dispatch_checks": ("dispatch", "check_set"),
     "shapes": ("id",),
     "dispatch_shapes": ("dispatch", "shape"),
     "analyses": ("shape",),
 }
 _PREVIOUS = "'$.previous_dispatch'"
-_TABLES = tuple(dict.fromkeys((*_KERNEL_IDS, *_DISPATCH_IDS, "sources", "other_kernels", "library_kernels", "ranges")))
-_LAST_ID = "SELECT max(coalesce(max(id), 0), (SELECT coalesce(max(tally), 0) FROM memory_counts)) FROM dispatches"
+_WITHOUT_IDS = "sources", "other_kernels", "library_kernels", "ranges", "host_checks"
+_TABLES = tuple(dict.fromkeys((*_KERNEL_IDS, *_DISPATCH_IDS, *_WITHOUT_IDS)))
+_LAST_ID = (
+    "SELECT coalesce(max(id), 0) FROM (SELECT max(id) AS id FROM dispatches"
+    " UNION SELECT max(tally) FROM memory_counts UNION SELECT max(id) FROM check_sets)"
+)
 
 
 def merge_profiles(paths: Sequence[Path], goal: Path, version: str) -> None:
@@ -108,7 +115,7 @@ def _append(source: Database, builder: ProfileBuilder, kernels: int, dispatches:
     for table in _TABLES:
         moves = {_KERNEL_IDS.get(table): kernels} | dict.fromkeys(_DISPATCH_IDS.get(table, ()), dispatches)
         moved = {name: f'"{name}" + {distance}' for name, distance in moves.items()}
-        if table == "faults":
+        if table in ("faults", "host_faults"):
             moved["facts"] = f"json_replace(facts, {_PREVIOUS}, json_extract(facts, {_PREVIOUS}) + {dispatches})"
         columns = (moved.get(name, f'"{name}"') for name in builder.columns(table))
         builder.add_rows(table, source.rows(f"SELECT {', '.join(columns)} FROM {table}"))

@@ -473,8 +473,17 @@ class Profile:
             " json_extract(facts, '$.access_type') ORDER BY 1, id, number",
             *([dispatch.id] if dispatch else []),
         )
+        on_host = self._rows(
+            f"SELECT min(time_ns), name, NULL, count(*), sum(count), {columns} FROM host_faults AS faults"
+            f" WHERE {int(not dispatch)} GROUP BY name, kind, stack, argument, operation ORDER BY 1"
+        )
+        architecture = self.architecture.partition(", ")[0]
+        target = self.engine, architecture, 0, *_target(self.targets, self.engine, architecture)
         try:
-            found = sums.faults((self._kernel(row[1]), facts_of(row[5:]), row[2:5]) for row in rows)
+            found = sums.faults(
+                (Kernel(row[1], (), *target) if row[2] is None else self._kernel(row[1]), facts_of(row[5:]), row[2:5])
+                for row in sorted((*rows, *on_host), key=lambda row: row[0])
+            )
             return tuple(map(self._with_clean_dispatch, found))
         except (ValueError, TypeError, KeyError) as error:
             raise error if isinstance(error, UsageError) else self.damaged("its faults cannot be read") from None

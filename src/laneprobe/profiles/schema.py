@@ -19,11 +19,18 @@ ADDED_IN = {
     "kernel_records": 4,
     "analyses": 4,
     "library_kernels": 4,
+    "host_faults": 4,
+    "check_sets": 4,
+    "dispatch_checks": 4,
+    "host_checks": 4,
 }
 """The first format with each table that format 1 lacks."""
 COLUMNS_ADDED_IN = {"pages": {"bytes_read": 4, "bytes_written": 4}, "sites": {"may_differ": 4}}
 """The same for the columns that came after their tables. In earlier formats they read as null."""
-BY_DISPATCH = ("pages", "tensors", "block_visits", "unit_loads", "faults", "measurements", "dispatch_shapes")
+BY_DISPATCH = (
+    *("pages", "tensors", "block_visits", "unit_loads"),
+    *("faults", "dispatch_checks", "measurements", "dispatch_shapes"),
+)
 """The built-in analyzers' tables whose first column is `dispatch`."""
 BY_SITE = ("samples", "trails", "other_trails", "makers", "tiles", "diagnoses", "kernel_records")
 """The tables that start with `kernel` and a key, mostly `site`. A later row of a shard replaces an earlier one."""
@@ -104,6 +111,15 @@ CREATE TABLE faults (
     approximate INTEGER NOT NULL, kind TEXT NOT NULL, count INTEGER NOT NULL, memory_space TEXT, argument TEXT,
     operation TEXT, loaded_from TEXT, writer_dispatch INTEGER, facts TEXT NOT NULL, PRIMARY KEY (dispatch, number)
 );
+CREATE TABLE host_faults (
+    process INTEGER NOT NULL, rank INTEGER, time_ns INTEGER NOT NULL, name TEXT NOT NULL, ranges TEXT NOT NULL,
+    stack TEXT NOT NULL, shown INTEGER NOT NULL, approximate INTEGER NOT NULL, kind TEXT NOT NULL,
+    count INTEGER NOT NULL, memory_space TEXT, argument TEXT, operation TEXT, loaded_from TEXT,
+    writer_dispatch INTEGER, facts TEXT NOT NULL
+);
+CREATE TABLE check_sets (id INTEGER PRIMARY KEY, checks TEXT NOT NULL);
+CREATE TABLE dispatch_checks (dispatch INTEGER PRIMARY KEY, check_set INTEGER NOT NULL);
+CREATE TABLE host_checks (process INTEGER NOT NULL, checks TEXT NOT NULL);
 CREATE TABLE trace (
     id INTEGER PRIMARY KEY, first_dispatch INTEGER NOT NULL, last_dispatch INTEGER NOT NULL, accesses INTEGER NOT NULL,
     entries INTEGER NOT NULL, addresses INTEGER NOT NULL, parquet BLOB NOT NULL

@@ -39,6 +39,7 @@ class ShardWriter:
         self._kernels = self._dispatches = 0
         self._tallies: dict[Tally, int] = {}
         self._paths: dict[tuple[str, ...], int] = {}
+        self._check_sets: dict[Rows, int] = {}
         self._numbers: Iterator[int] = iter(())
         self._files: tuple[int, ...] = ()
         self._window = mmap.mmap(-1, 1)
@@ -120,6 +121,21 @@ class ShardWriter:
             self._paths[labels] = dispatch
             self._write("range_paths", dispatch, json.dumps(labels))
         self._append(b'\n["dispatch_ranges",%d,%d]' % (dispatch, self._paths[labels]))
+
+    def set_checks(self, dispatch: int, checks: tuple[tuple[object, ...], ...]) -> None:
+        """Records a dispatch's checks. Dispatches with the same ones share a set, with an id of its own."""
+        if checks not in self._check_sets:
+            # A dispatch whose checks are replaced may have given its id to a set already.
+            is_taken = dispatch in self._check_sets.values()
+            self._check_sets[checks] = (next(self._numbers, 0) or self._take_numbers()) if is_taken else dispatch
+            self._write("check_sets", self._check_sets[checks], json.dumps(checks))
+        self._append(b'\n["dispatch_checks",%d,%d]' % (dispatch, self._check_sets[checks]))
+
+    def add_host_checks(self, checks: Rows) -> None:
+        self._write("host_checks", json.dumps(checks))
+
+    def add_host_fault(self, time_ns: int, name: str, ranges: Sequence[str], row: Sequence[object]) -> None:
+        self._write("host_fault", time_ns, name, json.dumps(ranges), *row)
 
     def add_shape(self, dispatch: int, kernel: int, facts: str) -> None:
         """Records a launch shape, under the id of the launch that is analysed for it."""

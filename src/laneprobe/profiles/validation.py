@@ -11,6 +11,7 @@ from contextlib import closing
 from functools import cache
 from typing import NamedTuple
 
+from laneprobe.profiles.fault_kinds import KINDS
 from laneprobe.profiles.schema import ADDED_IN, COLUMNS_ADDED_IN, TABLES
 
 
@@ -94,7 +95,7 @@ _CONDITIONS = {
     "tensors": "min(size, bytes_read, bytes_written, distinct_read, distinct_written, touched) >= 0",
     "block_visits": "visits > 0",
     "unit_loads": "visits >= 0",
-    "faults": "kind IN ('out-of-bounds', 'misaligned', 'uninitialized', 'race', 'nan', 'inf') AND count > 0",
+    **dict.fromkeys(("faults", "host_faults"), f"kind IN {tuple(KINDS)} AND count > 0"),
     "trace": "min(accesses, entries, addresses) >= 0",
     "ranges": "kind IN ('range', 'mark', 'pause', 'resume', 'name') AND min(start_ns, coalesce(end_ns, 0)) >= 0",
 }

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 from laneprobe.analyzers import metrics_for, places, sanitize, sources, tables
 from laneprobe.errors import say
+from laneprobe.measurements.checks import Check
 from laneprobe.measurements.faults import Fault
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.results import Results
@@ -190,7 +191,7 @@ class Recorder:
         with self._lock:
             if dispatch in self._uncounted:
                 analyzers = [name for name in analyzers if name not in (*names.COUNTERS, names.PERFORMANCE)]
-                results = Results(partial=results.partial, faults=results.faults)
+                results = Results(partial=results.partial, faults=results.faults, checks=results.checks)
             for table, rows in tables.tables(results):
                 self._shard.add_rows(table, dispatch, rows)
             if dispatch in self._unanalysed:
@@ -199,9 +200,26 @@ class Recorder:
                 self._shard.add_rows("measurements", dispatch, measured)
             if results.faults:
                 self._add_faults(dispatch, results.faults)
+            if results.checks:
+                self._shard.set_checks(dispatch, tuple(results.checks))
             tally = None if results.counts is None else tables.tally(results.counts)
             partial = "; ".join(filter(None, (results.partial, self._lack))) or None
             self._shard.set_measured(dispatch, analyzers, tally, partial, launches)
+
+    def host_checks(self, checks: Sequence[Check]) -> None:
+        """States checks that the process made outside launches. Call it once, when the first has been made."""
+        with self._lock:
+            self._shard.add_host_checks(checks)
+
+    def host_faults(self, name: str, faults: Iterable[Fault], time_ns: int, ranges: Sequence[str] = ()) -> None:
+        """Records the faults of one call of a PyTorch operation or of the runtime, which was made at that time."""
+        findings = sanitize.findings(faults)
+        with self._lock:
+            if (rank := self._find_rank()) is not None:
+                self._shard.set_rank(rank)
+            for facts in findings:
+                self._keep_source(chain.from_iterable(place.stack for place in facts.places), sources.read_passage)
+                self._shard.add_host_fault(time_ns, name, ranges, row_of(facts))
 
     def number_of(self, kernel: KernelInfo) -> int:
         """A kernel's number in the shard."""
@@ -256,7 +274,7 @@ class Recorder:
     def _add_faults(self, dispatch: int, faults: Iterable[Fault]) -> None:
         """Records a dispatch's faults, in place of any that it had."""
         findings = sanitize.findings(faults)
-        stacks = (place.stack for facts in findings for place in (facts.place, facts.store, facts.rival) if place)
+        stacks = (place.stack for facts in findings for place in facts.places)
         self._keep_source(chain.from_iterable(stacks), self._finders.get(dispatch, sources.read_passage))
         self._shard.add_rows("faults", dispatch, [(number, *row_of(facts)) for number, facts in enumerate(findings)])
 

@@ -105,14 +105,16 @@ def _entry(profile: Profile, fault: Fault) -> Iterator[str]:
 
 def circumstances(profile: Profile, fault: Fault) -> Iterator[str]:
     """The other lines that have a part in it, and its dispatches."""
-    for label, other in (("stored", fault.store), ("the other wave", fault.rival)):
-        if other and other.frame[:2] != fault.place.frame[:2] and (text := profile.source_line(other.frame)):
+    for label, other in fault.other_places:
+        if other.frame[:2] != fault.place.frame[:2] and (text := profile.source_line(other.frame)):
             yield f"{label} at {location(other)}: {' '.join(text.split())}"
     again = f", and again in {fault.dispatches - 1:,} more: {fault.total:,} times in all" * (fault.dispatches > 1)
     yield f"in {_dispatch(profile, fault)}{again}"
 
 
 def _dispatch(profile: Profile, fault: Fault) -> str:
+    if fault.first_dispatch is None:
+        return f"a call of {fault.kernel.name}"
     dispatch = profile.dispatch(fault.first_dispatch)
     assert dispatch
     rank = f" on rank {dispatch.rank}" * (dispatch.rank is not None)
@@ -127,7 +129,8 @@ def _rows(profile: Profile, dispatch: Dispatch) -> Iterator[Fields]:
     for fault in profile.faults(dispatch):
         place, shape = fault.place, None if fault.shape is None else list(fault.shape)
         cells = (
-            fault.kind, *place.frame, fault.message, fault.count, list(fault.block), fault.wave, fault.lane,
+            fault.kind, *place.frame, fault.message, fault.count, fault.block and list(fault.block),
+            fault.wave, fault.lane,
             fault.argument, fault.dtype, shape, fault.memory_space, fault.access_type, fault.instruction, fault.bytes,
             *(fault.byte_range or _UNKNOWN), *(fault.element_range or _UNKNOWN), *(fault.storage_range or _UNKNOWN),
             fault.wrapped, fault.shared_bytes, _frame(fault.rival), fault.operation, strict(fault.operands),

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from laneprobe.errors import printable
 from laneprobe.profiles import names
+from laneprobe.profiles.fault_kinds import KINDS
 from laneprobe.profiles.findings import by_line
 from laneprobe.profiles.reader import Profile
 from laneprobe.profiles.records import Kernel, Place, SourceFrame
@@ -33,12 +34,7 @@ _RULES = {
     "slow-spills": "Registers are spilled to memory.",
     "slow-occupancy": "Too few waves are resident to hide latency.",
     "slow-contention": "Atomics queue on a few addresses.",
-    "out-of-bounds": "An access leaves its tensor, or the block's shared memory.",
-    "misaligned": "An address is not a multiple of what its instruction needs.",
-    "uninitialized": "A read of memory that nothing wrote.",
-    "race": "Two waves access one place in shared memory with no barrier between them, and one of them writes.",
-    "nan": "A NaN reaches memory.",
-    "inf": "An infinity that was made from finite values reaches memory.",
+    **KINDS,
 }
 
 Json = dict[str, Any]
@@ -123,7 +119,9 @@ class _SarifLog:
         for fault in self._profile.faults():
             lines = [f"{fault.kind} in {title(fault.kernel)}: {fault.message}"]
             what = (fault.argument or "") + " write" * (fault.access_type == "write")
-            yield self._result(fault.kind, "error", lines, fault.kernel, fault.place, what)
+            yield self._result(
+                fault.kind, "error" if fault.is_error else "warning", lines, fault.kernel, fault.place, what
+            )
 
     def _result(self, rule: str, level: str, lines: list[str], kernel: Kernel, place: Place, what: str) -> Json:
         logical = {"logicalLocations": [{"name": kernel.name, "kind": "function"}]}

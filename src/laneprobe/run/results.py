@@ -130,11 +130,12 @@ def fails_sanitize(profile: Profile, allow_unmeasured: bool, is_shown: bool) -> 
     faults = profile.faults()
     if faults and not is_shown:
         say(f"{names.SANITIZE} found {summary(faults)}, the first at {location(faults[0].place)}")
-    reasons = [] if faults or allow_unmeasured else why_incomplete(profile, [names.SANITIZE])
+    has_errors = any(fault.is_error for fault in faults)
+    reasons = [] if has_errors or allow_unmeasured else why_incomplete(profile, [names.SANITIZE])
     if reasons:
         first = "" if is_shown else f": {reasons[0]}"
         say(f"{names.SANITIZE} did not check the whole run, which fails it unless --allow-unmeasured is given{first}")
-    return bool(faults or reasons)
+    return bool(has_errors or reasons)
 
 
 def run_custom(builder: ProfileBuilder, chosen: ChosenAnalyzers) -> None:

@@ -5,7 +5,7 @@ import random
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from ctypes import c_int
 from functools import cached_property
@@ -20,6 +20,7 @@ from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.engines.registry import ENGINES
 from laneprobe.engines.sink import Grid, Plan
 from laneprobe.errors import LaneprobeError, StoppedAtFault, cause_of, printable, say
+from laneprobe.measurements.faults import Fault
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.results import Results
 from laneprobe.profiles import names
@@ -307,10 +308,16 @@ class Session:
                 self._drawn[kernel.name] = dispatch
         return dispatch
 
+    def host_faults(self, name: str, faults: Sequence[Fault], time_ns: int, ranges: Sequence[str] = ()) -> None:
+        """Records the faults of a PyTorch operation or a call of the runtime. May raise `StoppedAtFault`."""
+        self.recorder.host_faults(name, faults, time_ns, ranges)
+        self.stop_if_faulty(Results(faults=faults))
+
     def stop_if_faulty(self, results: Results) -> None:
         """Call it once the results are recorded. After it has raised, so does every launch."""
-        if results.faults and self.settings.stop_at_fault:
-            first = sanitize.findings(results.faults)[0]
+        if not (results.faults and self.settings.stop_at_fault):
+            return
+        if first := next((facts for facts in sanitize.findings(results.faults) if facts.is_error), None):
             where = f"{first.place.frame.spelled()}: " * bool(first.place.stack)
             text = message(first, find_target(self.settings.target).wave_size)
             self._stopped = self._stopped or printable(where + text)

@@ -22,6 +22,7 @@ from laneprobe.engines.kernel_code import CheckedLlvm, LlvmCode, PrebuiltCode
 from laneprobe.engines.sink import EngineSession, EngineSettings, Plan
 from laneprobe.errors import DriverError, LaneprobeError
 from laneprobe.measurements.cache_model import TracedLaunch
+from laneprobe.measurements.checks import made
 from laneprobe.measurements.faults import POISON
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.pages import Tensor
@@ -123,6 +124,7 @@ class FaultTables:
     def _add_faults(self, checks: KernelChecks, launched: Launched, memory: tuple[int, int], results: Results) -> None:
         rows = self._device.copy_out(memory[1] + ROWS, checks.rows_size) if checks.rows_size else b""
         self._spare.append(memory)
+        results.checks = checks.fault_table.checks + made("uninitialized-global") * self._settings.uninitialized
         add_faults(results, checks.faults(rows, launched), launched, self._settings.selection)
 
 

@@ -20,6 +20,7 @@ from laneprobe.engines.events import EventReader, EventStream
 from laneprobe.engines.host_launch import HostLaunch
 from laneprobe.engines.sink import EngineSession, KernelKey, Plan
 from laneprobe.errors import LaneprobeError
+from laneprobe.measurements.checks import Check
 from laneprobe.measurements.counters import SiteCounters
 from laneprobe.measurements.events import EventLog, Ring
 from laneprobe.measurements.faults import Fault
@@ -68,6 +69,7 @@ class DispatchRecord:
     stopped: str | None = None
     """Why the measured run did not finish."""
     faults: Sequence[Fault] = ()
+    checks: Sequence[Check] = ()
     results: Results = field(default_factory=Results)
     """They are there once it has been recorded."""
 
@@ -112,7 +114,8 @@ class Measurer:
             raise
         finally:
             self.record_unmeasured(missed for missed in context.unmeasured if _is_wanted(missed, session.metrics))
-            entry.results = self._qualified(replace(collect(), faults=entry.faults), job.shape, entry.stopped)
+            results = replace(collect(), faults=entry.faults, checks=entry.checks)
+            entry.results = self._qualified(results, job.shape, entry.stopped)
             session.recorder.results(dispatch, session.settings.analyzers, entry.results)
 
     def record_unmeasured(self, unmeasured: Iterable[Unmeasured]) -> None:

@@ -38,6 +38,7 @@ class _Queued:
 
     def results(self, selection: Selection, note: str | None = None) -> Results:
         (fault_table, launched), rows, results = self.check, self.entry.rows(), Results(partial=note)
+        results.checks = fault_table.checks
         add_faults(results, fault_table.faults(rows, launched) if rows else (), launched, selection)
         return results
 
@@ -69,7 +70,7 @@ class FaultCollector:
         """Adds an ended launch's faults to the other analyzers' results."""
         queued = self._with_others.pop(dispatch)
         own = queued.results(self._selection, results.partial)
-        results.partial, results.faults = own.partial, own.faults
+        results.partial, results.faults, results.checks = own.partial, own.faults, own.checks
         self._entries.give_back(queued.entry)
 
     def keep_up(self) -> None:

@@ -23,6 +23,7 @@ from laneprobe.isa.graphs import reachable
 from laneprobe.isa.llvm.accesses import LDS
 from laneprobe.isa.llvm.ir import IrFunction, IrInstruction, IrModule
 from laneprobe.isa.llvm.syntax import NAME, address_space
+from laneprobe.measurements.checks import Check
 from laneprobe.measurements.faults import Argument, Pointer
 from laneprobe.measurements.sites import Unmeasured
 
@@ -77,6 +78,8 @@ def _add_checks(clone: Clone, facts: TritonFacts | None, checks_values: bool) ->
     described = [_variable(module, name.name, size, node) for name, size, node in reached]
     pointers = [Pointer(pointer.dtype, pointer.element_size) for pointer in parameters]
     table = FaultTable(pointers + [Pointer(var.dtype.removesuffix("bytes"), var.element_size) for var in described])
+    table.checks += Check("bounds"), Check("shared-bounds"), Check("alignment", only="of atomics")
+    table.checks += [Check("values", obstacle=None if checks_values else "they would change how the kernel rounds")]
 
     provenance = Provenance(clone, given, {name.name: slot for slot, (name, _) in variables.items()})
     unmeasured: list[Unmeasured] = []

@@ -11,7 +11,8 @@ from typing import Literal, NamedTuple
 from laneprobe.engines.gpu.sanitizer.formats import Format
 from laneprobe.errors import LaneprobeError
 from laneprobe.isa.demangler import demangled
-from laneprobe.measurements.faults import Argument, BadAccess, BadValue, Cause, Fault, Lane, Pointer, places_of
+from laneprobe.measurements.checks import Check
+from laneprobe.measurements.faults import Argument, BadAccess, BadValue, Cause, Fault, Lane, Pointer
 from laneprobe.measurements.results import Results
 from laneprobe.measurements.selection import Selection
 from laneprobe.measurements.sites import Location, Site
@@ -94,6 +95,8 @@ class FaultTable:
         if len(self.pointers) > MOST_POINTERS:
             raise LaneprobeError(f"Sanitize takes kernels with at most {MOST_POINTERS} pointers")
         self.rows: dict[Stray | Stored, int] = {}
+        self.checks: list[Check] = []
+        """Those that the kernel was built with."""
         self.written: set[int] = set()
         """The slots that the kernel has a store for."""
         self._stores: dict[tuple[Location, int | None], int] = {}
@@ -124,7 +127,7 @@ def only_slot(slots: Sequence[int]) -> int | None:
 
 
 def add_faults(results: Results, faults: Iterable[Fault], launched: Launched, selection: Selection) -> None:
-    results.faults = [fault for fault in faults if selection.covers_any(places_of(fault))]
+    results.faults = [fault for fault in faults if selection.covers_any(fault.locations)]
     if not all(launched.arguments):
         results.partial = "; ".join(filter(None, (results.partial, _NO_BOUNDS)))
 

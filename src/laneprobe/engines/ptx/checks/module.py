@@ -15,6 +15,7 @@ from laneprobe.engines.ptx.checks.writer import Writer
 from laneprobe.isa.attribution.arithmetic import best_fit, place_of
 from laneprobe.isa.nvidia.ptx import PtxFunction, Statement, without_comments
 from laneprobe.isa.nvidia.ptx_writer import Code, Edit
+from laneprobe.measurements.checks import made
 from laneprobe.measurements.selection import Selection
 from laneprobe.measurements.sites import Unmeasured
 from laneprobe.targets.model import Target
@@ -30,6 +31,8 @@ def _lies_elsewhere(access: PtxAccess, pointers: Provenance, arrays: SharedOrigi
 class ModuleChecks:
     def __init__(self, ptx: str, functions: Sequence[PtxFunction], request: PtxFacts, target: Target) -> None:
         self.table = FaultTable(request.pointers)
+        self.table.checks += made("bounds", "shared-bounds", "shared-arrays", "alignment", "values")
+        self.table.checks += made("uninitialized-global") * request.finds_poison
         self.unmeasured: list[Unmeasured] = []
         self._functions = [function for function in functions if function.body_end]
         self._request, self._target = request, target
