@@ -79,7 +79,7 @@ class Runner(ABC):
         self.blocks = launch.sample.size if launch.sample else launch.blocks
         self.waves_per_block = waves = waves_of(target, launch)
         cluster = math.prod(launch.cluster)
-        fitting = min(self.blocks, self.batch_waves // waves, _BATCH_BYTES // block_bytes)
+        fitting = 1 if launch.is_replay else min(self.blocks, self.batch_waves // waves, _BATCH_BYTES // block_bytes)
         self.batch_blocks = max(1, fitting // cluster) * cluster
         on_gpu = target.compute_units * _THREADS_PER_COMPUTE_UNIT // (waves * target.wave_size)
         resident = min(self.blocks, _RESIDENT_BYTES // block_bytes, on_gpu)
@@ -164,7 +164,8 @@ class GridRun:
 
     def _waits_for_host(self) -> bool:
         memory, (version, deadline) = self._context.memory, self._host_wait
-        if not (self._runner.may_wait_for_host and any(batch.waiting for batch in self._running)):
+        may_wait = self._runner.may_wait_for_host and not self._launch.is_replay
+        if not (may_wait and any(batch.waiting for batch in self._running)):
             return False
         deadline = deadline if version == memory.version else time.monotonic() + _HOST_SECONDS
         time.sleep(_GLANCE_SECONDS)

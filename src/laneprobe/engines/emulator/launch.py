@@ -35,6 +35,8 @@ class GridLaunch:
     """The blocks that run, if not all do."""
     cluster: Grid = (1, 1, 1)
     """In blocks. It divides the grid."""
+    is_replay: bool = False
+    """It runs on a copy of a GPU's memory, which no host writes. It may be cut short, so clusters start one by one."""
 
     @property
     def blocks(self) -> int:

@@ -126,10 +126,12 @@ class AddressSpace:
         which = np.searchsorted(self._starts, addresses, side="right") - 1
         starts, ends = np.array([*((r.start, r.end) for r in self.regions), (0, 0)], np.int64)[which].T
         inside = (starts <= addresses) & (addresses < ends)
-        return self.extents(addresses) if not inside.all() and self.find_more() else (starts * inside, ends * inside)
+        if not inside.all() and self.find_more(int(addresses.flat[inside.argmin()])):
+            return self.extents(addresses)
+        return starts * inside, ends * inside
 
-    def find_more(self) -> bool:
-        """Adds every other live allocation. False if that has been done before."""
+    def find_more(self, missed: int) -> bool:
+        """Adds every other live allocation, as an address has missed. False if that has been done before."""
         if self._has_all:
             return False
         self._has_all = True
@@ -183,9 +185,9 @@ class AddressSpace:
         ends = np.array([region.end for region in self.regions] + [-(1 << 62)])
         wild = (which < 0) | (addresses > ends[which] - width)
         if wild.any():
-            if not self.find_more():
-                position = int((wild if active is None else wild & active).argmax())
-                raise WildAddress(int(addresses.flat[position]), position)
+            position = int((wild if active is None else wild & active).argmax())
+            if not self.find_more(missed := int(addresses.flat[position])):
+                raise WildAddress(missed, position)
             return self._locate_each(addresses, active, width)
         pieces = []
         for at in np.unique(which):

@@ -70,7 +70,7 @@ class SystemCalls:
     def find_more(self, address: int) -> bool:
         """Adds the memory in which an address that missed may lie. False if there is none left to add."""
         is_in_heap = "_heap" not in vars(self) and any(heap.start <= address < heap.end for heap in existing_heap())
-        has_found = bool(self._heap) if is_in_heap else self._context.memory.find_more()
+        has_found = bool(self._heap) if is_in_heap else self._context.memory.find_more(address)
         self._regions.refresh()
         return has_found
 
