@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 
 from laneprobe.arrays import Array, Flags
 from laneprobe.engines.kernel_faults import KernelFault
+from laneprobe.measurements.sites import Location
 from laneprobe.targets.operations import Direction
 from laneprobe.toolchain.c_structs import Struct, address_of, read_header
 
@@ -36,6 +37,13 @@ def model_event(kind: int, instruction: int = 0, site: int = -1, **fields: int) 
     """What all events of one instruction share."""
     fields = {"is_performed": True, "is_assembled": True} | fields
     return C.Event(kind=kind, instruction=instruction, site=site, **fields)
+
+
+class ListedInstruction(NamedTuple):
+    """What an event's `instruction` stands for."""
+
+    opcode: str
+    location: Location
 
 
 class EventBatch(NamedTuple):

@@ -5,13 +5,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from laneprobe.engines.detectors.detection import Detection
 from laneprobe.engines.emulator.launch import LaunchContext
 from laneprobe.engines.emulator.measurer import EmulatedLaunch, Measurer
 from laneprobe.engines.emulator.memory import Journal
 from laneprobe.engines.host_launch import CheckedArguments
 from laneprobe.engines.kernel_faults import KernelFault
-from laneprobe.measurements.faults import EarlierLaunch, Fault
+from laneprobe.measurements.faults import EarlierLaunch, Fault, places_of
 from laneprobe.measurements.metrics import Metrics
+from laneprobe.measurements.selection import Selection
+
+_SUPPRESSED = ("out-of-bounds", "misaligned")
 
 
 @dataclass
@@ -29,6 +33,16 @@ class Outcome:
     """It can undo the launch."""
     unchecked: str | None = None
     """Why a fault may have been missed."""
+    detection: Detection | None = None
+    """That of the last run, as each run starts the launch afresh."""
+
+    def detected(self, selection: Selection) -> list[Fault]:
+        """The detectors' faults in the scope. A stray access was sent elsewhere, so what it met there is no fault."""
+        strays = {place for fault in self.faults if fault.kind in _SUPPRESSED for place in places_of(fault)}
+        faults = self.detection.faults if self.detection else []
+        return [
+            fault for fault in faults if selection.covers_any(places := places_of(fault)) and strays.isdisjoint(places)
+        ]
 
 
 class CheckedKernel(ABC):
@@ -52,6 +66,7 @@ class CheckedKernel(ABC):
             try:
                 failure = _failure_of(lambda: self.check(job, arguments, outcome))
             finally:
+                outcome.faults += outcome.detected(self._session.settings.selection)
                 entry.faults, entry.stopped = outcome.faults, outcome.unchecked
                 arguments.note_writes(outcome.written, EarlierLaunch(self._original.info.name, dispatch))
             # The two forms of the code may round apart, so the original code's results stand unless it would stray.

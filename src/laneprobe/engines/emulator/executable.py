@@ -2,22 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from laneprobe.engines.emulator.grid import GridRun, Runner, Spans
 from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
 from laneprobe.engines.emulator.progress import Progress
+from laneprobe.engines.events import ListedInstruction
 from laneprobe.engines.kernel_faults import KernelFault
+from laneprobe.engines.sink import Grid
 from laneprobe.measurements.sites import Block, Location, Site, Unmeasured
 from laneprobe.measurements.work import CodeSummary
 from laneprobe.targets.model import Target
-
-
-class ListedInstruction(NamedTuple):
-    opcode: str
-    location: Location
 
 
 class Executable(ABC):
@@ -37,6 +33,14 @@ class Executable(ABC):
     @abstractmethod
     def prepare(self, launch: GridLaunch, context: LaunchContext, step_limit: int) -> Runner:
         """Checks a launch against the kernel, and adds the kernel's own regions to its memory."""
+
+    @abstractmethod
+    def shared_addresses(self, launch: GridLaunch) -> range:
+        """Those of a block's shared memory."""
+
+    def cluster_of(self, launch: GridLaunch) -> Grid:
+        """The launch's, unless the code requires its own."""
+        return launch.cluster
 
     def run(self, launch: GridLaunch, context: LaunchContext, step_limit: int, measured_blocks: Spans = ()) -> None:
         """Runs the grid or its sample, or raises `KernelFault`. `step_limit` bounds the instructions of any wave."""

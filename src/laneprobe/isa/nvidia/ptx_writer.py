@@ -1,7 +1,8 @@
 """Writes PTX, with a fresh register for every value."""
 
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 _LETTERS = {"pred": "p", "b16": "h", "b32": "r", "b64": "d"}
@@ -22,6 +23,23 @@ def edited(ptx: str, edits: Iterable[Edit]) -> str:
         pieces += [ptx[at:start], text]
         at = end
     return "".join(pieces) + ptx[at:]
+
+
+def source_finder(edits: Iterable[Edit]) -> Callable[[int], int]:
+    """From a place in the edited text, that in the original. A replacement has one place, and an insertion has -1."""
+    ordered, starts, growth = sorted(edits, key=lambda edit: edit[:2]), [], 0
+    for start, end, text in ordered:
+        starts.append(start + growth)
+        growth += len(text) - (end - start)
+
+    def source_of(place: int) -> int:
+        if (at := bisect_right(starts, place) - 1) < 0:
+            return place
+        start, end, text = ordered[at]
+        beyond = place - starts[at] - len(text)
+        return end + beyond if beyond >= 0 else start if end > start else -1
+
+    return source_of
 
 
 class Code:

@@ -34,4 +34,4 @@ class CheckedAmdgcnKernel(CheckedKernel):
         settings, lds = self._session.settings, self._code.dynamic_lds
         launch = job.shape if lds is None else replace(job.shape, dynamic_shared=lds)
         request = Request(launch, arguments.pointers, settings.step_limit, settings.uninitialized, settings.selection)
-        self._checker.run(request, job.memory, outcome)
+        self._checker.run(replace(request, cache=settings.cache_folder("emulator")), job.memory, outcome)

@@ -14,9 +14,10 @@ from laneprobe.engines.emulator.amdgcn.steps.context import BindContext
 from laneprobe.engines.emulator.amdgcn.steps.memory import second_offset
 from laneprobe.engines.emulator.amdgcn.steps.transfer import moves_lds_directly
 from laneprobe.engines.emulator.amdgcn.waves import LANES, Batch
-from laneprobe.engines.emulator.executable import Executable, ListedInstruction
+from laneprobe.engines.emulator.executable import Executable
 from laneprobe.engines.emulator.grid import Runner, RunningBatch, waves_of
 from laneprobe.engines.emulator.launch import BlockBatch, GridLaunch, LaunchContext
+from laneprobe.engines.events import ListedInstruction
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.isa.amd.instruction import Instruction
 from laneprobe.isa.amd.program import Program
@@ -51,6 +52,9 @@ class AmdgcnExecutable(Executable):
         self.sites, self.blocks = sites, blocks
         self.runs = Runs(BindContext(program, target, numbers, marks, events))
         self.code = None if library is None else CoreCode(self.runs, library)
+
+    def shared_addresses(self, launch: GridLaunch) -> range:
+        return range(lds_bytes(self.program, launch))
 
     def prepare(self, launch: GridLaunch, context: LaunchContext, step_limit: int) -> Runner:
         return _Runner(self, launch, context, step_limit)

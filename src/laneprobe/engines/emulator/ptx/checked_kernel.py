@@ -14,11 +14,14 @@ from typing import cast
 
 import numpy as np
 
+from laneprobe.engines.detectors.detection import detected_kinds
 from laneprobe.engines.emulator.checked_kernel import CheckedKernel, Outcome
+from laneprobe.engines.emulator.detection import detecting
 from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
 from laneprobe.engines.emulator.measurer import EmulatedLaunch, Measurer
 from laneprobe.engines.emulator.ptx.executable import PtxExecutable, without_collection
 from laneprobe.engines.emulator.ptx.layout import aligned_bytes
+from laneprobe.engines.emulator.ptx.observed_module import observe_originals
 from laneprobe.engines.gpu.sanitizer.fault_table import MOST_ROWS, ROW_BYTES, ROW_WORDS, Launched
 from laneprobe.engines.host_launch import CheckedArguments, Region
 from laneprobe.engines.kernel_code import HostPtx
@@ -58,6 +61,7 @@ class CheckedPtx(CheckedKernel):
                 with suppress(KernelFault):
                     return self._copy.run(job.shape, context, arguments, outcome)
                 outcome.journal.undo()
+                outcome.detection = None
                 self._build(screens=False)
                 context = start(context.messages)
             if self._copy:
@@ -96,7 +100,10 @@ class _CheckedCopy:
         edits = checks.edits(partial(_find_memory, memory.ctypes.data, self._settings.selection), screens)
         self._table, self._memory = checks.table, memory[: ROWS + ROW_BYTES * len(checks.table.rows)]
         text = edited(code.text, edits)
-        self.kernel = PtxExecutable(text, parse(text, code.find_file), code.name, target, cache, code.variables)
+        checked = parse(text, code.find_file)
+        instructions = observe_originals(checked, functions, edits, detected_kinds())
+        self.kernel, self._cache = PtxExecutable(text, checked, code.name, target, cache, code.variables), cache
+        self.kernel.instructions = instructions
         original.record_unmeasured(map(_as_unchecked, checks.unmeasured))
 
     def run(self, shape: GridLaunch, context: LaunchContext, arguments: CheckedArguments, outcome: Outcome) -> None:
@@ -107,7 +114,8 @@ class _CheckedCopy:
         rows[:], bounds[: 2 * len(given)] = 0, launched.bounds
         context.memory.add([Region("", self._memory.ctypes.data, self._memory, counted=False)])
         try:
-            self.kernel.run(shape, context, self._settings.step_limit, selection.blocks)
+            with detecting(self.kernel, shape, context, given, self._cache) as outcome.detection:
+                self.kernel.run(shape, context, self._settings.step_limit, selection.blocks)
         except KernelFault as fault:
             missed += _as_faults(fault.access, shared) if fault.access else ()
             raise

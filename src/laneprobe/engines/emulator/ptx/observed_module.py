@@ -5,19 +5,19 @@ for what no probe can see: the shared side of `cp.async`, and the bytes that TMA
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import count, groupby
 
 from laneprobe.engines.emulator.c_bridge import bank_rule
-from laneprobe.engines.emulator.executable import ListedInstruction
 from laneprobe.engines.emulator.measurer import Observations
 from laneprobe.engines.emulator.ptx.events import BULK_PIECE, events_of
 from laneprobe.engines.emulator.ptx.families.observe import Addresses, Bulk, Observation, Observed, Straight, Visit
 from laneprobe.engines.emulator.ptx.layout import C
-from laneprobe.engines.events import DIRECTION_NAMES, model_event
+from laneprobe.engines.events import DIRECTION_NAMES, ListedInstruction, model_event
 from laneprobe.engines.ptx.accesses import OF_PROBES_ALONE, Assembled, PtxAccess, SiteFinder
 from laneprobe.engines.ptx.blocks import basic_blocks
 from laneprobe.isa.nvidia.ptx import ENDS_STRAIGHT_CODE, PtxFunction, Statement
+from laneprobe.isa.nvidia.ptx_writer import Edit, source_finder
 from laneprobe.measurements.selection import Selection
 from laneprobe.measurements.sites import Block, Site
 from laneprobe.targets.model import Target
@@ -96,8 +96,7 @@ class ObservedModule:
                     places[statement.start].append(Observation.at(statement, observed, statement.guard))
 
     def _is_wanted(self, observed: Observed) -> bool:
-        """A bulk operation is always announced, or its ranges would count for the one before."""
-        if isinstance(observed.detail, Bulk) or observed.model.kind in self._wanted.events:
+        if _emits(observed, self._wanted.events):
             return True
         return isinstance(observed.detail, Addresses) and max(observed.model.site, observed.detail.shared_site) >= 0
 
@@ -160,3 +159,34 @@ class ObservedModule:
         for model, operation in sides:
             model.site = len(self.sites)
             self.sites.append(Site(statement.location, statement.opcode, operation))
+
+
+def observe_originals(
+    functions: Iterable[PtxFunction], originals: Iterable[PtxFunction], edits: Iterable[Edit], kinds: Collection[int]
+) -> list[ListedInstruction]:
+    """Adds observations to edited functions, for the statements that came from the originals and for no other.
+
+    Gives the instructions that the events name, with the originals' lines.
+    """
+    written = {statement.start: statement for function in originals for statement in function.statements}
+    source_of, instructions = source_finder(edits), list[ListedInstruction]()
+    for function in functions:
+        statements: list[Statement] = []
+        for statement in function.statements:
+            original = written.get(source_of(statement.start))
+            if not original or original.opcode != statement.opcode or statement.opcode[:1] in ".:":
+                statements.append(statement)
+                continue
+            before, after = (
+                [Observation.at(statement, event, statement.guard) for event in events if _emits(event, kinds)]
+                for events in events_of(statement, len(instructions), function)
+            )
+            statements += [*before, statement, *after]
+            instructions.append(ListedInstruction(original.opcode, original.location))
+        function.statements = statements
+    return instructions
+
+
+def _emits(observed: Observed, kinds: Collection[int]) -> bool:
+    """A bulk operation is always announced, or its ranges would count for the one before."""
+    return isinstance(observed.detail, Bulk) or observed.model.kind in kinds

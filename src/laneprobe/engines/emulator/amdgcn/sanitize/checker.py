@@ -1,8 +1,11 @@
 """Runs the launches of one kernel, and finds their faults."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from laneprobe.engines.detectors.detection import detected_kinds
 from laneprobe.engines.emulator.amdgcn.c_core.library import Library
 from laneprobe.engines.emulator.amdgcn.kernel import AmdgcnExecutable
 from laneprobe.engines.emulator.amdgcn.sanitize.blame import math_operations
@@ -13,6 +16,7 @@ from laneprobe.engines.emulator.amdgcn.sanitize.tracker import Findings, Inquiry
 from laneprobe.engines.emulator.amdgcn.startup import lds_bytes
 from laneprobe.engines.emulator.amdgcn.waves import Batch
 from laneprobe.engines.emulator.checked_kernel import Outcome
+from laneprobe.engines.emulator.detection import detecting
 from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.kernel_faults import Suspicion
@@ -30,6 +34,8 @@ class Request:
     step_limit: int
     uninitialized: bool = False
     selection: Selection = field(default_factory=Selection)
+    cache: Path | None = None
+    """The folder for the detectors' C. With none, no detector runs."""
 
 
 class Checker:
@@ -37,8 +43,8 @@ class Checker:
         self, program: Program, target: Target, operations: Mapping[int, SourceOperation], library: Library | None
     ) -> None:
         """`operations` goes by the index of the instruction. Without them, causes are named as the code allows."""
-        self.program, self._tracked = program, AmdgcnExecutable(program, target)
-        self._screened = AmdgcnExecutable(program, target)
+        self.program, self._tracked = program, AmdgcnExecutable(program, target, events=detected_kinds())
+        self._screened = AmdgcnExecutable(program, target, events=detected_kinds())
         self._variables, self._untyped = Variables(program), narrowest_format(program)
         self._screened.code = ScreenedCode(self._screened.runs, library, self._variables) if library else None
         operations = operations or math_operations(program)
@@ -82,7 +88,9 @@ class Checker:
 
     @staticmethod
     def _launch(kernel: AmdgcnExecutable, request: Request, context: LaunchContext, outcome: Outcome) -> None:
-        kernel.run(request.launch, context, request.step_limit, request.selection.blocks)
+        launch, cache, pointers = request.launch, request.cache, request.pointers.values()
+        with detecting(kernel, launch, context, pointers, cache) if cache else nullcontext() as outcome.detection:
+            kernel.run(launch, context, request.step_limit, request.selection.blocks)
         outcome.instructions = context.instructions
 
 

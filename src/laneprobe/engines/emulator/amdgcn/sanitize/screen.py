@@ -16,6 +16,7 @@ from laneprobe.engines.emulator.amdgcn.sanitize.lineage import NAN_CODES
 from laneprobe.engines.emulator.amdgcn.sanitize.taints import INDEX
 from laneprobe.engines.emulator.amdgcn.sanitize.tracker import Inquiry, Variables
 from laneprobe.engines.emulator.amdgcn.startup import ARGUMENTS_BASE, preloaded
+from laneprobe.engines.emulator.amdgcn.steps.events import Announcement, RegisterEvent
 from laneprobe.engines.emulator.amdgcn.steps.vector import VECTOR
 from laneprobe.engines.emulator.amdgcn.waves import LANES, Batch, Step
 from laneprobe.isa.amd.instruction import SCALAR_REGISTERS, Instruction
@@ -47,6 +48,8 @@ class ScreenedCode(CoreCode):
 
     def _op(self, run: Run, index: int, step: Step) -> Struct:
         op, instruction = super()._op(run, index, step), self.runs.program.instructions[index]
+        if isinstance(step, Announcement | RegisterEvent):
+            return op
         transfer = describe(instruction)
         op.needs_screen = bool(transfer) or run.indexes_registers or instruction.mnemonic.startswith("s_movrel")
         op.transfer.leaves_gap = False

@@ -80,11 +80,11 @@ def in_global(
     """Find and measure an access at `base + offsets`."""
     if active is not None and not active.any():
         return []
-    if waves.batch.guard:
-        return waves.batch.guard(waves, "global", offsets.astype(np.int64) + base, active)
     memory = waves.batch.context.memory
     try:
-        if operation.width == 4 and operation.direction != "write" and offsets.shape[1] == LANES:
+        if waves.batch.guard:
+            pieces = waves.batch.guard(waves, "global", offsets.astype(np.int64) + base, active)
+        elif operation.width == 4 and operation.direction != "write" and offsets.shape[1] == LANES:
             # The compiler makes an atomic on 8 or 16 bits from a load and an exchange of the word around them.
             pieces = memory.locate_words(base, offsets, active)
         else:

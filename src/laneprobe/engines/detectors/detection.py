@@ -1,0 +1,35 @@
+"""All the detectors, on one run of a launch."""
+
+from laneprobe.engines.detectors.base import Detector, WatchedLaunch
+from laneprobe.engines.events import EventReader, EventStream
+from laneprobe.measurements.faults import Fault
+from laneprobe.toolchain.compiler import BuildError
+
+DETECTORS: list[type[Detector]] = []
+
+
+def detected_kinds() -> frozenset[int]:
+    """The kinds of events for which a kernel must be loaded."""
+    return frozenset(kind for detector in DETECTORS for kind in detector.kinds)
+
+
+class Detection:
+    """Whoever runs the launch writes to `events`, and then calls `finish`. Another run needs another `Detection`."""
+
+    def __init__(self, launch: WatchedLaunch) -> None:
+        self.faults: list[Fault] = []
+        self.missing: dict[type[Detector], str] = {}
+        """The detectors that could not start, each with the reason."""
+        self._detectors: list[Detector] = []
+        for detector in DETECTORS:
+            try:
+                self._detectors += [detector(launch)] if detector.can_fire(launch) else []
+            except BuildError as error:
+                self.missing[detector] = f"it needs {error.lack}"
+        readers = [EventReader(detector.read, detector.kinds, detector.wants_values) for detector in self._detectors]
+        self.events = EventStream(launch.target.wave_size, readers) if readers else None
+
+    def finish(self) -> None:
+        """Fills `faults`."""
+        while self._detectors:
+            self.faults += self._detectors.pop(0).finish()
