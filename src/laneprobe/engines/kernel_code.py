@@ -40,6 +40,13 @@ class KernelCode(BuildCache):
     """A kernel on one device. It keeps what the engine builds from it, so both go when the program drops the kernel."""
 
 
+class EditedCode(NamedTuple):
+    """A copy of a kernel for the emulator's reruns. One more argument, a first one of 64 bits, says what to perturb."""
+
+    code: KernelCode
+    shared_bytes: int
+
+
 class CheckedAmdgcn(NamedTuple):
     """The machine code that Sanitize checks, which need not be the kernel's own."""
 

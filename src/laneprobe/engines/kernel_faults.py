@@ -23,6 +23,9 @@ class KernelFault(LaneprobeError, RuntimeError):
     trap: "type[Trap] | None" = None
     """Its kind, if one instruction caused it."""
     access: WildAccess | None = None
+    location = Location()
+    lane = Lane((0, 0, 0), 0)
+    """Those two say where it was stopped, if that was in the kernel."""
 
 
 class Suspicion(Exception):

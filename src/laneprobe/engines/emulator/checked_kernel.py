@@ -9,6 +9,7 @@ from laneprobe.engines.detectors.detection import Detection
 from laneprobe.engines.emulator.launch import LaunchContext
 from laneprobe.engines.emulator.measurer import EmulatedLaunch, Measurer
 from laneprobe.engines.emulator.memory import Journal
+from laneprobe.engines.emulator.reruns import Reruns
 from laneprobe.engines.host_launch import CheckedArguments
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.measurements.faults import EarlierLaunch, Fault, places_of
@@ -52,6 +53,8 @@ class CheckedKernel(ABC):
         """If the checked code `rounds_alike`, the original runs only for other analyzers."""
         self._original, self._session, self._rounds_alike = original, original.session, rounds_alike
         self._has_others = self._session.metrics != Metrics.FAULTS
+        self.rerun_checks: list[Callable[[Reruns, Outcome], None]] = []
+        """Each adds to the outcome of a launch that ran to its end, and may run that launch again to do so."""
 
     @abstractmethod
     def check(self, job: EmulatedLaunch, arguments: CheckedArguments, outcome: Outcome) -> None:
@@ -65,6 +68,8 @@ class CheckedKernel(ABC):
         with self._original.measuring(dispatch, job, context) as entry:
             try:
                 failure = _failure_of(lambda: self.check(job, arguments, outcome))
+                if not failure:
+                    self._rerun(job, arguments, outcome)
             finally:
                 outcome.faults += outcome.detected(self._session.settings.selection)
                 entry.faults, entry.stopped = outcome.faults, outcome.unchecked
@@ -83,6 +88,11 @@ class CheckedKernel(ABC):
                 raise failure
         job.launch.instructions = outcome.instructions
         self._session.stop_if_faulty(entry.results)
+
+    def _rerun(self, job: EmulatedLaunch, arguments: CheckedArguments, outcome: Outcome) -> None:
+        with Reruns(job, arguments.pointers.values(), outcome.journal, outcome.instructions) as reruns:
+            for check in self.rerun_checks:
+                check(reruns, outcome)
 
 
 def _failure_of(run: Callable[[], None]) -> KernelFault | None:

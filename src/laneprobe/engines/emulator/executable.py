@@ -11,6 +11,7 @@ from laneprobe.engines.emulator.progress import Progress
 from laneprobe.engines.events import ListedInstruction
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.engines.sink import Grid
+from laneprobe.measurements.faults import Lane
 from laneprobe.measurements.sites import Block, Location, Site, Unmeasured
 from laneprobe.measurements.work import CodeSummary
 from laneprobe.targets.model import Target
@@ -69,7 +70,9 @@ def fault_at(
 ) -> KernelFault:
     """The fault of one lane, or with None of a whole wave. `wave` counts within the block."""
     who = f"{_wave_noun(target)} {wave}" if lane is None else f"thread {wave * target.wave_size + lane}"
-    return KernelFault(f"{location}: {reason} (kernel {kernel}, block {tuple(block)}, {who})")
+    fault = KernelFault(f"{location}: {reason} (kernel {kernel}, block {tuple(block)}, {who})")
+    fault.location, fault.lane = location, Lane((block[0], block[1], block[2]), wave * target.wave_size + (lane or 0))
+    return fault
 
 
 def over_step_limit(target: Target, limit: int) -> str:

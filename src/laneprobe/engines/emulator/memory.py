@@ -1,7 +1,8 @@
 """Global memory: the regions that a kernel may touch, and a journal that undoes a launch's writes."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,6 +24,16 @@ MISSING = {
 }
 
 
+class Chunk(NamedTuple):
+    """A part of a region that a launch wrote to."""
+
+    address: int
+    live: Array
+    """The memory itself."""
+    written: Array
+    """A copy of it."""
+
+
 class Backup:
     """The earlier bytes of one region. Each chunk is copied before its first write."""
 
@@ -35,6 +46,11 @@ class Backup:
         for at in ((first + np.flatnonzero(~self.saved[first : last + 1])) * _CHUNK).tolist():
             self.kept[at : at + _CHUNK] = self._data[at : at + _CHUNK]
         self.saved[first : last + 1] = True
+
+    def chunks(self, start: int) -> Iterator[Chunk]:
+        """`start` is the region's address."""
+        for at in (np.flatnonzero(self.saved) * _CHUNK).tolist():
+            yield Chunk(start + at, live := self._data[at : at + _CHUNK], live.copy())
 
     def restore(self, exchanges: bool) -> None:
         for at in (np.flatnonzero(self.saved) * _CHUNK).tolist():
@@ -59,6 +75,20 @@ class Journal:
         """Restores memory, latest backup first: a region that grew has a new backup of bytes already written."""
         for backup in reversed(self._backups.values()):
             backup.restore(exchanges=for_now)
+
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Undoes the writes for a while. Afterwards they can still be undone."""
+        self.undo(for_now=True)
+        try:
+            yield
+        finally:
+            for backup in self._backups.values():
+                backup.restore(exchanges=True)
+
+    def chunks(self) -> Iterator[Chunk]:
+        for (start, _), backup in self._backups.items():
+            yield from backup.chunks(start)
 
     def redo(self) -> None:
         """Applies the writes again, after `undo(for_now=True)`."""

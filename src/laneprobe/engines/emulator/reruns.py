@@ -1,0 +1,171 @@
+"""Perturbed reruns, which decide whether a suspect value matters.
+
+The emulator is deterministic, and a launch can be undone. So a launch runs again with another value in the suspect's
+place, and the value matters if the launch then leaves other results. That needs no shadow values, is the same for every
+instruction set, and is quiet for the discarded side of a select, a product with zero, and lanes that store nothing.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from laneprobe.arrays import Array, Flags
+from laneprobe.engines.emulator.c_layout import C
+from laneprobe.engines.emulator.executable import Executable
+from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
+from laneprobe.engines.emulator.measurer import EmulatedLaunch, Observations
+from laneprobe.engines.emulator.memory import Chunk, Journal
+from laneprobe.engines.events import MEMORY_KINDS, EventBatch, EventReader, EventStream
+from laneprobe.engines.kernel_faults import IllegalAddress, KernelFault
+from laneprobe.measurements.effects import Effect
+from laneprobe.measurements.faults import Argument, Lane
+from laneprobe.measurements.sites import Location
+
+_LOWEST_NANS = {
+    "float64": 0x7FF0_0000_0000_0001, "float32": 0x7F80_0001, "float16": 0x7C01, "bfloat16": 0x7F81,
+    "float8_e5m2": 0x7D, "float8_e4m3fn": 0x7F,
+}  # fmt: skip
+"""The bits of each type's first NaN, without the sign."""
+_SPARE_STEPS = 1 << 18
+"""A perturbed wave may take so many more instructions than the whole checked launch."""
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One way to run a launch."""
+
+    load: Callable[[Observations], Executable]
+    """Gives the kernel, and should keep it."""
+    shape: GridLaunch
+    prepare: Callable[[LaunchContext], None] = lambda context: None
+
+
+class _Ending(NamedTuple):
+    """What a run left. Its chunks go by their address."""
+
+    chunks: Mapping[int, Chunk]
+    failure: KernelFault | None
+
+
+class Reruns(ExitStack):
+    """Runs trials of a launch that has ended, from the memory that it began with. Closing it brings its results back."""
+
+    def __init__(
+        self, job: EmulatedLaunch, arguments: Iterable[Argument | None], journal: Journal, instructions: int
+    ) -> None:
+        """The journal and the instructions are those of that launch."""
+        super().__init__()
+        self.job, self._arguments = job, list(filter(None, arguments))
+        self._set_aside = cache(lambda: self.enter_context(journal.set_aside()))
+        self._step_limit = 2 * instructions + _SPARE_STEPS
+        self._baselines: dict[Trial, _Ending] = {}
+
+    def differs(self, baseline: Trial, perturbed: Trial) -> bool:
+        """Whether the two leave other results. Zeros of either sign are equal, and a new NaN is no difference.
+
+        That is because a perturbed value may overflow, and then a product with zero would seem to pass it on.
+        """
+        before, after = self._baseline(baseline), self._run(perturbed)
+        if before.failure or after.failure:
+            return str(before.failure) != str(after.failure)
+        return any(self._differences(before, after))
+
+    def effect(self, baseline: Trial, perturbed: Trial) -> Effect | None:
+        """How the two differ, if they do and the baseline repeats itself. It takes up to four runs."""
+        before, after = self._baseline(baseline), self._run(perturbed)
+        if failure := after.failure or before.failure:
+            if str(before.failure) == str(after.failure):
+                return None
+            strays = failure.trap is not None and issubclass(failure.trap, IllegalAddress)
+            return Effect("address" if strays else "branch", failure.location, failure.lane)
+        if not (differences := list(self._differences(before, after))) or self.differs(baseline, baseline):
+            return None
+        address, argument, _, values = differences[0]
+        store = self._last_store(perturbed, address) or self._last_store(baseline, address)
+        location, lane = store or (Location(), Lane((0, 0, 0), 0))
+        element = (address - argument.address) // argument.element_size if argument else None
+        return Effect("store", location, lane, sum(found.count for found in differences), argument, element, values)
+
+    def _baseline(self, trial: Trial) -> _Ending:
+        if trial not in self._baselines:
+            self._baselines[trial] = self._run(trial)
+        return self._baselines[trial]
+
+    def _run(self, trial: Trial, reader: EventReader | None = None) -> _Ending:
+        self._set_aside()
+        memory, journal = self.job.memory.undoable()
+        kernel = trial.load(Observations(events=frozenset(reader.kinds if reader else ())))
+        context, failure = LaunchContext(memory, muted_messages=math.inf), None
+        context.events = EventStream(kernel.target.wave_size, [reader]) if reader else None
+        trial.prepare(context)
+        try:
+            kernel.run(trial.shape, context, self._step_limit)
+        except KernelFault as fault:
+            failure = fault
+        finally:
+            chunks = {chunk.address: chunk for chunk in journal.chunks()}
+            journal.undo()
+        return _Ending(chunks, failure)
+
+    def _differences(self, before: _Ending, after: _Ending) -> "Iterator[_Difference]":
+        """One for each chunk that has any."""
+        for address, (_, live, _) in sorted({**before.chunks, **after.chunks}.items()):
+            untouched = Chunk(address, live, live)
+            old, new = (ending.chunks.get(address, untouched).written for ending in (before, after))
+            if len(old) != len(new) or not (unequal := old != new).any():
+                continue
+            first = address + int(unequal.argmax())
+            holders = [argument for argument in self._arguments if argument.start <= first < argument.end]
+            argument = min(holders, key=lambda holder: (holder.address > first, first - holder.address), default=None)
+            size = argument.element_size if argument and argument.element_size in (2, 4, 8) else 1
+            old, new = (data[: len(data) // size * size].view(f"u{size}") for data in (old, new))
+            dtype = argument.dtype if argument else ""
+            if (changed := np.flatnonzero(_changed(old, new, dtype))).size:
+                at = int(changed[0])
+                values = _numbers(np.array([old[at], new[at]]), dtype)
+                yield _Difference(address + at * size, argument, len(changed), values)
+
+    def _last_store(self, trial: Trial, address: int) -> tuple[Location, Lane] | None:
+        kernel, found = trial.load(Observations(events=MEMORY_KINDS)), list[tuple[Location, Lane]]()
+        memory = self.job.memory.undoable()[0]
+        memory.extents(np.array([address]))
+        placed = memory.device_address(address)
+
+        def read(batch: EventBatch) -> None:
+            writes = np.flatnonzero((batch.rows["space"] == C.GLOBAL_SPACE) & (batch.rows["direction"] & C.WRITES > 0))
+            rows, distances = batch.rows[writes], placed - batch.addresses[writes]
+            hits = np.argwhere(batch.active(writes) & (distances >= 0) & (distances < rows["width"][:, None]))
+            for at, lane in hits[-1:].tolist():
+                row = rows[at]
+                thread = int(row["wave"]) * kernel.target.wave_size + lane * (not row["is_bulk"])
+                location = kernel.instructions[row["instruction"]].location
+                found[:] = [(location, Lane(tuple(row["block"].tolist()), thread))]
+
+        self._run(trial, EventReader(read, MEMORY_KINDS))
+        return found[0] if found else None
+
+
+class _Difference(NamedTuple):
+    address: int
+    argument: Argument | None
+    count: int
+    values: tuple[float, ...]
+
+
+def _changed(old: Array, new: Array, dtype: str) -> Flags:
+    """Which elements differ, given their bits."""
+    if dtype not in _LOWEST_NANS:
+        return np.asarray(old != new)
+    magnitude = np.iinfo(old.dtype).max >> 1
+    return np.asarray((old != new) & ((old | new) & magnitude != 0) & (new & magnitude < _LOWEST_NANS[dtype]))
+
+
+def _numbers(bits: Array, dtype: str) -> tuple[float, ...]:
+    if dtype == "bfloat16":
+        bits, dtype = bits.astype(np.uint32) << 16, "float32"
+    return tuple(map(float, bits.view(dtype))) if dtype in np.sctypeDict and dtype != "void" else ()
