@@ -1,6 +1,5 @@
-"""The emulator's speed and memory, with MemoryAnalysis on. Runs under laneprobe, on one core."""
+"""The emulator's speed and memory, with MemoryAnalysis on. Runs under laneprobe."""
 
-import os
 import resource
 import sys
 import time
@@ -122,16 +121,26 @@ def table(title, cases):
 
 
 def first_results(_):
-    """What a new kernel's first launch takes beyond Triton's compiler, with the programs that laneprobe starts."""
+    """What laneprobe adds to the wall time of a new kernel: to Triton's run of ptxas, and in the first launch."""
+    from triton.backends.nvidia.compiler import CUDABackend
+
+    make_cubin, runs = CUDABackend.make_cubin, []
+
+    def timed(function, *arguments):
+        start = time.perf_counter()
+        return function(*arguments), time.perf_counter() - start
+
+    def measured_cubin(*arguments):
+        (_, alone), (cubin, taken) = timed(make_cubin.__wrapped__, *arguments), timed(make_cubin, *arguments)
+        runs.append((alone, max(taken - alone, 0)))
+        return cubin
 
     def measured_launch(session, launch):
-        start = os.times()
-        launch_uncounted(session, launch)
-        spent, lines = [now - then for now, then in zip(os.times(), start, strict=True)], launch.code().text.count("\n")
-        times = f"{sum(spent[:4]):.1f} s, of which {sum(spent[2:4]):.1f} s in ptxas and the C compiler"
-        print(f"first result of {launch.kernel.name}, {lines:,} lines: {times}", flush=True)
+        (alone, added), lines = runs[-1], launch.code().text.count("\n")
+        added += timed(launch_uncounted, session, launch)[1]
+        print(f"first result of {launch.kernel.name}, {lines:,} lines: {added:.1f} s, Triton's ptxas {alone:.1f} s")
 
-    Session.launch = measured_launch
+    CUDABackend.make_cubin, Session.launch = measured_cubin, measured_launch
     x = torch.zeros(1024)
     suite.add[(1,)](x, x, x, len(x), BLOCK=1024)
     for block, width, warps in (64, 64, 4), (128, 128, 1):

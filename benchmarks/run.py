@@ -27,13 +27,13 @@ TRACES = [("strided", 100 << 20), ("strided", 4000 << 20), ("scattered", 2000 <<
 LANEPROBE = [sys.executable, "-m", "laneprobe", "-a", "MemoryAnalysis", "-l", os.devnull]
 
 
-def emulator(target, parts, **variables):
-    core = min(os.sched_getaffinity(0))
+def emulator(target, parts, cores=1, **variables):
+    chosen = sorted(os.sched_getaffinity(0))[:cores]
     for part in parts:
         subprocess.run(
             [*LANEPROBE, "--target", target, "--", sys.executable, HERE / "emulator.py", part],
             env=os.environ | ONE_THREAD | variables,
-            preexec_fn=lambda: os.sched_setaffinity(0, {core}),
+            preexec_fn=lambda: os.sched_setaffinity(0, chosen),
             check=True,
         )
 
@@ -41,7 +41,8 @@ def emulator(target, parts, **variables):
 def emulator_nvidia():
     """First results are timed with an empty cache, so that they include the builds of laneprobe's C."""
     with tempfile.TemporaryDirectory() as cache:
-        emulator("h100", ["first", "speed", "memory"], LANEPROBE_CACHE_DIR=cache)
+        emulator("h100", ["first"], cores=2, LANEPROBE_CACHE_DIR=cache, TRITON_CACHE_DIR=f"{cache}/triton")
+        emulator("h100", ["speed", "memory"], LANEPROBE_CACHE_DIR=cache)
 
 
 def help_time():

@@ -14,6 +14,8 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import laneprobe as api
 from laneprobe.cli.main import main
+from laneprobe.frontends.triton import assembler
+from laneprobe.toolchain.cache import cached
 
 pytestmark = pytest.mark.triton
 
@@ -130,3 +132,23 @@ def test_it_needs_a_c_compiler(tmp_path, monkeypatch):
     monkeypatch.setenv("CC", "")
     with pytest.raises(api.LaneprobeError, match=r"^emulating sm_90 needs a C compiler"):
         api.emulate("h100")
+
+
+def test_a_long_kernel_is_assembled_again_while_triton_compiles_it(monkeypatch, tmp_path):
+    monkeypatch.setattr(assembler, "_LONG_LINES", 10)
+    monkeypatch.setattr(assembler, "cached", lambda _, *rest: cached(tmp_path, *rest))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    run, assembled = subprocess.run, []
+
+    def noting(command, **options):
+        assembled.extend(word for word in command if str(word).endswith(".ptx"))
+        return run(command, **options)
+
+    monkeypatch.setattr(subprocess, "run", noting)
+    with api.profile(target="h100") as profile:
+        x = torch.zeros(64, device="cuda")
+        every_other.warmup(x, x, 32, num_warps=1, grid=(1,))
+        assert len(assembled) == 2
+        every_other[(1,)](x, torch.empty_like(x), 32, num_warps=1)
+    assert len(assembled) == 2
+    assert {site.may_differ for site in profile.sites(next(profile.dispatches())).values()} == {None}

@@ -14,13 +14,12 @@ from laneprobe.errors import LaneprobeError
 from laneprobe.isa.control_flow import EXIT, ControlFlow, Jump
 from laneprobe.isa.graphs import reachable
 from laneprobe.isa.nvidia import sass
-from laneprobe.isa.nvidia.ptx import PtxFunction, Statement, parse, without_comments
-from laneprobe.isa.nvidia.ptx_writer import Edit, edited
+from laneprobe.isa.nvidia.numbering import numbered
+from laneprobe.isa.nvidia.ptx import PtxFunction, Statement, parse
 from laneprobe.isa.nvidia.sass import NEWEST_CAPABILITY, SassInstruction, machine_code
 from laneprobe.measurements.selection import Selection
 from laneprobe.targets.model import Target
 
-_DEBUG_INFORMATION = re.compile(r"^\s*\.(?:(?:loc|file)\b[^\n]*|section\s+\.debug\w*\s*\{[^}]*\})", re.MULTILINE)
 _WIDEST = 32
 _TYPES = {1: "b8", 2: "b16", 4: "b32", 8: "v2.b32", 16: "v4.b32", 32: "v8.b32"}
 _TYPE = re.compile(r"(\.v\d)?\.(?:[bsuf]|bf)\d+(x2)?\b")
@@ -45,7 +44,7 @@ class SassListing:
 
     def __init__(self, ptx: str, entry: PtxFunction, capability: int, assemble: Callable[[str], bytes]) -> None:
         self.function, self.statements = entry, entry.statements
-        self.capability, self.cubin = capability, assemble(_numbered(ptx, entry))
+        self.capability, self.cubin = capability, assemble(numbered(ptx, entry))
         self.code = sass.instructions(self.cubin, entry.name)
         self.written = ControlFlow(len(self.statements), _jumps(entry))
         self.machine = sass.control_flow(self.code, capability)
@@ -73,15 +72,6 @@ class SassListing:
 
 def _may_reach_memory(statement: Statement) -> bool:
     return statement.verb == "call" or any(operand.startswith("[") for operand in statement.operands)
-
-
-def _numbered(ptx: str, entry: PtxFunction) -> str:
-    blanked = _DEBUG_INFORMATION.sub(lambda found: " " * len(found[0]), without_comments(ptx))
-    edits = (
-        Edit(statement.start, statement.start, f"\n.loc 1 {line} 1\n")
-        for line, statement in enumerate(entry.statements, 1)
-    )
-    return edited(blanked, edits) + '\n.file 1 "statements"\n'
 
 
 def _jumps(function: PtxFunction) -> dict[int, Jump]:

@@ -1,23 +1,51 @@
 """Assembles PTX exactly as Triton assembled the kernel's own, and keeps the result outside Triton's cache."""
 
-import io
 import os
 import re
 import shutil
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from triton import knobs
-from triton.backends.nvidia.compiler import get_ptxas, ptx_get_version
+from triton.backends.nvidia import compiler
+from triton.backends.nvidia.compiler import CUDABackend, get_ptxas, ptx_get_version
 from triton.compiler.compiler import make_backend
 from triton.runtime.errors import PTXASError
 
 from laneprobe.errors import LaneprobeError
+from laneprobe.frontends.patches import patch, replacing
+from laneprobe.isa.nvidia.numbering import numbered
+from laneprobe.isa.nvidia.ptx import parse
 from laneprobe.toolchain.cache import cached
+
+_LONG_LINES = 3000
+"""From about this length, `ptxas` takes over half a second."""
+_own_threads: set[int] = set()
+"""Those that are assembling a copy."""
+
+
+def assemble_beside_triton(cache: Path) -> None:
+    """Puts a long kernel's numbered copy into the cache while Triton assembles the original, which takes as long."""
+    make_cubin = CUDABackend.make_cubin
+
+    def make_copy(backend: Any, ptx: str, key: str, *options: Any) -> None:
+        text = numbered(ptx, next(function for function in parse(ptx, None) if function.kind == "entry"))
+        with _quietly():
+            cached(cache, key + text, "cubin", lambda: make_cubin(backend, text, {}, *options))
+
+    @replacing(CUDABackend, "make_cubin")
+    def make_both(backend: Any, ptx: str, metadata: dict[str, Any], *options: Any) -> Any:
+        with ThreadPoolExecutor(1) as beside:
+            if "hash" in metadata and ptx.count("\n") > _LONG_LINES and not knobs.compilation.disable_line_info:
+                # If this fails, so will `assemble`, which says why.
+                beside.submit(make_copy, backend, ptx, metadata["hash"], *options)
+            return make_cubin(backend, ptx, metadata, *options)
 
 
 def assemble(ptx: str, metadata: Any, cache: Path) -> bytes:
@@ -30,8 +58,7 @@ def assemble(ptx: str, metadata: Any, cache: Path) -> bytes:
 
 def _cubin(ptx: str, metadata: Any) -> bytes:
     try:
-        # On failure Triton prints the whole module into the program's output.
-        with redirect_stdout(io.StringIO()), _ptxas_for(ptx, metadata.target.arch), knobs.compilation.scope():
+        with _quietly(), _ptxas_for(ptx, metadata.target.arch), knobs.compilation.scope():
             if knobs.compilation.disable_line_info:
                 knobs.compilation.disable_line_info = False
             cubin: bytes = make_backend(metadata.target).make_cubin(ptx, {}, metadata, metadata.target.arch)
@@ -39,6 +66,23 @@ def _cubin(ptx: str, metadata: Any) -> bytes:
         cause = next((line for line in str(error).splitlines() if "error  " in line or "fatal  " in line), "it failed")
         raise LaneprobeError(f"ptxas refused the instrumented code: {cause.rpartition('  :')[2].strip()}") from None
     return cubin
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """On failure Triton prints the whole module into the program's output. Other threads may print meanwhile."""
+    if "print" not in vars(compiler):
+        patch(compiler, "print", _print_for_program)
+    _own_threads.add(threading.get_ident())
+    try:
+        yield
+    finally:
+        _own_threads.remove(threading.get_ident())
+
+
+def _print_for_program(*values: object, **options: Any) -> None:
+    if threading.get_ident() not in _own_threads:
+        print(*values, **options)
 
 
 @contextmanager

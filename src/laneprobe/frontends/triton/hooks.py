@@ -16,6 +16,7 @@ from laneprobe.frontends.patches import on_leaving, patch
 from laneprobe.frontends.ranges.watch import Watch
 from laneprobe.frontends.triton import autotuner
 from laneprobe.frontends.triton.snapshots import undoing_indirect_writes
+from laneprobe.measurements.metrics import Metrics
 from laneprobe.profiles.names import TRIAL
 from laneprobe.session.modes import mode
 from laneprobe.session.session import Session
@@ -63,6 +64,10 @@ def install(settings: Settings, session: Session | None = None) -> None:
 
         nvidia_launcher.skip_idle_hooks()
         launcher = nvidia_launcher.NvidiaLauncher
+    if (settings.gpu_vendor or session.engine.target.vendor) == "nvidia" and session.metrics & Metrics.SITES:
+        from laneprobe.frontends.triton.assembler import assemble_beside_triton
+
+        assemble_beside_triton(settings.cache_folder("probed"))
     on_leaving(session.engine.close)
     _route_launches(session, launcher)
     autotuner.install(session)
