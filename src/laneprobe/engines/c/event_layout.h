@@ -5,7 +5,7 @@ enum {
     ATOMIC_EVENT,      /* a read and a write in one */
     COPY_EVENT,        /* one side of an asynchronous operation, when it is issued; `mechanism` completes it */
     FENCE_EVENT,       /* it has a `scope` and an `order` */
-    BARRIER_EVENT,     /* an arrival at barrier `id` among `count` threads (0 for all), or at the mbarrier addressed.
+    BARRIER_EVENT,     /* an arrival at barrier `id` among `count` threads (0 for all), or at the mbarrier `id`.
                           Within a wave, `id` has the lanes that take part, as for a cross-lane operation on NVIDIA. */
     COMMIT_EVENT,      /* the lanes' asynchronous operations since their last commit become a group */
     WAIT_EVENT,        /* a wait is over: for all but the latest `count` groups or operations, or for a barrier */
@@ -22,7 +22,7 @@ enum { WEAK_ORDER, VOLATILE_ORDER, RELAXED_ORDER, ACQUIRE_ORDER, RELEASE_ORDER, 
 enum { DEFAULT_POLICY, BYPASS_L1_POLICY, EVICT_FIRST_POLICY, EVICT_LAST_POLICY };
 enum {
     NO_MECHANISM,
-    BY_MBARRIER,       /* for a bulk copy, the one at the shared address `id` */
+    BY_MBARRIER,       /* the one at the shared address `id` */
     BY_COPY_GROUP,     /* cp.async */
     BY_BULK_GROUP,     /* cp.async.bulk */
     BY_MATRIX_GROUP,   /* wgmma */
@@ -38,6 +38,7 @@ typedef struct {
     i32 site;           /* -1 if it has none, or the filters leave it out */
     u32 width;          /* the bytes at each address */
     u32 id, count;
+    u32 caller; /* at a barrier inside a function that was not inlined: a number for the calls that led there, or 0 */
     u8 kind, space, direction, scope, order, policy, mechanism;
     u8 waits;   /* the wave's next event follows the opening of this barrier */
     u8 is_bulk; /* its lanes are no threads, but pieces of what a descriptor names */
@@ -45,6 +46,9 @@ typedef struct {
      * that are assembled. Most accesses are both. */
     u8 is_performed, is_assembled;
     u8 has_values;
+    u8 is_discarded, compares; /* an atomic whose old value nothing reads, and a compare-and-swap */
+    u8 lane;                   /* the one that issued a bulk operation */
+    u8 phase;                  /* for the mbarrier at `id`: the parity of the phase that was not over before the event */
 } Event;
 
 /* Events in the order in which they happened. Each has a row of `lanes` addresses, and 4 such rows of stored words.

@@ -10,6 +10,7 @@ from typing import ClassVar
 
 from laneprobe.engines.events import DIRECTION_NAMES, HEADERS, C, EventBatch, ListedInstruction
 from laneprobe.engines.sink import Grid
+from laneprobe.measurements.checks import CheckName
 from laneprobe.measurements.faults import Argument, Fault
 from laneprobe.measurements.sites import Site
 from laneprobe.targets.model import Target
@@ -57,6 +58,8 @@ class Detector(ABC):
     kinds: ClassVar[frozenset[int]]
     """The kinds of events that it needs. It gets those of other detectors too."""
     wants_values: ClassVar[bool] = False
+    checks: ClassVar[Sequence[CheckName]] = ()
+    """Those that it makes."""
 
     def __init__(self, launch: WatchedLaunch) -> None:
         """Raises `BuildError` if it cannot have its C."""

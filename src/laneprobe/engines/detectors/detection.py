@@ -2,6 +2,7 @@
 
 from laneprobe.engines.detectors.base import Detector, WatchedLaunch
 from laneprobe.engines.events import EventReader, EventStream
+from laneprobe.measurements.checks import Check, made
 from laneprobe.measurements.faults import Fault
 from laneprobe.toolchain.compiler import BuildError
 
@@ -18,14 +19,15 @@ class Detection:
 
     def __init__(self, launch: WatchedLaunch) -> None:
         self.faults: list[Fault] = []
-        self.missing: dict[type[Detector], str] = {}
-        """The detectors that could not start, each with the reason."""
+        self.checks: list[Check] = []
         self._detectors: list[Detector] = []
         for detector in DETECTORS:
             try:
                 self._detectors += [detector(launch)] if detector.can_fire(launch) else []
             except BuildError as error:
-                self.missing[detector] = f"it needs {error.lack}"
+                self.checks += [Check(name, obstacle=f"it needs {error.lack}") for name in detector.checks]
+            else:
+                self.checks += made(*detector.checks)
         readers = [EventReader(detector.read, detector.kinds, detector.wants_values) for detector in self._detectors]
         self.events = EventStream(launch.target.wave_size, readers) if readers else None
 

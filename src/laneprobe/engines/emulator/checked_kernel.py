@@ -12,7 +12,7 @@ from laneprobe.engines.emulator.memory import Journal
 from laneprobe.engines.emulator.reruns import Reruns
 from laneprobe.engines.host_launch import CheckedArguments
 from laneprobe.engines.kernel_faults import KernelFault
-from laneprobe.measurements.faults import EarlierLaunch, Fault, places_of
+from laneprobe.measurements.faults import BadAccess, EarlierLaunch, Fault
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.selection import Selection
 
@@ -39,10 +39,12 @@ class Outcome:
 
     def detected(self, selection: Selection) -> list[Fault]:
         """The detectors' faults in the scope. A stray access was sent elsewhere, so what it met there is no fault."""
-        strays = {place for fault in self.faults if fault.kind in _SUPPRESSED for place in places_of(fault)}
+        strays = {
+            fault.site.location for fault in self.faults if isinstance(fault, BadAccess) and fault.kind in _SUPPRESSED
+        }
         faults = self.detection.faults if self.detection else []
         return [
-            fault for fault in faults if selection.covers_any(places := places_of(fault)) and strays.isdisjoint(places)
+            fault for fault in faults if selection.covers_any(fault.locations) and strays.isdisjoint(fault.locations)
         ]
 
 

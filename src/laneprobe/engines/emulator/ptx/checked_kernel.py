@@ -36,7 +36,7 @@ from laneprobe.isa.nvidia.excerpt import LITERALS
 from laneprobe.isa.nvidia.ptx import PtxFunction, parse
 from laneprobe.isa.nvidia.ptx_variables import module_variables
 from laneprobe.isa.nvidia.ptx_writer import Code, edited
-from laneprobe.measurements.faults import Argument, BadAccess, Fault, Pointer, places_of
+from laneprobe.measurements.faults import Argument, BadAccess, Fault, Pointer
 from laneprobe.measurements.selection import Selection
 from laneprobe.measurements.sites import Site, Unmeasured
 from laneprobe.targets.operations import ptx_operation
@@ -61,7 +61,7 @@ class CheckedPtx(CheckedKernel):
                 with suppress(KernelFault):
                     return self._copy.run(job.shape, context, arguments, outcome)
                 outcome.journal.undo()
-                outcome.detection = None
+                outcome.detection, outcome.checks = None, []
                 self._build(screens=False)
                 context = start(context.messages)
             if self._copy:
@@ -121,7 +121,8 @@ class _CheckedCopy:
             raise
         finally:
             found = [*self._table.faults(rows.reshape(-1, ROW_WORDS).tolist(), launched)] if rows.any() else []
-            outcome.faults = [fault for fault in found + missed if selection.covers_any(places_of(fault))]
+            outcome.faults = [fault for fault in found + missed if selection.covers_any(fault.locations)]
+            outcome.checks = [*self._table.checks]
             outcome.written = {self._positions[slot] for slot in self._table.written if slot < len(self._positions)}
             outcome.has_suppressed = any(isinstance(fault, BadAccess) for fault in found)
         outcome.instructions = context.instructions

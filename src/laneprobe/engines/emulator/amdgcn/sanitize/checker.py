@@ -22,6 +22,7 @@ from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.kernel_faults import Suspicion
 from laneprobe.isa.amd.instruction import Instruction
 from laneprobe.isa.amd.program import Program
+from laneprobe.measurements.checks import Check, made
 from laneprobe.measurements.selection import Selection
 from laneprobe.measurements.sites import SourceOperation, Unmeasured
 from laneprobe.targets.model import Target
@@ -64,6 +65,9 @@ class Checker:
         findings = Findings(launch.grid, shared_bytes, request.selection.covers)
         settings = shared_bytes, self._lds_unit, request.uninitialized
         inquiry = Inquiry(self.program, launch.grid, request.pointers, *settings, findings, self._variables)
+        outcome.checks = made("bounds", "shared-bounds", "values", "uninitialized-shared", "shared-races")
+        outcome.checks += [Check("alignment", only="of atomics and scalar loads")]
+        outcome.checks += made("uninitialized-global") * request.uninitialized
         printed = 0
         if self._screened.code and len(launch.arguments) < TAGS:
             screen, (trial, outcome.journal) = FaultScreen(inquiry, self._untyped), memory.undoable()
