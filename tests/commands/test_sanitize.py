@@ -126,6 +126,7 @@ def accesses(engine, tmp_path_factory):
 
 
 ACCESS_WORDS = {
+    "view_within_storage": ["shape [16], strides [1]) outside that view, at elements -100 to 155 ", "240 accesses"],
     "view_past_storage": ["shape [10]) at elements 200 to 255, where its storage allows elements -100 to 199; 56 acc"],
     "view_before_storage": ["at element -4, where its storage allows elements -3 to 296; 1 access"],
     "expanded_as_if_dense": ["1 to 255, where its storage allows element 0; 255 acc", "strides [0]", ".contiguous()"],

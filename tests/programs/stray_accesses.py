@@ -26,7 +26,8 @@ def side_by_side(*lengths):
 @triton.jit
 def view_within_storage(x_ptr, out_ptr):
     at = tl.arange(0, 256)
-    tl.store(out_ptr + at, tl.load(x_ptr + at - 100))
+    x = tl.load(x_ptr + at - 100)  # fault: outside-view
+    tl.store(out_ptr + at, x)
 
 
 @case(ones(300)[100:110], ones())

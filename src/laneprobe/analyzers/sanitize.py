@@ -21,6 +21,9 @@ def findings(faults: Iterable[Fault]) -> list[FaultFacts]:
     # Unwritten memory is filled with NaNs, which are laneprobe's and not the program's.
     unwritten = {facts.place.own_frames for facts in found if facts.kind == "uninitialized"}
     kept = [facts for facts in found if not (facts.is_loaded and facts.place.own_frames in unwritten)]
+    # An index that runs out of its storage may pass through the rest of it first.
+    strays = {replace(facts, kind="outside-view").site for facts in kept if facts.kind == "out-of-bounds"}
+    kept = [facts for facts in kept if facts.site not in strays]
     return sorted(kept, key=lambda facts: (facts.is_value, facts.place.own_frames[::-1], facts.access_type or ""))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
 from laneprobe.measurements.sites import Location, Site
+from laneprobe.measurements.views import View
 
 POISON = 0x7FF57FF5
 """Each word of a fresh tensor, when reads of unwritten memory are looked for. It is a NaN at 16, 32 and 64 bits."""
@@ -31,6 +32,8 @@ class Pointer(NamedTuple):
 
     dtype: str
     element_size: int
+    is_view: bool = False
+    """A launch has passed a part of a storage for it, so the code checks it against a view."""
 
     @property
     def is_untyped(self) -> bool:
@@ -58,6 +61,10 @@ class Argument(NamedTuple):
     """In elements, if it is a tensor that is not contiguous."""
     may_wrap: bool = True
     """False if the kernel is known to compute no offset into it with a 32-bit multiplication."""
+    view: View | None = None
+    """What it may reach, if that is less than its storage."""
+    siblings: tuple[tuple[str, View], ...] = ()
+    """With a `view`, the launch's other tensors in that storage."""
 
     @property
     def is_untyped(self) -> bool:

@@ -28,6 +28,8 @@ def message(finding: FaultFacts, wave_size: int) -> str:
 
 
 def _stray_cause(finding: FaultFacts) -> str:
+    if finding.kind == "outside-view":
+        return f"; {_view_advice(finding)}"
     if finding.strides:
         view = "an expanded view" if 0 in finding.strides else "a view whose elements overlap"
         fix = "call .contiguous() on it before the launch, or index it by its strides"
@@ -42,6 +44,19 @@ def _stray_cause(finding: FaultFacts) -> str:
         return f"; an unsigned 32-bit index probably wrapped from {finding.unwrapped}"
     meant = f"element {finding.unwrapped}, which is outside too"
     return f"; a 32-bit offset probably wrapped from {meant}, so check its value and {cast}"
+
+
+def _view_advice(finding: FaultFacts) -> str:
+    (first, last), name = finding.element_range or (0, 0), finding.argument
+    axes = zip(finding.shape or (), finding.strides or (), strict=False)
+    end = sum((length - 1) * stride for length, stride in axes)
+    if owner := finding.details.get("reaches"):
+        return f"element {first} belongs to {owner}, so check the pointer, its index and its mask"
+    if first < 0 or first > end:
+        side = "before its first element" if first < 0 else f"past its last element, which is {end}"
+        return f"that is {'partly ' * (first < 0 <= last)}{side}, so check the index and the mask"
+    fix = "index it by its strides and mask the end of each row, or call .contiguous() on it before the launch"
+    return f"{name} is not contiguous and these lie in its gaps, so {fix}"
 
 
 def loading(finding: FaultFacts) -> str:
@@ -68,6 +83,10 @@ def _access(finding: FaultFacts) -> str:
             rival = _ACCESSES[finding.rival_access_type].split()[0] if finding.rival_access_type else "access"
             other = f"another wave's {rival}{at_line(finding.rival, finding.place)}"
             return f"race between a{'n' * (verb[0] == 'a')} {verb} {reached(finding)} and {other}, with no barrier"
+        case "outside-view":
+            view = f"{_tensor(finding)[:-1]}, strides {list(finding.strides or ())})"
+            span = _span("element", finding.element_range or (0, 0))
+            return f"{verb} {view} outside that view, at {span} of its storage, counted from its first"
         case "misaligned":
             return f"misaligned {finding.bytes}-byte {verb} {reached(finding)}"
         case "uninitialized":

@@ -3,6 +3,8 @@
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from laneprobe.analyzers.faults import common_facts, describe
 from laneprobe.analyzers.places import place_of
 from laneprobe.measurements.faults import Argument, BadAccess
@@ -24,6 +26,7 @@ def _describe(fault: BadAccess) -> FaultFacts:
         facts["element_range"] = lowest // size, highest // size
         facts["storage_range"] = -(before // size), after // size - 1
         facts |= _stray_cause(lowest, highest, argument) if fault.kind == "out-of-bounds" else {}
+        facts |= _view_facts(lowest, argument) if fault.kind == "outside-view" else {}
     if fault.rival:
         facts |= {"rival": place_of(fault.rival.location), "rival_access_type": fault.rival.operation.direction}
     return FaultFacts(
@@ -37,6 +40,13 @@ def _describe(fault: BadAccess) -> FaultFacts:
         shared_bytes=int(fault.shared_bytes) if operation.space == "lds" else None,
         **facts,
     )
+
+
+def _view_facts(lowest: int, argument: Argument) -> dict[str, Any]:
+    shape, first = argument.shape, np.array(argument.address + lowest)
+    strides = argument.strides or tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    owner = next((name for name, view in argument.siblings if not view.excludes(first, 1)), None)
+    return {"strides": strides, "details": {"reaches": owner} if owner else {}}
 
 
 def _stray_cause(lowest: int, highest: int, argument: Argument) -> dict[str, Any]:

@@ -278,7 +278,8 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
             checked, queue = self._gpus[device].checked, cuda.queue_of(stream, capture)
             cuda.enter_context(device)
             entry = self._faults.expect(dispatch, check, capture > 0, is_alone=not counters)
-            checked.run(queue, len(check.fault_table.rows), check.launched.bounds, entry, start, counters)
+            table = check.fault_table
+            checked.run(queue, len(table.rows), table.bounds(check.launched), entry, start, counters)
             if not (counters or capture):
                 self._faults.keep_up()
 

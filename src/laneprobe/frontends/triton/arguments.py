@@ -2,14 +2,14 @@
 
 import gc
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from laneprobe.engines.host_launch import CheckedArguments, Region
 from laneprobe.engines.kernel_faults import KernelFault
-from laneprobe.frontends.triton.tensor_arguments import hold, note_launch
+from laneprobe.frontends.triton.tensor_arguments import HeldTensor, Pointers, note_launch
 
 _FLOATS = {"fp16": "<f2", "fp32": "<f4", "f32": "<f4", "fp64": "<f8"}
 _ALIGNMENT = 256
@@ -26,7 +26,7 @@ class TritonArguments:
         self.encoded: list[bytes] = []
         self.regions: list[Region] = []
         self._held: list[object] = []
-        self._pointers: dict[int, tuple[str, Any]] = {}
+        self._pointers: list[int] = []
         self._scratch: list[int] = []
         for (name, kind), value in zip(signature.items(), values, strict=True):
             self._add(str(name), kind, value)
@@ -40,13 +40,10 @@ class TritonArguments:
         self._scratch.append(len(self.encoded))
         self.encoded.append(start.to_bytes(8, "little"))
 
-    def checked(self, never_wrap: Collection[str]) -> CheckedArguments:
-        """`never_wrap` names the pointers whose offsets cannot overflow."""
-        held = {at: tensor for at, (name, value) in self._pointers.items() if (tensor := hold(name, value))}
-        given = {
-            at: tensor.argument._replace(may_wrap=tensor.argument.name not in never_wrap) for at, tensor in held.items()
-        }
-        pointers = given | dict.fromkeys(self._scratch)
+    def checked(self, parameters: Pointers, tensors: Sequence[HeldTensor | None]) -> CheckedArguments:
+        """`tensors` are those that `parameters` holds for this launch."""
+        held = {at: tensor for at, tensor in zip(self._pointers, tensors, strict=True) if tensor}
+        pointers = {at: parameters.argument(tensor) for at, tensor in held.items()} | dict.fromkeys(self._scratch)
         return CheckedArguments(pointers, lambda written, by: note_launch(held.values(), map(held.get, written), by))
 
     def other_tensors(self) -> Iterator[Region]:
@@ -77,7 +74,7 @@ class TritonArguments:
 
     def _add_pointer(self, name: str, value: Any) -> None:
         self._add_memory(name, value)
-        self._pointers[len(self.encoded)] = name, value
+        self._pointers.append(len(self.encoded))
         address = value.data_ptr() if hasattr(value, "data_ptr") else value or 0
         self.encoded.append(address.to_bytes(8, "little"))
 

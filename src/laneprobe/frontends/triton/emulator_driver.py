@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any, ClassVar
@@ -10,7 +11,7 @@ import triton
 from triton.backends.driver import DriverBase
 
 from laneprobe.engines.host_launch import HostLaunch
-from laneprobe.engines.kernel_code import KernelCode
+from laneprobe.engines.kernel_code import HostPtx, KernelCode
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.engines.sink import Grid
 from laneprobe.errors import LaneprobeError
@@ -22,6 +23,7 @@ from laneprobe.frontends.triton.site_operations import SiteOperations
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.tensor_arguments import Pointers, tensor_arguments
 from laneprobe.frontends.triton.variants.recipe_writer import RecipeWriter
+from laneprobe.measurements.metrics import Metrics
 from laneprobe.recording.recorder import KernelInfo
 from laneprobe.session.modes import mode
 from laneprobe.session.session import Session
@@ -88,6 +90,11 @@ class EmulatorLauncher:
         arguments = self._arguments(values, grid, stream)
         for name in ("global_scratch_size", "profile_scratch_size"):
             arguments.add_scratch((getattr(metadata, name, 0) or 0) * grid[0] * grid[1] * grid[2])
+        types = self._pointers.types
+        held = self._pointers.hold(values) if Metrics.FAULTS in self._session.metrics else []
+        if self._pointers.types is not types and isinstance(self._code, HostPtx):
+            # A copy has no builds, and so gets checks for the new views.
+            self._code = replace(self._code)
         launch = HostLaunch(
             self._info,
             grid,
@@ -102,7 +109,7 @@ class EmulatorLauncher:
             find_tensors=partial(tensor_arguments, self._signature, values),
             find_inputs=partial(self._read_inputs, values),
             find_records=partial(self._write_recipe, values),
-            check_arguments=partial(arguments.checked, self._pointers.never_wrap),
+            check_arguments=partial(arguments.checked, self._pointers, held),
         )
         if enter is not None:
             enter(about)

@@ -5,7 +5,7 @@ address of their workspace from it, so an instrumented copy has the signature of
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,9 +18,10 @@ from laneprobe.frontends.torch.origins import origin_of
 from laneprobe.frontends.triton.launch_inputs import InputReader
 from laneprobe.frontends.triton.site_operations import SiteOperations
 from laneprobe.frontends.triton.source_files import SourceFiles
-from laneprobe.frontends.triton.tensor_arguments import Pointers, tensor_arguments
+from laneprobe.frontends.triton.tensor_arguments import HeldTensor, Pointers, tensor_arguments
 from laneprobe.frontends.triton.variants.recipe_writer import RecipeWriter
 from laneprobe.measurements.faults import Argument
+from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.pages import Tensor
 from laneprobe.recording.recorder import KernelInfo
 from laneprobe.session.modes import mode
@@ -48,6 +49,7 @@ class GpuLauncher:
         self._source = getattr(getattr(kernel.src, "fn", None), "src", "")
         self._name, self._specialization, self._target = kernel.name, specialization, target
         self._write_recipe = RecipeWriter(kernel, target, session.settings)
+        self._is_checked = Metrics.FAULTS in session.metrics
 
     @cached_property
     def _info(self) -> KernelInfo:
@@ -88,6 +90,14 @@ class GpuLauncher:
     def _code(self) -> KernelCode:
         return self._describe_code()
 
+    def _hold(self, values: Sequence[Any]) -> list[HeldTensor | None]:
+        """A launch's tensors, for Sanitize."""
+        types, held = self._pointers.types, self._pointers.hold(values)
+        if self._pointers.types is not types:
+            # A copy has no builds, and so gets checks for the new views.
+            self._code = replace(self._code)
+        return held
+
     def _require(self, stage: str, name: str) -> str:
         """The kernel's text at a stage of its compilation, if probes can go into that."""
         if stage not in self._asm:
@@ -125,8 +135,11 @@ class _TritonLaunch(Launch):
     own: int
     """The original's function."""
     rest: tuple[Any, ...]
+    held: Sequence[HeldTensor | None] | None = None
 
     def code(self) -> KernelCode:
+        if self.held is None and self.launcher._is_checked:
+            self.held = self.launcher._hold(self.rest[VALUES:])
         return self.launcher._code
 
     def tensors(self) -> Iterable[Tensor]:
@@ -139,7 +152,7 @@ class _TritonLaunch(Launch):
         return self.launcher._write_recipe(self.rest[VALUES:], is_generated=bool(self.kernel.origin))
 
     def bounds(self, dispatch: int, written: Iterable[int]) -> Sequence[Argument | None]:
-        return self.launcher._pointers.note_launch(dispatch, self.rest[VALUES:], written)
+        return self.launcher._pointers.note_launch(dispatch, self.held or (), written)
 
     def _start(self, function: int, workspace: int) -> None:
         if function:

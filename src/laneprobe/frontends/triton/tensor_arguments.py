@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from laneprobe.frontends.triton.ir_text import VALUE, source_stage
+from laneprobe.frontends.triton.views import allowed_view, foreign_strides, view_of
 from laneprobe.measurements.faults import Argument, EarlierLaunch, Pointer
 from laneprobe.measurements.pages import Tensor
 from laneprobe.session.modes import mode
@@ -47,6 +48,10 @@ class HeldTensor(NamedTuple):
     storage: Any = None
     version: int = 0
     history: _History | None = None
+    tensor: Any = None
+    """PyTorch's, unless a descriptor stands between it and the kernel."""
+    is_part: bool = False
+    """It may leave out some of its storage."""
 
 
 class PointerParameter(NamedTuple):
@@ -96,11 +101,13 @@ def hold(name: str, value: Any) -> HeldTensor | None:
         about = _dtype_name(value.dtype), tuple(value.shape), value.element_size(), value.data_ptr()
         known = history.writer if history.version == version else None
         strides = None if value.is_contiguous() else tuple(value.stride())
-        argument = Argument(name, *about, start, start + storage.nbytes(), known, history.previous, strides)
-        return HeldTensor(argument, storage, version, history)
+        argument = Argument(name, *about, start, start + (size := storage.nbytes()), known, history.previous, strides)
+        return HeldTensor(argument, storage, version, history, value, strides is not None or value.nbytes != size)
     if getattr(value, "base", None) is not None and (held := hold(name, value.base)):
         bits = getattr(getattr(value, "dtype", None), "primitive_bitwidth", 0)
         seen = held.argument._replace(dtype=_dtype_name(value.dtype), element_size=max(bits // 8, 1)) if bits else None
+        # A descriptor has a shape of its own, which need not be that of its tensor.
+        held = held if hasattr(value, "data_ptr") else held._replace(tensor=None, is_part=False)
         return held._replace(argument=seen or held.argument)
     if hasattr(value, "data_ptr") and isinstance(size := getattr(value, "nbytes", None), int):
         start, dtype = value.data_ptr(), getattr(value, "dtype", "uint8")
@@ -136,22 +143,28 @@ def _within(name: str, value: Any) -> Iterator[Tensor]:
         yield Tensor(name, value.data_ptr(), value.nbytes)
 
 
-def without_narrow_products(kernel: Any) -> set[str]:
-    """The names of the pointer parameters whose offsets cannot overflow 32 bits in a multiplication.
-
-    A pointer that passes through a loop, a branch or a call is not among them.
-    """
+def _source(kernel: Any) -> tuple[str, list[str], dict[str, str]]:
+    """The body of a kernel in Triton's IR, its parameters, and the names of the pointers. All are empty if unknown."""
     text = kernel.asm[stage] if (stage := source_stage(kernel)) else ""
     parameters = _PARAMETER.findall(header[0]) if (header := _KERNEL.search(text)) else []
     pointers = [value for value, is_pointer in parameters if is_pointer]
     names = [parameter.name for parameter in pointer_parameters(kernel)]
     if not header or len(names) != len(pointers):
-        return set()
+        return "", [], {}
+    return text[header.end() :], [value for value, _ in parameters], dict(zip(pointers, names, strict=True))
+
+
+def without_narrow_products(kernel: Any) -> set[str]:
+    """The names of the pointer parameters whose offsets cannot overflow 32 bits in a multiplication.
+
+    A pointer that passes through a loop, a branch or a call is not among them.
+    """
+    body, parameters, names = _source(kernel)
     # For each value, the parameters that it points into. One that may come of a narrow product is missing.
-    targets: dict[str, set[str]] = {value: set() for value, _ in parameters}
-    targets |= {pointer: {name} for pointer, name in zip(pointers, names, strict=True)}
+    targets: dict[str, set[str]] = {value: set() for value in parameters}
+    targets |= {pointer: {name} for pointer, name in names.items()}
     doubtful: set[str] = set()
-    for result, operation, rest in _OPERATION.findall(text, header.end()):
+    for result, operation, rest in _OPERATION.findall(body):
         operands = VALUE.findall(rest)
         reached = {name for operand in operands for name in targets.get(operand, ())}
         passes_on = operation.startswith(_PASSING_ON) and not _NARROW_PRODUCT.match(operation + rest)
@@ -164,7 +177,13 @@ def without_narrow_products(kernel: Any) -> set[str]:
             # A later region may use the name again, for a result or for an argument of its own.
             for value in (result, *_REGION_ARGUMENT.findall(rest)):
                 targets.pop(value, None)
-    return set(names) - doubtful
+    return set(names.values()) - doubtful
+
+
+def _unused(kernel: Any) -> set[str]:
+    body, _, names = _source(kernel)
+    used = set(VALUE.findall(body))
+    return {name for value, name in names.items() if value not in used}
 
 
 class Pointers:
@@ -175,11 +194,40 @@ class Pointers:
         self.never_wrap = without_narrow_products(kernel)
         self.names = [pointer.name for pointer in self._parameters]
         self.types = [Pointer(pointer.dtype, pointer.element_size) for pointer in self._parameters]
+        """It becomes a new list when a launch passes a view for one that had none, and the checks must follow."""
+        self._unused = _unused(kernel)
+        self._strides = [at for at, name in enumerate(kernel.src.signature) if "stride" in str(name).lower()]
+        module = getattr(getattr(kernel.src, "fn", None), "__module__", "")
+        # Inductor indexes a buffer by the layout that it has planned, whatever tensor stands for the buffer.
+        self._has_views = not (module.startswith("torch._inductor") and kernel.name.startswith("triton_"))
 
-    def note_launch(self, dispatch: int, values: tuple[Any, ...], written: Iterable[int]) -> list[Argument | None]:
-        """Gives the argument of each slot. Of the `written` slots, those after the parameters' are no tensors."""
+    def hold(self, values: Sequence[Any]) -> list[HeldTensor | None]:
+        """The argument of each slot, for one launch."""
         held = [hold(name, reduce(getitem, path, values)) for name, path, _, _ in self._parameters]
+        if self._has_views and any(own and own.is_part for own in held):
+            given = [own for own in held if own and own.tensor is not None]
+            strides = foreign_strides((values[at] for at in self._strides), [own.tensor for own in given])
+            held = [self._with_view(own, given, strides) if own and own.is_part else own for own in held]
+            for slot, own in enumerate(held):
+                if own and own.argument.view and not (pointer := self.types[slot]).is_view:
+                    self.types = [*self.types[:slot], pointer._replace(is_view=True), *self.types[slot + 1 :]]
+        return held
+
+    def _with_view(self, held: HeldTensor, given: Sequence[HeldTensor], strides: set[int]) -> HeldTensor:
+        argument = held.argument
+        siblings = {own.argument.name: own.tensor for own in given if own.argument.start == argument.start}
+        view = allowed_view(argument.name, siblings, self._unused, strides)
+        if argument.name in self._unused or not (view.levels or view.size < argument.end - argument.start):
+            return held
+        others = tuple((name, view_of(tensor)) for name, tensor in siblings.items() if name != argument.name)
+        return held._replace(argument=argument._replace(view=view, siblings=others))
+
+    def argument(self, held: HeldTensor) -> Argument:
+        return held.argument._replace(may_wrap=held.argument.name not in self.never_wrap)
+
+    def note_launch(
+        self, dispatch: int, held: Sequence[HeldTensor | None], written: Iterable[int]
+    ) -> list[Argument | None]:
+        """Gives the argument of each slot. Of the `written` slots, those after the parameters' are no tensors."""
         note_launch(held, (held[slot] for slot in written if slot < len(held)), EarlierLaunch(self._name, dispatch))
-        return [
-            tensor and tensor.argument._replace(may_wrap=tensor.argument.name not in self.never_wrap) for tensor in held
-        ]
+        return [own and self.argument(own) for own in held]

@@ -7,10 +7,11 @@ Only the report branches, where a branch may stand. The GPU itself drops what le
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from math import gcd
 from typing import NamedTuple
 
 from laneprobe.engines.amd.builder import GLOBAL, Builder, Value
-from laneprobe.engines.amd.checks import device_functions, memory
+from laneprobe.engines.amd.checks import device_functions, memory, views
 from laneprobe.engines.amd.checks.fusion import Fusion
 from laneprobe.engines.amd.checks.operands import DTYPES, format_of, intrinsic, operands_of, scalar_size
 from laneprobe.engines.amd.checks.pointers import Companions, Provenance
@@ -149,6 +150,9 @@ class BoundsChecks:
             happens &= number.differs(0)
         checked = writer.checked[instruction] = Checked(access, slots, happens, address, may_be_local)
         self._waiting.append((test.is_bad, lambda: self._report(access, test, row_of, number, base())))
+        for slot in writer.table.views.keys() & slots:
+            is_own = happens & number.equals(slot + 1)
+            self._waiting.append((is_own, partial(self._check_view, site, slot, test, is_own)))
         if finds_poison and access.direction != "write" and not access.length:
             is_wanted = writer.word(memory.FINDS_POISON).differs(0) & happens
             row = partial(row_of, "uninitialized")
@@ -158,6 +162,13 @@ class BoundsChecks:
         writer.precede(instruction)
         if self._fusion.may_branch:
             self._finish_partly(access, test, slots, may_branch)
+
+    def _check_view(self, site: Site, slot: int, test: _Test, happens: Value) -> None:
+        code, table = self._code, self._writer.table
+        row = code.constant("i32", table.row(Stray("outside-view", site, slot)))
+        unit = code.constant("i64", gcd(table.pointers[slot].element_size, site.operation.width))
+        place = code.constant("i64", 8 * table.views[slot])
+        self._writer.call("view", views.check_view, happens, row, place, test.address, test.width, unit)
 
     def _suppress(self, access: IrAccess, is_bad: Value) -> None:
         code, instruction = self._code, access.instruction

@@ -64,7 +64,11 @@ def _add_checks(clone: Clone, facts: TritonFacts | None, checks_values: bool) ->
         if len(parameters) != len(facts.pointers) + TRITON_SCRATCH_POINTERS:
             raise LaneprobeError("its pointers could not be matched with its arguments")
         known = dict(zip(parameters, facts.pointers, strict=False))
-        by_value |= {name: held._replace(**known[held]._asdict()) for name, held in by_value.items() if held in known}
+        by_value |= {
+            name: held._replace(dtype=known[held].dtype, element_size=known[held].element_size)
+            for name, held in by_value.items()
+            if held in known
+        }
         parameters = list(by_value.values())[: len(facts.pointers)]
     given = {name: parameters.index(held) if held in parameters else OWN for name, held in by_value.items()}
 
@@ -76,9 +80,10 @@ def _add_checks(clone: Clone, facts: TritonFacts | None, checks_values: bool) ->
     lds_sizes |= {"@global_smem": facts.shared_bytes} if facts else {}
     variables = {slot: (name, size) for slot, (name, size, _) in enumerate(reached, len(parameters))}
     described = [_variable(module, name.name, size, node) for name, size, node in reached]
-    pointers = [Pointer(pointer.dtype, pointer.element_size) for pointer in parameters]
+    pointers = list(facts.pointers) if facts else [Pointer(own.dtype, own.element_size) for own in parameters]
     table = FaultTable(pointers + [Pointer(var.dtype.removesuffix("bytes"), var.element_size) for var in described])
     table.checks += Check("bounds"), Check("shared-bounds"), Check("alignment", only="of atomics")
+    table.checks += [table.view_check] * bool(facts)
     table.checks += [Check("values", obstacle=None if checks_values else "they would change how the kernel rounds")]
 
     provenance = Provenance(clone, given, {name.name: slot for slot, (name, _) in variables.items()})

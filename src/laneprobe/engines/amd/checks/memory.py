@@ -65,7 +65,8 @@ class KernelChecks(NamedTuple):
 
     def opening(self, launched: Launched, finds_poison: bool) -> bytes:
         """`launched` has an argument for each parameter, or None where the bounds are not known, and all the LDS."""
-        words = *launched.grid[:2], launched.shared_bytes, finds_poison, len(self.fault_table.rows), *launched.bounds
+        table = self.fault_table
+        words = *launched.grid[:2], launched.shared_bytes, finds_poison, len(table.rows), *table.bounds(launched)
         return np.array(words, np.uint64).tobytes()
 
     def faults(self, rows: bytes, launched: Launched) -> list[Fault]:

@@ -111,7 +111,8 @@ class _CheckedCopy:
         shared, selection = self.kernel.program.module.static_shared + shape.dynamic_shared, self._settings.selection
         launched, missed = Launched(given, shape.grid, shared, shape.dynamic_shared), list[Fault]()
         rows, bounds = self._memory[ROWS:].view(np.uint64), self._memory[BOUNDS:].view(np.int64)
-        rows[:], bounds[: 2 * len(given)] = 0, launched.bounds
+        words = self._table.bounds(launched)
+        rows[:], bounds[: len(words)] = 0, words
         context.memory.add([Region("", self._memory.ctypes.data, self._memory, counted=False)])
         try:
             with detecting(self.kernel, shape, context, given, self._cache) as outcome.detection:
@@ -124,7 +125,7 @@ class _CheckedCopy:
             outcome.faults = [fault for fault in found + missed if selection.covers_any(fault.locations)]
             outcome.checks = [*self._table.checks]
             outcome.written = {self._positions[slot] for slot in self._table.written if slot < len(self._positions)}
-            outcome.has_suppressed = any(isinstance(fault, BadAccess) for fault in found)
+            outcome.has_suppressed = any(isinstance(own, BadAccess) and own.kind != "outside-view" for own in found)
         outcome.instructions = context.instructions
 
 

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from laneprobe.engines.gpu.sanitizer.formats import Format
 from laneprobe.errors import LaneprobeError
 from laneprobe.isa.demangler import demangled
+from laneprobe.measurements import views
 from laneprobe.measurements.checks import Check
 from laneprobe.measurements.faults import Argument, BadAccess, BadValue, Cause, Fault, Lane, Pointer
 from laneprobe.measurements.results import Results
@@ -25,10 +26,11 @@ THREAD_BITS = 10
 SIGN = 1 << 63
 NOWHERE, EVERYWHERE = 4096, (1 << 63) - 1
 """The bounds of a pointer whose storage is unknown. Null is below them."""
+_ANY_ADDRESS = views.View(0, 1 << 62)
 NO_ARGUMENT = "Sanitize knows no bounds for an address that does not come from an argument"
 _NO_BOUNDS = "a pointer that lies in no tensor or allocation has no bounds to check"
 
-Kind = Literal["out-of-bounds", "misaligned", "uninitialized"]
+Kind = Literal["out-of-bounds", "outside-view", "misaligned", "uninitialized"]
 
 
 class SharedArray(NamedTuple):
@@ -79,11 +81,6 @@ class Launched(NamedTuple):
     dynamic_bytes: int = 0
     """The part of those that a `SharedArray` with no size has."""
 
-    @property
-    def bounds(self) -> list[int]:
-        """The start and the end of each slot."""
-        return [end for own in self.arguments for end in ((own.start, own.end) if own else (NOWHERE, EVERYWHERE))]
-
 
 @dataclass(eq=False)
 class FaultTable:
@@ -94,12 +91,30 @@ class FaultTable:
     def __post_init__(self) -> None:
         if len(self.pointers) > MOST_POINTERS:
             raise LaneprobeError(f"Sanitize takes kernels with at most {MOST_POINTERS} pointers")
+        viewed = [slot for slot, pointer in enumerate(self.pointers) if pointer.is_view]
+        places = range(2 * len(self.pointers), 2 * MOST_POINTERS - views.WORDS + 1, views.WORDS)
+        self.views = dict(zip(viewed, places, strict=False))
+        """For each slot that is checked against a view, the index of its first word in `bounds`."""
         self.rows: dict[Stray | Stored, int] = {}
         self.checks: list[Check] = []
         """Those that the kernel was built with."""
         self.written: set[int] = set()
         """The slots that the kernel has a store for."""
         self._stores: dict[tuple[Location, int | None], int] = {}
+
+    @property
+    def view_check(self) -> Check:
+        has_all = len(self.views) == sum(pointer.is_view for pointer in self.pointers)
+        return Check("views", only=None if has_all else f"of a kernel's first {len(self.views)} views")
+
+    def bounds(self, launched: Launched) -> list[int]:
+        """What the checks read: the start and the end of each slot, and then the words of the views."""
+        arguments = launched.arguments
+        words = [end for own in arguments for end in ((own.start, own.end) if own else (NOWHERE, EVERYWHERE))]
+        for slot, place in self.views.items():
+            view = (own := arguments[slot]) and own.view
+            words += [0] * (place - len(words)) + (view or _ANY_ADDRESS).words
+        return words
 
     def row(self, meaning: Stray | Stored) -> int:
         if len(self.rows) == MOST_ROWS and meaning not in self.rows:
@@ -153,7 +168,7 @@ def _as_argument(array: SharedArray, launched: Launched) -> Argument:
 def _bad_access(stray: Stray, count: int, lane: Lane, lowest: int, highest: int, launched: Launched) -> BadAccess:
     argument = _as_argument(stray.array, launched) if stray.array else _argument(stray.slot, launched)
     if argument and argument.dtype == "void":
-        dtype, size = stray.element
+        dtype, size, _ = stray.element
         argument = argument._replace(dtype=dtype, element_size=size, shape=(argument.shape[0] // size,))
     if argument and not stray.array:
         count = -(-count // argument.element_size)

@@ -6,6 +6,7 @@ Only the report branches, at the first place where a probe may.
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from math import gcd
 from typing import NamedTuple
 
 from laneprobe.engines.gpu.sanitizer import fault_table
@@ -17,6 +18,7 @@ from laneprobe.engines.gpu.sanitizer.pointers import (
     slots_in,
 )
 from laneprobe.engines.ptx.accesses import PtxAccess, capture, wide_address
+from laneprobe.engines.ptx.checks import views
 from laneprobe.engines.ptx.checks.floats import types_of
 from laneprobe.engines.ptx.checks.pointers import Provenance, SharedOrigins
 from laneprobe.engines.ptx.checks.writer import (
@@ -101,7 +103,14 @@ class BoundsChecks:
         readable = code.wide("selp.b64", address, CHECKS, happens)
         poisoned = self._find_poison(readable, access.operation.width, slots) if finds_poison and reads else []
         any_fault = reduce(lambda a, b: code.flag("or.pred", a, b), (flag for flag, _, _ in poisoned), test.is_bad)
+        viewed = {
+            slot: code.flag("setp.eq.and.u32", number, slot + 1, happens) if isinstance(number, str) else happens
+            for slot in slots
+            if slot in self._table.views
+        }
         if writer.screens:
+            for slot, is_own in viewed.items():
+                any_fault = code.flag("or.pred", any_fault, self._leaves_view(slot, access, address, is_own))
             writer.stop_if(any_fault, statement.start)
             return Checked(access, slots, happens, readable)
         self._divert(access, test.is_bad)
@@ -123,7 +132,23 @@ class BoundsChecks:
             self._finish_partly(access, test, size, data)
         code.place(done)
         writer.insert(access.probe_after.end)
+        for slot, is_own in viewed.items():
+            self._check_view(slot, access, site, address, is_own)
         return Checked(access, slots, happens, readable)
+
+    def _leaves_view(self, slot: int, access: PtxAccess, address: str, happens: str) -> str:
+        view = self._writer.view(self._table.views[slot])
+        return self._code.flag("and.pred", views.is_outside(self._code, view, address, access.operation.width), happens)
+
+    def _check_view(self, slot: int, access: PtxAccess, site: Site, address: str, happens: str) -> None:
+        code, width, done = self._code, access.operation.width, self._code.new_label()
+        code.line("bra", done, when=f"!{self._leaves_view(slot, access, address, happens)}")
+        unit = gcd(self._table.pointers[slot].element_size, width)
+        span = views.outside_span(code, self._writer.view(self._table.views[slot]), address, width, unit)
+        is_fault = code.flag("setp.ge.u64", span.count, width if views.is_whole_word(self._function, access) else 1)
+        self._add_to_row(is_fault, str(self._table.row(Stray("outside-view", site, slot))), *span)
+        code.place(done)
+        self._writer.insert(access.probe_after.end)
 
     def check_shared(self, access: PtxAccess, site: Site, arrays: SharedOrigins) -> None:
         code, statement, width = self._code, access.statement, access.operation.width

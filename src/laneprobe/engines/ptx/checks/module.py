@@ -33,6 +33,7 @@ class ModuleChecks:
         self.table = FaultTable(request.pointers)
         self.table.checks += made("bounds", "shared-bounds", "shared-arrays", "alignment", "values")
         self.table.checks += made("uninitialized-global") * request.finds_poison
+        self.table.checks += [self.table.view_check] * (request.places is None)
         self.unmeasured: list[Unmeasured] = []
         self._functions = [function for function in functions if function.body_end]
         self._request, self._target = request, target

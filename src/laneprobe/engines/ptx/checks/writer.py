@@ -6,6 +6,7 @@ from functools import cached_property
 from laneprobe.engines.gpu.sanitizer import fault_table
 from laneprobe.engines.ptx.registers import CHECKS, COUNTERS
 from laneprobe.isa.nvidia.ptx_writer import Code, Edit
+from laneprobe.measurements import views
 
 ZEROS, BOUNDS, DUMPS, CELLS = 0, 64, 4096, 12288
 """The checks of one stream share a block of device memory, whose parts start at these byte offsets.
@@ -47,6 +48,10 @@ class Writer:
             start, end = self._bounds[slot] = self.opening.register("b64"), self.opening.register("b64")
             self.opening.line("ld.global.v2.u64", f"{{{start}, {end}}}", f"[{CHECKS}+{BOUNDS + 16 * slot}]")
         return self._bounds[slot]
+
+    def view(self, place: int) -> list[str]:
+        """The words of a view, which follow the slots' bounds in pairs like theirs."""
+        return [word for pair in range(views.WORDS // 2) for word in self.bounds(place // 2 + pair)]
 
     @cached_property
     def zero(self) -> str:

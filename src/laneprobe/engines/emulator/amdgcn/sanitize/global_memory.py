@@ -169,6 +169,18 @@ class _GlobalAccess:
     def _report(self, kind: AccessKind, chosen: Flags) -> None:
         self._execution.report(self._charge(kind), self._touch, chosen, self._unit)
 
+    def _outside_view(self) -> Flags | None:
+        """The bytes that are in the storage and not in the view, if there are any."""
+        view, addresses, fence = self._argument and self._argument.view, self._touch.addresses, self._fence
+        if not (view and view.excludes(addresses, fence.width).any()):
+            return None
+        parts = view.excludes(addresses[:, None] + np.arange(0, fence.width, self._unit), self._unit)
+        return parts.repeat(self._unit, axis=1) & ~fence.barred
+
+    def _check_view(self, meant: Flags | bool = True) -> None:
+        if (beyond := self._outside_view()) is not None:
+            self._report("outside-view", beyond & meant)
+
     def _report_strays(self, outside: Flags) -> None:
         if self._fence.stray.any():
             self._report("out-of-bounds", outside)
@@ -201,12 +213,16 @@ class _GlobalAccess:
         if self._transfer.family == "s" and (fence.width >= 16 or self._unit < 4 or not self._is_typed):
             # The compiler widens a byte to a word and three words to four, and then leaves the rest unused.
             is_spare = ~fence.outside[:, :1] & (np.arange(fence.width) >= max(fence.width - 4, 1))
-            for kind, chosen in (("out-of-bounds", fence.outside), ("uninitialized", unwritten)):
+            doubtful = {"out-of-bounds": fence.outside, "uninitialized": unwritten}
+            if (beyond := self._outside_view()) is not None:
+                doubtful["outside-view"] = beyond
+            for kind, chosen in doubtful.items():
                 taints = np.maximum(taints, execution.doubt(self._charge(kind), touch, chosen & is_spare, self._unit))  # type: ignore[arg-type]
             outside, unwritten = fence.outside & ~is_spare, unwritten & ~is_spare
         else:
-            outside = fence.outside
+            outside, is_spare = fence.outside, np.zeros(1, bool)
         if not execution.feeds_exchange:
+            self._check_view(~is_spare)
             self._report_strays(outside)
             self._report("uninitialized", unwritten)
         execution.load(touch, taints)
@@ -217,6 +233,7 @@ class _GlobalAccess:
 
     def _store(self, taints: Array) -> None:
         self._report_strays(self._fence.outside)
+        self._check_view()
         data = self._execution.data(self._touch, self._transfer.data[0])
         judge_stored(self._touch, self._execution.location, self._argument, data, taints, ~self._fence.barred)
 
@@ -232,6 +249,7 @@ class _GlobalAccess:
         )
         meant = self._meant(old, new, given[-1] if atomic.update is np.bitwise_and else None)
         self._report_strays(fence.outside & meant)
+        self._check_view(meant)
         unwritten = self._poisoned(before)
         is_exchange = "swap" in self._transfer.instruction.mnemonic
         if self._transfer.destination or not is_exchange:

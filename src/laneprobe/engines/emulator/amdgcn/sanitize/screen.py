@@ -21,6 +21,7 @@ from laneprobe.engines.emulator.amdgcn.steps.vector import VECTOR
 from laneprobe.engines.emulator.amdgcn.waves import LANES, Batch, Step
 from laneprobe.isa.amd.instruction import SCALAR_REGISTERS, Instruction
 from laneprobe.isa.amd.program import Program
+from laneprobe.measurements.views import View
 from laneprobe.toolchain.c_structs import Struct
 
 TAGS = 255
@@ -127,6 +128,8 @@ class FaultScreen:
             else:
                 kind = untyped if argument.is_untyped else (FORMATS.get(argument.dtype), argument.element_size)
                 self._extents[at + 1] = _extent(argument.start, argument.end, *kind)
+                if argument.view:
+                    _narrow(self._extents[at + 1], argument.view)
         self._extents[TAGS].unit = 1
         self._argument_tags = np.zeros(inquiry.program.argument_bytes // 4 + _PADDING_WORDS, np.uint8)
         for offset, taint in self._taints.items():
@@ -182,3 +185,9 @@ def _extent(start: int, end: int, name: str | None, unit: int) -> Struct:
     exponents, flips, signs = _PATTERNS[name] if name else (0, 0, 0)
     ones, carries = exponents & ~(exponents << 1), exponents << 1 & ~exponents
     return C.Extent(start, end, unit, exponents, flips, signs, ones, carries)
+
+
+def _narrow(extent: Struct, view: View) -> None:
+    extent.start, extent.end = view.start, view.end
+    for at, level in enumerate(view.levels):
+        extent.periods[at], extent.insides[at] = level

@@ -74,8 +74,9 @@ typedef struct {
 
 /* An argument's storage, and the bits by which a word of it shows a NaN or an infinity. */
 typedef struct {
-    u64 start, end;
+    u64 start, end; /* of its view, if it has one */
     u32 unit, exponents, flips, signs, ones, carries, written;
+    u64 periods[2], insides[2]; /* of the view's levels, or 0 */
 } Extent;
 
 typedef struct {

@@ -76,6 +76,17 @@ static bool holds_poison(const Extent *extent, u32 width, u32 word) {
     return (low == half) | (high == half) | (low == turned) | (high == turned);
 }
 
+/* As `View.excludes`, for an access that lies `distance` bytes after the start of its view. */
+static bool reaches_gap(const Extent *extent, const Access *access, u64 distance, u64 lanes, u32 width) {
+    bool found = false;
+    for (; lanes; lanes &= lanes - 1) {
+        u64 offset = distance + (access->size > width ? access->offsets[__builtin_ctzll(lanes)] : 0);
+        for (u32 level = 0; level < 2 && extent->periods[level]; level++)
+            found |= (offset %= extent->periods[level]) + width > extent->insides[level];
+    }
+    return found;
+}
+
 /* The extent of the argument that a wave's addresses are derived from. It is suspect if they leave that. */
 static Extent *extent_of(Machine *machine, const Op *op, i64 row, const Access *access, u64 lanes) {
     Screen *screen = machine->screen;
@@ -83,6 +94,7 @@ static Extent *extent_of(Machine *machine, const Op *op, i64 row, const Access *
     Extent *extent = &screen->extents[tag];
     const u64 start = access->region->start + (access->start - access->region->data);
     screen->suspects |= start < extent->start || start + access->size > extent->end;
+    if (extent->periods[0]) screen->suspects |= reaches_gap(extent, access, start - extent->start, lanes, op->transfer.width);
     return extent;
 }
 
