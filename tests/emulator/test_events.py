@@ -61,7 +61,7 @@ STORY = [
     (C.WAIT_EVENT, 0, 0, 0, 0, 0, 0, 0),
     (C.EXIT_EVENT, 0, 0, 0, 0, 0, 0, 0),
 ]
-KINDS = ALL_KINDS - {C.VISIT_EVENT}
+KINDS = ALL_KINDS - {C.VISIT_EVENT, C.COMMIT_EVENT}
 WORDS = np.arange(1000, 1129, dtype=np.uint32)
 
 
@@ -183,20 +183,21 @@ BULK = """
 
 
 def test_a_bulk_copy_names_its_bytes_and_what_completes_it():
-    kinds = KINDS - {C.BLOCK_START_EVENT, C.BLOCK_END_EVENT, C.EXIT_EVENT}
+    kinds = ALL_KINDS - {C.VISIT_EVENT, C.BLOCK_START_EVENT, C.BLOCK_END_EVENT, C.EXIT_EVENT}
     kernel, context, events = observe_ptx(BULK, np.zeros(2048, np.uint8), kinds=kinds)
     rows, addresses, _ = events.arrays()
+    full = addresses[0, 0]
     assert rows[~rows["is_bulk"].view(bool)][["kind", "mechanism", "id", "count"]].tolist() == [
-        (C.ACCESS_EVENT, C.BY_MBARRIER, 0, 1),
+        (C.ACCESS_EVENT, C.BY_MBARRIER, full, 1),
         (C.BARRIER_EVENT, C.NO_MECHANISM, 3, 32),
-        (C.BARRIER_EVENT, C.BY_MBARRIER, 0, 1),
-        (C.WAIT_EVENT, C.BY_MBARRIER, 0, 0),
+        (C.BARRIER_EVENT, C.BY_MBARRIER, full, 1),
+        (C.WAIT_EVENT, C.BY_MBARRIER, full, 0),
         (C.COMMIT_EVENT, C.BY_BULK_GROUP, 0, 0),
         (C.WAIT_EVENT, C.BY_BULK_GROUP, 0, 0),
     ]
     loads = (rows["is_bulk"] == 1) & (rows["space"] == C.GLOBAL_SPACE) & (rows["direction"] == C.READS)
     pieces = addresses[loads][addresses[loads] >= 0] - context.memory.regions[0].device_address
-    assert pieces.tolist() == list(range(16, 1056, 16)) and set(rows["id"][loads].tolist()) == {addresses[0, 0]}
+    assert pieces.tolist() == list(range(16, 1056, 16)) and set(rows["id"][loads].tolist()) == {full}
     counted = {
         (kernel.sites[site].operation.space, kernel.sites[site].operation.direction): counts[:4]
         for site, counts in context.counts.totals().items()

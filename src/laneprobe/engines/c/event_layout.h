@@ -8,10 +8,13 @@ enum {
     BARRIER_EVENT,     /* an arrival at barrier `id` among `count` threads (0 for all), or at the mbarrier `id`.
                           Within a wave, `id` has the lanes that take part, as for a cross-lane operation on NVIDIA. */
     COMMIT_EVENT,      /* the lanes' asynchronous operations since their last commit become a group */
-    WAIT_EVENT,        /* a wait is over: for all but the latest `count` groups or operations, or for a barrier */
+    WAIT_EVENT,        /* a wait is over: for all but the latest `count` groups, or for a barrier. If it has the
+                          direction READS, the groups have only read their sources. */
     CROSS_LANE_EVENT,  /* each address is the lane that was read, or the lane's own if it read none or all */
     VISIT_EVENT,       /* an entry into the basic block `site` */
     EXIT_EVENT,        /* the lanes end */
+    CALL_EVENT,        /* of a function that was not inlined */
+    RETURN_EVENT,      /* from the call at instruction `id`. On AMD a wave that branched around the call may emit one. */
     BLOCK_START_EVENT, /* the block becomes resident */
     BLOCK_END_EVENT    /* it has left. Blocks start and end in batches. */
 };
@@ -25,20 +28,20 @@ enum {
     BY_MBARRIER,       /* the one at the shared address `id` */
     BY_COPY_GROUP,     /* cp.async */
     BY_BULK_GROUP,     /* cp.async.bulk */
-    BY_MATRIX_GROUP,   /* wgmma */
-    BY_VECTOR_COUNTER, /* AMD's vmcnt */
-    BY_SCALAR_COUNTER  /* AMD's lgkmcnt, which counts LDS accesses too */
+    BY_MATRIX_GROUP,   /* wgmma. One warp's wait completes the groups of all four warps of its warpgroup. */
+    BY_VECTOR_COUNTER  /* AMD's vmcnt. In a kernel that loads straight to LDS, each access that it counts is a group. */
 };
 
 /* What one wave did. An instruction set makes one for each instruction, and a copy of it gains the rest. */
 typedef struct {
     u64 active;
+    u64 skipped;        /* where an AMD wave acts for all its lanes, as at a barrier: those whose threads are elsewhere */
     u32 block[3], wave; /* the wave's number in its block */
     u32 instruction;    /* an index into `Executable.instructions` */
     i32 site;           /* -1 if it has none, or the filters leave it out */
     u32 width;          /* the bytes at each address */
     u32 id, count;
-    u32 caller; /* at a barrier inside a function that was not inlined: a number for the calls that led there, or 0 */
+    u32 lane; /* the one that issued a bulk operation */
     u8 kind, space, direction, scope, order, policy, mechanism;
     u8 waits;   /* the wave's next event follows the opening of this barrier */
     u8 is_bulk; /* its lanes are no threads, but pieces of what a descriptor names */
@@ -47,7 +50,7 @@ typedef struct {
     u8 is_performed, is_assembled;
     u8 has_values;
     u8 is_discarded, compares; /* an atomic whose old value nothing reads, and a compare-and-swap */
-    u8 lane;                   /* the one that issued a bulk operation */
+    u8 is_aligned;             /* at this barrier, all threads of the block must be at the same instruction */
     u8 phase;                  /* for the mbarrier at `id`: the parity of the phase that was not over before the event */
 } Event;
 

@@ -5,11 +5,11 @@ joins two paths starts by restoring EXEC, so its lanes are counted at its first 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from laneprobe.engines.emulator.amdgcn.steps.context import BindContext
 from laneprobe.engines.emulator.amdgcn.steps.control import Exit, bind_exit, branch_target
-from laneprobe.engines.emulator.amdgcn.steps.events import steps_before, with_access_events
+from laneprobe.engines.emulator.amdgcn.steps.events import needed_kinds, steps_after, steps_before, with_access_events
 from laneprobe.engines.emulator.amdgcn.steps.lanes import bind_indexed_move, bind_lanes
 from laneprobe.engines.emulator.amdgcn.steps.matrix import bind_matrix
 from laneprobe.engines.emulator.amdgcn.steps.memory import bind_lds, bind_scalar_memory, bind_vector_memory
@@ -104,7 +104,7 @@ class Runs(dict[int, Run]):
 
     def __init__(self, context: BindContext) -> None:
         super().__init__()
-        self.context = context
+        self.context = replace(context, events=needed_kinds(context.program, context.events))
         self.program = context.program
         self._steps: dict[str, Step] = {}
         # Waves that took different paths meet again at a branch's target, so a run must start there.
@@ -135,6 +135,7 @@ class Runs(dict[int, Run]):
                 leave = bind_exit(self.program, index)
                 if leave is None and instruction.mnemonic not in WITHOUT_EFFECT:
                     steps.append((index, self._bound(index, indexing)))
+                    steps += [(index, step) for step in steps_after(index, self.context)]
                 if leave is None and index + 1 == len(instructions):
                     raise Trap("is followed by no instruction")
             except Trap as trap:

@@ -60,6 +60,6 @@ typedef struct {
     u32 block[3], wave, is_measured;
     u32 followed; /* a bit for each of the followed waves that it is */
     Event *bulk;  /* the global and the shared event of the bulk operation that it is about to issue */
-    u32 bulk_id;
+    u32 bulk_id, bulk_phase, bulk_lane;
     BulkProgress progress[2];
 } Origin;

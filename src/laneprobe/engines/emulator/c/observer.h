@@ -89,9 +89,15 @@ INLINE void count_instructions(const Observer *observer, i64 first, i64 last, i6
 }
 
 /* Announces a bulk operation, which `observe_range` then describes. `models` are its global and its shared event. */
-INLINE void begin_bulk(Origin *origin, Event *models, u32 id) {
-    origin->bulk = models, origin->bulk_id = id;
+INLINE void begin_bulk(Origin *origin, Event *models) {
+    origin->bulk = models, origin->bulk_id = origin->bulk_phase = origin->bulk_lane = 0;
     origin->progress[0] = origin->progress[1] = (BulkProgress){0};
+}
+
+/* The next ranges are those of one lane's copy to one block, which completes at the mbarrier `id`, if at any. */
+INLINE void begin_copy(Origin *origin, u32 lane, u32 id, u32 phase) {
+    origin->bulk_lane = lane, origin->bulk_id = id, origin->bulk_phase = phase;
+    origin->progress[0].open = origin->progress[1].open = NULL;
 }
 
 /* Whether anyone listens to the bulk operation that the wave is about to issue. */
@@ -124,7 +130,7 @@ static inline void observe_range(Origin *origin, u32 space, u64 address, u64 byt
         Event *event = width == BULK_PIECE ? progress->open : NULL;
         if (event && event->active != EVERY_LANE) event->active = event->active << 1 | 1;
         else if (!(event = emit(origin, model, 1))) return;
-        event->width = width, event->id = origin->bulk_id;
+        event->width = width, event->id = origin->bulk_id, event->phase = origin->bulk_phase, event->lane = origin->bulk_lane;
         event_addresses(observer->events, event)[__builtin_popcountll(event->active) - 1] = address + at;
         if (width == BULK_PIECE) progress->open = event;
     }

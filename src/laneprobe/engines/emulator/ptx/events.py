@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from laneprobe.engines.emulator.ptx.families.observe import SHUFFLE_MODES, Addresses, Bulk, Observed, Shuffle
+from laneprobe.engines.emulator.ptx.families.observe import (
+    SHUFFLE_MODES,
+    Addresses,
+    AtMbarrier,
+    Bulk,
+    Observed,
+    Shuffle,
+)
 from laneprobe.engines.emulator.ptx.instruction import SPACES
 from laneprobe.engines.emulator.ptx.layout import C
 from laneprobe.engines.emulator.ptx.registers import BITS
@@ -58,7 +65,7 @@ class _Describer:
     def __init__(self, statement: Statement, index: int, function: PtxFunction) -> None:
         self._statement, self._function, self._event = statement, function, partial(model_event, instruction=index)
         self._verb, *self._modifiers = statement.opcode.split(".")
-        self._operands = statement.operands
+        self._operands, self._index = statement.operands, index
         self._addresses = [operand.removesuffix(".unified") for operand in self._operands if operand.startswith("[")]
         self._space = self._first(SPACES, C.GENERIC)
 
@@ -83,18 +90,26 @@ class _Describer:
             yield Observed(self._event(C.CROSS_LANE_EVENT), shuffle, id=self._operands[-1])
         elif verb == "exit" or (verb == "ret" and self._function.kind == "entry"):
             yield Observed(self._event(C.EXIT_EVENT))
+        elif verb == "call":
+            yield Observed(self._event(C.CALL_EVENT))
         elif self._addresses and self._statement.space not in ("param", "const"):
             yield from self._access()
 
     def after(self) -> Iterator[Observed]:
         opcode, operands, wait = self._statement.opcode, self._operands, partial(self._event, C.WAIT_EVENT)
         if (group := _GROUP.match(opcode)) and group[2] != "commit_group":
-            yield Observed(wait(mechanism=_GROUPS[group[1]]), amount=operands[0] if operands else "0")
+            model = wait(mechanism=_GROUPS[group[1]], direction=C.READS * ("read" in self._modifiers))
+            yield Observed(model, amount=operands[0] if operands else "0")
         elif re.match(r"mbarrier\.(try|test)_wait", opcode):
             model = self._ordered(wait(mechanism=C.BY_MBARRIER, width=8), C.ACQUIRE_ORDER, C.BLOCK_SCOPE)
-            yield Observed(model, Addresses(self._addresses[0], self._space), id=operands[2], condition=operands[0])
+            yield Observed(model, self._at_mbarrier(), condition=operands[0])
         elif opcode.startswith("barrier.cluster.wait"):
             yield Observed(self._ordered(wait(), C.ACQUIRE_ORDER, C.CLUSTER_SCOPE))
+        elif self._verb == "call":
+            yield Observed(self._event(C.RETURN_EVENT), id=str(self._index))
+
+    def _at_mbarrier(self) -> AtMbarrier:
+        return AtMbarrier(self._addresses[0], self._addresses[-1], self._space)
 
     def _first(self, table: dict[str, int], default: int) -> int:
         return next((table[modifier] for modifier in self._modifiers if modifier in table), default)
@@ -111,12 +126,15 @@ class _Describer:
             return
         model = self._event(C.ACCESS_EVENT, direction=DIRECTIONS[operation.direction], width=operation.width)
         if operation.direction == "read/write":
-            model.kind = C.ATOMIC_EVENT
+            model.kind, model.compares = C.ATOMIC_EVENT, "cas" in plain
+            model.is_discarded = self._function.readers.keys().isdisjoint(self._statement.writes)
             self._ordered(model, C.RELAXED_ORDER, C.DEVICE_SCOPE)
         else:
             self._ordered(model, C.WEAK_ORDER, C.NO_SCOPE)
         if "async" in self._modifiers:
             model.kind, model.mechanism = C.COPY_EVENT, C.BY_MBARRIER
+            yield Observed(model, self._at_mbarrier())
+            return
         model.policy = self._first(_POLICIES, C.BYPASS_L1_POLICY * (model.scope > C.BLOCK_SCOPE))
         where = Addresses(self._addresses[0], self._space)
         if operation.space == "lds":
@@ -139,24 +157,24 @@ class _Describer:
 
     def _bulk(self) -> Observed:
         """The first space of a copy is the one that it writes."""
-        mechanism, barrier = C.BY_BULK_GROUP, "[0]"
+        mechanism = C.BY_BULK_GROUP
         written = C.READS_AND_WRITES if "reduce" in self._modifiers else C.WRITES
         directions = (written, C.READS) if self._space == C.GLOBAL else (C.READS, written)
         if self._verb == "wgmma":
             mechanism, directions = C.BY_MATRIX_GROUP, (C.READS, C.READS)
         elif "bulk_group" not in self._modifiers:
-            mechanism, barrier = C.BY_MBARRIER, self._addresses[-1]
+            mechanism = C.BY_MBARRIER
         side = partial(self._event, C.COPY_EVENT, width=BULK_PIECE, mechanism=mechanism, is_bulk=True)
         in_global = side(space=C.GLOBAL_SPACE, direction=directions[0], policy=C.BYPASS_L1_POLICY)
         in_shared = side(space=C.SHARED_SPACE, direction=directions[1])
-        return Observed((C.Event * 2)(in_global, in_shared), Bulk(barrier))
+        return Observed((C.Event * 2)(in_global, in_shared), Bulk())
 
     def _mbarrier(self) -> Iterator[Observed]:
         """`cp.async.mbarrier.arrive` arrives once the lane's copies are done, so it has their mechanism."""
         action, operands, event = self._modifiers[0], self._operands, partial(self._event, width=8)
         if action == "pending_count":
             return
-        where = Addresses(self._addresses[0], self._space)
+        where = self._at_mbarrier()
         if self._verb == "cp":
             yield Observed(event(C.BARRIER_EVENT, mechanism=C.BY_COPY_GROUP, scope=C.BLOCK_SCOPE), where, amount="1")
         elif action == "init":
@@ -174,9 +192,15 @@ class _Describer:
         elif "cluster" not in modifiers:
             number, *threads = self._operands[1:-1] if "red" in modifiers else self._operands
             model = arrival(scope=C.BLOCK_SCOPE, waits="arrive" not in modifiers)
+            model.is_aligned = not threads and self._is_aligned()
             yield Observed(model, id=number, amount=threads[0] if threads else "0")
         elif "arrive" in modifiers:
             yield Observed(self._ordered(arrival(), C.RELEASE_ORDER, C.CLUSTER_SCOPE))
+
+    def _is_aligned(self) -> bool:
+        """`bar` is short for `barrier.aligned`. A block's `sync()` is defined as `__syncthreads()`."""
+        is_of_group = any("cooperative_groups" in frame.file for frame in self._statement.location.stack)
+        return self._verb == "bar" or "aligned" in self._modifiers or is_of_group
 
     def _fence(self) -> Struct:
         """A proxy fence orders nothing between threads, so it has no scope."""

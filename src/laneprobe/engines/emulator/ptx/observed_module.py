@@ -162,13 +162,14 @@ class ObservedModule:
 
 
 def observe_originals(
-    functions: Iterable[PtxFunction], originals: Iterable[PtxFunction], edits: Iterable[Edit], kinds: Collection[int]
+    functions: Iterable[PtxFunction], originals: Sequence[PtxFunction], edits: Iterable[Edit], kinds: Collection[int]
 ) -> list[ListedInstruction]:
     """Adds observations to edited functions, for the statements that came from the originals and for no other.
 
     Gives the instructions that the events name, with the originals' lines.
     """
     written = {statement.start: statement for function in originals for statement in function.statements}
+    by_name = {function.name: function for function in originals if function.body_end}
     source_of, instructions = source_finder(edits), list[ListedInstruction]()
     for function in functions:
         statements: list[Statement] = []
@@ -179,7 +180,7 @@ def observe_originals(
                 continue
             before, after = (
                 [Observation.at(statement, event, statement.guard) for event in events if _emits(event, kinds)]
-                for events in events_of(statement, len(instructions), function)
+                for events in events_of(statement, len(instructions), by_name[function.name])
             )
             statements += [*before, statement, *after]
             instructions.append(ListedInstruction(original.opcode, original.location))

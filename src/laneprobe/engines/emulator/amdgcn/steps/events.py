@@ -1,7 +1,7 @@
 """The events of AMD's instructions. A kernel has these steps only if it was loaded for their kinds."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,11 +11,13 @@ from laneprobe.arrays import Array, Flags
 from laneprobe.engines.emulator.amdgcn.steps.context import BindContext
 from laneprobe.engines.emulator.amdgcn.steps.control import AWAITED_ARRIVALS
 from laneprobe.engines.emulator.amdgcn.steps.lanes import source_lanes
-from laneprobe.engines.emulator.amdgcn.steps.transfer import operation_of, roles_of
+from laneprobe.engines.emulator.amdgcn.steps.transfer import moves_lds_directly, operation_of, roles_of
 from laneprobe.engines.emulator.amdgcn.waves import LANES, Cohort, ObservedAccess, Step
 from laneprobe.engines.emulator.c_layout import C
 from laneprobe.engines.events import model_event
 from laneprobe.isa.amd.instruction import Instruction
+from laneprobe.isa.amd.program import Program
+from laneprobe.measurements.sites import is_library
 from laneprobe.toolchain.c_structs import Struct
 
 _SCOPES = C.NO_SCOPE, C.BLOCK_SCOPE, C.DEVICE_SCOPE, C.SYSTEM_SCOPE
@@ -28,7 +30,10 @@ _FENCES = {
     "buffer_wbinvl1_vol": (C.ACQUIRE_ORDER, C.DEVICE_SCOPE),
 }
 """Each with its scope when no modifier gives one."""
-_COUNTERS = {"vmcnt": C.BY_VECTOR_COUNTER, "lgkmcnt": C.BY_SCALAR_COUNTER}
+_COUNTED = "global", "flat", "buffer", "scratch"
+_CALLS = "s_swappc_b64", "s_call_b64"
+_NO_WAY_ON = "s_branch", "s_endpgm", "s_setpc", *_CALLS
+"""After these, the code before says nothing of what is under way."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,13 @@ class RegisterEvent:
         waves.emit(self.model, self.active(waves), addresses=self.addresses(waves) if self.addresses else None)
 
 
+def needed_kinds(program: Program, wanted: Collection[int]) -> frozenset[int]:
+    """Only a load straight to LDS can be used too early, as the compiler awaits all others."""
+    if wanted and any(map(moves_lds_directly, program.instructions)):
+        return frozenset(wanted)
+    return frozenset(wanted) - {C.COMMIT_EVENT, C.WAIT_EVENT}
+
+
 def steps_before(index: int, context: BindContext) -> Iterator[Step]:
     """The steps that emit an instruction's events, unless it is an access."""
     instruction, event = context.program.instructions[index], partial(model_event, instruction=index)
@@ -61,21 +73,72 @@ def steps_before(index: int, context: BindContext) -> Iterator[Step]:
         yield RegisterEvent(event(C.BARRIER_EVENT, scope=C.DEVICE_SCOPE, waits=True), _new_at_grid_barrier)
     elif C.CROSS_LANE_EVENT in kinds and (sources := source_lanes(instruction)):
         yield RegisterEvent(event(C.CROSS_LANE_EVENT), lambda waves: waves.enabled, sources)
-    yield from (Announcement(model) for model in _plain_events(instruction, event) if model.kind in kinds)
+    yield from (Announcement(model) for model in _plain_events(index, context) if model.kind in kinds)
 
 
-def _plain_events(instruction: Instruction, event: Callable[..., Struct]) -> Iterator[Struct]:
-    name = instruction.mnemonic
+def steps_after(index: int, context: BindContext) -> Iterator[Step]:
+    """vmcnt counts an access even if it has no active lane."""
+    instruction = context.program.instructions[index]
+    if C.COMMIT_EVENT in context.events and instruction.family in _COUNTED and operation_of(instruction):
+        yield Announcement(model_event(C.COMMIT_EVENT, index, mechanism=C.BY_VECTOR_COUNTER))
+
+
+def _plain_events(index: int, context: BindContext) -> Iterator[Struct]:
+    instructions, event = context.program.instructions, partial(model_event, instruction=index)
+    instruction, name = instructions[index], instructions[index].mnemonic
+    if index and instructions[index - 1].mnemonic in _CALLS:
+        yield event(C.RETURN_EVENT, id=index - 1)
     if name == "s_barrier":
-        yield event(C.BARRIER_EVENT, scope=C.BLOCK_SCOPE, waits=True)
+        yield event(
+            C.BARRIER_EVENT, scope=C.BLOCK_SCOPE, waits=True, is_aligned=_is_syncthreads(index, context.program)
+        )
     elif name.startswith("s_endpgm"):
         yield event(C.EXIT_EVENT)
+    elif name in _CALLS:
+        yield event(C.CALL_EVENT)
     elif name in _FENCES:
         order, scope = _FENCES[name]
         yield event(C.FENCE_EVENT, order=order, scope=_scope_bits(instruction) or scope)
-    elif name == "s_waitcnt":
-        for counter, left in re.findall(r"(vmcnt|lgkmcnt)\((\d+)\)", instruction.text):
-            yield event(C.WAIT_EVENT, mechanism=_COUNTERS[counter], count=int(left))
+    elif (left := _awaited_count(instruction)) is not None:
+        yield event(C.WAIT_EVENT, mechanism=C.BY_VECTOR_COUNTER, count=left)
+    elif context.target.name == "gfx90a" and _writes_global(instruction) and _may_release(index, instructions):
+        yield event(C.FENCE_EVENT, order=C.RELEASE_ORDER, scope=C.DEVICE_SCOPE)
+
+
+def _is_syncthreads(index: int, program: Program) -> bool:
+    """The bare `s_barrier` lets waves meet at different places, as a ping-pong schedule does on purpose.
+
+    Only the line tells it from HIP's own function. With no line, such a schedule shows by its priorities.
+    """
+    stack = program.instructions[index].location.stack
+    if stack and stack[0].line:
+        return is_library(stack[0].file) and "amd_detail" in stack[0].file
+    return program.has_image and all(instruction.mnemonic != "s_setprio" for instruction in program.instructions)
+
+
+def _awaited_count(instruction: Instruction) -> int | None:
+    """How many vector accesses may still be under way after it, if it waits for any."""
+    if instruction.mnemonic != "s_waitcnt":
+        return None
+    if named := re.search(r"vmcnt\((\d+)\)", instruction.text):
+        return int(named[1])
+    bits = instruction.operands[0].value if instruction.operands and "(" not in instruction.text else None
+    return bits & 15 | bits >> 10 & 48 if isinstance(bits, int) else None
+
+
+def _writes_global(instruction: Instruction) -> bool:
+    operation = instruction.family in ("global", "flat", "buffer") and operation_of(instruction)
+    return bool(operation and operation.direction != "read")
+
+
+def _may_release(index: int, instructions: Sequence[Instruction]) -> bool:
+    """On gfx90a a release is only a wait for earlier stores, which the compiler drops if there can be none."""
+    for at in reversed(range(index)):
+        if _awaited_count(instructions[at]) is not None or instructions[at].mnemonic.startswith(_NO_WAY_ON):
+            return True
+        if _writes_global(instructions[at]):
+            return False
+    return True
 
 
 def _new_at_grid_barrier(waves: Cohort) -> Flags:
@@ -112,13 +175,27 @@ def with_access_events(step: Step, index: int, context: BindContext) -> Step:
     if kind not in context.events:
         return step
     model = model_event(kind, index, scope=scope, order=C.RELAXED_ORDER if scope else C.WEAK_ORDER)
-    model.mechanism = C.BY_SCALAR_COUNTER if instruction.family in ("s", "ds") else C.BY_VECTOR_COUNTER
+    if kind == C.COPY_EVENT:
+        model.mechanism = C.BY_VECTOR_COUNTER
+    elif kind == C.ATOMIC_EVENT:
+        model.is_discarded, model.compares = not roles.destination, "_cmps" in instruction.mnemonic
+    elif context.target.name == "gfx90a" and _is_volatile_store(index, context.program.instructions):
+        model.order = C.VOLATILE_ORDER
     if modifiers & {"nt", "slc"}:
         model.policy = C.EVICT_FIRST_POLICY
+        if kind != C.ATOMIC_EVENT and not modifiers & {"sc1", "scc"}:
+            # Beside a hint that the data is used once, sc0 and glc are part of that hint.
+            model.order, model.scope = C.WEAK_ORDER, C.NO_SCOPE
     elif scope >= C.DEVICE_SCOPE:
         model.policy = C.BYPASS_L1_POLICY
     stored = [operand.index for operand in roles.data[-operation.addresses :] if operand.kind == "vector"]
     return ObservedStep(ObservedAccess(model, stored, 16 * instruction.mnemonic.endswith("d16_hi")), step)
+
+
+def _is_volatile_store(index: int, instructions: Sequence[Instruction]) -> bool:
+    """On gfx90a it has no modifier, but a wait follows at once. That of a fence has the fence's own line."""
+    store, following = instructions[index], instructions[min(index + 1, len(instructions) - 1)]
+    return _writes_global(store) and _awaited_count(following) == 0 and following.location == store.location
 
 
 def _scope_bits(instruction: Instruction) -> int:

@@ -211,6 +211,8 @@ static int copy_all(Warp *warp, const Op *op, u32 lanes, int (*make)(Copy *)) {
         for (u32 ranks = NUMBER(IS_MULTICAST) ? (u16)OPERAND(u32, RANKS)[lane] : 1; ranks; ranks &= ranks - 1) {
             const u32 rank = __builtin_ctz(ranks);
             if (NUMBER(IS_MULTICAST)) copy.goal = in_block(copy.goal, rank), mbarrier = in_block(mbarrier, rank);
+            if (NUMBER(SIGNALS)) begin_copy(&warp->origin, lane, mbarrier ^ own_shared(warp), phase_at(warp, mbarrier));
+            else begin_copy(&warp->origin, lane, 0, 0);
             int status = make(&copy);
             if (!status && NUMBER(SIGNALS) && !is_rehearsal) status = complete(&copy, mbarrier);
             if (status) return status;

@@ -10,6 +10,13 @@ typedef union {
 
 enum { MOST_ARRIVALS = (1 << 20) - 1 };
 
+/* The phase of the mbarrier at a shared address, for events. A wrong address is left to the op that uses it. */
+static __attribute__((unused)) u32 phase_at(Warp *warp, u32 address) {
+    u8 *bytes;
+    if (address % sizeof(Mbarrier) || resolve_bytes(warp, -1, SHARED, address, sizeof(Mbarrier), READS, &bytes)) return 0;
+    return ((Mbarrier *)bytes)->phase;
+}
+
 /* Changes the pending arrivals and bytes by these amounts, and starts the next phase if none are left. */
 static __attribute__((unused)) int signal_mbarrier(Warp *warp, int lane, Mbarrier *barrier, i64 arrivals, i64 bytes) {
     if (!barrier->is_initialised) return fail(warp, TRAPPED, lane, "uses an mbarrier that has not been initialised");

@@ -3,6 +3,7 @@
 #include "ptx.h"
 
 #include "access.h"
+#include "mbarrier.h"
 
 /* Every op but `count_instructions` starts with these. A pointer takes two numbers. */
 enum { MODEL, CONDITION = 2, ID, COUNT, OWN };
@@ -143,12 +144,29 @@ OP(observe_access) {
     return NEXT;
 }
 
-/* The next op gives its ranges to `observe_range`. The address is that of the mbarrier which it completes on. */
+/* An event for each mbarrier that the lanes name. Its addresses are in shared memory. */
+OP(observe_mbarriers) {
+    enum { MBARRIER = ADDRESS + ADDRESS_OPERANDS };
+    BEGIN;
+    Access access, mbarriers;
+    read_address(warp, op, ADDRESS, lanes, 0, &access), read_address(warp, op, MBARRIER, lanes, 0, &mbarriers);
+    while (lanes) {
+        const u32 mbarrier = mbarriers.addresses[__builtin_ctz(lanes)];
+        const u32 alike = lanes & LANES_WHERE((u32)mbarriers.addresses[lane] == mbarrier);
+        Event *event = emit_plain(warp, op, POINTER(Event, MODEL), alike);
+        if (!event) break;
+        event->space = SHARED_SPACE, event->id = mbarrier ^ own_shared(warp), event->phase = phase_at(warp, mbarrier);
+        u64 *addresses = event_addresses(warp->origin.observer->events, event);
+        EACH_LANE addresses[lane] = (u32)access.addresses[lane] ^ own_shared(warp);
+        lanes &= ~alike;
+    }
+    return NEXT;
+}
+
+/* The next op gives its ranges to `observe_range`. */
 OP(observe_bulk) {
     BEGIN;
-    Access access;
-    read_address(warp, op, ADDRESS, lanes, 0, &access);
-    begin_bulk(&warp->origin, POINTER(Event, MODEL), (u32)access.addresses[__builtin_ctz(lanes)] ^ own_shared(warp));
+    begin_bulk(&warp->origin, POINTER(Event, MODEL));
     return NEXT;
 }
 

@@ -7,7 +7,6 @@ from typing import NamedTuple, TypeAlias
 
 from laneprobe.engines.emulator.ptx.family import Family
 from laneprobe.engines.emulator.ptx.instruction import Instruction
-from laneprobe.engines.emulator.ptx.layout import C
 from laneprobe.engines.emulator.ptx.registers import BITS, Operand
 from laneprobe.isa.nvidia.ptx import Statement
 from laneprobe.toolchain.c_structs import Struct
@@ -38,7 +37,13 @@ class Addresses(NamedTuple):
 class Bulk(NamedTuple):
     """The next statement gives its own ranges. There is a model for global and one for shared memory."""
 
+
+class AtMbarrier(NamedTuple):
+    """Where each lane goes in shared memory, and the mbarrier that it signals or waits at."""
+
+    operand: str
     mbarrier: str
+    space: int
 
 
 class Shuffle(NamedTuple):
@@ -55,7 +60,7 @@ class Observed(NamedTuple):
     """An event. The operands that it takes from registers are given as text."""
 
     model: Struct
-    detail: Addresses | Bulk | Shuffle | Visit | None = None
+    detail: Addresses | AtMbarrier | Bulk | Shuffle | Visit | None = None
     id: str = "0"
     amount: str = "0"
     """The event's `count`."""
@@ -103,8 +108,10 @@ def _own_operands(instruction: Instruction, observed: Observed) -> tuple[str, Se
             where = *instruction.address(operand, space), *_pointer(rule), shared_site, (1 << lanes) - 1, alignment
             values = (instruction.source(element, kind) for element in stored)
             return "observe_access", (*where, instruction.source(size, "b32"), BITS[kind] // 8, *values)
-        case Bulk(mbarrier):
-            return "observe_bulk", instruction.address(mbarrier, C.SHARED)
+        case AtMbarrier(operand, mbarrier, space):
+            return "observe_mbarriers", (*instruction.address(operand, space), *instruction.address(mbarrier, space))
+        case Bulk():
+            return "observe_bulk", ()
         case Shuffle(mode, distance, bounds):
             sources = instruction.source(distance, "b32"), instruction.source(bounds, "b32")
             return "observe_lanes", (SHUFFLE_MODES.index(mode), *sources)
