@@ -21,7 +21,7 @@ from laneprobe.isa.nvidia.ptx_variables import module_variables
 from laneprobe.session.settings import Settings
 from laneprobe.targets.nvidia import H100
 
-STEP_LIMIT = 10**9
+STEP_LIMIT, NOT_FOUND = 10**9, 500
 # A probe that logs waits for the command to empty its ring.
 PtxRunner.may_wait_for_host = True
 
@@ -91,6 +91,14 @@ def mock_variable(image, name, size):
     variable = module_of(image).variables[name.decode()]
     size[0] = len(variable)
     return variable.ctypes.data
+
+
+@hook(c_uint32, POINTER(c_uint64), POINTER(c_uint64), c_uint64)
+def mock_mapping(start, size, address):
+    if not (region := next((region for region in all_memory() if region.start <= address < region.end), None)):
+        return NOT_FOUND
+    start[0], size[0] = region.start, len(region.data)
+    return 0
 
 
 @hook(c_uint32, c_uint64, c_char_p)

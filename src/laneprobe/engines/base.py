@@ -96,6 +96,13 @@ class Launch(ABC):
         """What each of the code's pointers may reach, for Sanitize on a GPU. It may write those in `written`."""
         return ()
 
+    def on_host(self) -> Any:
+        """The same launch as a `HostLaunch`, for a replay.
+
+        Its arguments keep their addresses on the GPU, and its regions are only what the GPU need not be asked for.
+        """
+        raise NotImplementedError
+
     def prepare(self, function: int) -> None:  # noqa: B027
         """Gives an instrumented function what the program has set in the original since that was loaded."""
 

@@ -83,7 +83,7 @@ class EventStream:
     """Collects the events of one launch for its readers."""
 
     def __init__(self, lanes: int, readers: Sequence[EventReader]) -> None:
-        self._readers, self._delivered = readers, 0
+        self._readers, self.delivered = readers, 0
         self.kinds = frozenset(kind for reader in readers for kind in reader.kinds)
         self.wants_values = any(reader.wants_values for reader in readers)
         self._rows, self._addresses = _untouched(EVENT), _untouched(np.int64, lanes)
@@ -130,11 +130,11 @@ class EventStream:
         if not (count := self._struct.count):
             return
         values = None if self._values is None else self._values[:count]
-        batch = EventBatch(self._rows[:count], self._addresses[:count], values, self._delivered, self.address)
+        batch = EventBatch(self._rows[:count], self._addresses[:count], values, self.delivered, self.address)
         try:
             if self._struct.has_overflowed:
                 raise KernelFault(f"one instruction made more than the {_CAPACITY:,} events that the emulator holds")
             for reader in self._readers:
                 reader.read(batch)
         finally:
-            self._struct.count, self._delivered = 0, self._delivered + count
+            self._struct.count, self.delivered = 0, self.delivered + count

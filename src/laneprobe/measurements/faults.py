@@ -1,6 +1,6 @@
 """What Sanitize finds in one launch. An engine gives one record for all the lanes that did the same at one place."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
@@ -134,3 +134,10 @@ class BadValue:
 
 def places_of(fault: Fault) -> Sequence[Location]:
     return fault.locations
+
+
+def apart_from_strays(detected: Iterable[Fault], found: Iterable[Fault]) -> list[Fault]:
+    """The `detected` faults in which no stray access among those `found` has a part. It met what it never meant to."""
+    accesses = (fault for fault in found if isinstance(fault, BadAccess))
+    strays = {access.site.location for access in accesses if access.kind in ("out-of-bounds", "misaligned")}
+    return [fault for fault in detected if strays.isdisjoint(fault.locations)]

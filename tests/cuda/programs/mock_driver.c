@@ -16,6 +16,7 @@ struct thing { char name[200]; const char *image; int is_twin; };
 void (*mock_launch)(const char *image, const char *name, int *sizes, void **values);
 char *(*mock_variable)(const char *image, const char *name, size_t *size);
 int (*mock_shared_bytes)(const char *image, const char *name);
+int (*mock_mapping)(word *start, word *size, word address);
 
 static struct thing things[4096], nothing;
 static int made;
@@ -87,6 +88,10 @@ void mock_load(struct thing **module, struct thing **function, char *ptx, char *
 
 int cuModuleGetGlobal_v2(char **out, size_t *size, struct thing *module, char *name) {
   return mock_variable ? *out = mock_variable(module->image, name, size), 0 : cuMemAlloc_v2(out, *size = 4096);
+}
+
+int cuMemGetAddressRange_v2(word *start, word *size, word address) {
+  return mock_mapping ? mock_mapping(start, size, address) : 500;
 }
 
 #define COPIES(name) int name(void *to, void *from, size_t size) { return memcpy(to, from, size), 0; }

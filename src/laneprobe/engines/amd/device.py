@@ -64,6 +64,12 @@ class HipDevice(Device):
     def copy_out(self, address: int, size: int) -> bytes:
         return self._runtime.copy_out(address, size, self._idle_stream())
 
+    def allocation_around(self, address: int) -> range | None:
+        if self._runtime.status("hipMemGetAddressRange", start := bytearray(8), size := bytearray(8), address):
+            return None
+        first = int.from_bytes(start, "little")
+        return range(first, first + int.from_bytes(size, "little"))
+
     def pin(self, path: Path, words: Array) -> int:
         if not (address := self._runtime.host_address(words)):
             raise DriverError(f"the program cannot map {path}")

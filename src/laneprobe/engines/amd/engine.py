@@ -19,6 +19,7 @@ from laneprobe.engines.gpu.analysed import OF_PERFORMANCE, AnalysedLaunch
 from laneprobe.engines.gpu.engine import GpuContext, GpuEngine
 from laneprobe.engines.gpu.sanitizer.fault_table import Launched, add_faults
 from laneprobe.engines.kernel_code import CheckedLlvm, LlvmCode, PrebuiltCode
+from laneprobe.engines.replay.first_launches import add_replayed, replay_if_first
 from laneprobe.engines.sink import EngineSession, EngineSettings, Plan
 from laneprobe.errors import DriverError, LaneprobeError
 from laneprobe.measurements.cache_model import TracedLaunch
@@ -139,8 +140,10 @@ class AmdGpu(GpuContext):
         if launch.is_repeat:
             metrics &= ~OF_PERFORMANCE
         info, kernel, checks, add_own_faults = launch.kernel, code.description, 0, None
+        replayed = None
         if Metrics.FAULTS in metrics:
             arguments = launch.bounds(dispatch, kernel.checks.fault_table.written)
+            replayed = replay_if_first(self.session, self.device, dispatch, launch, arguments)
             launched = Launched(arguments, launch.grid, code.shared_bytes + launch.shared_bytes)
             checks, add_own_faults = self._fault_tables.prepare(kernel.checks, launched)
         fields = {"CHECKS": checks, **self.log_fields(info, plan)}
@@ -155,6 +158,7 @@ class AmdGpu(GpuContext):
             results.partial = "; ".join(filter(None, (results.partial, *notes))) or None
             if add_own_faults:
                 add_own_faults(results)
+                add_replayed(results, replayed)
             if results.samples:
                 recorder.samples(number, results.samples, dispatch)
 

@@ -12,11 +12,9 @@ from laneprobe.engines.emulator.memory import Journal
 from laneprobe.engines.emulator.reruns import Reruns
 from laneprobe.engines.host_launch import CheckedArguments
 from laneprobe.engines.kernel_faults import KernelFault
-from laneprobe.measurements.faults import BadAccess, EarlierLaunch, Fault
+from laneprobe.measurements.faults import EarlierLaunch, Fault, apart_from_strays
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.selection import Selection
-
-_SUPPRESSED = ("out-of-bounds", "misaligned")
 
 
 @dataclass
@@ -38,14 +36,9 @@ class Outcome:
     """That of the last run, as each run starts the launch afresh."""
 
     def detected(self, selection: Selection) -> list[Fault]:
-        """The detectors' faults in the scope. A stray access was sent elsewhere, so what it met there is no fault."""
-        strays = {
-            fault.site.location for fault in self.faults if isinstance(fault, BadAccess) and fault.kind in _SUPPRESSED
-        }
-        faults = self.detection.faults if self.detection else []
-        return [
-            fault for fault in faults if selection.covers_any(fault.locations) and strays.isdisjoint(fault.locations)
-        ]
+        """The detectors' faults in the scope."""
+        faults = apart_from_strays(self.detection.faults, self.faults) if self.detection else []
+        return [fault for fault in faults if selection.covers_any(fault.locations)]
 
 
 class CheckedKernel(ABC):

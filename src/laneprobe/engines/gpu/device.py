@@ -31,6 +31,10 @@ class Device(ABC):
     def copy_out(self, address: int, size: int) -> bytes | memoryview: ...
 
     @abstractmethod
+    def allocation_around(self, address: int) -> range | None:
+        """The addresses of the runtime's allocation that holds an address, if one does."""
+
+    @abstractmethod
     def pin(self, path: Path, words: Array) -> int:
         """The device's address of a file that is mapped here as `words`."""
 

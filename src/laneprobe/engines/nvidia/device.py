@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from ctypes import byref, c_float, c_uint8, c_void_p
+from ctypes import byref, c_float, c_uint8, c_uint64, c_void_p
 from functools import reduce
 from itertools import chain
 from pathlib import Path
@@ -51,6 +51,12 @@ class CudaDevice(Device):
         data = np.empty(size, np.uint8).data
         self._complete("cuMemcpyDtoHAsync_v2", (c_uint8 * size).from_buffer(data), c_void_p(address), c_void_p(size))
         return data
+
+    def allocation_around(self, address: int) -> range | None:
+        start, size = c_uint64(), c_uint64()
+        if cuda.status_of("cuMemGetAddressRange_v2", byref(start), byref(size), c_void_p(address)):
+            return None
+        return range(start.value, start.value + size.value)
 
     def pin(self, path: Path, words: Array) -> int:
         cuda.pin(words)

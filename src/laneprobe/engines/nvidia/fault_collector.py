@@ -9,6 +9,7 @@ from laneprobe.engines.gpu.launches import LaunchQueue
 from laneprobe.engines.gpu.sanitizer.fault_table import FaultTable, Launched, add_faults
 from laneprobe.engines.nvidia.checked_launches import Entries, Entry
 from laneprobe.engines.nvidia.count_collector import note_on_graphs
+from laneprobe.engines.replay.first_launches import add_replayed
 from laneprobe.engines.sink import EngineSession
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.results import Results
@@ -26,6 +27,7 @@ class Check(NamedTuple):
 
     fault_table: FaultTable
     launched: Launched
+    replayed: Results | None = None
 
 
 @dataclass
@@ -37,9 +39,10 @@ class _Queued:
     """For a graph: the replays that the profile knows of."""
 
     def results(self, selection: Selection, note: str | None = None) -> Results:
-        (fault_table, launched), rows, results = self.check, self.entry.rows(), Results(partial=note)
+        (fault_table, launched, replayed), rows, results = self.check, self.entry.rows(), Results(partial=note)
         results.checks = fault_table.checks
         add_faults(results, fault_table.faults(rows, launched) if rows else (), launched, selection)
+        add_replayed(results, replayed)
         return results
 
 
@@ -52,7 +55,9 @@ class FaultCollector:
         self._alone = LaunchQueue[_Queued, tuple[int, Results]](lambda queued: queued.entry.launches, self._read)
         self._with_others: dict[int, _Queued] = {}
         self._graphs: list[_Queued] = []
-        self._launches = self._first_clean = 0
+        self._launches = 0
+        self._first_clean: dict[tuple[object, ...], int] = {}
+        """The first launch with nothing to report, by the checks that it had."""
         self._graphs_read = 0.0
 
     def expect(self, dispatch: int, check: Check, is_captured: bool, is_alone: bool) -> Entry:
@@ -86,13 +91,12 @@ class FaultCollector:
         """Records what has arrived."""
         clean, faulty = [], []
         for dispatch, results in self._alone.arrived():
-            if self._first_clean and not (results.faults or results.partial):
-                clean.append((dispatch, self._first_clean))
+            is_clean = not (results.faults or results.partial)
+            if is_clean and (first := self._first_clean.setdefault(tuple(results.checks), dispatch)) != dispatch:
+                clean.append((dispatch, first))
                 continue
             self._recorder.results(dispatch, self._analyzers, results, only=Metrics.FAULTS)
             faulty.append(results)
-            if not (results.faults or results.partial):
-                self._first_clean = dispatch
         self._recorder.same_results(clean)
         if time.monotonic() > self._graphs_read + _GRAPH_READING_SECONDS:
             faulty += self._record_graphs()

@@ -9,6 +9,7 @@ from laneprobe.errors import DriverError, LaneprobeError
 from laneprobe.frontends.cuda.images import CudaImage
 from laneprobe.frontends.cuda.launch import IN_GRAPH, UNNAMED, CudaLaunch, read_launch
 from laneprobe.frontends.cuda.remote_driver import RemoteLink
+from laneprobe.frontends.cuda.tensor_maps import TensorMaps
 from laneprobe.frontends.native.channel import connect
 from laneprobe.frontends.native.helper import RUN_ORIGINAL, STOP, GpuHelper, Words
 from laneprobe.frontends.native.process import Process
@@ -25,6 +26,7 @@ class CudaHelper(GpuHelper[CudaImage]):
         session.runtime = RemoteLink(program)
         # The engine makes the link the driver's, before any call of that.
         self._engine, self._changes = session.engine, 0
+        self._tensor_maps = TensorMaps(program)
         self._images: dict[int, CudaImage] = {}
         """By each handle of a module, a library, a function or a kernel."""
         self._symbols: dict[int, str] = {}
@@ -47,7 +49,7 @@ class CudaHelper(GpuHelper[CudaImage]):
         launch = read_launch(self.program, name, words)
         kernel = self._kernel(self._images.get(launch.kernel), self._symbol_of(launch.kernel))
         launch = launch._replace(is_library_kernel=launch.kernel in self._library_kernels)
-        return self._offer(CudaLaunch(self, kernel, launch, self._changes))
+        return self._offer(CudaLaunch(self, kernel, launch, self._changes, self._tensor_maps))
 
     def _symbol_of(self, handle: int) -> str:
         """A kernel's symbol. Asking the driver about a handle that it did not give could crash the program."""
@@ -86,6 +88,9 @@ class CudaHelper(GpuHelper[CudaImage]):
 
     def _changed(self, words: Words) -> None:
         self._changes += 1
+
+    def _encoded(self, words: Words) -> None:
+        self._tensor_maps.note(words)
 
     def _may_be_reused(self, address: int) -> bool:
         return not cuda.status_of("cuPointerGetAttribute", byref(c_int()), _MEMORY_TYPE, c_void_p(address))

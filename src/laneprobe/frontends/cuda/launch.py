@@ -10,12 +10,14 @@ from typing import NamedTuple
 from laneprobe.drivers import cuda
 from laneprobe.drivers.cuda import PER_THREAD_STREAM
 from laneprobe.engines.base import Launch, LaunchInputs
+from laneprobe.engines.host_launch import HostLaunch
 from laneprobe.engines.kernel_code import PtxCode
 from laneprobe.engines.sink import Grid
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.cuda.arguments import Word
 from laneprobe.frontends.cuda.images import CudaImage
 from laneprobe.frontends.cuda.loaded_kernel import LoadedKernel
+from laneprobe.frontends.cuda.tensor_maps import TensorMaps
 from laneprobe.frontends.native.helper import GpuHelper, NativeKernel
 from laneprobe.frontends.native.process import Process
 from laneprobe.isa.amd.code_object import DeviceVariable
@@ -106,11 +108,17 @@ class CudaLaunch(Launch):
     is_remote = True
 
     def __init__(
-        self, helper: GpuHelper[CudaImage], kernel: NativeKernel[CudaImage], call: CudaLaunchCall, changes: int
+        self,
+        helper: GpuHelper[CudaImage],
+        kernel: NativeKernel[CudaImage],
+        call: CudaLaunchCall,
+        changes: int,
+        tensor_maps: TensorMaps,
     ) -> None:
         """`changes` counts how often the program has set an attribute of a kernel."""
         super().__init__(kernel.info, call.grid, call.block, call.dynamic_bytes, call.stream, capture=0)
         self._helper, self._kernel, self._call, self._changes = helper, kernel, call, changes
+        self._tensor_maps = tensor_maps
 
     def obstacle(self) -> str | None:
         session = self._helper.session
@@ -136,6 +144,21 @@ class CudaLaunch(Launch):
 
     def bounds(self, dispatch: int, written: Iterable[int]) -> Sequence[Argument | None]:
         return self._helper.bounds.arguments(self._pointers, self._words, EarlierLaunch(self.kernel.name, dispatch))
+
+    def on_host(self) -> HostLaunch:
+        """The kernel's last parameter is that of its probes, which it lacks here."""
+        code, regions = self._loaded.on_host()
+        return HostLaunch(
+            self.kernel,
+            self.grid,
+            self.block,
+            self.shared_bytes,
+            kernel_code=code,
+            arguments=[*map(self._tensor_maps.translated, self._words[:-1]), bytes(8)],
+            regions=regions,
+            is_cooperative=self._call.is_cooperative,
+            cluster=self._call.cluster or (1, 1, 1),
+        )
 
     def prepare(self, function: int) -> None:
         self._loaded.update(function, self.stream, self._changes)

@@ -7,9 +7,12 @@ from ctypes import byref, c_size_t, c_void_p
 from functools import cache, cached_property, partial
 from typing import NamedTuple
 
+import numpy as np
+
 from laneprobe.analyzers.sources import read_lines
 from laneprobe.drivers import cuda
-from laneprobe.engines.kernel_code import BuildCache, LoadedFunction, PtxCode, PtxFacts
+from laneprobe.engines.host_launch import Region
+from laneprobe.engines.kernel_code import BuildCache, HostPtx, LoadedFunction, PtxCode, PtxFacts
 from laneprobe.errors import LaneprobeError, say
 from laneprobe.frontends.cuda.arguments import Word, pointer_words
 from laneprobe.frontends.cuda.assembler import Assembler
@@ -77,6 +80,15 @@ class LoadedKernel:
                 is_cooperative=is_cooperative,
                 diverges=True,
             )
+
+    def on_host(self) -> tuple[HostPtx, list[Region]]:
+        """The kernel for the emulator, and the array in which that finds the addresses of the program's variables."""
+        table = np.frombuffer(bytearray(self.addresses), np.uint8)
+        variables = {name: _variable(self._module, name).address for name in self.code.constants}
+        variables[ADDRESSES] = table.ctypes.data
+        facts = partial(ptx_facts, (), False)
+        code = HostPtx(name=self._symbol, text=self._ptx, assemble=None, facts=facts, variables=variables)
+        return code, [Region("", table.ctypes.data, table, counted=False)]
 
     def update(self, function: int, stream: int, changes: int) -> None:
         """Copies the original's attributes and constants to an instrumented function."""

@@ -146,6 +146,8 @@ static void interpose_on(const char *name, void **found);
 #define ADD_NODE(about) ON_SUCCESS(if (*(int *)about == ALLOCATING_NODE) allocated_by_node())
 #define FREE BEFORE(post("freed", WORDS(w0)))
 #define CHANGE(kernel) ON_SUCCESS(if (is_wanted(kernel)) post("changed", WORDS(0)))
+/* Sanitize's replays must know what a tensor map says. Triton, which makes one for each launch, tells them itself. */
+#define ENCODE ON_SUCCESS(if (takes_all() && getenv("LANEPROBE_MARGINS")) ask("encoded", words))
 /* What has been measured is kept even if the program then aborts. */
 #define WAIT ON_SUCCESS(collect())
 
@@ -170,6 +172,7 @@ static void interpose_on(const char *name, void **found);
   HOOK(cuLibraryUnload, , 12000, LEGACY, UNLOAD)                                                          \
   HOOK(cuFuncSetAttribute, , 12000, LEGACY, CHANGE(w0))                                                   \
   HOOK(cuKernelSetAttribute, , 12000, LEGACY, CHANGE(w2))                                                 \
+  HOOK(cuTensorMapEncodeTiled, , 12000, LEGACY, ENCODE)                                                   \
   HOOK(cuCtxDestroy, , 2000, LEGACY, BEFORE(ending()))                                                    \
   HOOK(cuCtxDestroy, _v2, 12000, LEGACY, BEFORE(ending()))                                                \
   HOOK(cuDevicePrimaryCtxReset, , 7000, LEGACY, BEFORE(ending()))                                         \

@@ -1,9 +1,15 @@
 """The program's fat binaries and modules, and their instrumented code. A fat binary is read at its first launch."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from laneprobe.engines.kernel_code import BuildCache
+import numpy as np
+
+from laneprobe.arrays import Array
+from laneprobe.engines.host_launch import Region
+from laneprobe.engines.kernel_code import AmdgcnCode, BuildCache
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.hip.cc.instrumented_code import (
     NOT_INSTRUMENTED,
@@ -14,6 +20,7 @@ from laneprobe.frontends.hip.cc.instrumented_code import (
 )
 from laneprobe.frontends.hip.device_code import image_at
 from laneprobe.frontends.hip.interposer.runtime import RemoteRuntime
+from laneprobe.frontends.hip.runtime.binary import Module
 from laneprobe.frontends.native.binary_files import BinaryFile, Build, Place
 from laneprobe.isa.amd.bundles import choose, code_objects
 from laneprobe.isa.amd.code_object import CodeObject, DeviceVariable
@@ -41,6 +48,7 @@ class GpuBinary(BinaryFile):
         """By device."""
         self._builds = BuildCache()
         self._shadows: dict[str, int] = {}
+        self._images: list[Array] = []
 
     def build_of(self, symbol: str) -> Build:
         def checksums() -> dict[str, bytes]:
@@ -68,6 +76,29 @@ class GpuBinary(BinaryFile):
         self.loaded[device] = self._builds.built(device, lambda: self._load(target))
         return self.loaded[device]
 
+    def on_host(self, device: int, symbol: str) -> tuple[AmdgcnCode, list[Region]]:
+        """A loaded kernel for the emulator, and its code object as on the GPU, with gaps where the variables are."""
+        loaded, module = self.loaded[device], self._builds.built((Module, device), partial(self._link, device))
+        gaps = sorted(loaded.variables[name] for name in loaded.instrumented.shared)
+        edges = [module.base, *(edge for start, size in gaps for edge in (start, start + size)), module.region.end]
+        image = [
+            Region("", start, module.region.data[start - module.base : end - module.base].copy(), placed_at=start)
+            for start, end in zip(edges[::2], edges[1::2], strict=True)
+        ]
+        return AmdgcnCode(replace(module.program(symbol), image=(0, 0))), image
+
+    def _link(self, device: int) -> Module:
+        code, instrumented, _, variables = self.loaded[device]
+        for name in set(instrumented.shared).intersection(_exported(code)):
+            # The runtime knows a variable's memory only once it has been asked for its address.
+            self._address(name, code.variables[name].size)
+        bases = (variable.address - code.variables[name].address for name, variable in variables.items())
+        return Module(code, self._allocate, next(bases, None))
+
+    def _allocate(self, size: int) -> int:
+        self._images.append(np.empty(size, np.uint8))
+        return int(self._images[-1].ctypes.data)
+
     def _load(self, target: str) -> LoadedCode:
         objects = self._builds.built("objects", self._read)
         if not (image := objects.get(choose(objects, target) or "")):
@@ -84,11 +115,7 @@ class GpuBinary(BinaryFile):
 
     def _variables(self, code: CodeObject) -> dict[str, DeviceVariable]:
         """A code object is loaded in one piece, so a variable that the runtime can find shows where the rest are."""
-        exported = [
-            symbol.name for symbol in code.symbols if symbol.kind == OBJECT and symbol.is_global and symbol.size
-        ]
-        names = [name for name in exported if name in code.variables and f"{name}.managed" not in code.variables]
-        if not names:
+        if not (names := _exported(code)):
             return {}
         # That which clang adds to every module is never a managed or a texture variable.
         name = min(names, key=lambda name: not name.startswith("__hip_cuid_"))
@@ -108,3 +135,9 @@ class GpuBinary(BinaryFile):
                 runtime.function("__hipRegisterVar"), self._handle, shadow, shadow, shadow, 0, size, 0, 0
             )
         return runtime.get("hipGetSymbolAddress", self._shadows[name])
+
+
+def _exported(code: CodeObject) -> list[str]:
+    """The variables whose address the runtime can give."""
+    names = (symbol.name for symbol in code.symbols if symbol.kind == OBJECT and symbol.is_global and symbol.size)
+    return [name for name in names if name in code.variables and f"{name}.managed" not in code.variables]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from laneprobe.engines.base import Launch, LaunchInputs
+from laneprobe.engines.host_launch import HostLaunch
 from laneprobe.engines.kernel_code import PrebuiltCode
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.hip.cc.instrumented_code import NOT_INSTRUMENTED
@@ -202,6 +203,17 @@ class HipLaunch(Launch):
     def bounds(self, dispatch: int, written: Iterable[int]) -> Sequence[Argument | None]:
         pointers = self._loaded.instrumented.kernels[self._kernel.symbol].checks.parameters
         return self._helper.bounds.arguments(pointers, self._values, EarlierLaunch(self.kernel.name, dispatch))
+
+    def on_host(self) -> HostLaunch:
+        assert self._kernel.binary is not None and self.device is not None
+        if any(threads % size for threads, size in zip(self._call.threads, self.block, strict=True)):
+            raise LaneprobeError("its last block has fewer threads than the others")
+        code, image = self._kernel.binary.on_host(self.device, self._kernel.symbol)
+        shape = self.grid, self.block, self.shared_bytes
+        is_cooperative = self._call.is_cooperative
+        return HostLaunch(
+            self.kernel, *shape, kernel_code=code, arguments=self._values, regions=image, is_cooperative=is_cooperative
+        )
 
     def _start(self, function: int, workspace: int) -> None:
         name, words = self._original

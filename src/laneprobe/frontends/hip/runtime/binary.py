@@ -31,15 +31,19 @@ _WITHOUT_ASAN = "build it with -fno-gpu-sanitize, and check kernels with -a Sani
 class Module:
     """A code object loaded into memory. Its variables keep their values from launch to launch."""
 
-    def __init__(self, code: CodeObject, allocate: Callable[[int], int]) -> None:
-        """`allocate` gives the address of so many bytes in this process, which stay while the module is in use."""
+    def __init__(self, code: CodeObject, allocate: Callable[[int], int], base: int | None = None) -> None:
+        """`allocate` gives the address of so many bytes in this process, which stay while the module is in use.
+
+        With a `base`, it is linked for that address in place of theirs.
+        """
         self.code, self._listing = code, Disassembly(code)
         self._programs: dict[str, Program] = {}
         self._bodies: dict[AmdFunction, Body] = {}
         # The last page leaves room for a wide scalar load of the last variable.
         start = allocate(code.size + 2 * _PAGE)
-        self.base = start + -start % _PAGE
-        self.region = replace(Region.of_host("", self.base, code.size + _PAGE), placed_at=self.base)
+        start += -start % _PAGE
+        self.base = start if base is None else base
+        self.region = replace(Region.of_host("", start, code.size + _PAGE), start=self.base, placed_at=self.base)
         """The whole image. Its own kernels always reach it; for those of other modules, add it to their memory."""
         image = self.region.data
         image[:] = 0

@@ -1,0 +1,74 @@
+"""Runs a sample of one launch's blocks on the emulator, under the detectors, for a bounded amount of work."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from laneprobe.engines.detectors.detection import detected_kinds
+from laneprobe.engines.emulator.detection import detecting
+from laneprobe.engines.emulator.instruction_set import instruction_set
+from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
+from laneprobe.engines.emulator.measurer import Observations
+from laneprobe.engines.gpu.device import Device
+from laneprobe.engines.host_launch import HostLaunch
+from laneprobe.engines.kernel_faults import KernelFault
+from laneprobe.engines.replay.blocks import MOST_BLOCKS, chosen_blocks
+from laneprobe.engines.replay.snapshot import BudgetSpent, Snapshot
+from laneprobe.engines.sink import EngineSettings
+from laneprobe.measurements.checks import Check
+from laneprobe.measurements.faults import Argument
+from laneprobe.measurements.results import Results
+
+SAMPLE = "in a sample of the blocks of each kernel's first launch"
+FRAGMENT = "in the start of each kernel's first launch, as none of its blocks ended within the replay's limit"
+_EVENT_WORK = 16
+"""Work is counted in wave-instructions, so that the same blocks run on every machine. An event counts as so many."""
+_LEADING_BLOCKS, _LEADING_WORK, _FURTHER_WORK = 4, 16_000_000, 2_000_000
+"""A replay may work long for its first few blocks. Once those have ended, it goes on only if they were short."""
+
+
+@dataclass
+class _Budgeted(LaunchContext):
+    @property
+    def finished_blocks(self) -> int:
+        return self.progress.finished_blocks if self.progress else 0
+
+    def attend(self) -> None:
+        super().attend()
+        work = self.instructions + _EVENT_WORK * (self.events.delivered if self.events else 0)
+        if work > (_LEADING_WORK if self.finished_blocks < _LEADING_BLOCKS else _FURTHER_WORK):
+            raise BudgetSpent
+
+
+def replay(
+    launch: HostLaunch, device: Device, arguments: Sequence[Argument | None], settings: EngineSettings
+) -> Results:
+    """The faults, and the checks that were made. The launch's stream must be idle."""
+    cache, selection = settings.cache_folder("emulator"), settings.selection
+    kernel = instruction_set(launch.code(), launch.kernel.target, cache).load(Observations(events=detected_kinds()))
+    rest = launch.arguments, launch.shared_bytes, launch.is_cooperative, launch.stack
+    shape = GridLaunch(launch.grid, launch.block, *rest, cluster=launch.cluster, is_replay=True)
+    # No block passes a barrier of the whole grid unless all have started.
+    most = shape.blocks if launch.is_cooperative else MOST_BLOCKS
+    shape = replace(shape, sample=chosen_blocks(launch.grid, kernel.cluster_of(shape), selection.blocks, most))
+    context, stop = _Budgeted(Snapshot(device, launch.regions), muted_messages=math.inf), None
+    with detecting(kernel, shape, context, arguments, cache) as detection:
+        try:
+            kernel.run(shape, context, settings.step_limit)
+        except BudgetSpent:
+            pass
+        except KernelFault as fault:
+            stop = str(fault)
+    faults = [fault for fault in detection.faults if selection.covers_any(fault.locations)]
+    return Results(
+        faults=faults, checks=[_qualified(check, context.finished_blocks, stop) for check in detection.checks]
+    )
+
+
+def _qualified(check: Check, finished_blocks: int, stop: str | None) -> Check:
+    """A block may wait for one outside the sample, so a replay that was stopped counts if any block has ended."""
+    if check.obstacle:
+        return check
+    if finished_blocks:
+        return Check(check.name, only=SAMPLE)
+    return Check(check.name, obstacle=f"its replay stopped at {stop}") if stop else Check(check.name, only=FRAGMENT)
