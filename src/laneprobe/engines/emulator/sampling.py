@@ -22,7 +22,7 @@ _UNSCALED_KINDS = {Metrics.PAGES: "the heatmap (pages and bytes)", Metrics.LOGS:
 @dataclass(frozen=True, eq=False)
 class BlockSample:
     numbers: Array
-    """The blocks to run, in the order in which they start. Blocks are numbered cluster by cluster, and along x first."""
+    """The blocks to run, in the order in which they start. They are numbered cluster by cluster, and along x first."""
     population: int
     """How many blocks they stand for."""
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from laneprobe.arrays import Array
@@ -66,6 +66,10 @@ class Device(ABC):
 
     @abstractmethod
     def release(self, event: int, is_timed: bool = True) -> None: ...
+
+    def beside_captures(self) -> AbstractContextManager[object]:
+        """Lets this thread copy and wait meanwhile, without spoiling a graph that another stream is captured into."""
+        return nullcontext()
 
     def clock_fields(self) -> Mapping[str, int]:
         """The header's fields that probes need to turn the device's clock into nanoseconds."""

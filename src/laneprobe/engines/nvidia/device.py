@@ -1,7 +1,7 @@
 """An NVIDIA GPU's memory and events, and its counters: rows for each stream, which a small kernel sums."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from ctypes import byref, c_float, c_uint8, c_uint64, c_void_p
 from functools import reduce
 from itertools import chain
@@ -101,6 +101,10 @@ class CudaDevice(Device):
             self._spare_events.append(event)
         else:
             cuda.call("cuEventDestroy_v2", c_void_p(event))
+
+    def beside_captures(self) -> AbstractContextManager[object]:
+        cuda.enter_context(self._ordinal)
+        return cuda.beside_captures()
 
     def _complete(self, function: str, *arguments: object) -> None:
         cuda.call(function, *arguments, self.own_stream)

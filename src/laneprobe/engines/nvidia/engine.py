@@ -43,9 +43,10 @@ from laneprobe.engines.nvidia.samples import SampleLayout
 from laneprobe.engines.nvidia.stream_delay import StreamDelay
 from laneprobe.engines.nvidia.workspace import NvidiaWorkspace
 from laneprobe.engines.ptx.machine_code import as_assembled
+from laneprobe.engines.replay.first_launches import replay_if_first
 from laneprobe.engines.sink import EngineSession, KernelKey, Plan, ResultSink
 from laneprobe.errors import LaneprobeError, StoppedAtFault, say
-from laneprobe.measurements.faults import POISON
+from laneprobe.measurements.faults import POISON, Argument
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.results import Results
 from laneprobe.measurements.selection import Selection
@@ -283,6 +284,11 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
             if not (counters or capture):
                 self._faults.keep_up()
 
+    def replay(self, dispatch: int, launch: Launch, arguments: Sequence[Argument | None]) -> Results | None:
+        """What the detectors make of a kernel's first launch."""
+        gpu = self._gpus[launch.device or 0]
+        return replay_if_first(self.session, gpu.device, dispatch, launch, arguments)
+
     def backlog(self, device: int) -> Backlog | None:
         """The GPU's backlog, once the program has made many launches."""
         with self._lock:
@@ -390,7 +396,8 @@ class NvidiaKernel(InstrumentedKernel):
                 session.recorder.unmeasured(launch.kernel, plan.unmeasured)
                 self._has_listed_unmeasured = True
             shared = self._shared_bytes + launch.shared_bytes, launch.shared_bytes
-            check = Check(table, Launched(launch.bounds(dispatch, table.written), launch.grid, *shared))
+            arguments = launch.bounds(dispatch, table.written)
+            check = Check(table, Launched(arguments, launch.grid, *shared), engine.replay(dispatch, launch, arguments))
             start = partial(engine.check, dispatch, check, launch, start)
             if self._only_checks or (launch.capture and not layout):
                 start(0)

@@ -36,13 +36,14 @@ def replay_if_first(
         return _not_made(_CAPTURED)
     attempts.left -= 1
     try:
-        if not _drain(device, launch.stream):
-            return _not_made(_BUSY)
-        attempts.left = 0
         # Only Sanitize needs the emulator, which is slow to import.
         from laneprobe.engines.replay.replayer import replay
 
-        results = replay(launch.on_host(), device, arguments, session.settings)
+        with device.beside_captures():
+            if not _drain(device, launch.stream):
+                return _not_made(_BUSY)
+            attempts.left = 0
+            results = replay(launch.on_host(), device, arguments, session.settings)
     except Exception as error:
         # The launch can still run with its other checks.
         return _not_made(f"it could not be replayed: {cause_of(error)}")

@@ -1,7 +1,7 @@
 """The launcher of a Triton kernel on an AMD GPU."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import triton
 
 from laneprobe.drivers.hip import LocalRuntime
-from laneprobe.engines.kernel_code import LlvmCode
+from laneprobe.engines.kernel_code import AmdgcnCode, LlvmCode
 from laneprobe.errors import UsageError
 from laneprobe.frontends.triton.amd_backend import Backend
 from laneprobe.frontends.triton.checked_code import checked_llvm
@@ -52,6 +52,11 @@ class AmdLauncher(GpuLauncher):
             load=partial(self._load, backend),
             checked=lambda unanchor: checked_llvm(self._kernel, self._pointers.types, cache, unanchor),
         )
+
+    def _emulated(self) -> tuple[AmdgcnCode, list[Callable[[Any], bytes]]]:
+        from laneprobe.frontends.triton.emulated_amd import amdgcn_code
+
+        return amdgcn_code(self._kernel, self._files), []
 
     def _load(self, backend: Backend, text: str, shared_bytes: int) -> int:
         _, function, most_threads = self._load_binary(backend.code_object(text), shared_bytes)

@@ -34,9 +34,9 @@ class TritonArguments:
     def add_scratch(self, size: int) -> None:
         """Adds one of the two hidden pointers that follow the kernel's own arguments."""
         block = np.zeros(size + _ALIGNMENT, np.uint8)
-        start = block.ctypes.data + -block.ctypes.data % _ALIGNMENT if size else 0
-        self._held.append(block)
-        self.regions += [Region.of_host("Triton's scratch memory", start, size)] if size else []
+        block = block[-block.ctypes.data % _ALIGNMENT :][:size]
+        start = block.ctypes.data if size else 0
+        self.regions += [Region("Triton's scratch memory", start, block)] if size else []
         self._scratch.append(len(self.encoded))
         self.encoded.append(start.to_bytes(8, "little"))
 
@@ -117,3 +117,10 @@ class TritonArguments:
             return None
         self._held.append(storage)
         return Region.of_host(name, start, size) if start and size else None
+
+
+class DeviceArguments(TritonArguments):
+    """Those of a launch on a GPU, for its replay. Only scratch memory is among their regions."""
+
+    def _add_memory(self, name: str, value: Any) -> None:
+        """The replay fetches it from the GPU."""

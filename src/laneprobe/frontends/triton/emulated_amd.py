@@ -32,9 +32,13 @@ _PROPERTIES = {
 
 class EmulatedAmdLauncher(EmulatorLauncher):
     def _describe_code(self, kernel: Any, files: SourceFiles) -> AmdgcnCode:
-        source = partial(ir_source, IrModule(kernel.asm.get("llir", ""), files))
-        program = read_assembly(kernel.asm["amdgcn"], kernel.name, files, source)
-        return AmdgcnCode(program, partial(checked_code, kernel, program, source))
+        return amdgcn_code(kernel, files)
+
+
+def amdgcn_code(kernel: Any, files: SourceFiles) -> AmdgcnCode:
+    source = partial(ir_source, IrModule(kernel.asm.get("llir", ""), files))
+    program = read_assembly(kernel.asm["amdgcn"], kernel.name, files, source)
+    return AmdgcnCode(program, partial(checked_code, kernel, program, source))
 
 
 class EmulatedAmdDriver(EmulatorDriver):

@@ -1,12 +1,9 @@
 """An emulated NVIDIA GPU, as Triton's driver and launcher."""
 
 from collections.abc import Sequence
-from functools import partial
-from inspect import signature
 from typing import Any
 
 from triton.backends.compiler import GPUTarget
-from triton.backends.nvidia.driver import make_tensordesc_arg
 from triton.runtime import _allocation
 
 from laneprobe.engines.kernel_code import HostPtx
@@ -16,8 +13,8 @@ from laneprobe.frontends.triton.arguments import TritonArguments
 from laneprobe.frontends.triton.emulator_driver import EmulatorDriver, EmulatorLauncher
 from laneprobe.frontends.triton.ptx_code import ptx_fields
 from laneprobe.frontends.triton.source_files import SourceFiles
+from laneprobe.frontends.triton.tensor_maps import MapEncoder, map_encoders
 from laneprobe.isa.nvidia.cubin import resources
-from laneprobe.isa.nvidia.tensor_map import encode_im2col, encode_tiled
 from laneprobe.targets.nvidia_properties import MODELS, attributes
 
 _PROPERTIES = {
@@ -44,17 +41,10 @@ class EmulatedNvidiaLauncher(EmulatorLauncher):
         if size := metadata.global_scratch_size * grid[0] * grid[1] * grid[2]:
             # As on a GPU, the program must have set an allocator. Its memory would lack a tensor map's alignment here.
             _allocation._allocator.get()(size, metadata.global_scratch_align, stream)
-        encoders = [partial(_tensor_map, layout) for layout in metadata.tensordesc_meta or ()]
-        return TritonArguments(self._signature, values, encoders)
+        return TritonArguments(self._signature, values, map_encoders(metadata))
 
 
-def _tensor_map(layout: dict[str, Any], descriptor: Any) -> bytes:
-    """Triton's own code reads the descriptor, and calls the driver. Later versions take an argument more."""
-    unused = [None] * (len(signature(make_tensordesc_arg).parameters) - 2)
-    return bytes(make_tensordesc_arg(descriptor, layout, *unused)[0])
-
-
-class EmulatedNvidiaDriver(EmulatorDriver):
+class EmulatedNvidiaDriver(EmulatorDriver, MapEncoder):
     backend, launcher = "nvidia", EmulatedNvidiaLauncher
 
     def get_current_target(self) -> Any:
@@ -72,43 +62,3 @@ class EmulatedNvidiaDriver(EmulatorDriver):
 
     def set_printf_fifo_size(self, size: int) -> None:
         """The emulator prints at once, so it has no buffer to fill."""
-
-    def fill_tma_descriptor_tiled(
-        self,
-        address: int,
-        swizzle: int,
-        element_size: int,
-        element_type: int,
-        box: Sequence[int],
-        shape: Sequence[int],
-        strides: Sequence[int],
-        pads_with_nan: int,
-    ) -> bytes:
-        """Triton lists the outermost dimension first, and counts strides in elements."""
-        outer = [stride * element_size for stride in reversed(strides[:-1])]
-        ones = [1] * len(box)
-        return encode_tiled(
-            element_type, address, shape[::-1], outer, box[::-1], ones, swizzle=swizzle, oob_fill=pads_with_nan
-        )
-
-    fill_tma_descriptor = fill_tma_descriptor_tiled
-    """Its name in Triton 3.6."""
-
-    def fill_tma_descriptor_im2col(
-        self,
-        address: int,
-        swizzle: int,
-        element_size: int,
-        element_type: int,
-        box: Sequence[int],
-        shape: Sequence[int],
-        strides: Sequence[int],
-        pads_with_nan: int,
-        lower_corner: Sequence[int],
-        upper_corner: Sequence[int],
-        steps: Sequence[int],
-    ) -> bytes:
-        tensor = element_type, address, shape[::-1], [stride * element_size for stride in reversed(strides[:-1])]
-        pixels, channels = box
-        corners, modes = (lower_corner[::-1], upper_corner[::-1]), (0, swizzle, 0, pads_with_nan)
-        return encode_im2col(*tensor, *corners, channels, pixels, steps[::-1], *modes)

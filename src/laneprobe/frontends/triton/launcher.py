@@ -4,7 +4,8 @@ Every Triton kernel ends with a pointer to "profile scratch" that only Triton's 
 address of their workspace from it, so an instrumented copy has the signature of the original, and the same launcher.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,9 +13,11 @@ from typing import Any
 import triton
 
 from laneprobe.engines.base import InstrumentedKernel, Launch, LaunchInputs
+from laneprobe.engines.host_launch import HostLaunch
 from laneprobe.engines.kernel_code import KernelCode
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.torch.origins import origin_of
+from laneprobe.frontends.triton.arguments import DeviceArguments
 from laneprobe.frontends.triton.launch_inputs import InputReader
 from laneprobe.frontends.triton.site_operations import SiteOperations
 from laneprobe.frontends.triton.source_files import SourceFiles
@@ -123,6 +126,10 @@ class GpuLauncher:
     def _describe_code(self) -> KernelCode:
         raise NotImplementedError
 
+    def _emulated(self) -> tuple[KernelCode, list[Callable[[Any], bytes]]]:
+        """The kernel's own code for the emulator, and what encodes each of its tensor maps there."""
+        raise NotImplementedError
+
     def _start_instrumented(self, where: tuple[int, ...], function: int, rest: tuple[Any, ...], workspace: int) -> None:
         raise NotImplementedError
 
@@ -153,6 +160,23 @@ class _TritonLaunch(Launch):
 
     def bounds(self, dispatch: int, written: Iterable[int]) -> Sequence[Argument | None]:
         return self.launcher._pointers.note_launch(dispatch, self.held or (), written)
+
+    def on_host(self) -> HostLaunch:
+        metadata, (code, encoders) = self.launcher._metadata, self.launcher._emulated()
+        arguments = DeviceArguments(self.launcher._signature, self.rest[VALUES:], encoders)
+        for size in (getattr(metadata, "global_scratch_size", 0) or 0, 0):
+            arguments.add_scratch(size * math.prod(self.grid))
+        return HostLaunch(
+            self.kernel,
+            self.grid,
+            self.block,
+            metadata.shared,
+            kernel_code=code,
+            arguments=arguments.encoded,
+            regions=arguments.regions,
+            cluster=(self.launcher._cluster_size, 1, 1),
+            is_cooperative=metadata.launch_cooperative_grid,
+        )
 
     def _start(self, function: int, workspace: int) -> None:
         if function:

@@ -12,13 +12,14 @@ from triton.compiler.compiler import CompiledKernel
 
 from laneprobe.drivers import cuda
 from laneprobe.engines.base import InstrumentedKernel, Start
-from laneprobe.engines.kernel_code import LoadedFunction, PtxCode
+from laneprobe.engines.kernel_code import HostPtx, LoadedFunction, PtxCode
 from laneprobe.engines.sink import Grid
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.patches import patch
 from laneprobe.frontends.triton.launcher import VALUES, GpuLauncher
 from laneprobe.frontends.triton.ptx_code import ptx_fields
 from laneprobe.frontends.triton.tensor_arguments import Pointers
+from laneprobe.frontends.triton.tensor_maps import map_encoders
 from laneprobe.session.modes import mode
 from laneprobe.session.session import Session
 from laneprobe.targets import nvidia
@@ -128,6 +129,9 @@ class NvidiaLauncher(GpuLauncher):
             is_cooperative=metadata.launch_cooperative_grid,
             **self._fields,
         )
+
+    def _emulated(self) -> tuple[HostPtx, list[Callable[[Any], bytes]]]:
+        return HostPtx(name=self._name, text=self._asm["ptx"], **self._fields), map_encoders(self._metadata)
 
     def _load(self, cubin: bytes) -> LoadedFunction:
         function = LoadedFunction(*self._load_binary(cubin, self._metadata.shared))
