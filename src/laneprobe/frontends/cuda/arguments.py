@@ -33,7 +33,7 @@ class Word(NamedTuple):
         return int.from_bytes(values[self.position][self.offset : self.offset + 8], "little")
 
     def within(self, address: int, start: int, end: int) -> Argument:
-        dtype, size = self.pointer
+        dtype, size = self.pointer.dtype, self.pointer.element_size
         return Argument(self.name, dtype, ((end - address) // size,), size, address, start, end)
 
 

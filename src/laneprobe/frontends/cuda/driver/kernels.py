@@ -44,7 +44,7 @@ class Kernels:
         pointers = [word for word in words if word.is_declared or self._heap.find(word.value(values))]
         arguments = LaunchArguments(
             self._heap,
-            [Parameter(word.name, True, *word.pointer) for word in pointers],
+            [Parameter(word.name, True, word.pointer.dtype, word.pointer.element_size) for word in pointers],
             [word.value(values).to_bytes(8, "little") for word in pointers],
         )
         # Sanitize needs a copy for each set of words that hold pointers.
