@@ -314,7 +314,8 @@ def test_the_suite_is_clean(engine, tmp_path):
     assert done.returncode == 0, done.stderr
     assert [(record["kernel"], record["faults"]) for record in done.records] == [(name, []) for name in SUITE_KERNELS]
     text = laneprobe("report", done.profile).stdout
-    assert "No faults found" in text and ("races in" in text) == (engine == "emulator")
+    checked = text.partition("No faults found.\nChecked: ")[2].partition("\n")[0]
+    assert "global bounds" in checked and ("shared-memory races" in checked) == (engine == "emulator")
 
 
 def test_other_analyzers_count_the_same_beside_it(engine, tmp_path):

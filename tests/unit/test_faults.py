@@ -243,11 +243,6 @@ def test_the_text_names_the_first_nan_and_is_brief_about_those_that_pass_it_on(t
     assert "nan in carrier" not in text and "nan in carrier" in report(tmp_path / "run", "-v")[1]
 
 
-def test_a_clean_run_says_what_was_checked(tmp_path, report):
-    status, text, _ = report(save(tmp_path / "run", STORY[:1]))
-    assert status == 0 and "No faults found" in text and "out of bounds" in text
-
-
 def test_json_is_strict_and_csv_is_inert(tmp_path, report):
     hostile = replace(value("nan", "sub", -inf, -inf), argument=OUT._replace(name="=cmd()\x1b\n"))
     path = save(tmp_path / "run", [("clean",), ("k", hostile, access(-4, -1))])
@@ -335,17 +330,17 @@ def test_the_flags_imply_the_analyzer(flags, analyzers):
 
 
 STOPPING = """
-import threading
+import sys, threading
 from laneprobe.session.session import Session, Settings, Results
 from laneprobe.measurements.faults import *
 
-session = Session(Settings("nvidia", "sm_90", ".", ("Sanitize",), stop_at_fault=True))
+session = Session(Settings("nvidia", "sm_90", sys.argv[1], ("Sanitize",), stop_at_fault=True))
 session.stop_if_faulty(Results())
 fault = BadValue("nan", Cause(Location(), "div", (0, 0)), Location(), 1, Lane((0, 0, 0), 33))
 
 def launch():
     try:
-        session.stop_if_faulty(Results(faults=[fault]))
+        session.host_faults("k", [fault], 0)
     except Exception:
         print("swallowed")
 
@@ -355,8 +350,8 @@ session._filtered_out("later", (1, 1, 1))
 """
 
 
-def test_stopping_shows_only_the_programs_frames_and_lasts():
-    done = subprocess.run([PYTHON, "-c", STOPPING], capture_output=True, text=True)
+def test_stopping_shows_only_the_programs_frames_and_lasts(tmp_path):
+    done = subprocess.run([PYTHON, "-c", STOPPING, tmp_path], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (1, "")
     assert "in launch\n" in done.stderr and "session.py" not in done.stderr
     assert done.stderr.count("laneprobe.StoppedAtFault: ") == done.stderr.count("wave 1, lane 1\n") == 2

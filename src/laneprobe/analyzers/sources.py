@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 REACH = 300
 """The most lines on either side of a place."""
-_NOT_CODE = re.compile(
+NOT_CODE = re.compile(
     r"""//(?:\\\n|.)*|/\*(?s:.*?)\*/|R"(\w*)\((?s:.*?)\)\1"|"(?:\\[\s\S]|[^"\\\n])*"|'(?:\\\w+|\\.|[^'\\\n])'"""
     r"|^[ \t]*#[ \t]*(?P<directive>\w*)(?:\\\n|/\*(?s:.*?)\*/|.)*",
     re.MULTILINE,
@@ -57,7 +57,7 @@ def _fits(passage: Passage, line: int, column: int) -> bool:
 
 def read_passage(file: str, line: int) -> Passage:
     lines = read_lines(file)
-    span = (python_function if _is_python(file) else cpp_function)("\n".join(lines), line)
+    span = (python_function if is_python(file) else cpp_function)("\n".join(lines), line)
     return Passage({number: lines[number - 1] for number in span if 0 < number <= len(lines)})
 
 
@@ -68,7 +68,7 @@ def read_host_line(file: str, line: int) -> Passage:
 
 def read_lines(file: str) -> Sequence[str]:
     """A file's lines, or none if it cannot be read. A byte that is not UTF-8 costs only itself."""
-    if _is_python(file) and (lines := linecache.getlines(file)):
+    if is_python(file) and (lines := linecache.getlines(file)):
         return [line.rstrip("\r\n") for line in lines]
     try:
         return _read(file, os.stat(file).st_mtime_ns) if os.path.isfile(file) else ()
@@ -81,7 +81,7 @@ def _read(file: str, version: int) -> Sequence[str]:
     return Path(file).read_text("utf-8-sig", "replace").removesuffix("\n").split("\n")
 
 
-def _is_python(file: str) -> bool:
+def is_python(file: str) -> bool:
     """Whether a file is Python. A notebook's cell, or a script, may have no ending."""
     return os.path.splitext(file)[1] in (".py", "") or file.startswith("<")
 
@@ -140,7 +140,7 @@ def _braces(text: str) -> Iterator[tuple[str, int, int]]:
 
     Each branch of an `#if` starts with the braces that were open at the `#if`.
     """
-    code = _NOT_CODE.sub(lambda found: _BRANCHES.get(found["directive"], "") + "\n" * found[0].count("\n"), text)
+    code = NOT_CODE.sub(lambda found: _BRANCHES.get(found["directive"], "") + "\n" * found[0].count("\n"), text)
     line, header = 1, ""
     opened: list[tuple[str, int]] = []
     conditionals: list[list[tuple[str, int]]] = []

@@ -51,6 +51,7 @@ def profile(
     page_size: int | str | None = None,
     autotune: Literal["winner", "all"] | None = None,
     uninitialized: bool = False,
+    ignore: str | Iterable[str] = (),
     step_limit: int | None = None,
     sample_blocks: int | None = None,
     output: PathLike | None = None,
@@ -76,6 +77,7 @@ def profile(
         page_size=page_size,
         autotune=autotune,
         uninitialized=bool(uninitialized),
+        ignore=ignore,
         step_limit=step_limit,
         sample_blocks=sample_blocks,
     )
@@ -99,7 +101,7 @@ def profile(
                 raw.end(int(failure is not None), losses)
                 _finish(result, home / "profile", raw, settings, config.chosen, escaped, has_failed=failure is not None)
                 if goal:
-                    is_unsaved = bool(result.measured_dispatches())
+                    is_unsaved = result.has_results
                     save(result, goal)
                     is_unsaved = False
         except LaneprobeError as error:

@@ -11,6 +11,7 @@ from laneprobe.comparing.changes import DEFAULT_TOLERANCE, Changes, diff_profile
 from laneprobe.comparing.check import check_profile
 from laneprobe.comparing.rules import CheckFailed, Rules
 from laneprobe.errors import UsageError
+from laneprobe.profiles.fault_kinds import ignored_kinds
 from laneprobe.profiles.reader import Profile
 from laneprobe.reports import notebook
 from laneprobe.reports.wording import location
@@ -81,6 +82,7 @@ def check(
     min_line_use: float | None = None,
     max_conflicts: float | None = None,
     no_faults: bool = False,
+    ignore: str | Iterable[str] = (),
     baseline: Profile | PathLike | None = None,
     tolerance: float = DEFAULT_TOLERANCE,
     kernels: str | Iterable[str] = (),
@@ -93,7 +95,13 @@ def check(
     with opened(profile) as own, opened(own if baseline is None else baseline) as earlier:
         limits = min_line_use, max_conflicts, no_faults, None if baseline is None else earlier, as_share(tolerance)
         rules = Rules(
-            *limits, kernel_patterns(kernels), dict(renamed or {}), ignore_absorbed, allow_unmeasured, no_findings
+            *limits,
+            kernel_patterns(kernels),
+            dict(renamed or {}),
+            ignore_absorbed,
+            allow_unmeasured,
+            no_findings,
+            ignored_kinds(ignore),
         )
         failures = check_profile(own, rules).failures
     if failures:

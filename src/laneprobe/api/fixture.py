@@ -14,6 +14,7 @@ from laneprobe.comparing.check import check_profile
 from laneprobe.comparing.rules import CheckFailed, Rules
 from laneprobe.errors import UsageError
 from laneprobe.profiles import names
+from laneprobe.profiles.fault_kinds import ignored_kinds
 from laneprobe.run.filters import kernel_patterns
 
 _ANY_NUMBER = 1e300
@@ -51,6 +52,7 @@ class CheckFixture:
         min_line_use: float | None = None,
         max_conflicts: float | None = None,
         no_faults: bool = False,
+        ignore: str | Iterable[str] = (),
         baseline: PathLike | None = None,
         tolerance: float = DEFAULT_TOLERANCE,
         kernels: str | Iterable[str] = (),
@@ -65,7 +67,13 @@ class CheckFixture:
         most = _ANY_NUMBER if is_alone else max_conflicts
         limits = min_line_use, most, no_faults, None, as_share(tolerance)
         rules = Rules(
-            *limits, kernel_patterns(kernels), dict(renamed or {}), ignore_absorbed, allow_unmeasured, no_findings
+            *limits,
+            kernel_patterns(kernels),
+            dict(renamed or {}),
+            ignore_absorbed,
+            allow_unmeasured,
+            no_findings,
+            ignored_kinds(ignore),
         )
         self.unentered += 1
         return _AtTheTest(self._block(rules, None if baseline is None else self._folder / baseline, options))
@@ -84,7 +92,7 @@ class CheckFixture:
                 *rules.analyzers,
             ]
             analyzers += [more] if isinstance(more, str | type) else more
-            with profile(analyzers, **options) as measured:
+            with profile(analyzers, ignore=rules.ignore, **options) as measured:
                 yield measured
             failures = check_profile(measured, rules).failures
         if failures:

@@ -9,6 +9,7 @@ from laneprobe.cli.diff import renamed, share, tolerance
 from laneprobe.comparing.check import check_profile
 from laneprobe.comparing.rules import Rules
 from laneprobe.errors import UsageError, printable
+from laneprobe.profiles.fault_kinds import ignored_kinds
 from laneprobe.profiles.reader import load
 from laneprobe.profiles.records import Job, joined
 from laneprobe.reports.wording import counted
@@ -61,6 +62,7 @@ def _rules(options: Namespace, stack: ExitStack) -> Rules:
         max_conflicts=None if conflicts is None else int(re.sub("[_,]", "", conflicts)),
         no_findings=options.no_findings,
         no_faults=options.no_faults,
+        ignore=ignored_kinds(options.ignore or ()),
         tolerance=tolerance(options.tolerance),
         kernels=kernel_patterns(options.kernels),
         renamed=renamed(options.rename),

@@ -136,6 +136,7 @@ def run_parser() -> argparse.ArgumentParser:
         help=f"also find reads of what torch.empty or hipMalloc gave and nothing wrote; implies -a {SANITIZE}",
     )
     add("--stop-at-fault", action="store_true", help=f"end the program at the first fault; implies -a {SANITIZE}")
+    _add_ignore(add, f"; implies -a {SANITIZE}")
     _add_allow_unmeasured(add)
     add = parser.add_argument_group("where to run").add_argument
     add(
@@ -195,6 +196,7 @@ def report_parser() -> argparse.ArgumentParser:
         help="only these of the profile's analyzers, or a custom one to run on its trace",
     )
     _add_range(parser.add_argument)
+    _add_ignore(parser.add_argument)
     _add_allow_unmeasured(parser.add_argument)
     _add_output(parser)
     return parser
@@ -267,6 +269,11 @@ def _add_range(add: Adder) -> None:
     )
 
 
+def _add_ignore(add: Adder, more: str = "") -> None:
+    meaning = "accept faults of this kind, such as inf or race,barrier; repeatable"
+    add("--ignore", metavar="KIND", action="append", help=meaning + more)
+
+
 def _add_allow_unmeasured(add: Adder) -> None:
     add("--allow-unmeasured", action="store_true", help=f"exit with 0 though {SANITIZE} did not check the whole run")
 
@@ -326,6 +333,7 @@ def check_parser() -> argparse.ArgumentParser:
     add("--no-faults", action="store_true", help="Sanitize found nothing")
     add("--baseline", metavar="FILE", help="no line is worse, and no kernel slower, than in this profile")
     _add_matching(parser)
+    _add_ignore(add)
     add("--ignore-absorbed", action="store_true", help="pass waste that the cache will likely absorb")
     add("--allow-unmeasured", action="store_true", help="pass though some launches or accesses could not be measured")
     return parser

@@ -12,6 +12,7 @@ from laneprobe.cli.options import output_of
 from laneprobe.errors import LaneprobeError, UsageError, say
 from laneprobe.profiles import names
 from laneprobe.profiles.builder import ProfileBuilder
+from laneprobe.profiles.fault_kinds import ignored_kinds
 from laneprobe.profiles.merge import merge_profiles
 from laneprobe.profiles.reader import load
 from laneprobe.run import ranges, raw_results
@@ -24,6 +25,7 @@ def execute(options: Namespace) -> int:
         left = ", ".join(map(str, raw_results.left_anywhere()))
         raise UsageError("no profile to report on: give its FILE" + f", or the raw results in {left}" * bool(left))
     output = output_of(options, [*options.profiles, *separate(options.analyzers or ())])
+    ignored = ignored_kinds(options.ignore or ())
     with ExitStack() as stack:
         paths = [_finished(Path(name), output, stack) for name in options.profiles]
         with load(paths[0]) as first:
@@ -34,11 +36,14 @@ def execute(options: Namespace) -> int:
                 raise UsageError(f"{name} needs a profile that was made with -a {needed}, and {given} was not")
         output.check_format(chosen or held)
         path = paths[0]
-        if paths[1:] or any(chosen.values()) or options.ranges:
+        if paths[1:] or any(chosen.values()) or options.ranges or ignored:
             path = stack.enter_context(_copy_of(options.profiles, output))
             _working_copy(paths, path, chosen)
         if options.ranges:
             ranges.narrow(path, options.ranges)
+        if ignored:
+            with closing(ProfileBuilder(path)) as builder:
+                builder.ignore(ignored)
         with output.saving(path, is_own=path != Path(options.profiles[0])) as profile:
             output.report(profile, [name for name in chosen if name not in profile.failures] if chosen else None)
             is_checked = names.SANITIZE in (chosen or held)

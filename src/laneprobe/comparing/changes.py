@@ -8,11 +8,12 @@ from typing import Literal
 from laneprobe.comparing.causes import why_worse
 from laneprobe.comparing.launch_times import ShapeChange, pair_shapes
 from laneprobe.comparing.pairs import Pair, pair_kernels, pair_lines
-from laneprobe.comparing.summaries import AverageCost, KernelSummary, LineSummary, summarise
+from laneprobe.comparing.summaries import AverageCost, KernelSummary, LineSummary, host_summary, summarise
 from laneprobe.errors import UsageError
 from laneprobe.profiles import names
 from laneprobe.profiles.performance import LEAST_SPEEDUP
 from laneprobe.profiles.reader import Profile
+from laneprobe.reports import sanitize
 from laneprobe.reports.completeness import unanalysed
 from laneprobe.reports.other_kernels import all_not_measured
 
@@ -104,6 +105,10 @@ def compare(
     if pairs_sole_kernels and len(old_names) == len(new_names) == 1 and old_names != new_names:
         renamed = {min(old_names): min(new_names)}
     pairs = [pair for pair in pair_kernels(before, after, renamed) if _is_chosen(pair, kernels)]
+    if names.SANITIZE in shared:
+        on_host = host_summary(old, kernels), host_summary(new, kernels)
+        is_all = not (pairs or kernels) and old.has_checked_operations and new.has_checked_operations
+        pairs += [on_host] if is_all or on_host[0].lines or on_host[1].lines else []
     changes = [_kernel_change(new, *pair, tolerance) for pair in pairs]
     changes.sort(key=lambda change: min((_ORDER.index(line.change) for line in change.lines), default=len(_ORDER)))
     return Changes(tuple(changes), shared, tuple(_notes(old, new, changes)))
@@ -196,6 +201,11 @@ def _notes(old: Profile, new: Profile, changes: Sequence[KernelChange]) -> Itera
         for name in names.WITH_FINDINGS:
             if name in profile.analyzers and name not in other.analyzers:
                 yield f"{side} alone has {name}, so that is not compared"
+        if names.SANITIZE in profile.analyzers and names.SANITIZE in other.analyzers:
+            unmade = {use.name for use in other.checks() if not use.is_made}
+            if alone := [use.description for use in profile.checks() if use.is_made and use.name in unmade]:
+                yield f"{side} alone was checked for {', '.join(alone)}"
+            yield from (f"{side}, i{line[1:]}" for line in sanitize.ignored(profile.ignored_faults()))
         if not profile.analyzers and profile.is_emulated:
             yield f"{side}: the emulator's times say nothing of a GPU, so they are left out"
         yield from (f"{side} was made with {flag} {value}" for flag, value in profile.filters.items())

@@ -2,20 +2,23 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from laneprobe.comparing import performance_rules
 from laneprobe.comparing.regressions import regressions
 from laneprobe.comparing.rules import Failure, Rules
 from laneprobe.comparing.summaries import KernelSummary, summarise, words_of
-from laneprobe.comparing.thresholds import exceeded
+from laneprobe.comparing.thresholds import exceeded, fault_failures
 from laneprobe.errors import UsageError
 from laneprobe.profiles import names
+from laneprobe.profiles.fault_lines import by_line
 from laneprobe.profiles.faults import Fault
 from laneprobe.profiles.reader import Profile
-from laneprobe.reports.completeness import NOTHING_MEASURED, omission_reason, why_incomplete
+from laneprobe.reports import checks, sanitize
+from laneprobe.reports.completeness import NOTHING_MEASURED, has_only_operations, omission_reason, why_incomplete
 from laneprobe.reports.other_kernels import all_not_measured
-from laneprobe.reports.wording import counted_dispatches, title
+from laneprobe.reports.wording import counted_dispatches, location, title
 
 
 class CheckResult(NamedTuple):
@@ -37,24 +40,35 @@ def check_profile(profile: Profile, rules: Rules) -> CheckResult:
     failures = [failure for summary in summaries for failure in exceeded(profile, summary, rules)]
     for summary in summaries if rules.no_findings else ():
         failures += performance_rules.findings_that_matter(summary)
-    failures += _faults_of_trials(profile, rules) if names.SANITIZE in rules.analyzers else ()
+    covered = [fault for fault in profile.faults() if rules.covers(fault.kernel.name)]
+    failures += fault_failures(profile, covered, rules) if rules.no_faults else ()
     if rules.baseline:
-        failures += regressions(profile, rules.baseline, rules, notes)
+        worse, new = regressions(profile, rules.baseline, rules, notes)
+        if names.SANITIZE in rules.analyzers and not rules.no_faults:
+            failures += fault_failures(
+                profile, [*new, *_new_in_trials(profile, covered, rules.baseline)], rules, "new "
+            )
+        failures += worse
+    notes += _sanitize_notes(profile, covered, rules) if names.SANITIZE in rules.analyzers else ()
     failures += _without_evidence(profile, summaries, rules)
     notes += [f"not measured: {line}" for line in all_not_measured(profile)]
     checked = counted_dispatches({summary.kernel: summary.dispatches for summary in summaries})
+    checked += " and PyTorch's own operations" * (names.SANITIZE in rules.analyzers and profile.has_checked_operations)
     return CheckResult(failures, notes, f"{checked} on {profile.architecture} ({profile.engine})")
 
 
-def _faults_of_trials(profile: Profile, rules: Rules) -> Iterator[Failure]:
-    """The faults of an autotuner's other configurations, which another GPU or another run may pick."""
-    baseline = None if rules.no_faults else rules.baseline
-    known = {_identity(baseline, fault) for fault in baseline.faults()} if baseline else set()
-    for fault in profile.faults():
-        is_unlisted = fault.is_error and (fault.kernel.is_trial or fault.first_dispatch is None)
-        if is_unlisted and rules.covers(fault.kernel.name) and _identity(profile, fault) not in known:
-            details = (profile.source_line(fault.place.frame) or "").strip(), fault.message
-            yield Failure(f"{'new ' * bool(baseline)}{fault.kind} in {title(fault.kernel)}", fault.place.frame, details)
+def _new_in_trials(profile: Profile, faults: Sequence[Fault], baseline: Profile) -> list[Fault]:
+    """The new faults of an autotuner's other configurations, which another GPU or another run may pick."""
+    known = {_identity(baseline, fault) for fault in baseline.faults()}
+    return [fault for fault in faults if fault.kernel.is_trial and _identity(profile, fault) not in known]
+
+
+def _sanitize_notes(profile: Profile, faults: Sequence[Fault], rules: Rules) -> Iterator[str]:
+    for line in by_line(fault for fault in faults if not (fault.is_error or fault.kind in rules.ignore)):
+        yield f"{location(line.place, with_column=False)}: {line.kind}, which fails no check: {line.faults[0].message}"
+    ignored = [fault for fault in profile.ignored_faults() if rules.covers(fault.kernel.name)]
+    ignored += [replace(fault, ignored="option") for fault in faults if fault.kind in rules.ignore]
+    yield from (line[0].lower() + line[1:] for line in (*sanitize.ignored(ignored), *checks.lacks(profile)))
 
 
 def _identity(profile: Profile, fault: Fault) -> tuple[object, ...]:
@@ -71,7 +85,7 @@ def _without_evidence(profile: Profile, summaries: Sequence[KernelSummary], rule
         if not any(re.search(pattern, name) for name in measured):
             known = ", ".join(sorted({kernel.name for kernel in profile.measured_dispatches()})[:20]) or "none"
             yield Failure(f"no measured kernel matches {pattern!r}", details=(f"measured: {known}",))
-    if not (summaries or rules.kernels):
+    if not (summaries or rules.kernels or has_only_operations(profile, rules.analyzers)):
         yield Failure(NOTHING_MEASURED)
     if summaries and rules.min_line_use is not None and not any(summary.cost("global") for summary in summaries):
         yield Failure("no access to global memory was measured, so cache-line use was not checked")

@@ -184,6 +184,9 @@ def _entry(change: LineChange) -> Iterator[str]:
     elif change.line.text:
         yield INDENT + change.line.text
     yield from (INDENT + line for line in (outcome(change), *change.causes))
+    for label, place in change.line.faults[0].other_places if change.line.faults else ():
+        if place.stack and place.frame[:2] != change.line.place.frame[:2]:
+            yield f"{INDENT}{label} at {location(place, with_column=False)}"
     yield from (f"{INDENT}The GPU's own count may differ: {reason}." for reason in _reasons(*change.costs))
 
 

@@ -7,22 +7,30 @@ from laneprobe.comparing import performance_rules
 from laneprobe.comparing.changes import KernelChange, LineChange, compare, is_worse
 from laneprobe.comparing.diff_report import figures
 from laneprobe.comparing.rules import Failure, Rules
-from laneprobe.comparing.summaries import AverageCost, KernelSummary, LineSummary, cost_of
-from laneprobe.comparing.thresholds import explained, faults_at
+from laneprobe.comparing.summaries import ON_HOST, AverageCost, KernelSummary, LineSummary, cost_of
+from laneprobe.comparing.thresholds import explained
 from laneprobe.errors import UsageError
+from laneprobe.profiles.faults import Fault
 from laneprobe.profiles.names import MEMORY_ANALYSIS, NARROWING_FLAGS, PERFORMANCE
 from laneprobe.profiles.reader import Profile
+from laneprobe.profiles.records import Definition
 from laneprobe.reports.wording import title
 
 _CLEAN = AverageCost(1, 1, 1, None)
 
 
-def regressions(profile: Profile, baseline: Profile, rules: Rules, notes: list[str]) -> list[Failure]:
+def regressions(
+    profile: Profile, baseline: Profile, rules: Rules, notes: list[str]
+) -> tuple[list[Failure], list[Fault]]:
+    """The failures against the baseline other than faults, and the faults that are new."""
     _check_comparable(profile, baseline)
     changes = compare(
         baseline, profile, rules.kernels, rules.renamed, rules.tolerance, pairs_sole_kernels=False
     ).kernels
     compared = {change.old.kernel.definition for change in changes if change.old and change.new}
+    # The pair that stands for PyTorch's operations does not show that the baseline's kernels ran.
+    if any(change.old and change.old.kernel.name != ON_HOST for change in changes):
+        compared.discard(Definition(ON_HOST, None))
     failures = [] if compared else [Failure("no kernel of the baseline was measured, so nothing was compared")]
     if compared and PERFORMANCE in baseline.analyzers:
         failures += performance_rules.nothing_compared(changes)
@@ -37,15 +45,14 @@ def regressions(profile: Profile, baseline: Profile, rules: Rules, notes: list[s
             if title(old.kernel) != title(new.kernel):
                 notes.append(f"{title(new.kernel)} was compared with the baseline's {title(old.kernel)}")
         elif new:
-            if not rules.no_faults:
-                failures += (failure for line in new.lines for failure in faults_at(line, "new "))
             notes.append(f"{title(new.kernel)} is not in the baseline")
         elif old and old.kernel.definition not in compared:
             name = " of ".join(filter(None, old.kernel.definition))
             failures.append(Failure(f"{name} is in the baseline, and was not measured now"))
         elif old:
             notes.append(f"the baseline's {title(old.kernel)} did not run now")
-    return list(dict.fromkeys(failures))
+    added = (own.line for change in changes for own in change.lines if own.change == "added")
+    return list(dict.fromkeys(failures)), [fault for line in added for fault in line.faults]
 
 
 def _check_comparable(profile: Profile, baseline: Profile) -> None:
@@ -68,8 +75,6 @@ def _of_lines(profile: Profile, change: KernelChange, rules: Rules, judges_costs
     for line_change in change.lines:
         if (line := line_change.new) is None:
             continue
-        if line_change.change == "added" and not rules.no_faults:
-            yield from faults_at(line, "new ")
         if not (judges_costs and line.cost and _has_regressed(line_change, change, rules.tolerance)):
             continue
         if rules.ignore_absorbed and all(finding.absorbed for finding in profile.findings(line.accesses)):

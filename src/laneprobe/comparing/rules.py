@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from laneprobe.comparing.changes import DEFAULT_TOLERANCE
 from laneprobe.errors import LaneprobeError, UsageError, printable
 from laneprobe.profiles import names
+from laneprobe.profiles.faults import Fault
 from laneprobe.profiles.reader import Profile
 from laneprobe.profiles.records import SourceFrame
 from laneprobe.reports.wording import INDENT
@@ -31,6 +32,8 @@ class Rules:
     allow_unmeasured: bool = False
     no_findings: bool = False
     """No finding of Performance matters."""
+    ignore: tuple[str, ...] = ()
+    """The kinds of fault that pass."""
 
     def __post_init__(self) -> None:
         if self.min_line_use is not None and not 0 < self.min_line_use <= 1:
@@ -54,6 +57,9 @@ class Rules:
             names.SANITIZE: self.no_faults,
         }
         return [name for name in wanted if wanted[name] or (self.baseline and name in self.baseline.analyzers)]
+
+    def refuses(self, fault: Fault) -> bool:
+        return fault.is_error and fault.kind not in self.ignore
 
     def covers(self, name: str) -> bool:
         return not self.kernels or any(re.search(pattern, name) for pattern in self.kernels)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from laneprobe.profiles import names
+from laneprobe.profiles.fault_lines import by_line
 from laneprobe.profiles.faults import Fault
 from laneprobe.profiles.groups import by_kernel
 from laneprobe.profiles.performance import PerformanceFinding, ShapePerformance
@@ -17,6 +18,8 @@ from laneprobe.profiles.records import Access, Kernel, Place
 Space = Literal["global", "lds"]
 
 _COMMENT = {True: re.compile(r"#.*"), False: re.compile(r"//.*|/\*[^*]*\*/")}
+ON_HOST = "PyTorch operations and host calls"
+"""The name under which their faults are compared."""
 _WORD = re.compile(r"\w+|[^\w\s]")
 
 
@@ -157,6 +160,17 @@ def summarise(profile: Profile, analyzers: Collection[str]) -> list[KernelSummar
         own = [files[file].words for file in {line.place.frame.source_file for line in summary.lines}]
         summary.source = own[0].union(*own[1:]) if own[1:] else next(iter(own), frozenset())
     return list(found.values())
+
+
+def host_summary(profile: Profile, kernels: Sequence[str]) -> KernelSummary:
+    """The faults that belong to no dispatch, as if of one kernel. `kernels` are patterns for their operations."""
+    on_host = (fault for fault in profile.faults() if fault.first_dispatch is None)
+    chosen = (fault for fault in on_host if not kernels or any(re.search(own, fault.kernel.name) for own in kernels))
+    lines = [
+        LineSummary(line.kind, line.place, (profile.source_line(line.place.frame) or "").strip(), faults=line.faults)
+        for line in sorted(by_line(chosen), key=lambda line: line.place.frame)
+    ]
+    return KernelSummary(profile.host_kernel(ON_HOST), lines=lines, source=frozenset(line.words for line in lines))
 
 
 def _model_findings(shapes: Sequence[ShapePerformance]) -> list[PerformanceFinding]:

@@ -1,13 +1,16 @@
 """Checks each kernel against the fixed limits of a check."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from laneprobe.comparing.diff_report import number, percent
 from laneprobe.comparing.rules import Failure, Rules
-from laneprobe.comparing.summaries import KernelSummary, LineSummary, cost_of
+from laneprobe.comparing.summaries import KernelSummary, cost_of
+from laneprobe.profiles.fault_lines import by_line
+from laneprobe.profiles.faults import Fault
 from laneprobe.profiles.groups import grouped
 from laneprobe.profiles.reader import Profile
 from laneprobe.profiles.records import Access
+from laneprobe.reports.sanitize import circumstances
 from laneprobe.reports.verdicts import in_units
 from laneprobe.reports.wording import title
 
@@ -15,17 +18,18 @@ _MOST_LINES = 5
 
 
 def exceeded(profile: Profile, summary: KernelSummary, rules: Rules) -> Iterator[Failure]:
-    if rules.no_faults:
-        yield from (failure for line in summary.lines for failure in faults_at(line))
     if rules.min_line_use is not None:
         yield from _line_use(profile, summary, rules.min_line_use, rules.ignore_absorbed)
     if rules.max_conflicts is not None:
         yield from _conflicts(profile, summary, rules.max_conflicts)
 
 
-def faults_at(line: LineSummary, prefix: str = "") -> Iterator[Failure]:
-    for fault in (fault for fault in line.faults if fault.is_error):
-        yield Failure(f"{prefix}{fault.kind} in {title(fault.kernel)}", fault.place.frame, (line.text, fault.message))
+def fault_failures(profile: Profile, faults: Iterable[Fault], rules: Rules, prefix: str = "") -> Iterator[Failure]:
+    """One for each line with faults that the rules refuse."""
+    for line in by_line(filter(rules.refuses, faults)):
+        first = line.faults[0]
+        details = (profile.source_line(first.place.frame) or "").strip(), first.message, *circumstances(profile, line)
+        yield Failure(f"{prefix}{first.kind} in {title(first.kernel)}", first.place.frame, details)
 
 
 def explained(profile: Profile, accesses: Sequence[Access]) -> Iterator[str]:

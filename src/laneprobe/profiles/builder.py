@@ -4,11 +4,12 @@ import json
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from laneprobe.errors import LaneprobeError
-from laneprobe.profiles import shards, stored_records
+from laneprobe.profiles import json_shapes, shards, stored_records
 from laneprobe.profiles.database import damage, trust
 from laneprobe.profiles.names import ADDRESS_LOGGER, TARGETS
 from laneprobe.profiles.performance import LibraryKernel
@@ -144,6 +145,21 @@ class ProfileBuilder:
             for number, facts in self._database.execute("SELECT rowid, facts FROM library_kernels").fetchall():
                 if is_outside(stored_records.decode(LibraryKernel, facts).ranges):
                     self._database.execute("DELETE FROM library_kernels WHERE rowid = ?", (number,))
+
+    def leave_out_host_faults(self, is_outside: Callable[[Labels], bool]) -> None:
+        """Drops the faults of PyTorch's operations and of host calls by their ranges."""
+        query = "SELECT DISTINCT ranges FROM host_faults"
+        with self.writing():
+            for (labels,) in self._database.execute(query).fetchall() if self.columns("host_faults") else ():
+                if is_outside(json_shapes.texts(labels)):
+                    self._database.execute("DELETE FROM host_faults WHERE ranges = ?", (labels,))
+
+    def ignore(self, kinds: Iterable[str]) -> None:
+        """Marks the faults of these kinds as `--ignore` does in a run."""
+        change = "facts = json_insert(facts, '$.ignored', 'option') WHERE kind = ? AND json_valid(facts)"
+        with self.writing():
+            for table, kind in product(filter(self.columns, ("faults", "host_faults")), kinds):
+                self._database.execute(f"UPDATE {table} SET {change}", (kind,))
 
     def _merge_shard(self, process: int, records: Iterable[list[Any]]) -> None:
         execute = self._database.execute

@@ -1,6 +1,11 @@
 """The kinds of fault."""
 
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
 from typing import Literal
+
+from laneprobe.errors import UsageError
 
 Kind = Literal[
     "out-of-bounds",
@@ -33,3 +38,23 @@ KINDS: dict[Kind, str] = {
 
 WARNINGS = frozenset({"overflow"})
 """The kinds that are sometimes meant. They are shown, and fail nothing."""
+
+
+def spelled_kinds(text: str) -> list[str]:
+    """The words of a list of kinds, as someone typed it."""
+    return re.findall(r"[^\s,;'\"]+", text.lower().replace("_", "-"))
+
+
+def no_such_kind(word: str) -> str:
+    close = get_close_matches(word, KINDS, 1, cutoff=0.5)
+    hint = f"did you mean {close[0]}?" if close else f"the kinds are {', '.join(KINDS)}"
+    return f"{word!r} is no kind of fault; {hint}"
+
+
+def ignored_kinds(given: str | Iterable[str]) -> tuple[str, ...]:
+    """The kinds that `--ignore` names. Raises `UsageError` for any other word."""
+    lists = [given] if isinstance(given, str) else given
+    words = [word for text in lists for word in spelled_kinds(str(text)) or [""]]
+    if unknown := [word for word in words if word not in KINDS]:
+        raise UsageError(f"--ignore: {no_such_kind(unknown[0])}")
+    return tuple(dict.fromkeys(words))

@@ -12,6 +12,7 @@ from laneprobe.profiles.records import Kernel, Place
 
 Extent = tuple[int, int]
 """The first and the last."""
+Ignored = Literal["comment", "option", "passed on"]
 
 
 class RelatedPlace(NamedTuple):
@@ -38,6 +39,8 @@ class FaultFacts:
     dtype: str | None = None
     shape: tuple[int, ...] | None = None
 
+    ignored: Ignored | None = None
+    """Why the user accepts it: by a comment, by `--ignore`, or as the NaN of an ignored fault that was passed on."""
     what: str | None = None
     """What happened, as a clause with no dispatch's number. Without it, the message is made from the other facts."""
     advice: str | None = None
@@ -88,7 +91,7 @@ class FaultFacts:
     @property
     def is_error(self) -> bool:
         """Whether it fails the run."""
-        return self.kind not in WARNINGS
+        return not self.ignored and self.kind not in WARNINGS
 
     @property
     def other_places(self) -> tuple[RelatedPlace, ...]:
@@ -105,9 +108,9 @@ class FaultFacts:
 
     @property
     def site(self) -> tuple[object, ...]:
-        """A key that is equal for the same fault in a kernel. A stray `+=` is two faults: a read and a write."""
+        """A key that is equal for the same record in a kernel. A stray `+=` has two: a read and a write."""
         access = self.memory_space, None if self.kind == "race" else self.access_type
-        return self.kind, self.place.own_frames, *access, self.argument, self.is_loaded, self.loaded_from
+        return self.kind, self.place.own_frames, *access, self.argument, self.is_loaded, self.loaded_from, self.ignored
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,6 +129,8 @@ class Fault(FaultFacts):
     clean_kernel: str | None = None
     clean_dispatch: int | None = None
     """With `clean_kernel`, `previous_dispatch` if it is known to have stored no NaN: this one appeared after it."""
+    rank: int | None = None
+    """That of its first dispatch or call."""
 
     @property
     def wave(self) -> int | None:

@@ -17,6 +17,7 @@ LABELS = "(SELECT labels FROM dispatch_ranges JOIN range_paths ON range_paths.id
 """A column for a query of `dispatches`. `labels_of` reads it."""
 SAMPLED = ("samples", "trails", "other_trails", "diagnoses")
 _COSTS = {"global": ("cache_lines_used", "excess_cache_lines"), "lds": ("bank_passes", "bank_conflicts")}
+_NOT_IGNORED = "CASE WHEN json_valid(facts) THEN json_extract(facts, '$.ignored') END IS NULL"
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,10 @@ def narrow(database: Database, keeps: Callable[[Labels], bool]) -> None:
     condition = f"coalesce({_PATH}, 0) IN ({', '.join(map(str, kept))})"
     whole = f"({database.whole('dispatches')})"
     database.define_view("dispatches", f"SELECT * FROM {whole} WHERE {condition}")
+    host_faults = f"({database.whole('host_faults')})"
+    texts = [text for (text,) in database.rows(f"SELECT DISTINCT ranges FROM {host_faults}")]
+    inside = ", ".join(f"'{text.encode().hex().upper()}'" for text in texts if keeps(labels_of(database, text)))
+    database.define_view("host_faults", f"SELECT * FROM {host_faults} WHERE hex(ranges) IN ({inside})")
     for table in SAMPLED:
         mixed = mixed_kernels(whole, condition)
         database.define_view(table, f"SELECT * FROM ({database.whole(table)}) WHERE kernel NOT IN ({mixed})")
@@ -119,7 +124,7 @@ def uses(
         f"SELECT path, kernel, total, measured, duration, faulty, n, tally, note, {unsure}, {costs} FROM ("
         f"SELECT {_PATH} AS path, kernel, tally, note, min(submitted_ns) AS first, count(*) AS n,"
         f" sum(count) AS total, sum(count * {is_measured}) AS measured, sum(end_ns - start_ns) AS duration,"
-        f" sum({is_measured} AND id IN (SELECT dispatch FROM faults)) AS faulty"
+        f" sum({is_measured} AND id IN (SELECT dispatch FROM faults WHERE {_NOT_IGNORED})) AS faulty"
         " FROM dispatches GROUP BY path, kernel, tally, note"
         ") AS launches ORDER BY first"
     )

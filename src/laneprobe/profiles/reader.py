@@ -22,10 +22,12 @@ from laneprobe.profiles import (
     sums,
 )
 from laneprobe.profiles.causes import KernelCause
+from laneprobe.profiles.checks import OPERATION_VALUES, CheckReader, CheckUse
 from laneprobe.profiles.database import Database
 from laneprobe.profiles.definitions import with_definitions
-from laneprobe.profiles.fault_messages import appearance
-from laneprobe.profiles.faults import COLUMNS, Fault, facts_of
+from laneprobe.profiles.fault_lines import FaultLine, by_line
+from laneprobe.profiles.fault_reader import FaultReader
+from laneprobe.profiles.faults import Fault
 from laneprobe.profiles.findings import Diagnosis, Finding
 from laneprobe.profiles.groups import by_kernel
 from laneprobe.profiles.json_shapes import parsed_place
@@ -462,46 +464,46 @@ class Profile:
         return sums.unit_loads(self._of_kernels("unit, visits, duration", "unit_loads", dispatch))
 
     def faults(self, dispatch: Dispatch | None = None) -> tuple[Fault, ...]:
-        """What Sanitize found, in one dispatch or grouped by site over all. The earliest comes first."""
-        columns = ", ".join(f"faults.{name}" for name in ("stack", "shown", "approximate", *COLUMNS, "facts"))
-        # Beside `min`, SQLite takes the other columns from the row that has the minimum. Time orders launches across
-        # processes and merged files, where their ids do not.
-        rows = self._rows(
-            f"SELECT min(submitted_ns), kernel, id, count(*), sum(faults.count), {columns}"
-            f" FROM faults JOIN dispatches ON id = dispatch WHERE {_MEASURED} {'AND id = ?' if dispatch else ''}"
-            " GROUP BY kernel, kind, stack, memory_space, argument, operation, loaded_from,"
-            " json_extract(facts, '$.access_type') ORDER BY 1, id, number",
-            *([dispatch.id] if dispatch else []),
-        )
-        on_host = self._rows(
-            f"SELECT min(time_ns), name, NULL, count(*), sum(count), {columns} FROM host_faults AS faults"
-            f" WHERE {int(not dispatch)} GROUP BY name, kind, stack, argument, operation ORDER BY 1"
-        )
-        architecture = self.architecture.partition(", ")[0]
-        target = self.engine, architecture, 0, *_target(self.targets, self.engine, architecture)
-        try:
-            found = sums.faults(
-                (Kernel(row[1], (), *target) if row[2] is None else self._kernel(row[1]), facts_of(row[5:]), row[2:5])
-                for row in sorted((*rows, *on_host), key=lambda row: row[0])
-            )
-            return tuple(map(self._with_clean_dispatch, found))
-        except (ValueError, TypeError, KeyError) as error:
-            raise error if isinstance(error, UsageError) else self.damaged("its faults cannot be read") from None
+        """Sanitize's records, in one dispatch or summed for each kernel's site over all. The earliest comes first."""
+        return tuple(fault for fault in self._fault_reader.faults(dispatch) if not fault.ignored)
 
-    def _with_clean_dispatch(self, fault: Fault) -> Fault:
-        """A loaded NaN is new if the launch before had none, and no checked one may have put it there."""
-        before = None if fault.previous_dispatch is None else self.dispatch(fault.previous_dispatch)
-        if fault.kind != "nan" or not before or not before.measured or before.note or before.count > 1:
-            return fault
-        suspects = self._rows(
-            "SELECT 1 FROM faults WHERE kind IN ('nan', 'uninitialized') AND (dispatch IN (?, ?)"
-            " OR dispatch = ? AND operation != 'load' AND (argument = ? OR argument IS NULL)) LIMIT 1",
-            *(before.id, fault.writer_dispatch, fault.first_dispatch, fault.loaded_from),
-        )
-        if self.filters.keys() & names.NARROWING_FLAGS or any(suspects):
-            return fault
-        fault = replace(fault, clean_kernel=before.kernel.name, clean_dispatch=before.id)
-        return replace(fault, message=f"{fault.message}; it {appearance(fault)}")
+    def ignored_faults(self, dispatch: Dispatch | None = None) -> tuple[Fault, ...]:
+        """Those that the user accepted, which `faults` leaves out."""
+        return tuple(fault for fault in self._fault_reader.faults(dispatch) if fault.ignored)
+
+    def fault_lines(self) -> list[FaultLine]:
+        """The faults as reports count them: one for each kind and source line."""
+        return by_line(self.faults())
+
+    def checks(self, dispatch: Dispatch | None = None) -> tuple[CheckUse, ...]:
+        """Each of Sanitize's checks that applies to the run or to one dispatch, with how far it was made."""
+        return self._check_reader.uses(dispatch)
+
+    @property
+    def has_results(self) -> bool:
+        """Whether a launch was measured, PyTorch's operations were checked, or a host call had a fault."""
+        has_host_faults = any(self._rows("SELECT 1 FROM host_faults LIMIT 1"))
+        return bool(self.measured_dispatches()) or self.has_checked_operations or has_host_faults
+
+    @property
+    def has_checked_operations(self) -> bool:
+        """Whether Sanitize looked for NaNs in PyTorch's own operations."""
+        return any(use.name == OPERATION_VALUES and use.is_made for use in self._check_reader.on_host)
+
+    @cached_property
+    def _check_reader(self) -> CheckReader:
+        has_cpp = any(kernel.is_cpp for kernel in self._kernels.values())
+        return CheckReader(self._database, has_cpp, self.is_cpp and not self.other_kernels(), self.uninitialized)
+
+    @cached_property
+    def _fault_reader(self) -> FaultReader:
+        is_narrowed = bool(self.filters.keys() & names.NARROWING_FLAGS)
+        return FaultReader(self._database, self._kernel, self.host_kernel, self.dispatch, is_narrowed)
+
+    def host_kernel(self, name: str) -> Kernel:
+        """What stands for the kernel in a fault of a PyTorch operation or a host call."""
+        architecture = self.architecture.partition(", ")[0]
+        return Kernel(name, (), self.engine, architecture, 0, *_target(self.targets, self.engine, architecture))
 
     def results(self, analyzer: str, dispatch: Dispatch) -> list[dict[str, Any]]:
         """The rows that a custom analyzer gave."""

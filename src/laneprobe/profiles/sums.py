@@ -1,14 +1,11 @@
 """Sums the rows of Heatmap, BasicBlockAnalysis and Sanitize, of one dispatch or of many, into records."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from laneprobe.profiles import json_shapes
-from laneprobe.profiles.fault_messages import message
-from laneprobe.profiles.faults import Fault, FaultFacts
-from laneprobe.profiles.names import TRIAL
 from laneprobe.profiles.records import Block, BlockUse, Kernel, Page, TensorUse, UnitLoad
 
 KernelRows = Iterable[tuple[Kernel, Any]]
@@ -80,32 +77,6 @@ def unit_loads(rows: KernelRows) -> tuple[UnitLoad, ...]:
     for kernel, (unit, *counts) in rows:
         _add(sums, (kernel, unit), counts)
     return tuple(UnitLoad(*key, *counts) for key, counts in sums.items())
-
-
-def faults(rows: Iterable[tuple[Kernel, FaultFacts, Any]]) -> tuple[Fault, ...]:
-    """Groups faults by site. Each row, the earliest first, has its first dispatch, their number and total count."""
-    found: dict[object, Fault] = {}
-    for kernel, finding, (first, dispatches, total) in rows:
-        if known := found.get(key := (kernel, finding.site)):
-            found[key] = replace(known, dispatches=known.dispatches + dispatches, total=known.total + total)
-        else:
-            text = message(finding, kernel.wave_size)
-            found[key] = Fault(
-                **vars(finding), kernel=kernel, message=text, first_dispatch=first, dispatches=dispatches, total=total
-            )
-    return _without_repeats_in_trials(found.values())
-
-
-def _without_repeats_in_trials(faults: Collection[Fault]) -> tuple[Fault, ...]:
-    """Keeps a trial's fault once for each configuration, and not if the program's own launch has it."""
-    launched = {(fault.kernel.definition, fault.site) for fault in faults if not fault.kernel.is_trial}
-    kept: dict[object, Fault] = {}
-    for fault in faults:
-        kernel = fault.kernel
-        if not (kernel.is_trial and (kernel.definition, fault.site) in launched):
-            settings = tuple(item for item in kernel.specialization if item[0] != TRIAL)
-            kept.setdefault((replace(kernel, specialization=settings), fault.site), fault)
-    return tuple(kept.values())
 
 
 TENSOR_PAGES = """

@@ -14,6 +14,20 @@ from typing import NamedTuple
 from laneprobe.profiles.fault_kinds import KINDS
 from laneprobe.profiles.schema import ADDED_IN, COLUMNS_ADDED_IN, TABLES
 
+_CHECKED = """FROM main.dispatches WHERE instr(analyzers, '"Sanitize"')"""
+_EARLIER_CHECKS = {
+    "dispatch_checks": f"SELECT id AS dispatch, kernel AS check_set {_CHECKED}",
+    "check_sets": f"""
+        SELECT id, '[["bounds",null,null],["shared-bounds",null,null],["values",null,null],' || CASE engine
+            WHEN 'emulator' THEN '["shared-races",null,null],["uninitialized-shared",null,null],'
+                || '["alignment","of atomics and scalar loads",null]'
+            WHEN 'nvidia' THEN '["alignment",null,null]' ELSE '["alignment","of atomics",null]' END
+        || CASE (SELECT value FROM main.run WHERE key = 'uninitialized')
+            WHEN 'true' THEN ',["uninitialized-global",null,null]]' ELSE ']' END AS checks
+        FROM main.kernels WHERE id IN (SELECT kernel {_CHECKED})""",
+}
+"""Formats 2 and 3 do not state their checks. Each engine made a fixed set, and only AMD's GPUs were emulated."""
+
 
 class TableColumn(NamedTuple):
     """A column of the schema."""
@@ -60,7 +74,9 @@ def migrations(connection: sqlite3.Connection, version: int) -> tuple[set[str], 
     for table, own in columns().items():
         if table not in present and ADDED_IN.get(table, 1) <= version:
             raise ValueError(f"it has no table {table}")
-        if table not in present:
+        if table not in present and table in _EARLIER_CHECKS:
+            queries[table] = _EARLIER_CHECKS[table]
+        elif table not in present:
             queries[table] = f"SELECT {', '.join(f'NULL AS {column.name}' for column in own)} WHERE 0"
         elif lacking := later.get(table):
             cells = ("NULL AS " * (column.name in lacking) + column.name for column in own)

@@ -3,14 +3,15 @@
 import json
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from laneprobe.analyzers import metrics_for, places, sanitize, sources, tables
+from laneprobe.analyzers import metrics_for, places, sources, tables
+from laneprobe.analyzers.ignoring import FaultFilter
 from laneprobe.errors import say
 from laneprobe.measurements.checks import Check
 from laneprobe.measurements.faults import Fault
@@ -20,7 +21,7 @@ from laneprobe.measurements.samples import Samples
 from laneprobe.measurements.sites import Block, Site, Unmeasured, is_library
 from laneprobe.notes import changed_source
 from laneprobe.profiles import names, records, stored_records
-from laneprobe.profiles.faults import row_of
+from laneprobe.profiles.faults import FaultFacts, row_of
 from laneprobe.profiles.performance import LaunchShape, LibraryKernel
 from laneprobe.profiles.samples import Tile
 from laneprobe.profiles.shards import ShardWriter
@@ -55,10 +56,17 @@ class Recorder:
     """The engines' `ResultSink`. Safe to call from several threads. A forked process needs one of its own."""
 
     def __init__(
-        self, shard: ShardWriter, find_rank: Callable[[], int | None] = lambda: None, counts_trials: bool = True
+        self,
+        shard: ShardWriter,
+        find_rank: Callable[[], int | None] = lambda: None,
+        counts_trials: bool = True,
+        ignored: Collection[str] = (),
     ) -> None:
         """Without `counts_trials`, an autotuner's trials are recorded for their faults, and not for their counts."""
         self._shard, self._find_rank, self._counts_trials = shard, find_rank, counts_trials
+        self._filter = FaultFilter(ignored)
+        self.first_error: FaultFacts | None = None
+        """The first fault that fails the run."""
         self._uncounted: set[int] = set()
         self._unanalysed: set[int] = set()
         self._lack: str | None = None
@@ -67,7 +75,7 @@ class Recorder:
         self._ranks: dict[int, dict[int, int]] = {}
         self._sampled_since: dict[int, int] = {}
         self._unmeasured: set[tuple[int, Unmeasured]] = set()
-        self._finders: OrderedDict[int, sources.FindPassage] = OrderedDict()
+        self._finders: OrderedDict[int, tuple[sources.FindPassage, records.Origin | None]] = OrderedDict()
         """Those of the latest dispatches, for their faults."""
         self._changed: set[str] = set()
         self._places: set[tuple[str, int]] = set()
@@ -87,7 +95,7 @@ class Recorder:
             dispatch = self._shard.add_dispatch(self._numbers.get(kernel) or self._number(kernel), grid, skipped)
             if not self._counts_trials and names.TRIAL in kernel.specialization:
                 self._uncounted.add(dispatch)
-            self._finders[dispatch] = kernel.find_passage
+            self._finders[dispatch] = kernel.find_passage, kernel.origin
             if len(self._finders) > _AWAITED_DISPATCHES:
                 self._finders.popitem(last=False)
             return dispatch
@@ -213,12 +221,10 @@ class Recorder:
 
     def host_faults(self, name: str, faults: Iterable[Fault], time_ns: int, ranges: Sequence[str] = ()) -> None:
         """Records the faults of one call of a PyTorch operation or of the runtime, which was made at that time."""
-        findings = sanitize.findings(faults)
         with self._lock:
             if (rank := self._find_rank()) is not None:
                 self._shard.set_rank(rank)
-            for facts in findings:
-                self._keep_source(chain.from_iterable(place.stack for place in facts.places), sources.read_passage)
+            for facts in self._noted(self._filter.findings(faults, sources.read_passage), sources.read_host_line):
                 self._shard.add_host_fault(time_ns, name, ranges, row_of(facts))
 
     def number_of(self, kernel: KernelInfo) -> int:
@@ -273,10 +279,17 @@ class Recorder:
 
     def _add_faults(self, dispatch: int, faults: Iterable[Fault]) -> None:
         """Records a dispatch's faults, in place of any that it had."""
-        findings = sanitize.findings(faults)
-        stacks = (place.stack for facts in findings for place in facts.places)
-        self._keep_source(chain.from_iterable(stacks), self._finders.get(dispatch, sources.read_passage))
+        find_passage, origin = self._finders.get(dispatch, (sources.read_passage, None))
+        findings = self._filter.findings(faults, find_passage, dispatch, origin.lines if origin else ())
+        self._noted(findings, find_passage)
         self._shard.add_rows("faults", dispatch, [(number, *row_of(facts)) for number, facts in enumerate(findings)])
+
+    def _noted(self, findings: list[FaultFacts], find_passage: sources.FindPassage) -> list[FaultFacts]:
+        """Keeps the faults' source text, and the first that fails the run."""
+        stacks = (place.stack for facts in findings for place in facts.places)
+        self._keep_source(chain.from_iterable(stacks), find_passage)
+        self.first_error = self.first_error or next((facts for facts in findings if facts.is_error), None)
+        return findings
 
     def _number(self, kernel: KernelInfo) -> int:
         if kernel not in self._numbers:

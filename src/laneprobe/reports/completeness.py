@@ -19,7 +19,8 @@ def why_incomplete(
 
     What the user's filters left out is no reason. Neither is the program's exit status.
     """
-    reasons = [] if profile.measured_dispatches() else [NOTHING_MEASURED]
+    is_measured = profile.measured_dispatches() or has_only_operations(profile, analyzers)
+    reasons = [] if is_measured else [NOTHING_MEASURED]
     for omission in profile.omissions():
         if covers(omission.kernel_name) and not _is_harmless(omission, analyzers):
             reasons.append(omission_reason(omission))
@@ -28,6 +29,12 @@ def why_incomplete(
     if names.PERFORMANCE in analyzers:
         reasons += unanalysed(profile, covers)
     return reasons + [f"not measured: {loss}" for loss in (*profile.losses, *profile.job.absence())]
+
+
+def has_only_operations(profile: Profile, analyzers: Collection[str]) -> bool:
+    """Whether the program launched no kernel of its own, and Sanitize alone is asked about PyTorch's operations."""
+    is_asked = set(analyzers) == {names.SANITIZE} and "--kernels" not in profile.filters
+    return is_asked and profile.has_checked_operations and next(profile.dispatches(), None) is None
 
 
 def unanalysed(

@@ -31,7 +31,8 @@ def page(profile: Profile) -> str:
     kernels = () if has_no_counts else _kernels(profile, accesses)
     faults = [
         (*_placed(profile, fault.place), fault.kernel.short_name, fault.kind, fault.message)
-        for fault in profile.faults()
+        for line in profile.fault_lines()
+        for fault in line.faults[:1]
     ]
     causes = [
         (*_placed(profile, cause.place), cause.kernel.short_name, f"{cause.cause}: {cause.message}. {cause.advice}")
@@ -42,7 +43,7 @@ def page(profile: Profile) -> str:
     notes = [f"Made with {flag} {value}" for flag, value in profile.filters.items()]
     notes += ["Counts are estimates"] * (names.SAMPLE_FLAG in profile.filters)
     notes += [f"The program failed, with status {profile.exit_status}"] * bool(profile.exit_status)
-    notes += [sanitize.verdict(profile, ())] if names.SANITIZE in profile.analyzers and not faults else []
+    notes += [sanitize.verdict(profile), *sanitize.coverage(profile)] if names.SANITIZE in profile.analyzers else []
     notes += _performance_notes(profile) if has_times else ()
     return fragment(
         f"laneprobe: {one_line(profile)}",

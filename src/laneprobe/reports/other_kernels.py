@@ -19,12 +19,13 @@ def all_not_measured(profile: Profile) -> list[str]:
 def _summary(profile: Profile) -> str:
     others = profile.other_kernels()
     launches = _launches(sum(other.launches for other in others), all(other.is_complete for other in others))
-    return f"{_WHAT}: {launches} of {counted(len(others), 'kernel')}" if others else _WHAT
+    what = _WHAT + ", except for NaN and infinity in those operations" * profile.has_checked_operations
+    return f"{what}: {launches} of {counted(len(others), 'kernel')}" if others else what
 
 
 def lines(profile: Profile, verbose: bool, most: int | None = _MOST_SHOWN) -> Iterator[str]:
     others = profile.other_kernels()
-    if not others and next(profile.dispatches(), None) is None:
+    if not (others or profile.has_checked_operations) and next(profile.dispatches(), None) is None:
         yield "Any GPU work that the program did: laneprobe saw no launch"
         return
     if profile.is_cpp and not others:

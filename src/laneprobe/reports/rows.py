@@ -9,7 +9,8 @@ from laneprobe.profiles import names
 from laneprobe.profiles.performance import LibraryKernel, ShapePerformance
 from laneprobe.profiles.reader import Profile
 from laneprobe.profiles.records import Dispatch, Kernel, SourceFrame
-from laneprobe.reports import performance_rows
+from laneprobe.reports import performance_rows, sanitize_rows
+from laneprobe.reports.section import Fields
 from laneprobe.reports.sections import section
 from laneprobe.reports.wording import csv_line
 
@@ -35,10 +36,24 @@ def write_json(profile: Profile, analyzers: Sequence[str], out: TextIO) -> None:
             if _measured(dispatch, analyzer):
                 record = {"analyzer": analyzer, **_about(profile, dispatch), **own.fields(profile, dispatch)}
                 print(json.dumps(_with_named_frames(record)), file=out)
+    for record in _host_records(profile) if names.SANITIZE in analyzers else ():
+        print(json.dumps(_with_named_frames(record)), file=out)
     if loggers := [analyzer for analyzer in analyzers if analyzer in names.LOGGERS]:
         from laneprobe.reports import traces
 
         traces.write_json(profile, loggers, out)
+
+
+def _host_records(profile: Profile) -> Iterator[dict[str, object]]:
+    """Sanitize's objects that belong to no dispatch. A run with no other has one that says what was checked."""
+    found: list[tuple[str | None, int | None, int, Fields]] = [
+        (kernel.name, rank, calls, fields) for kernel, rank, calls, fields in sanitize_rows.on_host(profile)
+    ]
+    if not (found or profile.measured_dispatches()) and profile.has_results:
+        found = [(None, None, 0, sanitize_rows.host_fields(profile, ()))]
+    for name, rank, calls, fields in found:
+        about = {"analyzer": names.SANITIZE, "kernel": name, "dispatch_id": None, "dispatch_count": calls, "ranges": ()}
+        yield {**about, "metadata": _metadata(profile, None, None) | {"rank": rank}, "incomplete": None, **fields}
 
 
 def write_csv(profile: Profile, analyzers: Sequence[str], out: TextIO) -> None:
@@ -69,6 +84,10 @@ def table_of(profile: Profile, analyzer: str) -> Iterator[Sequence[object]]:
     for dispatch, row in rows():
         about = _first_cells(dispatch.kernel, dispatch.id, dispatch.count, dispatch.rank)
         yield (*about[:shared], *map(row.get, columns), *[list(dispatch.ranges)] * has_ranges)
+    for fault in profile.faults() if analyzer == names.SANITIZE else ():
+        if fault.first_dispatch is None:
+            about = fault.kernel.name, None, fault.dispatches, profile.engine, profile.architecture, None, fault.rank
+            yield (*about, None, *sanitize_rows.row(profile, fault).values(), *[None] * has_ranges)
 
 
 def _first_cells(kernel: Kernel, dispatch: int, count: int, rank: int | None) -> Sequence[object]:

@@ -9,12 +9,12 @@ from typing import Any, TextIO
 from urllib.parse import quote
 
 from laneprobe.errors import printable
-from laneprobe.profiles import names
+from laneprobe.profiles import fault_lines, names
 from laneprobe.profiles.fault_kinds import KINDS
 from laneprobe.profiles.findings import by_line
 from laneprobe.profiles.reader import Profile
 from laneprobe.profiles.records import Kernel, Place, SourceFrame
-from laneprobe.reports import verdicts
+from laneprobe.reports import checks, sanitize, verdicts
 from laneprobe.reports.completeness import why_incomplete
 from laneprobe.reports.other_kernels import all_not_measured
 from laneprobe.reports.text import opening
@@ -49,6 +49,7 @@ def write_sarif(profile: Profile, analyzers: Sequence[str], out: TextIO, version
     results += log.performance_findings() if names.PERFORMANCE in analyzers else ()
     rules = [{"id": name, "shortDescription": {"text": text}} for name, text in _RULES.items()]
     notes = [("note", line) for line in opening(profile) if line]
+    notes += [("note", line) for line in sanitize.coverage(profile)] if names.SANITIZE in analyzers else ()
     notes += [("warning", f"Not measured: {line}") for line in all_not_measured(profile)]
     reasons = why_incomplete(profile, analyzers)
     notes += [("error", f"The results are incomplete: {reason}") for reason in reasons[:1]]
@@ -56,13 +57,18 @@ def write_sarif(profile: Profile, analyzers: Sequence[str], out: TextIO, version
         "executionSuccessful": not (profile.exit_status or profile.failures or reasons),
         "toolExecutionNotifications": [{"level": level, "message": _message([line])} for level, line in notes],
     }
-    run = {
+    run: Json = {
         "tool": {"driver": {"name": "laneprobe", "version": version, "rules": rules}},
         "invocations": [invocation],
         "originalUriBaseIds": {_ROOT: {"uri": log.root.as_uri().rstrip("/") + "/"}},
         "columnKind": "unicodeCodePoints",
         "results": results,
     }
+    if names.SANITIZE in analyzers:
+        run["properties"] = {
+            "checks": checks.fields(profile),
+            "ignoredFaults": len(fault_lines.by_line(profile.ignored_faults())),
+        }
     print(json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=1), file=out)
 
 
@@ -116,27 +122,36 @@ class _SarifLog:
                 yield result | {"properties": facts | {"tensor": finding.tensor}}
 
     def faults(self) -> Iterator[Json]:
-        for fault in self._profile.faults():
+        """One result for each kind and line. Ignored faults have none, as review tools would show them all the same."""
+        for line in self._profile.fault_lines():
+            fault, level = line.faults[0], "error" if line.faults[0].is_error else "warning"
             lines = [f"{fault.kind} in {title(fault.kernel)}: {fault.message}"]
+            lines += sanitize.circumstances(self._profile, line, other_places=False)
             what = (fault.argument or "") + " write" * (fault.access_type == "write")
-            yield self._result(
-                fault.kind, "error" if fault.is_error else "warning", lines, fault.kernel, fault.place, what
-            )
+            others = [(label, place.frame) for own in line.variants for label, place in own.other_places]
+            others += [("called from here", frame) for frame in line.callers]
+            related = self._related((label, frame) for label, frame in others if frame != fault.place.frame)
+            yield self._result(fault.kind, level, lines, fault.kernel, fault.place, what) | related
+
+    def _related(self, frames: Iterable[tuple[str, SourceFrame]]) -> Json:
+        known = [(label, frame) for label, frame in dict.fromkeys(frames) if frame.line]
+        return {
+            "relatedLocations": [
+                {"id": number, **self._located(frame), "message": _message([label])}
+                for number, (label, frame) in enumerate(known)
+            ]
+        }
 
     def _result(self, rule: str, level: str, lines: list[str], kernel: Kernel, place: Place, what: str) -> Json:
         logical = {"logicalLocations": [{"name": kernel.name, "kind": "function"}]}
         # It holds no line number, so that a remark follows its line when that moves.
         facts = rule, kernel.name, what, (self._profile.source_line(place.frame) or place.frame.spelled()).strip()
-        callers = [frame for frame in place.called_from if frame.line]
         return {
             "ruleId": rule,
             "level": level,
             "message": _message(lines),
             "locations": [self._located(place.frame) | logical],
-            "relatedLocations": [
-                {"id": number, **self._located(frame), "message": {"text": "called from here"}}
-                for number, frame in enumerate(callers)
-            ],
+            **self._related(("called from here", frame) for frame in place.called_from),
             "partialFingerprints": {"sourceText/v1": hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]},
         }
 

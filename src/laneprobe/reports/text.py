@@ -27,7 +27,8 @@ def write_text(
     write(opening(profile))
     has_times = names.PERFORMANCE in analyzers and bool(profile.performance() or profile.library_kernels())
     write(performance.text(profile, verbose, everything) if has_times else ())
-    for analyzer in analyzers if profile.measured_dispatches() else ():
+    on_host = [name for name in analyzers if name == names.SANITIZE and profile.has_results]
+    for analyzer in analyzers if profile.measured_dispatches() else on_host:
         if analyzer == names.PERFORMANCE:
             continue
         if analyzer in names.LOGGERS:
@@ -67,7 +68,8 @@ def opening(profile: Profile) -> Iterator[str]:
 
 
 def measured(profile: Profile) -> str:
-    return f"laneprobe measured {counted_dispatches(profile.measured_dispatches())}"
+    operations = ", and checked PyTorch's own operations" * profile.has_checked_operations
+    return f"laneprobe measured {counted_dispatches(profile.measured_dispatches())}{operations}"
 
 
 def engines(profile: Profile) -> list[tuple[str, str]]:

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -17,6 +17,7 @@ from laneprobe.frontends.native.programs import is_python
 from laneprobe.measurements.selection import Selection
 from laneprobe.notes import RANGE_FLAG, START_PAUSED_FLAG
 from laneprobe.profiles import names
+from laneprobe.profiles.fault_kinds import ignored_kinds
 from laneprobe.run import filters
 from laneprobe.session.ranks import own_job
 from laneprobe.session.settings import DEFAULT_PAGE_SIZE, DEFAULT_STEP_LIMIT, Settings
@@ -50,6 +51,7 @@ class RunConfig:
     autotune: Literal["winner", "all"] | None = None
     uninitialized: bool = False
     stop_at_fault: bool = False
+    ignore: str | Iterable[str] = ()
     allow_unmeasured: bool = False
     step_limit: int | str | None = None
     sample_blocks: int | str | None = None
@@ -60,7 +62,8 @@ class RunConfig:
     def __post_init__(self) -> None:
         check_choice("-d/--dispatches", self.dispatches, names.DISPATCH_CHOICES)
         check_choice("--autotune", self.autotune, names.AUTOTUNE_CHOICES)
-        if self.uninitialized or self.stop_at_fault:
+        ignored = ignored_kinds(self.ignore)
+        if self.uninitialized or self.stop_at_fault or ignored:
             self.analyzers = [*self.analyzers, names.SANITIZE]
         self.chosen = choose(self.analyzers)
         pattern = None if self.kernels is None else filters.kernel_pattern(self.kernels)
@@ -79,6 +82,7 @@ class RunConfig:
             autotune=self.autotune or ("checked" if names.SANITIZE in self.chosen else "winner"),
             uninitialized=self.uninitialized,
             stop_at_fault=self.stop_at_fault,
+            ignore=ignored,
             start_paused=self.start_paused,
             verbose=self.verbose,
         )

@@ -29,7 +29,7 @@ def explain_empty_report(
     profile: Profile, settings: Settings, obstacle: str | None, command: Sequence[str] = ()
 ) -> None:
     if next(profile.dispatches(), None) is None:
-        if profile.library_kernels():
+        if profile.library_kernels() or profile.has_results:
             return
         hint = _attaching_hint(command or profile.command, settings, obstacle)
         say(f"the program launched no kernel that laneprobe could see, so nothing was measured{hint}")

@@ -30,14 +30,14 @@ _FORMATS_BY_ENDING |= {".pftrace": "perfetto", ".perfetto-trace": "perfetto", ".
 
 def save(profile: Profile, goal: Path, put: Callable[[Path, Path], None] = copy_to) -> None:
     """Saves a profile. Raises `LaneprobeError` rather than replace one that has results with one that has none."""
-    if not profile.measured_dispatches() and not is_stream(goal) and _has_results(goal):
+    if not profile.has_results and not is_stream(goal) and _has_results(goal):
         raise LaneprobeError(f"{goal} is left as it was, because this run measured nothing")
     put(profile.path, goal)
 
 
 def _has_results(path: Path) -> bool:
     with suppress(UsageError), load(path) as profile:
-        return bool(profile.measured_dispatches())
+        return profile.has_results
     return False
 
 

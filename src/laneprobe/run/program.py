@@ -59,7 +59,7 @@ def measure_program(config: RunConfig, output: Output) -> int:
                 with scratch_folder(raw.folder, 2 * size_of(raw.folder)) as folder:
                     build(raw.folder, raw.facts, chosen, folder / "profile", with_trace=not is_trace_taken)
                     with output.saving(folder / "profile") as profile:
-                        keep = bool(profile.measured_dispatches())
+                        keep = profile.has_results
                         has_failed = _report(config, output, profile, settings, obstacle)
                 # One Ctrl-C ends `tee` too, whereas `head` has read all that it wants.
                 keep &= output.lost_reader and program_exit.was_signalled

@@ -39,11 +39,14 @@ def narrow(path: Path, given: Sequence[str]) -> None:
         outside = [
             dispatch.id for dispatch in profile.dispatches() if dispatch.measured and is_outside(dispatch.ranges)
         ]
+        # Damaged ranges of faults are refused here, in the reader's words.
+        profile.faults()
         has_libraries = bool(profile.library_kernels())
         flags = " and then ".join(filter(None, (profile.filters.get(RANGE_FLAG), "|".join(given))))
         filters = profile.filters | {RANGE_FLAG: flags}
     with closing(ProfileBuilder(path)) as builder:
         builder.leave_out(outside, OUTSIDE_RANGE)
+        builder.leave_out_host_faults(is_outside)
         if has_libraries:
             builder.leave_out_library_kernels(is_outside)
         builder.set_run({"filters": filters})

@@ -129,7 +129,7 @@ def fails_sanitize(profile: Profile, allow_unmeasured: bool, is_shown: bool) -> 
     """Whether a run has faults or unchecked launches. Says so too, unless the report on the console has."""
     faults = profile.faults()
     if faults and not is_shown:
-        say(f"{names.SANITIZE} found {summary(faults)}, the first at {location(faults[0].place)}")
+        say(f"{names.SANITIZE} found {summary(profile.fault_lines())}, the first at {location(faults[0].place)}")
     has_errors = any(fault.is_error for fault in faults)
     reasons = [] if has_errors or allow_unmeasured else why_incomplete(profile, [names.SANITIZE])
     if reasons:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from laneprobe import notes
-from laneprobe.analyzers import metrics_for, sanitize
+from laneprobe.analyzers import metrics_for
 from laneprobe.engines.base import Engine, InstrumentedKernel, Launch, LaunchInputs
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.engines.registry import ENGINES
@@ -233,7 +233,7 @@ class Session:
         with self._lock:
             if self._recorder is None:
                 shard = ShardWriter.of_this_process(Path(self.settings.folder), self._pid)
-                self._recorder = Recorder(shard, own_rank, counts_trials=self.settings.autotune != "checked")
+                self._recorder = Recorder(shard, own_rank, self.settings.autotune != "checked", self.settings.ignore)
             return self._recorder
 
     def trace_sink(self, device: int, ring_folder: Path, lanes: int, capacity: int) -> TraceWriter:
@@ -315,9 +315,7 @@ class Session:
 
     def stop_if_faulty(self, results: Results) -> None:
         """Call it once the results are recorded. After it has raised, so does every launch."""
-        if not (results.faults and self.settings.stop_at_fault):
-            return
-        if first := next((facts for facts in sanitize.findings(results.faults) if facts.is_error), None):
+        if results.faults and self.settings.stop_at_fault and (first := self.recorder.first_error):
             where = f"{first.place.frame.spelled()}: " * bool(first.place.stack)
             text = message(first, find_target(self.settings.target).wave_size)
             self._stopped = self._stopped or printable(where + text)

@@ -53,6 +53,8 @@ class Settings:
     uninitialized: bool = False
     """Sanitize also looks for reads of global memory that nothing wrote."""
     stop_at_fault: bool = False
+    ignore: tuple[str, ...] = ()
+    """The kinds of fault that are accepted on every line."""
     excluded_libraries: tuple[str, ...] = ()
     """Globs for the files of a HIP program whose kernels run unmeasured."""
     ranges: tuple[str, ...] = ()
@@ -87,7 +89,7 @@ class Settings:
         scope, blocks = fields["selection"]["scope"], fields["selection"]["blocks"]
         entries = None if scope is None else tuple(map(ScopeEntry.from_json, scope))
         selection = Selection(entries, tuple(span and tuple(span) for span in blocks))
-        lists = {name: tuple(fields[name]) for name in ("analyzers", "excluded_libraries", "ranges")}
+        lists = {name: tuple(fields[name]) for name in ("analyzers", "ignore", "excluded_libraries", "ranges")}
         return cls(**fields | lists | {"selection": selection})
 
     def scope_mark(self, entry: int) -> Path:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from laneprobe.profiles import names
 from laneprobe.profiles.causes import KernelCause
-from laneprobe.profiles.faults import Fault
+from laneprobe.profiles.fault_lines import FaultLine
 from laneprobe.profiles.findings import by_line
 from laneprobe.profiles.groups import by_kernel, grouped
 from laneprobe.profiles.reader import Profile
@@ -29,14 +29,12 @@ def report(profile: Profile, analyzers: Sequence[str]) -> Fields:
     custom = [name for name in analyzers if name not in (*names.BUILT_IN, names.DISPATCH_TIMING)]
     has_times = run.has_times(profile, analyzers)
     return {
-        "run": run.facts(profile, analyzers, findings, results.faults),
+        "run": run.facts(profile, analyzers, findings),
         "performance": performance.performance(profile, numbers, results.sources) if has_times else None,
         "kernels": [results.of_kernel(kernel) for kernel in numbers],
         "findings": [(numbers[worst.kernel], sites[id(worst)], len(rest)) for worst, *rest in by_line(findings)],
         "causes": [_cause(cause, numbers, results.sources) for cause in results.causes],
-        "faults": [
-            {"kernel": numbers[fault.kernel], **_fault(profile, fault, results.sources)} for fault in results.faults
-        ],
+        "faults": [_fault(profile, line, numbers, results.sources) for line in results.fault_lines],
         "ranges": ranges(profile, numbers, has_times),
         "custom": [custom_table(profile, name, numbers) for name in custom],
         "passages": results.sources.passages,
@@ -52,8 +50,9 @@ class _KernelResults:
         self._dispatches = profile.measured_dispatches()
         self.findings = profile.findings(clean=True) if names.MEMORY_ANALYSIS in analyzers else ()
         self.causes = profile.causes() if names.MEMORY_ANALYSIS in analyzers else ()
-        self.faults = profile.faults() if names.SANITIZE in analyzers else ()
-        self.sites, self._faults = by_kernel(self.findings), by_kernel(self.faults)
+        self.fault_lines = profile.fault_lines() if names.SANITIZE in analyzers else []
+        faults = (fault for line in self.fault_lines for fault in line.faults if fault.first_dispatch is not None)
+        self.sites, self._faults = by_kernel(self.findings), by_kernel(faults)
         self._pages = by_kernel(profile.tensor_pages()) if names.HEATMAP in analyzers else None
         self._tensors = by_kernel(profile.tensors() if names.HEATMAP in analyzers else ())
         self._blocks = by_kernel(profile.blocks()) if names.BLOCK_ANALYSIS in analyzers else None
@@ -107,7 +106,12 @@ class _KernelResults:
         places += [line.place for shape in shapes for line in shape.lines]
         places += [cause.place for cause in self.causes if kernel in (cause.kernel, *cause.others)]
         places += [finding.access.site.place for finding in self.sites.get(kernel, ())]
-        places += [fault.place for fault in self._faults.get(kernel, ())]
+        places += [
+            place
+            for fault in self._faults.get(kernel, ())
+            for place in fault.places
+            if place.stack or place == fault.place
+        ]
         places += [gap.place for gap in self._profile.gaps_of(kernel)]
         places += filter(None, [generated_place(kernel, place) for place in places])
         in_blocks = [frame for use in (self._blocks or {}).get(kernel, ()) for frame in use.block.lines if frame.line]
@@ -120,6 +124,22 @@ def _cause(cause: KernelCause, numbers: Mapping[Kernel, int], sources: SourceLis
     return {**words, "place": sources.place(cause.place), "kernels": kernels}
 
 
-def _fault(profile: Profile, fault: Fault, sources: SourceListings) -> Fields:
-    details = [line[0].upper() + line[1:] for line in sanitize.circumstances(profile, fault)]
-    return {"kind": fault.kind, "place": sources.place(fault.place), "message": fault.message, "details": details}
+def _fault(profile: Profile, line: FaultLine, numbers: Mapping[Kernel, int], sources: SourceListings) -> Fields:
+    first, details = line.faults[0], sanitize.circumstances(profile, line, other_places=False)
+    others = {(label, place.frame[:2]): place for fault in line.variants for label, place in fault.other_places}
+    launched = dict.fromkeys(fault.kernel for fault in line.faults if fault.first_dispatch is not None)
+    return {
+        "kind": first.kind,
+        "isError": first.is_error,
+        "name": first.kernel.short_name,
+        "settings": settings_of(first.kernel),
+        "kernels": [numbers[kernel] for kernel in launched],
+        "place": sources.place(first.place),
+        "message": first.message,
+        "others": [
+            {"label": label, "place": sources.place(place)}
+            for (label, at), place in others.items()
+            if place.stack and at != first.place.frame[:2]
+        ],
+        "details": [text[0].upper() + text[1:] for text in details],
+    }

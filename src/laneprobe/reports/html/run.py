@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
 from laneprobe.profiles import names
-from laneprobe.profiles.faults import Fault
 from laneprobe.profiles.findings import Finding
 from laneprobe.profiles.reader import Profile
 from laneprobe.reports import dispatch_times, other_kernels, sanitize, text
@@ -18,30 +17,32 @@ def has_times(profile: Profile, analyzers: Sequence[str]) -> bool:
     return names.PERFORMANCE in analyzers and bool(profile.performance() or profile.library_kernels())
 
 
-def facts(profile: Profile, analyzers: Sequence[str], findings: Sequence[Finding], faults: Sequence[Fault]) -> Fields:
-    is_checked = names.SANITIZE in analyzers and bool(profile.measured_dispatches())
+def facts(profile: Profile, analyzers: Sequence[str], findings: Sequence[Finding]) -> Fields:
+    is_checked = names.SANITIZE in analyzers and profile.has_results
     is_emulators_time = names.DISPATCH_TIMING in analyzers and profile.is_on_emulator
     return {
         "command": shlex.join(profile.command),
         "engines": [f"Engine {engine}, target {target}" for engine, target in text.engines(profile)],
         "measured": f"{text.measured(profile)} with {', '.join(analyzers) or 'no analyzer'}",
-        "verdict": " ".join(_verdict(profile, analyzers, findings, faults)),
+        "verdict": " ".join(_verdict(profile, analyzers, findings)),
         "notices": [*text.caveats(profile), *[dispatch_times.EMULATED] * is_emulators_time],
         "hasMemory": names.MEMORY_ANALYSIS in analyzers,
         "isOnlyPerformance": list(analyzers) == [names.PERFORMANCE],
         "hasFaults": is_checked,
-        "faultsOpening": _nested(sanitize.opening(profile, faults) if is_checked else ()),
+        "faultsOpening": _nested(sanitize.opening(profile) if is_checked else ()),
+        "coverage": sanitize.coverage(profile) if is_checked else [],
     }
 
 
-def _verdict(
-    profile: Profile, analyzers: Sequence[str], findings: Sequence[Finding], faults: Sequence[Fault]
-) -> Iterator[str]:
+def _verdict(profile: Profile, analyzers: Sequence[str], findings: Sequence[Finding]) -> Iterator[str]:
+    if not profile.measured_dispatches() and names.SANITIZE in analyzers and profile.has_results:
+        yield sanitize.verdict(profile)
+        return
     if not profile.measured_dispatches():
         yield headline(profile) if has_times(profile, analyzers) else "Nothing was measured."
         return
     if names.SANITIZE in analyzers:
-        yield sanitize.verdict(profile, faults)
+        yield sanitize.verdict(profile)
     if has_times(profile, analyzers):
         yield headline(profile)
     elif names.MEMORY_ANALYSIS in analyzers:

@@ -49,12 +49,13 @@ export function isPartial(kernel) {
 }
 
 function verdictOf(kernel, run) {
-  const weight = kernel.faults.length ? "fault" : weightOf(...kernel.sites);
-  const isClean = run.hasFaults && !kernel.omissions.length;
+  const weight = kernel.faults.some((fault) => fault.isError) ? "fault" : weightOf(...kernel.sites);
+  const isClean = run.hasFaults && !kernel.omissions.length && !kernel.faults.length;
   const causes = [...new Set(kernel.causes.map(({ cause }) => cause))];
   const own = weight ? badge(weight, { absorbed: "Absorbed" }[weight]) : isClean && badge("clean", "No faults");
   return [
     !(weight === "clean" && causes.length) && own,
+    weight !== "fault" && kernel.faults.length > 0 && badge("minor", kernel.faults[0].kind),
     causes.map((cause) => badge("major", cause)),
     doubtBadge(...kernel.sites),
     isPartial(kernel) && badge("unmeasured", "In part"),

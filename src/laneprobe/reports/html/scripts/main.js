@@ -1,7 +1,7 @@
 // Reads the report, and shows the view that the address names.
 import { customSection } from "./custom.js";
 import { fill, h } from "./dom.js";
-import { faultsSection } from "./faults.js";
+import { coverageSection, faultsSection } from "./faults.js";
 import { kernelView, showChoice } from "./kernel.js";
 import { notMeasuredSection, overview } from "./overview.js";
 import { rangesView } from "./ranges.js";
@@ -34,8 +34,8 @@ function readReport() {
     });
   });
   report.faults.forEach((fault, at) => {
-    Object.assign(fault, { number: at + 1, kernel: report.kernels[fault.kernel] });
-    fault.kernel.faults.push(fault);
+    Object.assign(fault, { number: at + 1, kernels: fault.kernels.map((index) => report.kernels[index]) });
+    for (const kernel of fault.kernels) kernel.faults.push(fault);
   });
   report.causes.forEach((cause, at) => {
     Object.assign(cause, { number: at + 1, kernels: cause.kernels.map((index) => report.kernels[index]) });
@@ -54,7 +54,7 @@ function choiceOf({ kernels, faults, causes, performance }, view, [first, second
   if (second !== undefined) return null;
   const [fault, cause] = [faults[first - 1], causes[first - 1]];
   const [shape, run] = [performance?.shapes[first], performance?.findings[first - 1]];
-  if (view === "fault") return fault && { kernel: fault.kernel, fault };
+  if (view === "fault") return fault?.kernels[0] && { kernel: fault.kernels[0], fault };
   if (view === "cause") return cause && { kernel: cause.kernels[0], finding: cause };
   if (view === "shape") return shape && { kernel: shape.kernel, shape };
   return view === "finding" && run && { kernel: run.shape.kernel, shape: run.shape, finding: run.finding };
@@ -75,7 +75,7 @@ function tabsOf(report) {
       path: "faults",
       title: "Faults",
       count: faults.length,
-      draw: () => faultsSection(faults, run.faultsOpening, 50),
+      draw: () => [faultsSection(faults, run.faultsOpening, 50), coverageSection(run)],
     },
     kernels.some((kernel) => kernel.times) && {
       path: "times",

@@ -1,6 +1,6 @@
 // The first view: the verdict, what to look at first, the kernels, and what was left out.
 import { h, note, section, some } from "./dom.js";
-import { faultsSection } from "./faults.js";
+import { coverageSection, faultsSection } from "./faults.js";
 import { findingCard } from "./findings.js";
 import { causesSection, gainsSection } from "./gains.js";
 import { kernelsSection } from "./kernels.js";
@@ -39,6 +39,7 @@ export function overview(report) {
       ),
     causes.length > 0 && !performance && causesSection(causes),
     kernels.length > 0 && !run.isOnlyPerformance && kernelsSection(report),
+    run.hasFaults && coverageSection(run),
     notMeasuredSection(report, 10),
   ];
 }

@@ -1,6 +1,7 @@
 // A kernel's source, shaded by each line's waste. A line opens to show the instructions behind it.
 // Performance's findings, other causes and the chosen fault stand under their lines.
 import { h, legend, note } from "./dom.js";
+import { faultWeight } from "./faults.js";
 import { badge, compilerBadge, doubtBadge, weightOf } from "./findings.js";
 import { gainBadge, gainRemark } from "./gains.js";
 import { costOf, counted, decimalBytes, grouped, most, number, percent, sum, wasteOf, where } from "./words.js";
@@ -73,7 +74,7 @@ function marksOf(kernel, sites, faults, gaps, hasCause) {
   const wasteful = SPACES.filter((space) => wasteIn(sites, space));
   const weight = (space) => weightOf(...sites.filter((site) => site.space === space));
   return [
-    faults.map((fault) => badge("fault", fault.kind)),
+    faults.map((fault) => badge(faultWeight(fault), fault.kind)),
     wasteful.map((space) => badge(weight(space), wasteOf(wasteIn(sites, space), space, kernel))),
     sites.length > 0 &&
       !wasteful.length &&
@@ -107,6 +108,7 @@ export function sourceListing(kernel, choice, choose) {
     kernel.blocks?.filter((block) => block.loop),
     (block) => block.loop,
   );
+  const otherPlaces = byLine(fault?.others);
   const chosenKey = (fault ?? finding) && lineKey((fault ?? finding).place);
 
   function drawLine(file, line, text, loops) {
@@ -120,6 +122,7 @@ export function sourceListing(kernel, choice, choose) {
       trafficMark(traffic(key)),
       (remarks.length ? remarks : findings(key)).map(gainBadge),
       loopMark(kernel, looping(key)),
+      otherPlaces(key).map(({ label }) => badge(faultWeight(fault), `${fault.kind}: ${label}`)),
     ];
     const parts = [
       h("span.line-number", line || ""),
@@ -139,7 +142,7 @@ export function sourceListing(kernel, choice, choose) {
     const opener = { type: "button", "aria-expanded": `${isOpen}`, onclick: () => choose(own[0]) };
     return [
       own.length ? h("button.source-line", { ...attributes, ...opener }, parts) : h(".source-line", attributes, parts),
-      fault && key === chosenKey && h("p.remark.fault", fault.message),
+      fault && key === chosenKey && h("p.remark", { class: faultWeight(fault) }, fault.message),
       remarks.sort((a, b) => (b === finding) - (a === finding)).map((own) => gainRemark(kernel, own)),
       isOpen &&
         h(
