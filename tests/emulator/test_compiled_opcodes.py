@@ -67,6 +67,7 @@ PERMUTATIONS = [
 CLAMPED = [
     f"gfx950 v_{verb}_{kind} v4, v40, v80 clamp" for verb in ("add", "sub") for kind in ("u16", "i16", "u32", "i32")
 ]
+RANGES = [f"gfx950 v_range_{name}_f32 v4, v40" for name in ("fp8", "bf8", "fp8uz", "bf8uz")]
 FIELDS = ["BYTE_0", "BYTE_1", "BYTE_3", "WORD_0", "WORD_1", "DWORD"]
 
 
@@ -82,7 +83,7 @@ def op_of(text, target="gfx950"):
 def taken():
     """By family, each instruction of LLVM's list that C takes."""
     families = {}
-    for line in [*(DATA / "opcodes.txt").read_text().splitlines(), *PERMUTATIONS, *CLAMPED]:
+    for line in [*(DATA / "opcodes.txt").read_text().splitlines(), *PERMUTATIONS, *CLAMPED, *RANGES]:
         target, text = line.removesuffix(" abid:8").split(" ", 1)
         if op := op_of(text, target):
             families.setdefault(op.family, []).append((target, text))

@@ -17,6 +17,7 @@ _NUMBERS = {
     "i32": ctypes.c_int32,
     "u64": ctypes.c_uint64,
     "i64": ctypes.c_int64,
+    "float": ctypes.c_float,
 }
 _pinned: list[Struct] = []
 

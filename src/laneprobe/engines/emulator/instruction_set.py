@@ -7,7 +7,9 @@ from typing import Any
 
 from laneprobe.engines.emulator.checked_kernel import CheckedKernel
 from laneprobe.engines.emulator.executable import Executable
+from laneprobe.engines.emulator.launch import GridLaunch
 from laneprobe.engines.emulator.measurer import Measurer, Observations
+from laneprobe.engines.emulator.reruns import Trial
 from laneprobe.engines.kernel_code import AmdgcnCode, HostPtx, KernelCode
 from laneprobe.measurements.selection import Selection
 from laneprobe.measurements.sites import Location
@@ -36,6 +38,10 @@ class InstructionSet(ABC):
     @abstractmethod
     def checker(self, measurer: Measurer) -> CheckedKernel:
         """The kernel under Sanitize. The measurer runs its own code."""
+
+    @abstractmethod
+    def watched(self, shape: GridLaunch) -> Trial:
+        """A launch of code whose conversions heed `LaunchContext.ranges`."""
 
 
 def instruction_set(code: KernelCode, target: Target, cache: Path) -> InstructionSet:

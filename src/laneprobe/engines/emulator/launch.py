@@ -9,6 +9,7 @@ import numpy as np
 
 from laneprobe.arrays import Array, Flags
 from laneprobe.engines.emulator.memory import AddressSpace
+from laneprobe.engines.emulator.number_range import RangeWatch
 from laneprobe.engines.emulator.progress import Progress
 from laneprobe.engines.emulator.sampling import BlockSample
 from laneprobe.engines.events import EventStream
@@ -69,6 +70,10 @@ class LaunchContext:
     """Called when a wave asks the host for a service."""
     on_start: Callable[[Any], None] = lambda registers: None
     """Called with the instruction set's own state of a batch, when that is ready for its next blocks."""
+    has_overflowed: bool = False
+    """Whether a result may have been beyond the range of fp16 or fp8."""
+    ranges: RangeWatch | None = None
+    """It is told of such results, and may replace them."""
     grid_arrivals: int = 0
     """Those of waves at a barrier of the whole grid."""
     messages: int = 0

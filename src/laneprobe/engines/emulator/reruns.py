@@ -35,6 +35,13 @@ _SPARE_STEPS = 1 << 18
 """A perturbed wave may take so many more instructions than the whole checked launch."""
 
 
+class Comparison(NamedTuple):
+    """How elements are compared. Both functions take their bits, and last the name of their type."""
+
+    changed: Callable[[Array, Array, str], Flags]
+    numbers: Callable[[Array, str], tuple[float, ...]]
+
+
 @dataclass(frozen=True, eq=False)
 class Trial:
     """One way to run a launch."""
@@ -43,6 +50,8 @@ class Trial:
     """Gives the kernel, and should keep it."""
     shape: GridLaunch
     prepare: Callable[[LaunchContext], None] = lambda context: None
+    comparison: Comparison | None = None
+    """How its results are compared with a baseline's, if not exactly."""
 
 
 class _Ending(NamedTuple):
@@ -53,7 +62,7 @@ class _Ending(NamedTuple):
 
 
 class Reruns(ExitStack):
-    """Runs trials of a launch that has ended, from the memory that it began with. Closing it brings its results back."""
+    """Runs trials of a launch that has ended, from the memory that it began with. Closing it restores its results."""
 
     def __init__(
         self, job: EmulatedLaunch, arguments: Iterable[Argument | None], journal: Journal, instructions: int
@@ -73,7 +82,7 @@ class Reruns(ExitStack):
         before, after = self._baseline(baseline), self._run(perturbed)
         if before.failure or after.failure:
             return str(before.failure) != str(after.failure)
-        return any(self._differences(before, after))
+        return any(self._differences(before, after, perturbed.comparison))
 
     def effect(self, baseline: Trial, perturbed: Trial) -> Effect | None:
         """How the two differ, if they do and the baseline repeats itself. It takes up to four runs."""
@@ -83,7 +92,8 @@ class Reruns(ExitStack):
                 return None
             strays = failure.trap is not None and issubclass(failure.trap, IllegalAddress)
             return Effect("address" if strays else "branch", failure.location, failure.lane)
-        if not (differences := list(self._differences(before, after))) or self.differs(baseline, baseline):
+        differences = list(self._differences(before, after, perturbed.comparison))
+        if not differences or self.differs(baseline, baseline):
             return None
         address, argument, _, values = differences[0]
         store = self._last_store(perturbed, address) or self._last_store(baseline, address)
@@ -112,8 +122,9 @@ class Reruns(ExitStack):
             journal.undo()
         return _Ending(chunks, failure)
 
-    def _differences(self, before: _Ending, after: _Ending) -> "Iterator[_Difference]":
+    def _differences(self, before: _Ending, after: _Ending, comparison: Comparison | None) -> "Iterator[_Difference]":
         """One for each chunk that has any."""
+        find_changed, find_numbers = comparison or Comparison(_changed, _numbers)
         for address, (_, live, _) in sorted({**before.chunks, **after.chunks}.items()):
             untouched = Chunk(address, live, live)
             old, new = (ending.chunks.get(address, untouched).written for ending in (before, after))
@@ -125,9 +136,9 @@ class Reruns(ExitStack):
             size = argument.element_size if argument and argument.element_size in (2, 4, 8) else 1
             old, new = (data[: len(data) // size * size].view(f"u{size}") for data in (old, new))
             dtype = argument.dtype if argument else ""
-            if (changed := np.flatnonzero(_changed(old, new, dtype))).size:
+            if (changed := np.flatnonzero(find_changed(old, new, dtype))).size:
                 at = int(changed[0])
-                values = _numbers(np.array([old[at], new[at]]), dtype)
+                values = find_numbers(np.array([old[at], new[at]]), dtype)
                 yield _Difference(address + at * size, argument, len(changed), values)
 
     def _last_store(self, trial: Trial, address: int) -> tuple[Location, Lane] | None:

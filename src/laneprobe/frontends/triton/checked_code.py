@@ -44,7 +44,14 @@ _MAKER = re.compile(
 )
 _VERSION = "3"
 """It goes up with any change to what is compiled."""
-_FILE = "sanitize-2.json"
+_TO_FP8 = re.compile(
+    r"^( *%[\w.$-]+ = tt\.fp_to_fp )(%[\w.$#-]+)(.* : )((?:tensor<[\dx]+)?)(b?f16|f32)(.*?)"
+    r"( -> \S*?(f8E\w+).*?)( loc\(.*)$",
+    re.MULTILINE,
+)
+_FP8_FORMATS = {"f8E4M3FN": "fp8", "f8E5M2": "bf8", "f8E4M3FNUZ": "fp8uz", "f8E5M2FNUZ": "bf8uz"}
+_RANGE_MARK = re.compile(r"v_mov_b32(?:_e32)? (v\d+, v\d+)\s*; range (\w+)")
+_FILE = "sanitize-3.json"
 """The number goes up with any change to what is compiled."""
 _FUNCTION = re.compile(r"(tt\.func .* attributes \{.*noinline = \w+)")
 
@@ -172,6 +179,26 @@ def _meets_access(lines: list[str], at: int) -> bool:
     return False
 
 
+def with_range_marks(text: str) -> str:
+    """Passes what is cast to fp8 through a marked move, as a format that the GPU lacks is converted with integers."""
+
+    def marked(cast: re.Match[str]) -> str:
+        start, value, options, shape, kind, layout, result, goal, location = cast.groups()
+        if goal not in _FP8_FORMATS:
+            return cast[0]
+        name, given, wide = f"%lp_range{cast.start()}", f"{shape}{kind}{layout}", f"{shape}f32{layout}"
+        move = f'"v_mov_b32 $0, $1 ; range {_FP8_FORMATS[goal]}"'
+        mark = f'tt.elementwise_inline_asm {move} {{constraints = "=v,v", packed_element = 1 : i32, pure = true}}'
+        steps = [f"{mark} {{}} : {wide} -> {wide}"]
+        if kind != "f32":
+            steps = [f"arith.extf {{}} : {given} to {wide}", *steps, f"arith.truncf {{}} : {wide} to {given}"]
+        values = [value, *(f"{name}_{at}" for at in range(len(steps)))]
+        lines = [f"{values[at + 1]} = {step.replace('{}', values[at])}" for at, step in enumerate(steps)]
+        return "\n".join(line + location for line in (*lines, f"{start}{values[-1]}{options}{given}{result}"))
+
+    return _TO_FP8.sub(marked, text)
+
+
 def checked_llvm(
     kernel: Any, pointers: Sequence[Pointer], cache: Path, unanchor: Callable[[str], str] | None
 ) -> CheckedLlvm:
@@ -207,9 +234,10 @@ def checked_code(kernel: Any, original: Program, source: ReadSource) -> CheckedA
     numbering = Numbering(kernel.asm[stage], files)
 
     def make() -> bytes:
-        text = _FUNCTION.sub(r'\1, passthrough = ["noimplicitfloat"]', numbering.text)
+        text = _FUNCTION.sub(r'\1, passthrough = ["noimplicitfloat"]', with_range_marks(numbering.text))
         with _without_buffer_operations():
-            return json.dumps(recompiled(kernel, stage, text, "amdgcn")).encode()
+            assembly, shared = recompiled(kernel, stage, text, "amdgcn")
+        return json.dumps([_RANGE_MARK.sub(r"v_range_\2_f32 \1", assembly), shared]).encode()
 
     try:
         assembly, shared = json.loads(cached(Path(triton.knobs.cache.dir), kernel.hash + numbering.text, _FILE, make))

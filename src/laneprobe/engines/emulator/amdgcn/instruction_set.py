@@ -9,9 +9,12 @@ from laneprobe.engines.amd_summary import summarize
 from laneprobe.engines.emulator.amdgcn.c_core.library import Library, load
 from laneprobe.engines.emulator.amdgcn.checked_kernel import CheckedAmdgcnKernel, checked_places
 from laneprobe.engines.emulator.amdgcn.kernel import AmdgcnExecutable
+from laneprobe.engines.emulator.amdgcn.number_range import watched_kernel
 from laneprobe.engines.emulator.amdgcn.runs import basic_blocks
 from laneprobe.engines.emulator.instruction_set import InstructionSet
+from laneprobe.engines.emulator.launch import GridLaunch
 from laneprobe.engines.emulator.measurer import Measurer, Observations
+from laneprobe.engines.emulator.reruns import Trial
 from laneprobe.engines.kernel_code import AmdgcnCode, CheckedAmdgcn
 from laneprobe.errors import say
 from laneprobe.measurements.selection import Selection
@@ -26,6 +29,7 @@ class Amdgcn(InstructionSet):
     def __init__(self, code: AmdgcnCode, target: Target, folder: Path) -> None:
         self._program, self._target, self._library = code.program, target, c_core_library(folder)
         self._checked_code = cache(code.checked or partial(CheckedAmdgcn, code.program, {}))
+        self._load_watched = cache(lambda wanted: watched_kernel(self._checked_code(), target, self._library, wanted))
 
     def load(self, wanted: Observations) -> AmdgcnExecutable:
         kernel = AmdgcnExecutable(self._program, self._target, wanted.blocks, self._library, wanted.events)
@@ -40,6 +44,10 @@ class Amdgcn(InstructionSet):
 
     def checker(self, measurer: Measurer) -> CheckedAmdgcnKernel:
         return CheckedAmdgcnKernel(measurer, self._program, self._checked_code(), self._library)
+
+    def watched(self, shape: GridLaunch) -> Trial:
+        lds = self._checked_code().dynamic_lds
+        return Trial(self._load_watched, shape if lds is None else replace(shape, dynamic_shared=lds))
 
 
 def c_core_library(folder: Path) -> Library | None:

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 
+from laneprobe.arrays import Array, Flags
 from laneprobe.engines.emulator.amdgcn.c_core.code import CoreCode
 from laneprobe.engines.emulator.amdgcn.c_core.launch import CoreLaunch
 from laneprobe.engines.emulator.amdgcn.c_core.library import Library
 from laneprobe.engines.emulator.amdgcn.hostcall import Hostcalls
+from laneprobe.engines.emulator.amdgcn.opcodes import formats
 from laneprobe.engines.emulator.amdgcn.runs import Runs, basic_blocks
 from laneprobe.engines.emulator.amdgcn.scheduler import Scheduler
 from laneprobe.engines.emulator.amdgcn.startup import HOSTCALL_BASE, Startup, lds_bytes
@@ -15,7 +17,7 @@ from laneprobe.engines.emulator.amdgcn.steps.memory import second_offset
 from laneprobe.engines.emulator.amdgcn.steps.transfer import moves_lds_directly
 from laneprobe.engines.emulator.amdgcn.waves import LANES, Batch
 from laneprobe.engines.emulator.executable import Executable
-from laneprobe.engines.emulator.grid import Runner, RunningBatch, waves_of
+from laneprobe.engines.emulator.grid import Runner, RunningBatch, Spans, waves_of
 from laneprobe.engines.emulator.launch import BlockBatch, GridLaunch, LaunchContext
 from laneprobe.engines.events import ListedInstruction
 from laneprobe.engines.kernel_faults import KernelFault
@@ -58,6 +60,18 @@ class AmdgcnExecutable(Executable):
 
     def prepare(self, launch: GridLaunch, context: LaunchContext, step_limit: int) -> Runner:
         return _Runner(self, launch, context, step_limit)
+
+    def run(self, launch: GridLaunch, context: LaunchContext, step_limit: int, measured_blocks: Spans = ()) -> None:
+        with formats.observed(_OverflowFlag(context)):
+            super().run(launch, context, step_limit, measured_blocks)
+
+
+class _OverflowFlag(formats.RangeObserver):
+    def __init__(self, context: LaunchContext) -> None:
+        self._context = context
+
+    def replacement(self, name: str, values: Array, beyond: Flags) -> None:
+        self._context.has_overflowed = True
 
 
 def _sides(instruction: Instruction) -> Iterator[Operation]:

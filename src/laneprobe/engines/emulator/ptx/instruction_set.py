@@ -1,14 +1,17 @@
 """PTX, as the emulator's engine sees it."""
 
 from dataclasses import replace
+from functools import cache as cached
 from pathlib import Path
 
 from laneprobe.engines.emulator.checked_kernel import CheckedKernel
 from laneprobe.engines.emulator.instruction_set import InstructionSet
+from laneprobe.engines.emulator.launch import GridLaunch
 from laneprobe.engines.emulator.measurer import Measurer, Observations
 from laneprobe.engines.emulator.ptx.checked_kernel import CheckedPtx
 from laneprobe.engines.emulator.ptx.executable import PtxExecutable, without_collection
 from laneprobe.engines.emulator.ptx.observed_module import ObservedModule
+from laneprobe.engines.emulator.reruns import Trial
 from laneprobe.engines.kernel_code import HostPtx
 from laneprobe.engines.ptx.machine_code import as_assembled
 from laneprobe.engines.ptx.summary import summarize
@@ -25,6 +28,7 @@ class Ptx(InstructionSet):
         if (text := without_wmma(code.text)) != code.text:
             code = replace(code, text=text, cubin=None)
         self._code, self._target, self._cache = code, target, cache
+        self._load_once = cached(self.load)
 
     @without_collection()
     def load(self, wanted: Observations) -> PtxExecutable:
@@ -49,6 +53,9 @@ class Ptx(InstructionSet):
 
     def checker(self, measurer: Measurer) -> CheckedKernel:
         return CheckedPtx(measurer, self._code, self._cache)
+
+    def watched(self, shape: GridLaunch) -> Trial:
+        return Trial(self._load_once, shape)
 
 
 def _without_ptxas(text: str) -> bytes:

@@ -12,6 +12,7 @@ from laneprobe.engines.emulator.c_bridge import CObserver, RegionTable, c_blocks
 from laneprobe.engines.emulator.executable import Executable, fault_at, over_step_limit
 from laneprobe.engines.emulator.grid import Runner, RunningBatch, waves_of
 from laneprobe.engines.emulator.launch import BlockBatch, GridLaunch, LaunchContext
+from laneprobe.engines.emulator.number_range import RangeWatch, operation_named
 from laneprobe.engines.emulator.ptx.layout import C, aligned_bytes
 from laneprobe.engines.emulator.ptx.module import SHARED_START
 from laneprobe.engines.emulator.ptx.program import Program
@@ -25,6 +26,7 @@ from laneprobe.toolchain.c_structs import Struct, address_of
 _LANES = 32
 _DEEPEST_CALLER = 64
 _SHARED_GRANULE = 128
+_FP8_OPS = {"narrow_e4m3_with": "float8_e4m3fn", "narrow_e5m2_with": "float8_e5m2"}
 _STACK_FACTOR = 8
 """A recursive call saves more registers here than on the GPU, so a stack is this many times its stated size."""
 
@@ -84,6 +86,8 @@ class PtxRunner(Runner):
         struct.regions, struct.observer = self.regions.address, self._observer.address
         self.system_calls = SystemCalls(program, context, self.regions)
         self._spare: list[dict[str, Array]] = []
+        if context.ranges:
+            self._watch_ranges(context.ranges)
 
     def start(self, blocks: BlockBatch) -> RunningBatch:
         if not self._spare:
@@ -96,6 +100,12 @@ class PtxRunner(Runner):
 
     def close(self) -> None:
         self._observer.hand_over()
+        self.context.has_overflowed = bool(self.struct.has_overflowed)
+        if watch := self.context.ranges:
+            for at in np.flatnonzero(self._largest_beyond).tolist():
+                _, name, _, _, statement = self.program.steps[at]
+                value, dtype = float(self._largest_beyond[at]), _FP8_OPS.get(name, "float16")
+                watch.note(statement.location, operation_named(statement.opcode), value, dtype)
 
     def fault(self, warp: Struct, place: int, lane: int | None, reason: str) -> KernelFault:
         """Within a library's function, it is placed at the line of the user's that called that."""
@@ -109,6 +119,13 @@ class PtxRunner(Runner):
             address = ctypes.c_int32(self.struct.detail).value if is_shared else self.struct.detail
             fault.access = WildAccess(location, steps[place].statement.opcode, who, address, is_shared)
         return fault
+
+    def _watch_ranges(self, watch: RangeWatch) -> None:
+        self._largest_beyond = np.zeros(len(self.program.ops), np.float32)
+        self.struct.largest_beyond = address_of(self._largest_beyond)
+        if watch.widens:
+            self._widens = np.array([watch.widens_at(step.statement.location) for step in self.program.steps])
+            self.struct.widens = address_of(self._widens)
 
     def _add_grid_workspace(self) -> None:
         """`grid.sync()` counts arrivals in memory of the driver's, which two special registers point to."""

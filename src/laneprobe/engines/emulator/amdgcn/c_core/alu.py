@@ -79,7 +79,9 @@ def _narrowing(library: Library, destination: Operand, conversion: Conversion, s
         values = [source(listed[0], _RESULT_KINDS[wide], half) for half in (LOW_HALF, HIGH_HALF)]
     name = "narrow_from_bf16" if wide == "bf16" else "narrow_from_float"
     results = [result(destination, "vector", "u32", conversion.field)]
-    return vector_op(library, name, [[*values, scale]], results, conversion.scale is not None)
+    op = vector_op(library, name, [[*values, scale]], results, conversion.scale is not None)
+    op.flags_overflow = True
+    return op
 
 
 @cache
@@ -93,6 +95,7 @@ def narrow_format(name: str) -> int:
     found.values[: 1 << found.bits] = formats.widen(name, np.arange(1 << found.bits)).view(np.uint32).tolist()
     edges = np.array([1, 2, formats.largest(name), -0.0, np.inf, -np.inf], np.float32)
     one, two, found.largest, found.negative_zero, *found.overflows[:] = formats.narrow(name, edges).tolist()
+    found.limit = formats.limit(name)
     found.fraction_bits = (two - one).bit_length() - 1
     return pinned(found)
 
@@ -185,6 +188,9 @@ class _Vector:
         sources = list(map(self._source, vector_sources(instruction, opcode)))
         results = [] if kinds[0] == "mask" else [self._result(written[0], kinds[0], *result_field(instruction, opcode))]
         op = self._op(self._clamped(name, kinds), [sources], results, table)
+        op.flags_overflow = name.startswith(("v_cvt_pk_f16_f32", "v_range_"))
+        if name.startswith("v_range_"):
+            op.format = narrow_format(name.split("_")[2])
         if kinds[-1] == "mask":
             flags = [register(written[-1], "scalar", 2), *[EXEC] * ("cmpx" in instruction.mnemonic)]
             op.flag_count, op.flags_to[: len(flags)] = len(flags), flags

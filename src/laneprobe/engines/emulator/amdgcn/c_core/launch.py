@@ -95,6 +95,7 @@ class _CoreScheduler(Scheduler):
                 raise Suspicion
             elif status in (C.DECLINED, C.ASKS_WAY, C.OVER_LIMIT):
                 self._step_in(status)
+        context.has_overflowed |= bool(machine.has_overflowed)
         self._last_loop, self.waiting = machine.last_loop, bool(machine.waiting)
 
     def _step_in(self, status: int) -> None:

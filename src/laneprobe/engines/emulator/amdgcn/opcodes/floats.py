@@ -71,8 +71,8 @@ def _normalised(dtype: str, value: Array) -> Array:
 
 
 def _half_toward_zero(value: Array) -> Array:
-    nearest = formats.narrow("f16", value)
-    return np.asarray(nearest - (np.abs(formats.widen("f16", nearest)) > np.abs(value)))
+    nearest = np.asarray(value).astype(np.float16)
+    return formats.narrow("f16", value, np.where(np.abs(nearest) > np.abs(value), np.nextafter(nearest, 0), nearest))
 
 
 def _insert_byte(value: Array, at: Array, word: Array) -> Array:
@@ -189,6 +189,9 @@ for _to, _from in (("f16", "f32"), ("f32", "f16"), ("f64", "f32"), ("f32", "f64"
     _add(f"v_cvt_{_to}_{_from}", f"{_to} <- {_from}", lambda a: a)
 for _byte in range(4):
     _add(f"v_cvt_f32_ubyte{_byte}", "f32 <- u32", partial(lambda at, a: (a >> at) & 0xFF, 8 * _byte))
+# These are no hardware's. Sanitize puts one before each cast to fp8, which may be done with integers.
+for _name in ("fp8", "bf8", "fp8uz", "bf8uz"):
+    _add(f"v_range_{_name}_f32", "f32 <- f32", partial(formats.in_range, _name))
 _add("v_cvt_f32_bf16", "f32 <- u16", partial(formats.widen, "bf16"))
 _add("v_cvt_off_f32_i4", "f32 <- i32", lambda a: (a << 28 >> 28) / 16)
 _add("v_cvt_flr_i32_f32", "i32 <- f32", lambda a: _to_integer("i4", np.floor(a)))

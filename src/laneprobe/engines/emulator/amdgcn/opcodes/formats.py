@@ -1,12 +1,17 @@
 """Floating-point formats narrower than 32 bits: from codes to float32 and back."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from laneprobe.arrays import Array
+from laneprobe.arrays import Array, Flags
+from laneprobe.engines.emulator.number_range import LIMITS, wide_values
 
 # By the names in AMD's mnemonics. gfx942 has its own 8-bit formats, with no infinity and no negative zero.
 _TYPES = {
@@ -20,6 +25,38 @@ _TYPES = {
     "fp4": ("float4_e2m1fn", 4),
     "e8m0": ("float8_e8m0fnu", 8),
 }
+
+
+class RangeObserver(ABC):
+    """It is told of the values that `narrow` finds to be beyond the range of fp16 or fp8."""
+
+    has_wide_halves = False
+
+    @abstractmethod
+    def replacement(self, name: str, values: Array, beyond: Flags) -> Array | None:
+        """The codes that those get, if not the hardware's."""
+
+
+_observer = ContextVar[RangeObserver | None]("observer", default=None)
+
+
+@contextmanager
+def observed(observer: RangeObserver) -> Iterator[None]:
+    """For the conversions of this thread. Opcodes are plain functions of arrays, so none is handed an observer."""
+    token = _observer.set(observer)
+    try:
+        yield
+    finally:
+        _observer.reset(token)
+
+
+def dtype_name(name: str) -> str:
+    return "float16" if name == "f16" else _TYPES[name][0]
+
+
+def limit(name: str) -> float:
+    """The least magnitude that counts as an overflow. Formats of fewer than 8 bits are meant to saturate."""
+    return LIMITS.get(dtype_name(name), np.inf)
 
 
 def format_on(target: str, name: str) -> str:
@@ -55,15 +92,32 @@ def widen(name: str, codes: Array) -> Array:
         return codes.view(np.float32)
     if name == "bf16":
         return np.asarray(codes.astype(np.uint32, copy=False) << 16).view(np.float32)
-    return _values(name).take(codes)
+    is_wide = name == "f16" and (observer := _observer.get()) and observer.has_wide_halves
+    return (wide_values() if is_wide else _values(name)).take(codes)
 
 
-def narrow(name: str, values: Array) -> Array:
-    """The codes of the nearest values, ties to even, as 32-bit words."""
+def narrow(name: str, values: Array, fitted: Array | None = None) -> Array:
+    """The codes of the nearest values, ties to even, as 32-bit words. `fitted` has them as an instruction saturates."""
     if name == "f32":
         return np.asarray(values, np.float32).view(np.uint32)
     dtype = _dtype(name)
-    return np.asarray(values).astype(dtype).view(f"u{dtype.itemsize}").astype(np.uint32)
+    codes = np.asarray(values if fitted is None else fitted).astype(dtype).view(f"u{dtype.itemsize}").astype(np.uint32)
+    return codes if (replaced := _replaced(name, values)) is None else np.where(*replaced, codes)
+
+
+def in_range(name: str, values: Array) -> Array:
+    """The values as they are, unless the observer replaces those that the format cannot hold."""
+    if (replaced := _replaced(name, values)) is None:
+        return values
+    return np.where(replaced[0], widen(name, replaced[1]), values)
+
+
+def _replaced(name: str, values: Array) -> tuple[Flags, Array] | None:
+    if (observer := _observer.get()) is None or (least := limit(name)) == np.inf:
+        return None
+    if not (beyond := np.abs(values) >= least).any() or not (beyond := beyond & np.isfinite(values)).any():
+        return None
+    return None if (codes := observer.replacement(name, values, beyond)) is None else (beyond, codes)
 
 
 def saturate(name: str, values: Array, infinities_too: bool = False) -> Array:

@@ -102,11 +102,10 @@ def _narrowing(conversion: Conversion, scale: Reader) -> Reader:
     bits, scaled = formats.bits_of(narrow), conversion.scale is not None
 
     def convert(waves: Cohort) -> Array:
-        values = read(waves) / scale(waves)
+        fitted = given = read(waves) / scale(waves)
         if bits == 8:
-            given = values
-            values = in_mode(waves, CLAMP_F16_OVERFLOW, lambda: formats.saturate(narrow, given, scaled), lambda: given)
-        return formats.pack(formats.narrow(narrow, values), bits)
+            fitted = in_mode(waves, CLAMP_F16_OVERFLOW, lambda: formats.saturate(narrow, given, scaled), lambda: given)
+        return formats.pack(formats.narrow(narrow, given, fitted), bits)
 
     return convert
 

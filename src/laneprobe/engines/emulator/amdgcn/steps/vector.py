@@ -27,6 +27,7 @@ from laneprobe.engines.emulator.amdgcn.steps.operands import (
     insert,
     mask_writer,
     reader,
+    with_one_nan,
 )
 from laneprobe.engines.emulator.amdgcn.waves import Cohort, Step
 from laneprobe.engines.kernel_faults import Unsupported
@@ -121,9 +122,13 @@ def result_encoder(kind: str, context: BindContext) -> Callable[[Cohort, Array],
             in_mode(waves, KEEP_F32_DENORMAL_OUTPUTS, lambda: value, lambda: flush_denormals(value.astype(np.float32)))
         )
     if may_saturate(kind, context):
-        return lambda waves, value: encode(
-            in_mode(waves, CLAMP_F16_OVERFLOW, lambda: formats.saturate("f16", value), lambda: value)
-        )
+
+        def saturating(waves: Cohort, result: Array) -> Array:
+            value = with_one_nan(result)
+            fitted = in_mode(waves, CLAMP_F16_OVERFLOW, lambda: formats.saturate("f16", value), lambda: value)
+            return formats.narrow("f16", value, fitted)
+
+        return saturating
     return lambda waves, value: encode(value)
 
 

@@ -142,8 +142,21 @@ WITH_FLAGS(s32_to_f32, float, i32, RUN, a)
 WITH_FLAGS(u32_to_f32, u32, u32, RUN, as_word(a) & -(b != 0))
 
 /* `number` is the place of the half in the word. */
-UNARY_WITH(widen_f16, float, u32, widened(a >> number, F16))
+OP(widen_f16) {
+    SOURCE(u32, words, 1);
+    const u32 place = NUMBER(2);
+    if (warp->launch->widens) WRITE(float, 0, widened_half(words[lane] >> place, true));
+    else WRITE(float, 0, widened(words[lane] >> place, F16));
+    return NEXT;
+}
+
+OP(f16_to_f32) {
+    SOURCE(u32, words, 1);
+    if (warp->launch->widens) WRITE(float, 0, canonical(widened_half(words[lane], true)));
+    else WRITE(float, 0, canonical(widened(words[lane], F16)));
+    return NEXT;
+}
+
 UNARY_WITH(widen_bf16, u32, u32, a >> number << 16)
-UNARY(f16_to_f32, float, u32, canonical(widened(a, F16)))
-UNARY(narrow_f16, u32, u32, narrowed(a, F16, NEAREST))
+NARROWING(narrow_f16, F16, NEAREST)
 UNARY(narrow_bf16, u32, u32, narrowed(a, BF16, NEAREST))

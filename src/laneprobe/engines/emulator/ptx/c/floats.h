@@ -77,13 +77,14 @@ typedef void Lanes(void *results, const void *as, const void *bs, const void *cs
 typedef struct {
     int exponent_bits, fraction_bits;
     u32 largest;
+    float limit; /* the least magnitude that does not round to the largest, if that is watched */
 } Format;
 
-#define F16 ((Format){5, 10, 0x7BFF})
-#define BF16 ((Format){8, 7, 0x7F7F})
-#define TF32 ((Format){8, 10, 0x3FBFF})
-#define E4M3 ((Format){4, 3, 0x7E})
-#define E5M2 ((Format){5, 2, 0x7B})
+#define F16 ((Format){5, 10, 0x7BFF, 65520})
+#define BF16 ((Format){8, 7, 0x7F7F, INFINITY})
+#define TF32 ((Format){8, 10, 0x3FBFF, INFINITY})
+#define E4M3 ((Format){4, 3, 0x7E, 464.0001f})
+#define E5M2 ((Format){5, 2, 0x7B, 61440})
 
 INLINE int bias_of(Format format) { return (1 << (format.exponent_bits - 1)) - 1; }
 INLINE u32 sign_of(Format format) { return 1u << (format.exponent_bits + format.fraction_bits); }
@@ -116,6 +117,52 @@ INLINE u32 narrowed(u32 bits, Format format, u32 flags) {
     u32 kept_nan = (bits >> (23 - format.fraction_bits) & (sign_of(format) - 1)) | (negative & sign_of(format));
     return choose(-(magnitude > (i32)INFINITE), flags & KEEP_NAN ? kept_nan : sign_of(format) - 1, result);
 }
+
+/* Wide halves, which number_range.py explains. */
+enum { FIRST_WIDE_CODE = 0x7C01, WIDE_CODES = 0x1FF, FIRST_WIDE_VALUE = 0x47800000, WIDE_DROPPED_BITS = 19 };
+
+INLINE float widened_half(u32 word, bool may_be_wide) {
+    const u32 step = (word & 0x7FFF) - FIRST_WIDE_CODE;
+    const u32 wide = (FIRST_WIDE_VALUE + (step << WIDE_DROPPED_BITS)) | (word & 0x8000) << 16;
+    return as_float(choose(-(may_be_wide & (step < WIDE_CODES)), wide, as_word(widened(word, F16))));
+}
+
+INLINE bool is_beyond(u32 bits, Format format) {
+    return (bits & ~SIGN) - as_word(format.limit) < INFINITE - as_word(format.limit);
+}
+
+/* Notes a result that is beyond its format's range, and gives whether this run replaces it. */
+static __attribute__((cold, unused)) bool note_overflow(Launch *launch, const Op *op, float value) {
+    launch->has_overflowed = true;
+    float *largest = launch->largest_beyond ? launch->largest_beyond + (op - launch->ops) : NULL;
+    if (largest && fabsf(value) > fabsf(*largest)) *largest = value;
+    return launch->widens && launch->widens[op - launch->ops];
+}
+
+static __attribute__((cold, unused)) u32 replacement(u32 bits, Format format) {
+    const i32 step = (i32)((bits & ~SIGN) - FIRST_WIDE_VALUE + (1 << (WIDE_DROPPED_BITS - 1))) >> WIDE_DROPPED_BITS;
+    const u32 wide = FIRST_WIDE_CODE + LEAST(step, WIDE_CODES - 1), halved = format.largest - (1 << format.fraction_bits);
+    return (format.largest == F16.largest ? wide : halved) | (bits >> 31) * sign_of(format);
+}
+
+/* Rounds each lane's float to a format whose range is watched. */
+INLINE void narrow_lanes(Warp *warp, const Op *op, u32 lanes, const u32 *values, Format format, u32 flags, u32 *codes) {
+    u32 any = 0;
+    EACH_LANE codes[lane] = narrowed(values[lane], format, flags), any |= is_beyond(values[lane], format);
+    if (__builtin_expect(!any, 1)) return;
+    EACH_OF(lanes) {
+        if (is_beyond(values[lane], format) && codes[lane] && note_overflow(warp->launch, op, as_float(values[lane])))
+            codes[lane] = replacement(values[lane], format);
+    }
+}
+
+#define NARROWING(name, format, flags)                                                                                 \
+    OP(name) {                                                                                                         \
+        u32 codes[LANES];                                                                                              \
+        narrow_lanes(warp, op, lanes, OPERAND(u32, 1), format, flags, codes);                                          \
+        write_register(warp->registers + NUMBER(0), codes, 4, lanes);                                                  \
+        return NEXT;                                                                                                   \
+    }
 
 /* The exact sum as a float, rounded to odd: its last bit tells that it is inexact, so it can be rounded again. */
 INLINE u32 odd_sum(double a, double b) {

@@ -63,6 +63,10 @@ typedef struct {
     u64 step_limit, instructions;
     u64 version, watching; /* as in memory.py */
     u64 changes;           /* grows whenever a warp does something that another may be waiting for */
+    /* Results beyond the range of fp16 or fp8, as in number_range.py. The arrays go by op, and may be missing. */
+    u32 has_overflowed;
+    float *largest_beyond;
+    u8 *widens;
     /* Why C went back to Python. */
     void *stopped_warp;
     u64 detail;

@@ -15,7 +15,7 @@ OP(multiply_fragments) {
     Rows rows;
     Sums sums;
     u32 columns[2][COLUMNS][WORDS];
-    read_rows(warp, op, A, &rows), unpack_rows(product, &rows);
+    read_rows(warp, op, A, &rows), unpack_rows(warp, op, &rows);
     read_sums(warp, op, C, product->c_type, sums);
     for (int at = 0; at < (product->selector < 0 ? 2 : 4); at++)
         for (int column = 0; column < COLUMNS; column++)
@@ -54,9 +54,9 @@ OP(multiply_quad_pairs) {
     Value a[4][LANES], b[4][LANES], c[8][LANES], d[8][LANES];
     float sums[4][8][8];
     for (int at = 0; at < 8; at++) {
-        if (at < 4) unpack(IN_F16, at % 2, OPERAND(u32, A + at / 2), LANES, a[at]);
-        if (at < 4) unpack(IN_F16, at % 2, OPERAND(u32, B + at / 2), LANES, b[at]);
-        if (NUMBER(C_IS_HALF)) unpack(IN_F16, at % 2, OPERAND(u32, C + at / 2), LANES, c[at]);
+        if (at < 4) unpack(warp->launch, IN_F16, at % 2, OPERAND(u32, A + at / 2), LANES, a[at]);
+        if (at < 4) unpack(warp->launch, IN_F16, at % 2, OPERAND(u32, B + at / 2), LANES, b[at]);
+        if (NUMBER(C_IS_HALF)) unpack(warp->launch, IN_F16, at % 2, OPERAND(u32, C + at / 2), LANES, c[at]);
         else memcpy(c[at], OPERAND(u32, C + at), sizeof c[at]);
     }
 #define FACTOR(values, is_along_k, line)                                                                               \
@@ -155,7 +155,7 @@ OP(multiply_in_warpgroup) {
         EACH_ROW for (int word = 0; word < WORDS; word++) rows.words[word][row] = lines[row][word];
     }
     for (int word = 0; NUMBER(SIGNS) && word < WORDS; word++) EACH_ROW rows.words[word][row] ^= NUMBER(SIGNS);
-    unpack_rows(product, &rows);
+    unpack_rows(warp, op, &rows);
 
     const SharedMatrix b = described(OPERAND(u64, B)[lane], NUMBER(TRANSPOSES_B));
     const bool adds = PREDICATE(ADDS) >> lane & 1;

@@ -99,10 +99,10 @@ TERNARY_WITH(f64_to_integer, u64, double, i64, u64, to_integer(a, b, c, number))
 
 UNARY_WITH(widen_e4m3, float, u32, widened(a >> number, E4M3))
 UNARY_WITH(widen_e5m2, float, u32, widened(a >> number, E5M2))
-UNARY_WITH(narrow_f16_with, u32, u32, narrowed(a, F16, number))
+NARROWING(narrow_f16_with, F16, NUMBER(2))
 UNARY_WITH(narrow_bf16_with, u32, u32, narrowed(a, BF16, number))
-UNARY_WITH(narrow_e4m3_with, u32, u32, narrowed(a, E4M3, number))
-UNARY_WITH(narrow_e5m2_with, u32, u32, narrowed(a, E5M2, number))
+NARROWING(narrow_e4m3_with, E4M3, NUMBER(2))
+NARROWING(narrow_e5m2_with, E5M2, NUMBER(2))
 
 /* With `.rna`, a NaN is only cut short, and `.satfinite` lowers it by one step as it would an infinity. */
 UNARY_WITH(narrow_tf32_with, u32, u32,

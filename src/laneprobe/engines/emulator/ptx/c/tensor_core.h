@@ -51,6 +51,8 @@ typedef struct {
     _Alignas(32) u32 words[WORDS][ROWS];
     Value values[MOST_PARTS][WORDS][ROWS];
     u32 exponents[2][WORDS][ROWS];
+    Launch *launch; /* with `op`, where an overflow is noted */
+    const Op *op;
 } Rows;
 
 typedef struct {
@@ -69,12 +71,16 @@ INLINE int parts_of(int type) {
 }
 
 /* One part of each word, as a float or an integer. */
-static void unpack(int type, int part, const u32 *restrict words, int count, Value *restrict values) {
+static void unpack(const Launch *launch, int type, int part, const u32 *restrict words, int count,
+                   Value *restrict values) {
     const int shift = part * (32 / parts_of(type));
     const u32 mask = type >= IN_S4 ? 15 : 255, sign = type == IN_S4 || type == IN_S8 ? mask / 2 + 1 : 0;
 #define EACH_WORD for (int at = 0; at < (count & -LANES); at++)
     switch (type) {
-    case IN_F16: EACH_WORD values[at].real = widened(words[at] >> shift, F16); break;
+    case IN_F16:
+        if (launch->widens) EACH_WORD values[at].real = widened_half(words[at] >> shift, true);
+        else EACH_WORD values[at].real = widened(words[at] >> shift, F16);
+        break;
     case IN_E4M3: EACH_WORD values[at].real = widened(words[at] >> shift, E4M3); break;
     case IN_E5M2: EACH_WORD values[at].real = widened(words[at] >> shift, E5M2); break;
     case IN_BF16: EACH_WORD values[at].bits = words[at] >> shift << 16; break;
@@ -89,9 +95,9 @@ INLINE Shorts exponents_of(Bits high_halves, i16 least) {
     return LARGER(plain, least) + ((magnitudes == 0) & (i16)OF_ZERO) + ((plain == 128) & (i16)OF_NON_FINITE);
 }
 
-static void unpack_all(int type, const u32 *words, int count, Value *values, u32 *exponents) {
+static void unpack_all(const Launch *launch, int type, const u32 *words, int count, Value *values, u32 *exponents) {
     const int parts = parts_of(type), least = type == IN_E4M3 ? -6 : type == IN_F16 || type == IN_E5M2 ? -14 : -126;
-    for (int part = 0; part < parts; part++) unpack(type, part, words, count, values + part * count);
+    for (int part = 0; part < parts; part++) unpack(launch, type, part, words, count, values + part * count);
     for (int part = 0; type < IN_F32 && part < parts; part += 2) {
         const Bits *first = (Bits *)(values + part * count), *second = parts > 1 ? first + count / 8 : first;
         Shorts *pairs = (Shorts *)(exponents + part / 2 * count);
@@ -101,10 +107,15 @@ static void unpack_all(int type, const u32 *words, int count, Value *values, u32
     }
 }
 
-static __attribute__((noinline)) void round_to_halves(Sums sums) {
-    Value *values = (Value *)sums;
-    for (int at = 0; at < COLUMNS * ROWS; at++)
+static __attribute__((noinline)) void round_to_halves(const Rows *rows, Sums sums) {
+    Value *values = (Value *)sums, exact[COLUMNS * ROWS];
+    u32 any = 0;
+    for (int at = 0; at < COLUMNS * ROWS; at++) {
+        exact[at] = values[at], any |= is_beyond(values[at].bits, F16);
         values[at].real = widened(narrowed(values[at].bits, F16, NEAREST), F16) + 0.0f;
+    }
+    for (int at = 0; any && at < COLUMNS * ROWS; at++)
+        if (is_beyond(exact[at].bits, F16) && note_overflow(rows->launch, rows->op, exact[at].real)) values[at] = exact[at];
 }
 
 INLINE bool sums_halves(const Product *product) { return product->c_type == IN_F16 && product->d_type == IN_F16; }
@@ -198,7 +209,7 @@ static void add_terms(Terms terms, Sums sums) {
         if (sum_column(terms, column, tops[column], sum)) continue;
         EACH_ROW sum[row] = sum_extremes(terms, row, column, tops[column][row / 8][row % 8], sum[row].real);
     }
-    if (terms.is_of_halves) round_to_halves(sums);
+    if (terms.is_of_halves) round_to_halves(terms.rows, sums);
 }
 
 static void multiply_floats(const Product *product, const Rows *rows, const Columns *columns, Sums sums) {
@@ -238,7 +249,8 @@ static void multiply_dense(const Product *product, const Rows *rows, const u32 w
         return;
     }
     Columns columns;
-    unpack_all(product->b_type, (const u32 *)words, COLUMNS * WORDS, (Value *)columns.values, (u32 *)columns.exponents);
+    unpack_all(rows->launch, product->b_type, (const u32 *)words, COLUMNS * WORDS, (Value *)columns.values,
+               (u32 *)columns.exponents);
     (product->a_type < IN_F32 ? multiply_floats : multiply_integers)(product, rows, &columns, sums);
 }
 
@@ -297,22 +309,28 @@ static void read_rows(const Warp *warp, const Op *op, int index, Rows *rows) {
     for (int at = 0; at < 4; at++) spread(OPERAND(u32, index + at), &rows->words[at / 2 * 4][at % 2 * 8], ROWS);
 }
 
-static void unpack_rows(const Product *product, Rows *rows) {
+static void unpack_rows(const Warp *warp, const Op *op, Rows *rows) {
+    const Product *product = (const Product *)op->operands;
+    rows->launch = warp->launch, rows->op = op;
     if (product->a_type < IN_B1_AND)
-        unpack_all(product->a_type, (u32 *)rows->words, WORDS * ROWS, (Value *)rows->values, (u32 *)rows->exponents);
+        unpack_all(warp->launch, product->a_type, (u32 *)rows->words, WORDS * ROWS, (Value *)rows->values,
+                   (u32 *)rows->exponents);
 }
 
 /* Reads the accumulator from the registers that begin at `index`: two of halves, or else four. */
 static void read_sums(const Warp *warp, const Op *op, int index, int type, Sums sums) {
     for (int at = 0; at < 4; at++) {
         Value wide[LANES];
-        if (type == IN_F16) unpack(IN_F16, at % 2, OPERAND(u32, index + at / 2), LANES, wide);
+        if (type == IN_F16) unpack(warp->launch, IN_F16, at % 2, OPERAND(u32, index + at / 2), LANES, wide);
         spread(type == IN_F16 ? (u32 *)wide : OPERAND(u32, index + at), &sums[at % 2][at / 2 * 8].bits, 2 * ROWS);
     }
 }
 
 static void write_halves(Warp *warp, const Op *op, int index, const Value *low, const Value *high, u32 lanes) {
-    WRITE(u32, index, narrowed(low[lane].bits, F16, NEAREST) | narrowed(high[lane].bits, F16, NEAREST) << 16);
+    u32 lows[LANES], highs[LANES];
+    narrow_lanes(warp, op, lanes, &low->bits, F16, NEAREST, lows);
+    narrow_lanes(warp, op, lanes, &high->bits, F16, NEAREST, highs);
+    WRITE(u32, index, lows[lane] | highs[lane] << 16);
 }
 
 static void write_sums(Warp *warp, const Op *op, int index, int type, Sums sums, u32 lanes) {

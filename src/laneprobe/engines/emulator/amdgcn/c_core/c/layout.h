@@ -57,6 +57,7 @@ typedef struct {
     u32 values[256]; /* of each code, as a float's bits */
     u32 bits, fraction_bits;
     u32 largest, negative_zero, overflows[2]; /* codes */
+    float limit;                              /* the least magnitude that counts as an overflow */
 } NarrowFormat;
 
 typedef struct {
@@ -95,6 +96,7 @@ typedef struct {
     u32 index; /* of the instruction in its program */
     u32 table; /* whatever number the function takes beside its sources */
     u32 sets_nonzero, flag_count, flags_to[2];
+    u32 flags_overflow; /* its function's flags are the lanes whose values are out of range */
     void *in_scratch, *in_lds; /* the ops for a flat or buffer access that proves to go there */
     Event *event;              /* the model of its events, if they are wanted */
     Shuffle *shuffle;
@@ -134,7 +136,7 @@ typedef struct {
     Access *accesses;
     u8 *known_gaps;
     i64 step_limit, loops_per_round, end, watching;
-    i64 version, instructions;
+    i64 version, instructions, has_overflowed;
     /* The batch. */
     u32 *vectors, *scalars;
     u8 *lds, *scratch;

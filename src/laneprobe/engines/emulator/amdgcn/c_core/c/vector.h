@@ -19,6 +19,11 @@ typedef struct __attribute__((aligned(64))) {
     u32 low[LANES], high[LANES], flags[LANES];
 } Values;
 
+/* The least magnitude that does not round to the largest half. */
+#define HALF_LIMIT 65520.0f
+
+INLINE u32 is_beyond(float value, float limit) { return (fabsf(value) >= limit) & (fabsf(value) < INFINITY); }
+
 #define R out->low[lane]
 #define FLAG out->flags[lane]
 #define FLOAT(value) R = float_result(value)
@@ -33,6 +38,7 @@ typedef struct __attribute__((aligned(64))) {
 #define NARROWED(value) narrow_code(in->format, (value) / scale_of(c), in->mode & CLAMP_F16_OVERFLOW, table)
 #define NARROW_BOTH(low, high)                              \
     R = NARROWED(low) | NARROWED(high) << in->format->bits; \
+    FLAG = is_beyond((low) / scale_of(c), in->format->limit) | is_beyond((high) / scale_of(c), in->format->limit); \
     DECLINE_IF(is_nan(low) | is_nan(high) | is_nan(scale_of(c)))
 #define ANY_NAN ((x != x) | (y != y) | (z != z))
 #define MAYBE __attribute__((unused))
@@ -154,6 +160,13 @@ INLINE void place(const Wave *wave, const Result *result, Values *values, u64 la
     if (result->form == PAIR) write_lanes(vector_at(wave, result->index + 1), values->high, lanes);
 }
 
+/* Whether a result is beyond the range of a half, before it is placed. */
+static bool overflows_half(const Values *values, u64 lanes) {
+    u32 flags[LANES], any = 0;
+    EACH_LANE any |= flags[lane] = is_beyond(as_float(values->low[lane]), HALF_LIMIT);
+    return any && pack_lanes(flags) & lanes;
+}
+
 static i64 vector_alu(Machine *machine, const Op *op) {
     Values spare[2][4], out[2];
     Inputs in[2];
@@ -177,7 +190,11 @@ static i64 vector_alu(Machine *machine, const Op *op) {
             }
             if (VECTOR_FUNCTIONS[op->function](&out[side], here)) return position;
         }
-        for (u32 side = 0; side < op->result_count; side++) place(&wave, &op->results[side], &out[side], lanes);
+        if (op->flags_overflow) machine->has_overflowed |= (pack_lanes(out[0].flags) & lanes) != 0;
+        for (u32 side = 0; side < op->result_count; side++) {
+            if (op->results[side].form == FLOAT_HALF) machine->has_overflowed |= overflows_half(&out[side], lanes);
+            place(&wave, &op->results[side], &out[side], lanes);
+        }
         for (u32 at = 0; at < op->flag_count; at++)
             set_pair(&wave, op->flags_to[at], pack_lanes(out[0].flags) & wave.exec);
     }

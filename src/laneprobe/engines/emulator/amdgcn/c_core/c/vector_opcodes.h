@@ -168,7 +168,10 @@ OPCODE("v_cvt_u32_f64", R = (u32)saturated(X, 0, UINT32_MAX))
 OPCODE("v_cvt_f32_bf16", FLOAT(as_float(a << 16)))
 OPCODE("v_cvt_pk_bf16_f32", R = narrow_bfloat(a) | narrow_bfloat(b) << 16)
 /* These results are words to numpy, so they keep what its conversions keep of a NaN. */
-OPCODE("v_cvt_pk_f16_f32 v_pack_b32_f16", R = narrow_half(a) | narrow_half(b) << 16; DECLINE_IF((x != x) | (y != y)))
+OPCODE("v_cvt_pk_f16_f32 v_pack_b32_f16", R = narrow_half(a) | narrow_half(b) << 16; DECLINE_IF((x != x) | (y != y));
+       FLAG = is_beyond(x, HALF_LIMIT) | is_beyond(y, HALF_LIMIT))
+OPCODE("v_range_fp8_f32 v_range_bf8_f32 v_range_fp8uz_f32 v_range_bf8uz_f32",
+       FLOAT(x); FLAG = is_beyond(x, in->format->limit))
 OPCODE("widen_to_float", FLOAT(WIDENED); DECLINE_IF(is_nan(WIDENED)))
 OPCODE("widen_to_bf16", R = narrow_bfloat(float_bits(WIDENED)); DECLINE_IF(is_nan(WIDENED)))
 OPCODE("narrow_from_float", NARROW_BOTH(x, y))
