@@ -12,6 +12,7 @@ from laneprobe.engines.emulator.memory import Journal
 from laneprobe.engines.emulator.reruns import Reruns
 from laneprobe.engines.host_launch import CheckedArguments
 from laneprobe.engines.kernel_faults import KernelFault
+from laneprobe.measurements.checks import Check
 from laneprobe.measurements.faults import EarlierLaunch, Fault, apart_from_strays
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.selection import Selection
@@ -22,12 +23,16 @@ class Outcome:
     """What a checked launch found. It is filled however the launch ends."""
 
     faults: list[Fault] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    """Those that were made, beside the detectors'."""
     written: set[int] = field(default_factory=set)
     """The positions of the arguments that the launch wrote."""
     instructions: int = 0
     is_tracked: bool = False
     """A quick look did not suffice."""
     has_suppressed: bool = False
+    has_overflowed: bool = False
+    """A result may have been beyond the range of fp16 or fp8."""
     journal: Journal = field(default_factory=Journal)
     """It can undo the launch."""
     unchecked: str | None = None
@@ -68,6 +73,7 @@ class CheckedKernel(ABC):
             finally:
                 outcome.faults += outcome.detected(self._session.settings.selection)
                 entry.faults, entry.stopped = outcome.faults, outcome.unchecked
+                entry.checks = outcome.checks + (outcome.detection.checks if outcome.detection else [])
                 arguments.note_writes(outcome.written, EarlierLaunch(self._original.info.name, dispatch))
             # The two forms of the code may round apart, so the original code's results stand unless it would stray.
             keeps_checked = bool(failure) or outcome.has_suppressed or self._rounds_alike

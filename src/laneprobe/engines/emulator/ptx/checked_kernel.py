@@ -126,7 +126,7 @@ class _CheckedCopy:
             outcome.checks = [*self._table.checks]
             outcome.written = {self._positions[slot] for slot in self._table.written if slot < len(self._positions)}
             outcome.has_suppressed = any(isinstance(own, BadAccess) and own.kind != "outside-view" for own in found)
-        outcome.instructions = context.instructions
+        outcome.instructions, outcome.has_overflowed = context.instructions, context.has_overflowed
 
 
 def _variables(code: HostPtx, functions: Sequence[PtxFunction]) -> Iterator[tuple[str, Argument]]:

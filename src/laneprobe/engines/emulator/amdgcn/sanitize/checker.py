@@ -95,7 +95,7 @@ class Checker:
         launch, cache, pointers = request.launch, request.cache, request.pointers.values()
         with detecting(kernel, launch, context, pointers, cache) if cache else nullcontext() as outcome.detection:
             kernel.run(launch, context, request.step_limit, request.selection.blocks)
-        outcome.instructions = context.instructions
+        outcome.instructions, outcome.has_overflowed = context.instructions, context.has_overflowed
 
 
 def _unmeasured(instruction: Instruction) -> str | None:
