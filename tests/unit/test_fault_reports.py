@@ -267,6 +267,11 @@ def test_an_ignored_nan_stays_ignored_as_kernels_pass_it_on_and_hides_no_other()
         assert [len(profile.faults(dispatch)) for dispatch in profile.dispatches()] == [1, 0, 0, 1, 1, 1, 1]
 
 
+def test_a_comment_at_a_store_hides_no_nan_from_an_earlier_line():
+    with laneprobe.load(Run().launch(replace(nan(FIRST, Y), store=at(MEANT))).save()) as profile:
+        assert len(profile.faults()) == 1
+
+
 def test_an_ignored_read_of_unwritten_memory_does_not_come_back_as_a_nan():
     with laneprobe.load(Run().launch(access(at(UNWRITTEN), "uninitialized"), nan(UNWRITTEN, Y, X)).save()) as profile:
         assert ([fault.kind for fault in profile.ignored_faults()], profile.faults()) == (["uninitialized"], ())

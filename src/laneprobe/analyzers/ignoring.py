@@ -56,7 +56,9 @@ class FaultFilter:
     def _reason(
         self, fault: Fault, facts: FaultFacts, find_passage: FindPassage, model_lines: Sequence[SourceFrame]
     ) -> Ignored | None:
-        frames = *(frame for place in facts.places for frame in place.stack), *model_lines
+        # Values from many origins may reach one store, so a comment there accepts none of them.
+        places = facts.place, *(place for _, place in facts.other_places if place is not facts.store)
+        frames = *(frame for place in places for frame in place.stack), *model_lines
         if any(facts.kind in self._kinds_at(file, line, find_passage) for file, line, _ in frames if line):
             return "comment"
         if facts.kind in self._kinds:

@@ -132,10 +132,6 @@ class BadValue:
         return self.cause.location, self.store
 
 
-def places_of(fault: Fault) -> Sequence[Location]:
-    return fault.locations
-
-
 def apart_from_strays(detected: Iterable[Fault], found: Iterable[Fault]) -> list[Fault]:
     """The `detected` faults in which no stray access among those `found` has a part. It met what it never meant to."""
     accesses = (fault for fault in found if isinstance(fault, BadAccess))

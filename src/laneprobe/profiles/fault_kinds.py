@@ -21,7 +21,7 @@ Kind = Literal[
     "overflow",
 ]
 
-KINDS: dict[Kind, str] = {
+KINDS: dict[str, str] = {
     "out-of-bounds": "An access leaves its tensor's storage, its array, or the block's shared memory.",
     "outside-view": "An access stays in the storage, but leaves the tensor that was passed.",
     "misaligned": "An address is not a multiple of what its instruction needs.",

@@ -37,7 +37,7 @@ class Charge(NamedTuple):
 class Findings:
     def __init__(self, grid: tuple[int, int, int], shared_bytes: int, covers: Callable[[Location], bool]) -> None:
         self._grid, self._shared_bytes, self._covers = grid, shared_bytes, covers
-        self._found: dict[object, tuple[int, Fault]] = {}
+        self._found: dict[object, tuple[int, BadAccess | BadValue]] = {}
         self.given_nans: set[Argument | None] = set()
         """The arguments to which this launch has written a NaN that they did not hold."""
         self.first_looks: set[Site] = set()
