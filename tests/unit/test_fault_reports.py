@@ -199,15 +199,15 @@ def test_the_report_claims_only_the_checks_that_were_stated(command):
         "Not checked: uninitialized global memory, unwritten outputs (--uninitialized adds this)",
     ]
     assert set(expected) < set(text.splitlines()) and "No faults found.\nChecked" in text
-    assert re.search("Not checked: bounds of views, .*NaN and infinity, ", text)
+    assert re.search("Not checked: bounds of views, .*NaN and infinity in kernels, ", text)
     first, second = (launch["checks"] for launch in objects(command, path))
     assert first["in_part"] == {"global-races": "only in a sample of 8 blocks"} and "global-races" in second["not_made"]
     assert first["made"] == second["made"] == sarif(command, path)["properties"]["checks"]["made"] == ["bounds"]
     assert set(expected) < set(page(path)["run"]["coverage"])
     assert "note: not checked: barriers (there is no" in command("check", path, "--no-faults")[1]
     other = Run("other").launch(checks=made("bounds", "values")).save()
-    assert "NEW alone was checked for NaN and infinity\n" in command("diff", path, other)[1]
-    assert "Checked in part: NaN and infinity (in 1 of 3 launches)" in command("report", path, other)[1]
+    assert "NEW alone was checked for NaN and infinity in kernels\n" in command("diff", path, other)[1]
+    assert "Checked in part: NaN and infinity in kernels (in 1 of 3 launches)" in command("report", path, other)[1]
 
 
 def test_a_launch_with_the_same_results_has_the_same_checks():
@@ -335,7 +335,7 @@ CPP = """__global__ void kernel(float *x) {
 )
 def test_a_comment_covers_its_whole_statement_and_no_other(name, text, lines, saved):
     (file := Path(name).resolve()).write_bytes(saved(text))
-    comments = {line: list(comments_for(str(file), line, read_passage)) for line in range(1, text.count("\n") + 1)}
+    comments = {line: list(comments_for((str(file), line, 0), read_passage)) for line in range(1, text.count("\n") + 1)}
     assert [line for line, own in comments.items() if any("nan" in comment.words for comment in own)] == lines
 
 

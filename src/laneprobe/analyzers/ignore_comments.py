@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from laneprobe.analyzers.sources import NOT_CODE, FindPassage, is_python, read_lines
+from laneprobe.analyzers.sources import NOT_CODE, FindPassage, is_python, passages, read_lines
 from laneprobe.profiles.fault_kinds import spelled_kinds
 
 _MARK = re.compile(r"laneprobe\s*:\s*ignore\b\s*(?:\[([^]\n]*)\]?)?", re.IGNORECASE)
@@ -31,12 +31,13 @@ class _Outline(NamedTuple):
     """The text of the comments on each line."""
 
 
-def comments_for(file: str, line: int, find_passage: FindPassage) -> Iterator[IgnoreComment]:
+def comments_for(frame: tuple[str, int, int], find_passage: FindPassage) -> Iterator[IgnoreComment]:
     """A C++ file that has changed since it was built has none, as its lines may have moved."""
+    file, line, _ = frame
     if is_python(file):
         first, lines, outline_of = 1, read_lines(file), _python_outline
     else:
-        passage = find_passage(file, line).lines
+        passage = passages([frame], find_passage)[file, line].lines
         first, lines, outline_of = min(passage, default=1), list(passage.values()), _cpp_outline
     if not _MARK.search(text := "\n".join(lines)):
         return

@@ -20,7 +20,7 @@ class FaultFilter:
 
     def __init__(self, kinds: Collection[str] = ()) -> None:
         self._kinds = kinds
-        self._commented: dict[tuple[str, int], set[str]] = {}
+        self._commented: dict[SourceFrame, set[str]] = {}
         self._complaints: set[str] = set()
         self._ignored_nans: dict[int, int] = {}
         """By the start of a storage, the latest dispatch that stored NaNs to it, if all of them were ignored."""
@@ -59,7 +59,7 @@ class FaultFilter:
         # Values from many origins may reach one store, so a comment there accepts none of them.
         places = facts.place, *(place for _, place in facts.other_places if place is not facts.store)
         frames = *(frame for place in places for frame in place.stack), *model_lines
-        if any(facts.kind in self._kinds_at(file, line, find_passage) for file, line, _ in frames if line):
+        if any(facts.kind in self._kinds_at(frame, find_passage) for frame in frames if frame.line):
             return "comment"
         if facts.kind in self._kinds:
             return "option"
@@ -79,15 +79,15 @@ class FaultFilter:
             # A store to an unknown tensor may have gone to any.
             self._ignored_nans[start] = 0 if real & {start, None} else dispatch
 
-    def _kinds_at(self, file: str, line: int, find_passage: FindPassage) -> set[str]:
-        if (file, line) not in self._commented:
-            kinds = self._commented[file, line] = set()
-            for number, words in comments_for(file, line, find_passage):
+    def _kinds_at(self, frame: SourceFrame, find_passage: FindPassage) -> set[str]:
+        if frame not in self._commented:
+            kinds = self._commented[frame] = set()
+            for number, words in comments_for(frame, find_passage):
                 kinds.update(words)
                 problems = [no_such_kind(word) for word in words if word not in KINDS]
                 for problem in problems if words else ["it names no kind, as in ignore[inf]"]:
-                    self._complain(f"{file}:{number}: in the comment `laneprobe: ignore`, {problem}")
-        return self._commented[file, line]
+                    self._complain(f"{frame.source_file}:{number}: in the comment `laneprobe: ignore`, {problem}")
+        return self._commented[frame]
 
     def _complain(self, complaint: str) -> None:
         if complaint not in self._complaints:

@@ -83,7 +83,7 @@ def _read(file: str, version: int) -> Sequence[str]:
 
 def is_python(file: str) -> bool:
     """Whether a file is Python. A notebook's cell, or a script, may have no ending."""
-    return os.path.splitext(file)[1] in (".py", "") or file.startswith("<")
+    return os.path.splitext(file)[1].lower() in (".py", "") or file.startswith("<")
 
 
 class _CppBody(NamedTuple):

@@ -27,7 +27,7 @@ CHECKS = {
     "uninitialized-shared": "uninitialized shared memory",
     "uninitialized-global": "uninitialized global memory",
     "unwritten-outputs": "unwritten outputs",
-    "values": "NaN and infinity",
+    "values": "NaN and infinity in kernels",
     "overflow": "fp16 and fp8 overflow",
     OPERATION_VALUES: "NaN and infinity in PyTorch's operations",
     "host-copies": "sizes of copies and fills",

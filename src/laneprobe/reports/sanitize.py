@@ -155,7 +155,7 @@ def _on_rank(fault: Fault) -> str:
 
 def _dispatch(profile: Profile, fault: Fault) -> str:
     if fault.first_dispatch is None:
-        return f"a call{_on_rank(fault)}"
+        return f"1 call{_on_rank(fault)}"
     dispatch = profile.dispatch(fault.first_dispatch)
     assert dispatch
     replays = f" (summed over {dispatch.count:,} replays)" * (dispatch.count > 1)
