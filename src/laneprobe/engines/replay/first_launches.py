@@ -15,8 +15,8 @@ from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.results import Results
 
 _CHECKS: tuple[CheckName, ...] = "shared-races", "global-races", "async-waits", "barriers"
-_CAPTURED = "a launch that a graph captures has no memory to be replayed from"
-_BUSY = "the earlier work in its stream took too long to wait for"
+_CAPTURED = "a launch cannot be replayed while a graph captures it"
+_BUSY = "a launch was not replayed, as the work before it in its stream took too long"
 _MOST_WAITS = 3
 
 
@@ -46,7 +46,7 @@ def replay_if_first(
             results = replay(launch.on_host(), device, arguments, session.settings)
     except Exception as error:
         # The launch can still run with its other checks.
-        return _not_made(f"it could not be replayed: {cause_of(error)}")
+        return _not_made(f"a kernel could not be replayed: {cause_of(error)}")
     if results.faults:
         # Such a kernel may well hang the GPU.
         session.recorder.results(dispatch, session.settings.analyzers, results, only=Metrics.FAULTS)

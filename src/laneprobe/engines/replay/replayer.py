@@ -11,16 +11,16 @@ from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
 from laneprobe.engines.emulator.measurer import Observations
 from laneprobe.engines.gpu.device import Device
 from laneprobe.engines.host_launch import HostLaunch
-from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.engines.replay.blocks import MOST_BLOCKS, chosen_blocks
 from laneprobe.engines.replay.snapshot import BudgetSpent, Snapshot
 from laneprobe.engines.sink import EngineSettings
+from laneprobe.errors import LaneprobeError
 from laneprobe.measurements.checks import Check
 from laneprobe.measurements.faults import Argument
 from laneprobe.measurements.results import Results
 
 SAMPLE = "in a sample of the blocks of each kernel's first launch"
-FRAGMENT = "in the start of each kernel's first launch, as none of its blocks ended within the replay's limit"
+FRAGMENT = "in the start of a first launch whose blocks were too long to replay"
 _EVENT_WORK = 16
 """Work is counted in wave-instructions, so that the same blocks run on every machine. An event counts as so many."""
 _LEADING_BLOCKS, _LEADING_WORK, _FURTHER_WORK = 4, 16_000_000, 2_000_000
@@ -51,14 +51,15 @@ def replay(
     # No block passes a barrier of the whole grid unless all have started.
     most = shape.blocks if launch.is_cooperative else MOST_BLOCKS
     shape = replace(shape, sample=chosen_blocks(launch.grid, kernel.cluster_of(shape), selection.blocks, most))
-    context, stop = _Budgeted(Snapshot(device, launch.regions), muted_messages=math.inf), None
+    memory = Snapshot(device, launch.regions, (range(own.start, own.end) for own in arguments if own))
+    context, stop = _Budgeted(memory, muted_messages=math.inf), None
     with detecting(kernel, shape, context, arguments, cache) as detection:
         try:
             kernel.run(shape, context, settings.step_limit)
         except BudgetSpent:
             pass
-        except KernelFault as fault:
-            stop = str(fault)
+        except LaneprobeError as error:
+            stop = str(error)
     faults = [fault for fault in detection.faults if selection.covers_any(fault.locations)]
     return Results(
         faults=faults, checks=[_qualified(check, context.finished_blocks, stop) for check in detection.checks]
@@ -71,4 +72,4 @@ def _qualified(check: Check, finished_blocks: int, stop: str | None) -> Check:
         return check
     if finished_blocks:
         return Check(check.name, only=SAMPLE)
-    return Check(check.name, obstacle=f"its replay stopped at {stop}") if stop else Check(check.name, only=FRAGMENT)
+    return Check(check.name, obstacle=f"a replay stopped: {stop}") if stop else Check(check.name, only=FRAGMENT)

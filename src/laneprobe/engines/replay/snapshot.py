@@ -18,10 +18,10 @@ class BudgetSpent(Exception):
 class Snapshot(AddressSpace):
     """It has the device's addresses, so pointers that lie in memory work. The GPU must not run the launch meanwhile."""
 
-    def __init__(self, device: Device, own: Iterable[Region]) -> None:
-        """`own` is memory that the launch has in this process."""
+    def __init__(self, device: Device, own: Iterable[Region], storages: Iterable[range] = ()) -> None:
+        """`own` is memory that the launch has in this process. The runtime need not know the arguments' `storages`."""
         super().__init__(own)
-        self._device, self._pages = device, 0
+        self._device, self._storages, self._pages = device, list(storages), 0
 
     def find_more(self, missed: int) -> bool:
         """Fetches the page of an address. If that is here, the access runs over its end, so it gains the next."""
@@ -39,8 +39,8 @@ class Snapshot(AddressSpace):
         """As much of an address's page as lies in its allocation, and in no region. None if the address does not."""
         if any(region.start <= address < region.end for region in self.regions):
             return None
-        allocation = self._device.allocation_around(address % (1 << 64))
-        if allocation is None or address not in allocation:
+        known = self._device.allocation_around(address % (1 << 64)) or range(0), *self._storages
+        if not (allocation := next((span for span in known if address in span), None)):
             return None
         first = address - address % PAGE_BYTES
         ends = (region.end for region in self.regions if region.end <= address)
