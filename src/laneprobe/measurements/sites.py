@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import PurePath
@@ -63,6 +64,10 @@ class Location:
             return "an unknown line"
         file, line, column = self.stack[self.user_depth]
         return f"{file}:{line}:{column}" if line else file
+
+
+Uses = Callable[[Location, Location], bool]
+"""Given the place of a load and another, whether an operation at the other may depend on what was loaded."""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from laneprobe.engines.events import DIRECTION_NAMES, HEADERS, C, EventBatch, Li
 from laneprobe.engines.sink import Grid
 from laneprobe.measurements.checks import CheckName
 from laneprobe.measurements.faults import Argument, Fault
-from laneprobe.measurements.sites import Site
+from laneprobe.measurements.sites import Site, Uses
 from laneprobe.targets.model import Target
 from laneprobe.targets.operations import Operation
 from laneprobe.toolchain.compiler import load_c
@@ -35,6 +35,8 @@ class WatchedLaunch:
     """The tensors and the program's variables, at the addresses that events give them."""
     cache: Path
     """The folder for compiled C."""
+    uses: Uses | None = None
+    """Only a Triton kernel has it."""
 
     @property
     def waves_per_block(self) -> int:
@@ -60,6 +62,8 @@ class Detector(ABC):
     wants_values: ClassVar[bool] = False
     checks: ClassVar[Sequence[CheckName]] = ()
     """Those that it makes."""
+    obstacle: str | None = None
+    """Why it had to stop early, as a clause."""
 
     def __init__(self, launch: WatchedLaunch) -> None:
         """Raises `BuildError` if it cannot have its C."""

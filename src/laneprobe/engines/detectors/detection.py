@@ -34,4 +34,5 @@ class Detection:
     def finish(self) -> None:
         """Fills `faults`."""
         while self._detectors:
-            self.faults += self._detectors.pop(0).finish()
+            self.faults += (detector := self._detectors.pop(0)).finish()
+            self.checks += [Check(name, obstacle=detector.obstacle) for name in detector.checks if detector.obstacle]

@@ -12,7 +12,7 @@ from laneprobe.engines.events import ListedInstruction
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.engines.sink import Grid
 from laneprobe.measurements.faults import Lane
-from laneprobe.measurements.sites import Block, Location, Site, Unmeasured
+from laneprobe.measurements.sites import Block, Location, Site, Unmeasured, Uses
 from laneprobe.measurements.work import CodeSummary
 from laneprobe.targets.model import Target
 
@@ -30,6 +30,7 @@ class Executable(ABC):
         """Events and `LaunchContext.executed` index these. They may be missing if it was loaded for neither."""
         self.summary: CodeSummary | None = None
         """It has one if it was loaded to count its instructions."""
+        self.uses: Uses | None = None
 
     @abstractmethod
     def prepare(self, launch: GridLaunch, context: LaunchContext, step_limit: int) -> Runner:

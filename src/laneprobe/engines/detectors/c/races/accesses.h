@@ -1,0 +1,243 @@
+/* Checks the lanes of one access, and records the races. */
+
+enum { MOST_RACES = TABLE / 2 };
+
+static u32 operation_of(Detector *detector, const Event *event) {
+    RaceResults *results = &detector->results;
+    const u64 number = (u64)event->instruction * 4 + 2 * (event->space == SHARED_SPACE) + (event->direction != READS);
+    if (number >= results->operation_count) {
+        const u64 count = results->operation_count, grown = 2 * number + 64;
+        if (grown >> 23) give_up(detector);
+        results->operations = resized(detector, results->operations, grown * sizeof(RaceOperation));
+        memset(results->operations + count, 0, (grown - count) * sizeof(RaceOperation)), results->operation_count = grown;
+    }
+    RaceOperation *operation = &results->operations[number];
+    if (!operation->waves) *operation = (RaceOperation){event->instruction, event->width, 0, event->space, event->direction, 0};
+    operation->waves |= 1u << event->wave;
+    return number;
+}
+
+static Party party_of(const Detector *detector, const Access *access, i32 lane) {
+    const u32 *id = detector->records[block_number(detector, access->wave)].id;
+    return (Party){{id[0], id[1], id[2]}, wave_index(detector, access->wave), lane, access->operation};
+}
+
+/* Counts a lane's race. `other_lane` is -1 if it is not known. */
+static void record(Detector *detector, const Current *current, u32 lane, u64 address, const Access *other, i32 other_lane, u32 need) {
+    RaceResults *results = &detector->results;
+    const Access *own = &current->access;
+    RaceRow *row = NULL;
+    u32 slot = hashed((u64)own->operation << 32 | other->operation << 4 | need);
+    for (; detector->race_numbers[slot]; slot = (slot + 1) % TABLE) {
+        row = &results->races[detector->race_numbers[slot] - 1];
+        if (row->later.operation == own->operation && row->earlier.operation == other->operation && row->need == need) break;
+    }
+    if (current->is_shared) address &= (1 << RANK_SHIFT) - 1;
+    if (!detector->race_numbers[slot]) {
+        if (results->race_count == MOST_RACES) return;
+        results->races = with_room(detector, results->races, results->race_count, sizeof *row);
+        row = &results->races[results->race_count], detector->race_numbers[slot] = ++results->race_count;
+        const Party later = party_of(detector, own, current->event->is_bulk ? current->event->lane : lane);
+        *row = (RaceRow){later, party_of(detector, other, other_lane), address, address, address, 0, need, 0};
+    }
+    row->count++, row->lowest = LEAST(row->lowest, address), row->highest = MOST(row->highest, address + current->event->width - 1);
+    row->reading_waves |= 1u << wave_index(detector, (is_write(own) ? other : own)->wave);
+}
+
+static u32 need_of(const Detector *detector, const Current *current, const Access *other) {
+    const Access *own = &current->access;
+    const u32 scope = scope_between(detector, own->wave, other->wave);
+    if (own->scope && other->scope) return NEEDS_WIDER_SCOPE;
+    if (scope == BLOCK_SCOPE) return other->mechanism ? NEEDS_BARRIER_AFTER_WAIT : NEEDS_BARRIER;
+    if (scope == CLUSTER_SCOPE) return NEEDS_CLUSTER_BARRIER;
+    const bool has_signalled = detector->records[block_number(detector, other->wave)].signalled >= other->time;
+    return !own->scope && !other->scope && has_signalled && current->wave->block->has_observed ? NEEDS_RELEASE : NEEDS_BLOCK_ORDER;
+}
+
+/* Whether something that histories do not hold orders the two. A block that has read an atomic's result follows that
+   atomic, and a load may follow a store of the same value for which there was no room. */
+static bool is_excused(const Detector *detector, const Current *current, const Step *step, u64 address, const Access *other) {
+    const Block *block = current->wave->block;
+    if (current->access.scope || !is_write(other)) return false;
+    if (other->scope) return other->scope >= scope_between(detector, current->access.wave, other->wave) && may_hold(&block->observed, address);
+    if (current->access.role != LOAD || step->is_stale) return false;
+    u32 stores = 0;
+    for (u32 number = step->before; number; number = access_at(detector, number)->next) stores += access_at(detector, number)->role == STORE;
+    return stores >= ALIKE_IN_GLOBAL && may_hold(&block->repeated, address);
+}
+
+/* The lanes of an event, and the values that they store if those are known. */
+typedef struct {
+    const u64 *addresses;
+    const u32 *values;
+} Lanes;
+
+INLINE Chunk *chunk_of(Detector *detector, const Current *current, u64 address) {
+    if (!current->is_shared) return global_chunk(detector, address);
+    return shared_chunk(detector, holder_of(detector, current->wave->block, address));
+}
+
+/* Lays out the values of some lanes as memory does. */
+INLINE void copy_values(u8 *restrict goal, const u32 *restrict values, u32 lanes, u32 width) {
+#define COPY(size)                                                                                                     \
+    for (u32 lane = 0; lane < lanes; lane++)                                                                           \
+        for (u32 word = 0; 4 * word < size; word++)                                                                    \
+            memcpy(goal + lane * size + 4 * word, values + word * LANES + lane, LEAST(size, 4))
+    switch (width) {
+    case 1: COPY(1); break;
+    case 2: COPY(2); break;
+    case 4: COPY(4); break;
+    case 8: COPY(8); break;
+    case 16: COPY(16); break;
+    default: COPY(width);
+    }
+#undef COPY
+}
+
+/* The usual access, which has no rival. Lanes that follow each other in memory are taken together. It stops at the
+   first rival, and what it has done by then may be done again. `meets_itself` is set if two lanes may overlap. */
+INLINE bool check_quickly(Detector *detector, const Current *current, Lanes lanes, bool *meets_itself) {
+    const u64 *addresses = lanes.addresses, active = current->event->active;
+    const u32 width = current->event->width;
+    u64 follows = 0, same = 0;
+    for (u64 lane = 1; lane < LANES; lane++) {
+        const u64 distance = addresses[lane] - addresses[lane - 1];
+        follows |= (u64)(distance == width) << lane, same |= (u64)(distance == 0) << lane;
+    }
+    follows &= active & active << 1, same &= active & active << 1;
+    if (same && lanes.values) return false;
+    u32 before = UINT32_MAX, after = 0;
+    EACH_BIT(first, active & ~follows & ~same) {
+        const u32 count = 1 + __builtin_ctzll(~(follows >> first >> 1));
+        u8 run[LANES * 4 * VALUE_WORDS];
+        for (u32 done = 0, bytes; done < count * width; done += bytes) {
+            const u64 address = addresses[first] + done;
+            const u32 offset = address % PAGE_BYTES;
+            bytes = LEAST(count * width - done, PAGE_BYTES - offset);
+            Page *page = page_for(detector, chunk_of(detector, current, address), address, bytes);
+            for (u32 *cell = page->cells + (offset >> page->shift), *end = cell + (bytes >> page->shift); cell < end; cell++) {
+                if (*cell != before) {
+                    const Step *step = step_from(detector, current, before = *cell, false);
+                    if (step->rival_count) return false;
+                    after = step->after, *meets_itself |= after == before;
+                }
+                *cell = after;
+            }
+            if (!lanes.values) continue;
+            const bool is_whole = bytes == count * width;
+            if (!done) copy_values(is_whole ? values_at(detector, page, offset) : run, lanes.values + first, count, width);
+            if (!is_whole) memcpy(values_at(detector, page, offset), run + done, bytes);
+        }
+    }
+    return true;
+}
+
+/* Without values, stores to shared memory pass for equal if one instruction made both: compilers replicate tiles so. */
+static bool repeats_value(const Detector *detector, const Current *current, const Step *step, const u8 *own, const u8 *last, u32 bytes) {
+    if (current->access.role != STORE || !step->rival_count) return false;
+    if (own) return !memcmp(own, last, bytes);
+    for (u32 at = 0; current->is_shared && at < step->rival_count; at++)
+        if (access_at(detector, step->rivals[at])->operation == current->access.operation) return true;
+    return false;
+}
+
+static void check_lane(Detector *detector, const Current *current, Lanes lanes, u32 lane) {
+    const u32 width = current->event->width;
+    const u64 start = lanes.addresses[lane];
+    u8 value[4 * VALUE_WORDS];
+    if (lanes.values) copy_values(value, lanes.values + lane, 1, width);
+    u32 counted[MOST_RIVALS] = {0};
+    for (u32 done = 0, bytes; done < width; done += bytes) {
+        const u64 address = start + done;
+        const u32 offset = address % PAGE_BYTES;
+        Page *page = page_for(detector, chunk_of(detector, current, address), address, LEAST(width - done, PAGE_BYTES - offset));
+        u32 *cell = &page->cells[offset >> page->shift];
+        u8 *last = lanes.values ? values_at(detector, page, offset) : NULL;
+        const Step *step = step_from(detector, current, *cell, false);
+        bytes = 1 << page->shift;
+        if (repeats_value(detector, current, step, last ? value + done : NULL, last, bytes)) {
+            step = step_from(detector, current, *cell, true);
+            if (step->is_left_out) add_address(&current->wave->block->repeated, address);
+        }
+        for (u32 at = 0; at < step->rival_count; at++) {
+            const Access *other = access_at(detector, step->rivals[at]);
+            if (counted[at] == other->operation + 1u || is_excused(detector, current, step, address, other)) continue;
+            counted[at] = other->operation + 1;
+            record(detector, current, lane, start, other, -1, step->is_stale ? NEEDS_ACQUIRE : need_of(detector, current, other));
+        }
+        *cell = step->after;
+        if (last) memcpy(last, value + done, bytes);
+    }
+}
+
+/* Lanes of one plain store that give one address different values. */
+static void compare_lanes(Detector *detector, const Current *current, Lanes lanes) {
+    enum { SLOTS = 4 * LANES };
+    const u32 width = current->event->width, mask = width < 4 ? (1 << 8 * width) - 1 : UINT32_MAX;
+    u8 firsts[SLOTS] = {0};
+    EACH_BIT(lane, current->event->active) {
+        u32 slot = hashed(lanes.addresses[lane]) % SLOTS, difference = 0;
+        while (firsts[slot] && lanes.addresses[firsts[slot] - 1] != lanes.addresses[lane]) slot = (slot + 1) % SLOTS;
+        if (!firsts[slot]) firsts[slot] = lane + 1;
+        const u32 first = firsts[slot] - 1;
+        for (u32 word = 0; 4 * word < width; word++) difference |= lanes.values[word * LANES + lane] ^ lanes.values[word * LANES + first];
+        if (difference & mask) record(detector, current, lane, lanes.addresses[lane], &current->access, first, NEEDS_DISTINCT_ADDRESSES);
+    }
+}
+
+/* A plain load from shared memory of what only other lanes of its wave stored, since the wave last synchronised. */
+static void check_exchange(Detector *detector, const Current *current, const u64 *addresses) {
+    Wave *wave = current->wave;
+    const Access *own = &current->access;
+    if (own->role == STORE) wave->stored_at = wave->time;
+    if (wave->stored_at != wave->time) return;
+    EACH_BIT(lane, current->event->active) {
+        const u32 address = addresses[lane];
+        LaneStore *store = &detector->lane_stores[(address >> 2 ^ address << (TABLE_BITS - 2)) % TABLE];
+        const bool is_recent = store->address == address && store->time == own->time;
+        if (own->role == STORE) {
+            const u32 others = is_recent && store->operation == own->operation ? store->lanes : 0;
+            *store = (LaneStore){address, own->time, own->operation, others | 1u << lane};
+        } else if (is_recent && !(store->lanes >> lane & 1)) {
+            const Access other = {.wave = own->wave, .operation = store->operation};
+            record(detector, current, lane, address, &other, __builtin_ctz(store->lanes), NEEDS_WAVE_BARRIER);
+        }
+    }
+}
+
+/* A loop of compare-and-swap may begin with a plain load, as a wrong guess only costs it another trip. */
+static void note_swap_loop(Detector *detector, const Current *current, u64 address) {
+    const Page *page = page_for(detector, chunk_of(detector, current, address), address, current->event->width);
+    for (u32 number = page->cells[address % PAGE_BYTES >> page->shift]; number; number = access_at(detector, number)->next) {
+        const Access *other = access_at(detector, number);
+        if (other->role == LOAD && other->wave == current->access.wave) detector->results.operations[other->operation].starts_swap_loop = true;
+    }
+}
+
+static void check_access(Detector *detector, Wave *wave, const Event *event, Lanes lanes) {
+    const u32 role = event->direction == READS ? LOAD : event->direction == WRITES ? STORE : UPDATE;
+    const bool is_shared = event->space == SHARED_SPACE, is_copy = event->kind == COPY_EVENT;
+    const bool is_strong = event->order != WEAK_ORDER || role == UPDATE;
+    const u32 scope = !is_strong ? NO_SCOPE : event->scope ? event->scope : SYSTEM_SCOPE;
+    const u32 mechanism = is_copy && is_shared && has_groups(event->mechanism) ? event->mechanism : NO_MECHANISM;
+    const u64 first = lanes.addresses[__builtin_ctzll(event->active)];
+    const Access access = {0, wave->id, wave->time, operation_of(detector, event), role, scope, mechanism};
+    const Current current = {wave, event, access, is_shared, is_shared ? holder_of(detector, wave->block, first) : NULL};
+    if (role != STORE || event->width > 4 * VALUE_WORDS) lanes.values = NULL;
+    if (event->compares) note_swap_loop(detector, &current, first);
+    bool meets_itself = false;
+    if (!check_quickly(detector, &current, lanes, &meets_itself)) {
+        EACH_BIT(lane, event->active) check_lane(detector, &current, lanes, lane);
+        meets_itself = true;
+    }
+    if (is_copy) return;
+    if (!is_strong) {
+        if (meets_itself && lanes.values) compare_lanes(detector, &current, lanes);
+        if (is_shared && detector->settings.has_independent_lanes) check_exchange(detector, &current, lanes.addresses);
+        return;
+    }
+    Event scoped = *event;
+    scoped.scope = scope;
+    if (role != STORE && !event->is_discarded) observe(detector, wave, &scoped, lanes.addresses);
+    if (role != LOAD) publish(detector, wave, &scoped, lanes.addresses);
+}

@@ -1,0 +1,52 @@
+/* What the race detector shares with Python, which reads this file. It holds only plain enums and structs. */
+
+/* What would have ordered two accesses. */
+enum {
+    NEEDS_DISTINCT_ADDRESSES, /* lanes of one store hold different values */
+    NEEDS_WAVE_BARRIER,
+    NEEDS_BARRIER,
+    NEEDS_BARRIER_AFTER_WAIT, /* one is asynchronous, and no barrier follows the wait for it */
+    NEEDS_CLUSTER_BARRIER,
+    NEEDS_WIDER_SCOPE,
+    NEEDS_RELEASE, /* the two blocks did signal each other, but that does not cover the earlier access */
+    NEEDS_ACQUIRE, /* it does, but the load may find an older copy in its cache */
+    NEEDS_BLOCK_ORDER
+};
+
+typedef struct {
+    u32 block[3], wave;
+    i32 lane;      /* -1 if it is not known */
+    u32 operation; /* an index into the operations */
+} Party;
+
+/* All the races between two operations that lack the same thing. The parties and `address` are the first one's. */
+typedef struct {
+    Party later, earlier; /* as they happened to run */
+    u64 address, lowest, highest, count;
+    u32 need;
+    u32 reading_waves; /* a bit for the number of each wave that was seen to make the read, if one is a read */
+} RaceRow;
+
+/* One instruction's accesses to one space, in one direction. */
+typedef struct {
+    u32 instruction, width;
+    u32 waves; /* a bit for the number of each wave that made one */
+    u8 space, direction;
+    u8 starts_swap_loop; /* a load of the value that its wave's compare-and-swap then expects */
+} RaceOperation;
+
+typedef struct {
+    u64 blocks;
+    u32 cluster[3], threads;
+    u32 has_independent_lanes; /* lanes need a barrier of their wave to exchange values in shared memory */
+    u32 has_implicit_fences;   /* a fence within a block takes no instruction */
+} RaceSettings;
+
+typedef struct {
+    RaceRow *races;
+    RaceOperation *operations;
+    u64 race_count, operation_count;
+    u64 bytes, most_bytes; /* of the detector's own memory */
+    u64 touched_bytes;     /* of the pages of global memory that have a shadow */
+    u64 has_given_up;      /* memory or its numbers ran out */
+} RaceResults;

@@ -1,0 +1,103 @@
+/* The race detector. Two accesses race if one writes, they are not both atomic at a scope that holds them, and neither
+   happens before the other. Only synchronisation makes one happen before another, and never the order of the events.
+   A wave counts as one thread, but for two checks among its lanes in accesses.h. */
+
+#include <setjmp.h>
+#include <stddef.h>
+#include <stdlib.h>
+
+#include "basics.h"
+
+#include "layout.h"
+#include "state.h"
+#include "clocks.h"
+#include "shadow.h"
+#include "blocks.h"
+#include "synchronization.h"
+#include "history.h"
+#include "accesses.h"
+
+static void read_memory_event(Detector *detector, Wave *wave, const Event *event, Lanes lanes) {
+    const bool is_copy = event->kind == COPY_EVENT, is_shared = event->space == SHARED_SPACE;
+    const bool is_mbarrier = !is_copy && event->mechanism == BY_MBARRIER;
+    if ((is_shared || event->space == GLOBAL_SPACE) && !is_mbarrier) check_access(detector, wave, event, lanes);
+    if (is_copy && event->mechanism == BY_MBARRIER) arrive_at_mbarrier(detector, wave, event);
+}
+
+static void read_arrival(Detector *detector, Wave *wave, const Event *event) {
+    Block *block = wave->block;
+    if (event->mechanism) arrive_at_mbarrier(detector, wave, event);
+    else if (event->scope == BLOCK_SCOPE) arrive_in_block(detector, wave, event);
+    else if (event->scope == CLUSTER_SCOPE)
+        arrive_far(detector, wave, peer_of(detector, block, UINT32_MAX)->cluster_trees, &wave->cluster_arrivals);
+    else if (event->scope > CLUSTER_SCOPE) arrive_far(detector, wave, detector->grid_trees, &block->grid_arrivals), wave->awaits_grid = true;
+    else if (wave->stored_at == wave->time) tick(detector, wave);
+}
+
+static void read_wait(Detector *detector, Wave *wave, const Event *event) {
+    if (has_groups(event->mechanism)) wait_for_groups(detector, wave, event->mechanism, event->count);
+    else if (event->mechanism == BY_MBARRIER) leave_mbarrier(detector, wave, event);
+    else if (!event->mechanism && event->scope == CLUSTER_SCOPE)
+        leave_far(detector, wave, peer_of(detector, wave->block, UINT32_MAX)->cluster_trees[wave->cluster_arrivals & 1]);
+}
+
+static void read_event(Detector *detector, const Events *events, i64 row) {
+    const Event *event = &events->rows[row];
+    if (event->kind == BLOCK_END_EVENT) end_block(detector, event->block);
+    if (event->kind >= BLOCK_START_EVENT || !event->is_performed || !event->active || event->wave >= detector->waves) return;
+    if (!detector->last_block || !is_block(detector->last_block, event->block)) detector->last_block = find_block(detector, event->block);
+    Block *block = detector->last_block;
+    Wave *wave = &block->waves[event->wave];
+    if (wave->waiting & event->active) open_barrier(detector, block, &block->barriers[wave->barrier]);
+    if (wave->awaits_grid) wave->awaits_grid = false, leave_far(detector, wave, detector->grid_trees[block->grid_arrivals & 1]);
+    const bool has_values = event->has_values && events->values;
+    const Lanes lanes = {events->addresses + row * LANES, has_values ? events->values + row * VALUE_WORDS * LANES : NULL};
+    switch (event->kind) {
+    case ACCESS_EVENT:
+    case ATOMIC_EVENT:
+    case COPY_EVENT: read_memory_event(detector, wave, event, lanes); break;
+    case FENCE_EVENT: fence(detector, wave, event->order, event->scope); break;
+    case BARRIER_EVENT: read_arrival(detector, wave, event); break;
+    case COMMIT_EVENT: if (has_groups(event->mechanism)) commit(detector, wave, event->mechanism); break;
+    case WAIT_EVENT: read_wait(detector, wave, event); break;
+    case CROSS_LANE_EVENT: if (wave->stored_at == wave->time) tick(detector, wave); break;
+    case EXIT_EVENT: exit_lanes(detector, wave, event->active); break;
+    }
+}
+
+/* The detector starts with its `RaceResults`. It is null if there is no memory for it. */
+Detector *start_races(const RaceSettings *settings) {
+    enum { FIRST_JOINS = 1 << 18 };
+    Detector *detector = calloc(1, sizeof *detector);
+    if (!detector) return NULL;
+    detector->settings = *settings, detector->results.bytes = detector->results.most_bytes = sizeof *detector;
+    detector->allocations.previous = detector->allocations.next = &detector->allocations;
+    detector->waves = (settings->threads + LANES - 1) / LANES, detector->results.has_given_up = detector->waves > MOST_WAVES;
+    detector->cluster_size = settings->cluster[0] * settings->cluster[1] * settings->cluster[2];
+    while (1u << detector->wave_bits < detector->waves) detector->wave_bits++;
+    const u64 last_wave = (LEAST(settings->blocks, 1ull << (32 - detector->wave_bits)) << detector->wave_bits) - 1;
+    while (last_wave >> (detector->tree_height + 1) * FANOUT_BITS) detector->tree_height++;
+    detector->accesses = (Pool){.item_words = sizeof(Access) / sizeof(u32), .count = 1, .credit = 4 * TABLE};
+    detector->trees = (Pool){.item_words = FANOUT, .count = 1, .credit = 4 * TABLE};
+    detector->pooled_from = UINT64_MAX, detector->join_credit = FIRST_JOINS;
+    return detector;
+}
+
+static __attribute__((noinline)) void read_all(Detector *detector, const Events *events) {
+    for (i64 row = 0; row < events->count; row++) {
+        if (detector->accesses.credit < 0) collect_histories(detector);
+        if (detector->trees.credit < 0) collect_trees(detector);
+        read_event(detector, events, row);
+    }
+}
+
+void read_races(Detector *detector, const Events *events) {
+    if (detector->results.has_given_up) return;
+    if (!setjmp(detector->escape)) read_all(detector, events);
+}
+
+void end_races(Detector *detector) {
+    for (Allocation *allocation = detector->allocations.next, *next; allocation != &detector->allocations; allocation = next)
+        next = allocation->next, free(allocation);
+    free(detector);
+}
