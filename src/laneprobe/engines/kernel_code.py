@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any, NamedTuple, TypeVar
 
 from laneprobe.errors import LaneprobeError
@@ -11,7 +12,9 @@ from laneprobe.isa.attribution.arithmetic import Written
 from laneprobe.isa.line_directives import FindFile
 from laneprobe.measurements.faults import Pointer
 from laneprobe.measurements.sites import Location, SourceOperation, Unmeasured
+from laneprobe.measurements.undefined import UndefinedSource
 
+CHOICE_BITS = 60
 ANCHOR_MARK = "; laneprobe anchor"
 """The text of the inline assembly with which a frontend keeps a value in place while LLVM optimises."""
 _Built = TypeVar("_Built")
@@ -36,8 +39,12 @@ class BuildCache:
         return result
 
 
+@dataclass(eq=False)
 class KernelCode(BuildCache):
     """A kernel on one device. It keeps what the engine builds from it, so both go when the program drops the kernel."""
+
+    find_undefined: "Callable[[], UndefinedSources | None]" = field(default=lambda: None, kw_only=True)
+    """For Sanitize on the emulator. Raises `LaneprobeError` if they cannot be found."""
 
 
 class EditedCode(NamedTuple):
@@ -45,6 +52,22 @@ class EditedCode(NamedTuple):
 
     code: KernelCode
     shared_bytes: int
+
+
+class Fill(IntEnum):
+    """What a rerun puts in the place of an undefined value."""
+
+    HIGH = 1
+    LOW = 2
+    NEUTRAL = 3
+
+
+class UndefinedSources(NamedTuple):
+    """The places whose undefined values may matter."""
+
+    sources: Sequence[UndefinedSource]
+    compile: Callable[[], EditedCode]
+    """The copy's first argument has a bit for each source that is perturbed, and from `CHOICE_BITS` on their `Fill`."""
 
 
 class CheckedAmdgcn(NamedTuple):

@@ -12,6 +12,7 @@ from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
 from laneprobe.engines.emulator.measurer import EmulatedLaunch, Measurer, Observations
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.sampling import BlockSample, draw
+from laneprobe.engines.emulator.undefined_values import UndefinedValueCheck
 from laneprobe.engines.host_launch import HostLaunch
 from laneprobe.engines.kernel_code import KernelCode
 from laneprobe.engines.kernel_faults import KernelFault
@@ -83,7 +84,7 @@ class EmulatedKernel(InstrumentedKernel):
     """A kernel's own code, which the emulator observes as it runs. It needs no probes."""
 
     def __init__(self, engine: EmulatorEngine, info: KernelKey, code: KernelCode) -> None:
-        self._engine, self._session = engine, engine.session
+        self._engine, self._session, self._source = engine, engine.session, code
         selection, metrics = self._session.settings.selection, self._session.metrics
         self._code = instruction_set(code, engine.target, self._session.settings.cache_folder("emulator"))
         checked = self._code.checked_places(selection) if Metrics.FAULTS in metrics else []
@@ -94,7 +95,10 @@ class EmulatedKernel(InstrumentedKernel):
 
     def compile_checked(self) -> None:
         """For Sanitize, once a launch has passed the filters."""
-        self._checked = self._checked or self._code.checker(self.measurer)
+        if not self._checked:
+            checked = self._code.checker(self.measurer)
+            checked.rerun_checks += [UndefinedValueCheck(self._source, self.measurer)]
+            self._checked = checked
 
     def launch(self, dispatch: int, launch: Launch) -> None:
         job = self._engine.job(launch, is_measured=True)

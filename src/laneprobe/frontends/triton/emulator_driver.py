@@ -22,6 +22,7 @@ from laneprobe.frontends.triton.launch_inputs import InputReader
 from laneprobe.frontends.triton.site_operations import SiteOperations
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.tensor_arguments import Pointers, tensor_arguments
+from laneprobe.frontends.triton.undefined_values import undefined_sources
 from laneprobe.frontends.triton.variants.recipe_writer import RecipeWriter
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.recording.recorder import KernelInfo
@@ -58,6 +59,7 @@ class EmulatorLauncher:
             self._describe_code(kernel, files),
             InputReader(self._signature, is_on_host=True),
         )
+        self._code.find_undefined = partial(undefined_sources, kernel)
         about = session.settings.engine, target, None, SiteOperations(kernel.asm), files.passage
         self._info = KernelInfo(kernel.name, specialization, *about)
         self._write_recipe = RecipeWriter(kernel, target, session.settings)

@@ -25,6 +25,8 @@ class Value:
     """None for the parameter of a region or a block."""
     depth: int = 0
     """How many regions lie around its definition."""
+    is_carried: bool = False
+    """A loop passes it from one iteration to the next."""
 
 
 @dataclass(eq=False)
@@ -118,7 +120,9 @@ class IrTree:
 
     def _enter(self, operation: Operation, parameters: list[str]) -> None:
         self._scope = self._scope.new_child()
-        operation.regions.append(Region(self._defined(parameters)))
+        operation.regions.append(region := Region(self._defined(parameters)))
+        for parameter in region.parameters[1:] if operation.name == "scf.for" else ():
+            parameter.is_carried = True
 
     def _defined(self, names: list[str]) -> list[Value]:
         self._scope.update({name: Value(name, None, len(self._open)) for name in names})
