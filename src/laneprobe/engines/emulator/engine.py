@@ -11,6 +11,7 @@ from laneprobe.engines.emulator.instruction_set import instruction_set
 from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
 from laneprobe.engines.emulator.measurer import EmulatedLaunch, Measurer, Observations
 from laneprobe.engines.emulator.memory import AddressSpace
+from laneprobe.engines.emulator.overflow import OverflowCheck
 from laneprobe.engines.emulator.sampling import BlockSample, draw
 from laneprobe.engines.emulator.undefined_values import UndefinedValueCheck
 from laneprobe.engines.host_launch import HostLaunch
@@ -98,6 +99,7 @@ class EmulatedKernel(InstrumentedKernel):
         if not self._checked:
             checked = self._code.checker(self.measurer)
             checked.rerun_checks += [UndefinedValueCheck(self._source, self.measurer)]
+            checked.rerun_checks.append(OverflowCheck(self._code.watched, self._session.settings.selection))
             self._checked = checked
 
     def launch(self, dispatch: int, launch: Launch) -> None:

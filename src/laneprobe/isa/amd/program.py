@@ -68,6 +68,11 @@ class Program:
         return sorted({0} | {operand.index + i for operand in operands for i in range(operand.count)})
 
     @cached_property
+    def marks_fp8_casts(self) -> bool:
+        """Then only the marks tell of a cast's range, since a packed conversion may have a side that is undefined."""
+        return any(instruction.mnemonic.startswith("v_range_") for instruction in self.instructions)
+
+    @cached_property
     def initial_mode(self) -> int:
         return sum(self.descriptor.get(name, default) << shift for name, shift, default in _MODE_FIELDS)
 

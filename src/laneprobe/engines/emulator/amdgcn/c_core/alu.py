@@ -54,6 +54,7 @@ def translate_narrow(instruction: Instruction, context: BindContext, library: Li
     scale = source(conversion.scale or constant(1.0), "f32")
     op = (_widening if conversion.widens else _narrowing)(library, instruction.operands[0], conversion, scale)
     op.format = narrow_format(conversion.narrow)
+    op.flags_overflow = not (conversion.widens or context.program.marks_fp8_casts)
     return op
 
 
@@ -79,9 +80,7 @@ def _narrowing(library: Library, destination: Operand, conversion: Conversion, s
         values = [source(listed[0], _RESULT_KINDS[wide], half) for half in (LOW_HALF, HIGH_HALF)]
     name = "narrow_from_bf16" if wide == "bf16" else "narrow_from_float"
     results = [result(destination, "vector", "u32", conversion.field)]
-    op = vector_op(library, name, [[*values, scale]], results, conversion.scale is not None)
-    op.flags_overflow = True
-    return op
+    return vector_op(library, name, [[*values, scale]], results, conversion.scale is not None)
 
 
 @cache

@@ -65,7 +65,8 @@ def bind_narrow(instruction: Instruction, context: BindContext) -> Step | None:
     if (conversion := conversion_of(instruction, context.target.name)) is None:
         return None
     allow_modifiers(instruction, "op_sel", "src0_sel")
-    convert = (_widening if conversion.widens else _narrowing)(conversion, _scale_reader(conversion.scale))
+    scale, is_marked = _scale_reader(conversion.scale), context.program.marks_fp8_casts
+    convert = _widening(conversion, scale) if conversion.widens else _narrowing(conversion, scale, is_marked)
     destination, field = instruction.operands[0], conversion.field
     write = words_writer(destination)
     if field == WHOLE:
@@ -97,7 +98,7 @@ def _widening(conversion: Conversion, scale: Reader) -> Reader:
     return convert
 
 
-def _narrowing(conversion: Conversion, scale: Reader) -> Reader:
+def _narrowing(conversion: Conversion, scale: Reader, is_marked: bool) -> Reader:
     narrow, read = conversion.narrow, _values(conversion.sources, conversion.wide)
     bits, scaled = formats.bits_of(narrow), conversion.scale is not None
 
@@ -105,7 +106,7 @@ def _narrowing(conversion: Conversion, scale: Reader) -> Reader:
         fitted = given = read(waves) / scale(waves)
         if bits == 8:
             fitted = in_mode(waves, CLAMP_F16_OVERFLOW, lambda: formats.saturate(narrow, given, scaled), lambda: given)
-        return formats.pack(formats.narrow(narrow, given, fitted), bits)
+        return formats.pack(formats.narrow(narrow, fitted if is_marked else given, fitted), bits)
 
     return convert
 
