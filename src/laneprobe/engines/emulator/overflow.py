@@ -74,18 +74,24 @@ def _numbers(bits: Array, dtype: str) -> Array | None:
 def _far_apart(old: Array, new: Array, dtype: str) -> Flags:
     """The finite elements that differ by more than rounding explains, at their size or at their neighbours'."""
     if dtype.startswith(("void", "struct")) and not old.nbytes % 4:
-        # The words may be of either type, and a change that is small in one of them proves nothing.
-        halves = _far_apart(old.view(np.uint16), new.view(np.uint16), "float16")
-        words = _far_apart(old.view(np.uint32), new.view(np.uint32), "float32") & halves.reshape(-1, 2).any(axis=1)
-        return np.asarray(np.repeat(words, 4)[:: old.itemsize] & (old != new))
+        # Pairs of small halves look like floats that are too small to be a kernel's results.
+        are_words = _typical_size(new.view(np.float32)) > _ABSOLUTE
+        guess, size = ("float32", 4) if are_words else ("float16", 2)
+        changed = _far_apart(old.view(f"u{size}"), new.view(f"u{size}"), guess)
+        return np.asarray(np.repeat(changed, size)[:: old.itemsize] & (old != new))
     before, after = _numbers(old, dtype), _numbers(new, dtype)
     if before is None or after is None:
         return np.asarray(old != new)
     is_finite = np.isfinite(before) & np.isfinite(after)
     before, after = np.where(is_finite, before, 0), np.where(is_finite, after, 0)
     sizes = np.maximum(np.abs(before), np.abs(after))
-    scale = min(float(np.median(sizes[sizes > 0])), _LARGEST_SCALE) if sizes.any() else 0
+    scale = min(_typical_size(sizes), _LARGEST_SCALE)
     return np.asarray(np.abs(before - after) > _ABSOLUTE + _RELATIVE * np.maximum(sizes, scale))
+
+
+def _typical_size(values: Array) -> float:
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    return float(np.median(sizes)) if sizes.size else 0
 
 
 def _not_finite_before(old: Array, new: Array, dtype: str) -> Flags:
