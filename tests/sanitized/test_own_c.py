@@ -20,6 +20,8 @@ TESTS = {
         "emulator/test_sanitized_assembly.py",
     ],
     **{source.stem: PTX for source in ROOT.glob("src/laneprobe/engines/emulator/ptx/c/*.c")},
+    "waits": ["emulator/test_missing_waits.py"],
+    "barriers": ["emulator/test_divergent_barriers.py"],
     "events": ["unit/test_trace_chunks.py::test_c_and_numpy_make_one_chunk_which_reads_as_pyarrows_own"],
     "launch_counter": ["unit/test_other_kernels.py"],
     "tracer": ["unit/test_kernel_times.py"],

@@ -79,6 +79,10 @@ def _untouched(dtype: DTypeLike, *shape: int) -> Array:
     return np.frombuffer(mmap.mmap(-1, _CAPACITY * row.itemsize, mmap.MAP_PRIVATE), row)
 
 
+def _masks(lanes: Flags) -> Array:
+    return np.asarray((lanes << np.arange(lanes.shape[1], dtype=np.uint64)).sum(axis=1, dtype=np.uint64))
+
+
 class EventStream:
     """Collects the events of one launch for its readers."""
 
@@ -100,6 +104,7 @@ class EventStream:
         sites: Array | int = -1,
         addresses: Array | None = None,
         values: Array | None = None,
+        skipped: Flags | None = None,
     ) -> None:
         """Appends an event for each wave that has an active lane, as `emit` in the emulator's C does.
 
@@ -107,13 +112,15 @@ class EventStream:
         """
         if model.kind not in self.kinds:
             return
-        masks = (active << np.arange(active.shape[1], dtype=np.uint64)).sum(axis=1, dtype=np.uint64)
+        masks = _masks(active)
         busy, start = np.flatnonzero(masks), self._struct.count
         places = slice(start, start + len(busy))
         rows = self._rows[places]
         rows[:] = np.frombuffer(model, EVENT)
         rows["active"], rows["block"], rows["wave"] = masks[busy], origins[:3, busy].T, origins[3, busy]
         rows["site"] = np.broadcast_to(sites, len(masks))[busy]
+        if skipped is not None:
+            rows["skipped"] = _masks(skipped)[busy]
         if addresses is not None:
             self._addresses[places] = np.broadcast_to(addresses, active.shape)[busy]
         if values is not None and self._values is not None:

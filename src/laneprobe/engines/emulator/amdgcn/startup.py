@@ -36,7 +36,7 @@ class Startup:
         self._thread_ids &= (1 << 10 * (program.descriptor.get("system_vgpr_workitem_id", 2) + 1)) - 1
         self._exec = pack_lanes(thread < launch.threads)
 
-    def regions(self) -> list[Region]:
+    def regions(self, shows_grid_barrier: bool) -> list[Region]:
         launch, descriptor = self._launch, self._program.descriptor
         threads = (blocks * size % (1 << 32) for blocks, size in zip(launch.grid, launch.block, strict=True))
         sizes = descriptor.get("private_segment_fixed_size", 0), lds_bytes(self._program, launch)
@@ -47,7 +47,12 @@ class Startup:
         own = {ARGUMENTS_BASE: self._argument_block, _PACKET: packet, _QUEUE: queue}
         own |= {_GRID: grid} if launch.cooperative else {}
         regions = [
-            Region("", start, np.frombuffer(bytearray(data) + bytes(_PADDING), np.uint8), False)
+            Region(
+                "",
+                start,
+                np.frombuffer(bytearray(data) + bytes(_PADDING), np.uint8),
+                shows_grid_barrier and start == _GRID,
+            )
             for start, data in own.items()
         ]
         start, size = self._program.image

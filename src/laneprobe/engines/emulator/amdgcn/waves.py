@@ -170,6 +170,13 @@ class Cohort:
             sites = site if batch.measured is None else np.where(batch.measured[self.rows], site, -1)
             events.add(model, batch.blocks.origins(self.wave_numbers), active, sites, addresses, values)
 
+    def announce(self, model: Struct) -> None:
+        """Emits an event of all lanes, whatever EXEC holds."""
+        batch = self.batch
+        if events := batch.context.events:
+            origins = batch.blocks.origins(self.wave_numbers)
+            events.add(model, origins, np.ones((self.size, LANES), bool), skipped=~self.enabled)
+
     def emit_access(
         self,
         space: str,

@@ -130,7 +130,7 @@ class PtxRunner(Runner):
     def _add_grid_workspace(self) -> None:
         """`grid.sync()` counts arrivals in memory of the driver's, which two special registers point to."""
         workspace = aligned_bytes(8)
-        self.context.memory.add([Region("", workspace.ctypes.data, workspace, counted=False)])
+        self.context.memory.add([Region("", workspace.ctypes.data, workspace, counted=self.context.shows_grid_barrier)])
         self.struct.environment[1:3] = divmod(workspace.ctypes.data, 1 << 32)
 
 

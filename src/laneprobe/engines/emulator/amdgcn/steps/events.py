@@ -43,7 +43,7 @@ class Announcement:
     model: Struct
 
     def __call__(self, waves: Cohort) -> None:
-        waves.emit(self.model, np.ones((waves.size, LANES), bool))
+        waves.announce(self.model)
 
 
 @dataclass(frozen=True)

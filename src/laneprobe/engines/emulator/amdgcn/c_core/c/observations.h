@@ -64,6 +64,9 @@ static i64 visit(Machine *machine, const Op *op) {
 }
 
 static i64 announce(Machine *machine, const Op *op) {
-    EACH_POSITION emit(origin_at(machine, position), op->event, ALL_LANES);
+    EACH_POSITION {
+        Event *event = emit(origin_at(machine, position), op->event, ALL_LANES);
+        if (event) event->skipped = ~wave_at(machine, position).exec;
+    }
     return machine->size;
 }
