@@ -141,49 +141,6 @@ def test_unwritten_lds_is_a_fault_if_its_value_matters(run, use, lanes):
     assert [one[:5] for one in found] == [("uninitialized", None, 3 * lanes, 60, 240)] * bool(lanes)
 
 
-# v1 is the thread's own word, v2 that of the same lane in the other wave, and v3 one that both waves share.
-RACES = {
-    "write, read": ("ds_write_b32 v1, v0; |; ds_read_b32 v4, v2", "ds_read_b32", "ds_write_b32", 128),
-    "read, write": ("ds_read_b32 v4, v2; |; ds_write_b32 v1, v0", "ds_write_b32", "ds_read_b32", 128),
-    "write, write": ("ds_write_b32 v1, v0; |; ds_write_b16 v2, v0", "ds_write_b16", "ds_write_b32", 128),
-    "write, atomic": ("ds_write_b32 v1, v0; |; ds_add_u32 v2, v0", "ds_add_u32", "ds_write_b32", 128),
-    "atomic, read": ("ds_add_u32 v1, v0; |; ds_read_b32 v4, v2", "ds_read_b32", "ds_add_u32", 128),
-    "straight to LDS": (
-        "v_readfirstlane_b32 m0, v1; global_load_lds_dword v3, s[4:5]; |; ds_read_b32 v4, v2",
-        *("ds_read_b32", "global_load_lds_dword", 128),
-    ),
-    "next pass of a loop": (
-        "s_mov_b32 s8, 2; again:; ds_write_b32 v1, v0; s_barrier; ds_read_b32 v4, v2; |;"
-        "s_sub_u32 s8, s8, 1; s_cmp_lg_u32 s8, 0; s_cbranch_scc1 again",
-        *("ds_write_b32", "ds_read_b32", 128),
-    ),
-}
-TWO_WAVES = "v_xor_b32 v2, 256, v1; v_and_b32 v3, 255, v1; ds_write_b32 v1, v1; s_barrier;"
-
-
-@pytest.mark.parametrize(("code", "site", "rival", "count"), RACES.values(), ids=RACES)
-def test_waves_race_in_lds_unless_a_barrier_parts_them(run, code, site, rival, count):
-    assert run(TWO_WAVES + code.replace("|", "s_barrier"), floats(64), waves=2, blocks=2).faults == []
-    (fault,) = run(TWO_WAVES + code.replace("|", "s_nop 0"), floats(64), waves=2, blocks=2).faults
-    assert (fault.kind, fault.site.instruction, fault.rival.instruction) == ("race", site, rival)
-    assert (fault.count, fault.first) == (2 * count, ((0, 0, 0), 0))
-
-
-@pytest.mark.parametrize(
-    ("code", "count"),
-    [
-        ("ds_write_b32 v3, v0", 64),
-        ("ds_write_b32 v3, v3; ds_read_b32 v4, v3", 0),
-        ("ds_add_u32 v3, v0; ds_max_u32 v3, v0", 0),
-        ("ds_write_b16 v1, v0; ds_write_b16 v2, v0 offset:2", 0),
-        ("ds_write_b32 v1, v0; v_xor_b32 v4, 4, v1; ds_read_b32 v4, v4", 0),
-    ],
-    ids=["unequal values", "equal values", "atomics", "halves of a word", "within a wave"],
-)
-def test_what_waves_may_do_at_once(run, code, count):
-    assert [fault.count for fault in run(TWO_WAVES + code, waves=2).faults] == [count] * bool(count)
-
-
 # v2 holds 1, but for a NaN that a square root made in lane 5. Each leaves in v2 what is stored.
 NAN_IN_LANE_5 = "v_cmp_eq_u32 vcc, 5, v0; v_cndmask_b32 v2, 1.0, -1.0, vcc; v_sqrt_f32 v2, v2;"
 CARRIERS = {

@@ -102,8 +102,8 @@ def test_triton_without_its_barrier_races(card, monkeypatch):
         checked_code, "read_assembly", lambda text, *rest: read(re.sub(r"\bs_barrier\b", "", text), *rest)
     )
     faults = card.sanitize(transposed, (1,), x, out)
-    assert {(f.kind, f.site.operation.direction, f.rival.operation.direction) for f in faults} == {
-        ("race", "read", "write")
+    assert {(f.need, *sorted(p.site.operation.direction for p in (f.own, f.rival))) for f in faults} == {
+        ("barrier", "read", "write")
     }
 
 

@@ -83,11 +83,6 @@ def test_the_steps_of_a_library_function_are_one_fault_at_the_calling_line():
         (access(512, 515, None, space="lds", shared_bytes=512), "memory at bytes 512 to 515, where the block has 512"),
         (access(4, 19, kind="misaligned", direction="read/write"), "misaligned 16-byte atomic on x_ptr"),
         (access(0, 7, kind="uninitialized"), "at elements 0 to 1, which nothing wrote;"),
-        (
-            access(0, 3, None, "race", space="lds", rival=Site(at(23), "", Operation("lds", "write", 4))),
-            "race between a read of shared memory at bytes 0 to 3 and another wave's write at line 23, with no barrier",
-        ),
-        (access(0, 3, None, "race", line=0, space="lds"), "and another wave's access, with no barrier"),
         (value("nan", "div", 0, 0), "NaN from 0 / 0, stored to out_ptr (float32, shape [10, 100]) at line 64; 1 elem"),
         (value("nan", "sub", inf, inf), "NaN from inf - inf, stored"),
         (value("nan", "sub", -inf, -inf), "NaN from inf - inf (here -inf - -inf), stored"),

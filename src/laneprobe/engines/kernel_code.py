@@ -11,7 +11,7 @@ from laneprobe.isa.amd.program import Program
 from laneprobe.isa.attribution.arithmetic import Written
 from laneprobe.isa.line_directives import FindFile
 from laneprobe.measurements.faults import Pointer
-from laneprobe.measurements.sites import Location, SourceOperation, Unmeasured
+from laneprobe.measurements.sites import Location, SourceOperation, Unmeasured, Uses
 from laneprobe.measurements.undefined import UndefinedSource
 
 CHOICE_BITS = 60
@@ -45,6 +45,8 @@ class KernelCode(BuildCache):
 
     find_undefined: "Callable[[], UndefinedSources | None]" = field(default=lambda: None, kw_only=True)
     """For Sanitize on the emulator. Raises `LaneprobeError` if they cannot be found."""
+    uses: Uses | None = field(default=None, kw_only=True)
+    """For a Triton kernel, whose waves may each load the same elements."""
 
 
 class EditedCode(NamedTuple):

@@ -10,7 +10,7 @@ from laneprobe.measurements.views import View
 POISON = 0x7FF57FF5
 """Each word of a fresh tensor, when reads of unwritten memory are looked for. It is a NaN at 16, 32 and 64 bits."""
 
-AccessKind = Literal["out-of-bounds", "outside-view", "misaligned", "uninitialized", "race"]
+AccessKind = Literal["out-of-bounds", "outside-view", "misaligned", "uninitialized"]
 ValueKind = Literal["nan", "inf"]
 
 
@@ -93,12 +93,10 @@ class BadAccess:
     """The one that the address was derived from."""
     shared_bytes: int = 0
     """For shared memory: how much the block has."""
-    rival: Site | None = None
-    """For a race: what the other wave did."""
 
     @property
     def locations(self) -> Sequence[Location]:
-        return [site.location for site in (self.site, self.rival) if site]
+        return (self.site.location,)
 
 
 class Cause(NamedTuple):

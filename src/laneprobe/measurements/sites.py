@@ -1,8 +1,7 @@
 """The parts of a kernel that are measured, with their places in the source. A site is one memory instruction."""
 
 import os
-from collections.abc import Sequence
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import PurePath

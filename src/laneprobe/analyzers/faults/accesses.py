@@ -27,8 +27,6 @@ def _describe(fault: BadAccess) -> FaultFacts:
         facts["storage_range"] = -(before // size), after // size - 1
         facts |= _stray_cause(lowest, highest, argument) if fault.kind == "out-of-bounds" else {}
         facts |= _view_facts(lowest, argument) if fault.kind == "outside-view" else {}
-    if fault.rival:
-        facts |= {"rival": place_of(fault.rival.location), "rival_access_type": fault.rival.operation.direction}
     return FaultFacts(
         kind=fault.kind,
         place=place_of(fault.site.location),

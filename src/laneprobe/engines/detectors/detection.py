@@ -1,12 +1,15 @@
 """All the detectors, on one run of a launch."""
 
 from laneprobe.engines.detectors.base import Detector, WatchedLaunch
+from laneprobe.engines.detectors.races import RaceDetector
 from laneprobe.engines.events import EventReader, EventStream
 from laneprobe.measurements.checks import Check, made
 from laneprobe.measurements.faults import Fault
 from laneprobe.toolchain.compiler import BuildError
 
-DETECTORS: list[type[Detector]] = []
+DETECTORS: list[type[Detector]] = [
+    RaceDetector,
+]
 
 
 def detected_kinds() -> frozenset[int]:

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import get_args
 
 from laneprobe.engines.detectors.base import SOURCES, Detector, WatchedLaunch, load_library
-from laneprobe.engines.events import C as EVENTS
 from laneprobe.engines.events import MEMORY_KINDS, EventBatch
+from laneprobe.engines.events import C as EVENTS
 from laneprobe.measurements.races import Need, Party, Race
 from laneprobe.measurements.sites import Location
 from laneprobe.toolchain.c_structs import Struct, read_header

@@ -6,6 +6,7 @@ from typing import Any
 from laneprobe.engines.kernel_code import PtxFacts
 from laneprobe.frontends.triton.assembler import assemble
 from laneprobe.frontends.triton.ir_text import math_calls, source_stage
+from laneprobe.frontends.triton.load_uses import LoadUses
 from laneprobe.frontends.triton.tensor_arguments import Pointers
 from laneprobe.isa.line_directives import FindFile
 from laneprobe.session.settings import Settings
@@ -19,6 +20,7 @@ def ptx_fields(kernel: Any, pointers: Pointers, files: FindFile, settings: Setti
         "registers": kernel.n_regs,
         "cubin": kernel.asm["cubin"],
         "find_file": files,
+        "uses": LoadUses(source_of(kernel), files),
     }
 
 

@@ -28,6 +28,8 @@ class CheckedAmdgcnKernel(CheckedKernel):
         super().__init__(original, rounds_alike=code.program is program)
         self._session.recorder.unmeasured(original.info, code.unmeasured)
         self._code, self._checker = code, Checker(code.program, original.kernel.target, code.operations, library)
+        for kernel in self._checker.kernels:
+            kernel.uses = original.kernel.uses
         original.record_unmeasured(self._checker.unmeasured)
 
     def check(self, job: EmulatedLaunch, arguments: CheckedArguments, outcome: Outcome) -> None:

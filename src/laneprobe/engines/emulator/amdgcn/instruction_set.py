@@ -28,11 +28,13 @@ _COMPILED_SWITCH = "LANEPROBE_COMPILED"
 class Amdgcn(InstructionSet):
     def __init__(self, code: AmdgcnCode, target: Target, folder: Path) -> None:
         self._program, self._target, self._library = code.program, target, c_core_library(folder)
+        self._uses = code.uses
         self._checked_code = cache(code.checked or partial(CheckedAmdgcn, code.program, {}))
         self._load_watched = cache(lambda wanted: watched_kernel(self._checked_code(), target, self._library, wanted))
 
     def load(self, wanted: Observations) -> AmdgcnExecutable:
         kernel = AmdgcnExecutable(self._program, self._target, wanted.blocks, self._library, wanted.events)
+        kernel.uses = self._uses
         if wanted.instructions:
             lengths = [block.instructions for _, block in basic_blocks(self._program)]
             block_of = [number for number, length in enumerate(lengths) for _ in range(length)]

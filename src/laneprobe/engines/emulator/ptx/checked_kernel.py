@@ -103,7 +103,7 @@ class _CheckedCopy:
         checked = parse(text, code.find_file)
         instructions = observe_originals(checked, functions, edits, detected_kinds())
         self.kernel, self._cache = PtxExecutable(text, checked, code.name, target, cache, code.variables), cache
-        self.kernel.instructions = instructions
+        self.kernel.instructions, self.kernel.uses = instructions, code.uses
         original.record_unmeasured(map(_as_unchecked, checks.unmeasured))
 
     def run(self, shape: GridLaunch, context: LaunchContext, arguments: CheckedArguments, outcome: Outcome) -> None:

@@ -37,7 +37,7 @@ class Ptx(InstructionSet):
         assembled = as_assembled(code.text, target, assemble, code.cubin, code.may_differ) if wanted.sites else {}
         module = ObservedModule(functions, target, wanted, assembled)
         kernel = PtxExecutable(code.text, functions, code.name, target, self._cache, code.variables)
-        kernel.sites, kernel.blocks = module.sites, module.blocks
+        kernel.sites, kernel.blocks, kernel.uses = module.sites, module.blocks, code.uses
         kernel.unmeasured, kernel.instructions = module.unmeasured, module.instructions
         kernel.summary = summarize(code, code.name, target) if wanted.instructions else None
         return kernel

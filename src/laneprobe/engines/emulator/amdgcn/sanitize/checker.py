@@ -46,14 +46,11 @@ class Checker:
         """`operations` goes by the index of the instruction. Without them, causes are named as the code allows."""
         self.program, self._tracked = program, AmdgcnExecutable(program, target, events=detected_kinds())
         self._screened = AmdgcnExecutable(program, target, events=detected_kinds())
+        self.kernels = self._tracked, self._screened
         self._variables, self._untyped = Variables(program), narrowest_format(program)
         self._screened.code = ScreenedCode(self._screened.runs, library, self._variables) if library else None
         operations = operations or math_operations(program)
         self._tracked.runs = TrackedRuns(self._tracked.runs.context, operations, self._variables)
-        transfers = list(filter(None, map(describe, program.instructions)))
-        self._lds_unit = min(
-            [4, *(transfer.operation.width for transfer in transfers if transfer.family in ("ds", "flat"))]
-        )
         self.unmeasured = [
             Unmeasured(i.location, i.mnemonic, reason) for i in program.instructions if (reason := _unmeasured(i))
         ]
@@ -63,9 +60,9 @@ class Checker:
         launch = request.launch
         shared_bytes = lds_bytes(self.program, launch)
         findings = Findings(launch.grid, shared_bytes, request.selection.covers)
-        settings = shared_bytes, self._lds_unit, request.uninitialized
+        settings = shared_bytes, request.uninitialized
         inquiry = Inquiry(self.program, launch.grid, request.pointers, *settings, findings, self._variables)
-        outcome.checks = made("bounds", "shared-bounds", "values", "uninitialized-shared", "shared-races")
+        outcome.checks = made("bounds", "shared-bounds", "values", "uninitialized-shared")
         outcome.checks += [Check("alignment", only="of atomics and scalar loads")]
         outcome.checks += made("uninitialized-global") * request.uninitialized
         printed = 0

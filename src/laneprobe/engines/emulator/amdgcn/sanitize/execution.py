@@ -153,8 +153,6 @@ class Execution:
         """Those that have bytes to write back."""
         self.loaded: dict[int, Array] = {}
         """The taints that each lane gets, by the position of a byte among all that it loads."""
-        self.in_transit = np.zeros(0, np.uint8)
-        """For a load straight to LDS: each lane's bytes."""
 
     def data(self, touch: Touch, operand: Operand) -> Array:
         """The bytes that the lanes store, a column for each."""

@@ -226,10 +226,6 @@ class _GlobalAccess:
             self._report_strays(outside)
             self._report("uninitialized", unwritten)
         execution.load(touch, taints)
-        if self._transfer.destination is None:
-            if not len(execution.in_transit):
-                execution.in_transit = np.zeros((touch.shape[0] * touch.shape[1], max(fence.width, 4)), np.uint8)
-            execution.in_transit[touch.at, : fence.width] = data
 
     def _store(self, taints: Array) -> None:
         self._report_strays(self._fence.outside)

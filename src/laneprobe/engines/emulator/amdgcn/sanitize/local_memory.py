@@ -29,34 +29,27 @@ def check_lds(execution: Execution, touch: Touch) -> list[Piece]:
         execution.fences += [fence] * (operation.direction != "read")
     if not fence.stray.all():
         inside = ~fence.stray
-        _inside(execution, site, touch.part(inside), placed.addresses[inside], rows[inside], lands)
+        _inside(execution, site, touch.part(inside), placed.addresses[inside], lands)
     return fence.pieces()
 
 
-def _inside(execution: Execution, site: Site, touch: Touch, places: Array, rows: Array, lands: bool) -> None:
+def _inside(execution: Execution, site: Site, touch: Touch, places: Array, lands: bool) -> None:
     tracker, direction, width = execution.tracker, site.operation.direction, site.operation.width
-    data, taints, found = None, NONE, NONE
+    taints, found, cells = NONE, NONE, places[:, None] + np.arange(width)
     if lands:
-        data = execution.in_transit[touch.at] if len(execution.in_transit) else np.zeros((len(rows), width), np.uint8)
         taints = columns(touch, [execution.loaded.get(byte, NONE) for byte in range(width)])
     elif direction != "read":
         operand = execution.transfer.data[execution.which if site.operation.addresses == 2 else -1]
-        data, taints = (
-            execution.data(touch, operand) if direction == "write" else None,
-            execution.taints(touch, operand),
-        )
+        taints = execution.taints(touch, operand)
     if direction != "write":
         # Lanes may read more than they use, so an unwritten word is a fault only once its value matters.
-        unwritten = execution.doubt(Charge("uninitialized", site), touch, tracker.races.unwritten(places, width), width)
+        unwritten = execution.doubt(Charge("uninitialized", site), touch, ~tracker.written_lds[cells], width)
         found = np.maximum(_stored(execution, "lds", places, width), unwritten)
         execution.load(touch, found)
     if direction != "read":
         replaces = direction == "write" or "wrxchg" in site.instruction
         _store(execution, "lds", places, width, taints if replaces else np.maximum(taints, found))
-    for rival, lanes in tracker.races.touch(site, rows, places, data):
-        execution.report(
-            Charge("race", site, None, rival), touch.part(lanes), np.ones((len(lanes), width), bool), width
-        )
+        tracker.written_lds[cells] = True
 
 
 def carry_scratch(execution: Execution, touch: Touch, active: Flags | None, places: Array) -> list[Piece]:

@@ -147,9 +147,7 @@ def _rule_of(instruction: Instruction) -> type[TaintRule]:
 def _tracked_exit(instruction: Instruction, leave: Exit) -> Exit:
     def tracked(waves: Cohort) -> "int | Array":
         tracker = tracker_of(waves)
-        if instruction.mnemonic == "s_barrier":
-            tracker.races.arrive(waves)
-        elif instruction.mnemonic in CONDITIONS:
+        if instruction.mnemonic in CONDITIONS:
             tracker.settle(tracker.shadow.doubts(waves, [4 * (SCALARS + CONDITIONS[instruction.mnemonic][0])]))
         return leave(waves)
 

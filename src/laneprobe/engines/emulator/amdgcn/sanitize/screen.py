@@ -154,8 +154,7 @@ class FaultScreen:
             "reference_tags": self._reference_tags,
             "lds_tags": np.zeros(len(batch.lds) // 4 + 1, np.uint8),
             "scratch_tags": np.zeros(len(batch.scratch) // 4 + 1, np.uint8),
-            "cells": np.zeros(len(batch.lds) // inquiry.lds_unit, np.uint64),
-            "barriers": np.ones(batch.size, np.int64),
+            "written_lds": np.zeros(len(batch.lds), np.uint8),
         }
         for register, offset in preloaded(inquiry.program).items():
             if offset in self._taints:
@@ -163,8 +162,7 @@ class FaultScreen:
                 arrays["is_tagged"][SCALARS + register] = True
         screen = C.Screen(**{name: array.ctypes.data for name, array in arrays.items()})
         screen.extents, screen.arguments_start = ctypes.addressof(self._extents), ARGUMENTS_BASE
-        screen.shared_bytes, screen.lds_shift = inquiry.shared_bytes, inquiry.lds_unit.bit_length() - 1
-        screen.uninitialized = inquiry.uninitialized
+        screen.shared_bytes, screen.uninitialized = inquiry.shared_bytes, inquiry.uninitialized
         batch.tracker, batch.screen = (screen, arrays), ctypes.addressof(screen)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from laneprobe.arrays import Array, Flags
 from laneprobe.engines.emulator.amdgcn.sanitize.cells import SCALARS
-from laneprobe.engines.emulator.amdgcn.sanitize.races import Races
 from laneprobe.engines.emulator.amdgcn.sanitize.taints import DOUBTFUL, POINTER, CauseTable, Shadow
 from laneprobe.engines.emulator.amdgcn.startup import preloaded
 from laneprobe.engines.emulator.amdgcn.waves import LANE_NUMBERS, LANES, Batch, Cohort
@@ -31,7 +30,6 @@ class Charge(NamedTuple):
     kind: AccessKind
     site: Site
     argument: Argument | None = None
-    rival: Site | None = None
 
 
 class Findings:
@@ -40,27 +38,19 @@ class Findings:
         self._found: dict[object, tuple[int, BadAccess | BadValue]] = {}
         self.given_nans: set[Argument | None] = set()
         """The arguments to which this launch has written a NaN that they did not hold."""
-        self.first_looks: set[Site] = set()
-        """Reads of LDS that a compare-and-swap of the same cells followed, which makes up for a stale value."""
         self.has_suppressed = False
         """An access was kept from happening, whether or not the filters let it be reported."""
 
     @property
     def faults(self) -> list[Fault]:
-        return [fault for _, fault in self._found.values() if not self._is_part_of_atomic(fault)]
-
-    def _is_part_of_atomic(self, fault: Fault) -> bool:
-        if not isinstance(fault, BadAccess) or fault.rival is None:
-            return False
-        pairs = (fault.site, fault.rival), (fault.rival, fault.site)
-        return any(site in self.first_looks and other.operation.direction == "read/write" for site, other in pairs)
+        return [fault for _, fault in self._found.values()]
 
     def add_accesses(self, charge: Charge, rows: Array) -> None:
         """Each row counts once, and holds a culprit and the first and last byte."""
-        kind, site, argument, rival = charge
+        kind, site, argument = charge
         self.has_suppressed |= kind in ("out-of-bounds", "misaligned")
         rows = rows[rows[:, 0] != NOBODY]
-        if not len(rows) or not (self._covers(site.location) or (rival and self._covers(rival.location))):
+        if not len(rows) or not self._covers(site.location):
             return
         base = argument.address if argument else 0
         first, lowest, highest = int(rows[:, 0].min()), int(rows[:, 1].min()) - base, int(rows[:, 2].max()) - base
@@ -70,7 +60,7 @@ class Findings:
             assert isinstance(old, BadAccess)
             first, count = min(first, earlier), count + old.count
             lowest, highest = min(lowest, old.lowest), max(highest, old.highest)
-        fault = BadAccess(kind, site, count, self._lane(first), lowest, highest, argument, shared, rival)
+        fault = BadAccess(kind, site, count, self._lane(first), lowest, highest, argument, shared)
         self._found[charge] = first, fault
 
     def add_values(
@@ -154,8 +144,6 @@ class Inquiry:
     grid: tuple[int, int, int]
     pointers: Pointers
     shared_bytes: int
-    lds_unit: int
-    """The bytes of the kernel's narrowest access to LDS, and at most 4."""
     uninitialized: bool
     findings: Findings
     variables: Variables
@@ -171,7 +159,7 @@ class TaintTracker:
     def __init__(self, inquiry: Inquiry, batch: Batch) -> None:
         self.inquiry, self.findings = inquiry, inquiry.findings
         self.shadow, self.causes = Shadow(batch.size), CauseTable()
-        self.races = Races(batch, inquiry.lds_unit, inquiry.findings.first_looks)
+        self.written_lds = np.zeros(len(batch.lds), bool)
         self.stored: dict[str, Array] = {}
         """The taints of each byte of `lds` and of `scratch`, once there is any."""
         taints = inquiry.argument_taints()

@@ -83,10 +83,9 @@ typedef struct {
 typedef struct {
     Extent *extents; /* by tag */
     u8 *tags, *is_tagged, *argument_tags, *reference_tags, *lds_tags, *scratch_tags;
-    u64 *cells;
-    i64 *barriers;
+    u8 *written_lds; /* all ones for each byte that has been written */
     u64 arguments_start, shared_bytes;
-    u32 lds_shift, uninitialized, suspects;
+    u32 uninitialized, suspects;
     u8 stores_tags[2]; /* scratch has, and LDS has */
 } Screen;
 

@@ -119,8 +119,6 @@ int advance(Machine *machine) {
             machine->cohort_steps += run->last + 1 - machine->place;
             machine->instructions += (run->last + 1 - machine->place) * machine->size;
             count_instructions(machine->observer, machine->place, run->last, machine->size);
-            if (machine->screen && run->ends_at_barrier)
-                EACH_POSITION machine->screen->barriers[machine->cohort[position]]++;
             machine->phase = LEAVING;
             if (run->asks_way) return ASKS_WAY;
             branch(machine, run);

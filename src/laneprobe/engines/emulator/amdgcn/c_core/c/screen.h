@@ -125,46 +125,22 @@ static void screen_scalar_load(Machine *machine, const Op *op, const Wave *wave,
     }
 }
 
-/* A cell of LDS has 16 bits for the waves that read it, wrote it and updated it, and for the barrier they followed. */
-enum { READERS = 0, WRITERS = 16, UPDATERS = 32, EPOCH = 48 };
-
-INLINE u64 since(u64 cell, u64 epoch) { return cell >> EPOCH == epoch ? cell : epoch << EPOCH; }
-
-/* As sanitize/races.py. `words` are those that a store is about to write. */
-static void screen_lds(Machine *machine, const Wave *wave, const Access *access, u32 action, u32 width, Words words) {
+/* An access is suspect if it leaves the block's LDS, or reads any that was never written. */
+static void screen_lds(Machine *machine, const Access *access, u32 action, u32 width) {
     Screen *screen = machine->screen;
     if (!access->active) return;
-    const u64 epoch = screen->barriers[wave->row], own = 1 << wave->row % machine->waves_per_block;
-    const u64 others = 0xFFFF & ~own, first = access->start - machine->lds;
-    const u32 shift = screen->lds_shift, count = width >> shift;
-    u64 wrong = epoch > LAST_EPOCH || access->inside + access->size > screen->shared_bytes;
-    EACH_ACTIVE_LANE(access) {
-        u64 *cells = screen->cells + ((first + access->offsets[lane]) >> shift), rivals = 0, touched = 0;
-        if (action == LOAD_TRANSPOSED) wrong |= (access->inside + access->offsets[lane]) & 7;
-        if (action == STORE) {
-            for (u32 at = 0; at < count; at++) {
-                const u64 cell = since(cells[at], epoch);
-                touched |= cell >> WRITERS, rivals |= cell >> UPDATERS | (cell >> READERS & ~(cell >> WRITERS));
-                cells[at] = cell | own << WRITERS;
-            }
-            for (u32 word = 0; touched & others && 4 * word < width; word++)
-                wrong |= (read_word(access->start + access->offsets[lane] + 4 * word, width) ^ words[word][lane])
-                         << (width < 4 ? 32 - 8 * width : 0);
-        } else if (action == UPDATE) {
-            for (u32 at = 0; at < count; at++) {
-                const u64 cell = since(cells[at], epoch);
-                wrong |= !cells[at], rivals |= cell >> WRITERS | cell >> READERS;
-                cells[at] = cell | own << UPDATERS;
-            }
-        } else {
-            for (u32 at = 0; at < count; at++) {
-                const u64 cell = since(cells[at], epoch);
-                wrong |= !cells[at], rivals |= cell >> UPDATERS | (cell >> WRITERS & own ? 0 : cell >> WRITERS);
-                cells[at] = cell | own << READERS;
-            }
-        }
-        wrong |= rivals & others;
-    }
+    u8 *written = screen->written_lds + (access->start - machine->lds);
+    u64 wrong = access->inside + access->size > screen->shared_bytes;
+#define SCREEN(size)                                                                                                   \
+    if (action == STORE) EACH_ACTIVE_LANE(access) memset(written + access->offsets[lane], 0xFF, size);                 \
+    else EACH_ACTIVE_LANE(access) wrong |= memcmp(written + access->offsets[lane], (u64[]){-1, -1}, size) != 0
+    if (width == 4) SCREEN(4);
+    else if (width == 8) SCREEN(8);
+    else if (width == 16) SCREEN(16);
+    else if (width == 2) SCREEN(2);
+    else SCREEN(width);
+#undef SCREEN
+    if (action == LOAD_TRANSPOSED) EACH_ACTIVE_LANE(access) wrong |= (access->inside + access->offsets[lane]) & 7;
     screen->suspects |= wrong != 0;
 }
 
@@ -191,19 +167,10 @@ static void carry_tags(Machine *machine, const Op *op, const Wave *wave, u32 whi
 static void screen_access(Machine *machine, const Op *op, const Wave *wave, u32 which, const Access *access,
                           const Access *landing) {
     const Transfer *transfer = &op->transfer;
-    Words words;
     if (transfer->addressing >= LDS) carry_tags(machine, op, wave, which, access);
     else if (transfer->action != STORE) screen_global(machine, op, wave, access, false);
-    if (transfer->action == LOAD_TO_LDS) {
-        gather(wave, access, transfer, words[0], LANES);
-        screen_lds(machine, wave, landing, STORE, MOST(transfer->width, 4), words);
-    } else if (transfer->addressing == LDS) {
-        for (u32 word = 0; transfer->action == STORE && 4 * word < transfer->width; word++) {
-            const u32 *data = vector_at(wave, transfer->registers[which] + word);
-            EACH_LANE words[word][lane] = data[lane] >> op->results[0].shift;
-        }
-        screen_lds(machine, wave, access, transfer->action, transfer->width, words);
-    }
+    if (transfer->action == LOAD_TO_LDS) screen_lds(machine, landing, STORE, MOST(transfer->width, 4));
+    else if (transfer->addressing == LDS) screen_lds(machine, access, transfer->action, transfer->width);
 }
 
 /* After any op, of which C has done `machine->done` waves. numpy's accesses are not screened. */
