@@ -277,6 +277,13 @@ def test_an_ignored_read_of_unwritten_memory_does_not_come_back_as_a_nan():
         assert ([fault.kind for fault in profile.ignored_faults()], profile.faults()) == (["uninitialized"], ())
 
 
+def test_an_ignored_masked_lane_hides_no_nan_that_the_same_load_brought():
+    with laneprobe.load(
+        Run().launch(Worded("uninitialized", (at(UNWRITTEN),)), nan(UNWRITTEN, Y, X)).save()
+    ) as profile:
+        assert [fault.kind for fault in profile.faults()] == ["nan"]
+
+
 def test_a_misspelt_kind_gets_one_line_and_accepts_nothing(command, capsys):
     infinity = replace(nan(MISSPELT, Y), kind="inf")
     path = Run().launch(infinity).launch(infinity).save()

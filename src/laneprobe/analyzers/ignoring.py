@@ -39,7 +39,7 @@ class FaultFilter:
         unwritten = {
             facts.place.own_frames: reason
             for (_, facts), reason in zip(described, reasons, strict=True)
-            if facts.kind == "uninitialized"
+            if facts.is_read_of_fill
         }
         judged = [
             (fault, unwritten.get(facts.place.own_frames, reason) if facts.is_loaded else reason)

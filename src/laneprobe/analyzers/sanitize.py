@@ -19,7 +19,7 @@ def findings(faults: Iterable[Fault]) -> list[FaultFacts]:
     each = map(describers.describe, faults)
     found = [_joined(group) for group in grouped(each, lambda facts: facts.site).values()]
     # Unwritten memory is filled with NaNs, which are laneprobe's and not the program's.
-    unwritten = {facts.place.own_frames for facts in found if facts.kind == "uninitialized"}
+    unwritten = {facts.place.own_frames for facts in found if facts.is_read_of_fill}
     kept = [facts for facts in found if not (facts.is_loaded and facts.place.own_frames in unwritten)]
     # An index that runs out of its storage may pass through the rest of it first.
     strays = {replace(facts, kind="outside-view").site for facts in kept if facts.kind == "out-of-bounds"}

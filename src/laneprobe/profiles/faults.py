@@ -103,6 +103,11 @@ class FaultFacts:
         return self.place, *(other.place for other in self.other_places)
 
     @property
+    def is_read_of_fill(self) -> bool:
+        """Whether it read the NaN with which `--uninitialized` fills memory. A masked lane reads none."""
+        return self.kind == "uninitialized" and self.memory_space == "global" and self.byte_range is not None
+
+    @property
     def is_loaded(self) -> bool:
         return self.operation == "load"
 
