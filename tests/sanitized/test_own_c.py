@@ -21,6 +21,7 @@ TESTS = {
     ],
     **{source.stem: PTX for source in ROOT.glob("src/laneprobe/engines/emulator/ptx/c/*.c")},
     "waits": ["emulator/test_missing_waits.py"],
+    "arrays": ["hip/test_hip_arrays.py::test_an_overrun_names_its_array_and_its_index[emulator]"],
     "barriers": ["emulator/test_divergent_barriers.py"],
     "events": ["unit/test_trace_chunks.py::test_c_and_numpy_make_one_chunk_which_reads_as_pyarrows_own"],
     "launch_counter": ["unit/test_other_kernels.py"],

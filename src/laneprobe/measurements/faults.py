@@ -130,8 +130,11 @@ class BadValue:
         return self.cause.location, self.store
 
 
-def apart_from_strays(detected: Iterable[Fault], found: Iterable[Fault]) -> list[Fault]:
-    """The `detected` faults in which no stray access among those `found` has a part. It met what it never meant to."""
-    accesses = (fault for fault in found if isinstance(fault, BadAccess))
-    strays = {access.site.location for access in accesses if access.kind in ("out-of-bounds", "misaligned")}
-    return [fault for fault in detected if strays.isdisjoint(fault.locations)]
+def apart_from_strays(detected: Sequence[Fault], found: Iterable[Fault]) -> list[Fault]:
+    """The `detected` faults in which no stray access has a part, as that met what it never meant to."""
+    strays = {place for fault in (*found, *detected) if _is_stray(fault) for place in fault.locations}
+    return [fault for fault in detected if _is_stray(fault) or strays.isdisjoint(fault.locations)]
+
+
+def _is_stray(fault: Fault) -> bool:
+    return isinstance(fault, BadAccess) and fault.kind in ("out-of-bounds", "misaligned")

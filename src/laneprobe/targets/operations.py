@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
-Space = Literal["global", "lds"]
+Space = Literal["global", "lds", "local"]
 Direction = Literal["read", "write", "read/write"]
 
 

@@ -40,7 +40,7 @@ typedef struct {
     u32 instruction;    /* an index into `Executable.instructions` */
     i32 site;           /* -1 if it has none, or the filters leave it out */
     u32 width;          /* the bytes at each address */
-    u32 id, count;
+    u32 id, count; /* `count` is 1 for the second address of AMD's `read2` and its kin */
     u32 lane; /* the one that issued a bulk operation */
     u8 kind, space, direction, scope, order, policy, mechanism;
     u8 waits;   /* the wave's next event follows the opening of this barrier */

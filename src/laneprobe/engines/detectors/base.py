@@ -10,7 +10,8 @@ from typing import ClassVar
 
 from laneprobe.engines.events import DIRECTION_NAMES, HEADERS, C, EventBatch, ListedInstruction
 from laneprobe.engines.sink import Grid
-from laneprobe.measurements.checks import CheckName
+from laneprobe.measurements.arrays import NO_ARRAYS, KernelArrays
+from laneprobe.measurements.checks import Check, CheckName, made
 from laneprobe.measurements.faults import Argument, Fault
 from laneprobe.measurements.sites import Site, Uses
 from laneprobe.targets.model import Target
@@ -35,6 +36,7 @@ class WatchedLaunch:
     """The tensors and the program's variables, at the addresses that events give them."""
     cache: Path
     """The folder for compiled C."""
+    arrays: KernelArrays = NO_ARRAYS
     uses: Uses | None = None
     """Only a Triton kernel has it."""
 
@@ -68,6 +70,10 @@ class Detector(ABC):
     def __init__(self, launch: WatchedLaunch) -> None:
         """Raises `BuildError` if it cannot have its C."""
         self.launch = launch
+
+    @classmethod
+    def statements(cls, launch: WatchedLaunch) -> Sequence[Check]:
+        return made(*cls.checks)
 
     @classmethod
     def can_fire(cls, launch: WatchedLaunch) -> bool:

@@ -1,13 +1,15 @@
 """All the detectors, on one run of a launch."""
 
+from laneprobe.engines.detectors.arrays import ArrayDetector
 from laneprobe.engines.detectors.base import Detector, WatchedLaunch
 from laneprobe.engines.detectors.races import RaceDetector
 from laneprobe.engines.events import EventReader, EventStream
-from laneprobe.measurements.checks import Check, made
+from laneprobe.measurements.checks import Check
 from laneprobe.measurements.faults import Fault
 from laneprobe.toolchain.compiler import BuildError
 
 DETECTORS: list[type[Detector]] = [
+    ArrayDetector,
     RaceDetector,
 ]
 
@@ -30,7 +32,7 @@ class Detection:
             except BuildError as error:
                 self.checks += [Check(name, obstacle=f"it needs {error.lack}") for name in detector.checks]
             else:
-                self.checks += made(*detector.checks)
+                self.checks += detector.statements(launch)
         readers = [EventReader(detector.read, detector.kinds, detector.wants_values) for detector in self._detectors]
         self.events = EventStream(launch.target.wave_size, readers) if readers else None
 

@@ -19,7 +19,9 @@ def detecting(
     """Watches what runs in `context` meanwhile. The kernel must have been loaded for `detected_kinds`."""
     placed = [_placed(argument, context.memory) for argument in arguments if argument]
     shape = launch.grid, launch.threads, kernel.cluster_of(launch), kernel.shared_addresses(launch)
-    detection = Detection(WatchedLaunch(kernel.target, kernel.instructions, *shape, placed, cache, kernel.uses))
+    detection = Detection(
+        WatchedLaunch(kernel.target, kernel.instructions, *shape, placed, cache, kernel.arrays, kernel.uses)
+    )
     context.events = detection.events
     try:
         yield detection

@@ -11,6 +11,7 @@ from laneprobe.engines.emulator.progress import Progress
 from laneprobe.engines.events import ListedInstruction
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.engines.sink import Grid
+from laneprobe.measurements.arrays import NO_ARRAYS, KernelArrays
 from laneprobe.measurements.faults import Lane
 from laneprobe.measurements.sites import Block, Location, Site, Unmeasured, Uses
 from laneprobe.measurements.work import CodeSummary
@@ -39,6 +40,10 @@ class Executable(ABC):
     @abstractmethod
     def shared_addresses(self, launch: GridLaunch) -> range:
         """Those of a block's shared memory."""
+
+    @property
+    def arrays(self) -> KernelArrays:
+        return NO_ARRAYS
 
     def cluster_of(self, launch: GridLaunch) -> Grid:
         """The launch's, unless the code requires its own."""

@@ -52,6 +52,14 @@ class Lines:
         """The DWARF entry of the function that starts there, or None. It raises whatever pyelftools does."""
         return next((unit.functions.get(address) for unit in self._units if unit.holds(address)), None)
 
+    def scopes(self, address: int) -> list[Any]:
+        """The entries of the function, the blocks and the inlined calls around an instruction, outermost first."""
+        return next((unit.scopes(address) for unit in self._units if unit.holds(address)), [])
+
+    def declaration(self, entry: Any) -> Frame:
+        """The file and the line that declare an entry."""
+        return next(unit for unit in self._units if unit.owns(entry)).declaration(entry)
+
     def checksums(self, address: int) -> dict[str, bytes]:
         """The MD5 of each file as the function there was built from it. Only DWARF 5 has them."""
         with suppress(Exception):
@@ -80,9 +88,29 @@ class _Unit:
     def __init__(self, dwarf: Any, unit: Any) -> None:
         self._dwarf, self._unit, self._top = dwarf, unit, unit.get_top_DIE()
         self._spans = list(self._spans_of(self._top))
+        self._inner: dict[int, list[tuple[int, int, Any]]] = {}
 
     def holds(self, address: int) -> bool:
         return any(start <= address < end for start, end in self._spans)
+
+    def owns(self, entry: Any) -> bool:
+        return bool(entry.cu.cu_offset == self._unit.cu_offset)
+
+    def declaration(self, entry: Any) -> Frame:
+        return Frame(self._files[_value(entry, "DW_AT_decl_file", 0)], _value(entry, "DW_AT_decl_line", 0), 0)
+
+    def scopes(self, address: int) -> list[Any]:
+        found, inner = [], self.functions.get(max((start for start in self.functions if start <= address), default=0))
+        while inner is not None:
+            found.append(inner)
+            inner = next((child for start, end, child in self._inner_scopes(inner) if start <= address < end), None)
+        return found
+
+    def _inner_scopes(self, scope: Any) -> list[tuple[int, int, Any]]:
+        if scope.offset not in self._inner:
+            children = scope.iter_children()
+            self._inner[scope.offset] = [(*span, child) for child in children for span in self._spans_of(child)]
+        return self._inner[scope.offset]
 
     def sources(self, addresses: Sequence[int]) -> list[InlineStack]:
         callers = [InlineStack()] * len(addresses)

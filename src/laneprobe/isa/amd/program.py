@@ -1,11 +1,12 @@
 """A kernel's machine code with what a launch needs to know about it, whichever reader produced it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from laneprobe.isa.amd.code_object import Kernarg
 from laneprobe.isa.amd.instruction import Instruction
+from laneprobe.measurements.arrays import KernelArrays
 
 # The emulator's own memory lies above every host address, and below the 48 bits that a buffer descriptor holds.
 CODE_BASE = 0x9000_0000_0000
@@ -42,6 +43,8 @@ class Program:
     """The address and size of each in that image, by symbol."""
     copies: Mapping[int, tuple[int, int]] = field(default_factory=dict)
     """By the address of a call: that of a function, and of the copy of it to which this call goes instead."""
+    arrays: Callable[[], KernelArrays] = KernelArrays
+    """Those that its source declares. Only Sanitize asks."""
 
     @property
     def has_image(self) -> bool:

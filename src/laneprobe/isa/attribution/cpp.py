@@ -46,7 +46,7 @@ def cpp_source(stacks: Iterable[Stack]) -> FunctionSource:
             callers = stack[depth + 1 :]
             if frame.line and all(caller.line for caller in callers):
                 seen.setdefault((frame.file, callers), set()).add(frame.line)
-    mentions = {file: _mentions(_text(file)) for file in {file for file, _ in seen}}
+    mentions = {file: _mentions(code_of(file)) for file in {file for file, _ in seen}}
     accesses = [
         SourceAccess((Frame(file, line, column), *callers), directions, space, (), None if callers else parameter)
         for (file, callers), lines in sorted(seen.items())
@@ -56,9 +56,20 @@ def cpp_source(stacks: Iterable[Stack]) -> FunctionSource:
     return FunctionSource(accesses, _makes_none)
 
 
-def _text(file: str) -> str:
+def code_of(file: str, even_a_library: bool = False) -> str:
+    """A file's text, with spaces in place of comments, strings and directives."""
+    return _without_remarks(text_of(file, even_a_library))
+
+
+@lru_cache(maxsize=32)
+def _without_remarks(text: str) -> str:
+    return _NOT_CODE.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), text)
+
+
+def text_of(file: str, even_a_library: bool = False) -> str:
     """Empty for all but the user's C++. It has a character for each byte, as columns count bytes."""
-    if os.path.splitext(file)[1] not in (".py", "") and not is_library(file) and os.path.isfile(file):
+    is_wanted = os.path.splitext(file)[1] not in (".py", "") and (even_a_library or not is_library(file))
+    if is_wanted and os.path.isfile(file):
         with suppress(OSError):
             return _read(file, os.stat(file).st_mtime_ns)
     return ""
@@ -72,16 +83,15 @@ def _read(file: str, version: int) -> str:
 def _makes_none(stack: Stack, access: MachineAccess) -> bool:
     """Whether the column points at a built-in variable, a barrier or a closing brace, or a load's at an operator."""
     file, line, column = stack[Location(stack).user_depth]
-    text = "".join(_text(file).split("\n", line)[line - 1 : line])
+    text = "".join(text_of(file).split("\n", line)[line - 1 : line])
     before, after = text[: max(column - 1, 0)], text[max(column - 1, 0) :]
     is_operator = access.direction == "read" and _OPERATOR[0].search(before) and _OPERATOR[1].match(after)
     return bool(column and (is_operator or _NO_ACCESS.match(after)))
 
 
 @lru_cache(maxsize=32)
-def _mentions(text: str) -> dict[int, list[_Mention]]:
+def _mentions(code: str) -> dict[int, list[_Mention]]:
     """By line."""
-    code = _NOT_CODE.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), text)
     shared = dict(pair for own in re.findall(r"__shared__[^;]*", code) for pair in _DECLARED.findall(own))
     scalars = {name for name, bracket in shared.items() if not bracket}
     found: dict[int, list[_Mention]] = {}
@@ -118,12 +128,12 @@ def _expressions(code: str, scalars: set[str]) -> Iterator[tuple[int, str, tuple
             is_local = "__shared__" not in before and not _DEVICE_MEMORY.search(before) and "(" not in before
             (registers.add if is_local else registers.discard)(name)
         elif name not in registers and not _TAKES_ADDRESS.search(before):
-            end = _end_of_postfixes(code, found.end())
+            end = end_of_postfixes(code, found.end())
             is_updated = _UPDATES.match(code, end) or before.rstrip().endswith(("++", "--"))
             yield start, name, _READ + _WRITE if is_updated else _WRITE if _ASSIGNS.match(code, end) else _READ
 
 
-def _end_of_postfixes(code: str, at: int) -> int:
+def end_of_postfixes(code: str, at: int) -> int:
     while postfix := _POSTFIX.match(code, at):
         at, depth = postfix.end(), bool(postfix[1]) + 0
         while depth and at < len(code) and code[at] != ";":

@@ -23,6 +23,7 @@ _FLAGS = re.compile(
     r"(?:(?:atomic|volatile|weak|inbounds|nuw|nsw|nusw|exact|disjoint|nneg|samesign|elementwise"
     r"|fast|nnan|ninf|nsz|arcp|contract|afn|reassoc) )*"
 )
+_DECLARED = re.compile(rf"dbg[._]declare\([^%\n]*(%{NAME}), (?:metadata )?!(\d+)")
 _USED = re.compile(rf"%{NAME}")
 
 
@@ -158,6 +159,11 @@ class IrFunction:
             for name in instruction.uses:
                 users.setdefault(name, []).append(instruction)
         return users
+
+    @cached_property
+    def variable_nodes(self) -> dict[str, str]:
+        """The debug node of each variable that lies in memory, by the name of its address."""
+        return dict(_DECLARED.findall("\n".join(self._lines)))
 
     def label_of(self, block: BasicBlock) -> str:
         """A first block with no label has the number that follows the parameters'."""

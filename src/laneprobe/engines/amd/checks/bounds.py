@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 from laneprobe.engines.amd.builder import GLOBAL, Builder, Value
 from laneprobe.engines.amd.checks import device_functions, memory, views
+from laneprobe.engines.amd.checks.arrays import ArrayOrigins
 from laneprobe.engines.amd.checks.fusion import Fusion
 from laneprobe.engines.amd.checks.operands import DTYPES, format_of, intrinsic, operands_of, scalar_size
 from laneprobe.engines.amd.checks.pointers import Companions, Provenance
 from laneprobe.engines.amd.checks.ranges import Ranges
 from laneprobe.engines.amd.checks.writer import Checked, Writer, any_of
-from laneprobe.engines.gpu.sanitizer.fault_table import EVERYWHERE, NO_ARGUMENT, NOWHERE, Kind, Stray
+from laneprobe.engines.gpu.sanitizer.fault_table import EVERYWHERE, NO_ARGUMENT, NOWHERE, CheckedArray, Kind, Stray
 from laneprobe.engines.gpu.sanitizer.pointers import OWN, lacks_bounds, poison_of, poison_unit, slots_in
 from laneprobe.isa.llvm.accesses import BUFFER, FLAT, LDS, PRIVATE, IrAccess, accesses_of, constant_offset, goes_to_lds
 from laneprobe.isa.llvm.ir import IrFunction, IrInstruction
@@ -45,11 +46,19 @@ class _Test(NamedTuple):
 
 
 class BoundsChecks:
-    def __init__(self, writer: Writer, fusion: Fusion, provenance: Provenance, lds_sizes: Mapping[str, int]) -> None:
-        """`lds_sizes` has the variables in LDS. The dynamic one has the size 0."""
+    def __init__(
+        self,
+        writer: Writer,
+        fusion: Fusion,
+        provenance: Provenance,
+        lds_sizes: Mapping[str, int],
+        shared: Mapping[str, CheckedArray],
+    ) -> None:
+        """`lds_sizes` has the variables in LDS. The dynamic one has the size 0, and `shared` describes the others."""
         self._writer, self._code, self._fusion, self._provenance = writer, writer.code, fusion, provenance
         self._companions, self._lds_sizes = Companions(writer, provenance), lds_sizes
         self._ranges = Ranges(writer.module, writer.function)
+        self._arrays = ArrayOrigins(writer.module, writer.function, shared)
         self._waiting: list[tuple[Value, Callable[[], None]]] = []
         self.unmeasured: list[Unmeasured] = []
 
@@ -72,6 +81,8 @@ class BoundsChecks:
                         self._check_global(access, base, finds_poison, may_branch=False)
                     elif access.mask or access.space > PRIVATE:
                         self.unmeasured.append(Unmeasured(instruction.location, _name(instruction), _UNCHECKED))
+                    elif found := self._arrays.of(access):
+                        self._check_array(access, *found)
                     elif access.space == LDS or self._ranges.variable(access) in self._lds_sizes:
                         self._check_lds(access)
                     elif access.space != PRIVATE:
@@ -97,16 +108,30 @@ class BoundsChecks:
         return _Test(address, width, start, end, is_outside, is_bad & is_active)
 
     def _check_lds(self, access: IrAccess) -> None:
+        if not self._stays_in_lds(access):
+            address = self._code.of(access.pointer).to("i32").to("i64", signed=True)
+            self._check_offset(access, _site(access, "lds"), address, self._writer.word(memory.SHARED_BYTES))
+
+    def _stays_in_lds(self, access: IrAccess) -> bool:
+        end = self._ranges.end(access)
+        return end is not None and end[1] <= self._lds_sizes.get(end[0], 0)
+
+    def _check_array(self, access: IrAccess, root: IrOperand, array: CheckedArray) -> None:
+        if not self._stays_in_lds(access):
+            site = _site(access, "lds" if root.name in self._lds_sizes else "local")
+            offset = self._arrays.offset(self._code, access.pointer, root)
+            self._check_offset(access, site, offset, self._code.constant("i64", array.size or 0), array)
+
+    def _check_offset(
+        self, access: IrAccess, site: Site, offset: Value, size: Value, array: CheckedArray | None = None
+    ) -> None:
+        """Reports an access that leaves an array or all of LDS. It still happens."""
         code, writer = self._code, self._writer
-        if (end := self._ranges.end(access)) and end[1] <= self._lds_sizes.get(end[0], 0):
-            return
-        address = code.of(access.pointer).to("i32").to("i64", signed=True)
-        test = self._test(access, address, code.constant("i64", 0), writer.word(memory.SHARED_BYTES), writer.is_on)
+        test, zero = self._test(access, offset, code.constant("i64", 0), size, writer.is_on), code.constant("i32", 0)
         writer.precede(access.instruction)
-        site, zero = _site(access, "lds"), code.constant("i32", 0)
 
         def row_of(kind: Kind) -> Value:
-            return code.constant("i32", writer.table.row(Stray(kind, site, None)))
+            return code.constant("i32", writer.table.row(Stray(kind, site, None, array)))
 
         self._waiting.append((test.is_bad, lambda: self._report(access, test, row_of, zero, zero.to("i64"))))
 

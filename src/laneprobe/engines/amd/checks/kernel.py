@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from laneprobe.engines.amd.checks import signature
+from laneprobe.engines.amd.checks import arrays, signature
 from laneprobe.engines.amd.checks.bounds import BoundsChecks
 from laneprobe.engines.amd.checks.flows import Flows
 from laneprobe.engines.amd.checks.fusion import Fusion
@@ -23,7 +23,7 @@ from laneprobe.isa.graphs import reachable
 from laneprobe.isa.llvm.accesses import LDS
 from laneprobe.isa.llvm.ir import IrFunction, IrInstruction, IrModule
 from laneprobe.isa.llvm.syntax import NAME, address_space
-from laneprobe.measurements.checks import Check
+from laneprobe.measurements.checks import Check, made
 from laneprobe.measurements.faults import Argument, Pointer
 from laneprobe.measurements.sites import Unmeasured
 
@@ -76,13 +76,22 @@ def _add_checks(clone: Clone, facts: TritonFacts | None, checks_values: bool) ->
     used = {name for instruction in instructions for name in re.findall(f"@{NAME}", instruction.source)}
     reached = [variable for variable in signature.variables(module) if variable[0].name in used]
     lds_sizes = {name.name: size for name, size, _ in reached if address_space(name.type) == LDS}
+    shared = {
+        name.name: arrays.described(module, name.name, size, node)
+        for name, size, node in reached
+        if lds_sizes.get(name.name)
+    }
     reached = [variable for variable in reached if variable[0].name not in lds_sizes]
     lds_sizes |= {"@global_smem": facts.shared_bytes} if facts else {}
     variables = {slot: (name, size) for slot, (name, size, _) in enumerate(reached, len(parameters))}
     described = [_variable(module, name.name, size, node) for name, size, node in reached]
     pointers = list(facts.pointers) if facts else [Pointer(own.dtype, own.element_size) for own in parameters]
     table = FaultTable(pointers + [Pointer(var.dtype.removesuffix("bytes"), var.element_size) for var in described])
-    table.checks += Check("bounds"), Check("shared-bounds"), Check("alignment", only="of atomics")
+    table.checks += (
+        Check("bounds"),
+        *made("shared-bounds", "shared-arrays", "local-arrays"),
+        Check("alignment", only="of atomics"),
+    )
     table.checks += [table.view_check] * bool(facts)
     table.checks += [Check("values", obstacle=None if checks_values else "they would change how the kernel rounds")]
 
@@ -91,7 +100,7 @@ def _add_checks(clone: Clone, facts: TritonFacts | None, checks_values: bool) ->
     for function in clone.functions:
         writer = Writer(module, function, table, variables)
         fusion = Fusion(writer, may_branch=checks_values)
-        bounds = BoundsChecks(writer, fusion, provenance, lds_sizes)
+        bounds = BoundsChecks(writer, fusion, provenance, lds_sizes, shared)
         bounds.write(finds_poison=facts is None or facts.finds_poison)
         unmeasured += bounds.unmeasured
         _restore_lines(function, facts.operations if facts else ())

@@ -201,7 +201,11 @@ def _blocks(assembly: str) -> dict[str, _MachineBlock]:
 def _writes(mnemonic: str, rest: str, location: str) -> Iterator[_Write]:
     texts = split(rest)
     first, *others = operands = [_registers(text) for text in texts]
-    if mnemonic.startswith("scratch_"):
+    if mnemonic.startswith("scratch_") and _is_indexed(mnemonic, texts):
+        # An array, and no spill: its offset does not tell which store a load finds.
+        loaded = [_Write(register, (), _FloatOperation(f"load {location}", [])) for register in first]
+        yield from loaded if "load" in mnemonic else [_Write(_USED, others[:1])]
+    elif mnemonic.startswith("scratch_"):
         offset = int(found[1]) if (found := re.search(r"offset:(\d+)", rest)) else 0
         for at, register in enumerate(operands["store" in mnemonic]):
             pair = register, f"scratch {offset + 4 * at}"
@@ -231,6 +235,11 @@ def _writes(mnemonic: str, rest: str, location: str) -> Iterator[_Write]:
             else:
                 sources = [own[at : at + 1] if len(own) == len(first) else own for own in others]
                 yield _Write(register, () if _OPAQUE.match(mnemonic) else sources)
+
+
+def _is_indexed(mnemonic: str, operands: Sequence[str]) -> bool:
+    """Whether an access to scratch has an address in a register other than the stack's and the frame's pointers."""
+    return operands["load" in mnemonic] != "off" or operands[2].partition(" ")[0] not in ("off", "s32", "s33")
 
 
 def _data(instruction: str, operands: Sequence[list[str]]) -> Sequence[list[str]]:

@@ -58,6 +58,16 @@ def dtype_of(module: IrModule, node: str) -> tuple[str, int]:
     return (_FLOATS[name], BY_DTYPE[_FLOATS[name]].bits // 8) if name in _FLOATS else ("", 1)
 
 
+def shape_of(module: IrModule, node: str) -> tuple[int, ...]:
+    """An array type's lengths. Any other type has none."""
+    if not ((node := _plain(module, node)) and "DW_TAG_array_type" in module.metadata[int(node)]):
+        return ()
+    counts = (module.field(int(axis), "count") for axis in _listed(module, module.field(int(node), "elements")))
+    return *(int(count) for count in counts if count.isdecimal()), *shape_of(
+        module, module.field(int(node), "baseType")
+    )
+
+
 def _is_global(type_: str) -> bool:
     return address_space(type_) in (FLAT, GLOBAL)
 

@@ -23,6 +23,7 @@ from laneprobe.engines.events import ListedInstruction
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.isa.amd.instruction import Instruction
 from laneprobe.isa.amd.program import Program
+from laneprobe.measurements.arrays import KernelArrays
 from laneprobe.measurements.sites import Block, Site
 from laneprobe.targets.model import Target
 from laneprobe.targets.operations import Operation, Space, amd_operation, flat_in_lds, landing_in_lds
@@ -54,6 +55,10 @@ class AmdgcnExecutable(Executable):
         self.sites, self.blocks = sites, blocks
         self.runs = Runs(BindContext(program, target, numbers, marks, events))
         self.code = None if library is None else CoreCode(self.runs, library)
+
+    @property
+    def arrays(self) -> KernelArrays:
+        return self.program.arrays()
 
     def shared_addresses(self, launch: GridLaunch) -> range:
         return range(lds_bytes(self.program, launch))

@@ -193,6 +193,7 @@ class Cohort:
             return
         model, stored, values = C.Event.from_buffer_copy(self.access.model), self.access.stored, None
         model.space, model.direction, model.width = SPACES[space], DIRECTIONS[operation.direction], operation.width
+        model.count = 1 if which and operation.addresses > 1 else model.count
         if stored and context.events.wants_values:
             values = self.vectors[stored[which] :][: -(-operation.width // 4), self.rows] >> self.access.shift
         lanes = (offsets.shape[1] > LANE_NUMBERS) & (np.ones((self.size, 1), bool) if active is None else active)

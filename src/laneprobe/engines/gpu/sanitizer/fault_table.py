@@ -6,6 +6,7 @@ cleared row is empty.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Literal, NamedTuple
 
 from laneprobe.engines.gpu.sanitizer.formats import Format
@@ -33,10 +34,18 @@ _NO_BOUNDS = "a pointer that lies in no tensor or allocation has no bounds to ch
 Kind = Literal["out-of-bounds", "outside-view", "misaligned", "uninitialized"]
 
 
-class SharedArray(NamedTuple):
+class CheckedArray(NamedTuple):
+    """A variable in shared or local memory."""
+
     symbol: str
     size: int | None
     """None for dynamic shared memory, which each launch sizes."""
+    start: int = 0
+    """The offset that its rows give to its first byte."""
+    name: str = ""
+    """If the symbol does not give it."""
+    element: Pointer = Pointer("void", 1)
+    shape: tuple[int, ...] = ()
 
 
 class Stray(NamedTuple):
@@ -45,7 +54,7 @@ class Stray(NamedTuple):
     kind: Kind
     site: Site
     slot: int | None
-    array: SharedArray | None = None
+    array: CheckedArray | None = None
     """If it is not all the block's shared memory."""
     element: Pointer = Pointer("void", 1)
     """What the instruction takes the memory to hold, for where no type is known."""
@@ -79,7 +88,7 @@ class Launched(NamedTuple):
     grid: tuple[int, int, int]
     shared_bytes: int
     dynamic_bytes: int = 0
-    """The part of those that a `SharedArray` with no size has."""
+    """The part of those that a `CheckedArray` with no size has."""
 
 
 @dataclass(eq=False)
@@ -160,9 +169,10 @@ def _argument(slot: int | None, launched: Launched) -> Argument | None:
     return None if slot is None else launched.arguments[slot]
 
 
-def _as_argument(array: SharedArray, launched: Launched) -> Argument:
+def _as_argument(array: CheckedArray, launched: Launched) -> Argument:
     size = launched.dynamic_bytes if array.size is None else array.size
-    return Argument(demangled(array.symbol).rpartition("::")[2], "void", (size,), 1, 0, 0, size)
+    name, (dtype, element_size, _) = array.name or demangled(array.symbol).rpartition("::")[2], array.element
+    return Argument(name, dtype, (size // element_size,), element_size, array.start, array.start, array.start + size)
 
 
 def _bad_access(stray: Stray, count: int, lane: Lane, lowest: int, highest: int, launched: Launched) -> BadAccess:
@@ -170,8 +180,10 @@ def _bad_access(stray: Stray, count: int, lane: Lane, lowest: int, highest: int,
     if argument and argument.dtype == "void":
         dtype, size, _ = stray.element
         argument = argument._replace(dtype=dtype, element_size=size, shape=(argument.shape[0] // size,))
-    if argument and not stray.array:
-        count = -(-count // argument.element_size)
+    if argument and stray.array and stray.array.shape and prod(stray.array.shape) == argument.shape[0]:
+        argument = argument._replace(shape=stray.array.shape)
+    if argument:
+        count = count if stray.array else -(-count // argument.element_size)
         lowest, highest = lowest - argument.address, highest - argument.address
     shared_bytes = launched.shared_bytes * (stray.site.operation.space == "lds")
     return BadAccess(stray.kind, stray.site, count, lane, lowest, highest, argument, shared_bytes)

@@ -10,7 +10,15 @@ from math import gcd
 from typing import NamedTuple
 
 from laneprobe.engines.gpu.sanitizer import fault_table
-from laneprobe.engines.gpu.sanitizer.fault_table import EVERYWHERE, NO_ARGUMENT, NOWHERE, FaultTable, Kind, Stray
+from laneprobe.engines.gpu.sanitizer.fault_table import (
+    EVERYWHERE,
+    NO_ARGUMENT,
+    NOWHERE,
+    CheckedArray,
+    FaultTable,
+    Kind,
+    Stray,
+)
 from laneprobe.engines.gpu.sanitizer.pointers import (
     lacks_bounds,
     poison_of,
@@ -20,13 +28,16 @@ from laneprobe.engines.gpu.sanitizer.pointers import (
 from laneprobe.engines.ptx.accesses import PtxAccess, capture, wide_address
 from laneprobe.engines.ptx.checks import views
 from laneprobe.engines.ptx.checks.floats import types_of
-from laneprobe.engines.ptx.checks.pointers import Provenance, SharedOrigins
+from laneprobe.engines.ptx.checks.local_arrays import GENERIC_FRAME, LOCAL_FRAME
+from laneprobe.engines.ptx.checks.pointers import ArrayOrigins, Provenance
 from laneprobe.engines.ptx.checks.writer import (
     DUMPS,
     Writer,
 )
 from laneprobe.engines.ptx.registers import CHECKS
-from laneprobe.isa.nvidia.ptx import PtxFunction, parts
+from laneprobe.isa.attribution.cpp_variables import declaration_of
+from laneprobe.isa.demangler import demangled
+from laneprobe.isa.nvidia.ptx import PtxFunction, Statement, parts
 from laneprobe.isa.nvidia.ptx_writer import Edit
 from laneprobe.measurements.faults import Pointer
 from laneprobe.measurements.sites import Site, Unmeasured
@@ -61,6 +72,13 @@ def _element(access: PtxAccess) -> Pointer:
     if kind and kind.format:
         return Pointer(kind.format.dtype, kind.format.bits // 8)
     return Pointer(f"{kind.bits}-bit", kind.bits // 8) if kind else Pointer("void", 1)
+
+
+def _with_shape(array: CheckedArray, access: Statement) -> CheckedArray:
+    """PTX declares every array as bytes, so its lengths come from the source."""
+    name = demangled(array.symbol).rpartition("::")[2]
+    declared = next(filter(None, (declaration_of(frame, name) for frame in access.location.stack)), None)
+    return array._replace(shape=declared.shape) if declared else array
 
 
 class BoundsChecks:
@@ -150,7 +168,7 @@ class BoundsChecks:
         code.place(done)
         self._writer.insert(access.probe_after.end)
 
-    def check_shared(self, access: PtxAccess, site: Site, arrays: SharedOrigins) -> None:
+    def check_shared(self, access: PtxAccess, site: Site, arrays: ArrayOrigins) -> None:
         code, statement, width = self._code, access.statement, access.operation.width
         if (array := arrays.of(access.base)) is None:
             self.unmeasured.append(Unmeasured(statement.location, statement.opcode, _NO_ARRAY))
@@ -159,6 +177,33 @@ class BoundsChecks:
         base, size = code.word("mov.u32", array.symbol), code.word("mov.u32", array.size or "%dynamic_smem_size")
         offset = code.word("sub.s32", address, base)
         test = self._test(offset, code.word("mov.u32", 0), size, width, active, bits=32)
+        named = None if arrays.is_all_dynamic else _with_shape(array, statement)
+        self._keep_in_array(
+            access, Stray("out-of-bounds", site, None, named, _element(access)), test, address, base, active
+        )
+
+    def check_local(self, access: PtxAccess, array: CheckedArray) -> None:
+        code, statement, size = self._code, access.statement, array.size or 0
+        frame = GENERIC_FRAME if access.is_generic else LOCAL_FRAME
+        address = code.word("cvt.u32.u64", wide_address(code, self._function, access))
+        offset = code.word("sub.s32", address, start := code.word("cvt.u32.u64", frame))
+        # The compiler may widen a load over the padding after an array.
+        padding = -size % access.operation.width if access.operation.direction == "read" else 0
+        bounds = (code.word("mov.u32", edge) for edge in (array.start, array.start + size + padding))
+        active = statement.guard and code.flag(
+            "not.pred" if statement.guard[0] == "!" else "mov.pred", statement.guard.lstrip("!")
+        )
+        test = self._test(offset, *bounds, access.operation.width, active, bits=32)
+        site = Site(statement.location, statement.opcode, access.operation)
+        self._keep_in_array(
+            access, Stray("out-of-bounds", site, None, array, _element(access)), test, address, start, active
+        )
+
+    def _keep_in_array(
+        self, access: PtxAccess, stray: Stray, test: _Test, address: str, harmless: str, active: str | None
+    ) -> None:
+        """Suppresses and reports the lanes that fail a test of 32 bits."""
+        code, statement, width = self._code, access.statement, access.operation.width
         if self._writer.screens:
             self._writer.stop_if(test.is_bad, statement.start)
             return
@@ -170,14 +215,13 @@ class BoundsChecks:
             allowed = code.flag("not.pred", test.is_bad)
             self._redirect(access, address, code.flag("and.pred", allowed, active) if active else allowed)
         else:
-            self._redirect(access, code.word("selp.b32", base, address, test.is_bad))
+            self._redirect(access, code.word("selp.b32", harmless, address, test.is_bad))
         self._writer.insert(statement.start)
 
         done = code.new_label()
         code.line("bra", done, when=f"!{test.is_bad}")
         wide = test._replace(**{name: code.wide("cvt.s64.s32", getattr(test, name)) for name in _Test._fields[:3]})
-        named = None if arrays.is_all_dynamic else array
-        self._report(wide, width, lambda kind: self._table.row(Stray(kind, site, None, named, _element(access))), None)
+        self._report(wide, width, lambda kind: self._table.row(stray._replace(kind=kind)), None)
         code.place(done)
         self._writer.insert(access.probe_after.end)
 

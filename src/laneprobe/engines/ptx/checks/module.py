@@ -8,7 +8,8 @@ from laneprobe.engines.kernel_code import PtxFacts
 from laneprobe.engines.ptx.accesses import PtxAccess, SiteFinder
 from laneprobe.engines.ptx.checks.bounds import BoundsChecks, Checked
 from laneprobe.engines.ptx.checks.flows import Flows
-from laneprobe.engines.ptx.checks.pointers import Provenance, SharedOrigins, follow_pointers, shared_arrays
+from laneprobe.engines.ptx.checks.local_arrays import local_accesses
+from laneprobe.engines.ptx.checks.pointers import ArrayOrigins, Provenance, follow_pointers, shared_arrays
 from laneprobe.engines.ptx.checks.steps import plain_step
 from laneprobe.engines.ptx.checks.tracing import Tracer, screen_store
 from laneprobe.engines.ptx.checks.writer import Writer
@@ -21,7 +22,7 @@ from laneprobe.measurements.sites import Unmeasured
 from laneprobe.targets.model import Target
 
 
-def _lies_elsewhere(access: PtxAccess, pointers: Provenance, arrays: SharedOrigins) -> bool:
+def _lies_elsewhere(access: PtxAccess, pointers: Provenance, arrays: ArrayOrigins) -> bool:
     """Whether a generic address is known to be in the other space, as most are in a build for debugging."""
     if access.operation.space == "global":
         return arrays.traced(access.base) is not None
@@ -31,12 +32,12 @@ def _lies_elsewhere(access: PtxAccess, pointers: Provenance, arrays: SharedOrigi
 class ModuleChecks:
     def __init__(self, ptx: str, functions: Sequence[PtxFunction], request: PtxFacts, target: Target) -> None:
         self.table = FaultTable(request.pointers)
-        self.table.checks += made("bounds", "shared-bounds", "shared-arrays", "alignment", "values")
+        self.table.checks += made("bounds", "shared-bounds", "shared-arrays", "local-arrays", "alignment", "values")
         self.table.checks += made("uninitialized-global") * request.finds_poison
         self.table.checks += [self.table.view_check] * (request.places is None)
         self.unmeasured: list[Unmeasured] = []
         self._functions = [function for function in functions if function.body_end]
-        self._request, self._target = request, target
+        self._ptx, self._request, self._target = ptx, request, target
         self._arrays = shared_arrays(without_comments(ptx))
 
     def edits(self, find_memory: Callable[[Code, PtxFunction], None], screens: bool = False) -> list[Edit]:
@@ -51,11 +52,14 @@ class ModuleChecks:
             writer, own = Writer(screens), origins[function.name]
             find_memory(writer.opening, function)
             bounds, checked = BoundsChecks(writer, self.table, function, own, self._target), {}
-            arrays = SharedOrigins(function, self._arrays)
+            arrays = ArrayOrigins(function, self._arrays)
+            local = local_accesses(self._ptx[function.body_start : function.body_end], function)
+            for access, array in local.values():
+                bounds.check_local(access, array)
             accesses = (access for stretch in survey.stretches(function) for access in stretch.accesses)
             for access in sorted(accesses, key=lambda access: access.statement.start):
                 site = survey.sites[access.site]
-                if access.is_generic and _lies_elsewhere(access, own, arrays):
+                if access.is_generic and (access.statement.start in local or _lies_elsewhere(access, own, arrays)):
                     continue
                 if access.operation.space == "global":
                     checked[access.statement.start] = bounds.check_global(access, site, self._request.finds_poison)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
-from laneprobe.engines.gpu.sanitizer.fault_table import SharedArray
+from laneprobe.engines.gpu.sanitizer.fault_table import CheckedArray
 from laneprobe.engines.gpu.sanitizer.pointers import (
     APART,
     LOADED,
@@ -217,29 +217,32 @@ class NativeProvenance(Provenance):
         return super()._result(statement, result, exchanged)
 
 
-def shared_arrays(ptx: str) -> dict[str, SharedArray]:
+def shared_arrays(ptx: str) -> dict[str, CheckedArray]:
     found = _DECLARATION.findall(ptx)
-    return {name: SharedArray(name, None if is_dynamic else declared_size(text)[0]) for text, is_dynamic, name in found}
+    return {
+        name: CheckedArray(name, None if is_dynamic else declared_size(text)[0]) for text, is_dynamic, name in found
+    }
 
 
-class SharedOrigins:
-    def __init__(self, function: PtxFunction, arrays: Mapping[str, SharedArray]) -> None:
+class ArrayOrigins:
+    def __init__(self, function: PtxFunction, arrays: Mapping[str, CheckedArray]) -> None:
+        """`arrays` goes by the symbols or the registers that hold their addresses."""
         self._function, self._arrays = function, arrays
         self.is_all_dynamic = all(array.size is None for array in arrays.values())
 
-    def of(self, operand: str) -> SharedArray | None:
+    def of(self, operand: str) -> CheckedArray | None:
         """For an address in shared memory. Every dynamic array is the same memory."""
         return next(iter(self._arrays.values()), None) if self.is_all_dynamic else self.traced(operand)
 
-    def traced(self, operand: str) -> SharedArray | None:
+    def traced(self, operand: str) -> CheckedArray | None:
         """None if the text does not settle it."""
         waiting, seen, found = [operand], {operand}, {}
         while waiting:
             if (name := waiting.pop()) not in self._derived:
                 return None
             if array := self._arrays.get(name):
-                found[array.size and name] = array
-            for writer in self._function.writers.get(name, ()):
+                found[array.size and array.symbol] = array
+            for writer in () if array else self._function.writers.get(name, ()):
                 sources = writer.operands[1:3] if writer.verb in _COPIES else writer.operands[1:]
                 if writer.verb in _OFFSETS:
                     sources = tuple(source for source in sources if source in self._derived)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -11,6 +11,7 @@ from laneprobe.engines.host_launch import HostLaunch
 from laneprobe.engines.kernel_code import AmdgcnCode
 from laneprobe.engines.sink import Grid
 from laneprobe.errors import LaneprobeError
+from laneprobe.frontends.hip.arrays import kernel_arrays
 from laneprobe.frontends.hip.parameters import parameters
 from laneprobe.frontends.hip.runtime.binary import Function
 from laneprobe.frontends.native.binary_files import Build, is_excluded
@@ -96,7 +97,8 @@ class Kernels:
         checksums = partial(lines_of(binary.module.code).checksums, function.kernel.address)
         info.find_passage = Build(lambda: binary.paths()[0], checksums).passage
         left_out = EXCLUDED if is_excluded(self._session.settings.excluded_libraries, binary.paths()) else None
-        return _EmulatedKernel(info, AmdgcnCode(signature.program), signature, left_out)
+        arrays = cache(partial(kernel_arrays, binary.module.code, function.kernel, program))
+        return _EmulatedKernel(info, AmdgcnCode(replace(signature.program, arrays=arrays)), signature, left_out)
 
 
 def _program(function: Function) -> Program:

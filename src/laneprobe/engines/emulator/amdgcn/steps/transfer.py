@@ -144,12 +144,12 @@ def in_scratch(
         if not active.any():
             return []
         addresses = addresses * active
+    waves.emit_access("local", operation, addresses, active)
     if (highest := int(addresses.max())) + operation.width > batch.scratch_size:
         access = f"{_VERBS[operation.direction]} {operation.width} bytes at byte {highest:,} of the lane's scratch"
         reason = f"{access}, which holds {batch.scratch_size:,} bytes{_DEEPER_STACK}"
         raise IllegalAddress(reason, *divmod(int(addresses.argmax()), LANES))
     batch.context.unmeasured.add(unmeasured_scratch(instruction))
-    waves.emit_access("local", operation, addresses, active)
     starts = (waves.wave_numbers[:, None] * LANES + np.arange(LANES)) * batch.scratch_size
     if batch.guard:
         return batch.guard(waves, "scratch", addresses + starts, active)

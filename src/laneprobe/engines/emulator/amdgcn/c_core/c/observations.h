@@ -13,6 +13,7 @@ static void emit_accesses(Machine *machine, const Op *op, u32 which) {
     const bool lands = which && transfer->action == LOAD_TO_LDS, is_local = transfer->addressing == SCRATCH;
     Event model = *op->event;
     model.site = lands ? transfer->landing_site : which ? -1 : transfer->site;
+    if (which && !lands) model.count = 1;
     model.width = lands ? MOST(transfer->width, 4) : transfer->width;
     model.space = lands || transfer->addressing == LDS ? SHARED_SPACE : is_local ? LOCAL_SPACE : GLOBAL_SPACE;
     model.direction = transfer->action == UPDATE ? READS_AND_WRITES : lands || transfer->action == STORE ? WRITES : READS;
