@@ -103,6 +103,9 @@ class Launch(ABC):
         """
         raise NotImplementedError
 
+    def note_outputs(self, dispatch: int) -> None:  # noqa: B027
+        """Under `--uninitialized`, once it has started: has the frontend check the reads of what it stores to."""
+
     def prepare(self, function: int) -> None:  # noqa: B027
         """Gives an instrumented function what the program has set in the original since that was loaded."""
 

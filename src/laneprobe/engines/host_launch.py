@@ -77,6 +77,7 @@ class HostLaunch(Launch):
     """None for a native program, whose arguments have no types."""
     find_records: Callable[[], Iterable[object]] = tuple
     check_arguments: Callable[[], CheckedArguments] = lambda: CheckedArguments({})
+    watch_outputs: Callable[[int], None] = lambda dispatch: None
     is_cooperative: bool = False
     cluster: Grid = (1, 1, 1)
     """In blocks. It must divide the grid."""
@@ -94,6 +95,9 @@ class HostLaunch(Launch):
 
     def tensors(self) -> Iterable[Tensor]:
         return self.find_tensors()
+
+    def note_outputs(self, dispatch: int) -> None:
+        self.watch_outputs(dispatch)
 
     def kernel_records(self) -> Iterable[object]:
         return self.find_records()

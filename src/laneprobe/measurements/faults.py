@@ -27,6 +27,14 @@ class EarlierLaunch(NamedTuple):
     dispatch: int
 
 
+class Writer(NamedTuple):
+    """A launch, and its store to one of its arguments."""
+
+    kernel: str
+    dispatch: int
+    store: Location
+
+
 class Pointer(NamedTuple):
     """A parameter of a kernel. Its place among the kernel's pointers is its slot."""
 
@@ -65,6 +73,8 @@ class Argument(NamedTuple):
     """What it may reach, if that is less than its storage."""
     siblings: tuple[tuple[str, View], ...] = ()
     """With a `view`, the launch's other tensors in that storage."""
+    left_by: Writer | None = None
+    """Under `--uninitialized`: the launch that left unwritten whatever in it is so."""
 
     @property
     def is_untyped(self) -> bool:

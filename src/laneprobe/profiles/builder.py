@@ -164,7 +164,7 @@ class ProfileBuilder:
     def _merge_shard(self, process: int, records: Iterable[list[Any]]) -> None:
         execute = self._database.execute
         kernels = execute("SELECT coalesce(max(id), 0) FROM kernels").fetchone()[0]
-        rank = None
+        rank, late_faults = None, []
         for kind, first, *rest in records:
             match kind:
                 case "dispatch":
@@ -216,6 +216,8 @@ class ProfileBuilder:
                     # A graph's faults come again as its replays add to them.
                     execute("DELETE FROM faults WHERE dispatch = ?", (first,))
                     self._insert("faults", [(first, *row) for row in rest[0]])
+                case "late_faults":
+                    late_faults += [(first, row) for row in rest[0]]
                 case "forgotten" if rest[0] in BY_SITE:
                     execute(f"DELETE FROM {rest[0]} WHERE kernel = ?", (kernels + first,))
                 case table if table in BY_SITE:
@@ -223,6 +225,14 @@ class ProfileBuilder:
                     self._insert(table, rows, "REPLACE")
                 case table if table in (*BY_DISPATCH, "memory_counts"):
                     self._insert(table, [(first, *row) for row in rest[0]])
+        for dispatch, row in late_faults:
+            self._add_unwritten(dispatch, row)
+
+    def _add_unwritten(self, dispatch: int, row: list[Any]) -> None:
+        """A launch that read unwritten memory may have stored what it read, so its outputs prove nothing."""
+        own = self._database.execute("SELECT kind, memory_space FROM faults WHERE dispatch = ?", (dispatch,)).fetchall()
+        if ("uninitialized", "global") not in map(tuple, own):
+            self._insert("faults", [(dispatch, len(own), *row)])
 
     def fact(self, key: str, default: object) -> Any:
         row = self._database.execute("SELECT value FROM run WHERE key = ?", (key,)).fetchone()

@@ -90,7 +90,8 @@ def _access(finding: FaultFacts) -> str:
         case "misaligned":
             return f"misaligned {finding.bytes}-byte {verb} {reached(finding)}"
         case "uninitialized":
-            return f"uninitialized {verb} {reached(finding)}, which nothing wrote"
+            left = f"{finding.writer_kernel} left unwritten" if finding.writer_kernel else "nothing wrote"
+            return f"uninitialized {verb} {reached(finding)}, which {left}"
     return f"out-of-bounds {verb} {reached(finding)}{_limits(finding)}"
 
 

@@ -227,6 +227,13 @@ class Recorder:
             for facts in self._noted(self._filter.findings(faults, sources.read_passage), sources.read_host_line):
                 self._shard.add_host_fault(time_ns, name, ranges, row_of(facts))
 
+    def late_fault(self, dispatch: int, fault: Fault) -> None:
+        """Adds a fault to those that come with a dispatch's results, whether or not these have arrived."""
+        with self._lock:
+            find_passage, origin = self._finders.get(dispatch, (sources.read_passage, None))
+            findings = self._filter.findings([fault], find_passage, None, origin.lines if origin else ())
+            self._shard.add_rows("late_faults", dispatch, list(map(row_of, self._noted(findings, find_passage))))
+
     def number_of(self, kernel: KernelInfo) -> int:
         """A kernel's number in the shard."""
         with self._lock:

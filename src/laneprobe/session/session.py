@@ -130,6 +130,8 @@ class Session:
                         dispatch = self.begin(launch.kernel, launch.grid, kernel.plan)
                         self.shapes.record(self.recorder, dispatch, launch, place)
                         kernel.launch(dispatch, launch)
+                        if self.settings.uninitialized and not mode.trial:
+                            launch.note_outputs(dispatch)
                         return kernel
         except Exception as error:
             if not engine.can_fall_back:
@@ -312,6 +314,12 @@ class Session:
         """Records the faults of a PyTorch operation or a call of the runtime. May raise `StoppedAtFault`."""
         self.recorder.host_faults(name, faults, time_ns, ranges)
         self.stop_if_faulty(Results(faults=faults))
+
+    def late_fault(self, dispatch: int, fault: Fault) -> None:
+        """Adds a fault that showed only after its launch. May raise `StoppedAtFault`."""
+        if self.settings.selection.covers_any(fault.locations):
+            self.recorder.late_fault(dispatch, fault)
+            self.stop_if_faulty(Results(faults=[fault]))
 
     def stop_if_faulty(self, results: Results) -> None:
         """Call it once the results are recorded. After it has raised, so does every launch."""

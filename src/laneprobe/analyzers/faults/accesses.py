@@ -8,7 +8,7 @@ import numpy as np
 from laneprobe.analyzers.faults import common_facts, describe
 from laneprobe.analyzers.places import place_of
 from laneprobe.measurements.faults import Argument, BadAccess
-from laneprobe.profiles.faults import FaultFacts
+from laneprobe.profiles.faults import FaultFacts, RelatedPlace
 
 _WRAP = 1 << 32
 _FAR_BELOW = -(1 << 28)
@@ -27,6 +27,9 @@ def _describe(fault: BadAccess) -> FaultFacts:
         facts["storage_range"] = -(before // size), after // size - 1
         facts |= _stray_cause(lowest, highest, argument) if fault.kind == "out-of-bounds" else {}
         facts |= _view_facts(lowest, argument) if fault.kind == "outside-view" else {}
+        if fault.kind == "uninitialized" and (writer := argument.left_by):
+            facts |= {"writer_kernel": writer.kernel, "writer_dispatch": writer.dispatch}
+            facts["related"] = (RelatedPlace("left unwritten by the store", place_of(writer.store)),)
     return FaultFacts(
         kind=fault.kind,
         place=place_of(fault.site.location),

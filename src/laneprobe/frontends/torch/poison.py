@@ -9,6 +9,7 @@ import torch
 import torch.utils._device
 
 from laneprobe.frontends.patches import patch
+from laneprobe.frontends.torch.outputs import filled
 from laneprobe.measurements.faults import POISON
 from laneprobe.session.modes import uninstrumented_launches
 
@@ -68,6 +69,7 @@ def _poison(tensor: Any) -> None:
     """Fills a tensor through an alias, so that autograd sees no write. Nothing waits, so a graph can capture it."""
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
         storage = tensor.untyped_storage()
+        filled.add(storage)
         cells = _empty(0, dtype=torch.uint8, device=tensor.device).set_(storage)
         whole = len(cells) - len(cells) % 4
         # These are not among the program's kernels.

@@ -21,6 +21,7 @@ from laneprobe.frontends.triton.compile_cache import CheckedCache, remember_in
 from laneprobe.frontends.triton.launch_inputs import InputReader
 from laneprobe.frontends.triton.site_operations import SiteOperations
 from laneprobe.frontends.triton.source_files import SourceFiles
+from laneprobe.frontends.triton.stores import Stores
 from laneprobe.frontends.triton.tensor_arguments import Pointers, tensor_arguments
 from laneprobe.frontends.triton.undefined_values import undefined_sources
 from laneprobe.frontends.triton.variants.recipe_writer import RecipeWriter
@@ -62,7 +63,7 @@ class EmulatorLauncher:
         self._code.find_undefined = partial(undefined_sources, kernel)
         about = session.settings.engine, target, None, SiteOperations(kernel.asm), files.passage
         self._info = KernelInfo(kernel.name, specialization, *about)
-        self._write_recipe = RecipeWriter(kernel, target, session.settings)
+        self._write_recipe, self._stores = RecipeWriter(kernel, target, session.settings), Stores(kernel, session)
 
     def _describe_code(self, kernel: Any, files: SourceFiles) -> KernelCode:
         raise NotImplementedError
@@ -111,6 +112,7 @@ class EmulatorLauncher:
             find_tensors=partial(tensor_arguments, self._signature, values),
             find_inputs=partial(self._read_inputs, values),
             find_records=partial(self._write_recipe, values),
+            watch_outputs=partial(self._stores.note, values),
             check_arguments=partial(arguments.checked, self._pointers, held),
         )
         if enter is not None:

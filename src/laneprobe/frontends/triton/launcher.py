@@ -21,6 +21,7 @@ from laneprobe.frontends.triton.arguments import DeviceArguments
 from laneprobe.frontends.triton.launch_inputs import InputReader
 from laneprobe.frontends.triton.site_operations import SiteOperations
 from laneprobe.frontends.triton.source_files import SourceFiles
+from laneprobe.frontends.triton.stores import Stores
 from laneprobe.frontends.triton.tensor_arguments import HeldTensor, Pointers, tensor_arguments
 from laneprobe.frontends.triton.variants.recipe_writer import RecipeWriter
 from laneprobe.measurements.faults import Argument
@@ -51,7 +52,7 @@ class GpuLauncher:
         self._block, self._cluster_size = (kernel.metadata.num_warps * target.wave_size, 1, 1), 1
         self._source = getattr(getattr(kernel.src, "fn", None), "src", "")
         self._name, self._specialization, self._target = kernel.name, specialization, target
-        self._write_recipe = RecipeWriter(kernel, target, session.settings)
+        self._write_recipe, self._stores = RecipeWriter(kernel, target, session.settings), Stores(kernel, session)
         self._is_checked = Metrics.FAULTS in session.metrics
 
     @cached_property
@@ -177,6 +178,9 @@ class _TritonLaunch(Launch):
             cluster=(self.launcher._cluster_size, 1, 1),
             is_cooperative=metadata.launch_cooperative_grid,
         )
+
+    def note_outputs(self, dispatch: int) -> None:
+        self.launcher._stores.note(self.rest[VALUES:], dispatch)
 
     def _start(self, function: int, workspace: int) -> None:
         if function:

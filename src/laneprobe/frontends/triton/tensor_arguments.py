@@ -8,6 +8,7 @@ from operator import getitem
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from laneprobe.frontends.torch.outputs import note_input, watched
 from laneprobe.frontends.triton.ir_text import VALUE, source_stage
 from laneprobe.frontends.triton.views import allowed_view, foreign_strides, view_of
 from laneprobe.measurements.faults import Argument, EarlierLaunch, Pointer
@@ -62,18 +63,18 @@ class PointerParameter(NamedTuple):
     element_size: int
 
 
-def pointer_parameters(kernel: Any) -> Iterator[PointerParameter]:
+def pointer_parameters(kernel: Any, with_tensor_maps: bool = False) -> Iterator[PointerParameter]:
     """The pointer parameters, in the compiled kernel's order.
 
     Without TMA, a tensor descriptor is passed as a pointer and numbers.
     """
-    has_tma = bool(getattr(kernel.metadata, "tensordesc_meta", None))
+    skips_descriptors = not with_tensor_maps and bool(getattr(kernel.metadata, "tensordesc_meta", None))
 
     def within(name: str, path: tuple[int, ...], kind: Any) -> Iterator[PointerParameter]:
         if isinstance(kind, tuple):
             for at, part in enumerate(kind):
                 yield from within(f"{name}[{at}]", (*path, at), part)
-        elif (found := _POINTER.match(kind)) and not (has_tma and kind[0] != "*"):
+        elif (found := _POINTER.match(kind)) and not (skips_descriptors and kind[0] != "*"):
             yield PointerParameter(name, path, _dtype_name(found[1]), max(int(found[2]) // 8, 1))
 
     for at, (name, kind) in enumerate(kernel.src.signature.items()):
@@ -102,6 +103,8 @@ def hold(name: str, value: Any) -> HeldTensor | None:
         known = history.writer if history.version == version else None
         strides = None if value.is_contiguous() else tuple(value.stride())
         argument = Argument(name, *about, start, start + (size := storage.nbytes()), known, history.previous, strides)
+        if watched:
+            argument = argument._replace(left_by=note_input(storage))
         return HeldTensor(argument, storage, version, history, value, strides is not None or value.nbytes != size)
     if getattr(value, "base", None) is not None and (held := hold(name, value.base)):
         bits = getattr(getattr(value, "dtype", None), "primitive_bitwidth", 0)
