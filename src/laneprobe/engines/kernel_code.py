@@ -59,8 +59,9 @@ class EditedCode(NamedTuple):
 class Fill(IntEnum):
     """What a rerun puts in the place of an undefined value."""
 
-    HIGH = 1
-    LOW = 2
+    LIKELY = 1
+    """The one that is likelier to show, as a high one in a maximum."""
+    OPPOSITE = 2
     NEUTRAL = 3
 
 
@@ -137,6 +138,8 @@ class HostPtx(PtxSource):
     """That of the entry."""
     variables: Mapping[str, int] = field(default_factory=dict)
     """The addresses of the global and constant variables that the frontend has placed and initialised."""
+    has_own_shared: bool = True
+    """False if only its compiler uses shared memory."""
 
 
 @dataclass(eq=False, kw_only=True)

@@ -45,7 +45,7 @@ def _subject(source: UndefinedSource) -> str:
             return "a value that the compiler left undefined (poison) reaches"
         case "shuffle":
             reader, idle = source.lanes
-            return f"a shuffle gives lane {reader} a value from the inactive lane {idle}, and such a value reaches"
+            return f"lane {reader} shuffles from lane {idle}, which takes no part, and such an undefined value reaches"
     first, last = source.byte_range or (0, 0)
     return f"uninitialized read of shared memory at bytes {first} to {last}, which nothing wrote, and its value reaches"
 
@@ -64,11 +64,11 @@ def _advice(fault: UndefinedValue) -> str:
         case "poison":
             return "a loop's variable has no value after the loop, so compute what is needed from the loop's bounds"
         case "shuffle":
-            return "let every lane run the shuffle, the spare ones with a neutral value, or ignore what they give"
+            return "let all lanes take part, the spare ones with a neutral value, or use no value from the others"
         case "shared-memory":
-            return "write it first, or leave the threads that have nothing to read out"
+            return "write it first, as a block's shared memory starts with whatever was left there"
     if source.neutral is None:
-        return "Triton gives them 0 today, which counts as data there, so discard them with tl.where before that"
+        return "Triton gives them 0 today, which need not be neutral there, so discard them with tl.where before that"
     fix = f"add other={source.neutral}"
     if source.origin == "block-pointer":
         fix = 'add padding_option="zero"' if source.neutral == "0" else f"set them to {source.neutral} with tl.where"

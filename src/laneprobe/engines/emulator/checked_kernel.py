@@ -10,6 +10,7 @@ from laneprobe.engines.emulator.launch import LaunchContext
 from laneprobe.engines.emulator.measurer import EmulatedLaunch, Measurer
 from laneprobe.engines.emulator.memory import Journal
 from laneprobe.engines.emulator.reruns import Reruns
+from laneprobe.engines.emulator.undefined_reads import UndefinedReads
 from laneprobe.engines.host_launch import CheckedArguments
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.measurements.checks import Check
@@ -33,6 +34,7 @@ class Outcome:
     has_suppressed: bool = False
     has_overflowed: bool = False
     """A result may have been beyond the range of fp16 or fp8."""
+    undefined: UndefinedReads = field(default_factory=UndefinedReads)
     journal: Journal = field(default_factory=Journal)
     """It can undo the launch."""
     unchecked: str | None = None
@@ -54,7 +56,7 @@ class CheckedKernel(ABC):
         self._original, self._session, self._rounds_alike = original, original.session, rounds_alike
         self._has_others = self._session.metrics != Metrics.FAULTS
         self.rerun_checks: list[Callable[[Reruns, Outcome], None]] = []
-        """Each adds to the outcome of a launch that ran to its end, and may run that launch again to do so."""
+        """Each adds to the outcome of a launch, and may run that launch again to do so."""
 
     @abstractmethod
     def check(self, job: EmulatedLaunch, arguments: CheckedArguments, outcome: Outcome) -> None:
@@ -68,8 +70,7 @@ class CheckedKernel(ABC):
         with self._original.measuring(dispatch, job, context) as entry:
             try:
                 failure = _failure_of(lambda: self.check(job, arguments, outcome))
-                if not failure:
-                    self._rerun(job, arguments, outcome)
+                self._rerun(job, arguments, outcome)
             finally:
                 outcome.faults += outcome.detected(self._session.settings.selection)
                 entry.faults, entry.stopped = outcome.faults, outcome.unchecked

@@ -13,7 +13,7 @@ from laneprobe.engines.emulator.measurer import EmulatedLaunch, Measurer, Observ
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.overflow import OverflowCheck
 from laneprobe.engines.emulator.sampling import BlockSample, draw
-from laneprobe.engines.emulator.undefined_values import UndefinedValueCheck
+from laneprobe.engines.emulator.undefined_values import UndefinedReadCheck, UndefinedValueCheck
 from laneprobe.engines.host_launch import HostLaunch
 from laneprobe.engines.kernel_code import KernelCode
 from laneprobe.engines.kernel_faults import KernelFault
@@ -98,7 +98,10 @@ class EmulatedKernel(InstrumentedKernel):
         """For Sanitize, once a launch has passed the filters."""
         if not self._checked:
             checked = self._code.checker(self.measurer)
-            checked.rerun_checks += [UndefinedValueCheck(self._source, self.measurer)]
+            checked.rerun_checks += [
+                UndefinedValueCheck(self._source, self.measurer),
+                UndefinedReadCheck(self._code.load, self.measurer),
+            ]
             checked.rerun_checks.append(OverflowCheck(self._code.watched, self._session.settings.selection))
             self._checked = checked
 

@@ -12,6 +12,7 @@ from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.number_range import RangeWatch
 from laneprobe.engines.emulator.progress import Progress
 from laneprobe.engines.emulator.sampling import BlockSample
+from laneprobe.engines.emulator.undefined_reads import UndefinedReads
 from laneprobe.engines.events import C, EventStream
 from laneprobe.engines.sink import Grid
 from laneprobe.measurements.counters import SiteCounters
@@ -74,6 +75,7 @@ class LaunchContext:
     """Whether a result may have been beyond the range of fp16 or fp8."""
     ranges: RangeWatch | None = None
     """It is told of such results, and may replace them."""
+    undefined: UndefinedReads = field(default_factory=UndefinedReads)
     grid_arrivals: int = 0
     """Those of waves at a barrier of the whole grid."""
     messages: int = 0

@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -70,9 +69,16 @@ class Reruns(ExitStack):
         """The journal and the instructions are those of that launch."""
         super().__init__()
         self.job, self._arguments = job, list(filter(None, arguments))
-        self._set_aside = cache(lambda: self.enter_context(journal.set_aside()))
+        self._journal = journal
+        self._launched: _Ending | None = None
         self._step_limit = 2 * instructions + _SPARE_STEPS
         self._baselines: dict[Trial, _Ending] = {}
+
+    def repeats(self, trial: Trial) -> bool:
+        """Whether a trial leaves the very bytes that the launch did. That clears most launches with no baseline."""
+        launched, ending = self._set_aside(), self._run(trial)
+        pairs = _paired(launched, ending)
+        return not ending.failure and all(old.tobytes() == new.tobytes() for _, old, new in pairs)
 
     def differs(self, baseline: Trial, perturbed: Trial) -> bool:
         """Whether the two leave other results. Zeros of either sign are equal, and a new NaN is no difference.
@@ -81,14 +87,14 @@ class Reruns(ExitStack):
         """
         before, after = self._baseline(baseline), self._run(perturbed)
         if before.failure or after.failure:
-            return str(before.failure) != str(after.failure)
+            return _stop_apart(before, after)
         return any(self._differences(before, after, perturbed.comparison))
 
     def effect(self, baseline: Trial, perturbed: Trial) -> Effect | None:
         """How the two differ, if they do and the baseline repeats itself. It takes up to four runs."""
         before, after = self._baseline(baseline), self._run(perturbed)
         if failure := after.failure or before.failure:
-            if str(before.failure) == str(after.failure):
+            if not _stop_apart(before, after):
                 return None
             strays = failure.trap is not None and issubclass(failure.trap, IllegalAddress)
             return Effect("address" if strays else "branch", failure.location, failure.lane)
@@ -100,6 +106,13 @@ class Reruns(ExitStack):
         location, lane = store or (Location(), Lane((0, 0, 0), 0))
         element = (address - argument.address) // argument.element_size if argument else None
         return Effect("store", location, lane, sum(found.count for found in differences), argument, element, values)
+
+    def _set_aside(self) -> _Ending:
+        """Undoes the launch, once, and gives what it left."""
+        if not self._launched:
+            self._launched = _Ending({chunk.address: chunk for chunk in self._journal.chunks()}, None)
+            self.enter_context(self._journal.set_aside())
+        return self._launched
 
     def _baseline(self, trial: Trial) -> _Ending:
         if trial not in self._baselines:
@@ -125,9 +138,7 @@ class Reruns(ExitStack):
     def _differences(self, before: _Ending, after: _Ending, comparison: Comparison | None) -> "Iterator[_Difference]":
         """One for each chunk that has any."""
         find_changed, find_numbers = comparison or Comparison(_changed, _numbers)
-        for address, (_, live, _) in sorted({**before.chunks, **after.chunks}.items()):
-            untouched = Chunk(address, live, live)
-            old, new = (ending.chunks.get(address, untouched).written for ending in (before, after))
+        for address, old, new in _paired(before, after):
             if len(old) != len(new) or not (unequal := old != new).any():
                 continue
             first = address + int(unequal.argmax())
@@ -166,6 +177,19 @@ class _Difference(NamedTuple):
     argument: Argument | None
     count: int
     values: tuple[float, ...]
+
+
+def _paired(before: _Ending, after: _Ending) -> Iterator[tuple[int, Array, Array]]:
+    """The address of each chunk that either wrote, and what the two left there."""
+    for address, (_, live, _) in sorted({**before.chunks, **after.chunks}.items()):
+        untouched = Chunk(address, live, live)
+        yield address, before.chunks.get(address, untouched).written, after.chunks.get(address, untouched).written
+
+
+def _stop_apart(before: _Ending, after: _Ending) -> bool:
+    """Two runs that both hang may be stopped anywhere."""
+    both_hang = before.failure and after.failure and not (before.failure.trap or after.failure.trap)
+    return not both_hang and str(before.failure) != str(after.failure)
 
 
 def _changed(old: Array, new: Array, dtype: str) -> Flags:

@@ -1,34 +1,22 @@
 """Decides which of a launch's undefined values matter, by running it again with others in their place."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache, partial
 
 from laneprobe.engines.emulator.checked_kernel import Outcome
 from laneprobe.engines.emulator.edited_kernel import EditedKernel
-from laneprobe.engines.emulator.measurer import Measurer
+from laneprobe.engines.emulator.executable import Executable
+from laneprobe.engines.emulator.launch import LaunchContext
+from laneprobe.engines.emulator.measurer import Measurer, Observations
 from laneprobe.engines.emulator.reruns import Reruns, Trial
+from laneprobe.engines.emulator.undefined_reads import UndefinedReads
 from laneprobe.engines.kernel_code import CHOICE_BITS, Fill, KernelCode
 from laneprobe.errors import LaneprobeError
+from laneprobe.measurements.checks import Check, made
 from laneprobe.measurements.effects import Effect
+from laneprobe.measurements.selection import Selection
+from laneprobe.measurements.sites import Location
 from laneprobe.measurements.undefined import UndefinedSource, UndefinedValue
-
-Perturb = Callable[[Collection[int], Fill], Trial]
-"""Gives the trial in which these sources have that fill."""
-
-
-def culprits(reruns: Reruns, count: int, perturb: Perturb) -> Iterator[tuple[list[int], Effect]]:
-    """The sources that matter, in groups that do only together, as the two sides of a product do."""
-    baseline, rest = perturb((), Fill.HIGH), list(range(count))
-    for fill in (Fill.HIGH, Fill.LOW):
-        while rest and reruns.differs(baseline, perturb(rest, fill)):
-            group = rest
-            for source in reversed(rest):
-                others = [other for other in group if other != source]
-                group = others if others and reruns.differs(baseline, perturb(others, fill)) else group
-            if not (effect := reruns.effect(baseline, perturb(group, fill))):
-                return
-            yield group, effect
-            rest = [source for source in rest if source not in group]
 
 
 class UndefinedValueCheck:
@@ -40,26 +28,84 @@ class UndefinedValueCheck:
     def __call__(self, reruns: Reruns, outcome: Outcome) -> None:
         try:
             sources, edited = self._code.built(UndefinedValueCheck, self._build)
-        except LaneprobeError:
+        except LaneprobeError as error:
+            outcome.checks.append(Check("undefined-values", obstacle=str(error)))
             return
+        outcome.checks += made("undefined-values")
         if edited:
-            outcome.faults += self._faults(reruns, sources, edited)
+            _add(outcome, self._faults(reruns, sources, edited), self._original.session.settings.selection)
 
     def _build(self) -> tuple[Sequence[UndefinedSource], EditedKernel | None]:
         found = self._code.find_undefined()
         return (found.sources, EditedKernel(found.compile(), self._original)) if found else ((), None)
 
-    def _faults(
-        self, reruns: Reruns, sources: Sequence[UndefinedSource], edited: EditedKernel
-    ) -> Iterator[UndefinedValue]:
-        trial = cache(partial(edited.trial, reruns.job.shape))
+    @staticmethod
+    def _faults(reruns: Reruns, sources: Sequence[UndefinedSource], edited: EditedKernel) -> Iterator[UndefinedValue]:
+        def perturb(fill: Fill, chosen: Collection[int]) -> Trial:
+            return edited.trial(reruns.job.shape, sum(1 << number for number in chosen) | fill << CHOICE_BITS)
 
-        def perturb(chosen: Collection[int], fill: Fill) -> Trial:
-            return trial(sum(1 << number for number in chosen) | fill << CHOICE_BITS if chosen else 0)
+        rest, baseline = list(range(len(sources))), perturb(Fill.LIKELY, ())
+        if reruns.repeats(perturb(Fill.LIKELY, rest)):
+            return
+        for fill in (Fill.LIKELY, Fill.OPPOSITE):
+            for group, effect in _culprits(reruns, rest, baseline, partial(perturb, fill)):
+                has_neutral = any(sources[number].neutral not in (None, "0") for number in group)
+                error = reruns.effect(baseline, perturb(Fill.NEUTRAL, group)) if has_neutral else None
+                yield from (UndefinedValue(sources[number], effect, error) for number in group)
 
-        for group, effect in culprits(reruns, len(sources), perturb):
-            has_neutral = any(sources[number].neutral not in (None, "0") for number in group)
-            error = reruns.effect(trial(0), perturb(group, Fill.NEUTRAL)) if has_neutral else None
-            for fault in (UndefinedValue(sources[number], effect, error) for number in group):
-                if self._original.session.settings.selection.covers_any(fault.locations):
-                    yield fault
+
+class UndefinedReadCheck:
+    """Shuffles from inactive lanes, and reads of unwritten shared memory, which the instructions perturb themselves."""
+
+    def __init__(self, load: Callable[[Observations], Executable], original: Measurer) -> None:
+        self._load = cache(lambda wanted: load(wanted) if wanted.events else original.kernel)
+        self._selection = original.session.settings.selection
+
+    def __call__(self, reruns: Reruns, outcome: Outcome) -> None:
+        outcome.checks += made("inactive-lanes")
+        if outcome.undefined.is_suspect:
+            _add(outcome, self._faults(reruns, outcome), self._selection)
+
+    def _faults(self, reruns: Reruns, outcome: Outcome) -> Iterator[UndefinedValue]:
+        def trial(reads: UndefinedReads) -> Trial:
+            def prepare(context: LaunchContext) -> None:
+                context.undefined = reads
+
+            return Trial(self._load, reruns.job.shape, prepare)
+
+        reads = partial(UndefinedReads, outcome.undefined.tracks_shared)
+        if reruns.repeats(trial(everything := reads(lambda location: True))):
+            return
+        baseline = trial(seen := reads(lambda location: False))
+        if not reruns.differs(baseline, trial(everything)):
+            return
+        # A read that is out of bounds, or too early, finds nothing written either, and is a fault of that kind.
+        others = [*outcome.faults, *(outcome.detection.faults if outcome.detection else ())]
+        known = {location for fault in others for location in fault.locations}
+        sources = [source for source in seen.sources.values() if not (source.byte_range and source.location in known)]
+
+        def perturb(chosen: Collection[int]) -> Trial:
+            locations: set[Location] = {sources[number].location for number in chosen}
+            return trial(reads(locations.__contains__))
+
+        for group, effect in _culprits(reruns, list(range(len(sources))), baseline, perturb):
+            yield from (UndefinedValue(sources[number], effect) for number in group)
+
+
+def _culprits(
+    reruns: Reruns, rest: list[int], baseline: Trial, perturb: Callable[[Collection[int]], Trial]
+) -> Iterator[tuple[list[int], Effect]]:
+    """Takes the sources that matter out of `rest`, in groups that matter only together, as two factors do."""
+    while rest and reruns.differs(baseline, perturb(rest)):
+        group = [*rest]
+        for source in reversed(rest):
+            others = [other for other in group if other != source]
+            group = others if others and reruns.differs(baseline, perturb(others)) else group
+        if not (effect := reruns.effect(baseline, perturb(group))):
+            return
+        rest[:] = [source for source in rest if source not in group]
+        yield group, effect
+
+
+def _add(outcome: Outcome, faults: Iterable[UndefinedValue], selection: Selection) -> None:
+    outcome.faults += [fault for fault in faults if selection.covers_any(fault.locations)]

@@ -51,8 +51,9 @@ _TO_FP8 = re.compile(
 )
 _FP8_FORMATS = {"f8E4M3FN": "fp8", "f8E5M2": "bf8", "f8E4M3FNUZ": "fp8uz", "f8E5M2FNUZ": "bf8uz"}
 _RANGE_MARK = re.compile(r"v_mov_b32(?:_e32)? (v\d+, v\d+)\s*; range (\w+)")
-_FILE = "sanitize-3.json"
+_FILE = "sanitize-4.json"
 """The number goes up with any change to what is compiled."""
+_POISON = re.compile(r"ub\.poison : ((tensor<[\dx]+)?i\d+)")
 _FUNCTION = re.compile(r"(tt\.func .* attributes \{.*noinline = \w+)")
 
 
@@ -235,6 +236,8 @@ def checked_code(kernel: Any, original: Program, source: ReadSource) -> CheckedA
 
     def make() -> bytes:
         text = _FUNCTION.sub(r'\1, passthrough = ["noimplicitfloat"]', with_range_marks(numbering.text))
+        # LLVM may turn a branch on poison into an endless loop. Reruns find out whether it matters.
+        text = _POISON.sub(lambda poison: f"arith.constant {'dense<0>' if poison[2] else 0} : {poison[1]}", text)
         with _without_buffer_operations():
             assembly, shared = recompiled(kernel, stage, text, "amdgcn")
         return json.dumps([_RANGE_MARK.sub(r"v_range_\2_f32 \1", assembly), shared]).encode()

@@ -32,7 +32,7 @@ _PROPERTIES = {
 class EmulatedNvidiaLauncher(EmulatorLauncher):
     def _describe_code(self, kernel: Any, files: SourceFiles) -> HostPtx:
         fields = ptx_fields(kernel, self._pointers, files, self._session.settings)
-        return HostPtx(name=kernel.name, text=kernel.asm["ptx"], **fields)
+        return HostPtx(name=kernel.name, text=kernel.asm["ptx"], has_own_shared="ttir" not in kernel.asm, **fields)
 
     def _arguments(self, values: Sequence[Any], grid: Grid, stream: int) -> TritonArguments:
         metadata, most = self._metadata, attributes(self._session.engine.target)["MAX_GRID_DIM_Y"]

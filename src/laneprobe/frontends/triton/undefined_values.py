@@ -131,7 +131,7 @@ def _add_choice(tree: IrTree, number: int, source: UndefinedSource, traces: list
                 raise LaneprobeError(f"it has undefined values of the type {kind}")
             element, name = _Element.named(parts[2]), f"%lp_fill{operation.line}_{at}"
             neutral, text = element.neutral(_neutral(chief), chief.form == "unsigned")
-            fills = *element.perturbed(operation.line, is_extreme), neutral
+            fills = *element.perturbed(operation.line, is_extreme)[:: -1 if chief.use == "min" else 1], neutral
             *earlier, line = tree.lines[operation.line].split("\n")
             if is_poison(value):
                 line = re.sub(re.escape(value.name) + r"(?![\w.$#-])", name, line)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from laneprobe.engines.emulator.amdgcn.steps.context import BindContext
 from laneprobe.engines.emulator.amdgcn.steps.control import Exit, bind_exit, branch_target
 from laneprobe.engines.emulator.amdgcn.steps.events import needed_kinds, steps_after, steps_before, with_access_events
+from laneprobe.engines.emulator.amdgcn.steps.inactive_lanes import watched
 from laneprobe.engines.emulator.amdgcn.steps.lanes import bind_indexed_move, bind_lanes
 from laneprobe.engines.emulator.amdgcn.steps.matrix import bind_matrix
 from laneprobe.engines.emulator.amdgcn.steps.memory import bind_lds, bind_scalar_memory, bind_vector_memory
@@ -116,10 +117,11 @@ class Runs(dict[int, Run]):
         if indexing and instruction.mnemonic.startswith("v_"):
             return bind_indexed_move(instruction, indexing)
         if not instruction.is_arithmetic:
-            return with_access_events(bind(instruction, self.context), index, self.context)
+            step = watched(bind(instruction, self.context), index, self.program)
+            return with_access_events(step, index, self.context)
         if instruction.text not in self._steps:
             self._steps[instruction.text] = bind(instruction, self.context)
-        return self._steps[instruction.text]
+        return watched(self._steps[instruction.text], index, self.program)
 
     def __missing__(self, start: int) -> Run:
         instructions = self.program.instructions

@@ -22,6 +22,7 @@ from laneprobe.engines.emulator.measurer import EmulatedLaunch, Measurer
 from laneprobe.engines.emulator.ptx.executable import PtxExecutable, without_collection
 from laneprobe.engines.emulator.ptx.layout import aligned_bytes
 from laneprobe.engines.emulator.ptx.observed_module import observe_originals
+from laneprobe.engines.emulator.undefined_reads import UndefinedReads
 from laneprobe.engines.gpu.sanitizer.fault_table import MOST_ROWS, ROW_BYTES, ROW_WORDS, Launched
 from laneprobe.engines.host_launch import CheckedArguments, Region
 from laneprobe.engines.kernel_code import HostPtx
@@ -36,6 +37,7 @@ from laneprobe.isa.nvidia.excerpt import LITERALS
 from laneprobe.isa.nvidia.ptx import PtxFunction, parse
 from laneprobe.isa.nvidia.ptx_variables import module_variables
 from laneprobe.isa.nvidia.ptx_writer import Code, edited
+from laneprobe.measurements.checks import made
 from laneprobe.measurements.faults import Argument, BadAccess, Fault, Pointer
 from laneprobe.measurements.selection import Selection
 from laneprobe.measurements.sites import Site, Unmeasured
@@ -53,7 +55,8 @@ class CheckedPtx(CheckedKernel):
     def check(self, job: EmulatedLaunch, arguments: CheckedArguments, outcome: Outcome) -> None:
         def start(printed: int) -> LaunchContext:
             memory, outcome.journal = job.memory.undoable()
-            return LaunchContext(memory, muted_messages=printed)
+            outcome.undefined = UndefinedReads(tracks_shared=self._code.has_own_shared)
+            return LaunchContext(memory, muted_messages=printed, undefined=outcome.undefined)
 
         with self._lock:
             context = start(0)
@@ -123,7 +126,7 @@ class _CheckedCopy:
         finally:
             found = [*self._table.faults(rows.reshape(-1, ROW_WORDS).tolist(), launched)] if rows.any() else []
             outcome.faults = [fault for fault in found + missed if selection.covers_any(fault.locations)]
-            outcome.checks = [*self._table.checks]
+            outcome.checks = [*self._table.checks, *made("uninitialized-shared")]
             outcome.written = {self._positions[slot] for slot in self._table.written if slot < len(self._positions)}
             outcome.has_suppressed = any(isinstance(own, BadAccess) and own.kind != "outside-view" for own in found)
         outcome.instructions, outcome.has_overflowed = context.instructions, context.has_overflowed

@@ -17,6 +17,7 @@ from laneprobe.engines.emulator.ptx.layout import C, aligned_bytes
 from laneprobe.engines.emulator.ptx.module import SHARED_START
 from laneprobe.engines.emulator.ptx.program import Program
 from laneprobe.engines.emulator.ptx.system_calls import SystemCalls, frame_of
+from laneprobe.engines.emulator.ptx.undefined_reads import UndefinedTable
 from laneprobe.engines.host_launch import Region
 from laneprobe.engines.kernel_faults import IllegalAddress, KernelFault, MisalignedAddress, Trap, WildAccess
 from laneprobe.isa.demangler import demangled
@@ -63,6 +64,7 @@ class PtxRunner(Runner):
             stack_bytes=program.stack_bytes + program.has_dynamic_stack * _STACK_FACTOR * (launch.stack + 15 & -16),
             shared_start=SHARED_START,
             shared_end=shared + -shared % _SHARED_GRANULE,
+            tracks_shared=context.undefined.tracks_shared,
             dynamic_shared_bytes=launch.dynamic_shared,
             step_limit=min(step_limit, 1 << 63),
         )
@@ -70,7 +72,7 @@ class PtxRunner(Runner):
             "blocks": ctypes.sizeof(C.Block),
             "warps": warps * ctypes.sizeof(C.Warp),
             "registers": warps * struct.register_bytes,
-            "shared": struct.shared_end,
+            "shared": struct.shared_end << struct.tracks_shared,
             "state": struct.state_bytes,
             "local": warps * _LANES * struct.stack_bytes,
             "running": 4,
@@ -86,6 +88,7 @@ class PtxRunner(Runner):
         struct.regions, struct.observer = self.regions.address, self._observer.address
         self.system_calls = SystemCalls(program, context, self.regions)
         self._spare: list[dict[str, Array]] = []
+        self._undefined = UndefinedTable(context.undefined, program, struct)
         if context.ranges:
             self._watch_ranges(context.ranges)
 
@@ -100,6 +103,7 @@ class PtxRunner(Runner):
 
     def close(self) -> None:
         self._observer.hand_over()
+        self._undefined.hand_over()
         self.context.has_overflowed = bool(self.struct.has_overflowed)
         if watch := self.context.ranges:
             for at in np.flatnonzero(self._largest_beyond).tolist():

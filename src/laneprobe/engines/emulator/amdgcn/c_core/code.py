@@ -12,6 +12,7 @@ from laneprobe.engines.emulator.amdgcn.runs import Run, Runs, Visit
 from laneprobe.engines.emulator.amdgcn.steps.context import BindContext
 from laneprobe.engines.emulator.amdgcn.steps.control import CONDITIONS, END, branch_target
 from laneprobe.engines.emulator.amdgcn.steps.events import Announcement, ObservedStep, RegisterEvent
+from laneprobe.engines.emulator.amdgcn.steps.inactive_lanes import WatchedShuffle
 from laneprobe.engines.emulator.amdgcn.waves import Step
 from laneprobe.isa.amd.instruction import Instruction
 from laneprobe.toolchain.c_structs import Struct
@@ -50,7 +51,7 @@ class CoreCode:
         op = None if run.indexes_registers or isinstance(step, RegisterEvent) else self._translated(instruction)
         if op is None:
             return C.Op(family=C.BY_NUMPY)
-        op.index = index
+        op.index, op.is_watched = index, isinstance(step, WatchedShuffle)
         if isinstance(step, ObservedStep):
             op.event = ctypes.addressof(step.access.model)
         return op

@@ -35,6 +35,7 @@ class CoreLaunch:
         }
         self._template = C.Machine(**{name: address_of(array) for name, array in self._arrays.items()})
         self._template.regions, self._template.observer = self.regions.address, self._observer.address
+        self._template.perturbs_inactive = bool(context.undefined.perturbs)
         self._template.loops_per_round, self._template.end = LOOPS_PER_ROUND, END
 
     def scheduler(self, batch: Batch, waves: int, step_limit: int) -> Scheduler:
@@ -95,6 +96,7 @@ class _CoreScheduler(Scheduler):
                 raise Suspicion
             elif status in (C.DECLINED, C.ASKS_WAY, C.OVER_LIMIT):
                 self._step_in(status)
+        context.undefined.is_suspect |= bool(machine.may_read_inactive)
         context.has_overflowed |= bool(machine.has_overflowed)
         self._last_loop, self.waiting = machine.last_loop, bool(machine.waiting)
 

@@ -90,6 +90,7 @@ class Checker:
     @staticmethod
     def _launch(kernel: AmdgcnExecutable, request: Request, context: LaunchContext, outcome: Outcome) -> None:
         launch, cache, pointers = request.launch, request.cache, request.pointers.values()
+        outcome.undefined = context.undefined
         with detecting(kernel, launch, context, pointers, cache) if cache else nullcontext() as outcome.detection:
             kernel.run(launch, context, request.step_limit, request.selection.blocks)
         outcome.instructions, outcome.has_overflowed = context.instructions, context.has_overflowed

@@ -1,6 +1,8 @@
 /* Turns addresses into host pointers. No op touches memory in any other way. */
 #pragma once
 
+#include "undefined.h"
+
 /* A generic address of shared, local or parameter memory is its offset in a window of 4 GiB. */
 #define WINDOW(space) (0x200000000000ull + ((u64)(space) << 32))
 /* The top byte of a shared address is the rank of its block in the cluster, as on the GPU. */
@@ -85,6 +87,7 @@ static __attribute__((unused)) int resolve_bytes(Warp *warp, int lane, u32 space
                     (i32)(end - start));
     }
     *pointer = memory + offset;
+    if (space == SHARED && direction == WRITES && launch->tracks_shared) memset(*pointer + end, 1, size);
     return NEXT;
 }
 
@@ -121,6 +124,7 @@ static __attribute__((unused)) int resolve(Warp *warp, Access *restrict access, 
         access->pointers[lane] = (u8 *)((uintptr_t)memory + offset);
     }
     if (wrong) return resolve_each(warp, access, direction);
+    if (space == SHARED && direction == WRITES && launch->tracks_shared) EACH_OF(lanes) memset(access->pointers[lane] + size, 1, access->width);
     if (stride) EACH_OF(lanes) access->pointers[lane] += lane * stride;
     if (region && direction != READS) {
         if (region->backup) EACH_OF(lanes) save_before_write(region, addresses[lane] - start, access->width);
@@ -129,14 +133,22 @@ static __attribute__((unused)) int resolve(Warp *warp, Access *restrict access, 
     return NEXT;
 }
 
+INLINE u32 lane_space(const Access *access, int lane) {
+    return access->space == GENERIC ? space_of(access->addresses[lane]) : access->space;
+}
+
+static __attribute__((noinline, unused)) void track_reads(Warp *warp, const Op *op, const Access *access, u32 direction) {
+    EACH_OF(access->lanes)
+        if (lane_space(access, lane) == SHARED)
+            track_shared(warp, op, access->pointers[lane], in_block(access->addresses[lane], 0), access->width, direction);
+}
+
 /* Reads and resolves the address whose operands begin at `index`. */
 INLINE int reach(Warp *warp, const Op *op, int index, u32 lanes, u32 width, u32 direction, Access *access) {
     read_address(warp, op, index, lanes, width, access);
-    return resolve(warp, access, direction);
-}
-
-INLINE u32 lane_space(const Access *access, int lane) {
-    return access->space == GENERIC ? space_of(access->addresses[lane]) : access->space;
+    const int status = resolve(warp, access, direction);
+    if (!status && direction != WRITES && warp->launch->tracks_shared && access->space != GLOBAL) track_reads(warp, op, access, direction);
+    return status;
 }
 
 /* For an op that resolved with READS_AND_WRITES, and has changed what a lane points to. */

@@ -48,6 +48,12 @@ typedef struct {
     u32 call, frame, stack_top;
 } Link;
 
+/* What one op has read that nothing defines. */
+typedef struct {
+    u32 first, last; /* the bytes of shared memory, or a lane and its source */
+    u32 is_perturbed, has_happened;
+} UndefinedRead;
+
 typedef struct {
     Op *ops;
     u8 *constants; /* their end */
@@ -67,6 +73,9 @@ typedef struct {
     u32 has_overflowed;
     float *largest_beyond;
     u8 *widens;
+    /* As in undefined.h. The array goes by op, and may be missing. */
+    u32 tracks_shared, has_undefined;
+    UndefinedRead *undefined;
     /* Why C went back to Python. */
     void *stopped_warp;
     u64 detail;

@@ -62,6 +62,8 @@ INLINE bool transfer_plainly(Warp *warp, const Op *op, u32 lanes, u8 *const *reg
     u32 offsets[LANES];
     u8 *start = warp->block->shared;
     if (NUMBER(2) == SHARED && is_in_shared(warp, op, lanes, width, offsets)) {
+        if (warp->launch->tracks_shared)
+            EACH_OF(lanes) track_shared(warp, op, start + offsets[lane], offsets[lane], width, shape.loads ? READS : WRITES);
         EACH_OF(lanes) transfer_lane(registers, shape, lane, start + offsets[lane]);
         return true;
     }

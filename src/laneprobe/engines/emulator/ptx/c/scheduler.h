@@ -119,12 +119,12 @@ static void start_cluster(Batch *batch) {
         Block *block = &batch->blocks[row];
         *block = (Block){
             .warps = batch->warps + row * warps,
-            .shared = batch->shared + row * launch->shared_end,
+            .shared = batch->shared + (row * launch->shared_end << launch->tracks_shared),
             .state = batch->state + row * launch->state_bytes,
             .rank = rank,
             .live_warps = warps,
         };
-        memset(block->shared, 0, launch->shared_end), memset(block->state, 0, launch->state_bytes);
+        memset(block->shared, 0, launch->shared_end << launch->tracks_shared), memset(block->state, 0, launch->state_bytes);
         for (u32 index = 0; index < warps; index++) start_warp(batch, block, row * warps + index, index, batch->started_blocks);
     }
 }

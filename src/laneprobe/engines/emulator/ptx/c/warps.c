@@ -5,6 +5,8 @@
 
 #include "ptx.h"
 
+#include "undefined.h"
+
 typedef struct {
     u32 lanes;   /* all that take part */
     u32 waiting; /* those of them that are at other ops */
@@ -100,6 +102,9 @@ OP(active_mask) {
             sources[lane] = is_valid ? source : lane, valid |= LANE_BITS[lane] & -(u32)(is_valid);                     \
         }                                                                                                              \
         EACH_LANE values[lane] = a[sources[lane]] & -(meeting.lanes >> sources[lane] & 1);                             \
+        const u32 *groups = groups_of(warp, op, &meeting);                                                             \
+        const u32 unserved = meeting.lanes & ~LANES_WHERE(groups[lane] >> sources[lane] & 1);                          \
+        if (unserved) read_inactive(warp, op, unserved, sources, values);                                              \
         deliver(warp, op, &meeting, 1, values), deliver_predicate(warp, op, &meeting, 2, valid);                       \
         return part(warp, &meeting);                                                                                   \
     }
@@ -111,7 +116,8 @@ SHUFFLE(idx, (lane & segment) | (step & ~segment), source <= bound)
 
 /* Most shuffles are a reduction's: butterflies of the whole warp, by one distance, with no segments. */
 OP(shuffle_bfly) {
-    if (lanes != ALL_LANES || NUMBER(4) >= 0 || NUMBER(5) >= 0 || OPERAND(u32, 5)[0] != 31 || NUMBER(1) == NUMBER(3))
+    if (lanes != ALL_LANES || NUMBER(4) >= 0 || NUMBER(5) >= 0 || OPERAND(u32, 5)[0] != 31 || NUMBER(1) == NUMBER(3) ||
+        OPERAND(u32, 0)[0] != ALL_LANES)
         return op_shuffle_any_bfly(warp, op, lanes);
     const u32 *values = OPERAND(u32, 3), step = OPERAND(u32, 4)[0] & 31;
     u32 *results = OPERAND(u32, 1);

@@ -94,6 +94,7 @@ typedef struct {
     u32 family, function, sides, source_count, result_count;
     u32 index; /* of the instruction in its program */
     u32 table; /* whatever number the function takes beside its sources */
+    u32 is_watched; /* it is a shuffle that may read an inactive lane */
     u32 sets_nonzero, flag_count, flags_to[2];
     u32 flags_overflow; /* its function's flags are the lanes whose values are out of range */
     void *in_scratch, *in_lds; /* the ops for a flat or buffer access that proves to go there */
@@ -136,6 +137,7 @@ typedef struct {
     u8 *known_gaps;
     i64 step_limit, loops_per_round, end, watching;
     i64 version, instructions, has_overflowed;
+    i64 may_read_inactive, perturbs_inactive; /* as in undefined_reads.py; numpy does the perturbing */
     /* The batch. */
     u32 *vectors, *scalars;
     u8 *lds, *scratch;

@@ -4,6 +4,11 @@
 enum { INSTRUCTIONS_PER_CALL = 1 << 20, NOT_POLLING = -1 };
 
 static i64 execute(Machine *machine, const Op *op) {
+    if (op->is_watched) EACH_POSITION {
+        if (wave_at(machine, position).exec == ALL_LANES) continue;
+        machine->may_read_inactive = true;
+        if (machine->perturbs_inactive) return 0;
+    }
     switch (op->family) {
     case VISIT: return visit(machine, op);
     case ANNOUNCE: return announce(machine, op);
