@@ -315,7 +315,7 @@ def test_the_suite_is_clean(engine, tmp_path):
     assert [(record["kernel"], record["faults"]) for record in done.records] == [(name, []) for name in SUITE_KERNELS]
     text = laneprobe("report", done.profile).stdout
     checked = text.partition("No faults found.\nChecked: ")[2].partition("\n")[0]
-    assert "global bounds" in checked and ("shared-memory races" in checked) == (engine == "emulator")
+    assert "global bounds" in checked and ("shared-memory races" in checked) == (engine != "gpu")
 
 
 def test_other_analyzers_count_the_same_beside_it(engine, tmp_path):
