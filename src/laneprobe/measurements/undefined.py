@@ -20,6 +20,8 @@ class UndefinedSource(NamedTuple):
     """For a load: what first takes its masked lanes."""
     neutral: str | None = None
     """For a load: the `other` that leaves that use's result alone, as Python's text, if there is one."""
+    is_stale: bool = False
+    """For a load: its masked lanes keep what shared memory held. Otherwise Triton gives them 0."""
     lanes: tuple[int, ...] = ()
     """For a shuffle: the first lane that read an inactive one, and that one."""
     byte_range: tuple[int, int] | None = None

@@ -67,14 +67,22 @@ def _advice(fault: UndefinedValue) -> str:
             return "let all lanes take part, the spare ones with a neutral value, or use no value from the others"
         case "shared-memory":
             return "write it first, as a block's shared memory starts with whatever was left there"
+    fix = _fix(source)
+    if source.is_stale:
+        return f"as compiled for this target they hold stale data from shared memory, and not 0, so {fix}"
     if source.neutral is None:
-        return "Triton gives them 0 today, which need not be neutral there, so discard them with tl.where before that"
-    fix = f"add other={source.neutral}"
-    if source.origin == "block-pointer":
-        fix = 'add padding_option="zero"' if source.neutral == "0" else f"set them to {source.neutral} with tl.where"
+        return f"Triton gives them 0 today, which need not be neutral there, so {fix}"
     if error:
         numbers = ": element {} is {:g} and not {:g}".format(error.element, *error.values) if error.values else ""
         return f"Triton gives them 0 today, which makes this result wrong{numbers}, so {fix}"
     if source.neutral == "0":
         return f"this result rests on the 0 that Triton gives them today but does not promise, so {fix}"
     return f"Triton gives them 0 today, which happens to do no harm with this input, so {fix}"
+
+
+def _fix(load: UndefinedSource) -> str:
+    if load.neutral is None:
+        return "discard them with tl.where before that"
+    if load.origin == "masked-load":
+        return f"add other={load.neutral}"
+    return 'add padding_option="zero"' if load.neutral == "0" else f"set them to {load.neutral} with tl.where"

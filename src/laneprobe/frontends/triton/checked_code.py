@@ -51,9 +51,10 @@ _TO_FP8 = re.compile(
 )
 _FP8_FORMATS = {"f8E4M3FN": "fp8", "f8E5M2": "bf8", "f8E4M3FNUZ": "fp8uz", "f8E5M2FNUZ": "bf8uz"}
 _RANGE_MARK = re.compile(r"v_mov_b32(?:_e32)? (v\d+, v\d+)\s*; range (\w+)")
-_FILE = "sanitize-4.json"
+_FILE = "sanitize-5.json"
 """The number goes up with any change to what is compiled."""
 _POISON = re.compile(r"ub\.poison : ((tensor<[\dx]+)?i\d+)")
+_UNPADDED_LOAD = re.compile(r"(%\S+ = tt\.load %\S+, %[^\s,]+)( (?:.* )?: (tensor<[\dx]+)!tt\.ptr<(\w+)>>)")
 _FUNCTION = re.compile(r"(tt\.func .* attributes \{.*noinline = \w+)")
 
 
@@ -236,8 +237,7 @@ def checked_code(kernel: Any, original: Program, source: ReadSource) -> CheckedA
 
     def make() -> bytes:
         text = _FUNCTION.sub(r'\1, passthrough = ["noimplicitfloat"]', with_range_marks(numbering.text))
-        # LLVM may turn a branch on poison into an endless loop. Reruns find out whether it matters.
-        text = _POISON.sub(lambda poison: f"arith.constant {'dense<0>' if poison[2] else 0} : {poison[1]}", text)
+        text = _with_zeros(text, "_to_local" in kernel.asm["ttgir"])
         with _without_buffer_operations():
             assembly, shared = recompiled(kernel, stage, text, "amdgcn")
         return json.dumps([_RANGE_MARK.sub(r"v_range_\2_f32 \1", assembly), shared]).encode()
@@ -249,6 +249,21 @@ def checked_code(kernel: Any, original: Program, source: ReadSource) -> CheckedA
     if shared > triton.runtime.driver.active.utils.get_device_properties(0)["max_shared_mem"]:
         return _as_it_is(kernel, original, "it needs too much LDS without buffer operations")
     return CheckedAmdgcn(*numbering.restore(read_assembly(assembly, kernel.name, files, source)), shared)
+
+
+def _with_zeros(text: str, loads_into_lds: bool) -> str:
+    """Defines the values that would derail the checked code. Reruns find out whether they matter.
+
+    LLVM may turn a branch on poison into an endless loop. And without buffer operations, a load straight into LDS
+    leaves its masked lanes unwritten, where the original has zeros.
+    """
+
+    def padded(load: re.Match[str]) -> str:
+        name, zero = f"%lp_zero{load.start()}", "0" if load[4].startswith("i") else "0.0"
+        return f"{name} = arith.constant dense<{zero}> : {load[3]}{load[4]}>\n{load[1]}, {name}{load[2]}"
+
+    text = _POISON.sub(lambda poison: f"arith.constant {'dense<0>' if poison[2] else 0} : {poison[1]}", text)
+    return _UNPADDED_LOAD.sub(padded, text) if loads_into_lds else text
 
 
 def _as_it_is(kernel: Any, original: Program, why: str) -> CheckedAmdgcn:

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from laneprobe.measurements.undefined import Origin, UndefinedSource
 _MAY_HAVE_ANY = re.compile(r"tt\.load %[^\s,]+, %[^\s,]+ |ub\.poison")
 _POINTEE = re.compile(r"!tt\.ptr<((?:[^<>,]|<[^<>]*>)+)(?:, [^<>]+)?>")
 _TYPE = re.compile(r"(tensor<(?:\d+x)+)?(!tt\.ptr<[^<>]*>|i\d+|b?f\d\w*)(.*)")
+_COPY_TO_LDS = "ttg.async_copy_global_to_local"
 _EXPONENT_BITS = {"f64": 11, "f32": 8, "bf16": 8, "f16": 5, "f8E5": 5, "f8E4": 4}
 _NEUTRALS = "lowest", "highest", "one", None, "zero"
 """A load with several uses needs the first of these that any of them does."""
@@ -72,17 +73,26 @@ def undefined_sources(kernel: Any) -> UndefinedSources | None:
     if not _MAY_HAVE_ANY.search(text := kernel.asm[stage]):
         return None
     tree = IrTree(text, files := SourceFiles(kernel))
+    stale = _stale_loads(kernel.asm, files)
     # A loop that was unrolled has several operations at one place.
     places: dict[UndefinedSource, list[Trace]] = {}
     for trace in sorted(escaping_traces(tree.module), key=lambda trace: (trace.source.line, trace.use, trace.form)):
         location = tree.location(trace.source)
         origin = _origin(trace.source, location, files)
-        if origin != "block-pointer" or _needs_other_padding(trace):
-            places.setdefault(UndefinedSource(origin, location), []).append(trace)
+        if origin != "block-pointer" or location in stale or _needs_other_padding(trace):
+            places.setdefault(UndefinedSource(origin, location, is_stale=location in stale), []).append(trace)
     if len(places) > CHOICE_BITS:
         raise LaneprobeError(f"it has over {CHOICE_BITS} places with undefined values")
     sources = [_add_choice(tree, number, *place) for number, place in enumerate(places.items())]
     return UndefinedSources(sources, partial(compile_edited, kernel, "\n".join(tree.lines))) if sources else None
+
+
+def _stale_loads(asm: Mapping[str, str], files: SourceFiles) -> set[Location]:
+    """On AMD, a pipelined load straight into LDS skips its masked lanes, unless it is a buffer operation."""
+    if "amdgcn" not in asm or _COPY_TO_LDS not in asm["ttgir"]:
+        return set()
+    tree = IrTree(asm["ttgir"], files)
+    return {tree.location(operation) for operation in tree.module.walk() if operation.name == _COPY_TO_LDS}
 
 
 def _origin(source: Operation, location: Location, files: SourceFiles) -> Origin:
