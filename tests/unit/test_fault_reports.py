@@ -21,6 +21,7 @@ from laneprobe.cli.main import main
 from laneprobe.errors import StoppedAtFault
 from laneprobe.measurements.checks import Check, CheckName, made
 from laneprobe.measurements.faults import Argument, BadAccess, BadValue, Cause, EarlierLaunch, Lane
+from laneprobe.measurements.races import Party, Race
 from laneprobe.measurements.results import Results
 from laneprobe.measurements.sites import Frame, Location, Site
 from laneprobe.profiles.builder import ProfileBuilder
@@ -70,9 +71,13 @@ def at(*lines):
     return Location(tuple(Frame(str(Path("kernel.py").resolve()), line, 5) for line in lines))
 
 
-def access(location, kind="out-of-bounds", direction="read", rival=None):
-    rival = rival and Site(rival, "store", Operation("global", "write", 4))
-    return BadAccess(kind, Site(location, "load", Operation("global", direction, 4)), 1, LANE, 40, 43, X, 0, rival)
+def access(location, kind="out-of-bounds", direction="read"):
+    return BadAccess(kind, Site(location, "load", Operation("global", direction, 4)), 1, LANE, 40, 43, X)
+
+
+def race(*locations):
+    own, rival = (Party(Site(where, "store", Operation("global", "write", 4)), (0, 0, 0), 0, 0) for where in locations)
+    return Race(own, rival, "barrier", 1, 0, 3, X, 64, is_triton=True)
 
 
 def nan(line, goal, source=None, writer=None):
@@ -229,8 +234,8 @@ def test_an_earlier_format_claims_only_the_checks_of_its_time(command, version):
 
 
 def test_a_comment_accepts_its_kinds_on_its_line_and_nothing_else(command):
-    run = Run(stop_at_fault=True).launch(nan(MEANT, Y), access(at(FIRST), "race", rival=at(MEANT)))
-    run.launch(access(at(SECOND, MEANT), "race", rival=at(FIRST)))
+    run = Run(stop_at_fault=True).launch(nan(MEANT, Y), race(at(FIRST), at(MEANT)))
+    run.launch(race(at(SECOND, MEANT), at(FIRST)))
     with pytest.raises(StoppedAtFault, match="out-of-bounds"):
         run.launch(nan(MEANT, Y), access(at(MEANT)))
     status, text, _ = command("report", path := run.save())
@@ -247,7 +252,7 @@ def test_a_comment_accepts_its_kinds_on_its_line_and_nothing_else(command):
 
 
 def test_an_ignored_race_does_not_hide_another_of_the_same_access():
-    races = (access(at(FIRST), "race", rival=at(line)) for line in (MEANT, SECOND))
+    races = (race(at(FIRST), at(line)) for line in (MEANT, SECOND))
     with laneprobe.load(Run().launch(*races).save()) as profile:
         assert [fault.rival.frame.line for fault in profile.faults()] == [SECOND]
 
