@@ -1,16 +1,22 @@
 """All the detectors, on one run of a launch."""
 
 from laneprobe.engines.detectors.arrays import ArrayDetector
+from laneprobe.engines.detectors.barriers import DivergentBarriers
 from laneprobe.engines.detectors.base import Detector, WatchedLaunch
 from laneprobe.engines.detectors.races import RaceDetector
+from laneprobe.engines.detectors.waits import MissingWaits
 from laneprobe.engines.events import EventReader, EventStream
 from laneprobe.measurements.checks import Check
 from laneprobe.measurements.faults import Fault
+from laneprobe.measurements.races import Race
+from laneprobe.measurements.synchronization import MissingWait
 from laneprobe.toolchain.compiler import BuildError
 
 DETECTORS: list[type[Detector]] = [
     ArrayDetector,
     RaceDetector,
+    MissingWaits,
+    DivergentBarriers,
 ]
 
 
@@ -37,7 +43,11 @@ class Detection:
         self.events = EventStream(launch.target.wave_size, readers) if readers else None
 
     def finish(self) -> None:
-        """Fills `faults`."""
+        """Fills `faults`. The races of an operation that lacks its wait follow from that, and are left out."""
         while self._detectors:
             self.faults += (detector := self._detectors.pop(0)).finish()
             self.checks += [Check(name, obstacle=detector.obstacle) for name in detector.checks if detector.obstacle]
+        unawaited = {fault.operation.location for fault in self.faults if isinstance(fault, MissingWait)}
+        self.faults = [
+            fault for fault in self.faults if not isinstance(fault, Race) or unawaited.isdisjoint(fault.locations)
+        ]

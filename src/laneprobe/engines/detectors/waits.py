@@ -1,12 +1,14 @@
 """The detector of accesses that come before the wait for an asynchronous operation. `c/waits.c` does the work."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import get_args
 
 from laneprobe.engines.detectors.base import SOURCES, WatchedLaunch
 from laneprobe.engines.detectors.c_detector import CDetector
 from laneprobe.engines.events import MEMORY_KINDS, C
 from laneprobe.measurements.faults import Lane
+from laneprobe.measurements.sites import Location
 from laneprobe.measurements.synchronization import Lack, Mechanism, MissingWait
 from laneprobe.toolchain.c_structs import read_header
 
@@ -27,6 +29,22 @@ class MissingWaits(CDetector):
         return bool(launch.shared)
 
     def faults(self) -> Iterator[MissingWait]:
+        """One for each operation, as one wait mends all its accesses. A read may have the later line of its use."""
+        by_operation: dict[Location, list[MissingWait]] = {}
+        for fault in self._by_instruction():
+            by_operation.setdefault(fault.operation.location, []).append(fault)
+        for faults in by_operation.values():
+            yield replace(
+                min(
+                    faults,
+                    key=lambda fault: (fault.site.location.stack[::-1], fault.first.block[::-1], fault.first.thread),
+                ),
+                count=sum(fault.count for fault in faults),
+                lowest=min(fault.lowest for fault in faults),
+                highest=max(fault.highest for fault in faults),
+            )
+
+    def _by_instruction(self) -> Iterator[MissingWait]:
         launch, start = self.launch, self.launch.shared.start
         for found in self.search.found[: self.search.count]:
             site = launch.site(found.instruction, C.SHARED_SPACE, found.direction, found.width)
