@@ -6,6 +6,7 @@ from ctypes import byref, c_int, c_void_p
 
 from laneprobe.drivers import cuda
 from laneprobe.errors import DriverError, LaneprobeError
+from laneprobe.frontends.cuda.driver.memory import CudaCopies
 from laneprobe.frontends.cuda.images import CudaImage
 from laneprobe.frontends.cuda.launch import IN_GRAPH, UNNAMED, CudaLaunch, read_launch
 from laneprobe.frontends.cuda.remote_driver import RemoteLink
@@ -13,6 +14,7 @@ from laneprobe.frontends.cuda.tensor_maps import TensorMaps
 from laneprobe.frontends.native.channel import connect
 from laneprobe.frontends.native.helper import RUN_ORIGINAL, STOP, GpuHelper, Words
 from laneprobe.frontends.native.process import Process
+from laneprobe.frontends.native.stub.copies import Copies, Mover
 from laneprobe.frontends.ranges.watch import Watch
 from laneprobe.session.session import Session
 from laneprobe.session.settings import Settings
@@ -94,6 +96,9 @@ class CudaHelper(GpuHelper[CudaImage]):
 
     def _may_be_reused(self, address: int) -> bool:
         return not cuda.status_of("cuPointerGetAttribute", byref(c_int()), _MEMORY_TYPE, c_void_p(address))
+
+    def _copy_calls(self, mover: Mover) -> Copies:
+        return CudaCopies(self.program, mover)
 
     def _ending(self, words: Words) -> None:
         self._engine.reset()

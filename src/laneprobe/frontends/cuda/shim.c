@@ -153,6 +153,11 @@ static void interpose_on(const char *name, void **found);
 
 /* Each has its name, the ending of its symbol, and the version and flag under which `cuGetProcAddress` gives it. */
 #define BOTH_STREAMS(HOOK, name, version, body) HOOK(name, , version, LEGACY, body) HOOK(name, _ptsz, version, PER_THREAD, body)
+#define COPY(name, waits) word result = copied(#name, words, run(real, words)); if (waits && !(int)result) collect(); return result
+#define COPY_ON_BOTH_STREAMS(HOOK, name, ending, per_thread, waits) \
+  HOOK(name, ending, 12000, LEGACY, COPY(name, waits)) HOOK(name, ending##per_thread, 12000, PER_THREAD, COPY(name, waits))
+#define COPIES(HOOK, name, ending, async_ending, waits) \
+  COPY_ON_BOTH_STREAMS(HOOK, name, ending, _ptds, waits) COPY_ON_BOTH_STREAMS(HOOK, name##Async, async_ending, _ptsz, 0)
 #define EACH(HOOK)                                                                                        \
   HOOK(cuGetProcAddress, , 11030, LEGACY, ON_SUCCESS(interpose_on((char *)w0, (void **)w1)))            \
   HOOK(cuGetProcAddress, _v2, 12000, LEGACY, ON_SUCCESS(interpose_on((char *)w0, (void **)w1)))         \
@@ -201,8 +206,19 @@ static void interpose_on(const char *name, void **found);
   HOOK(cuCtxSynchronize, , 12000, LEGACY, WAIT)                                                           \
   HOOK(cuCtxSynchronize, _v2, 13000, LEGACY, WAIT)                                                        \
   HOOK(cuEventSynchronize, , 12000, LEGACY, WAIT)                                                         \
-  HOOK(cuMemcpyDtoH, _v2, 12000, LEGACY, WAIT)                                                            \
-  HOOK(cuMemcpyDtoH, _v2_ptds, 12000, PER_THREAD, WAIT)                                                   \
+  COPIES(HOOK, cuMemcpyDtoH, _v2, _v2, 1)                                                                 \
+  COPIES(HOOK, cuMemcpy, , , 0)                                                                           \
+  COPIES(HOOK, cuMemcpyHtoD, _v2, _v2, 0)                                                                 \
+  COPIES(HOOK, cuMemcpyDtoD, _v2, _v2, 0)                                                                 \
+  COPIES(HOOK, cuMemcpy2D, _v2, _v2, 0)                                                                   \
+  COPIES(HOOK, cuMemcpy3D, _v2, _v2, 0)                                                                   \
+  COPY_ON_BOTH_STREAMS(HOOK, cuMemcpy2DUnaligned, _v2, _ptds, 0)                                          \
+  COPIES(HOOK, cuMemsetD8, _v2, , 0)                                                                      \
+  COPIES(HOOK, cuMemsetD16, _v2, , 0)                                                                     \
+  COPIES(HOOK, cuMemsetD32, _v2, , 0)                                                                     \
+  COPIES(HOOK, cuMemsetD2D8, _v2, , 0)                                                                    \
+  COPIES(HOOK, cuMemsetD2D16, _v2, , 0)                                                                   \
+  COPIES(HOOK, cuMemsetD2D32, _v2, , 0)                                                                   \
   BOTH_STREAMS(HOOK, cuStreamSynchronize, 12000, WAIT)                                                    \
   BOTH_STREAMS(HOOK, cuLaunchKernel, 12000, LAUNCH(w0))                                                   \
   BOTH_STREAMS(HOOK, cuLaunchKernelEx, 12000, LAUNCH(w1))                                                 \

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Generic, TypeVar
 
 from laneprobe.engines.base import Launch
@@ -10,7 +11,11 @@ from laneprobe.engines.kernel_code import BuildCache
 from laneprobe.errors import LaneprobeError, StoppedAtFault, say
 from laneprobe.frontends.native.allocations import Allocation, Allocations, ProgramMemory
 from laneprobe.frontends.native.binary_files import BinaryFile
+from laneprobe.frontends.native.copy_checks import BoundsMover, CopyChecks
 from laneprobe.frontends.native.process import WORD_MASK, Process
+from laneprobe.frontends.native.stub.calls import ApiCall
+from laneprobe.frontends.native.stub.copies import Copies, Mover, Overrun
+from laneprobe.frontends.native.stub.status import Refusal
 from laneprobe.isa.amd.code_object import DeviceVariable
 from laneprobe.isa.demangler import demangled
 from laneprobe.notes import EXCLUDED
@@ -18,6 +23,8 @@ from laneprobe.recording.recorder import KernelInfo
 from laneprobe.session.session import Session
 
 RUN_ORIGINAL, LAUNCHED, STOP = range(3)
+_SPARE_BYTES = 256
+"""`MARGIN` in `c/interposing.h`."""
 _GRAPH_MEMORY = "reads of unwritten memory that a graph allocates, which --uninitialized cannot fill"
 
 Words = Sequence[int]
@@ -84,7 +91,10 @@ class GpuHelper(ABC, Generic[_Binary]):
         try:
             if "Launch" in name:
                 return LAUNCHED if self._launch(name, words) else RUN_ORIGINAL
-            getattr(self, f"_{name}")(words)
+            if "Mem" in name:
+                self._check_copy(name, words)
+            else:
+                getattr(self, f"_{name}")(words)
         except StoppedAtFault as fault:
             say(f"stopped the program at its first fault: {fault}")
             return STOP
@@ -93,6 +103,29 @@ class GpuHelper(ABC, Generic[_Binary]):
     @abstractmethod
     def _launch(self, name: str, words: Words) -> bool:
         """Whether a kernel was started. If not, the program's own call is still to be made."""
+
+    @abstractmethod
+    def _copy_calls(self, mover: Mover) -> Copies:
+        """The vendor's copies and fills."""
+
+    @cached_property
+    def _copies(self) -> tuple[CopyChecks, dict[str, ApiCall]]:
+        return CopyChecks(self.program, self.session), dict(
+            self._copy_calls(BoundsMover(self.allocation_around)).calls()
+        )
+
+    def _check_copy(self, name: str, words: Words) -> None:
+        """After a copy or a fill, whose status is the last word."""
+        (checks, calls), was_refused = self._copies, bool(words[-1])
+        try:
+            calls[name](words)
+        except Overrun as overrun:
+            fault = overrun.fault
+            # Beyond the spare bytes, a runtime accepts only memory that continues, such as the next reserved range.
+            if was_refused or fault.offset + fault.size <= fault.allocation_size + _SPARE_BYTES:
+                checks.report(name, replace(fault, was_refused=was_refused))
+        except Refusal:
+            pass
 
     def _poison(self, words: Words) -> None:
         """In a capture the fill becomes a node. A native program may count on its graph's nodes, so it gets none."""

@@ -11,6 +11,7 @@ from laneprobe.frontends.cuda.driver.memory import CudaCopies, CudaMemory, Point
 from laneprobe.frontends.cuda.driver.modules import Modules
 from laneprobe.frontends.native.channel import connect
 from laneprobe.frontends.native.process import Process
+from laneprobe.frontends.native.stub.copies import HeapMover
 from laneprobe.frontends.native.stub.heap import Heap
 from laneprobe.frontends.native.stub.reach import ReachableMemory
 from laneprobe.frontends.native.stub.runner import Runner
@@ -36,9 +37,11 @@ class Server(StubServer):
         self._context, self._memory = ContextCalls(process), CudaMemory(process, heap, reach, settings.uninitialized)
         functions = Functions(process, self._modules, target, settings.cache_folder("probed"))
         launches = Launches(process, heap, self._context, self._modules, functions, streams, self._runner)
-        failing = [self._context, self._memory, CudaCopies(process, heap, reach), streams]
+        failing = [self._context, self._memory, CudaCopies(process, HeapMover(process, heap, reach)), streams]
         super().__init__(
-            [DeviceCalls(process, heap, target), self._modules, self._pointers, functions, launches, *failing]
+            [DeviceCalls(process, heap, target), self._modules, self._pointers, functions, launches, *failing],
+            process,
+            session,
         )
         self._refused_after_fault = self._calls_of(failing).keys()
         self._in_context = self._calls_of([*failing, launches]).keys()

@@ -10,6 +10,7 @@ from laneprobe.frontends.native.binary_files import Place
 from laneprobe.frontends.native.channel import connect
 from laneprobe.frontends.native.helper import GpuHelper, NativeKernel, Words
 from laneprobe.frontends.native.process import Process
+from laneprobe.frontends.native.stub.copies import Copies, Mover
 from laneprobe.frontends.ranges.watch import Watch
 from laneprobe.isa.demangler import demangled
 from laneprobe.session.session import Session
@@ -88,6 +89,11 @@ class HipHelper(GpuHelper[GpuBinary]):
     def _may_be_reused(self, address: int) -> bool:
         """With XNACK, any `malloc` may reuse an address."""
         return self._runtime.has_xnack or self._runtime.knows(address)
+
+    def _copy_calls(self, mover: Mover) -> Copies:
+        from laneprobe.frontends.hip.runtime.copies import HipCopies
+
+        return HipCopies(self.program, mover)
 
     def _finish(self, words: Words) -> None:
         self.session.engine.poll(wait=True)

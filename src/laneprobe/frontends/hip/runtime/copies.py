@@ -1,24 +1,21 @@
 """HIP's own forms of copies and fills. The addresses say where the memory is, so the direction is only checked."""
 
+from typing import Literal
+
 from laneprobe.frontends.hip.runtime.layouts import CONSTANTS, STRUCTURES
 from laneprobe.frontends.hip.runtime.modules import Modules
 from laneprobe.frontends.hip.runtime.status import HipStatus
 from laneprobe.frontends.native.process import Process
-from laneprobe.frontends.native.stub.calls import Int, Ordinal, Unsigned, api
-from laneprobe.frontends.native.stub.copies import NO_ARRAYS, Box, Copies
-from laneprobe.frontends.native.stub.heap import Heap
-from laneprobe.frontends.native.stub.reach import ReachableMemory
+from laneprobe.frontends.native.stub.calls import Int, Ordinal, Part, Unsigned, api
+from laneprobe.frontends.native.stub.copies import NO_ARRAYS, Box, Copies, Overrun
 from laneprobe.frontends.native.stub.status import Refusal, Status, require
+from laneprobe.measurements.host_copies import HostOverrun
 
 _DIRECTION, _TYPE = CONSTANTS["hipMemcpy"], CONSTANTS["hipMemoryType"]
 
 
 class HipCopies(Copies):
     if_pitch_is_short, array_type = HipStatus.InvalidPitchValue, _TYPE["Array"]
-
-    def __init__(self, process: Process, heap: Heap, reach: ReachableMemory, modules: Modules) -> None:
-        super().__init__(process, heap, reach)
-        self._modules = modules
 
     @api("hipMemcpy", "hipMemcpyAsync", "hipMemcpyWithStream")
     def copy_directed(self, to: int, source: int, size: int, direction: Int) -> None:
@@ -55,22 +52,29 @@ class HipCopies(Copies):
     def copy_described_volume(self, parameters: int) -> None:
         self._copy_described(parameters, STRUCTURES["HIP_MEMCPY3D"])
 
-    @api("hipMemcpyToSymbol", "hipMemcpyToSymbolAsync")
-    def copy_to_symbol(self, symbol: int, source: int, size: int, offset: int, direction: Int) -> None:
-        self.copy_directed(self._within(symbol, size, offset), source, size, direction)
-
-    @api("hipMemcpyFromSymbol", "hipMemcpyFromSymbolAsync")
-    def copy_from_symbol(self, to: int, symbol: int, size: int, offset: int, direction: Int) -> None:
-        self.copy_directed(to, self._within(symbol, size, offset), size, direction)
-
-    def _within(self, symbol: int, size: int, offset: int) -> int:
-        variable = self._modules.variable(symbol)
-        require(offset + size <= variable.size)
-        return variable.address + offset
-
     @api("hipMemset3D")
     def fill_volume(self, to: int, pitch: int, rows: int, value: Unsigned, width: int, height: int, depth: int) -> None:
         self._fill(Box(to, pitch, rows), value, 1, width, height, depth)
+
+
+class SymbolCopies(Part):
+    def __init__(self, process: Process, copies: HipCopies, modules: Modules) -> None:
+        super().__init__(process)
+        self._copies, self._modules = copies, modules
+
+    @api("hipMemcpyToSymbol", "hipMemcpyToSymbolAsync")
+    def copy_to_symbol(self, symbol: int, source: int, size: int, offset: int, direction: Int) -> None:
+        self._copies.copy_directed(self._within(symbol, size, offset, "write"), source, size, direction)
+
+    @api("hipMemcpyFromSymbol", "hipMemcpyFromSymbolAsync")
+    def copy_from_symbol(self, to: int, symbol: int, size: int, offset: int, direction: Int) -> None:
+        self._copies.copy_directed(to, self._within(symbol, size, offset, "read"), size, direction)
+
+    def _within(self, symbol: int, size: int, offset: int, direction: Literal["read", "write"]) -> int:
+        variable = self._modules.variable(symbol)
+        if offset + size > variable.size:
+            raise Overrun(HostOverrun(direction, offset, size, variable.size))
+        return variable.address + offset
 
 
 def _check(direction: int) -> None:

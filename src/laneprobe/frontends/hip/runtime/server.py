@@ -9,7 +9,7 @@ from pathlib import Path
 
 from laneprobe.engines.registry import engine_for
 from laneprobe.errors import say
-from laneprobe.frontends.hip.runtime.copies import HipCopies
+from laneprobe.frontends.hip.runtime.copies import HipCopies, SymbolCopies
 from laneprobe.frontends.hip.runtime.device import DeviceCalls
 from laneprobe.frontends.hip.runtime.launches import Launches
 from laneprobe.frontends.hip.runtime.memory import HipMemory
@@ -21,6 +21,7 @@ from laneprobe.frontends.hip.runtime.texts import Texts
 from laneprobe.frontends.hip.stub_runtime import FOLDER_VARIABLE, STEM, library
 from laneprobe.frontends.native.channel import WORDS, connect
 from laneprobe.frontends.native.process import OwnProcess, Process
+from laneprobe.frontends.native.stub.copies import HeapMover
 from laneprobe.frontends.native.stub.heap import Heap
 from laneprobe.frontends.native.stub.reach import OwnReachableMemory, ReachableMemory
 from laneprobe.frontends.native.stub.runner import Runner
@@ -58,12 +59,13 @@ class Server(StubServer):
         others = [
             device,
             HipMemory(process, heap, reach, poisons=session.settings.uninitialized),
-            HipCopies(process, heap, reach, modules),
+            copies := HipCopies(process, HeapMover(process, heap, reach)),
+            SymbolCopies(process, copies, modules),
             Occupancy(process, modules, target),
             modules,
             streams,
         ]
-        super().__init__([*lasting, *others])
+        super().__init__([*lasting, *others], process, session)
         self._refused_after_fault = {name for name in self._calls_of(others) if name.startswith("hip")}
 
     def answer(self, name: str, words: Sequence[int]) -> int:

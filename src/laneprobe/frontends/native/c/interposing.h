@@ -47,6 +47,13 @@ static word with_margin(word size) {
   return size && size + MARGIN > size && getenv("LANEPROBE_MARGINS") && !is_in_pytorch() ? size + MARGIN : size;
 }
 
+/* Under Sanitize the helper checks a copy or a fill that has been made. Python's libraries raise their own errors. */
+static word copied(const char *name, word *words, word status) {
+  words[CHANNEL_WORDS - 1] = (uint32_t)status;
+  if (getenv("LANEPROBE_MARGINS") && !is_in_python()) ask(name, words);
+  return status;
+}
+
 static int poisons(void) { return getenv("LANEPROBE_POISON") && (takes_all() || !is_in_pytorch()); }
 
 /* A node that the program adds to a graph itself, which allocates whenever the graph is launched. */

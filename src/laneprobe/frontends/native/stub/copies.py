@@ -1,5 +1,6 @@
 """Copies and fills. The addresses say where the memory is, so no call needs to."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from laneprobe.frontends.native.stub.heap import Heap, cells
 from laneprobe.frontends.native.stub.layouts import Layout
 from laneprobe.frontends.native.stub.reach import ReachableMemory
 from laneprobe.frontends.native.stub.status import Refusal, Status, require
+from laneprobe.measurements.host_copies import HostOverrun
 
 _HOST = 1
 NO_ARRAYS = "a copy names a texture's array, which the emulator does not have"
@@ -27,6 +29,9 @@ class Box(NamedTuple):
     def moved(self, x: int, y: int, z: int) -> "Box":
         return self._replace(start=self.start and self.start + x + self.pitch * (y + self.rows * z))
 
+    def end(self, width: int, height: int, depth: int) -> int:
+        return self.moved(width, height - 1, depth - 1).start
+
     def starts(self, height: int, depth: int) -> Iterator[int]:
         return (self.moved(0, y, z).start for z in range(depth) for y in range(height))
 
@@ -36,33 +41,48 @@ def in_all_forms(*stems: str) -> list[str]:
     return [f"{start}{stem}{ending}" for start in ("hip", "cu") for stem in stems for ending in ("", "Async")]
 
 
-class Copies(Part):
-    if_pitch_is_short: int
-    """The status for rows that are wider than their pitch."""
-    array_type: int
-    """The memory type of a texture's array."""
+class Overrun(Refusal):
+    """A copy or a fill leaves its allocation."""
+
+    def __init__(self, fault: HostOverrun) -> None:
+        super().__init__(Status.InvalidValue)
+        self.fault = fault
+
+
+class Mover(ABC):
+    """Does what a call comes down to. It is never given an empty box."""
+
+    @abstractmethod
+    def copy(self, to: Box, source: Box, width: int, height: int, depth: int) -> None: ...
+
+    @abstractmethod
+    def fill(self, box: Box, value: int, unit: int, count: int, height: int, depth: int) -> None:
+        """Each row gets `count` values of `unit` bytes."""
+
+
+class HeapMover(Mover):
+    """For the emulator."""
 
     def __init__(self, process: Process, heap: Heap, reach: ReachableMemory) -> None:
-        super().__init__(process)
-        self._heap, self._reach = heap, reach
+        self._process, self._heap, self._reach = process, heap, reach
 
     def _is_shared(self, box: Box, width: int, height: int, depth: int, is_written: bool) -> bool:
         """Whether this process has those bytes too. Refuses any that leave their allocation."""
-        require(box.start)
-        require(height * depth == 1 or width <= box.pitch, self.if_pitch_is_short)
-        if (allocation := self._heap.find(box.start)) is None:
-            require(not self._heap.is_reserved(box.start))
+        if not self._heap.find(box.start) and not self._heap.is_reserved(box.start):
             return False
+        allocation, end = self._heap.find(box.start) or self._heap.find(box.start - 1), box.end(width, height, depth)
+        if allocation is None:
+            raise Refusal(Status.InvalidValue)
         if allocation.kind == "registered":
             return False
-        require(not allocation.is_freed and box.moved(width, height - 1, depth - 1).start <= allocation.end)
+        if allocation.is_freed or end > allocation.end:
+            sizes = box.start - allocation.start, end - box.start, allocation.size
+            raise Overrun(HostOverrun("write" if is_written else "read", *sizes, allocation.is_freed))
         if is_written:
             allocation.writer = None
         return True
 
-    def _copy(self, to: Box, source: Box, width: int, height: int = 1, depth: int = 1) -> None:
-        if not width * height * depth:
-            return
+    def copy(self, to: Box, source: Box, width: int, height: int, depth: int) -> None:
         has_goal = self._is_shared(to, width, height, depth, is_written=True)
         has_source = self._is_shared(source, width, height, depth, is_written=False)
         if to.pitch == source.pitch == width and (depth == 1 or to.rows == source.rows == height):
@@ -74,6 +94,42 @@ class Copies(Part):
                 self._process.read_into(start, window(goal, width))
             else:
                 self._process.write(goal, window(start, width) if has_source else self._process.read(start, width))
+
+    def fill(self, box: Box, value: int, unit: int, count: int, height: int, depth: int) -> None:
+        is_shared = self._is_shared(box, count * unit, height, depth, is_written=True)
+        require(is_shared or self._heap.find(box.start) or self._reach.as_device(box.start))
+        value &= (1 << 8 * unit) - 1
+        for start in box.starts(height, depth):
+            if is_shared:
+                cells(start, count * unit).view(f"<u{unit}")[:] = value
+            else:
+                self._process.write(start, np.full(count, value, f"<u{unit}").tobytes())
+
+
+class Copies(Part):
+    if_pitch_is_short: int
+    """The status for rows that are wider than their pitch."""
+    array_type: int
+    """The memory type of a texture's array."""
+
+    def __init__(self, process: Process, mover: Mover) -> None:
+        super().__init__(process)
+        self._mover = mover
+
+    def _require_valid(self, box: Box, width: int, rows: int) -> None:
+        require(box.start)
+        require(rows == 1 or width <= box.pitch, self.if_pitch_is_short)
+
+    def _copy(self, to: Box, source: Box, width: int, height: int = 1, depth: int = 1) -> None:
+        if width * height * depth:
+            for box in (to, source):
+                self._require_valid(box, width, height * depth)
+            self._mover.copy(to, source, width, height, depth)
+
+    def _fill(self, box: Box, value: int, unit: int, count: int, height: int = 1, depth: int = 1) -> None:
+        if count * height * depth:
+            self._require_valid(box, count * unit, height * depth)
+            self._mover.fill(box, value, unit, count, height, depth)
 
     @api("cuMemcpy", "cuMemcpyAsync", *in_all_forms("MemcpyHtoD", "MemcpyDtoH", "MemcpyDtoD"))
     def copy(self, to: int, source: int, size: int) -> None:
@@ -89,18 +145,6 @@ class Copies(Part):
             box = Box(start, given[f"{side}Pitch"] or width, given.get(f"{side}Height") or height)
             boxes.append(box.moved(given[f"{side}XInBytes"], given[f"{side}Y"], given.get(f"{side}Z", 0)))
         self._copy(boxes[0], boxes[1], width, height, given.get("Depth", 1))
-
-    def _fill(self, box: Box, value: int, unit: int, count: int, height: int = 1, depth: int = 1) -> None:
-        if not count * height * depth:
-            return
-        is_shared = self._is_shared(box, count * unit, height, depth, is_written=True)
-        require(is_shared or self._heap.find(box.start) or self._reach.as_device(box.start))
-        value &= (1 << 8 * unit) - 1
-        for start in box.starts(height, depth):
-            if is_shared:
-                cells(start, count * unit).view(f"<u{unit}")[:] = value
-            else:
-                self._process.write(start, np.full(count, value, f"<u{unit}").tobytes())
 
     @api("hipMemset", "hipMemsetAsync", *in_all_forms("MemsetD8"))
     def fill(self, to: int, value: Unsigned, count: int) -> None:

@@ -84,6 +84,7 @@ class Runner:
         is_own = self._process.pid == os.getpid()
         try:
             with (
+                ending_at_fault(self._process),
                 nullcontext() if is_own else redirect_stdout(_ProgramsOutput(self._process)),
                 self._reach.memory(named, launch.arguments) as (launch.regions, launch.find_regions),
             ):
@@ -92,7 +93,14 @@ class Runner:
         except KernelFault as fault:
             say("; ".join([str(fault), *(suspects() if fault.trap is IllegalAddress else ())]))
             self.fault = _STATUSES.get(fault.trap, Status.LaunchFailure)
-        except StoppedAtFault as fault:
-            say(f"stopped the program at its first fault: {fault}")
-            self._process.call("fflush", 0)
-            self._process.call("_exit", 1)
+
+
+@contextmanager
+def ending_at_fault(process: Process) -> Iterator[None]:
+    """Ends the program if the session stops at a fault."""
+    try:
+        yield
+    except StoppedAtFault as fault:
+        say(f"stopped the program at its first fault: {fault}")
+        process.call("fflush", 0)
+        process.call("_exit", 1)

@@ -7,10 +7,15 @@ from dataclasses import replace
 
 from laneprobe.errors import LaneprobeError, say
 from laneprobe.frontends.native.channel import Channel
+from laneprobe.frontends.native.copy_checks import CopyChecks
+from laneprobe.frontends.native.process import Process
 from laneprobe.frontends.native.program_targets import LANGUAGES, chosen_target, wrong_target
 from laneprobe.frontends.native.stub.calls import ApiCall, Part
+from laneprobe.frontends.native.stub.copies import Overrun
+from laneprobe.frontends.native.stub.runner import ending_at_fault
 from laneprobe.frontends.native.stub.status import Refusal, Status
 from laneprobe.isa.demangler import demangled
+from laneprobe.session.session import Session
 from laneprobe.session.settings import DEFAULT_TARGET, Settings
 from laneprobe.targets.names import find_target
 from laneprobe.targets.nvidia import H100
@@ -24,8 +29,8 @@ class StubServer(ABC):
     foreign: str
     """How the names of the other vendor's functions start."""
 
-    def __init__(self, parts: Iterable[Part]) -> None:
-        self.calls = self._calls_of(parts)
+    def __init__(self, parts: Iterable[Part], process: Process, session: Session) -> None:
+        self.calls, self._process, self._copies = self._calls_of(parts), process, CopyChecks(process, session)
         self._said: set[str] = set()
 
     @abstractmethod
@@ -40,6 +45,10 @@ class StubServer(ABC):
             if name not in self.calls:
                 raise Refusal(Status.NotSupported, f"the emulator's {self.title} does not have {demangled(name)}")
             return self.calls[name](words)
+        except Overrun as overrun:
+            with ending_at_fault(self._process):
+                self._copies.report(name, overrun.fault)
+            return overrun.status
         except Refusal as refusal:
             self._say_once(str(refusal))
             return refusal.status
