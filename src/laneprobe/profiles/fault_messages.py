@@ -106,9 +106,9 @@ def reached(finding: FaultFacts) -> str:
 
 
 def _limits(finding: FaultFacts) -> str:
+    if finding.memory_space in ("lds", "local") and finding.element_range:
+        return f"{_indices(finding)} in {'shared' if finding.memory_space == 'lds' else 'local'} memory"
     if finding.memory_space == "lds":
-        if finding.element_range:
-            return " in shared memory"
         return f", where the block has {finding.shared_bytes or 0} bytes"
     if finding.storage_range is None:
         return ", through a pointer that was traced to no argument"
@@ -117,6 +117,15 @@ def _limits(finding: FaultFacts) -> str:
         return ", where its storage is empty"
     is_whole = (first, last + 1) == (0, math.prod(finding.shape or ()))
     return "" if is_whole else f", where its storage allows {_span('element', finding.storage_range)}"
+
+
+def _indices(finding: FaultFacts) -> str:
+    """The first element that was reached, by the subscripts of an array that has several."""
+    (element, _), inner = finding.element_range or (0, 0), list[int]()
+    for length in (finding.shape or ())[:0:-1]:
+        element, index = divmod(element, length or 1)
+        inner.insert(0, index)
+    return f" (from {finding.argument}{''.join(f'[{index}]' for index in (element, *inner))})" if inner else ""
 
 
 def _span(unit: str, span: Extent, form: str = "") -> str:
