@@ -88,8 +88,10 @@ def _advice(race: Race) -> str:
     advice = _ADVICE[race.need].format(separate=separate, **_IN_TRITON if race.is_triton else _IN_CPP)
     if race.need != "barrier":
         return advice
-    if race.own.site.location == race.rival.site.location:
-        return f"{advice}, give each thread its own elements, or use an atomic"
+    if directions == {"write"} and race.own.site.location == race.rival.site.location:
+        return "either value may land, so give each thread its own element, or use an atomic"
+    if len({place_of(location).frame[:2] for location in race.locations}) == 1:
+        return "nothing orders the two waves, so use an atomic, or finish all reads before a barrier and write after it"
     if race.is_triton and race.own.site.operation.space == "global":
         return f"{advice}: a program's threads do not keep the same elements from one operation to the next"
     return advice

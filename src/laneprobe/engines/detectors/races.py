@@ -2,7 +2,8 @@
 
 import ctypes
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from functools import cached_property
 from typing import get_args
 
@@ -32,6 +33,7 @@ class RaceDetector(Detector):
         is_amd = launch.target.vendor == "amd"
         settings = C.RaceSettings(math.prod(launch.grid), launch.cluster, launch.threads)
         settings.has_independent_lanes, settings.has_implicit_fences = not (is_amd or launch.uses), is_amd
+        settings.hides_atomic_stores = launch.target.name == "gfx90a"
         self._state = self._library.start_races(ctypes.byref(settings))
         if not self._state:
             raise MemoryError
@@ -47,7 +49,7 @@ class RaceDetector(Detector):
             self.shadow_bytes, self.touched_bytes = results.most_bytes, results.touched_bytes
             if results.has_given_up:
                 self.obstacle = "there was no memory left for the history of its accesses"
-            return list(_Verdicts(self.launch, results).races()) if results.race_count else []
+            return _Verdicts(self.launch, results).races() if results.race_count else []
         finally:
             self._library.end_races(self._state)
 
@@ -60,24 +62,46 @@ class _Verdicts:
         self._rows = (C.RaceRow * results.race_count).from_address(results.races)
         self._operations = (C.RaceOperation * results.operation_count).from_address(results.operations)
 
-    def races(self) -> Iterator[Race]:
-        return (self._race(row) for row in self._rows if not self._is_harmless(row))
+    def races(self) -> list[Race]:
+        """Where two places race between blocks, a barrier is no cure, so their races within a block are left out."""
+        found = [self._race(row) for row in self._rows if not self._is_harmless(row)]
+        far = {race.locations for race in found if race.need == "block order"}
+        return [race for race in found if race.need != "barrier" or race.locations not in far]
 
     def _is_harmless(self, row: Struct) -> bool:
         pair = (self._operations[party.operation] for party in (row.later, row.earlier))
         first, second = sorted(pair, key=lambda operation: operation.direction)
+        if self._may_be_atomic(first, second) or self._may_be_atomic(second, first):
+            return True
         if first.direction != C.READS:
             return False
         if row.need == C.NEEDS_WAVE_BARRIER:
             # These instructions wait for the whole warp themselves.
             return any("matrix" in self._launch.instructions[own.instruction].opcode for own in (first, second))
-        if first.starts_swap_loop and second.direction == C.READS_AND_WRITES:
+        if second.direction == C.READS_AND_WRITES and (first.starts_swap_loop or self._sets_flag(row, first, second)):
             return True
         return (
             row.need == C.NEEDS_BARRIER
             and first.space == C.GLOBAL_SPACE
             and self._is_unused_copy(row, self._location(first))
         )
+
+    def _may_be_atomic(self, store: Struct, other: Struct) -> bool:
+        """gfx90a has no instruction for an atomic store. A lone store passes for one if it meets a poll or a swap."""
+        is_lone_store = store.direction == C.WRITES and store.space == C.GLOBAL_SPACE and not store.is_scattered
+        is_poll = other.scope and (other.direction == C.READS or self._is_exchange(other))
+        return self._launch.target.name == "gfx90a" and is_lone_store and bool(is_poll)
+
+    def _is_exchange(self, operation: Struct) -> bool:
+        return bool(re.search("exch|swap", self._launch.instructions[operation.instruction].opcode))
+
+    def _sets_flag(self, row: Struct, load: Struct, atomic: Struct) -> bool:
+        """Whether a Triton program tests a flag and then sets it, as the lock of Triton's layer norm tutorial does.
+
+        Triton 3.9 puts a barrier before that exchange. 3.6 does not, and there the tutorial's result is the same.
+        """
+        in_program = self._launch.uses and row.need == C.NEEDS_BARRIER
+        return bool(in_program and self._is_exchange(atomic) and load.instruction < atomic.instruction)
 
     def _is_unused_copy(self, row: Struct, load: Location) -> bool:
         """Whether the reading waves only hold spare copies of a small tile, which Triton loads in all of them."""
@@ -115,4 +139,6 @@ class _Verdicts:
     def _party(self, party: Struct) -> Party:
         operation = self._operations[party.operation]
         site = self._launch.site(operation.instruction, operation.space, operation.direction, operation.width)
-        return Party(site, tuple(party.block), party.wave, None if party.lane < 0 else party.lane)
+        has_one_lane = not operation.is_scattered and operation.lane < self._launch.target.wave_size
+        lane = party.lane if party.lane >= 0 else operation.lane if has_one_lane else None
+        return Party(site, tuple(party.block), party.wave, lane)

@@ -2,7 +2,7 @@
 
 enum { MOST_RACES = TABLE / 2 };
 
-static u32 operation_of(Detector *detector, const Event *event) {
+static u32 operation_of(Detector *detector, const Event *event, u32 scope, bool is_scattered) {
     RaceResults *results = &detector->results;
     const u64 number = (u64)event->instruction * 4 + 2 * (event->space == SHARED_SPACE) + (event->direction != READS);
     if (number >= results->operation_count) {
@@ -12,8 +12,10 @@ static u32 operation_of(Detector *detector, const Event *event) {
         memset(results->operations + count, 0, (grown - count) * sizeof(RaceOperation)), results->operation_count = grown;
     }
     RaceOperation *operation = &results->operations[number];
-    if (!operation->waves) *operation = (RaceOperation){event->instruction, event->width, 0, event->space, event->direction, 0};
-    operation->waves |= 1u << event->wave;
+    const u8 lane = event->is_bulk ? event->lane : (u32)__builtin_ctzll(event->active);
+    if (!operation->waves) *operation = (RaceOperation){event->instruction, event->width, 0, event->space, event->direction, scope, false, lane, false};
+    operation->waves |= 1u << event->wave, operation->is_scattered |= is_scattered && !event->is_bulk;
+    if (operation->lane != lane) operation->lane = UINT8_MAX;
     return number;
 }
 
@@ -37,7 +39,7 @@ static void record(Detector *detector, const Current *current, u32 lane, u64 add
         if (results->race_count == MOST_RACES) return;
         results->races = with_room(detector, results->races, results->race_count, sizeof *row);
         row = &results->races[results->race_count], detector->race_numbers[slot] = ++results->race_count;
-        const Party later = party_of(detector, own, current->event->is_bulk ? current->event->lane : lane);
+        const Party later = party_of(detector, own, current->event->is_bulk ? current->event->lane : (u32)lane);
         *row = (RaceRow){later, party_of(detector, other, other_lane), address, address, address, 0, need, 0};
     }
     row->count++, row->lowest = LEAST(row->lowest, address), row->highest = MOST(row->highest, address + current->event->width - 1);
@@ -70,7 +72,19 @@ static bool is_excused(const Detector *detector, const Current *current, const S
 typedef struct {
     const u64 *addresses;
     const u32 *values;
+    u64 follows, repeats; /* the lanes whose bytes come right after those of the lane before, and those with its address */
 } Lanes;
+
+INLINE Lanes lanes_of(const Event *event, const u64 *addresses, const u32 *values) {
+    u64 follows = 0, repeats = 0;
+    for (u64 lane = 1; lane < LANES; lane++) {
+        const u64 distance = addresses[lane] - addresses[lane - 1];
+        follows |= (u64)(distance == event->width) << lane, repeats |= (u64)(distance == 0) << lane;
+    }
+    const u64 pairs = event->active & event->active << 1;
+    const bool has_values = event->direction == WRITES && event->has_values && event->width <= 4 * VALUE_WORDS;
+    return (Lanes){addresses, has_values ? values : NULL, follows & pairs, repeats & pairs};
+}
 
 INLINE Chunk *chunk_of(Detector *detector, const Current *current, u64 address) {
     if (!current->is_shared) return global_chunk(detector, address);
@@ -99,16 +113,10 @@ INLINE void copy_values(u8 *restrict goal, const u32 *restrict values, u32 lanes
 INLINE bool check_quickly(Detector *detector, const Current *current, Lanes lanes, bool *meets_itself) {
     const u64 *addresses = lanes.addresses, active = current->event->active;
     const u32 width = current->event->width;
-    u64 follows = 0, same = 0;
-    for (u64 lane = 1; lane < LANES; lane++) {
-        const u64 distance = addresses[lane] - addresses[lane - 1];
-        follows |= (u64)(distance == width) << lane, same |= (u64)(distance == 0) << lane;
-    }
-    follows &= active & active << 1, same &= active & active << 1;
-    if (same && lanes.values) return false;
+    if (lanes.repeats && lanes.values) return false;
     u32 before = UINT32_MAX, after = 0;
-    EACH_BIT(first, active & ~follows & ~same) {
-        const u32 count = 1 + __builtin_ctzll(~(follows >> first >> 1));
+    EACH_BIT(first, active & ~lanes.follows & ~lanes.repeats) {
+        const u32 count = 1 + __builtin_ctzll(~(lanes.follows >> first >> 1));
         u8 run[LANES * 4 * VALUE_WORDS];
         for (u32 done = 0, bytes; done < count * width; done += bytes) {
             const u64 address = addresses[first] + done;
@@ -221,9 +229,9 @@ static void check_access(Detector *detector, Wave *wave, const Event *event, Lan
     const u32 scope = !is_strong ? NO_SCOPE : event->scope ? event->scope : SYSTEM_SCOPE;
     const u32 mechanism = is_copy && is_shared && has_groups(event->mechanism) ? event->mechanism : NO_MECHANISM;
     const u64 first = lanes.addresses[__builtin_ctzll(event->active)];
-    const Access access = {0, wave->id, wave->time, operation_of(detector, event), role, scope, mechanism};
+    const bool is_scattered = __builtin_popcountll(event->active & ~lanes.repeats) > 1;
+    const Access access = {0, wave->id, wave->time, operation_of(detector, event, scope, is_scattered), role, scope, mechanism};
     const Current current = {wave, event, access, is_shared, is_shared ? holder_of(detector, wave->block, first) : NULL};
-    if (role != STORE || event->width > 4 * VALUE_WORDS) lanes.values = NULL;
     if (event->compares) note_swap_loop(detector, &current, first);
     bool meets_itself = false;
     if (!check_quickly(detector, &current, lanes, &meets_itself)) {
@@ -234,10 +242,10 @@ static void check_access(Detector *detector, Wave *wave, const Event *event, Lan
     if (!is_strong) {
         if (meets_itself && lanes.values) compare_lanes(detector, &current, lanes);
         if (is_shared && detector->settings.has_independent_lanes) check_exchange(detector, &current, lanes.addresses);
-        return;
+        if (!detector->settings.hides_atomic_stores || role != STORE || is_shared || is_scattered) return;
     }
     Event scoped = *event;
-    scoped.scope = scope;
+    scoped.scope = is_strong ? scope : DEVICE_SCOPE;
     if (role != STORE && !event->is_discarded) observe(detector, wave, &scoped, lanes.addresses);
     if (role != LOAD) publish(detector, wave, &scoped, lanes.addresses);
 }

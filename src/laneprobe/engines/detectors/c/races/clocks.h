@@ -1,6 +1,7 @@
 /* Vector clocks that stay small for any grid.
 
-   A wave's id is its block's number, counted as blocks appear, and then its own. Times come from one counter, and a
+   A wave's id is its block's number, counted as blocks appear, and then its own, and it has a second
+   id that stands for its loads alone. Times come from one counter, and a
    wave takes a new one whenever it synchronises. A clock has an array for its own block's waves. What it knows of
    others is a tree by id, whose nodes never change, so clocks share all that they have in common. Handing a clock
    from block to block then costs one path, however many blocks came before. */
@@ -58,15 +59,19 @@ static u32 with_times(Detector *detector, u32 tree, u32 height, u32 wave, const 
     return are_equal(&before, &after) ? tree : new_node(detector, &after);
 }
 
-/* All that one of a block's clocks knows. */
-static u32 as_tree(Detector *detector, const Clock *clock, const Block *block) {
-    u32 tree = clock->tree;
-    for (u32 first = 0; first < detector->waves; first += FANOUT) {
-        const u32 count = LEAST(detector->waves - first, FANOUT);
-        tree = with_times(detector, tree, detector->tree_height, block->waves[first].id, clock->local + first, count);
-    }
+/* The tree with a time for each wave of the block whose first has this id. */
+static u32 with_block(Detector *detector, u32 tree, u32 id, const u32 *times) {
+    for (u32 first = 0; first < detector->waves; first += FANOUT)
+        tree = with_times(detector, tree, detector->tree_height, id + first, times + first, LEAST(detector->waves - first, FANOUT));
     return tree;
 }
+
+/* All that one of a block's clocks knows. */
+INLINE u32 as_tree(Detector *detector, const Clock *clock, const Block *block) {
+    return with_block(detector, clock->tree, block->waves[0].id, clock->local);
+}
+
+INLINE u32 loads_id(const Detector *detector, u32 wave) { return wave | 1 << (detector->wave_bits - 1); }
 
 /* Both belong to one block. */
 INLINE void join_clock(Detector *detector, Clock *restrict into, const Clock *restrict clock) {

@@ -52,6 +52,7 @@ INLINE void read_history(const Detector *detector, const Current *current, u32 n
             is_in_flight = !completion, time = MOST(time, completion);
         }
         is_ordered = is_ordered || time < floor || knows(detector, wave, access->wave, time);
+        if (!is_ordered && !is_write(access)) is_ordered = time_in(detector, wave->clock.tree, loads_id(detector, access->wave)) >= time;
         history->entries[history->count++] = (Entry){*access, number, is_ordered, time >= floor || is_in_flight};
         if (access->role != STORE) continue;
         history->has_store = true, history->has_unordered_store |= !is_ordered;

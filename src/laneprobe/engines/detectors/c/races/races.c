@@ -17,10 +17,13 @@
 #include "history.h"
 #include "accesses.h"
 
-static void read_memory_event(Detector *detector, Wave *wave, const Event *event, Lanes lanes) {
+static void read_memory_event(Detector *detector, Wave *wave, const Events *events, i64 row) {
+    const Event *event = &events->rows[row];
+    const u32 *values = events->values ? events->values + row * VALUE_WORDS * LANES : NULL;
     const bool is_copy = event->kind == COPY_EVENT, is_shared = event->space == SHARED_SPACE;
     const bool is_mbarrier = !is_copy && event->mechanism == BY_MBARRIER;
-    if ((is_shared || event->space == GLOBAL_SPACE) && !is_mbarrier) check_access(detector, wave, event, lanes);
+    if ((is_shared || event->space == GLOBAL_SPACE) && !is_mbarrier)
+        check_access(detector, wave, event, lanes_of(event, events->addresses + row * LANES, values));
     if (is_copy && event->mechanism == BY_MBARRIER) arrive_at_mbarrier(detector, wave, event);
 }
 
@@ -50,12 +53,10 @@ static void read_event(Detector *detector, const Events *events, i64 row) {
     Wave *wave = &block->waves[event->wave];
     if (wave->waiting & event->active) open_barrier(detector, block, &block->barriers[wave->barrier]);
     if (wave->awaits_grid) wave->awaits_grid = false, leave_far(detector, wave, detector->grid_trees[block->grid_arrivals & 1]);
-    const bool has_values = event->has_values && events->values;
-    const Lanes lanes = {events->addresses + row * LANES, has_values ? events->values + row * VALUE_WORDS * LANES : NULL};
     switch (event->kind) {
     case ACCESS_EVENT:
     case ATOMIC_EVENT:
-    case COPY_EVENT: read_memory_event(detector, wave, event, lanes); break;
+    case COPY_EVENT: read_memory_event(detector, wave, events, row); break;
     case FENCE_EVENT: fence(detector, wave, event->order, event->scope); break;
     case BARRIER_EVENT: read_arrival(detector, wave, event); break;
     case COMMIT_EVENT: if (has_groups(event->mechanism)) commit(detector, wave, event->mechanism); break;
@@ -74,7 +75,7 @@ Detector *start_races(const RaceSettings *settings) {
     detector->allocations.previous = detector->allocations.next = &detector->allocations;
     detector->waves = (settings->threads + LANES - 1) / LANES, detector->results.has_given_up = detector->waves > MOST_WAVES;
     detector->cluster_size = settings->cluster[0] * settings->cluster[1] * settings->cluster[2];
-    while (1u << detector->wave_bits < detector->waves) detector->wave_bits++;
+    while (1u << detector->wave_bits < 2 * detector->waves) detector->wave_bits++;
     const u64 last_wave = (LEAST(settings->blocks, 1ull << (32 - detector->wave_bits)) << detector->wave_bits) - 1;
     while (last_wave >> (detector->tree_height + 1) * FANOUT_BITS) detector->tree_height++;
     detector->accesses = (Pool){.item_words = sizeof(Access) / sizeof(u32), .count = 1, .credit = 4 * TABLE};

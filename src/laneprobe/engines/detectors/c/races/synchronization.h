@@ -135,10 +135,11 @@ static void observe(Detector *detector, Wave *wave, const Event *event, const u6
     if (acquires(event->order) || memcmp(&before, &wave->clock, sizeof before)) tick(detector, wave);
 }
 
-/* Other blocks learn of what this wave follows and any wave has fenced. An atomic on many addresses is seldom a flag,
+/* Other blocks learn of what this wave follows and any wave has fenced. Loads need no fence before a flag that is
+   stored, as they are over by then. An atomic on many addresses is seldom a flag,
    and a clock for each would dwarf the data. So they all share one, and so do single addresses once their clocks have
    proved too unlike to join quickly. */
-static void publish_far(Detector *detector, const Wave *wave, u64 lowest, u64 highest) {
+static void publish_far(Detector *detector, const Wave *wave, u64 lowest, u64 highest, bool is_store) {
     enum { JOINS_PER_RELEASE = 64 };
     const bool is_pooled = lowest != highest || detector->join_credit < 0;
     if (is_pooled) detector->pooled_from = LEAST(detector->pooled_from, lowest), detector->pooled_to = MOST(detector->pooled_to, highest);
@@ -148,15 +149,17 @@ static void publish_far(Detector *detector, const Wave *wave, u64 lowest, u64 hi
     for (u32 at = 0; at < MOST_WAVES; at++) visible.local[at] = LEAST(wave->block->fenced[at], wave->clock.local[at]);
     join_tree(detector, &visible.tree, wave->clock.tree);
     *flag = as_tree(detector, &visible, wave->block);
+    if (is_store) *flag = with_block(detector, *flag, loads_id(detector, wave->block->waves[0].id), wave->clock.local);
 }
 
 static void publish(Detector *detector, Wave *wave, const Event *event, const u64 *addresses) {
     Block *block = wave->block;
     const bool is_global = event->space == GLOBAL_SPACE, reaches_far = is_far(detector, event->scope);
     const bool is_release = releases(event->order) || detector->settings.has_implicit_fences;
-    if (is_global) detector->records[block->number].signalled = wave->time;
+    if (is_global) detector->records[block->number].signalled = detector->time;
     if (is_release) release(wave, releases(event->order) && reaches_far);
-    const bool tells_others = is_global && reaches_far && (block->has_fenced || wave->clock.tree);
+    const bool is_store = event->direction == WRITES;
+    const bool tells_others = is_global && reaches_far && (is_store || block->has_fenced || wave->clock.tree);
     if (!wave->has_released && !tells_others) return;
     u64 lowest = UINT64_MAX, highest = 0;
     EACH_BIT(lane, event->active) lowest = LEAST(lowest, addresses[lane]), highest = MOST(highest, addresses[lane]);
@@ -165,8 +168,8 @@ static void publish(Detector *detector, Wave *wave, const Event *event, const u6
         Block *holder = rank ? peer_of(detector, block, rank) : block;
         join_across(detector, &flags_of(detector, holder)[flag], holder, &wave->released, block);
     }
-    if (tells_others) publish_far(detector, wave, lowest, highest);
-    if (is_release) tick(detector, wave);
+    if (tells_others) publish_far(detector, wave, lowest, highest, is_store);
+    if (is_release || is_store) tick(detector, wave);
 }
 
 /* Groups of asynchronous operations. Each takes effect at the wait that covers it. */
