@@ -189,15 +189,12 @@ class BoundsChecks:
         offset = code.word("sub.s32", address, start := code.word("cvt.u32.u64", frame))
         # The compiler may widen a load over the padding after an array.
         padding = -size % access.operation.width if access.operation.direction == "read" else 0
-        bounds = (code.word("mov.u32", edge) for edge in (array.start, array.start + size + padding))
-        active = statement.guard and code.flag(
-            "not.pred" if statement.guard[0] == "!" else "mov.pred", statement.guard.lstrip("!")
-        )
-        test = self._test(offset, *bounds, access.operation.width, active, bits=32)
+        first, end = (code.word("mov.u32", edge) for edge in (array.start, array.start + size + padding))
+        active = (guard := statement.guard) and code.flag("not.pred" if "!" in guard else "mov.pred", guard.lstrip("!"))
+        test = self._test(offset, first, end, access.operation.width, active, bits=32)
         site = Site(statement.location, statement.opcode, access.operation)
-        self._keep_in_array(
-            access, Stray("out-of-bounds", site, None, array, _element(access)), test, address, start, active
-        )
+        stray = Stray("out-of-bounds", site, None, array, _element(access))
+        self._keep_in_array(access, stray, test, address, start, active)
 
     def _keep_in_array(
         self, access: PtxAccess, stray: Stray, test: _Test, address: str, harmless: str, active: str | None
