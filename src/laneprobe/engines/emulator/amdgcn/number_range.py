@@ -1,4 +1,4 @@
-"""An AMD kernel whose conversions heed a `RangeWatch`. numpy runs those, and C all else."""
+"""An AMD kernel whose conversions heed a `RangeWatch`. C leaves to numpy each wave that it concerns."""
 
 import re
 
@@ -17,7 +17,6 @@ from laneprobe.engines.emulator.number_range import operation_named, wide_codes
 from laneprobe.engines.kernel_code import CheckedAmdgcn
 from laneprobe.isa.amd.instruction import Instruction
 from laneprobe.targets.model import Target
-from laneprobe.toolchain.c_structs import Struct
 
 _CONVERTS = re.compile(r"v_\w*(?<!b)f16|v_fma_mix|v_(cvt_(scalef32_)?pk|range)_[fb][pf]8")
 
@@ -27,13 +26,8 @@ def watched_kernel(
 ) -> AmdgcnExecutable:
     kernel = AmdgcnExecutable(code.program, target, events=wanted.events)
     kernel.runs = _WatchedRuns(kernel.runs.context, code)
-    kernel.code = library and _WatchedCode(kernel.runs, library)
+    kernel.code = library and CoreCode(kernel.runs, library)
     return kernel
-
-
-class _WatchedCode(CoreCode):
-    def _translated(self, instruction: Instruction) -> Struct | None:
-        return None if _CONVERTS.match(instruction.mnemonic) else super()._translated(instruction)
 
 
 class _WatchedRuns(Runs):

@@ -36,6 +36,7 @@ class CoreLaunch:
         self._template = C.Machine(**{name: address_of(array) for name, array in self._arrays.items()})
         self._template.regions, self._template.observer = self.regions.address, self._observer.address
         self._template.perturbs_inactive = bool(context.undefined.perturbs)
+        self._template.watches_ranges = context.ranges is not None
         self._template.loops_per_round, self._template.end = LOOPS_PER_ROUND, END
 
     def scheduler(self, batch: Batch, waves: int, step_limit: int) -> Scheduler:

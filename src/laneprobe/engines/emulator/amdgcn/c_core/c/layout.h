@@ -137,6 +137,7 @@ typedef struct {
     u8 *known_gaps;
     i64 step_limit, loops_per_round, end, watching;
     i64 version, instructions, has_overflowed;
+    i64 watches_ranges; /* then numpy takes each wave that has a result out of range, or may read a wide half */
     i64 may_read_inactive, perturbs_inactive; /* as in undefined_reads.py; numpy does the perturbing */
     /* The batch. */
     u32 *vectors, *scalars;

@@ -138,6 +138,12 @@ static void multiply_doubles(const Wave *wave, const Op *op) {
     }
 }
 
+static bool any_nan(const float *a, const float *b, u32 count) {
+    u32 any = 0;
+    for (u32 at = 0; at < count; at++) any |= is_nan(a[at]) | is_nan(b[at]);
+    return any;
+}
+
 static i64 matrix(Machine *machine, const Op *op) {
     __attribute__((aligned(64))) float a[4 * MOST_FACTOR_REGISTERS * LANES], b[4 * MOST_FACTOR_REGISTERS * LANES];
     const bool is_exact = op->product.format == F16 || op->product.format == BYTES;
@@ -149,6 +155,7 @@ static i64 matrix(Machine *machine, const Op *op) {
         }
         decode_factor(&wave, op, 0, a);
         const u32 held = decode_factor(&wave, op, 1, b);
+        if (machine->watches_ranges && op->product.format == F16 && any_nan(a, b, held * LANES)) return position;
         if (op->product.side == 4) multiply_blocks(&wave, op, a, b, held);
         else if (op->product.side == 32)
             is_exact ? multiply(&wave, op, a, b, held, 32, true) : multiply(&wave, op, a, b, held, 32, false);

@@ -167,6 +167,14 @@ static bool overflows_half(const Values *values, u64 lanes) {
     return any && pack_lanes(flags) & lanes;
 }
 
+static bool reads_nan_half(const Op *op, const Inputs *in) {
+    u32 any = 0;
+    for (u32 side = 0; side < op->sides; side++)
+        for (u32 at = 0; at < op->source_count; at++)
+            if (op->sources[4 * side + at].form == FLOAT_HALF) EACH_LANE any |= is_nan(as_float(in[side].low[at][lane]));
+    return any;
+}
+
 static i64 vector_alu(Machine *machine, const Op *op) {
     Values spare[2][4], out[2];
     Inputs in[2];
@@ -190,11 +198,12 @@ static i64 vector_alu(Machine *machine, const Op *op) {
             }
             if (VECTOR_FUNCTIONS[op->function](&out[side], here)) return position;
         }
-        if (op->flags_overflow) machine->has_overflowed |= (pack_lanes(out[0].flags) & lanes) != 0;
-        for (u32 side = 0; side < op->result_count; side++) {
-            if (op->results[side].form == FLOAT_HALF) machine->has_overflowed |= overflows_half(&out[side], lanes);
-            place(&wave, &op->results[side], &out[side], lanes);
-        }
+        bool overflows = op->flags_overflow && pack_lanes(out[0].flags) & lanes;
+        for (u32 side = 0; side < op->result_count; side++)
+            overflows |= op->results[side].form == FLOAT_HALF && overflows_half(&out[side], lanes);
+        if (machine->watches_ranges && (overflows || reads_nan_half(op, in))) return position;
+        machine->has_overflowed |= overflows;
+        for (u32 side = 0; side < op->result_count; side++) place(&wave, &op->results[side], &out[side], lanes);
         for (u32 at = 0; at < op->flag_count; at++)
             set_pair(&wave, op->flags_to[at], pack_lanes(out[0].flags) & wave.exec);
     }
