@@ -130,3 +130,20 @@ def padded(x, out, n):
 def test_a_block_pointers_padding_counts_only_where_zero_does_not_suit():
     x, _, out = numbers()
     check(padded, "h100", x, out, 100)
+
+
+@triton.jit
+def ragged_product(a, b, out, depth):
+    r, total = tl.arange(0, 64), tl.zeros([64, 64], tl.float32)
+    for start in range(0, depth, 64):
+        left = tl.load(a + r[:, None] * depth + start + r, start + r < depth)  # says: hold stale data
+        right = tl.load(b + (start + r[:, None]) * 64 + r)
+        total = tl.dot(left, right, total)
+    tl.store(out + r[:, None] * 64 + r, total)
+
+
+@pytest.mark.skipif(triton.__version__.startswith("3.6"), reason="it does not load straight into LDS by default")
+def test_a_load_straight_into_lds_gives_no_zeros(monkeypatch):
+    monkeypatch.setenv("AMDGCN_USE_BUFFER_OPS", "0")
+    a, b, out = torch.ones(64, 208).half(), torch.ones(256, 64).half(), torch.zeros(64, 64)
+    assert len(check(ragged_product, "gfx950", a, b, out, 208)) == 1 and out[0, 0] == 256
