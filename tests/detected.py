@@ -23,7 +23,7 @@ from laneprobe.toolchain.cache import usable_cache
 CACHE = usable_cache(tempfile.gettempdir())
 
 
-def detect_ptx(body, *arrays, blocks=1, threads=64, cluster=1, may_fail=False):
+def detect_ptx(body, *arrays, blocks=1, threads=64, cluster=1, cooperative=False, may_fail=False):
     """The detectors' faults. Line N of the body is line N of their sites.
 
     The registers are `%r`, `%d` and `%p`. %r0 is the thread, %r1 the block, %r2 the address of `tile`, which is shared,
@@ -47,7 +47,9 @@ def detect_ptx(body, *arrays, blocks=1, threads=64, cluster=1, may_fail=False):
         def attach(context):
             found.append(stack.enter_context(detecting(kernel, shape, context, (), CACHE)))
 
-        run_ptx(kernel, *arrays, grid=blocks, block=threads, cluster=shape.cluster, attach=attach)
+        run_ptx(
+            kernel, *arrays, grid=blocks, block=threads, cluster=shape.cluster, cooperative=cooperative, attach=attach
+        )
     return found[0].faults
 
 

@@ -63,3 +63,48 @@ def test_events_have_the_lines_of_their_statements(runs):
     detect_ptx("mov.u32 %r3, 7;\nst.shared.u32 [%r2], %r3;", threads=32)
     detect_amdgcn("v_mov_b32 v2, 7\nglobal_store_dword v1, v2, s[4:5]", np.zeros(64, np.int32), threads=64)
     assert runs == [[(2, C.WRITES, None, 7)]] * 2
+
+
+# Thread 0 of block 0 writes a word and then a flag, and that of block 1 waits for the flag and reads the word.
+HANDOVER = """s_mov_b64 exec, 1; v_mov_b32 v2, 1; s_cmp_eq_u32 s2, 0; s_cbranch_scc0 poll
+    global_store_dword v1, v2, s[4:5]
+    {release}
+    global_store_dword v1, v2, s[6:7] {store}; s_endpgm
+    poll: ; global_load_dword v3, v1, s[6:7] {load}; s_waitcnt vmcnt(0); v_cmp_eq_u32 vcc, 0, v3; s_cbranch_vccnz poll
+    {acquire}
+    global_load_dword v3, v1, s[4:5]"""
+
+
+@pytest.mark.parametrize(
+    ("target", "release", "store", "load", "acquire"),
+    [
+        ("gfx942", "buffer_wbl2 sc1; s_waitcnt vmcnt(0)", "sc1", "sc1", "buffer_inv sc1"),
+        ("gfx90a", "s_waitcnt vmcnt(0)", "", "glc", "buffer_wbinvl1_vol"),
+    ],
+)
+def test_llvms_code_for_a_release_and_an_acquire_orders_two_blocks(target, release, store, load, acquire):
+    def raced_lines(release):
+        body = HANDOVER.format(release=release, store=store, load=load, acquire=acquire)
+        faults = detect_amdgcn(body, *np.zeros((2, 1), np.int32), blocks=2, threads=64, target=target)
+        return [sorted(location.stack[0].line for location in fault.locations) for fault in faults]
+
+    assert (raced_lines(release), raced_lines("s_nop 0")) == ([], [[2, 7]])
+
+
+# As cooperative groups make it: the first block's addend flips the counter's top bit once both have added theirs.
+GRID_SYNC = """{ bar.sync 0; @!%p0 bra over; atom.add.release.gpu.u32 %r5, [%d2+4], %r4; \
+    again: ld.acquire.gpu.u32 %r6, [%d2+4]; xor.b32 %r6, %r6, %r5; setp.ge.s32 %p1, %r6, 0; @%p1 bra again; \
+    over: bar.sync 0; }"""
+
+
+def test_a_block_that_lags_at_the_grids_barrier_does_not_follow_the_next():
+    body = f"""mov.b64 %d2, {{%envreg2, %envreg1}}; mad.lo.u32 %r4, %r1, -0x7FFFFFFE, 0x7FFFFFFF;
+        setp.eq.u32 %p0, %r0, 0; mad.wide.u32 %d3, %r1, 4, %d0; xor.b32 %r7, %r1, 1; mad.wide.u32 %d4, %r7, 4, %d0;
+        @%p0 st.global.u32 [%d3], 1; {GRID_SYNC}
+        ld.global.u32 %r8, [%d4]; SECOND
+        @%p0 st.global.u32 [%d3], 2; {GRID_SYNC}"""
+    wrong, right = (
+        detect_ptx(body.replace("SECOND", second), np.zeros(2, np.int32), blocks=2, cooperative=True)
+        for second in ("", GRID_SYNC)
+    )
+    assert {location.stack[0].line for fault in wrong for location in fault.locations} == {4, 5} and right == []

@@ -229,3 +229,24 @@ def test_a_wild_address_reads_alike_whether_or_not_it_is_observed():
             run(kernel, WORDS.copy())
         messages.append(str(fault.value))
     assert messages[0] == messages[1]
+
+
+def test_lanes_that_name_different_mbarriers_make_an_event_for_each():
+    body = """
+        and.b32 %r1, %r0, 1; mov.u32 %r2, tile; mad.lo.u32 %r2, %r1, 8, %r2; mad.lo.u32 %r3, %r1, 16, 16;
+        mbarrier.init.shared.b64 [%r2], %r3;
+        mbarrier.arrive.shared.b64 _, [%r2];
+        mbarrier.arrive.shared.b64 _, [%r2];
+    """
+    rows = observe_ptx(body, kinds={C.BARRIER_EVENT})[2].arrays()[0]
+    assert (rows["id"] - rows["id"][0]).tolist() == [0, 8, 0, 8]
+    assert rows[["active", "phase"]].tolist() == [(0x55555555, 0), (0xAAAAAAAA, 0), (0x55555555, 1), (0xAAAAAAAA, 0)]
+
+
+def test_each_lanes_bulk_copy_names_that_lane():
+    body = """
+        sub.u32 %r1, %r0, 5; setp.lt.u32 %p0, %r1, 2; mad.wide.u32 %d1, %r0, 32, %d0;
+        @%p0 cp.async.bulk.global.shared::cta.bulk_group [%d1], [tile], 32;
+    """
+    rows = observe_ptx(body, np.zeros(512, np.uint8), kinds={C.COPY_EVENT})[2].arrays()[0]
+    assert rows[["lane", "active"]].tolist() == [(5, 3), (5, 3), (6, 3), (6, 3)]

@@ -89,6 +89,8 @@ class EventStream:
     def __init__(self, lanes: int, readers: Sequence[EventReader]) -> None:
         self._readers, self.delivered = readers, 0
         self.kinds = frozenset(kind for reader in readers for kind in reader.kinds)
+        self.edit: Callable[[EventBatch], None] | None = None
+        """It may change the events before the readers get them."""
         self.wants_values = any(reader.wants_values for reader in readers)
         self._rows, self._addresses = _untouched(EVENT), _untouched(np.int64, lanes)
         self._values = _untouched(np.uint32, VALUE_WORDS, lanes) if self.wants_values else None
@@ -141,6 +143,8 @@ class EventStream:
         try:
             if self._struct.has_overflowed:
                 raise KernelFault(f"one instruction made more than the {_CAPACITY:,} events that the emulator holds")
+            if self.edit:
+                self.edit(batch)
             for reader in self._readers:
                 reader.read(batch)
         finally:

@@ -79,7 +79,7 @@ def _describe_barrier(fault: DivergentBarrier) -> FaultFacts:
     advice = "every thread must reach the same barrier, so move it out of the branch"
     if fault.other:
         what = _two_barriers(fault.barrier, fault.other, related)
-        advice = "every thread must reach the same barrier as often as the others, so put it where all pass alike"
+        advice += ", or give its loop the same trip count in every thread"
     elif fault.cause == "trip count":
         what = "divergent barrier: some threads of the block leave its loop while others still wait here"
         advice = "give the loop the same trip count in every thread, and put the condition around the work inside it"

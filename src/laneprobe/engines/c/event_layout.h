@@ -9,7 +9,7 @@ enum {
                           Within a wave, `id` has the lanes that take part, as for a cross-lane operation on NVIDIA. */
     COMMIT_EVENT,      /* the lanes' asynchronous operations since their last commit become a group */
     WAIT_EVENT,        /* a wait is over: for all but the latest `count` groups, or for a barrier. If it has the
-                          direction READS, the groups have only read their sources. */
+                          direction READS, the groups have only read their sources. Each poll of a grid's barrier is one. */
     CROSS_LANE_EVENT,  /* each address is the lane that was read, or the lane's own if it read none or all */
     VISIT_EVENT,       /* an entry into the basic block `site` */
     EXIT_EVENT,        /* the lanes end */

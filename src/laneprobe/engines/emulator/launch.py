@@ -13,7 +13,7 @@ from laneprobe.engines.emulator.number_range import RangeWatch
 from laneprobe.engines.emulator.progress import Progress
 from laneprobe.engines.emulator.sampling import BlockSample
 from laneprobe.engines.emulator.undefined_reads import UndefinedReads
-from laneprobe.engines.events import C, EventStream
+from laneprobe.engines.events import EventStream
 from laneprobe.engines.sink import Grid
 from laneprobe.measurements.counters import SiteCounters
 from laneprobe.measurements.sites import Unmeasured
@@ -82,11 +82,6 @@ class LaunchContext:
     """Those that the kernel has printed so far."""
     muted_messages: float = 0
     """So many of the first are not shown, because another run of the same launch shows them."""
-
-    @property
-    def shows_grid_barrier(self) -> bool:
-        """`grid.sync()` counts in the runtime's own memory, which only those see who follow synchronisation."""
-        return bool(self.events and C.FENCE_EVENT in self.events.kinds)
 
     def attend(self) -> None:
         """Delivers events and shows progress, if either is due. Call it whenever C returns."""

@@ -7,8 +7,10 @@ import numpy as np
 
 from laneprobe.engines.emulator.amdgcn.steps.memory import PER_LANE_DESCRIPTOR
 from laneprobe.engines.emulator.amdgcn.waves import LANES, Batch, pack_lanes
+from laneprobe.engines.emulator.grid_barrier import as_grid_barrier
 from laneprobe.engines.emulator.launch import GridLaunch
 from laneprobe.engines.emulator.memory import NO_HEAP, NO_PRINTF_BUFFER
+from laneprobe.engines.events import EventStream
 from laneprobe.engines.host_launch import Region
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.isa.amd.instruction import EXEC, MODE, PRIVATE_APERTURE, SHARED_APERTURE
@@ -36,7 +38,7 @@ class Startup:
         self._thread_ids &= (1 << 10 * (program.descriptor.get("system_vgpr_workitem_id", 2) + 1)) - 1
         self._exec = pack_lanes(thread < launch.threads)
 
-    def regions(self, shows_grid_barrier: bool) -> list[Region]:
+    def regions(self, events: EventStream | None) -> list[Region]:
         launch, descriptor = self._launch, self._program.descriptor
         threads = (blocks * size % (1 << 32) for blocks, size in zip(launch.grid, launch.block, strict=True))
         sizes = descriptor.get("private_segment_fixed_size", 0), lds_bytes(self._program, launch)
@@ -45,16 +47,9 @@ class Startup:
         # The device library's `mg_info`, for one grid on one GPU.
         grid = struct.pack("<Q2I2Q3I", 0, 0, 1, 0, launch.blocks * launch.threads, 0, 0, launch.blocks % (1 << 32))
         own = {ARGUMENTS_BASE: self._argument_block, _PACKET: packet, _QUEUE: queue}
-        own |= {_GRID: grid} if launch.cooperative else {}
-        regions = [
-            Region(
-                "",
-                start,
-                np.frombuffer(bytearray(data) + bytes(_PADDING), np.uint8),
-                shows_grid_barrier and start == _GRID,
-            )
-            for start, data in own.items()
-        ]
+        regions = [_own_region(start, data, counted=False) for start, data in own.items()]
+        if launch.cooperative:
+            regions.append(as_grid_barrier(_own_region(_GRID, grid, counted=True), events))
         start, size = self._program.image
         regions += [replace(Region.of_host("", start, size), placed_at=start)] if size else []
         return [*regions, Region("", DATA_BASE, np.frombuffer(bytearray(self._program.data), np.uint8))]
@@ -106,6 +101,10 @@ class Startup:
         block = self._argument_block + bytes(_PADDING)
         loaded = [int.from_bytes(block[at : at + 4], "little") for at in preloaded(self._program).values()]
         return _offered(self._program) + loaded
+
+
+def _own_region(start: int, data: bytes, counted: bool) -> Region:
+    return Region("", start, np.frombuffer(bytearray(data) + bytes(_PADDING), np.uint8), counted)
 
 
 def preloaded(program: Program) -> dict[int, int]:

@@ -11,6 +11,7 @@ from laneprobe.arrays import Array
 from laneprobe.engines.emulator.c_bridge import CObserver, RegionTable, c_blocks
 from laneprobe.engines.emulator.executable import Executable, fault_at, over_step_limit
 from laneprobe.engines.emulator.grid import Runner, RunningBatch, waves_of
+from laneprobe.engines.emulator.grid_barrier import as_grid_barrier
 from laneprobe.engines.emulator.launch import BlockBatch, GridLaunch, LaunchContext
 from laneprobe.engines.emulator.number_range import RangeWatch, operation_named
 from laneprobe.engines.emulator.ptx.layout import C, aligned_bytes
@@ -134,8 +135,9 @@ class PtxRunner(Runner):
     def _add_grid_workspace(self) -> None:
         """`grid.sync()` counts arrivals in memory of the driver's, which two special registers point to."""
         workspace = aligned_bytes(8)
-        self.context.memory.add([Region("", workspace.ctypes.data, workspace, counted=self.context.shows_grid_barrier)])
-        self.struct.environment[1:3] = divmod(workspace.ctypes.data, 1 << 32)
+        start = workspace.ctypes.data
+        self.context.memory.add([as_grid_barrier(Region("", start, workspace), self.context.events)])
+        self.struct.environment[1:3] = divmod(start, 1 << 32)
 
 
 class _PtxBatch(RunningBatch):

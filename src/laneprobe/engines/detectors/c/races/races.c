@@ -33,7 +33,7 @@ static void read_arrival(Detector *detector, Wave *wave, const Event *event) {
     else if (event->scope == BLOCK_SCOPE) arrive_in_block(detector, wave, event);
     else if (event->scope == CLUSTER_SCOPE)
         arrive_far(detector, wave, peer_of(detector, block, UINT32_MAX)->cluster_trees, &wave->cluster_arrivals);
-    else if (event->scope > CLUSTER_SCOPE) arrive_far(detector, wave, detector->grid_trees, &block->grid_arrivals), wave->awaits_grid = true;
+    else if (event->scope > CLUSTER_SCOPE) arrive_far(detector, wave, detector->grid_trees, &block->grid_arrivals), wave->awaits_grid = event->waits;
     else if (wave->stored_at == wave->time) tick(detector, wave);
 }
 
@@ -42,6 +42,7 @@ static void read_wait(Detector *detector, Wave *wave, const Event *event) {
     else if (event->mechanism == BY_MBARRIER) leave_mbarrier(detector, wave, event);
     else if (!event->mechanism && event->scope == CLUSTER_SCOPE)
         leave_far(detector, wave, peer_of(detector, wave->block, UINT32_MAX)->cluster_trees[wave->cluster_arrivals & 1]);
+    else if (!event->mechanism && event->scope == DEVICE_SCOPE) leave_far(detector, wave, detector->grid_trees[wave->block->grid_arrivals & 1]);
 }
 
 static void read_event(Detector *detector, const Events *events, i64 row) {

@@ -87,9 +87,12 @@ class Checker:
             outcome.faults, outcome.written, outcome.is_tracked = findings.faults, inquiry.written, True
             outcome.has_suppressed = findings.has_suppressed
 
-    @staticmethod
-    def _launch(kernel: AmdgcnExecutable, request: Request, context: LaunchContext, outcome: Outcome) -> None:
-        launch, cache, pointers = request.launch, request.cache, request.pointers.values()
+    def _launch(self, kernel: AmdgcnExecutable, request: Request, context: LaunchContext, outcome: Outcome) -> None:
+        launch, cache, pointers = (
+            request.launch,
+            request.cache,
+            [*request.pointers.values(), *self._variables.arguments],
+        )
         outcome.undefined = context.undefined
         with detecting(kernel, launch, context, pointers, cache) if cache else nullcontext() as outcome.detection:
             kernel.run(launch, context, request.step_limit, request.selection.blocks)

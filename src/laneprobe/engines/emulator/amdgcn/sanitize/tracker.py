@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -99,6 +100,10 @@ class Variables:
         self._owners: dict[int, Argument | None] = {}
         self.references = dict(_references(program)) if self._spans else {}
         """By the index of the instruction that completes each."""
+
+    @cached_property
+    def arguments(self) -> list[Argument | None]:
+        return [self.at(start) for start in self._starts]
 
     def at(self, address: int) -> Argument | None:
         start, end, name = self._spans[bisect_right(self._starts, address) - 1]

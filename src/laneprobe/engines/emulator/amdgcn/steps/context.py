@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from laneprobe.engines.kernel_faults import Unsupported
 from laneprobe.isa.amd.instruction import Instruction
@@ -20,6 +21,17 @@ class BindContext:
     """The number of each measured basic block, by the index of the instruction before which its visits count."""
     events: Collection[int] = ()
     """The kinds that are emitted."""
+
+    @cached_property
+    def polls(self) -> bool:
+        """Whether the code has what it takes to wait for another block's store: a coherent load, or a lock."""
+        instructions = self.program.instructions
+        if any(
+            "_load_" in each.mnemonic and each.modifiers.keys() & {"glc", "slc"} == {"glc"} for each in instructions
+        ):
+            return True
+        names = " ".join({each.mnemonic for each in instructions})
+        return "buffer_wbinvl1" in names and ("_atomic_cmpswap" in names or "_atomic_swap" in names)
 
     def site(self, instruction: Instruction, space: Space) -> int | None:
         return self.site_numbers.get((instruction.address, space))

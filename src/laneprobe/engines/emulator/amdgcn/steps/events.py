@@ -179,7 +179,7 @@ def with_access_events(step: Step, index: int, context: BindContext) -> Step:
         model.mechanism = C.BY_VECTOR_COUNTER
     elif kind == C.ATOMIC_EVENT:
         model.is_discarded, model.compares = not roles.destination, "_cmps" in instruction.mnemonic
-    elif context.target.name == "gfx90a" and _is_volatile_store(index, context.program.instructions):
+    elif context.target.name == "gfx90a" and _may_be_flag(index, context):
         model.order = C.VOLATILE_ORDER
     if modifiers & {"nt", "slc"}:
         model.policy = C.EVICT_FIRST_POLICY
@@ -192,10 +192,14 @@ def with_access_events(step: Step, index: int, context: BindContext) -> Step:
     return ObservedStep(ObservedAccess(model, stored, 16 * instruction.mnemonic.endswith("d16_hi")), step)
 
 
-def _is_volatile_store(index: int, instructions: Sequence[Instruction]) -> bool:
-    """On gfx90a it has no modifier, but a wait follows at once. That of a fence has the fence's own line."""
-    store, following = instructions[index], instructions[min(index + 1, len(instructions) - 1)]
-    return _writes_global(store) and _awaited_count(following) == 0 and following.location == store.location
+def _may_be_flag(index: int, context: BindContext) -> bool:
+    """On gfx90a an atomic store looks like any other, so all count as such in a kernel that could wait for one.
+
+    A volatile one is followed by a wait that has its own line.
+    """
+    store, following = context.program.instructions[index : index + 2]
+    is_volatile = _awaited_count(following) == 0 and store.location.is_users and following.location == store.location
+    return _writes_global(store) and (is_volatile or (context.polls and not store.mnemonic.endswith(("x3", "x4"))))
 
 
 def _scope_bits(instruction: Instruction) -> int:
