@@ -1,0 +1,138 @@
+// Counts the NaNs and infinities of tensors. NVRTC, hipRTC and the host's compiler all build it, so it includes nothing.
+
+#if defined(__CUDACC__) || defined(__HIP__)
+#define SCAN_FUNCTION __device__ inline
+#define IS_FOR_GPU
+#else
+#define SCAN_FUNCTION inline
+#endif
+
+typedef unsigned long long Word;
+
+enum { MOST_AXES = 5, SPANS = 8, SLOTS = 4096, THREADS = 256 };
+
+// The words of a tally. The counts are summed, and the rest are maxima. A place is 1 more than a distance in bytes
+// from the span's start, and a first place is stored inverted, so that all zeros is an empty tally.
+enum { NANS, POSITIVE, NEGATIVE, ONES, COUNTS, FIRST_NAN = COUNTS, LAST_NAN, FIRST_INF, LAST_INF, TALLY_WORDS };
+
+struct Format {
+    Word infinity, largest;  // Magnitudes. Anything else above the largest finite one is a NaN.
+    Word odd_nan;            // The only NaN of a format that has no negative zero.
+    Word one;                // Not 0 if ones are to be counted.
+    // Adding `carries` to the bits under `exponents` reaches `signs` if a word of 32 bits may hold such a value.
+    unsigned exponents, carries, signs, width;
+};
+
+// The elements of a tensor, with the axes in the order of their strides, which are in bytes.
+struct Span {
+    const char *start;
+    Word count, axes, sizes[MOST_AXES], strides[MOST_AXES];
+    Format format;
+};
+
+// The results of one launch. A device has these in its own memory, and posts them to a copy in the host's.
+struct Slot {
+    Word tallies[SPANS][TALLY_WORDS];
+    Word progress;  // The blocks that have finished. In the host's copy, 1 when all have.
+    Word alarm;     // The serial number of the latest operation in whose outputs something was found.
+};
+
+struct Job {
+    Slot *posted;
+    Word serial;
+    unsigned slot, alarm_slot, raises_alarm, needs_alarm;
+    Span spans[SPANS];
+};
+
+struct alignas(16) Vector {
+    unsigned words[4];
+};
+
+SCAN_FUNCTION Word larger(Word first, Word second) { return first > second ? first : second; }
+
+SCAN_FUNCTION void tally_element(const Span &span, Word offset, Word *tally) {
+    const Format &format = span.format;
+    const char *address = span.start + offset;
+    Word bits = format.width == 1   ? *(const unsigned char *)address
+                : format.width == 2 ? *(const unsigned short *)address
+                : format.width == 4 ? *(const unsigned *)address
+                                    : *(const Word *)address;
+    Word sign = 1ull << (8 * format.width - 1), magnitude = bits & ~sign;
+    tally[ONES] += format.one && bits == format.one;
+    if (format.infinity && magnitude == format.infinity) {
+        tally[NEGATIVE] += bits != magnitude, tally[POSITIVE] += bits == magnitude;
+        tally[FIRST_INF] = larger(tally[FIRST_INF], ~(offset + 1)), tally[LAST_INF] = larger(tally[LAST_INF], offset + 1);
+    } else if (magnitude > format.largest || (format.odd_nan && bits == format.odd_nan)) {
+        tally[NANS]++;
+        tally[FIRST_NAN] = larger(tally[FIRST_NAN], ~(offset + 1)), tally[LAST_NAN] = larger(tally[LAST_NAN], offset + 1);
+    }
+}
+
+// Adds one thread's share of a span to its tally.
+SCAN_FUNCTION void tally_share(const Span &span, Word thread, Word threads, Word *tally) {
+    const Format &format = span.format;
+    Word done = 0;
+    if (span.axes == 1 && span.strides[0] == format.width && !((Word)span.start % 16 || format.odd_nan || format.one)) {
+        Word vectors = span.count * format.width / 16;
+        for (Word at = thread; at < vectors; at += threads) {
+            Vector vector = ((const Vector *)span.start)[at];
+            unsigned suspects = 0;
+            for (int word = 0; word < 4; word++) suspects |= (vector.words[word] & format.exponents) + format.carries;
+            if (suspects & format.signs)
+                for (unsigned byte = 0; byte < 16; byte += format.width) tally_element(span, 16 * at + byte, tally);
+        }
+        done = vectors * 16 / format.width;
+    }
+    for (Word element = done + thread; element < span.count; element += threads) {
+        Word offset = 0, rest = element, axis = 0;
+        for (; axis + 1 < span.axes; axis++) offset += rest % span.sizes[axis] * span.strides[axis], rest /= span.sizes[axis];
+        tally_element(span, offset + rest * span.strides[axis], tally);
+    }
+}
+
+#ifdef IS_FOR_GPU
+__device__ Slot slots[SLOTS];
+
+SCAN_FUNCTION void combine(Word *tally, int word, Word value) {
+    if (value && word < COUNTS) atomicAdd(&tally[word], value);
+    else if (value) atomicMax(&tally[word], value);
+}
+
+// A row of blocks for each span. The block that finishes last posts the results, and clears the slot.
+extern "C" __global__ void __launch_bounds__(THREADS) laneprobe_scan(const Job job) {
+    __shared__ Word of_block[TALLY_WORDS];
+    __shared__ bool is_last;
+    Slot &slot = slots[job.slot];
+    volatile Slot &posted = job.posted[job.slot];
+    unsigned thread = threadIdx.x;
+    if (job.needs_alarm && slots[job.alarm_slot].alarm != job.serial) {
+        if (!(thread || blockIdx.x || blockIdx.y)) posted.progress = 1;
+        return;
+    }
+    if (thread < TALLY_WORDS) of_block[thread] = 0;
+    __syncthreads();
+    Word tally[TALLY_WORDS] = {};
+    tally_share(job.spans[blockIdx.y], (Word)blockIdx.x * THREADS + thread, (Word)gridDim.x * THREADS, tally);
+    for (int word = 0; word < TALLY_WORDS; word++) combine(of_block, word, tally[word]);
+    __syncthreads();
+    if (thread < TALLY_WORDS && of_block[thread]) {
+        combine(slot.tallies[blockIdx.y], thread, of_block[thread]);
+        if (job.raises_alarm) atomicExch(&slots[job.alarm_slot].alarm, job.serial);
+        __threadfence();
+    }
+    __syncthreads();
+    if (!thread) is_last = atomicAdd(&slot.progress, 1ull) + 1 == gridDim.x * gridDim.y;
+    __syncthreads();
+    if (!is_last) return;
+    __threadfence();
+    if (thread < gridDim.y * TALLY_WORDS) {
+        unsigned span = thread / TALLY_WORDS, word = thread % TALLY_WORDS;
+        if (Word value = atomicExch(&slot.tallies[span][word], 0ull)) {
+            posted.tallies[span][word] = value;
+            __threadfence_system();
+        }
+    }
+    __syncthreads();
+    if (!thread) atomicExch(&slot.progress, 0ull), posted.progress = 1;
+}
+#endif

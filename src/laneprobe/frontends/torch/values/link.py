@@ -1,0 +1,23 @@
+"""Joins the observer of PyTorch's operations and the session of Triton's launches. Either may be missing."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from laneprobe.measurements.faults import Fault
+from laneprobe.session.session import Session
+
+
+class LaunchListener(Protocol):
+    def pause_on_host(self, is_paused: bool, /) -> int: ...
+    def note_launch(self, dispatch: int, given: Sequence[Any], written: Sequence[Any]) -> None: ...
+    def own_faults(self, dispatch: int, faults: Sequence[Fault]) -> Sequence[Fault]: ...
+
+
+class Link:
+    observer: LaunchListener | None = None
+    session: Session | None = None
+
+
+def own_faults(dispatch: int, faults: Sequence[Fault]) -> Sequence[Fault]:
+    """A launch's faults, without the NaNs that are reported at the PyTorch operation which made them."""
+    return Link.observer.own_faults(dispatch, faults) if Link.observer else faults

@@ -1,0 +1,69 @@
+"""The Python stacks of operations: which frames `c/python.h` keeps, and which of those is the user's."""
+
+import os
+import sysconfig
+from collections.abc import Sequence
+from enum import IntEnum
+from pathlib import Path
+from types import CodeType
+
+import torch
+
+from laneprobe.frontends.torch import origins
+from laneprobe.measurements.operation_faults import CallStack
+from laneprobe.measurements.sites import Frame
+
+_OWN = str(Path(__file__).parents[3]) + os.sep
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+PRINTING, CHECKPOINT = _TORCH + "_tensor_str.py", _TORCH + os.path.join("utils", "checkpoint.py")
+_COMPILER = tuple(_TORCH + file for file in ("_dynamo/convert_frame.py", "_inductor/compile_fx.py"))
+_PLUMBING = tuple(_TORCH + file for file in ("_ops.py", "overrides.py", "utils/_device.py", "utils/_contextlib.py"))
+
+_codes: dict[int, CodeType] = {}
+"""By address. The observer needs them to stay alive."""
+
+
+class Role(IntEnum):
+    HIDDEN = 0
+    OF_TORCH = 1
+    """Kept if it is the innermost."""
+    OF_LIBRARY = 2
+    """Kept if it is the innermost outside PyTorch."""
+    KEPT = 3
+    ENGINE = 4
+    """It starts a backward pass, so the frames around it say nothing of an operation."""
+    COMPILER = 5
+    """The operation is the compiler's own, and is not checked."""
+
+
+def role_of(code: CodeType) -> Role:
+    _codes[id(code)], file = code, code.co_filename
+    if file.startswith((_OWN, "<frozen", "<eval_with_key>", *_PLUMBING)):
+        return Role.HIDDEN
+    if not file.startswith(_TORCH):
+        return Role.KEPT if _is_users(file) or origins.is_generated(file) else Role.OF_LIBRARY
+    if code.co_name == "_engine_run_backward":
+        return Role.ENGINE
+    return Role.COMPILER if file in _COMPILER else Role.KEPT if file in (PRINTING, CHECKPOINT) else Role.OF_TORCH
+
+
+def _is_users(file: str) -> bool:
+    is_library = f"-packages{os.sep}" in file or file.startswith((_TORCH, _STANDARD_LIBRARY))
+    return not (is_library or origins.is_generated(file))
+
+
+def passes_through(stack: Sequence[int], file: str) -> bool:
+    return any(_codes[code].co_filename == file for code in stack[::2])
+
+
+def call_stack(stack: Sequence[int]) -> CallStack:
+    """From pairs of a code object and a line. A line that `torch.compile` generated gives way to the model's."""
+    frames: list[Frame] = []
+    for code, line in zip(stack[::2], stack[1::2], strict=True):
+        file = _codes[code].co_filename
+        if origins.is_generated(file):
+            frames = [Frame(*source) for source in origins.lines_of_call(file, line)[:1]]
+        elif not (frames and file.startswith(_TORCH)):
+            frames.append(Frame(file if file.startswith("<") else os.path.abspath(file), line, 0))
+    return CallStack(tuple(frames), next((at for at, frame in enumerate(frames) if _is_users(frame.file)), None))
