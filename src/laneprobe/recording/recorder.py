@@ -4,7 +4,7 @@ import json
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +28,9 @@ from laneprobe.profiles.shards import ShardWriter
 from laneprobe.targets.model import Target
 
 _AWAITED_DISPATCHES = 1 << 14
+
+OwnFaults = Callable[[int, Sequence[Fault]], Sequence[Fault]]
+"""Gives those of a dispatch's faults that are not reported elsewhere. It may record host faults."""
 
 
 class Maker(NamedTuple):
@@ -61,8 +64,10 @@ class Recorder:
         find_rank: Callable[[], int | None] = lambda: None,
         counts_trials: bool = True,
         ignored: Collection[str] = (),
+        own_faults: OwnFaults = lambda dispatch, faults: faults,
     ) -> None:
         """Without `counts_trials`, an autotuner's trials are recorded for their faults, and not for their counts."""
+        self._own_faults = own_faults
         self._shard, self._find_rank, self._counts_trials = shard, find_rank, counts_trials
         self._filter = FaultFilter(ignored)
         self.first_error: FaultFacts | None = None
@@ -196,6 +201,8 @@ class Recorder:
     ) -> None:
         if only is not None:
             analyzers = [name for name in analyzers if metrics_for([name]) in only]
+        if results.faults:
+            results = replace(results, faults=self._own_faults(dispatch, results.faults))
         with self._lock:
             if dispatch in self._uncounted:
                 analyzers = [name for name in analyzers if name not in (*names.COUNTERS, names.PERFORMANCE)]

@@ -26,7 +26,7 @@ from laneprobe.measurements.results import Results
 from laneprobe.profiles import names
 from laneprobe.profiles.fault_messages import message
 from laneprobe.profiles.shards import ShardWriter
-from laneprobe.recording.recorder import KernelInfo, Recorder
+from laneprobe.recording.recorder import KernelInfo, OwnFaults, Recorder
 from laneprobe.recording.trace_writer import TraceWriter
 from laneprobe.session.fault_stop import hide_own_frames, let_pools_pass_it_on
 from laneprobe.session.modes import mode
@@ -71,6 +71,8 @@ class Session:
         self.watch, self._pid = watch or RangeWatch(), pid
         self.runtime: Any = None
         """The link to the GPU's runtime, which a frontend sets before it first uses the engine."""
+        self.own_faults: OwnFaults = lambda dispatch, faults: faults
+        """A frontend may set it before the first launch."""
         self.settings, self.metrics = settings, metrics_for(settings.analyzers)
         self._pattern = None if settings.kernels is None else re.compile(settings.kernels)
         self.takes_all = not (self._pattern or any(settings.selection.blocks)) and settings.dispatches == "all"
@@ -235,7 +237,8 @@ class Session:
         with self._lock:
             if self._recorder is None:
                 shard = ShardWriter.of_this_process(Path(self.settings.folder), self._pid)
-                self._recorder = Recorder(shard, own_rank, self.settings.autotune != "checked", self.settings.ignore)
+                counts_trials = self.settings.autotune != "checked"
+                self._recorder = Recorder(shard, own_rank, counts_trials, self.settings.ignore, self.own_faults)
             return self._recorder
 
     def trace_sink(self, device: int, ring_folder: Path, lanes: int, capacity: int) -> TraceWriter:

@@ -6,7 +6,7 @@ import sys
 from types import ModuleType
 
 from laneprobe.errors import LaneprobeError, say
-from laneprobe.profiles.names import PERFORMANCE
+from laneprobe.profiles.names import PERFORMANCE, SANITIZE
 from laneprobe.session.ranks import sign_in
 from laneprobe.session.settings import Settings
 
@@ -49,6 +49,10 @@ def attach(module: ModuleType, settings: Settings | None = None) -> None:
             from laneprobe.frontends.torch import poison
 
             poison.install()
+        if name == "torch" and SANITIZE in settings.analyzers:
+            from laneprobe.frontends.torch.values import observer
+
+            observer.install(settings)
     except ImportError as error:
         # As an ImportError it would pass for a missing Triton, which many programs quietly do without.
         say(message := f"cannot attach to {name}: {error}")

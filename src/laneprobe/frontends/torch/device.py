@@ -22,6 +22,7 @@ from laneprobe.frontends.torch.memory import memory_use
 from laneprobe.frontends.torch.operation_log import OperationLog
 from laneprobe.frontends.torch.random_state import DEFAULT_GENERATOR
 from laneprobe.frontends.torch.stubs import called_by_torch, names_gpu
+from laneprobe.frontends.torch.values.link import Link
 from laneprobe.session.settings import Settings
 from laneprobe.targets.names import find_target
 
@@ -143,8 +144,13 @@ def _call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _run(function: Any, args: Any, kwargs: dict[str, Any], on_host: bool) -> Any:
-    log = _GpuOnCpu.log
-    return log.call(function, args, kwargs, on_host) if log else function(*args, **kwargs)
+    log, observer = _GpuOnCpu.log, Link.observer
+    was_paused = observer and observer.pause_on_host(on_host)
+    try:
+        return log.call(function, args, kwargs, on_host) if log else function(*args, **kwargs)
+    finally:
+        if observer:
+            observer.pause_on_host(bool(was_paused))
 
 
 def _gpu_dtype(kind: Any) -> Any:

@@ -20,6 +20,9 @@ _LISTED = re.compile(
 )
 _ONLY_INDEXES = re.compile(r"\.(view|reshape|expand|permute|(un)?squeeze|slice|select|alias|convert_element_type)\.")
 _IN_TORCH = re.compile(r"-packages/torch/")
+_GENERATED = re.compile(r"/(\w\w)/c\1[a-z2-7]{49}\.py$")
+_CALL = re.compile(r"^ +(?:\w+ = )?(?:extern_kernels|torch\.ops\.\w+|aten)\.(\w+)[.(]")
+_LISTED_CALL = re.compile(r"^ *(\w+)(?::.*?)? = torch\.ops\.\w+\.(\w+)\.", re.MULTILINE)
 _MOST_LINES = 8
 
 
@@ -35,6 +38,8 @@ _kernels: dict[str, _GeneratedKernel] = {}
 """By the text of the kernel's module."""
 _listings: dict[str, dict[str, tuple[str, int, str]]] = {}
 """The file, the line and the code of each node, by the key of its graph."""
+_calls: dict[str, list[tuple[str, str]]] = {}
+"""Likewise, the name and the operator of each node, in order."""
 
 
 def note_kernel(source: str, file: str, line: int) -> None:
@@ -51,6 +56,7 @@ def note_kernel(source: str, file: str, line: int) -> None:
 def note_graph(key: str, listing: str) -> None:
     """Reads a graph's listing, in which a comment gives the source of the nodes below it."""
     sources, source = _listings.setdefault(key, {}), None
+    _calls[key] = _LISTED_CALL.findall(listing)
     for file, line, code, _, node in _LISTED.findall(listing):
         if not node:
             source = (file, int(line), code.strip()) if file and not _IN_TORCH.search(file) else None
@@ -70,6 +76,24 @@ def origin_of(function_source: str) -> Origin | None:
             work[sources[node]] += not _ONLY_INDEXES.search(operation)
     lines = filter(None, (_as_it_is_now(*source) for source, _ in work.most_common(_MOST_LINES)))
     return kernel.origin._replace(lines=tuple(lines))
+
+
+def is_generated(file: str) -> bool:
+    """Whether a file is a program that `torch.compile` generated."""
+    return bool(_GENERATED.search(file))
+
+
+def line_of_call(file: str, line: int) -> SourceFrame | None:
+    """The model's line for a library call in a generated program, which makes an operator's calls in the graph's order."""
+    called = [found[1] if (found := _CALL.match(text)) else None for text in linecache.getlines(file)]
+    if not (0 < line <= len(called) and (operator := called[line - 1])):
+        return None
+    graph = PurePath(file).stem
+    nodes = [node for node, own in _calls.get(graph, ()) if own == operator]
+    sources = [_listings[graph].get(node) for node in nodes]
+    if len(sources) == called.count(operator):
+        sources = [sources[called[: line - 1].count(operator)]]
+    return _as_it_is_now(*sources[0]) if len(set(sources)) == 1 and sources[0] else None
 
 
 def _as_it_is_now(file: str, line: int, code: str) -> SourceFrame | None:

@@ -14,6 +14,7 @@ from triton.compiler.compiler import CompiledKernel, make_backend
 from laneprobe.errors import say
 from laneprobe.frontends.patches import on_leaving, patch
 from laneprobe.frontends.ranges.watch import Watch
+from laneprobe.frontends.torch.values import link
 from laneprobe.frontends.triton import autotuner
 from laneprobe.frontends.triton.snapshots import undoing_indirect_writes
 from laneprobe.measurements.metrics import Metrics
@@ -49,6 +50,7 @@ def install(settings: Settings, session: Session | None = None) -> None:
         say("TRITON_INTERPRET is set, so no kernel is compiled and none can be measured")
     session = session or Session(settings, Watch(settings))
     on_leaving(session.close)
+    link.share(session)
     if not settings.gpu_vendor:
         (driver := emulator_driver(session.engine.target)).install(settings)
         launcher: MakeLauncher = driver.launcher

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from laneprobe.frontends.torch.outputs import note_input, watched
+from laneprobe.frontends.torch.values.link import Link
 from laneprobe.frontends.triton.ir_text import VALUE, source_stage
 from laneprobe.frontends.triton.views import allowed_view, foreign_strides, view_of
 from laneprobe.measurements.faults import Argument, EarlierLaunch, Pointer
@@ -84,12 +85,17 @@ def pointer_parameters(kernel: Any, with_tensor_maps: bool = False) -> Iterator[
 def note_launch(
     given: Iterable[HeldTensor | None], written: Iterable[HeldTensor | None], launch: EarlierLaunch | None
 ) -> None:
+    read, changed = [], []
     for held in given:
         if held and held.history:
             held.history.previous = launch
+            read.append(held.storage)
     for held in written:
         if held and held.history:
             held.history.writer, held.history.version = launch, held.version
+            changed.append(held.storage)
+    if Link.observer and launch and not mode.trial:
+        Link.observer.note_launch(launch.dispatch, read, changed)
 
 
 def hold(name: str, value: Any) -> HeldTensor | None:

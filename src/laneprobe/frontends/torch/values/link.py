@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from laneprobe.frontends.patches import patch
 from laneprobe.measurements.faults import Fault
 from laneprobe.session.session import Session
 
@@ -18,6 +19,12 @@ class Link:
     session: Session | None = None
 
 
-def own_faults(dispatch: int, faults: Sequence[Fault]) -> Sequence[Fault]:
+def share(session: Session) -> None:
+    """Lets the observer record through the session, and trace the NaNs that its kernels load."""
+    patch(Link, "session", session)
+    session.own_faults = _own_faults
+
+
+def _own_faults(dispatch: int, faults: Sequence[Fault]) -> Sequence[Fault]:
     """A launch's faults, without the NaNs that are reported at the PyTorch operation which made them."""
     return Link.observer.own_faults(dispatch, faults) if Link.observer else faults

@@ -63,7 +63,7 @@ def call_stack(stack: Sequence[int]) -> CallStack:
     for code, line in zip(stack[::2], stack[1::2], strict=True):
         file = _codes[code].co_filename
         if origins.is_generated(file):
-            frames = [Frame(*source) for source in origins.lines_of_call(file, line)[:1]]
+            frames = [Frame(*source)] if (source := origins.line_of_call(file, line)) else []
         elif not (frames and file.startswith(_TORCH)):
             frames.append(Frame(file if file.startswith("<") else os.path.abspath(file), line, 0))
     return CallStack(tuple(frames), next((at for at, frame in enumerate(frames) if _is_users(frame.file)), None))
