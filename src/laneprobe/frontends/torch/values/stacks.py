@@ -1,9 +1,11 @@
 """The Python stacks of operations: which frames `c/python.h` keeps, and which of those is the user's."""
 
 import os
+import sys
 import sysconfig
 from collections.abc import Sequence
 from enum import IntEnum
+from itertools import islice
 from pathlib import Path
 from types import CodeType
 
@@ -57,13 +59,20 @@ def passes_through(stack: Sequence[int], file: str) -> bool:
     return any(_codes[code].co_filename == file for code in stack[::2])
 
 
+def _position(code: CodeType, instruction: int) -> tuple[int, int]:
+    if sys.version_info < (3, 11):
+        return instruction, 0
+    line, _, column, _ = next(islice(code.co_positions(), instruction // 2, None))
+    return line or 0, 0 if column is None else column + 1
+
+
 def call_stack(stack: Sequence[int]) -> CallStack:
-    """From pairs of a code object and a line. A line that `torch.compile` generated gives way to the model's."""
+    """From pairs of a code object and an instruction. A line that `torch.compile` generated gives way to the model's."""
     frames: list[Frame] = []
-    for code, line in zip(stack[::2], stack[1::2], strict=True):
-        file = _codes[code].co_filename
+    for code, instruction in zip(stack[::2], stack[1::2], strict=True):
+        file, (line, column) = _codes[code].co_filename, _position(_codes[code], instruction)
         if origins.is_generated(file):
             frames = [Frame(*source)] if (source := origins.line_of_call(file, line)) else []
         elif not (frames and file.startswith(_TORCH)):
-            frames.append(Frame(file if file.startswith("<") else os.path.abspath(file), line, 0))
+            frames.append(Frame(file if file.startswith("<") else os.path.abspath(file), line, column))
     return CallStack(tuple(frames), next((at for at, frame in enumerate(frames) if _is_users(frame.file)), None))

@@ -6,6 +6,7 @@ int PyGILState_Ensure();
 void PyGILState_Release(int);
 void *PyEval_GetFrame(), *PyFrame_GetBack(void *), *PyFrame_GetCode(void *);
 int PyFrame_GetLineNumber(void *);
+__attribute__((weak)) int PyFrame_GetLasti(void *);  // Since Python 3.11.
 void Py_IncRef(void *), Py_DecRef(void *);
 void *PyObject_CallFunction(void *, const char *, ...);
 long PyLong_AsLong(void *);
@@ -54,7 +55,8 @@ template <class... Arguments> static long ask_python(const char *format, Argumen
 enum FrameRole { HIDDEN, OF_TORCH, OF_LIBRARY, KEPT, ENGINE, COMPILER };
 enum { MOST_FRAMES = 24 };
 
-// Pairs of a code object's address and a line, innermost first. Each distinct stack is kept once.
+// Pairs of a code object's address and an instruction, or in Python 3.10 a line, innermost first.
+// Each distinct stack is kept once.
 typedef std::vector<uintptr_t> Stack;
 
 // The GIL guards both. Python keeps each code object alive.
@@ -73,7 +75,7 @@ static const Stack *current_stack() {
         role = known != frame_roles.end() ? known->second : ask_python("sO", "frame_role", code);
         if (known == frame_roles.end() && role >= 0) frame_roles[code] = role;
         if (role <= KEPT && (role == KEPT || role > deepest) && stack.size() < 2 * MOST_FRAMES) {
-            stack.insert(stack.end(), {(uintptr_t)code, (uintptr_t)PyFrame_GetLineNumber(frame)});
+            stack.insert(stack.end(), {(uintptr_t)code, uintptr_t(PyFrame_GetLasti ? std::max(PyFrame_GetLasti(frame), 0) : PyFrame_GetLineNumber(frame))});
             deepest = role;
         }
         Py_DecRef(code), Py_DecRef(std::exchange(frame, caller));
