@@ -39,9 +39,15 @@ def performance():
     take_turns("models.py", modes, ("Performance",), steps=10)
 
 
-def take_turns(workload, modes, analyzers, steps):
+def operations():
+    """Sanitize's check of PyTorch's operations, beside PyTorch's own search for a NaN in the backward pass."""
+    modes = {f"{model} eager": (model, "eager") for model in ("llama", "gpt2")}
+    take_turns("models.py", modes, ("Sanitize",), steps=10, others={"detect_anomaly": ["env", "DETECT_ANOMALY=1"]})
+
+
+def take_turns(workload, modes, analyzers, steps, others=None):
     """All the programs compile side by side. Then they take turns, since the host's speed drifts."""
-    tools = {"original": [], **{name: under(name) for name in analyzers}}
+    tools = {"original": [], **{name: under(name) for name in analyzers}, **(others or {})}
     script = [sys.executable, Path(__file__).with_name("steps.py"), WORKLOADS / workload]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     programs = {

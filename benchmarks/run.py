@@ -2,6 +2,7 @@
 
     python benchmarks/run.py [emulator] [emulator-nvidia] [emulator-trace] [encoder] [dispatches] [help] [html]
                              [gpu] [gpu-trace] [gpu-training] [gpu-performance] [gpu-suite] [gpu-advice] [gpu-cuda]
+                             [gpu-operations]
 
 With no name it runs the emulator's, and the GPU's if there is a GPU. Each part runs in a process of its own.
 """
@@ -72,6 +73,7 @@ if __name__ == "__main__":
         "gpu": gpu,
         "gpu-training": programs.training,
         "gpu-performance": programs.performance,
+        "gpu-operations": programs.operations,
         "gpu-suite": programs.suite,
         "gpu-advice": advice.measure,
         "gpu-cuda": programs.cuda,

@@ -1,5 +1,6 @@
 """Runs a training script, and times more steps for each count on stdin.   python steps.py SCRIPT ARGUMENTS..."""
 
+import os
 import runpy
 import sys
 import time
@@ -9,6 +10,7 @@ import torch
 del sys.argv[0]
 step = runpy.run_path(sys.argv[0], run_name="__main__")["step"]
 sys.stdout.flush()
+torch.autograd.set_detect_anomaly("DETECT_ANOMALY" in os.environ)
 for count in map(int, sys.stdin):
     start = time.perf_counter()
     for _ in range(count):

@@ -15,6 +15,8 @@ import triton.language as tl
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
+from laneprobe.session.modes import uninstrumented_launches
+
 CASES = {}
 ON_GPU = bool(torch.version.cuda)
 
@@ -38,10 +40,8 @@ def ones(*shape, dtype=torch.float32, **options):
 
 
 def dirty_empty(*shape, word=nan):
-    """An empty tensor that holds what an earlier one left, written behind the dispatcher's back."""
+    """An empty tensor that holds what an earlier one left, which the check does not see being written."""
     tensor = torch.empty(shape, device="cuda")
-    from laneprobe.session.modes import uninstrumented_launches
-
     with uninstrumented_launches():
         tensor.fill_(word)
     return tensor
@@ -265,6 +265,14 @@ def passed_on_by_kernels():
 @case
 def born_in_a_kernel():
     launched(double, launched(root, signed(64)) + 1).sum().item()
+
+
+@case
+def beside_an_ignored_one():
+    accepted = signed(64).log()  # laneprobe: ignore[nan]
+    launched(double, accepted * 2).sum().item()
+    real = signed(64).sqrt()  # fault: nan
+    (accepted + real).sum().item()  # laneprobe: ignore[nan]
 
 
 @gpu_case

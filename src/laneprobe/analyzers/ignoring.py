@@ -9,6 +9,7 @@ from laneprobe.analyzers.sanitize import findings
 from laneprobe.analyzers.sources import FindPassage
 from laneprobe.errors import say
 from laneprobe.measurements.faults import BadValue, Fault
+from laneprobe.measurements.operation_faults import BadResult
 from laneprobe.profiles.fault_kinds import KINDS, no_such_kind
 from laneprobe.profiles.faults import FaultFacts, Ignored
 from laneprobe.profiles.groups import grouped
@@ -56,8 +57,9 @@ class FaultFilter:
     def _reason(
         self, fault: Fault, facts: FaultFacts, find_passage: FindPassage, model_lines: Sequence[SourceFrame]
     ) -> Ignored | None:
-        # Values from many origins may reach one store, so a comment there accepts none of them.
-        places = facts.place, *(place for _, place in facts.other_places if place is not facts.store)
+        # Values from many origins may reach one store or one later operation, so a comment there accepts none of them.
+        others = () if isinstance(fault, BadResult) else facts.other_places
+        places = facts.place, *(place for _, place in others if place is not facts.store)
         frames = *(frame for place in places for frame in place.stack), *model_lines
         if any(facts.kind in self._kinds_at(frame, find_passage) for frame in frames if frame.line):
             return "comment"

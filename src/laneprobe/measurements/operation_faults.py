@@ -5,6 +5,9 @@ from typing import Literal, NamedTuple
 
 from laneprobe.measurements.sites import Frame, Location
 
+Outcome = Literal["kernel", "host", "nan", "finite", "end"]
+"""A kernel passed a value on, the host read it, an infinity gave a NaN or a finite result, or nothing read it."""
+
 
 class CallStack(NamedTuple):
     frames: tuple[Frame, ...] = ()
@@ -35,8 +38,7 @@ class Operand(NamedTuple):
 class Sequel(NamedTuple):
     """What became of a value."""
 
-    outcome: Literal["kernel", "host", "nan", "finite", "end"]
-    """A kernel passed it on, the host read it, an infinity gave a NaN or a finite result, or nothing read it."""
+    outcome: Outcome
     call: Call | None = None
     load: Location | None = None
 

@@ -9,7 +9,12 @@ from laneprobe.profiles.faults import FaultFacts, RelatedPlace
 from laneprobe.profiles.records import Place, SourceFrame
 
 _MOST_INPUTS = 4
-_SEQUELS = {"host": "read by {}", "nan": "made into a NaN by {}", "finite": "made finite by {}", "end": "last passed on by {}"}
+_SEQUELS = {
+    "host": "read by {}",
+    "nan": "made into a NaN by {}",
+    "finite": "made finite by {}",
+    "end": "last passed on by {}",
+}
 _NAN_CAUSES = {
     **dict.fromkeys(("div", "true_divide", "addcdiv"), "0 / 0"),
     **dict.fromkeys(("sqrt", "rsqrt", "log", "log2", "log10"), "a negative argument"),
@@ -96,7 +101,8 @@ def _advice(fault: BadResult) -> str | None:
     if fault.kind == "overflow":
         return f"{fault.output.dtype} overflowed and a later result is finite but wrong, so compute this in float32"
     if fault.kind == "inf":
-        return f"its inputs were finite, so look for {_INFINITY_CAUSES.get(name, f'an overflow of {fault.output.dtype}')}"
+        cause = _INFINITY_CAUSES.get(name, f"an overflow of {fault.output.dtype}")
+        return f"its inputs were finite, so look for {cause}"
     if fault.is_given_infinity or any(given.positive_infinities or given.negative_infinities for given in fault.inputs):
         is_softmax = "softmax" in name or name == "cross_entropy_loss"
         return "look for " + ("a row that holds inf, or only -inf" if is_softmax else "0 * inf, inf - inf or inf / inf")

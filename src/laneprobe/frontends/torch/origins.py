@@ -84,7 +84,7 @@ def is_generated(file: str) -> bool:
 
 
 def line_of_call(file: str, line: int) -> SourceFrame | None:
-    """The model's line for a library call in a generated program, which makes an operator's calls in the graph's order."""
+    """The model's line for a library call of a generated program. An operator's calls keep the graph's order."""
     called = [found[1] if (found := _CALL.match(text)) else None for text in linecache.getlines(file)]
     if not (0 < line <= len(called) and (operator := called[line - 1])):
         return None

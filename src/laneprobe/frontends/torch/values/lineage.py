@@ -18,9 +18,10 @@ from laneprobe.frontends.torch.values.records import KINDS, Event, Record, Tenso
 from laneprobe.measurements.faults import BadValue, Fault, ValueKind
 
 _REMEMBERED_LAUNCHES = 1 << 14
+_MOST_ORIGINS = 8
 
-Source = Origin | int | Literal["outside"] | None
-"""Where a value began: in an operation, in a dispatch, where nothing was checked, or in a constant or empty tensor."""
+Source = tuple[Origin, ...] | int | Literal["outside"] | None
+"""Where a value began: in operations, in a dispatch, where nothing was checked, or in a constant or empty tensor."""
 
 
 @dataclass
@@ -51,7 +52,7 @@ class Lineage:
         """The dispatches that stored a NaN, and those of them whose NaN is reported elsewhere."""
         self._deferred: dict[object, tuple[Origin, Fate]] = {}
         """Overflows that may yet be excused or turn out worse, the first of each line."""
-        self._unscaled_until = 0
+        self._unscaled_ns = 0
 
     def add(self, record: Record) -> None:
         if record.event == Event.RELEASE:
@@ -60,15 +61,15 @@ class Lineage:
             self._add_launch(record)
         else:
             if rules_of(record.operator) & Rule.ALWAYS_TOLD:
-                self._unscaled_until = record.number
-                self._deferred = {key: entry for key, entry in self._deferred.items() if not entry[0].may_be_scaled}
+                self._unscaled_ns = record.time_ns
+                self._deferred = {key: entry for key, entry in self._deferred.items() if not self._is_excused(entry[0])}
             for part in record.parts():
                 self._add_operation(part)
 
     def close(self) -> None:
         for storage, _ in list(self._values):
             self._release(storage)
-        for origin, fate in sorted(self._deferred.values(), key=lambda entry: entry[1].is_absorbed):
+        for origin, fate in sorted(self._deferred.values(), key=lambda entry: entry[1].outcome == "finite"):
             self._settle(origin, fate)
 
     def own_faults(self, dispatch: int, faults: Sequence[Fault]) -> Iterator[Fault]:
@@ -81,10 +82,10 @@ class Lineage:
             self._with_nans.add(dispatch)
             argument = fault.cause.argument if fault.cause.operation == "load" else None
             source = given.get(argument.start) if argument else None
-            if isinstance(source, Origin):
-                self._blame(source, Fate(load=fault.cause.location))
+            for origin in _origins(source):
+                self._blame(origin, Fate("kernel", load=fault.cause.location))
             is_relayed = argument and argument.writer and argument.writer.dispatch in self._passing_on
-            if isinstance(source, Origin) or source in self._with_nans or is_relayed:
+            if _origins(source) or source in self._with_nans or is_relayed:
                 self._passing_on.add(dispatch)
             else:
                 yield fault
@@ -108,7 +109,7 @@ class Lineage:
         if not outputs or stacks.passes_through(record.stack, stacks.PRINTING):
             for tensor, kind, value in self._values_in(record.inputs):
                 if tensor.count(kind):
-                    self._judge(value, Fate(record, is_read=True))
+                    self._judge(value, Fate("host", record))
             return
         found = {kind: [tensor for tensor in outputs if tensor.count(kind)] for kind in KINDS}
         sources = {(kind, id(tensor)): self._source(record, tensor, kind) for kind in KINDS for tensor in found[kind]}
@@ -125,7 +126,7 @@ class Lineage:
                 unread = set() if is_recomputed else set(tensor.ends(kind))
                 value = _Value(sources[kind, id(tensor)], unread, record, tensor)
                 if (older := self._values.get((tensor.storage, kind))) and older.unread:
-                    value.source, value.unread = _first_of([older.source, value.source]), unread | older.unread
+                    value.source, value.unread = _merged([older.source, value.source]), unread | older.unread
                 self._values[tensor.storage, kind] = value
 
     def _was_seen_inside(self, record: Record, output: Tensor) -> bool:
@@ -144,26 +145,26 @@ class Lineage:
                 continue
             had = len(value.unread)
             value.read_by(tensor)
-            origin = value.source
-            if absorbs and len(value.unread) < had and isinstance(origin, Origin) and origin.is_narrow_overflow:
-                self._deferred.setdefault((origin.site, "absorbed"), (origin, Fate(record, is_absorbed=True)))
+            for origin in _origins(value.source) if absorbs and len(value.unread) < had else ():
+                if origin.is_narrow_overflow and not self._is_excused(origin):
+                    self._deferred.setdefault((origin.site, "absorbed"), (origin, Fate("finite", record)))
 
     def _source(self, record: Record, output: Tensor, kind: ValueKind) -> Source:
         """The source of an output's value: that of an input which held the like, or else this operation."""
         if output.writer:
             return output.writer
         inherited = self._sources_among(record, kind)
-        if (source := _first_of([source for _, source in inherited])) == "outside":
+        if (source := _merged([source for _, source in inherited])) == "outside":
             if rules_of(record.operator) & Rule.COPIES or operators.SELECTING.fullmatch(plain_name(record.operator)):
                 return source
             holder = next(tensor for tensor, source in inherited if tensor and source == "outside")
-            origin = Origin(record, output, kind, given=holder)
-            self._values[holder.storage, kind] = _Value(origin, set(), record, holder)
-            return origin
+            source = (Origin(record, output, kind, given=holder),)
+            self._values[holder.storage, kind] = _Value(source, set(), record, holder)
+            return source
         if inherited or any(tensor.may_be_unwritten for tensor in record.inputs):
             return source
-        cause = _first_of([source for _, source in self._sources_among(record, "inf")]) if kind == "nan" else None
-        return Origin(record, output, kind, cause=cause if isinstance(cause, Origin) else None)
+        cause = _merged([source for _, source in self._sources_among(record, "inf")]) if kind == "nan" else None
+        return (Origin(record, output, kind, cause=next(iter(_origins(cause)), None)),)
 
     def _sources_among(self, record: Record, kind: ValueKind) -> list[tuple[Tensor | None, Source]]:
         is_given = record.is_given_nan if kind == "nan" else record.is_given_infinity
@@ -173,7 +174,7 @@ class Lineage:
                 continue
             if value := self._values.get((tensor.storage, kind)):
                 sources.append((tensor, value.source))
-            elif tensor.writer or tensor.was_empty or kind == "inf" or not (tensor.storage or tensor.shape):
+            elif tensor.writer or tensor.was_empty or kind == "inf" or not (tensor.shape or tensor.maker):
                 sources.append((tensor, tensor.writer or None))
             else:
                 sources.append((tensor, "outside"))
@@ -182,19 +183,22 @@ class Lineage:
     def _release(self, storage: int) -> None:
         for kind in KINDS:
             if (value := self._values.pop((storage, kind), None)) and value.unread:
-                self._judge(value, Fate(value.record))
+                self._judge(value, Fate("end", value.record))
 
     def _judge(self, value: _Value, fate: Fate) -> None:
-        if not isinstance(origin := value.source, Origin):
-            return
-        is_still_mask = not value.tensor.tally.positive and prod(value.tensor.shape) >= prod(origin.output.shape)
-        if not (origin.is_log_of_mask and is_still_mask):
-            self._blame(origin, fate)
+        for origin in _origins(value.source):
+            is_still_mask = not value.tensor.tally.positive and prod(value.tensor.shape) >= prod(origin.output.shape)
+            if not (origin.is_log_of_mask and is_still_mask):
+                self._blame(origin, fate)
+
+    def _is_excused(self, origin: Origin) -> bool:
+        """Whether a scaler has looked for overflows since. One of the program's own shows only by that operation."""
+        return origin.may_be_scaled and stacks.first_seen_ns(stacks.SCALER) < origin.record.time_ns < self._unscaled_ns
 
     def _blame(self, origin: Origin, fate: Fate) -> None:
         if not origin.may_be_scaled:
             self._settle(origin, fate)
-        elif origin.record.number > self._unscaled_until:
+        elif not self._is_excused(origin):
             self._deferred.setdefault(origin.site, (origin, fate))
 
     def _settle(self, origin: Origin, fate: Fate) -> None:
@@ -204,12 +208,20 @@ class Lineage:
         origin.is_reported = True
         if origin.cause:
             origin.cause.has_become_nan = True
-            self._settle(origin.cause, Fate(origin.record, became_nan=True))
+            self._settle(origin.cause, Fate("nan", origin.record))
         self._report(origin, fate)
 
 
-def _first_of(sources: Sequence[Source]) -> Source:
-    """The source to follow, of several that meet: the earliest operation, or else any that is no constant."""
-    if origins := [source for source in sources if isinstance(source, Origin)]:
-        return min(origins, key=lambda origin: origin.record.number)
-    return next((source for source in sources if isinstance(source, int)), None) or next(filter(None, sources), None)
+def _origins(source: Source) -> tuple[Origin, ...]:
+    return source if isinstance(source, tuple) else ()
+
+
+def _merged(sources: Sequence[Source]) -> Source:
+    """The source to follow where several meet: the earliest operations, or else any that is no constant."""
+    if not (origins := {origin for source in sources for origin in _origins(source)}):
+        dispatches = (source for source in sources if isinstance(source, int))
+        return next(dispatches, None) or next(filter(None, sources), None)
+    # Beside an overflow upwards, an infinity that is only negative is most likely a mask.
+    upwards = {origin for origin in origins if origin.kind == "nan" or origin.output.tally.positive}
+    ranked = sorted(upwards or origins, key=lambda origin: (origin.is_reported, origin.record.number))
+    return tuple(ranked[:_MOST_ORIGINS])

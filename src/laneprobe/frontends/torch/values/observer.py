@@ -52,7 +52,7 @@ def install(settings: Settings) -> None:
 @cache
 def _library(cache_folder: Path) -> ctypes.PyDLL:
     """The observer, built against the program's own PyTorch. Its calls are too short to be worth releasing the GIL."""
-    folder = Path(torch.__file__).parent
+    folder = Path(torch.__file__).resolve().parent
     options = [
         *("-O1", "-std=c++20", "-DNDEBUG", "-fvisibility=hidden", "-isystem", str(folder / "include")),
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",

@@ -1,4 +1,4 @@
-"""What the check has to know of PyTorch's operators, by name. An in-place or foreach form is treated as the plain one."""
+"""What the check has to know of PyTorch's operators, by name. In-place and foreach forms count as the plain one."""
 
 import re
 from enum import IntFlag, auto

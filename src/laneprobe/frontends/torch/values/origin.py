@@ -9,22 +9,18 @@ from laneprobe.frontends.torch.values.operators import plain_name
 from laneprobe.frontends.torch.values.records import Record, Tensor
 from laneprobe.frontends.torch.values.stacks import call_stack
 from laneprobe.measurements.faults import ValueKind
-from laneprobe.measurements.operation_faults import BadResult, Call, Operand, Sequel
+from laneprobe.measurements.operation_faults import BadResult, Call, Operand, Outcome, Sequel
 from laneprobe.measurements.sites import Location
 
 
 class Fate(NamedTuple):
     """What showed that a value matters."""
 
+    outcome: Outcome
     record: Record | None = None
     """The last operation that it reached."""
-    is_read: bool = False
-    """That took it to the host."""
-    became_nan: bool = False
-    is_absorbed: bool = False
-    """That gave a finite result of an infinity."""
     load: Location | None = None
-    """Where a kernel loaded it, to pass it on."""
+    """Or where a kernel loaded it."""
 
 
 @dataclass(eq=False)
@@ -70,11 +66,11 @@ class Origin:
     def fault(self, fate: Fate) -> BadResult:
         output, kind = self.output, self.kind
         return BadResult(
-            "overflow" if fate.is_absorbed else kind,
+            "overflow" if fate.outcome == "finite" else kind,
             _call(self.record),
             tuple(map(_operand, self.record.inputs)),
             _operand(output),
-            output.count(kind),
+            min(output.count(kind), prod(output.shape)),
             output.index_of(output.ends(kind)[0]) or (),
             given=self.given and _operand(self.given),
             is_given_infinity=bool(self.record.is_given_infinity),
@@ -82,12 +78,9 @@ class Origin:
         )
 
     def _sequel(self, fate: Fate) -> Sequel | None:
-        if fate.load:
-            return Sequel("kernel", load=fate.load)
-        if fate.record is None or fate.record.number == self.record.number:
+        if fate.record and fate.record.number == self.record.number:
             return None
-        call = _call(fate.record)
-        return Sequel("nan" if fate.became_nan else "finite" if fate.is_absorbed else "host" if fate.is_read else "end", call)
+        return Sequel(fate.outcome, fate.record and _call(fate.record), fate.load)
 
 
 def _distinct_elements(tensor: Tensor) -> int:

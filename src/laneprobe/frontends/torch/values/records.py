@@ -82,7 +82,9 @@ class Tensor(NamedTuple):
         rest, index = (place - self.offset) // self.element_size, [0] * len(self.shape)
         if rest < 0 or not prod(self.shape):
             return None
-        for stride, axis in sorted(((stride, axis) for axis, stride in enumerate(self.strides) if stride), reverse=True):
+        for stride, axis in sorted(
+            ((stride, axis) for axis, stride in enumerate(self.strides) if stride), reverse=True
+        ):
             index[axis] = min(rest // stride, self.shape[axis] - 1)
             rest -= index[axis] * stride
         return None if rest else tuple(index)

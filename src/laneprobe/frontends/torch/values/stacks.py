@@ -3,6 +3,7 @@
 import os
 import sys
 import sysconfig
+import time
 from collections.abc import Sequence
 from enum import IntEnum
 from itertools import islice
@@ -19,11 +20,13 @@ _OWN = str(Path(__file__).parents[3]) + os.sep
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 PRINTING, CHECKPOINT = _TORCH + "_tensor_str.py", _TORCH + os.path.join("utils", "checkpoint.py")
+SCALER = _TORCH + os.path.join("amp", "grad_scaler.py")
 _COMPILER = tuple(_TORCH + file for file in ("_dynamo/convert_frame.py", "_inductor/compile_fx.py"))
 _PLUMBING = tuple(_TORCH + file for file in ("_ops.py", "overrides.py", "utils/_device.py", "utils/_contextlib.py"))
 
 _codes: dict[int, CodeType] = {}
 """By address. The observer needs them to stay alive."""
+_first_seen: dict[str, int] = {}
 
 
 class Role(IntEnum):
@@ -41,6 +44,7 @@ class Role(IntEnum):
 
 def role_of(code: CodeType) -> Role:
     _codes[id(code)], file = code, code.co_filename
+    _first_seen.setdefault(file, time.time_ns())
     if file.startswith((_OWN, "<frozen", "<eval_with_key>", *_PLUMBING)):
         return Role.HIDDEN
     if not file.startswith(_TORCH):
@@ -55,6 +59,11 @@ def _is_users(file: str) -> bool:
     return not (is_library or origins.is_generated(file))
 
 
+def first_seen_ns(file: str) -> int:
+    """When a file's code first called an operation, or 0 if it never has."""
+    return _first_seen.get(file, 0)
+
+
 def passes_through(stack: Sequence[int], file: str) -> bool:
     return any(_codes[code].co_filename == file for code in stack[::2])
 
@@ -67,7 +76,7 @@ def _position(code: CodeType, instruction: int) -> tuple[int, int]:
 
 
 def call_stack(stack: Sequence[int]) -> CallStack:
-    """From pairs of a code object and an instruction. A line that `torch.compile` generated gives way to the model's."""
+    """From pairs of a code object and an instruction. A line of `torch.compile`'s code gives way to the model's."""
     frames: list[Frame] = []
     for code, instruction in zip(stack[::2], stack[1::2], strict=True):
         file, (line, column) = _codes[code].co_filename, _position(_codes[code], instruction)
