@@ -5,7 +5,7 @@ import re
 from support import PROGRAMS
 
 SOURCE, COPIES = PROGRAMS / "arrays.cu", PROGRAMS / "copies.cpp"
-_KERNELS = 7
+_KERNELS = 8
 
 
 def marks_in(source):

@@ -77,6 +77,20 @@ __global__ void locals(float* data, int extra) {
     data[128 + t] = low[t] + high[t - extra];  // fault: high (shape [70]) at element -1
 }
 
+// AMD's compiler merges the accesses of the two arrays, and drops their columns.
+__global__ void parallel(float* data, int extra) {
+    __shared__ float sums[64], ends[64];
+    int t = threadIdx.x;
+    sums[t] = data[t], ends[t] = t;
+    for (int step = 32 << extra; step > 0; step /= 2) {
+        __syncthreads();
+        float both = t < step ? sums[t + step] + ends[t + step] : 0;  // fault: (shape [64]) at elements 64 to 127
+        __syncthreads();
+        sums[t] += both, ends[t] -= both;
+    }
+    data[t] = sums[t] + ends[t];
+}
+
 __global__ void swapped(float* data, int extra) {
     __shared__ float ping[64], pong[64];
     int t = threadIdx.x;
@@ -84,7 +98,7 @@ __global__ void swapped(float* data, int extra) {
     from[t] = data[t];
     for (int step = 1; step < 32 << extra; step *= 2) {
         __syncthreads();
-        to[t] = from[t] + (t >= step ? from[t - step] : 0);
+        to[t] = from[t] + from[t % 32] * from[t % 32 + 32] + (t >= step ? from[t - step] : 0);
         float* old = from;
         from = to, to = old;
     }
@@ -109,7 +123,7 @@ int main() {
     float* data;
     (void)cudaMalloc(&data, 1024);
     for (int extra = 0; extra < 2; extra++) {
-        for (auto kernel : {neighbours, halo, tiles, in_functions, locals, swapped, carved}) {
+        for (auto kernel : {neighbours, halo, tiles, in_functions, locals, parallel, swapped, carved}) {
             (void)cudaMemset(data, 0, 1024);
             kernel<<<1, 64, kernel == carved ? 512 : 0>>>(data, extra);
         }

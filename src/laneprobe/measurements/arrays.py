@@ -30,9 +30,8 @@ class DeclaredArray(NamedTuple):
 
 
 class ArrayAccess(NamedTuple):
-    """An instruction whose place in the source names an array."""
-
-    array: DeclaredArray
+    array: DeclaredArray | None
+    """The one that its place in the source names. Only an access to LDS with two addresses may have none."""
     operation: Operation
     has_own_place: bool
     """If not, it has the place of the instruction before it, which an access that lost its own has too."""

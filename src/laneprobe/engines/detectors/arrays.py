@@ -5,7 +5,8 @@ in shared memory are worked out and not read. So the run first notes where each 
 """
 
 import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
@@ -33,13 +34,21 @@ class _Reached(NamedTuple):
     def inside(self, array: DeclaredArray) -> Array:
         return np.asarray((self.stretches["lowest"] >= array.start) & (self.stretches["highest"] < array.end))
 
+    def bytes_in(self, array: DeclaredArray) -> int:
+        return int(self.stretches["bytes"][self.inside(array)].sum())
+
+    @property
+    def lowest(self) -> int:
+        return int(self.stretches["lowest"].min())
+
     @property
     def varies(self) -> bool:
-        return bool(self.stretches["highest"].max() - self.stretches["lowest"].min() >= self.site.operation.width)
+        return bool(self.stretches["highest"].max() - self.lowest >= self.site.operation.width)
 
     @property
     def may_be_merged(self) -> bool:
-        return self.site.operation.addresses > 1 or self.site.operation.width > self.access.array.element_size
+        operation, array = self.site.operation, self.access.array
+        return not array or operation.addresses > 1 or operation.width > array.element_size
 
 
 class ArrayDetector(Detector):
@@ -52,7 +61,7 @@ class ArrayDetector(Detector):
         self._arrays, self._accesses = launch.arrays.arrays, launch.arrays.accesses
         self._rows = np.full(len(launch.instructions), -1, np.int32)
         self._rows[list(self._accesses)] = range(len(self._accesses))
-        self._spaces = np.array([SPACES[access.array.space] for access in self._accesses.values()], np.uint8)
+        self._spaces = np.array([SPACES[access.operation.space] for access in self._accesses.values()], np.uint8)
         self._edges = np.unique([-_FAR, _FAR, *(edge for own in self._arrays for edge in (own.start, own.end))])
         self._reaches = np.zeros((len(self._accesses), 2, len(self._edges) - 1), _REACH)
 
@@ -70,51 +79,53 @@ class ArrayDetector(Detector):
         self._read(*map(ctypes.c_uint64, words))
 
     def finish(self) -> Iterator[BadAccess]:
-        by_array: dict[DeclaredArray, list[_Reached]] = {}
+        instructions = []
         for (index, access), addresses in zip(self._accesses.items(), self._reaches, strict=True):
             opcode, location = self.launch.instructions[index]
             site = Site(location, opcode, access.operation)
-            for stretches in (own[own["bytes"] > 0] for own in addresses if own["bytes"].any()):
-                by_array.setdefault(access.array, []).append(_Reached(site, access, stretches))
-        doubted = self._doubted(by_array)
-        if doubted:
+            instructions.append(
+                [_Reached(site, access, own[own["bytes"] > 0]) for own in addresses if own["bytes"].any()]
+            )
+        by_array: dict[DeclaredArray, list[_Reached]] = {}
+        for own in chain(*instructions):
+            if own.access.array:
+                by_array.setdefault(own.access.array, []).append(own)
+        if doubted := self._doubted(by_array):
             self.obstacle = "the addresses of some shared arrays could not be worked out"
-        for reached in by_array.values():
-            # The compiler takes an array apart if all its indices are constants.
-            if any(own.varies for own in reached):
-                for own in reached:
-                    if (home := self._home(own, reached)) and home not in doubted and not own.inside(home).all():
-                        yield self._fault(own, home)
+        for addresses in instructions:
+            homes = [_named_home(own, by_array, self._arrays) for own in addresses]
+            if len(addresses) == 2 and not all(homes):
+                homes = [named or other for named, other in zip(homes, self._pair_homes(*addresses), strict=True)]
+            for own, home in zip(addresses, homes, strict=True):
+                if home and home not in doubted and not own.inside(home).all():
+                    yield self._fault(own, home)
 
     def _doubted(self, by_array: dict[DeclaredArray, list[_Reached]]) -> set[DeclaredArray]:
         """The shared arrays from the first one on that its own accesses never reached."""
         misplaced = [
-            min(array.start, *(int(own.stretches["lowest"].min()) for own in reached))
+            min(array.start, *(own.lowest for own in reached))
             for array, reached in by_array.items()
             if array.space == "lds"
-            and not any(own.inside(array).any() for own in reached)
+            and not any(own.bytes_in(array) for own in reached)
             and not all(own.may_be_merged for own in reached)
         ]
         return {array for array in self._arrays if array.space == "lds" and array.end > min(misplaced, default=_FAR)}
 
-    def _home(self, own: _Reached, all_of_array: Sequence[_Reached]) -> DeclaredArray | None:
-        """The array that an address is meant to stay in, if that is certain."""
-        named = own.access.array
-        if own.may_be_merged and not own.varies:
-            return None
-        if own.inside(named).any():
-            return named
-        others = [array for array in self._arrays if array.space == named.space and own.inside(array).any()]
-        if own.may_be_merged:
-            # Local arrays whose lives are apart may share their bytes.
-            is_one = own.site.operation.addresses > 1 and named.space == "lds" and others
-            return max(others, key=lambda array: own.stretches["bytes"][own.inside(array)].sum()) if is_one else None
-        if named.space == "local" and not (others or own.varies):
-            # A spill has the place of the instruction beside it.
-            return None
-        twins = (other for other in all_of_array if other.site.location == own.site.location)
-        is_borrowed = not own.access.has_own_place and any(other.inside(named).any() for other in twins)
-        return None if is_borrowed else named
+    def _pair_homes(self, first: _Reached, second: _Reached) -> Sequence[DeclaredArray | None]:
+        """The arrays of two addresses that the compiler merged, often from two lines.
+
+        They are a constant apart. So either each stays in one array, or a pointer takes both into the same ones.
+        """
+        counts = [
+            {array: count for array in self._arrays if array.space == "lds" and (count := own.bytes_in(array))}
+            for own in (first, second)
+        ]
+        if counts[0] == counts[1] or not first.varies:
+            return None, None
+        distance = second.lowest - first.lowest
+        # Most are the same element of two arrays.
+        parallel = (pair for pair in product(*counts) if pair[1].start - pair[0].start == distance)
+        return next(parallel, [max(own, key=own.__getitem__, default=None) for own in counts])
 
     def _fault(self, own: _Reached, array: DeclaredArray) -> BadAccess:
         outside, (width, height, _) = own.stretches[~own.inside(array)], self.launch.grid
@@ -123,3 +134,25 @@ class ArrayDetector(Detector):
         count = -(-int(outside["bytes"].sum()) // min(array.element_size, own.site.operation.width))
         span = int(outside["lowest"].min()) - array.start, int(outside["highest"].max()) - array.start
         return BadAccess("out-of-bounds", own.site, count, lane, *span, array.argument, len(self.launch.shared))
+
+
+def _named_home(
+    own: _Reached, by_array: Mapping[DeclaredArray, Sequence[_Reached]], arrays: Sequence[DeclaredArray]
+) -> DeclaredArray | None:
+    """The array that the source names for an address, unless the address may come from another expression."""
+    # The compiler takes an array apart if all its indices are constants.
+    if not (named := own.access.array) or not any(other.varies for other in by_array[named]):
+        return None
+    if own.may_be_merged:
+        return named if own.varies and own.bytes_in(named) else None
+    if own.bytes_in(named):
+        return named
+    if (
+        named.space == "local"
+        and not own.varies
+        and not any(own.bytes_in(other) for other in arrays if other.space == "local")
+    ):
+        # A spill has the place of the instruction beside it.
+        return None
+    twins = (other for other in by_array[named] if other.site.location == own.site.location)
+    return named if own.access.has_own_place or not any(other.bytes_in(named) for other in twins) else None

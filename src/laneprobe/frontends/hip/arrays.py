@@ -4,11 +4,12 @@ DWARF has their names and types, and the addresses of the local ones. Those of t
 does. Machine code does not say which array an address comes from, so that is read from the access's source text.
 """
 
+from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
-from itertools import combinations
+from functools import cached_property, partial
+from itertools import combinations, groupby
 from math import prod
 from typing import Any, NamedTuple
 
@@ -25,17 +26,18 @@ from laneprobe.frontends.hip.dwarf_types import (
     type_of,
 )
 from laneprobe.isa.amd.code_object import CodeObject, KernelEntry, optional
-from laneprobe.isa.amd.dwarf import Lines, Stack, lines_of
+from laneprobe.isa.amd.dwarf import Stack, lines_of
 from laneprobe.isa.amd.instruction import Instruction
 from laneprobe.isa.amd.program import Program
 from laneprobe.isa.attribution import cpp_variables as source
 from laneprobe.isa.attribution.cpp import code_of
 from laneprobe.measurements.arrays import ArrayAccess, DeclaredArray, KernelArrays
-from laneprobe.measurements.checks import Check, CheckName
-from laneprobe.measurements.sites import Location
+from laneprobe.measurements.checks import Check
+from laneprobe.measurements.sites import Location, is_library
 from laneprobe.targets.operations import Operation, amd_operation
 
 _VARIABLES = ("DW_TAG_variable", "DW_TAG_formal_parameter")
+_INNER_SCOPES = ("DW_TAG_lexical_block", "DW_TAG_inlined_subroutine")
 _ADDRESS_SPACE = {"DW_OP_lit1", "DW_OP_swap", "DW_OP_xderef"}
 """The steps of a location that only say that it is in private memory."""
 _MOST_UNNAMED = 10
@@ -43,6 +45,7 @@ _DEEPEST = 8
 _WIDEST_ALIGNMENT = 16
 _NO_SOURCE = "it needs a build with -g, and the source file in its place"
 _NO_LAYOUT = "their addresses in the kernel's shared memory could not be worked out"
+_IN_MEMORY = "of those that the compiler did not keep in registers"
 _NAMED = "where the source text leads to one array"
 
 
@@ -62,24 +65,23 @@ class _Level(NamedTuple):
 
 
 def kernel_arrays(code: CodeObject, kernel: KernelEntry, program: Program) -> KernelArrays:
-    sizes = kernel.descriptor["group_segment_fixed_size"], kernel.descriptor["private_segment_fixed_size"]
-    names: tuple[CheckName, ...] = "shared-arrays", "local-arrays"
-    if any(sizes):
-        # pyelftools raises whatever bad bytes lead to, and the other checks can still be made.
-        with suppress(Exception):
-            return _Reader(lines_of(code), kernel, program).arrays(*sizes)
-    obstacles = (_NO_SOURCE if size else None for size in sizes)
-    return KernelArrays(checks=[Check(name, obstacle=why) for name, why in zip(names, obstacles, strict=True)])
+    shared_bytes = kernel.descriptor["group_segment_fixed_size"]
+    # pyelftools raises whatever bad bytes lead to, and the other checks can still be made.
+    with suppress(Exception):
+        return _Reader(code, kernel, program).arrays(shared_bytes)
+    shared = Check("shared-arrays", obstacle=_NO_SOURCE if shared_bytes else None)
+    return KernelArrays(checks=[shared, Check("local-arrays", obstacle=_NO_SOURCE)])
 
 
 class _Reader:
-    def __init__(self, lines: Lines, kernel: KernelEntry, program: Program) -> None:
-        self._lines, self._program, self._base = lines, program, program.image[0]
-        self._kernel = lines.function(kernel.address)
+    def __init__(self, code: CodeObject, kernel: KernelEntry, program: Program) -> None:
+        self._lines, self._program, self._base = lines_of(code), program, program.image[0]
+        self._starts = sorted({symbol.address for symbol in code.symbols})
+        self._kernel = self._lines.function(kernel.address)
         self._functions = {self._kernel.offset: self._kernel}
         """Those that have code in the kernel."""
 
-    def arrays(self, shared_bytes: int, local_bytes: int) -> KernelArrays:
+    def arrays(self, shared_bytes: int) -> KernelArrays:
         if not code_of(self._lines.declaration(origin_of(self._kernel)).file, True):
             raise LookupError(_NO_SOURCE)
         meant = {index: found for index in range(len(self._program.instructions)) if (found := self._meant(index))}
@@ -91,19 +93,35 @@ class _Reader:
             for index, (entry, operation, has_own_place) in meant.items()
             if (array := arrays.get(entry.offset))
         }
+        for index, instruction in enumerate(self._program.instructions if starts else ()):
+            if (pair := _operation(instruction)) and pair.addresses == 2:
+                accesses.setdefault(index, ArrayAccess(None, pair, has_own_place=False))
         obstacle = _NO_LAYOUT if shared_bytes and not starts else None
         checks = [
             Check("shared-arrays", _NAMED if starts else None, obstacle),
-            Check("local-arrays", _NAMED if local_bytes else None),
+            Check("local-arrays", _IN_MEMORY if self._has_local_array(self._kernel) else None),
         ]
         return KernelArrays(list(arrays.values()), accesses, checks)
+
+    def _has_local_array(self, scope: Any) -> bool:
+        """Whether the user's code declares one in a function, or in those that it has inlined."""
+        for child in scope.iter_children():
+            kind = type_of(declared := origin_of(child)) if child.tag == "DW_TAG_variable" else None
+            if kind is not None and kind.tag == "DW_TAG_array_type":
+                file, line, _ = self._lines.declaration(declared)
+                if not (is_library(file) or source.is_declared_shared(file, line, name_of(declared))) and size_of(kind):
+                    return True
+            elif child.tag in _INNER_SCOPES and self._has_local_array(child):
+                return True
+        return False
 
     @cached_property
     def _stacks(self) -> dict[int, Stack]:
         """As the line table has them, by the address of the instruction."""
         addresses = sorted(own.address - self._base for own in self._program.instructions)
-        addresses = [address for address in addresses if 0 <= address < self._program.image[1]]
-        return {self._base + at: own.stack for at, own in zip(addresses, self._lines.sources(addresses), strict=True)}
+        functions = [list(own) for _, own in groupby(addresses, partial(bisect_right, self._starts))]
+        found = (pair for own in functions for pair in zip(own, self._lines.sources(own), strict=True))
+        return {self._base + address: inlined.stack for address, inlined in found}
 
     def _meant(self, index: int) -> tuple[Any, Operation, bool] | None:
         """The entry of the variable that an instruction accesses, its operation, and whether its place is its own."""
@@ -134,7 +152,9 @@ class _Reader:
             return None
         declared, kind = origin_of(entry), type_of(origin_of(entry))
         if kind.tag not in POINTERS:
-            return None if holds_pointers(kind) else entry
+            # A pointer may be made from a number, which is then no memory that it points into.
+            is_number = steps < _DEEPEST and kind.tag == "DW_TAG_base_type"
+            return None if is_number or holds_pointers(kind) else entry
         file, line, _ = self._lines.declaration(declared)
         is_variable = entry.tag == "DW_TAG_variable"
         is_reference = kind.tag == "DW_TAG_reference_type"
@@ -162,11 +182,13 @@ class _Reader:
 
     def _shared(self) -> list[_SharedVariable]:
         """Those that the kernel may have."""
-        found = {}
-        for scope in (*map(origin_of, self._functions.values()), self._kernel.cu.get_top_DIE()):
+        found, functions = {}, list(map(origin_of, self._functions.values()))
+        mentioned = set().union(*(source.names_in_function(*self._lines.declaration(own)[:2]) for own in functions))
+        for scope in (*functions, self._kernel.cu.get_top_DIE()):
             for entry in _variables(scope):
                 name = name_of(entry)
-                if name and source.is_declared_shared(*self._lines.declaration(entry)[:2], name):
+                is_used = name in mentioned or scope.tag != "DW_TAG_compile_unit"
+                if name and is_used and source.is_declared_shared(*self._lines.declaration(entry)[:2], name):
                     size, asked = size_of(type_of(entry)), alignment_of(entry)
                     alignment = max(asked, min(1 << (size - 1).bit_length(), _WIDEST_ALIGNMENT))
                     found[entry.offset] = _SharedVariable(_symbol(entry, scope), size, alignment, entry)
@@ -194,6 +216,8 @@ def _variables(scope: Any) -> Iterator[Any]:
     for child in scope.iter_children():
         if child.tag in _VARIABLES:
             yield child
+        elif child.tag == "DW_TAG_namespace":
+            yield from _variables(child)
 
 
 def _written_parameters(function: Any) -> list[int]:
@@ -205,7 +229,7 @@ def _in_frame(scope: Any) -> Iterator[tuple[Any, int]]:
     """The variables that lie whole in a kernel's stack frame, with their addresses."""
     for child in scope.iter_children():
         location = child.attributes.get("DW_AT_location")
-        if child.tag in ("DW_TAG_lexical_block", "DW_TAG_inlined_subroutine"):
+        if child.tag in _INNER_SCOPES:
             yield from _in_frame(child)
         elif child.tag == "DW_TAG_variable" and location and location.form == "DW_FORM_exprloc":
             parser = optional("elftools.dwarf.dwarf_expr").DWARFExprParser(child.cu.structs)

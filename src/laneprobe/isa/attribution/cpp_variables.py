@@ -10,7 +10,7 @@ from typing import NamedTuple
 from laneprobe.isa.attribution.cpp import code_of, end_of_postfixes, text_of
 from laneprobe.measurements.sites import Frame
 
-_NAME = re.compile(r"(?<![\w.])(?<!->)(?<!::)[A-Za-z_]\w*")
+_NAME = re.compile(r"(?<![\w.])(?<!->)[A-Za-z_]\w*")
 _OPERATOR = re.compile(r"\s*(=(?!=)|(?:[-+*/%&|^]|<<|>>)=|\+\+|--)")
 _ROOT = re.compile(r"(?:[\s&]|\([\w\s:<>,]*[*&]\s*\)|\w+_cast\s*<[^()]*>|\()*([A-Za-z_]\w*)(?![\w(])[^?]*")
 _ATOMIC = re.compile(r"\w*[aA]tomic\w*")
@@ -94,9 +94,18 @@ def initial_root(file: str, line: int, pointer: str) -> str | None:
 
 def may_be_redirected(file: str, line: int, pointer: str, is_initialized: bool) -> bool:
     """Whether a pointer that is declared on this line may later be set to point into something else."""
-    body = _from_line(code_of(file), line).partition("\n}")[0]
-    changes = re.findall(rf"\b{pointer}\s*=(?!=)|[sS]wap\w*\s*\([^;]*\b{pointer}\b|&\s*{pointer}\b(?!\s*\[)", body)
-    return len(changes) > is_initialized
+    change = rf"\b{pointer}\s*=(?!=)|[sS]wap\w*\s*\([^;]*\b{pointer}\b|&\s*{pointer}\b(?!\s*\[)"
+    return len(re.findall(change, _rest_of_function(file, line))) > is_initialized
+
+
+def names_in_function(file: str, line: int) -> set[str]:
+    """All that the function which starts on this line mentions, and perhaps more."""
+    return set(_NAME.findall(_rest_of_function(file, line)))
+
+
+def _rest_of_function(file: str, line: int) -> str:
+    """Up to the next brace that starts a line."""
+    return _from_line(code_of(file), line).partition("\n}")[0]
 
 
 def is_declared_shared(file: str, line: int, name: str) -> bool:
