@@ -40,9 +40,8 @@ def prepared(device: int, posted_bytes: int) -> Gpu:
 
 def _on_nvidia(device: int, posted_bytes: int) -> Gpu:
     driver, context, module, posted = ctypes.CDLL("libcuda.so.1"), c_void_p(), c_void_p(), c_void_p()
-    major = str(torch.version.cuda).partition(".")[0]
     architecture = "sm_{}{}".format(*torch.cuda.get_device_capability(device))
-    code = compiled(ctypes.CDLL(f"libnvrtc.so.{major}"), "nvrtc", f"--gpu-architecture={architecture}")
+    code = _compiled(f"--gpu-architecture={architecture}")
     cuda.call("cuDevicePrimaryCtxRetain", byref(context), cuda.number("cuDeviceGet", device))
     with cuda.within(context), cuda.beside_captures():
         cuda.call("cuModuleLoadData", byref(module), code)
@@ -59,7 +58,7 @@ def _on_amd(device: int, posted_bytes: int) -> Gpu:
     # A library's handle also finds the functions of those that it links to.
     library = _torch_library()
     runtime, architecture = LocalRuntime(library._name), torch.cuda.get_device_properties(device).gcnArchName
-    code = compiled(library, "hiprtc", f"--offload-arch={architecture}")
+    code = _compiled(f"--offload-arch={architecture}")
     with runtime.on(device):
         function = runtime.get("hipModuleGetFunction", runtime.get("hipModuleLoadData", code), _KERNEL)
         posted = runtime.get("hipHostMalloc", posted_bytes, _PORTABLE_AND_MAPPED | _COHERENT)
@@ -77,19 +76,21 @@ def _address(library: ctypes.CDLL, function: str) -> int | None:
 
 
 @cache
-def compiled(compiler: ctypes.CDLL, prefix: str, option: str) -> bytes:
-    """The kernel's machine code. NVRTC and hipRTC differ in the prefix of their functions, and in one name."""
+def _compiled(option: str) -> bytes:
+    """The kernel's machine code. PyTorch gives hipRTC's functions the names of NVRTC's."""
+    from torch.cuda._utils import _get_gpu_rtc_library
+
+    compiler, program, size = _get_gpu_rtc_library(), c_void_p(), c_size_t()
 
     def call(name: str, *arguments: Any) -> None:
-        if status := getattr(compiler, prefix + name)(*arguments):
-            raise LaneprobeError(f"{prefix}{name} failed with status {status}")
+        if status := getattr(compiler, name)(*arguments):
+            raise LaneprobeError(f"{name} failed with status {status}")
 
-    result, program, size = "CUBIN" if prefix == "nvrtc" else "Code", c_void_p(), c_size_t()
-    call("CreateProgram", byref(program), _SOURCE.read_bytes(), b"scan.cu", 0, None, None)
+    call("nvrtcCreateProgram", byref(program), _SOURCE.read_bytes(), b"scan.cu", 0, None, None)
     try:
-        call("CompileProgram", program, 1, (c_char_p * 1)(option.encode()))
-        call(f"Get{result}Size", program, byref(size))
-        call(f"Get{result}", program, code := ctypes.create_string_buffer(size.value))
+        call("nvrtcCompileProgram", program, 1, (c_char_p * 1)(option.encode()))
+        call("nvrtcGetCUBINSize", program, byref(size))
+        call("nvrtcGetCUBIN", program, code := ctypes.create_string_buffer(size.value))
     finally:
-        call("DestroyProgram", byref(program))
+        call("nvrtcDestroyProgram", byref(program))
     return code.raw

@@ -121,7 +121,7 @@ class Observer:
     def prepare(self, device: int) -> None:
         try:
             gpu = _prepared(self._library, device)
-        except (LaneprobeError, OSError, AttributeError) as error:
+        except (LaneprobeError, OSError, AttributeError, ImportError) as error:
             say(f"PyTorch's operations on GPU {device} are not checked: {cause_of(error)}")
             self._session.recorder.host_checks([Check(_CHECK, obstacle=cause_of(error))])
         else:
