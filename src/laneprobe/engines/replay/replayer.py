@@ -23,7 +23,7 @@ SAMPLE = "in a sample of the blocks of each kernel's first launch"
 FRAGMENT = "in the start of a first launch whose blocks were too long to replay"
 _EVENT_WORK = 16
 """Work is counted in wave-instructions, so that the same blocks run on every machine. An event counts as so many."""
-_LEADING_BLOCKS, _LEADING_WORK, _FURTHER_WORK = 4, 16_000_000, 2_000_000
+_LEADING_BLOCKS, _LEADING_WORK, _FURTHER_WORK = 4, 8_000_000, 1_000_000
 """A replay may work long for its first few blocks. Once those have ended, it goes on only if they were short."""
 
 
