@@ -29,7 +29,7 @@ def check_marks(faults, marks):
 
 
 def lines_of(fault):
-    return {place["line"] for place in (fault, fault.get("races_with"), *fault.get("related", ())) if place}
+    return {fault["line"], *(place["line"] for place in (fault["races_with"], *fault["related"]) if place)}
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,10 @@ def test_each_marked_fault_is_found_and_no_other(done):
 
 def test_a_first_launch_says_that_it_is_a_sample_and_a_later_one_that_it_was_not_checked(done):
     *firsts, later = done.records["Sanitize"]
-    print(later)
+    checks = ["shared-races", "global-races", "async-waits", "barriers"]
+    for first in firsts:
+        assert [first["checks"]["in_part"][name] for name in checks] == [f"only {SAMPLE}"] * 4
+    assert set(checks) <= set(later["checks"]["not_made"])
 
 
 def test_what_compute_sanitizer_finds_in_the_sample_is_found_at_the_same_lines(done):
@@ -63,5 +66,6 @@ def test_a_replay_gets_each_kind_of_memory_and_changes_no_output(tmp_path):
     program = built(source := PROGRAMS / "replayed.cu")
     done = measure(tmp_path, ["Sanitize"], "--", program, status=1)
     assert done.stdout == subprocess.check_output([program], text=True)
-    assert [kernel for kernel, _ in faults_of(done)] == ["loads_box<false>"]
+    assert {kernel for kernel, _ in faults_of(done)} == {"loads_box<false>"}
+    assert all("global-races" in record["checks"]["in_part"] for record in done.records["Sanitize"])
     check_marks(faults_of(done), marked(source))
