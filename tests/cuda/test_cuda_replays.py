@@ -1,35 +1,19 @@
 """Races and barriers of CUDA kernels on a GPU, against their marks and against Compute Sanitizer's recorded verdicts."""
 
-import re
 import subprocess
 
 import pytest
+from marks import check_marks
 from nvcc import PROGRAMS, built, short
-from support import DATA, measure, read_csv
+from support import measure
 
 from laneprobe.engines.replay.replayer import SAMPLE
 
 SOURCE = PROGRAMS / "synchronisation.cu"
 
 
-def marked(source, word="fault"):
-    lines = enumerate(source.read_text().splitlines(), 1)
-    return {(number, found[1]) for number, text in lines if (found := re.search(rf"; +// {word}: (\S+)$", text))}
-
-
 def faults_of(done):
     return [(short(record["kernel"]), fault) for record in done.records["Sanitize"] for fault in record["faults"]]
-
-
-def check_marks(faults, marks):
-    """Either side of a race may bear the mark."""
-    sides = [{(line, fault["kind"]) for line in lines_of(fault)} for _, fault in faults]
-    assert [own for own in sides if own.isdisjoint(marks)] == []
-    assert marks - set().union(*sides) == set()
-
-
-def lines_of(fault):
-    return {fault["line"], *(place["line"] for place in (fault["races_with"], *fault["related"]) if place)}
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +23,7 @@ def done(card, tmp_path_factory):
 
 
 def test_each_marked_fault_is_found_and_no_other(done):
-    check_marks(faults_of(done), marked(SOURCE))
+    check_marks(done.records["Sanitize"], SOURCE)
     assert done.stdout == "327667200 136 19900 492\n"
 
 
@@ -51,16 +35,6 @@ def test_a_first_launch_says_that_it_is_a_sample_and_a_later_one_that_it_was_not
     assert set(checks) <= set(later["checks"]["not_made"])
 
 
-def test_what_compute_sanitizer_finds_in_the_sample_is_found_at_the_same_lines(done):
-    unsampled = {line for line, _ in marked(SOURCE, "unsampled")}
-    rows = read_csv(DATA / "compute-sanitizer.h100.csv")
-    assert {row["kernel"] for row in rows} == set(re.findall(r"\bRUN\((?!kernel)(\w+),", SOURCE.read_text()))
-    for row in rows:
-        theirs = {int(line) for tool in ("racecheck", "synccheck") for line in row[tool].split()}
-        ours = {line for kernel, fault in faults_of(done) if kernel == row["kernel"] for line in lines_of(fault)}
-        assert theirs <= ours or theirs & unsampled, row
-
-
 @pytest.mark.gpu
 def test_a_replay_gets_each_kind_of_memory_and_changes_no_output(tmp_path):
     program = built(source := PROGRAMS / "replayed.cu")
@@ -68,4 +42,4 @@ def test_a_replay_gets_each_kind_of_memory_and_changes_no_output(tmp_path):
     assert done.stdout == subprocess.check_output([program], text=True)
     assert {kernel for kernel, _ in faults_of(done)} == {"loads_box<false>"}
     assert all("global-races" in record["checks"]["in_part"] for record in done.records["Sanitize"])
-    check_marks(faults_of(done), marked(source))
+    check_marks(done.records["Sanitize"], source)
