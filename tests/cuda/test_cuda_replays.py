@@ -1,4 +1,4 @@
-"""Races and barriers of CUDA kernels on a GPU, against their marks and against Compute Sanitizer's recorded verdicts."""
+"""Races and barriers of CUDA kernels on a GPU, against their marks and against Compute Sanitizer's verdicts."""
 
 import subprocess
 

@@ -1,4 +1,4 @@
-"""Races and barriers of HIP kernels on the `amd` engine, with the emulator posing as the GPU."""
+"""Races of HIP kernels on the `amd` engine, with the emulator posing as the GPU."""
 
 from pathlib import Path
 
@@ -16,5 +16,6 @@ def test_each_marked_fault_is_found_in_a_sample_and_no_other(tmp_path):
     card = {"LANEPROBE_EMULATED_CARD": "gfx942"}
     done = measure(tmp_path, ["Sanitize"], "--engine", "gpu", "--", program, env=card, status=1)
     check_marks(records := done.records["Sanitize"], SOURCE)
-    assert ["sample" in record["checks"]["in_part"]["global-races"] for record in records] == [True] * 5
+    assert ["sample" in record["checks"]["in_part"]["global-races"] for record in records] == [True] * 4
+    assert "shared-arrays" not in records[0]["checks"]["in_part"]
     assert done.stdout == "128\n"

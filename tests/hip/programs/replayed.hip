@@ -1,10 +1,8 @@
-// Races and a divergent barrier, for the replays of an AMD GPU. It needs no header, so it compiles quickly. A line that
-// ends in `// fault: KIND` must be reported, and nothing else may be.
+// Races, for the replays of an AMD GPU. It needs no header, so it compiles quickly.
+// A line that ends in `// fault: KIND` must be reported, and nothing else may be.
 #define KERNEL extern "C" __attribute__((global)) void
 #define THREAD __builtin_amdgcn_workitem_id_x()
 #define BLOCK __builtin_amdgcn_workgroup_id_x()
-#define BARRIER \
-  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup"), __builtin_amdgcn_s_barrier(), __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup")
 
 struct dim3 { unsigned x, y, z; };
 extern "C" int hipLaunchKernel(const void *, dim3, dim3, void **, unsigned long, void *);
@@ -17,19 +15,6 @@ KERNEL reverses_early(int *out) {
   __attribute__((shared)) int tile[N];
   tile[THREAD] = THREAD + 1;
   out[BLOCK * N + THREAD] = tile[N - 1 - THREAD];  // fault: race
-}
-
-KERNEL waits_in_both_arms(int *out) {
-  __attribute__((shared)) int part[N];
-  if (THREAD < 64) {
-    part[THREAD] = out[THREAD];
-    BARRIER;  // fault: barrier
-    out[N + THREAD] = part[THREAD + 64] + 1;
-  } else {
-    part[THREAD] = out[THREAD] * out[THREAD - 64];
-    BARRIER;  // fault: barrier
-    out[N + 2 * THREAD] = part[THREAD - 64] * 3;
-  }
 }
 
 KERNEL ignores_the_block(int *out) {
@@ -48,7 +33,7 @@ int main() {
     hipMemset(out, 0, 4 * N * BLOCKS), hipLaunchKernel((void *)kernel, {blocks, 1, 1}, {N, 1, 1}, values, 0, 0);
   };
   hipMalloc(&out, 4 * N * BLOCKS);
-  launch(reverses_early, BLOCKS), launch(waits_in_both_arms, 1), launch(ignores_the_block, BLOCKS);
+  launch(reverses_early, BLOCKS), launch(ignores_the_block, BLOCKS);
   launch(sets_places, 1), launch(scatters, BLOCKS);
   hipMemcpy(&first, out, 4, 2), printf("%d\n", first);
 }

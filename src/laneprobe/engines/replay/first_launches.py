@@ -47,6 +47,8 @@ def replay_if_first(
     except Exception as error:
         # The launch can still run with its other checks.
         return _not_made(f"a kernel could not be replayed: {cause_of(error)}")
+    # The probes answer for all other checks.
+    results.checks = [check for check in results.checks if check.name in _CHECKS]
     if results.faults:
         # Such a kernel may well hang the GPU.
         session.recorder.results(dispatch, session.settings.analyzers, results, only=Metrics.FAULTS)

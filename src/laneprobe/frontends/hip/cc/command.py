@@ -19,8 +19,8 @@ from laneprobe.errors import UsageError, say
 from laneprobe.frontends.hip.cc.steps import (
     LINKERS,
     Step,
+    compiles_without_lines,
     is_device_link,
-    leaves_bitcode_without_lines,
     may_link_for_device,
     read_steps,
 )
@@ -60,7 +60,7 @@ def prepare(command: Sequence[str], scope: tuple[ScopeEntry, ...] | None, spelle
     variables = {"CCACHE_DISABLE": "1"}
     steps = _plan(command, variables)
     is_linked = any(map(may_link_for_device, steps))
-    if any(map(leaves_bitcode_without_lines, steps)) and (is_linked or any("-fgpu-rdc" in step for step in steps)):
+    if any(map(compiles_without_lines, steps)) and (is_linked or any("-fgpu-rdc" in step for step in steps)):
         variables["CCC_OVERRIDE_OPTIONS"] = f"#{os.environ.get('CCC_OVERRIDE_OPTIONS', '').lstrip('#')} {_ADD_LINES}"
     if is_linked:
         variables["COMPILER_PATH"] = os.pathsep.join(filter(None, (str(folder), os.environ.get("COMPILER_PATH"))))

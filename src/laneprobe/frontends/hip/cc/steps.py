@@ -31,8 +31,8 @@ def has_lines(step: Step) -> bool:
     return any(word.startswith("-debug-info-kind=") and "directives" not in word for word in step)
 
 
-def leaves_bitcode_without_lines(step: Step) -> bool:
-    return is_for_device(step) and "-emit-llvm-bc" in step and not has_lines(step)
+def compiles_without_lines(step: Step) -> bool:
+    return is_for_device(step) and step[1] == "-cc1" and not has_lines(step)
 
 
 def may_link_for_device(step: Step) -> bool:
