@@ -86,7 +86,7 @@ def _access(finding: FaultFacts) -> str:
         case "outside-view":
             view = f"{_tensor(finding)[:-1]}, strides {list(finding.strides or ())})"
             span = _span("element", finding.element_range or (0, 0))
-            return f"{verb} {view} outside that view, at {span} of its storage, counted from its first"
+            return f"{verb} {view} outside that view, at {span} from its start"
         case "misaligned":
             return f"misaligned {finding.bytes}-byte {verb} {reached(finding)}"
         case "uninitialized":
