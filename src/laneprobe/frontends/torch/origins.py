@@ -22,6 +22,7 @@ _ONLY_INDEXES = re.compile(r"\.(view|reshape|expand|permute|(un)?squeeze|slice|s
 _IN_TORCH = re.compile(r"-packages/torch/")
 _GENERATED = re.compile(r"/(\w\w)/c\1[a-z2-7]{49}\.py$")
 _CALL = re.compile(r"^ +(?:\w+ = )?(?:extern_kernels|torch\.ops\.\w+|aten)\.(\w+)[.(]")
+_RESULT = re.compile(r"(?:^ +|out=(?:reinterpret_tensor\()?)buf(\d+)")
 _LISTED_CALL = re.compile(r"^ *(\w+)(?::.*?)? = torch\.ops\.\w+\.(\w+)\.", re.MULTILINE)
 _MOST_LINES = 8
 
@@ -84,15 +85,17 @@ def is_generated(file: str) -> bool:
 
 
 def line_of_call(file: str, line: int) -> SourceFrame | None:
-    """The model's line for a library call of a generated program. An operator's calls keep the graph's order."""
-    called = [found[1] if (found := _CALL.match(text)) else None for text in linecache.getlines(file)]
-    if not (0 < line <= len(called) and (operator := called[line - 1])):
-        return None
-    graph = PurePath(file).stem
-    nodes = [node for node, own in _calls.get(graph, ()) if own == operator]
-    sources = [_listings[graph].get(node) for node in nodes]
-    if len(sources) == called.count(operator):
-        sources = [sources[called[: line - 1].count(operator)]]
+    """The model's line for a library call of a generated program, if that can be told.
+
+    The program may call an operator in another order than its graph, but it numbers the results in the graph's.
+    """
+    lines, graph = linecache.getlines(file), PurePath(file).stem
+    calls = {number: found[1] for number, text in enumerate(lines, 1) if (found := _CALL.match(text))}
+    results = {number: _RESULT.search(lines[number - 1]) for number in calls if calls[number] == calls.get(line)}
+    sources = [_listings[graph].get(node) for node, operator in _calls.get(graph, ()) if operator == calls.get(line)]
+    buffers = {number: int(found[1]) for number, found in results.items() if found}
+    if line in buffers and len(sources) == len(results) == len(buffers):
+        sources = [sources[sorted(buffers, key=buffers.__getitem__).index(line)]]
     return _as_it_is_now(*sources[0]) if len(set(sources)) == 1 and sources[0] else None
 
 

@@ -24,6 +24,8 @@ SCALER = _TORCH + os.path.join("amp", "grad_scaler.py")
 _COMPILER = tuple(_TORCH + file for file in ("_dynamo/convert_frame.py", "_inductor/compile_fx.py"))
 _PLUMBING = tuple(_TORCH + file for file in ("_ops.py", "overrides.py", "utils/_device.py", "utils/_contextlib.py"))
 
+_HAS_COLUMNS = sys.version_info >= (3, 11)
+
 _codes: dict[int, CodeType] = {}
 """By address. The observer needs them to stay alive."""
 _first_seen: dict[str, int] = {}
@@ -82,6 +84,7 @@ def call_stack(stack: Sequence[int]) -> CallStack:
         file, (line, column) = _codes[code].co_filename, _position(_codes[code], instruction)
         if origins.is_generated(file):
             frames = [Frame(*source)] if (source := origins.line_of_call(file, line)) else []
-        elif not (frames and file.startswith(_TORCH)):
+        # The code that calls a compiled graph has no columns, and only the line at which the graph starts.
+        elif not (frames and (file.startswith(_TORCH) or (_HAS_COLUMNS and not column))):
             frames.append(Frame(file if file.startswith("<") else os.path.abspath(file), line, column))
     return CallStack(tuple(frames), next((at for at, frame in enumerate(frames) if _is_users(frame.file)), None))
