@@ -19,7 +19,7 @@ def _describe(fault: UnwrittenOutput) -> FaultFacts:
         left = f"{_named(elements, len(argument.shape))} of {tensor} unwritten"
     else:
         left = f"the storage around {tensor} unwritten, at {_listed('element', ((elements.first, elements.last),))}"
-    read = "it" if elements.total == 1 else f"these {elements.total:,} elements"
+    read = "it" if elements.total == 1 else f"from those {elements.total:,} elements"
     return FaultFacts(
         kind="unwritten",
         place=place,

@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from laneprobe.frontends.patches import on_leaving, patch
 from laneprobe.frontends.torch import autocast, compilation, distributed, operators, precision
 from laneprobe.frontends.torch.cuda import install_stubs
-from laneprobe.frontends.torch.memory import memory_use
+from laneprobe.frontends.torch.memory import HOST_MARK, memory_use
 from laneprobe.frontends.torch.operation_log import OperationLog
 from laneprobe.frontends.torch.random_state import DEFAULT_GENERATOR
 from laneprobe.frontends.torch.stubs import called_by_torch, names_gpu
@@ -26,7 +26,6 @@ from laneprobe.frontends.torch.values.link import Link
 from laneprobe.session.settings import Settings
 from laneprobe.targets.names import find_target
 
-_HOST_MARK = "_laneprobe_on_host"
 _GPU = torch.device("cuda", 0)
 
 # What a tensor on the GPU answers, by the attribute or method that asks.
@@ -38,6 +37,8 @@ _ANSWERS = {
 }
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 """Other kinds of tensor may wrap these, or have no memory."""
+_TO_PYTHON = (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__)
+_MOVES = (torch.Tensor.to, torch.tensor, torch.as_tensor, torch.asarray)
 _NAME_DEVICES = (torch.device, torch._C._nn._parse_to)
 
 
@@ -57,13 +58,13 @@ def _storage(tensor: Any) -> Any:
 
 
 def _on_host(tensor: Any) -> bool:
-    return tensor.is_meta or hasattr(_storage(tensor), _HOST_MARK)
+    return tensor.is_meta or hasattr(_storage(tensor), HOST_MARK)
 
 
 def _mark_host(result: Any) -> Any:
     for tensor in _tensors((result,)):
         if not tensor.is_meta and (storage := _storage(tensor)) is not None:
-            setattr(storage, _HOST_MARK, True)
+            setattr(storage, HOST_MARK, True)
     return result
 
 
@@ -136,11 +137,21 @@ def _call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     else:
         is_new = not given and function in torch.utils._device._device_constructors()
         on_host = not names_gpu(torch.utils._device.CURRENT_DEVICE) if is_new else all(map(_on_host, given))
+        if function in _TO_PYTHON:
+            _note_host_read(given)
         return _placed(_run(function, args, kwargs, on_host), on_host)
+    if to_host and function in _MOVES:
+        _note_host_read(given)
     result = _run(function, args, kwargs, to_host)
     if isinstance(result, torch.Tensor) and _is_borrowed(result, given, to_host):
         result = result.clone()
     return _placed(result, to_host)
+
+
+def _note_host_read(given: list[Any]) -> None:
+    """On a GPU it would be a copy, which the observer sees by itself."""
+    if Link.observer and given and not _on_host(given[0]):
+        Link.observer.read_by_host(given[0])
 
 
 def _run(function: Any, args: Any, kwargs: dict[str, Any], on_host: bool) -> Any:

@@ -7,6 +7,8 @@ import weakref
 from collections import defaultdict
 from typing import Any
 
+HOST_MARK = "_laneprobe_on_host"
+"""The attribute of a storage that the program takes for the host's."""
 _GRANULE = 512
 """PyTorch's caching allocator rounds each block up to it."""
 

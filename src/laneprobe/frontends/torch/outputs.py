@@ -3,6 +3,7 @@
 It does not import PyTorch, which a Triton program need not have.
 """
 
+from ctypes import c_int
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, WeakSet
@@ -52,10 +53,13 @@ filled: WeakSet[Any] = WeakSet()
 """The storages that were filled, until one is seen to have none of the fill left."""
 watched: WeakKeyDictionary[Any, Watch] = WeakKeyDictionary()
 """Those of them that a kernel has stored to, and the storages that PyTorch derived from those."""
+is_any_watched = c_int(0)
+"""While it is 0, the observer of operations need not call Python."""
 
 
 def note_output(storage: Any, output: Output) -> None:
     if storage in filled:
+        is_any_watched.value = 1
         outputs, argument = watched.setdefault(storage, Watch()).outputs, output.argument
         view = argument.address, argument.shape, argument.strides
         outputs.pop(view, None)

@@ -7,10 +7,12 @@ from operator import getitem
 from typing import Any
 
 from laneprobe.frontends.torch.outputs import Output, note_output
+from laneprobe.frontends.torch.values.link import Link
 from laneprobe.frontends.triton.ir_text import source_stage
 from laneprobe.frontends.triton.ir_tree import IrTree, Operation, Value
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.tensor_arguments import PointerParameter, hold, pointer_parameters
+from laneprobe.measurements.checks import made
 from laneprobe.measurements.faults import Writer
 from laneprobe.measurements.sites import Location
 from laneprobe.session.session import Session
@@ -26,10 +28,13 @@ class Stores:
         self._kernel_name, self._session = kernel.name, session
         self._text = kernel.asm[stage] if session.settings.uninitialized and (stage := source_stage(kernel)) else ""
         self._parameters = list(pointer_parameters(kernel, with_tensor_maps=True)) if self._text else []
-        self._files = SourceFiles(kernel)
+        self._files, self._has_stated = SourceFiles(kernel), False
 
     def note(self, values: Sequence[Any], dispatch: int) -> None:
         """Notes the outputs of a launch with these values."""
+        if Link.observer and not self._has_stated:
+            self._has_stated = True
+            self._session.recorder.host_checks(made("unwritten-outputs"))
         for (name, path, *_), store in self._stores:
             value = reduce(getitem, path, values)
             while not hasattr(value, "untyped_storage") and getattr(value, "base", None) is not None:

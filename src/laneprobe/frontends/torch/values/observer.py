@@ -19,6 +19,9 @@ import torch
 from laneprobe.errors import LaneprobeError, StoppedAtFault, cause_of, say
 from laneprobe.frontends.patches import on_leaving, patch
 from laneprobe.frontends.ranges.watch import Watch
+from laneprobe.frontends.torch import outputs
+from laneprobe.frontends.torch.operator_reads import reads_of
+from laneprobe.frontends.torch.unwritten import UnwrittenReads
 from laneprobe.frontends.torch.values import gpus, records, stacks
 from laneprobe.frontends.torch.values.lineage import Lineage
 from laneprobe.frontends.torch.values.link import Link
@@ -41,7 +44,9 @@ def install(settings: Settings) -> None:
         observer = Observer(settings, _library(settings.cache_folder("native")))
     except LaneprobeError as error:
         session = Session(settings)
-        session.recorder.host_checks([Check(_CHECK, obstacle=f"it needs a C++ compiler, and {error}")])
+        checks = [Check(_CHECK), *[Check("unwritten-outputs")] * settings.uninitialized]
+        obstacle = f"it needs a C++ compiler, and {error}"
+        session.recorder.host_checks([check._replace(obstacle=obstacle) for check in checks])
         session.close()
         return
     patch(Link, "observer", observer)
@@ -58,7 +63,7 @@ def _library(cache_folder: Path) -> ctypes.PyDLL:
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         # This only makes each version of PyTorch a build of its own.
         f"-DBUILT_FOR={torch.__version__}-{torch.version.git_version}",
-        *("-Wl,--no-as-needed", f"-L{folder / 'lib'}", "-ltorch_cpu", "-lc10", "-lstdc++"),
+        *("-Wl,--no-as-needed", f"-L{folder / 'lib'}", "-ltorch_cpu", "-ltorch_python", "-lc10", "-lstdc++"),
     ]
     library = ctypes.PyDLL(load_c(Path(__file__).parent / "c" / "observer.cpp", cache_folder, options)._name)
     library.laneprobe_next_record.restype = c_char_p
@@ -74,6 +79,8 @@ class Observer:
     def __init__(self, settings: Settings, library: ctypes.PyDLL) -> None:
         self._settings, self._library, self._watch = settings, library, Watch(settings)
         self._is_on_gpus, self._is_open = not settings.is_emulated, True
+        self._unwritten = UnwrittenReads(stacks.current_location, settings.is_emulated)
+        self.read_by_host = self._unwritten.read_by_host
         self._ranges: dict[tuple[str, ...], int] = {(): 0}
         self._devices: set[int] = set()
         self._start()
@@ -86,7 +93,8 @@ class Observer:
         self.pause_on_host: Callable[[bool], int] = partial(library.laneprobe_pause, _ON_HOST)
         """On the emulator, where all tensors are the CPU's. It gives the state before."""
         entry = py_object(partial(_answer, self))
-        library.laneprobe_open(entry, self._is_on_gpus, byref(self._watch.matters), settings.stop_at_fault)
+        flags = byref(self._watch.matters), byref(outputs.is_any_watched)
+        library.laneprobe_open(entry, self._is_on_gpus, *flags, settings.stop_at_fault)
 
     def _start(self) -> None:
         self._lock, self._lineage = threading.RLock(), Lineage(self._report)
@@ -117,6 +125,12 @@ class Observer:
         ranges, left_out = self._watch.position()
         with self._lock:
             return -1 if left_out else self._ranges.setdefault(ranges, len(self._ranges))
+
+    def before(self, operator: str, overload: str, arguments: list[Any]) -> bool:
+        return self._unwritten.before(reads_of(operator, overload), arguments)
+
+    def after(self, results: list[Any]) -> None:
+        self._unwritten.after(results)
 
     def prepare(self, device: int) -> None:
         try:

@@ -4,6 +4,7 @@ import os
 import sys
 import sysconfig
 import time
+import traceback
 from collections.abc import Sequence
 from enum import IntEnum
 from itertools import islice
@@ -14,7 +15,7 @@ import torch
 
 from laneprobe.frontends.torch import origins
 from laneprobe.measurements.operation_faults import CallStack
-from laneprobe.measurements.sites import Frame
+from laneprobe.measurements.sites import Frame, Location
 
 _OWN = str(Path(__file__).parents[3]) + os.sep
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -88,3 +89,12 @@ def call_stack(stack: Sequence[int]) -> CallStack:
         elif not (frames and (file.startswith(_TORCH) or (_HAS_COLUMNS and not column))):
             frames.append(Frame(file if file.startswith("<") else os.path.abspath(file), line, column))
     return CallStack(tuple(frames), next((at for at, frame in enumerate(frames) if _is_users(frame.file)), None))
+
+
+def current_location() -> Location:
+    """The user's line that is running in this thread, if any is."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if role_of(frame.f_code) == Role.KEPT)
+    has_columns = sys.version_info >= (3, 11)
+    pairs = ((id(frame.f_code), frame.f_lasti if has_columns else frame.f_lineno) for frame in frames)
+    stack = call_stack([number for pair in pairs for number in pair])
+    return Location(() if stack.user_depth is None else (stack.frames[stack.user_depth],))

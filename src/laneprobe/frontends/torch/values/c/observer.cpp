@@ -24,6 +24,7 @@ enum Rule {
 #include "tensors.h"
 #include "scanner.h"
 #include "records.h"
+#include "listener.h"
 
 enum { FORWARDS = 1 << 18, SMALL_BYTES = 1 << 18 };
 
@@ -53,7 +54,7 @@ struct OperatorCall : at::ObserverContext {
     Word sequence = at::sequence_number::peek();
     std::unique_ptr<Record> record;
     c10::SmallVector<c10::StorageImpl *, 4> given;
-    bool is_outermost = false, is_on_gpu = false;
+    bool is_outermost = false, is_on_gpu = false, shows_results = false;
 };
 
 static Forward &forward_of(Word thread, Word sequence) { return forwards[(sequence + thread * 50021) % FORWARDS]; }
@@ -234,6 +235,8 @@ static std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction &f
         call->record.reset(new Record{Record::OPERATION, ++serials, called});
         if (!read_arguments(*call, function.inputs())) return call->record.reset(), std::move(call);
         if (*ranges_matter) call->record->ranges = ask_python("s", "ranges");
+        if (*is_listening && call->record->ranges >= 0 && !(called->rules & (CUSTOM | ALLOCATES)))
+            call->shows_results = show_arguments(function);
         if (call->record->ranges >= 0 && !(called->rules & (FILTERED_OUT | FILLED_ELSEWHERE)))
             scan(*call, to_scan(call->record->inputs, READ | WRITTEN), Scans::ALWAYS);
     }
@@ -247,6 +250,7 @@ static void finish_operation(OperatorCall &call, const at::RecordFunction &funct
     bool is_wanted = false;
     bool has_failed = std::uncaught_exceptions();
     if (record && !has_failed) {
+        if (call.shows_results) show_results(function);
         read_results(call, function.outputs());
         if (!record->outputs.empty() || rules & FILLED_ELSEWHERE) follow_storages(*record);
         if (record->ranges >= 0 && !(rules & (ALLOCATES | FILLED_ELSEWHERE | FILTERED_OUT))) is_wanted = scan_after(call);
@@ -293,11 +297,12 @@ static void forget_records() {
 #pragma GCC visibility push(default)
 extern "C" {
 
-void laneprobe_open(void *entry, int is_for_gpus, const int *ranges_flag, int waits) {
+void laneprobe_open(void *entry, int is_for_gpus, const int *ranges_flag, const int *listening_flag, int waits) {
     [[maybe_unused]] static int registered =
         pthread_atfork([] { lock.lock(); }, [] { lock.unlock(); }, [] { forget_records(), lock.unlock(); });
     Py_IncRef(python_entry = entry);
     checked_type = is_for_gpus ? c10::kCUDA : c10::kCPU, ranges_matter = ranges_flag, waits_for_scans = waits;
+    is_listening = listening_flag;
     // The rules depend on the run's filters. A call that is under way may still point to the old ones.
     if (std::lock_guard guard(lock); true) operators.swap(*new std::unordered_map<std::string, Operator>), forget_records();
     for (auto &flag : has_asked) flag = false;
