@@ -1,8 +1,9 @@
 """Runs a sample of one launch's blocks on the emulator, under the detectors, for a bounded amount of work."""
 
 import math
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from laneprobe.engines.detectors.detection import detected_kinds
 from laneprobe.engines.emulator.detection import detecting
@@ -25,10 +26,14 @@ _EVENT_WORK = 16
 """Work is counted in wave-instructions, so that the same blocks run on every machine. An event counts as so many."""
 _LEADING_BLOCKS, _LEADING_WORK, _FURTHER_WORK = 4, 8_000_000, 1_000_000
 """A replay may work long for its first few blocks. Once those have ended, it goes on only if they were short."""
+_MOST_SECONDS = 5.0
+"""Of this thread's time, for code whose instructions are far slower to emulate than most."""
 
 
 @dataclass
 class _Budgeted(LaunchContext):
+    deadline: float = field(default_factory=lambda: time.thread_time() + _MOST_SECONDS)
+
     @property
     def finished_blocks(self) -> int:
         return self.progress.finished_blocks if self.progress else 0
@@ -36,7 +41,8 @@ class _Budgeted(LaunchContext):
     def attend(self) -> None:
         super().attend()
         work = self.instructions + _EVENT_WORK * (self.events.delivered if self.events else 0)
-        if work > (_LEADING_WORK if self.finished_blocks < _LEADING_BLOCKS else _FURTHER_WORK):
+        most = _LEADING_WORK if self.finished_blocks < _LEADING_BLOCKS else _FURTHER_WORK
+        if work > most or time.thread_time() > self.deadline:
             raise BudgetSpent
 
 
