@@ -155,7 +155,7 @@ def test_a_kernel_that_the_emulator_cannot_run_is_not_called_checked(body, words
 def test_a_failure_of_the_replay_does_not_reach_the_launch():
     replays = Replays(OWN_CELL)
     replays.launch.on_host = lambda: 1 / 0
-    assert "could not be replayed" in said(replays())[1]
+    assert "could not be emulated" in said(replays())[1]
     assert replays() is None
 
 
@@ -163,7 +163,7 @@ def test_a_captured_launch_or_one_behind_a_busy_stream_leaves_the_replay_to_the_
     monkeypatch.setattr(launches, "_PATIENCE_SECONDS", 0)
     replays, stuck = Replays(SAME_CELL), Replays(SAME_CELL)
     replays.launch.capture = 1
-    assert "while a graph captures it" in said(replays())[1]
+    assert "a graph captures" in said(replays())[1]
     replays.launch.capture, replays.gpu.is_busy, stuck.gpu.is_busy = 0, True, True
     assert "took too long" in said(replays())[1]
     replays.gpu.is_busy = False

@@ -15,8 +15,8 @@ from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.results import Results
 
 _CHECKS: tuple[CheckName, ...] = "shared-races", "global-races", "async-waits", "barriers"
-_CAPTURED = "a launch cannot be replayed while a graph captures it"
-_BUSY = "a launch was not replayed, as the work before it in its stream took too long"
+_CAPTURED = "a launch that a graph captures gets no sample"
+_BUSY = "a launch got no sample, as the work before it in its stream took too long"
 _MOST_WAITS = 3
 
 
@@ -46,7 +46,7 @@ def replay_if_first(
             results = replay(launch.on_host(), device, arguments, session.settings)
     except Exception as error:
         # The launch can still run with its other checks.
-        return _not_made(f"a kernel could not be replayed: {cause_of(error)}")
+        return _not_made(f"a kernel could not be emulated: {cause_of(error)}")
     # The probes answer for all other checks.
     results.checks = [check for check in results.checks if check.name in _CHECKS]
     if results.faults:

@@ -21,7 +21,7 @@ from laneprobe.measurements.faults import Argument
 from laneprobe.measurements.results import Results
 
 SAMPLE = "in a sample of the blocks of each kernel's first launch"
-FRAGMENT = "in the start of a first launch whose blocks were too long to replay"
+FRAGMENT = "in the start of a first launch whose blocks were too long to emulate"
 _EVENT_WORK = 16
 """Work is counted in wave-instructions, so that the same blocks run on every machine. An event counts as so many."""
 _LEADING_BLOCKS, _LEADING_WORK, _FURTHER_WORK = 4, 8_000_000, 1_000_000
@@ -78,4 +78,4 @@ def _qualified(check: Check, finished_blocks: int, stop: str | None) -> Check:
         return check
     if finished_blocks:
         return Check(check.name, only=SAMPLE)
-    return Check(check.name, obstacle=f"a replay stopped: {stop}") if stop else Check(check.name, only=FRAGMENT)
+    return Check(check.name, obstacle=f"the emulator stopped a sample: {stop}") if stop else Check(check.name, only=FRAGMENT)
