@@ -67,7 +67,7 @@ def _wait_advice(fault: MissingWait, words: _Words, at_wait: str) -> str:
     if fault.lack == "barrier":
         return f"the wait{at_wait} covers only a thread's own work, so a barrier is missing after it"
     if fault.lack == "longer wait":
-        return f"the wait{at_wait} leaves it in flight, so lower its count or add another {words.wait}"
+        return f"the wait{at_wait} leaves it in flight, so its count is too high, or the buffer is used again too soon"
     if fault.lack == "commit" and words.commit:
         return f"it is in no group yet, so it needs {words.commit} and then {words.wait} before this"
     return f"{words.wait} is missing between them"
