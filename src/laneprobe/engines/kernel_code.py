@@ -45,6 +45,8 @@ class KernelCode(BuildCache):
 
     find_undefined: "Callable[[], UndefinedSources | None]" = field(default=lambda: None, kw_only=True)
     """For Sanitize on the emulator. Raises `LaneprobeError` if they cannot be found."""
+    moves_own_data: bool = field(default=True, kw_only=True)
+    """False if all its shuffles and its shared memory are the compiler's."""
     uses: Uses | None = field(default=None, kw_only=True)
     """For a Triton kernel, whose waves may each load the same elements."""
 
@@ -138,8 +140,6 @@ class HostPtx(PtxSource):
     """That of the entry."""
     variables: Mapping[str, int] = field(default_factory=dict)
     """The addresses of the global and constant variables that the frontend has placed and initialised."""
-    has_own_shared: bool = True
-    """False if only its compiler uses shared memory."""
 
 
 @dataclass(eq=False, kw_only=True)

@@ -62,7 +62,7 @@ def _advice(fault: UndefinedValue) -> str:
     source, error = fault.source, fault.error
     match source.origin:
         case "poison":
-            return "a loop's variable has no value after the loop, so compute what is needed from the loop's bounds"
+            return "a loop's variable has no value after the loop, nor has a function that ends without a return"
         case "shuffle":
             return "let all lanes take part, the spare ones with a neutral value, or use no value from the others"
         case "shared-memory":
@@ -84,5 +84,5 @@ def _fix(load: UndefinedSource) -> str:
     if load.neutral is None:
         return "discard them with tl.where before that"
     if load.origin == "masked-load":
-        return f"add other={load.neutral}"
+        return f"add other={load.neutral}" + ", or mask the store alike" * (load.use == "store")
     return 'add padding_option="zero"' if load.neutral == "0" else f"set them to {load.neutral} with tl.where"

@@ -100,7 +100,7 @@ class EmulatedKernel(InstrumentedKernel):
             checked = self._code.checker(self.measurer)
             checked.rerun_checks += [
                 UndefinedValueCheck(self._source, self.measurer),
-                UndefinedReadCheck(self._code.load, self.measurer),
+                UndefinedReadCheck(self._source, self._code.load, self.measurer),
             ]
             checked.rerun_checks.append(OverflowCheck(self._code.watched, self._session.settings.selection))
             self._checked = checked

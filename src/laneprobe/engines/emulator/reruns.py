@@ -74,11 +74,10 @@ class Reruns(ExitStack):
         self._step_limit = 2 * instructions + _SPARE_STEPS
         self._baselines: dict[Trial, _Ending] = {}
 
-    def repeats(self, trial: Trial) -> bool:
-        """Whether a trial leaves the very bytes that the launch did. That clears most launches with no baseline."""
-        launched, ending = self._set_aside(), self._run(trial)
-        pairs = _paired(launched, ending)
-        return not ending.failure and all(old.tobytes() == new.tobytes() for _, old, new in pairs)
+    def is_harmless(self, baseline: Trial, perturbed: Trial) -> bool:
+        """Whether the perturbed trial leaves the very bytes that the launch did, or else those of the baseline."""
+        launched, after = self._set_aside(), self._run(perturbed)
+        return _are_identical(launched, after) or _are_identical(self._baseline(baseline), after)
 
     def differs(self, baseline: Trial, perturbed: Trial) -> bool:
         """Whether the two leave other results. Zeros of either sign are equal, and a new NaN is no difference.
@@ -184,6 +183,12 @@ def _paired(before: _Ending, after: _Ending) -> Iterator[tuple[int, Array, Array
     for address, (_, live, _) in sorted({**before.chunks, **after.chunks}.items()):
         untouched = Chunk(address, live, live)
         yield address, before.chunks.get(address, untouched).written, after.chunks.get(address, untouched).written
+
+
+def _are_identical(before: _Ending, after: _Ending) -> bool:
+    if before.failure or after.failure:
+        return not _stop_apart(before, after)
+    return all(old.tobytes() == new.tobytes() for _, old, new in _paired(before, after))
 
 
 def _stop_apart(before: _Ending, after: _Ending) -> bool:

@@ -45,7 +45,7 @@ class UndefinedValueCheck:
             return edited.trial(reruns.job.shape, sum(1 << number for number in chosen) | fill << CHOICE_BITS)
 
         rest, baseline = list(range(len(sources))), perturb(Fill.LIKELY, ())
-        if reruns.repeats(perturb(Fill.LIKELY, rest)):
+        if reruns.is_harmless(baseline, perturb(Fill.LIKELY, rest)):
             return
         for fill in (Fill.LIKELY, Fill.OPPOSITE):
             for group, effect in _culprits(reruns, rest, baseline, partial(perturb, fill)):
@@ -57,13 +57,13 @@ class UndefinedValueCheck:
 class UndefinedReadCheck:
     """Shuffles from inactive lanes, and reads of unwritten shared memory, which the instructions perturb themselves."""
 
-    def __init__(self, load: Callable[[Observations], Executable], original: Measurer) -> None:
+    def __init__(self, code: KernelCode, load: Callable[[Observations], Executable], original: Measurer) -> None:
         self._load = cache(lambda wanted: load(wanted) if wanted.events else original.kernel)
-        self._selection = original.session.settings.selection
+        self._selection, self._can_fire = original.session.settings.selection, code.moves_own_data
 
     def __call__(self, reruns: Reruns, outcome: Outcome) -> None:
         outcome.checks += made("inactive-lanes")
-        if outcome.undefined.is_suspect:
+        if self._can_fire and outcome.undefined.is_suspect:
             _add(outcome, self._faults(reruns, outcome), self._selection)
 
     def _faults(self, reruns: Reruns, outcome: Outcome) -> Iterator[UndefinedValue]:
@@ -74,10 +74,8 @@ class UndefinedReadCheck:
             return Trial(self._load, reruns.job.shape, prepare)
 
         reads = partial(UndefinedReads, outcome.undefined.tracks_shared)
-        if reruns.repeats(trial(everything := reads(lambda location: True))):
-            return
         baseline = trial(seen := reads(lambda location: False))
-        if not reruns.differs(baseline, trial(everything)):
+        if reruns.is_harmless(baseline, trial(reads(lambda location: True))):
             return
         # A read that is out of bounds, or too early, finds nothing written either, and is a fault of that kind.
         others = [*outcome.faults, *(outcome.detection.faults if outcome.detection else ())]
@@ -96,6 +94,10 @@ def _culprits(
     reruns: Reruns, rest: list[int], baseline: Trial, perturb: Callable[[Collection[int]], Trial]
 ) -> Iterator[tuple[list[int], Effect]]:
     """Takes the sources that matter out of `rest`, in groups that matter only together, as two factors do."""
+    for source in [*rest] if len(rest) > 1 and reruns.differs(baseline, perturb(rest)) else ():
+        if effect := reruns.effect(baseline, perturb([source])):
+            rest.remove(source)
+            yield [source], effect
     while rest and reruns.differs(baseline, perturb(rest)):
         group = [*rest]
         for source in reversed(rest):

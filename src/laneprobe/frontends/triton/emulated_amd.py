@@ -8,6 +8,7 @@ from triton.backends.compiler import GPUTarget
 from laneprobe.engines.kernel_code import AmdgcnCode
 from laneprobe.frontends.triton.checked_code import checked_code
 from laneprobe.frontends.triton.emulator_driver import EmulatorDriver, EmulatorLauncher
+from laneprobe.frontends.triton.ir_text import moves_own_data
 from laneprobe.frontends.triton.load_uses import LoadUses
 from laneprobe.frontends.triton.ptx_code import source_of
 from laneprobe.frontends.triton.source_files import SourceFiles
@@ -40,7 +41,8 @@ class EmulatedAmdLauncher(EmulatorLauncher):
 def amdgcn_code(kernel: Any, files: SourceFiles) -> AmdgcnCode:
     source = partial(ir_source, IrModule(kernel.asm.get("llir", ""), files))
     program = read_assembly(kernel.asm["amdgcn"], kernel.name, files, source)
-    return AmdgcnCode(program, partial(checked_code, kernel, program, source), uses=LoadUses(source_of(kernel), files))
+    checked, uses = partial(checked_code, kernel, program, source), LoadUses(source_of(kernel), files)
+    return AmdgcnCode(program, checked, uses=uses, moves_own_data=moves_own_data(kernel))
 
 
 class EmulatedAmdDriver(EmulatorDriver):

@@ -11,6 +11,7 @@ from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.engines.sink import Grid
 from laneprobe.frontends.triton.arguments import TritonArguments
 from laneprobe.frontends.triton.emulator_driver import EmulatorDriver, EmulatorLauncher
+from laneprobe.frontends.triton.ir_text import moves_own_data
 from laneprobe.frontends.triton.ptx_code import ptx_fields
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.tensor_maps import MapEncoder, map_encoders
@@ -32,7 +33,7 @@ _PROPERTIES = {
 class EmulatedNvidiaLauncher(EmulatorLauncher):
     def _describe_code(self, kernel: Any, files: SourceFiles) -> HostPtx:
         fields = ptx_fields(kernel, self._pointers, files, self._session.settings)
-        return HostPtx(name=kernel.name, text=kernel.asm["ptx"], has_own_shared="ttir" not in kernel.asm, **fields)
+        return HostPtx(name=kernel.name, text=kernel.asm["ptx"], moves_own_data=moves_own_data(kernel), **fields)
 
     def _arguments(self, values: Sequence[Any], grid: Grid, stream: int) -> TritonArguments:
         metadata, most = self._metadata, attributes(self._session.engine.target)["MAX_GRID_DIM_Y"]

@@ -31,6 +31,11 @@ def source_stage(kernel: Any) -> str | None:
     return next((stage for stage in ("ttir", "ttgir") if stage in kernel.asm), None)
 
 
+def moves_own_data(kernel: Any) -> bool:
+    """Whether its author may have written a shuffle or a use of shared memory, as in Gluon or inline assembly."""
+    return "ttir" not in kernel.asm or "inline_asm" in kernel.asm["ttir"]
+
+
 def location_aliases(text: str) -> dict[str, str]:
     """What each `#loc` of Triton's IR stands for."""
     return dict(_ALIAS.findall(text))

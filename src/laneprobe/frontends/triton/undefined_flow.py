@@ -32,6 +32,8 @@ _COMBINERS: dict[Use, re.Pattern[str]] = {
 }
 _UNSIGNED = re.compile(r"arith\.(extui|uitofp|m..ui|cmpi u)")
 _EXPONENTIAL = re.compile(r'math\.exp2?\b|.*symbol = "\w+_exp2?f?(_f\d\d)?"')
+_NEGATIVE, _ZERO = re.compile(r" (dense<)?-"), re.compile(r" (dense<)?0(\.0+e\+00)?[> ]")
+_UPDATES: dict[str, Use] = {"max": "max", "min": "min"}
 _MASKS = {"tt.load": 1, "tt.store": 2, "tt.atomic_rmw": 2}
 """Which operand is the mask."""
 
@@ -142,7 +144,8 @@ class _Flow:
         self._escape(_unless(given[0], conditions), "address")
         self._escape(set().union(*given[at : at + 1]), "branch")
         if at == 2:
-            self._escape(_unless(given[1], conditions), "store")
+            update = operation.text.partition(",")[0]
+            self._escape(_unless(given[1], conditions), _UPDATES.get(update.strip(), "store"))
         return set().union(*given[at + 1 :])
 
 
@@ -235,14 +238,17 @@ def _computed(trace: Trace, operation: Operation, at: int, given: Sequence[set[T
     if name.startswith("math.abs") or (name.startswith("arith.mul") and partner is operands[at]):
         form = "magnitude" if is_zero else "other"
     elif name.startswith("arith.mul") or (name.startswith("arith.div") and at == 0):
-        is_scalar = partner and partner.maker and partner.maker.name in ("tt.splat", "arith.constant")
-        form = form if is_scalar else "factor" if is_zero or meets_zero else "other" if form == "shifted" else form
+        scale = partner.maker if partner else None
+        keeps_order = scale and scale.name in ("tt.splat", "arith.constant") and not _NEGATIVE.match(scale.text)
+        form = form if keeps_order else "factor" if is_zero or meets_zero else "other" if form == "shifted" else form
     elif name.startswith(("arith.add", "arith.sub")) and is_zero and meets_zero:
         form = "zero" if form == "zero" and name.startswith("arith.add") else "factor"
     elif name.startswith(("arith.add", "arith.max", "arith.min")) or (name.startswith("arith.sub") and at == 0):
         form = "shifted" if form in ("zero", "shifted") else "other"
     elif _UNSIGNED.match(name):
         form = "unsigned" if form == "zero" else form
+    elif operation.text.startswith((" ne,", " une,")) and partner and partner.maker and _ZERO.match(partner.maker.text):
+        form = "factor" if is_zero else "other"
     else:
         form = "exponential" if _EXPONENTIAL.match(name + operation.text) and form in ("zero", "shifted") else "other"
     return trace._replace(form=form)

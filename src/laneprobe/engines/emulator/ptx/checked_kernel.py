@@ -55,7 +55,7 @@ class CheckedPtx(CheckedKernel):
     def check(self, job: EmulatedLaunch, arguments: CheckedArguments, outcome: Outcome) -> None:
         def start(printed: int) -> LaunchContext:
             memory, outcome.journal = job.memory.undoable()
-            outcome.undefined = UndefinedReads(tracks_shared=self._code.has_own_shared)
+            outcome.undefined = UndefinedReads(tracks_shared=self._code.moves_own_data)
             return LaunchContext(memory, muted_messages=printed, undefined=outcome.undefined)
 
         with self._lock:

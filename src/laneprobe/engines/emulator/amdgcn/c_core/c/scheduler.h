@@ -3,9 +3,20 @@
 /* Python gets its turn this often, for Ctrl-C and the line of progress. */
 enum { INSTRUCTIONS_PER_CALL = 1 << 20, NOT_POLLING = -1 };
 
+/* For a watched op: a readlane, a shuffle by a fixed pattern, or else ds_bpermute. */
+static bool reads_inactive(const Op *op, Wave wave) {
+    if (wave.exec == ALL_LANES) return false;
+    if (op->family == READ_LANE) return !(wave.exec >> uniform_value(&wave, &op->sources[1]) % LANES & 1);
+    EACH_LANE {
+        const u32 source = op->shuffle ? op->shuffle->sources[lane] : (vector_at(&wave, op->sources[0].index)[lane] + op->table) / 4 % LANES;
+        if (source < LANES && wave.exec >> lane & ~(wave.exec >> source) & 1) return true;
+    }
+    return false;
+}
+
 static i64 execute(Machine *machine, const Op *op) {
     if (op->is_watched) EACH_POSITION {
-        if (wave_at(machine, position).exec == ALL_LANES) continue;
+        if (!reads_inactive(op, wave_at(machine, position))) continue;
         machine->may_read_inactive = true;
         if (machine->perturbs_inactive) return 0;
     }
