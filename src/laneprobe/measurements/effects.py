@@ -1,12 +1,14 @@
 """What a suspect value does to a launch's results, as found by running the launch again with another in its place."""
 
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 from laneprobe.measurements.faults import Argument, Lane
 from laneprobe.measurements.sites import Location
 
 
-class Effect(NamedTuple):
+@dataclass(frozen=True)
+class Effect:
     """How a perturbed run differs from its baseline."""
 
     reaches: Literal["store", "address", "branch"]

@@ -104,7 +104,7 @@ class Reruns(ExitStack):
         store = self._last_store(perturbed, address) or self._last_store(baseline, address)
         location, lane = store or (Location(), Lane((0, 0, 0), 0))
         element = (address - argument.address) // argument.element_size if argument else None
-        return Effect("store", location, lane, sum(found.count for found in differences), argument, element, values)
+        return Effect("store", location, lane, sum(found.elements for found in differences), argument, element, values)
 
     def _set_aside(self) -> _Ending:
         """Undoes the launch, once, and gives what it left."""
@@ -174,7 +174,7 @@ class Reruns(ExitStack):
 class _Difference(NamedTuple):
     address: int
     argument: Argument | None
-    count: int
+    elements: int
     values: tuple[float, ...]
 
 

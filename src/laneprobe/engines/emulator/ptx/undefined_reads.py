@@ -21,7 +21,7 @@ class UndefinedTable:
     def hand_over(self) -> None:
         self._reads.is_suspect = bool(self._launch.has_undefined)
         for at in np.flatnonzero(self._rows["has_happened"]).tolist():
-            statement, first, last = self._steps[at].statement, *self._rows[["first", "last"]][at].tolist()
+            statement, (first, last, *_) = self._steps[at].statement, self._rows[at].tolist()
             if statement.verb == "shfl":
                 self._reads.note(UndefinedSource("shuffle", statement.location, lanes=(first, last)))
             else:
