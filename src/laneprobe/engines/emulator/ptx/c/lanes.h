@@ -1,9 +1,5 @@
 /* Divergence. A branch that parts the active lanes makes a join, at which they wait for one another. */
 
-/* As in registers.py. */
-#define FRAMES ((u32 *)(warp->registers + 128))
-#define STACK_TOPS ((u32 *)(warp->registers + 256))
-
 INLINE u32 place_of(const Warp *warp, const Op *op) { return op - warp->launch->ops; }
 
 static void set_places(Warp *warp, u32 lanes, u32 place) { EACH_LANE warp->places[lane] = HAS_LANE(lanes, lane) ? place : warp->places[lane]; }

@@ -51,7 +51,7 @@ typedef struct {
 /* What one op has read that nothing defines. */
 typedef struct {
     u32 first, last; /* the bytes of shared memory, or a lane and its source */
-    u32 is_perturbed, has_happened;
+    u32 has_happened, is_shuffle, is_perturbed, is_users;
 } UndefinedRead;
 
 typedef struct {

@@ -37,6 +37,10 @@ INLINE void *operand_at(const Warp *warp, i32 offset) {
     return (offset < 0 ? warp->constants : warp->registers) + offset;
 }
 
+/* As in registers.py. */
+#define FRAMES ((u32 *)(warp->registers + 128))
+#define STACK_TOPS ((u32 *)(warp->registers + 256))
+
 #define NUMBER(index) (op->operands[index])
 #define OPERAND(type, index) ((type *)operand_at(warp, NUMBER(index)))
 #define PREDICATE(index) (*OPERAND(u32, index))
