@@ -149,10 +149,10 @@ NVIDIA_LOAD = getattr(nvidia_copy, "async_load", None) or nvidia_copy.async_copy
 
 
 @gluon.jit
-def relay(x_ptr, out_ptr, IS_AMD: gl.constexpr, WAITS: gl.constexpr):
+def relay(x_ptr, out_ptr, SIZE: gl.constexpr, IS_AMD: gl.constexpr, WAITS: gl.constexpr):
     layout: gl.constexpr = gl.BlockedLayout([4], [64 if IS_AMD else 32], [4], [0])
-    at = gl.arange(0, 1024, layout)
-    stage = gl.allocate_shared_memory(gl.float32, [1024], gl.SwizzledSharedLayout(1, 1, 1, [0]))
+    at = gl.arange(0, SIZE, layout)
+    stage = gl.allocate_shared_memory(gl.float32, [SIZE], gl.SwizzledSharedLayout(1, 1, 1, [0]))
     if IS_AMD:
         amd_copy.global_load_to_shared(stage, x_ptr + at)
         amd_copy.commit_group()
@@ -168,12 +168,13 @@ def relay(x_ptr, out_ptr, IS_AMD: gl.constexpr, WAITS: gl.constexpr):
     gl.store(out_ptr + at, x)
 
 
-@pytest.mark.parametrize(("target", "copy_line"), [("gfx950", 6), ("h100", 12)])
-def test_a_gluon_kernel_names_the_read_the_copy_and_the_wait(target, copy_line):
+@pytest.mark.parametrize(("target", "size", "copy_line"), [("gfx950", 1024, 6), ("h100", 512, 12)])
+def test_a_gluon_kernel_names_the_read_the_copy_and_the_wait(target, size, copy_line):
+    """In the PTX, a thread's only read has the line of the store."""
     with laneprobe.profile("Sanitize", target=target) as profile:
         x = torch.ones(1024, device="cuda")
         for waits in True, False:
-            relay[(1,)](x, torch.zeros_like(x), target == "gfx950", waits)
+            relay[(1,)](x, torch.zeros_like(x), size, target == "gfx950", waits)
     (fault,), copy_line = profile.faults(), copy_line + relay.fn.__code__.co_firstlineno
     assert (fault.kind, fault.dispatches, fault.place.frame.line, fault.rival.frame.line) == (
         "race",
@@ -181,5 +182,8 @@ def test_a_gluon_kernel_names_the_read_the_copy_and_the_wait(target, copy_line):
         copy_line + 4,
         copy_line,
     )
-    assert f"bytes 0 to 4095, which the asynchronous copy at line {copy_line} may still be writing" in fault.message
+    assert (
+        f"bytes 0 to {4 * size - 1}, which the asynchronous copy at line {copy_line} may still be writing"
+        in fault.message
+    )
     assert fault.message.endswith("wait_group is missing between them")

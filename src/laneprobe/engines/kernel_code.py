@@ -106,6 +106,8 @@ class PtxFacts(NamedTuple):
     """Where the pointers are, unless they are the parameters that Triton declares as such."""
     name_maker: Callable[[Location], str | None] = lambda location: None
     """The function whose inlined code has a constant infinity at this place, for a result such as log(0)."""
+    folded_reads: Mapping[object, Location] = {}
+    """The true place of a read of shared memory, by the `place_of` the use whose line it may have been given."""
 
 
 class LoadedFunction(NamedTuple):

@@ -5,6 +5,7 @@ from typing import Any
 
 from laneprobe.engines.kernel_code import PtxFacts
 from laneprobe.frontends.triton.assembler import assemble
+from laneprobe.frontends.triton.folded_reads import folded_reads
 from laneprobe.frontends.triton.ir_text import math_calls, source_stage
 from laneprobe.frontends.triton.load_uses import LoadUses
 from laneprobe.frontends.triton.tensor_arguments import Pointers
@@ -32,4 +33,5 @@ def source_of(kernel: Any) -> str:
 def ptx_facts(pointers: Pointers, source: str, files: FindFile, finds_poison: bool) -> PtxFacts:
     from laneprobe.frontends.triton.operation_numbers import Numbering
 
-    return PtxFacts(pointers.types, math_calls(source), Numbering(source, files).written(), finds_poison)
+    written = Numbering(source, files).written()
+    return PtxFacts(pointers.types, math_calls(source), written, finds_poison, folded_reads=folded_reads(source, files))

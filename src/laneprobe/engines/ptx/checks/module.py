@@ -93,6 +93,8 @@ def _restore_lines(function: PtxFunction, facts: PtxFacts) -> None:
     """Gives their source lines back to the statements that lost them."""
     seen = {place_of(statement.location) for statement in function.statements if not statement.location.approximate}
     for statement in function.statements:
+        if statement.opcode.startswith("ld.shared"):
+            statement.location = facts.folded_reads.get(place_of(statement.location), statement.location)
         if statement.location.approximate and statement.writes and (step := plain_step(statement)).format:
             before = {place_of(maker.location) for maker in _makers(function, statement)}
             result = statement.writes[0]
