@@ -15,6 +15,7 @@ enum {
     EXIT_EVENT,        /* the lanes end */
     CALL_EVENT,        /* of a function that was not inlined */
     RETURN_EVENT,      /* from the call at instruction `id`. On AMD a wave that branched around the call may emit one. */
+    FREE_EVENT,        /* the kernel gives `width` bytes at its first lane's address back to the heap */
     BLOCK_START_EVENT, /* the block becomes resident */
     BLOCK_END_EVENT    /* it has left. Blocks start and end in batches. */
 };

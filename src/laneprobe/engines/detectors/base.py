@@ -39,6 +39,8 @@ class WatchedLaunch:
     arrays: KernelArrays = NO_ARRAYS
     uses: Uses | None = None
     """Only a Triton kernel has it."""
+    may_guess: bool = False
+    """The launch can run again, so a detector may save work on a guess that it will notice to be wrong."""
 
     @property
     def waves_per_block(self) -> int:
@@ -66,6 +68,7 @@ class Detector(ABC):
     """Those that it makes."""
     obstacle: str | None = None
     """Why it had to stop early, as a clause."""
+    has_guessed_wrong = False
 
     def __init__(self, launch: WatchedLaunch) -> None:
         """Raises `BuildError` if it cannot have its C."""

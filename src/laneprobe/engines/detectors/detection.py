@@ -31,6 +31,8 @@ class Detection:
     def __init__(self, launch: WatchedLaunch) -> None:
         self.faults: list[Fault] = []
         self.checks: list[Check] = []
+        self.has_guessed_wrong = False
+        """Its faults are then incomplete, and the launch must run again with no `may_guess`."""
         self._detectors: list[Detector] = []
         for detector in DETECTORS:
             try:
@@ -47,6 +49,7 @@ class Detection:
         while self._detectors:
             self.faults += (detector := self._detectors.pop(0)).finish()
             self.checks += [Check(name, obstacle=detector.obstacle) for name in detector.checks if detector.obstacle]
+            self.has_guessed_wrong |= detector.has_guessed_wrong
         unawaited = {fault.operation.location for fault in self.faults if isinstance(fault, MissingWait)}
         self.faults = [
             fault for fault in self.faults if not isinstance(fault, Race) or unawaited.isdisjoint(fault.locations)

@@ -21,7 +21,7 @@ _NEEDS: Sequence[Need] = get_args(Need)
 class RaceDetector(Detector):
     kinds = MEMORY_KINDS | {
         *(C.FENCE_EVENT, C.BARRIER_EVENT, C.COMMIT_EVENT, C.WAIT_EVENT),
-        *(C.CROSS_LANE_EVENT, C.EXIT_EVENT, C.BLOCK_END_EVENT),
+        *(C.CROSS_LANE_EVENT, C.EXIT_EVENT, C.FREE_EVENT, C.BLOCK_END_EVENT),
     }
     wants_values = True
     checks = "shared-races", "global-races"
@@ -31,7 +31,9 @@ class RaceDetector(Detector):
         self._library = load_library("races/races.c", launch.target.wave_size, launch.cache)
         self._library.start_races.restype = ctypes.POINTER(C.RaceResults)
         is_amd = launch.target.vendor == "amd"
-        settings = C.RaceSettings(math.prod(launch.grid), launch.cluster, launch.threads)
+        self._storages = (C.Storage * len(spans := _storages(launch)))(*spans)
+        shape = math.prod(launch.grid), launch.cluster, launch.threads
+        settings = C.RaceSettings(ctypes.addressof(self._storages), len(spans), *shape, may_guess=launch.may_guess)
         settings.has_independent_lanes, settings.has_implicit_fences = not (is_amd or launch.uses), is_amd
         settings.hides_atomic_stores = launch.target.name == "gfx90a"
         self._state = self._library.start_races(ctypes.byref(settings))
@@ -47,11 +49,23 @@ class RaceDetector(Detector):
         results = self._state.contents
         try:
             self.shadow_bytes, self.touched_bytes = results.most_bytes, results.touched_bytes
+            self.has_guessed_wrong = bool(results.has_guessed_wrong)
             if results.has_given_up:
                 self.obstacle = "there was no memory left for the history of its accesses"
             return _Verdicts(self.launch, results).races() if results.race_count else []
         finally:
             self._library.end_races(self._state)
+
+
+def _storages(launch: WatchedLaunch) -> list[tuple[int, int]]:
+    """The start and end of each stretch of memory that arguments lie in."""
+    spans: list[tuple[int, int]] = []
+    for start, end in sorted((argument.start, argument.end) for argument in launch.arguments):
+        if spans and start < spans[-1][1]:
+            start, earlier_end = spans.pop()
+            end = max(end, earlier_end)
+        spans.append((start, end))
+    return spans
 
 
 class _Verdicts:

@@ -41,6 +41,10 @@ class Outcome:
     """Why a fault may have been missed."""
     detection: Detection | None = None
     """That of the last run, as each run starts the launch afresh."""
+    may_guess: bool = False
+    """As in `WatchedLaunch`."""
+    printed: float = 0
+    """How many of the kernel's messages an earlier check has shown."""
 
     def detected(self, selection: Selection) -> list[Fault]:
         """The detectors' faults in the scope."""
@@ -55,6 +59,7 @@ class CheckedKernel(ABC):
         """If the checked code `rounds_alike`, the original runs only for other analyzers."""
         self._original, self._session, self._rounds_alike = original, original.session, rounds_alike
         self._has_others = self._session.metrics != Metrics.FAULTS
+        self._may_guess = True
         self.rerun_checks: list[Callable[[Reruns, Outcome], None]] = []
         """Each adds to the outcome of a launch, and may run that launch again to do so."""
 
@@ -64,12 +69,16 @@ class CheckedKernel(ABC):
 
     def launch(self, dispatch: int, job: EmulatedLaunch) -> None:
         """Checks a launch, then runs the original code from the same memory for the other analyzers and the program."""
-        arguments, outcome = job.launch.check_arguments(), Outcome()
+        arguments, outcome = job.launch.check_arguments(), Outcome(may_guess=self._may_guess)
         original_memory, journal = job.memory.undoable()
         context = LaunchContext(original_memory, muted_messages=math.inf)
         with self._original.measuring(dispatch, job, context) as entry:
             try:
                 failure = _failure_of(lambda: self.check(job, arguments, outcome))
+                if outcome.detection and outcome.detection.has_guessed_wrong:
+                    outcome.journal.undo()
+                    outcome, self._may_guess = Outcome(printed=math.inf), False
+                    failure = _failure_of(lambda: self.check(job, arguments, outcome))
                 self._rerun(job, arguments, outcome)
             finally:
                 outcome.faults += outcome.detected(self._session.settings.selection)

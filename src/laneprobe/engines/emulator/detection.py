@@ -14,13 +14,18 @@ from laneprobe.measurements.faults import Argument
 
 @contextmanager
 def detecting(
-    kernel: Executable, launch: GridLaunch, context: LaunchContext, arguments: Iterable[Argument | None], cache: Path
+    kernel: Executable,
+    launch: GridLaunch,
+    context: LaunchContext,
+    arguments: Iterable[Argument | None],
+    cache: Path,
+    may_guess: bool = False,
 ) -> Iterator[Detection]:
     """Watches what runs in `context` meanwhile. The kernel must have been loaded for `detected_kinds`."""
     placed = [_placed(argument, context.memory) for argument in arguments if argument]
     shape = launch.grid, launch.threads, kernel.cluster_of(launch), kernel.shared_addresses(launch)
     detection = Detection(
-        WatchedLaunch(kernel.target, kernel.instructions, *shape, placed, cache, kernel.arrays, kernel.uses)
+        WatchedLaunch(kernel.target, kernel.instructions, *shape, placed, cache, kernel.arrays, kernel.uses, may_guess)
     )
     context.events = detection.events
     try:

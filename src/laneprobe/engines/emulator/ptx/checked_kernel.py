@@ -53,20 +53,20 @@ class CheckedPtx(CheckedKernel):
         self._build(screens=True)
 
     def check(self, job: EmulatedLaunch, arguments: CheckedArguments, outcome: Outcome) -> None:
-        def start(printed: int) -> LaunchContext:
+        def start(printed: float) -> LaunchContext:
             memory, outcome.journal = job.memory.undoable()
             outcome.undefined = UndefinedReads(tracks_shared=self._code.moves_own_data)
             return LaunchContext(memory, muted_messages=printed, undefined=outcome.undefined)
 
         with self._lock:
-            context = start(0)
+            context = start(outcome.printed)
             if self._copy and self._copy.screens:
                 with suppress(KernelFault):
                     return self._copy.run(job.shape, context, arguments, outcome)
                 outcome.journal.undo()
                 outcome.detection, outcome.checks = None, []
                 self._build(screens=False)
-                context = start(context.messages)
+                context = start(max(context.messages, outcome.printed))
             if self._copy:
                 return self._copy.run(job.shape, context, arguments, outcome)
         outcome.faults, outcome.unchecked, outcome.written = [], self._obstacle, set(arguments.pointers)
@@ -118,7 +118,7 @@ class _CheckedCopy:
         rows[:], bounds[: len(words)] = 0, words
         context.memory.add([Region("", self._memory.ctypes.data, self._memory, counted=False)])
         try:
-            with detecting(self.kernel, shape, context, given, self._cache) as outcome.detection:
+            with detecting(self.kernel, shape, context, given, self._cache, outcome.may_guess) as outcome.detection:
                 self.kernel.run(shape, context, self._settings.step_limit, selection.blocks)
         except KernelFault as fault:
             missed += _as_faults(fault.access, shared) if fault.access else ()

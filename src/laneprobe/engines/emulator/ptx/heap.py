@@ -46,14 +46,14 @@ class Heap:
         self._set(block, power + 1)
         return self._region.start + block * _GRANULE
 
-    def free(self, address: int) -> bool:
-        """False if nothing is allocated at this address."""
+    def free(self, address: int) -> int:
+        """The bytes that it frees, which are 0 if nothing is allocated at this address."""
         block, within = divmod(address - self._region.start, _GRANULE)
         if within or not _FIRST <= block < _GRANULES or (power := int(self._table[block]) - 1) < 0:
-            return False
+            return 0
         self._set(block, -int(self._table[_FREE_LISTS + power]))
         self._set(_FREE_LISTS + power, block)
-        return True
+        return _GRANULE << power
 
     def _set(self, word: int, value: int) -> None:
         self._memory.before_write(self._region, np.array([4 * word]), 4)

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable
 from functools import cached_property
 
+import numpy as np
+
 from laneprobe.engines.emulator.c_bridge import RegionTable
 from laneprobe.engines.emulator.launch import LaunchContext
 from laneprobe.engines.emulator.printf import formatted
@@ -13,6 +15,7 @@ from laneprobe.engines.emulator.ptx.heap import Heap, existing_heap
 from laneprobe.engines.emulator.ptx.layout import C
 from laneprobe.engines.emulator.ptx.program import Program
 from laneprobe.engines.emulator.ptx.registers import FRAME
+from laneprobe.engines.events import model_event
 from laneprobe.engines.kernel_faults import FailedAssertion, IllegalAddress
 from laneprobe.toolchain.c_structs import Struct
 
@@ -128,7 +131,13 @@ class SystemCalls:
 
     def _free(self, caller: _Caller) -> None:
         (address,) = caller.arguments(1)
-        if address and not self._heap.free(address):
+        if not address:
+            return
+        if not (size := self._heap.free(address)):
             raise IllegalAddress(
                 "free was given memory that malloc did not give, or that is already free", lane=caller.lane
             )
+        if events := self._context.events:
+            origin, start = caller.warp.origin, np.array([self._context.memory.device_address(address)])
+            origins = np.array([*origin.block, origin.wave])[:, None]
+            events.add(model_event(C.FREE_EVENT, width=size), origins, np.arange(_LANES)[None] == 0, addresses=start)

@@ -114,6 +114,8 @@ INLINE bool check_quickly(Detector *detector, const Current *current, Lanes lane
     const u64 *addresses = lanes.addresses, active = current->event->active;
     const u32 width = current->event->width;
     if (lanes.repeats && lanes.values) return false;
+    const bool keeps_values = lanes.values && (current->is_shared || !detector->drops_values);
+    if (keeps_values && !current->is_shared) detector->value_bytes += __builtin_popcountll(active) * width;
     u32 before = UINT32_MAX, after = 0;
     EACH_BIT(first, active & ~lanes.follows & ~lanes.repeats) {
         const u32 count = 1 + __builtin_ctzll(~(lanes.follows >> first >> 1));
@@ -131,7 +133,7 @@ INLINE bool check_quickly(Detector *detector, const Current *current, Lanes lane
                 }
                 *cell = after;
             }
-            if (!lanes.values) continue;
+            if (!keeps_values) continue;
             const bool is_whole = bytes == count * width;
             if (!done) copy_values(is_whole ? values_at(detector, page, offset) : run, lanes.values + first, count, width);
             if (!is_whole) memcpy(values_at(detector, page, offset), run + done, bytes);
@@ -160,9 +162,12 @@ static void check_lane(Detector *detector, const Current *current, Lanes lanes, 
         const u32 offset = address % PAGE_BYTES;
         Page *page = page_for(detector, chunk_of(detector, current, address), address, LEAST(width - done, PAGE_BYTES - offset));
         u32 *cell = &page->cells[offset >> page->shift];
-        u8 *last = lanes.values ? values_at(detector, page, offset) : NULL;
+        u8 *last = lanes.values && (current->is_shared || !detector->drops_values) ? values_at(detector, page, offset) : NULL;
         const Step *step = step_from(detector, current, *cell, false);
         bytes = 1 << page->shift;
+        for (u32 at = 0; lanes.values && !current->is_shared && at < step->rival_count; at++)
+            detector->have_stores_met |= access_at(detector, step->rivals[at])->role == STORE;
+        if (detector->have_stores_met && detector->drops_values) admit_wrong_guess(detector);
         if (repeats_value(detector, current, step, last ? value + done : NULL, last, bytes)) {
             step = step_from(detector, current, *cell, true);
             if (step->is_left_out) add_address(&current->wave->block->repeated, address);

@@ -37,12 +37,20 @@ typedef struct {
     u8 starts_swap_loop; /* a load of the value that its wave's compare-and-swap then expects */
 } RaceOperation;
 
+/* The memory of one or more arguments. Python gives only its bounds. */
 typedef struct {
-    u64 blocks;
+    u64 start, end, loads;
+    u8 is_written, is_skipped;
+} Storage;
+
+typedef struct {
+    Storage *storages; /* apart from each other, and in order */
+    u64 storage_count, blocks;
     u32 cluster[3], threads;
     u32 has_independent_lanes; /* lanes need a barrier of their wave to exchange values in shared memory */
     u32 has_implicit_fences;   /* a fence within a block takes no instruction */
     u32 hides_atomic_stores;   /* an atomic store is the same instruction as a plain one */
+    u32 may_guess;             /* see economy.h */
 } RaceSettings;
 
 typedef struct {
@@ -52,4 +60,5 @@ typedef struct {
     u64 bytes, most_bytes; /* of the detector's own memory */
     u64 touched_bytes;     /* of the pages of global memory that have a shadow */
     u64 has_given_up;      /* memory or its numbers ran out */
+    u64 has_guessed_wrong;
 } RaceResults;

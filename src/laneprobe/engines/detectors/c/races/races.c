@@ -14,6 +14,7 @@
 #include "shadow.h"
 #include "blocks.h"
 #include "synchronization.h"
+#include "economy.h"
 #include "history.h"
 #include "accesses.h"
 
@@ -22,8 +23,9 @@ static void read_memory_event(Detector *detector, Wave *wave, const Events *even
     const u32 *values = events->values ? events->values + row * VALUE_WORDS * LANES : NULL;
     const bool is_copy = event->kind == COPY_EVENT, is_shared = event->space == SHARED_SPACE;
     const bool is_mbarrier = !is_copy && event->mechanism == BY_MBARRIER;
-    if ((is_shared || event->space == GLOBAL_SPACE) && !is_mbarrier)
-        check_access(detector, wave, event, lanes_of(event, events->addresses + row * LANES, values));
+    const u64 *addresses = events->addresses + row * LANES;
+    if (is_shared ? !is_mbarrier : event->space == GLOBAL_SPACE && !is_skipped(detector, event, addresses))
+        check_access(detector, wave, event, lanes_of(event, addresses, values));
     if (is_copy && event->mechanism == BY_MBARRIER) arrive_at_mbarrier(detector, wave, event);
 }
 
@@ -47,7 +49,7 @@ static void read_wait(Detector *detector, Wave *wave, const Event *event) {
 
 static void read_event(Detector *detector, const Events *events, i64 row) {
     const Event *event = &events->rows[row];
-    if (event->kind == BLOCK_END_EVENT) end_block(detector, event->block);
+    if (event->kind == BLOCK_END_EVENT) end_block(detector, event->block), guess(detector);
     if (event->kind >= BLOCK_START_EVENT || !event->is_performed || !event->active || event->wave >= detector->waves) return;
     if (!detector->last_block || !is_block(detector->last_block, event->block)) detector->last_block = find_block(detector, event->block);
     Block *block = detector->last_block;
@@ -63,6 +65,7 @@ static void read_event(Detector *detector, const Events *events, i64 row) {
     case COMMIT_EVENT: if (has_groups(event->mechanism)) commit(detector, wave, event->mechanism); break;
     case WAIT_EVENT: read_wait(detector, wave, event); break;
     case CROSS_LANE_EVENT: if (wave->stored_at == wave->time) tick(detector, wave); break;
+    case FREE_EVENT: forget_global(detector, events->addresses[row * LANES], event->width); break;
     case EXIT_EVENT: exit_lanes(detector, wave, event->active); break;
     }
 }
@@ -94,7 +97,7 @@ static __attribute__((noinline)) void read_all(Detector *detector, const Events 
 }
 
 void read_races(Detector *detector, const Events *events) {
-    if (detector->results.has_given_up) return;
+    if (detector->results.has_given_up || detector->results.has_guessed_wrong) return;
     if (!setjmp(detector->escape)) read_all(detector, events);
 }
 

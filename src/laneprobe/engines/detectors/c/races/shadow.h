@@ -68,6 +68,15 @@ static void forget_shared(Detector *detector, Block *block) {
     chunk->used_pages = 0, chunk->next = detector->free_chunks, detector->free_chunks = chunk, block->shared = NULL;
 }
 
+/* The heap orders what was done to freed memory before whatever its next owner does. */
+static void forget_global(Detector *detector, u64 address, u64 size) {
+    for (u64 end = address + size, bytes; address < end; address += bytes) {
+        bytes = LEAST(end - address, PAGE_BYTES - address % PAGE_BYTES);
+        const Page *page = page_for(detector, global_chunk(detector, address), address, bytes);
+        memset(page->cells + (address % PAGE_BYTES >> page->shift), 0, (bytes >> page->shift) * sizeof *page->cells);
+    }
+}
+
 INLINE Access *access_at(const Detector *detector, u32 history) { return (Access *)detector->accesses.words + history; }
 
 static void mark_chunk(const Detector *detector, u8 *marks, const Chunk *chunk) {

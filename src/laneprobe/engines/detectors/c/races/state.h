@@ -154,11 +154,11 @@ typedef struct {
     Chunk *last_chunk, *free_chunks;
     u8 *slab;
     void *free_pieces[PIECE_SIZES];
-    u64 slab_left, cell_count;
+    u64 slab_left, cell_count, value_bytes;
     u32 pooled, grid_trees[2];
     u64 pooled_from, pooled_to;
     i64 join_credit;
-    bool has_far_order;
+    bool has_far_order, have_stores_met, drops_values;
     Block *blocks[TABLE];
     Chunk *chunks[TABLE];
     u32 flags[TABLE]; /* the trees that were released through global memory, by a hash of the address */

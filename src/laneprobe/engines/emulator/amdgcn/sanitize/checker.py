@@ -65,15 +65,15 @@ class Checker:
         outcome.checks = made("bounds", "shared-bounds", "values", "uninitialized-shared")
         outcome.checks += [Check("alignment", only="of atomics and scalar loads")]
         outcome.checks += made("uninitialized-global") * request.uninitialized
-        printed = 0
+        printed = outcome.printed
         if self._screened.code and len(launch.arguments) < TAGS:
             screen, (trial, outcome.journal) = FaultScreen(inquiry, self._untyped), memory.undoable()
-            context = LaunchContext(trial, on_start=screen.start)
+            context = LaunchContext(trial, on_start=screen.start, muted_messages=printed)
             try:
                 return self._launch(self._screened, request, context, outcome)
             except Suspicion:
                 outcome.journal.undo()
-                printed = context.messages
+                printed = max(printed, context.messages)
             finally:
                 outcome.written = screen.written
 
@@ -94,7 +94,8 @@ class Checker:
             [*request.pointers.values(), *self._variables.arguments],
         )
         outcome.undefined = context.undefined
-        with detecting(kernel, launch, context, pointers, cache) if cache else nullcontext() as outcome.detection:
+        watching = detecting(kernel, launch, context, pointers, cache, outcome.may_guess) if cache else nullcontext()
+        with watching as outcome.detection:
             kernel.run(launch, context, request.step_limit, request.selection.blocks)
         outcome.instructions, outcome.has_overflowed = context.instructions, context.has_overflowed
 

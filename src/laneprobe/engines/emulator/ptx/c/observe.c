@@ -30,14 +30,13 @@ static void add_values(const Warp *warp, const Op *op, const Events *events, Eve
     const u32 size = NUMBER(ELEMENT), elements = op->count - VALUES;
     if (!events->values || !elements || size * elements > 4 * VALUE_WORDS) return;
     event->has_values = true;
-    EACH_LANE {
-        u32 words[VALUE_WORDS] = {0};
-        for (u32 at = 0; at < elements; at++) {
-            const u8 *element = OPERAND(u8, VALUES + at);
-            memcpy((u8 *)words + at * size, element + lane * (size < 8 ? 4 : 8), LEAST(size, 8));
-            if (size == 16) memcpy(words + 2, element + (LANES + lane) * 8, 8);
-        }
-        for (u32 word = 0; word < VALUE_WORDS; word++) event_values(events, event, word)[lane] = words[word];
+    for (u32 at = 0; at < elements; at++) {
+        const u32 *restrict element = OPERAND(u32, VALUES + at), shift = at * size % 4 * 8;
+        u32 *restrict words = event_values(events, event, at * size / 4);
+        if (size == 4) memcpy(words, element, LANES * sizeof *words);
+        else if (size < 4) EACH_LANE words[lane] = (shift ? words[lane] : 0) | (element[lane] & ((1 << 8 * size) - 1)) << shift;
+        else for (u32 word = 0; 4 * word < size; word++)
+            EACH_LANE words[word * LANES + lane] = element[2 * (word / 2 * LANES + lane) + word % 2];
     }
 }
 
