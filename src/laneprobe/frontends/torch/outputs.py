@@ -59,11 +59,10 @@ is_any_watched = c_int(0)
 
 def note_output(storage: Any, output: Output) -> None:
     if storage in filled:
-        is_any_watched.value = 1
         outputs, argument = watched.setdefault(storage, Watch()).outputs, output.argument
         view = argument.address, argument.shape, argument.strides
         outputs.pop(view, None)
-        outputs[view] = output
+        outputs[view], is_any_watched.value = output, 1
         if len(outputs) > _MOST_OUTPUTS:
             del outputs[next(iter(outputs))]
 

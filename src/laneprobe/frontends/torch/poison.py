@@ -8,8 +8,8 @@ from typing import Any
 import torch
 import torch.utils._device
 
-from laneprobe.frontends.patches import patch
-from laneprobe.frontends.torch.outputs import filled
+from laneprobe.frontends.patches import on_leaving, patch
+from laneprobe.frontends.torch.outputs import filled, watched
 from laneprobe.measurements.faults import POISON
 from laneprobe.session.modes import uninstrumented_launches
 
@@ -82,6 +82,7 @@ def _poison(tensor: Any) -> None:
 
 def install() -> None:
     patch(_Poisoning, "is_on", True)
+    on_leaving(watched.clear)
     # torch.compile follows our call into PyTorch's function, and must still find that one among those that take a
     # default device, or among the attributes of a tensor.
     constructors = tuple(torch.utils._device._device_constructors())

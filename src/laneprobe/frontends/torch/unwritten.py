@@ -24,6 +24,7 @@ from laneprobe.frontends.torch.fill_elements import carries_fill, holds_fill, pu
 from laneprobe.frontends.torch.memory import HOST_MARK
 from laneprobe.frontends.torch.operator_reads import Reads
 from laneprobe.frontends.torch.outputs import Trail, Watch, filled, is_any_watched, watched
+from laneprobe.measurements.checks import Check
 from laneprobe.measurements.sites import Location
 from laneprobe.measurements.unwritten import UnwrittenOutput
 from laneprobe.session.modes import uninstrumented_launches
@@ -69,13 +70,14 @@ class UnwrittenReads:
             if not (given_all := deciding + moved + computed) or _is_capturing(given_all[0].tensor):
                 return False
             # An unwritten index may make the operation fail, and one in place changes its input.
-            for trail in filter(None, map(_trail, deciding)):
-                self._report(trail, reads.name)
+            for found in filter(None, map(_trail, deciding)):
+                self._report(found, reads.name)
             computed = [given for given in computed if not (reads.masks and _is_masked(given.tensor, args))]
             trails = [(given, trail) for given in computed if (trail := _trail(given))]
-        if moved or trails:
-            self._running.call = _Call(reads, moved, trails, [args[at] for at in reads.written])
-        return bool(moved or trails)
+            if moved or trails:
+                self._running.call = _Call(reads, moved, trails, [args[at] for at in reads.written])
+                return True
+        return False
 
     def after(self, returned: Sequence[Any]) -> None:
         reads, moved, trails, written = vars(self._running).pop("call")
@@ -201,9 +203,22 @@ def _is_capturing(tensor: Any) -> bool:
 
 @contextmanager
 def _unobserved() -> Iterator[None]:
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
-        with torch.no_grad(), uninstrumented_launches():
+    """For the searches. One that fails, as for lack of memory, must not fail the program."""
+    with (
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableTorchDispatch(),
+        torch._C._DisableFuncTorch(),
+        torch.no_grad(),
+        uninstrumented_launches(),
+    ):
+        try:
             yield
+        except RuntimeError as error:
+            outputs = (output for watch in watched.values() for output in watch.outputs.values())
+            if output := next(outputs, None):
+                limit = "until a search failed: " + str(error).partition("\n")[0]
+                output.session.recorder.host_checks([Check("unwritten-outputs", only=limit)])
+            watched.clear()
 
 
 def _tensors(values: Iterable[Any]) -> Iterator[Any]:

@@ -36,7 +36,7 @@ class Stores:
             self._has_stated = True
             self._session.recorder.host_checks(made("unwritten-outputs"))
         for (name, path, *_), store in self._stores:
-            value = reduce(getitem, path, values)
+            value: Any = reduce(getitem, path, values)
             while not hasattr(value, "untyped_storage") and getattr(value, "base", None) is not None:
                 value = value.base
             if (held := hold(name, value)) and held.storage is not None:

@@ -26,7 +26,7 @@ def watched_kernel(
 ) -> AmdgcnExecutable:
     kernel = AmdgcnExecutable(code.program, target, events=wanted.events)
     kernel.runs = _WatchedRuns(kernel.runs.context, code)
-    kernel.code = library and CoreCode(kernel.runs, library)
+    kernel.code = CoreCode(kernel.runs, library) if library else None
     return kernel
 
 
