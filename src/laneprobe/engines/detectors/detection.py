@@ -5,7 +5,7 @@ from laneprobe.engines.detectors.barriers import DivergentBarriers
 from laneprobe.engines.detectors.base import Detector, WatchedLaunch
 from laneprobe.engines.detectors.races import RaceDetector
 from laneprobe.engines.detectors.waits import MissingWaits
-from laneprobe.engines.events import EventReader, EventStream
+from laneprobe.engines.events import C, EventReader, EventStream
 from laneprobe.measurements.checks import Check
 from laneprobe.measurements.faults import Fault
 from laneprobe.measurements.races import Race
@@ -20,9 +20,10 @@ DETECTORS: list[type[Detector]] = [
 ]
 
 
-def detected_kinds() -> frozenset[int]:
-    """The kinds of events for which a kernel must be loaded."""
-    return frozenset(kind for detector in DETECTORS for kind in detector.kinds)
+def detected_kinds(is_cuda: bool = True) -> frozenset[int]:
+    """The kinds of events for which a kernel must be loaded. Only in CUDA C++ do lanes race, so that shuffles matter."""
+    kinds = frozenset(kind for detector in DETECTORS for kind in detector.kinds)
+    return kinds if is_cuda else kinds - {C.CROSS_LANE_EVENT}
 
 
 class Detection:

@@ -51,7 +51,9 @@ def replay(
 ) -> Results:
     """The faults, and the checks that were made. The launch's stream must be idle."""
     cache, selection = settings.cache_folder("emulator"), settings.selection
-    kernel = instruction_set(launch.code(), launch.kernel.target, cache).load(Observations(events=detected_kinds()))
+    code, target = launch.code(), launch.kernel.target
+    kinds = detected_kinds(is_cuda=target.vendor == "nvidia" and not code.uses)
+    kernel = instruction_set(code, target, cache).load(Observations(events=kinds))
     rest = launch.arguments, launch.shared_bytes, launch.is_cooperative, launch.stack
     shape = GridLaunch(launch.grid, launch.block, *rest, cluster=launch.cluster, is_replay=True)
     # No block passes a barrier of the whole grid unless all have started.

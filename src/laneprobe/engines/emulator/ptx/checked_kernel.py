@@ -104,7 +104,7 @@ class _CheckedCopy:
         self._table, self._memory = checks.table, memory[: ROWS + ROW_BYTES * len(checks.table.rows)]
         text = edited(code.text, edits)
         checked = parse(text, code.find_file)
-        instructions = observe_originals(checked, functions, edits, detected_kinds())
+        instructions = observe_originals(checked, functions, edits, detected_kinds(is_cuda=not code.uses))
         self.kernel, self._cache = PtxExecutable(text, checked, code.name, target, cache, code.variables), cache
         self.kernel.instructions, self.kernel.uses = instructions, code.uses
         original.record_unmeasured(map(_as_unchecked, checks.unmeasured))

@@ -81,7 +81,7 @@ INLINE Access *access_at(const Detector *detector, u32 history) { return (Access
 
 static void mark_chunk(const Detector *detector, u8 *marks, const Chunk *chunk) {
     for (const Page *page = chunk->pages; page < chunk->pages + chunk->used_pages; page++)
-        for (u32 at = 0; page->cells && at < cells_in(page); at++)
+        for (u32 at = 0, count = page->cells ? cells_in(page) : 0; at < count; at++)
             for (u32 history = page->cells[at]; mark(marks, history);) history = access_at(detector, history)->next;
 }
 
@@ -90,7 +90,7 @@ static void collect_histories(Detector *detector) {
     for (u32 bucket = 0; bucket < TABLE; bucket++)
         for (const Chunk *chunk = detector->chunks[bucket]; chunk; chunk = chunk->next) mark_chunk(detector, marks, chunk);
     EACH_BLOCK if (block->shared) mark_chunk(detector, marks, block->shared);
-    sweep(&detector->accesses, marks, 4 * TABLE + detector->cell_count / 8);
+    sweep(&detector->accesses, marks, 4 * TABLE + detector->cell_count / 4);
     memset(detector->steps, 0, sizeof detector->steps);
 }
 

@@ -44,8 +44,9 @@ class Checker:
         self, program: Program, target: Target, operations: Mapping[int, SourceOperation], library: Library | None
     ) -> None:
         """`operations` goes by the index of the instruction. Without them, causes are named as the code allows."""
-        self.program, self._tracked = program, AmdgcnExecutable(program, target, events=detected_kinds())
-        self._screened = AmdgcnExecutable(program, target, events=detected_kinds())
+        kinds = detected_kinds(is_cuda=False)
+        self.program, self._tracked = program, AmdgcnExecutable(program, target, events=kinds)
+        self._screened = AmdgcnExecutable(program, target, events=kinds)
         self.kernels = self._tracked, self._screened
         self._variables, self._untyped = Variables(program), narrowest_format(program)
         self._screened.code = ScreenedCode(self._screened.runs, library, self._variables) if library else None
