@@ -120,11 +120,8 @@ def count_up(x_ptr, STEP: tl.constexpr):
 """
 RUNS_GENERATED = """
 from types import SimpleNamespace
-from unittest.mock import MagicMock
-from torch._inductor.runtime import autotune_cache, triton_helpers, triton_heuristics
+from torch._inductor.runtime import autotune_cache, triton_heuristics
 
-triton_helpers.set_driver_to_gpu = lambda: None
-triton_heuristics.CachingAutotuner.get_device_interface = lambda tuner: MagicMock()
 autotune_cache.AutotuneCache.create = lambda *_: SimpleNamespace(read_best=lambda meta, listed: listed[0], save=id)
 from generated import count_up
 
@@ -135,7 +132,7 @@ for size in (128, 64, 64):
 
 
 def test_a_kernel_of_torch_compile_gets_trials_though_its_winner_is_cached(tmp_path):
-    """The emulator generates no kernels, so this one is written by hand. tests/gpu has the real thing."""
+    """The kernel is written by hand, to give it a faulty configuration. tests/gpu has the real thing."""
     write_program(tmp_path, GENERATED, "generated.py")
     done = measure(
         tmp_path, ["Sanitize"], "--engine", "emulator", "--", PYTHON, write_program(tmp_path, RUNS_GENERATED), status=1

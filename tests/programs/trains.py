@@ -95,10 +95,13 @@ def operators_of_cards(x):
     assert torch.ones(1).type_as(x).is_cuda and torch.ones(1).type("torch.cuda.HalfTensor").dtype == torch.float16
     with torch.cuda._DeviceGuard(0):
         assert torch._C._dynamo.guards._empty_strided_cuda((4,), (1,), torch.float32).is_cuda
-    library = torch.library.Library("aten", "IMPL")
-    library.impl("sgn", lambda tensor: tensor + 7, "CUDA")
-    assert [torch.ones(1, device=device).sgn().item() for device in ("cuda", "cpu")] == [8, 1]
-    library._destroy()
+    assert isinstance(x, torch.cuda.FloatTensor) and torch.cuda.LongTensor([1, 2]).type() == "torch.cuda.LongTensor"
+    assert torch.empty(1, pin_memory=True).is_pinned() and not torch.empty(1).is_pinned()
+    eighths, rows = (8 * x).to(torch.float8_e4m3fnuz), torch.arange(6.0, device="cuda")[:, None]
+    product = torch._scaled_mm(eighths, eighths.T, rows, rows.T / 8, out_dtype=torch.float32)
+    torch.testing.assert_close(product, (eighths.float() * rows) @ (eighths.float() * rows / 8).T)
+    flash, sums = torch.ops.aten._scaled_dot_product_flash_attention(*[x[None, None]] * 3, scale=1)[:2]
+    torch.testing.assert_close((flash, sums[0, 0]), (attended, (x @ x.T).logsumexp(1)))
 
 
 @part
@@ -142,15 +145,6 @@ def memory_statistics(x):
 
 
 @part
-def compiled(x):
-    model = nn.Sequential(nn.Linear(6, 6), nn.GELU()).cuda()
-    fast = torch.compile(model, mode="reduce-overhead")
-    assert fast._orig_mod is model and torch.equal(fast(x), model(x))
-    assert torch.equal(torch.compile(fullgraph=True)(lambda x: doubled(x + 1))(x), 2 * (x + 1))
-    assert torch.equal(torch.cond(x.abs().sum() > 0, lambda x: x + 1, lambda x: x - 1, (x,)), x + 1)
-
-
-@part
 def collectives(x):
     distributed.init_process_group("nccl", store=distributed.HashStore(), rank=0, world_size=1, device_id=x.device)
     model = nn.parallel.DistributedDataParallel(nn.Linear(6, 1).cuda(), device_ids=[0])
@@ -158,6 +152,3 @@ def collectives(x):
     assert model.module.bias.grad.tolist() == [6]
     distributed.barrier(device_ids=[0])
     distributed.destroy_process_group()
-
-
-torch.cuda.CUDAGraph()

@@ -19,6 +19,11 @@ def undone_after() -> Iterator[None]:
             _scopes.remove(scope)
 
 
+def is_temporary() -> bool:
+    """Whether a patch that is made now will be taken back."""
+    return bool(_scopes)
+
+
 def on_leaving(undo: Callable[..., object], *arguments: object) -> None:
     if _scopes:
         _scopes[-1].callback(undo, *arguments)

@@ -13,6 +13,11 @@ from laneprobe.reports.screen import Screen
 from laneprobe.reports.sections import section
 from laneprobe.reports.wording import counted, counted_dispatches, heading, not_measured
 
+_GENERATED = (
+    "torch.compile's kernels may differ from a GPU's: their block sizes and templates were not chosen by timing,"
+    " and attention, convolutions and products that it leaves to libraries ran on the CPU, with the CPU's layouts"
+)
+
 
 def write_text(
     profile: Profile,
@@ -91,6 +96,8 @@ def caveats(profile: Profile) -> Iterator[str]:
     if filters.pop(names.EMULATED_CARD, None):
         is_modelled = profile.analyzers == (names.PERFORMANCE,)
         yield "The GPU was emulated" + ", so times are those of the emulator" * (not is_modelled)
+    if any(kernel.origin and kernel.engine == names.EMULATOR for kernel in profile.measured_dispatches()):
+        yield _GENERATED
     if sample := filters.pop(names.SAMPLE_FLAG, None):
         yield f"ESTIMATES: launches ran at most {sample} of their blocks, so the program's outputs are incomplete too"
     if filters:

@@ -80,4 +80,8 @@ def _qualified(check: Check, finished_blocks: int, stop: str | None) -> Check:
         return check
     if finished_blocks:
         return Check(check.name, only=SAMPLE)
-    return Check(check.name, obstacle=f"the emulator stopped a sample: {stop}") if stop else Check(check.name, only=FRAGMENT)
+    return (
+        Check(check.name, obstacle=f"the emulator stopped a sample: {stop}")
+        if stop
+        else Check(check.name, only=FRAGMENT)
+    )

@@ -10,6 +10,13 @@ from laneprobe.profiles.names import PERFORMANCE, SANITIZE
 from laneprobe.session.ranks import sign_in
 from laneprobe.session.settings import Settings
 
+_COMPILERS = {
+    "torch._dynamo": "tracer",
+    "torch._inductor.compile_fx": "generator",
+    "torch._inductor.runtime.triton_heuristics": "runtime",
+}
+"""The stages of `torch.compile`, and our module that fits each to an emulated GPU."""
+
 
 def attach(module: ModuleType, settings: Settings | None = None) -> None:
     settings, name = settings or Settings.from_environment(), module.__name__
@@ -19,11 +26,13 @@ def attach(module: ModuleType, settings: Settings | None = None) -> None:
     sign_in(settings.folder)
     try:
         _check_environment(settings)
+        if name in _COMPILERS and settings.is_emulated:
+            importlib.import_module(f"laneprobe.frontends.torch.compilation.{_COMPILERS[name]}").install()
         if name == "triton":
             from laneprobe.frontends.triton.hooks import install
 
             install(settings)
-        elif name.startswith("torch._inductor"):
+        elif name.startswith(("torch._dynamo", "torch._inductor")):
             from laneprobe.frontends.torch import inductor
 
             inductor.attach(module)
@@ -36,9 +45,11 @@ def attach(module: ModuleType, settings: Settings | None = None) -> None:
 
             other_kernels.count_from_first_use(settings) if name == "torch" else other_kernels.give_way()
         elif name == "torch" and settings.is_emulated:
+            from laneprobe.frontends.torch.compilation.caches import keep_apart
             from laneprobe.frontends.torch.device import log_operations, present_cpu_as_cuda
 
             present_cpu_as_cuda(settings.target)
+            keep_apart(settings)
             if PERFORMANCE in settings.analyzers:
                 log_operations(settings)
         if name == "torch" and settings.gpu_vendor:

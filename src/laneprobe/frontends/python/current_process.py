@@ -97,6 +97,7 @@ def attached(settings: Settings, is_recorded: bool = True) -> Iterator[Counter[s
         elif "torch" in sys.modules:
             count_replays(escaped)
             listen_to_nvtx()
+        if "torch" in sys.modules:
             _watch_the_rest(settings)
         yield escaped
 
@@ -104,7 +105,7 @@ def attached(settings: Settings, is_recorded: bool = True) -> Iterator[Counter[s
 def _watch_the_rest(settings: Settings) -> None:
     def attach_to(module: ModuleType) -> None:
         attach(module, settings)
-        if module.__name__ == HEURISTICS:
+        if module.__name__ == HEURISTICS and settings.gpu_vendor:
             launch_through_triton(module)
 
     for name in sorted(sys.modules.keys() & set(WATCHED) - {"torch", "triton"}):

@@ -1,14 +1,16 @@
 """Mixed precision for the emulated GPU, built on the CPU's. It decides the types that kernels are given."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.amp import autocast_mode
 
 from laneprobe.frontends.patches import patch, replacing
+from laneprobe.frontends.torch.placement import names_gpu, on_cpu
 from laneprobe.frontends.torch.precision import widen
-from laneprobe.frontends.torch.stubs import called_by_torch, names_gpu, on_cpu
+from laneprobe.frontends.torch.stubs import called_by_torch
 
 # What a GPU runs in float32 (ATen/autocast_mode.h), and the CPU does not. The CPU has the losses already.
 _NAMES_IN_FLOAT32 = """
@@ -19,13 +21,13 @@ _NAMES_IN_FLOAT32 = """
 _IN_FLOAT32 = frozenset(_NAMES_IN_FLOAT32.split())
 
 
-def widened(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """The arguments of a call, after any cast to float32 that a GPU would make. Changes `kwargs` in place."""
-    if getattr(function, "__name__", None) not in _IN_FLOAT32 or not torch.is_autocast_enabled("cuda"):
+def widened(name: object, args: Any, kwargs: dict[str, Any], widen: Callable[[Any], Any] = widen) -> Any:
+    """A function's arguments, after any cast to float32 that a GPU would make. Changes `kwargs` in place."""
+    if name not in _IN_FLOAT32 or not torch.is_autocast_enabled("cuda"):
         return args
     if kwargs.get("dtype") is not None or kwargs.get("out") is not None:
         return args
-    kwargs.update({name: widen(value) for name, value in kwargs.items()})
+    kwargs.update({key: widen(value) for key, value in kwargs.items()})
     return tuple(map(widen, args))
 
 

@@ -4,7 +4,6 @@ The emulator is synchronous, so streams do nothing.
 """
 
 import time
-from contextlib import nullcontext
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,16 +11,25 @@ import torch
 
 from laneprobe.frontends.patches import patch
 from laneprobe.frontends.ranges.torch_ranges import stub_nvtx
-from laneprobe.frontends.torch import random_state
+from laneprobe.frontends.torch import graphs, random_state
+from laneprobe.frontends.torch.capture import captured
 from laneprobe.frontends.torch.memory import memory_use
+from laneprobe.frontends.torch.placement import on_cpu
 from laneprobe.frontends.torch.properties import VERSIONS, device_properties
-from laneprobe.frontends.torch.stubs import on_cpu, replace, replace_in_torch, returning
+from laneprobe.frontends.torch.stubs import Constant, Scope, replace, replace_in_torch
 from laneprobe.targets.model import Target
 
 _DOING_NOTHING = """
-    init synchronize _sleep set_device set_device_index set_stream set_sync_debug_mode empty_cache ipc_collect
-    set_per_process_memory_fraction reset_accumulated_memory_stats
+    init _sleep set_device set_device_index set_stream set_sync_debug_mode empty_cache ipc_collect
+    set_per_process_memory_fraction reset_accumulated_memory_stats _lazy_init set_device_idx empty_host_cache
+    reset_accumulated_host_memory_stats reset_peak_host_memory_stats _set_stream_by_id _set_allocator_settings
+    _record_memory_history
 """
+_ZERO = """
+    current_device current_device_index current_device_idx _exchange_device _maybe_exchange_device get_sync_debug_mode
+    utilization memory_usage temperature power_draw
+"""
+_TENSOR_TYPES = "Float Double Half BFloat16 Byte Char Short Int Long Bool"
 
 
 class Event:
@@ -31,7 +39,8 @@ class Event:
         self._time: float | None = None
 
     def record(self, stream: object = None) -> None:
-        self._time = time.perf_counter()
+        if not captured(self.record):
+            self._time = time.perf_counter()
 
     def elapsed_time(self, end_event: "Event") -> float:
         if self._time is None or end_event._time is None:
@@ -51,6 +60,19 @@ class Stream:
     device = torch.device("cuda", 0)
 
     def __init__(self, *args: object, **kwargs: object) -> None: ...
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stream)
+
+    def __hash__(self) -> int:
+        return 0
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return 0, -1
+
+    def is_capturing(self) -> bool:
+        return graphs.is_capturing()
 
     def __enter__(self) -> "Stream":
         return self
@@ -72,28 +94,38 @@ class Stream:
     def wait_stream(self, stream: object) -> None: ...
 
 
-class Scope(nullcontext[None]):
-    """Selects a device or a stream, of which there is only one."""
+class _TensorType(type):
+    """An old constructor such as `torch.cuda.FloatTensor`, which also serves as a type."""
 
-    def __init__(self, *args: object, **kwargs: object) -> None:
-        super().__init__()
+    is_cuda = True
 
+    @property
+    def dtype(cls) -> Any:
+        return getattr(torch, cls.__name__).dtype
 
-class Graph:
-    def __init__(self, *args: object, **kwargs: object) -> None:
-        raise RuntimeError("CUDA graphs are not available on laneprobe's emulator: launch the kernels directly")
+    def __call__(cls, *args: Any, device: object = None) -> Any:
+        if (args and all(isinstance(size, int) for size in args)) or isinstance(next(iter(args), None), torch.Size):
+            return torch.empty(*args, dtype=cls.dtype, device="cuda")
+        return torch.tensor(*args or [[]], dtype=cls.dtype, device="cuda")
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, torch.Tensor) and value.is_cuda and value.dtype == cls.dtype
 
 
 def _answers(target: Target, described: SimpleNamespace) -> dict[str, object]:
     """What each function returns, whatever its arguments."""
     return {
         **dict.fromkeys(_DOING_NOTHING.split()),
-        **dict.fromkeys(("current_device", "current_device_index"), 0),
+        **dict.fromkeys(_ZERO.split(), 0),
         **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported"), True),
         **dict.fromkeys(("current_stream", "default_stream"), Stream()),
         "current_accelerator": torch.device("cuda"),
         "device_count": 1,
-        **dict.fromkeys(("is_current_stream_capturing", "can_device_access_peer"), False),
+        "clock_rate": described.clock_rate // 1000,
+        "get_allocator_backend": "native",
+        "get_per_process_memory_fraction": 1.0,
+        "memory_snapshot": [],
+        "can_device_access_peer": False,
         "is_tf32_supported": target.name != "gfx90a",
         "get_device_name": described.name,
         "get_device_capability": (described.major, described.minor),
@@ -118,23 +150,41 @@ def _empty_strided(size: Any, stride: Any, dtype: Any) -> Any:
 def install_stubs(target: Target) -> None:
     described = device_properties(target)
     stubs: dict[str, object] = {
-        **{name: returning(answer) for name, answer in _answers(target, described).items()},
+        **{name: Constant(answer) for name, answer in _answers(target, described).items()},
         **memory_use.functions(described.total_memory),
-        **dict.fromkeys(("device", "device_of", "_DeviceGuard", "device_index", "stream", "StreamContext"), Scope),
-        **dict.fromkeys(("Stream", "ExternalStream"), Stream),
-        **dict.fromkeys(("CUDAGraph", "Graph", "graph", "graph_pool_handle", "make_graphed_callables"), Graph),
+        **dict.fromkeys(
+            (
+                "device",
+                "device_of",
+                "_DeviceGuard",
+                "device_index",
+                "stream",
+                "StreamContext",
+                "MemPool",
+                "use_mem_pool",
+            ),
+            Scope,
+        ),
+        **dict.fromkeys(("Stream", "ExternalStream", "get_stream_from_external"), Stream),
+        **dict.fromkeys(("CUDAGraph", "Graph"), graphs.Graph),
+        "graph": graphs.Capturing,
+        "is_current_stream_capturing": graphs.is_capturing,
+        "graph_pool_handle": graphs.pool_handle,
+        "synchronize": lambda device=None: graphs.refuse("synchronize()"),
         "Event": Event,
+        **{f"{kind}Tensor": _TensorType(f"{kind}Tensor", (), {}) for kind in _TENSOR_TYPES.split()},
     }
     for module in (torch.cuda, torch.cuda.memory, torch.cuda.streams, torch.cuda.graphs, torch.accelerator):
         for name, stub in stubs.items():
             replace(module, name, stub)
     stub_nvtx()
     for name in ("start", "stop"):
-        patch(torch.cuda.profiler, name, returning(None))
+        patch(torch.cuda.profiler, name, Constant(None))
     random_state.install()
+    graphs.install()
     for name, version in VERSIONS[target.vendor].items():
         replace(torch.version, name, version)
-    replace(torch.backends.cuda, "is_built", returning(True))
+    replace(torch.backends.cuda, "is_built", Constant(True))
     replace_in_torch(
         {
             "Generator": random_state.Generator,
@@ -144,5 +194,10 @@ def install_stubs(target: Target) -> None:
             "get_device_module": _device_module,
         }
     )
-    patch(torch._C, "_cuda_getCurrentRawStream", returning(Stream.cuda_stream))
+    for name, answer in {
+        "getCurrentRawStream": Stream.cuda_stream,
+        "getDevice": 0,
+        "clearCublasWorkspaces": None,
+    }.items():
+        patch(torch._C, f"_cuda_{name}", Constant(answer))
     patch(torch._C._dynamo.guards, "_empty_strided_cuda", _empty_strided)

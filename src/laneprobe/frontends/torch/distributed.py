@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from laneprobe.frontends.patches import patch
-from laneprobe.frontends.torch.stubs import on_cpu
+from laneprobe.frontends.torch.placement import on_cpu
 
 _CHANGES: dict[str, Callable[[Any], object]] = {
     "backend": lambda backend: "gloo" if "nccl" in str(backend).lower() else backend,

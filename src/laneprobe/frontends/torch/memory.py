@@ -7,8 +7,6 @@ import weakref
 from collections import defaultdict
 from typing import Any
 
-HOST_MARK = "_laneprobe_on_host"
-"""The attribute of a storage that the program takes for the host's."""
 _GRANULE = 512
 """PyTorch's caching allocator rounds each block up to it."""
 
@@ -45,6 +43,7 @@ class MemoryUse:
             **{name: lambda device=None: self.peak for name in ("max_memory_allocated", "max_memory_reserved")},
             **{name: lambda device=None: (total - self.current, total) for name in ("mem_get_info", "get_memory_info")},
             **dict.fromkeys(resets, self._reset_peak),
+            "device_memory_used": lambda device=None: self.current,
             "memory_stats": self._statistics,
             "memory_summary": lambda *_, **__: f"{self.current:,} bytes allocated, {self.peak:,} at the peak",
         }

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch._C import DispatchKey
 
+from laneprobe.frontends.torch import overrides
 from laneprobe.frontends.torch.operators import aten_library
 
 _NARROW = (torch.float16, torch.bfloat16)
@@ -50,8 +51,9 @@ class _Widened:
     def __call__(self, keys: Any, *args: Any, **kwargs: Any) -> Any:
         keys &= _BELOW
         given = dict(zip(self._names, args, strict=False)) | kwargs
+        is_cpus = keys.highestPriorityTypeId() == DispatchKey.CPU and not overrides.find(self._operator)
         with torch._C.DisableTorchFunction():
-            narrow = self._narrow_type(given) if keys.highestPriorityTypeId() == DispatchKey.CPU else None
+            narrow = self._narrow_type(given) if is_cpus else None
             if narrow is None:
                 return self._operator.redispatch(keys, *args, **kwargs)
             wide = {name: torch.float32 if isinstance(own, torch.dtype) else widen(own) for name, own in given.items()}

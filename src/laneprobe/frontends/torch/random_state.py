@@ -11,13 +11,16 @@ from typing import Any
 import torch
 
 from laneprobe.frontends.patches import patch
-from laneprobe.frontends.torch.stubs import names_gpu, replace
+from laneprobe.frontends.torch.placement import GPU, names_gpu
+from laneprobe.frontends.torch.stubs import replace
 
 _CpuGenerator = torch._C.Generator
 _STATE = struct.Struct("<QQ")
 
 
 class GpuGenerator(_CpuGenerator):  # type: ignore[misc,valid-type]
+    device = GPU
+
     def __init__(self, device: object = None) -> None:
         self.source: Any = super()
         """The generator that PyTorch's operations draw from."""
@@ -53,6 +56,20 @@ class GpuGenerator(_CpuGenerator):  # type: ignore[misc,valid-type]
         if seed != self.initial_seed():
             self.manual_seed(seed)
         return self.set_offset(offset)
+
+    def clone_state(self) -> "GpuGenerator":
+        return GpuGenerator()._resume(self)
+
+    def graphsafe_get_state(self) -> "GpuGenerator":
+        return self.clone_state()
+
+    def graphsafe_set_state(self, state: "GpuGenerator") -> "GpuGenerator":
+        return self._resume(state)
+
+    def _resume(self, other: "GpuGenerator") -> "GpuGenerator":
+        self.source.set_state(other.source.get_state())
+        self._added = other._added
+        return self
 
     def _name_state(self) -> int:
         """Remembers the source's state under a checksum, which is 0 until a number has been drawn."""
@@ -90,6 +107,8 @@ def install() -> None:
     replace(torch.cuda, "initial_seed", generator.initial_seed)
     replace(torch.cuda, "get_rng_state_all", lambda: [generator.get_state()])
     replace(torch.cuda, "set_rng_state_all", lambda new_states: generator.set_state(next(iter(new_states))))
+    replace(torch.cuda, "_get_rng_state_offset", lambda device=None: generator.get_offset())
+    replace(torch.cuda, "_set_rng_state_offset", lambda offset, device=None: generator.set_offset(offset))
     for name in ("manual_seed", "manual_seed_all"):
         patch(torch.cuda, name, generator.manual_seed)
     patch(torch.cuda, "get_rng_state", lambda device=None: generator.get_state())

@@ -21,9 +21,9 @@ from laneprobe.errors import StoppedAtFault
 from laneprobe.frontends.patches import on_leaving
 from laneprobe.frontends.torch import fill_elements
 from laneprobe.frontends.torch.fill_elements import carries_fill, holds_fill, put_fill
-from laneprobe.frontends.torch.memory import HOST_MARK
 from laneprobe.frontends.torch.operator_reads import Reads
 from laneprobe.frontends.torch.outputs import Trail, Watch, filled, is_any_watched, watched
+from laneprobe.frontends.torch.placement import HOST_MARK
 from laneprobe.measurements.checks import Check
 from laneprobe.measurements.sites import Location
 from laneprobe.measurements.unwritten import UnwrittenOutput

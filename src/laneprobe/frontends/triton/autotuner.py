@@ -41,7 +41,7 @@ class Trials:
         if self._session.settings.autotune == "winner" or mode.uninstrumented or mode.trial:
             return False
         torch = sys.modules.get("torch")
-        if torch and not self._session.settings.is_emulated and torch.cuda.is_current_stream_capturing():
+        if torch and torch.cuda.is_current_stream_capturing():
             return False
         return self._session.may_measure(name)
 

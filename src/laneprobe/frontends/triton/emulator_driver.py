@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
 from typing import Any, ClassVar
 
@@ -16,6 +16,8 @@ from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.engines.sink import Grid
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.patches import patch, until_leaving
+from laneprobe.frontends.torch.capture import captured
+from laneprobe.frontends.torch.origins import origin_of
 from laneprobe.frontends.triton.arguments import TritonArguments
 from laneprobe.frontends.triton.compile_cache import CheckedCache, remember_in
 from laneprobe.frontends.triton.launch_inputs import InputReader
@@ -61,9 +63,15 @@ class EmulatorLauncher:
             InputReader(self._signature, is_on_host=True),
         )
         self._code.find_undefined = partial(undefined_sources, kernel)
-        about = session.settings.engine, target, None, SiteOperations(kernel.asm), files.passage
-        self._info = KernelInfo(kernel.name, specialization, *about)
+        self._source = getattr(getattr(kernel.src, "fn", None), "src", "")
+        self._name, self._specialization, self._asm, self._files = kernel.name, specialization, kernel.asm, files
         self._write_recipe, self._stores = RecipeWriter(kernel, target, session.settings), Stores(kernel, session)
+
+    @cached_property
+    def _info(self) -> KernelInfo:
+        """Made at the first launch: when PyTorch makes a launcher, the model's lines are not known yet."""
+        about = self._session.engine.target, origin_of(self._source), SiteOperations(self._asm), self._files.passage
+        return KernelInfo(self._name, self._specialization, self._session.settings.engine, *about)
 
     def _describe_code(self, kernel: Any, files: SourceFiles) -> KernelCode:
         raise NotImplementedError
@@ -88,6 +96,8 @@ class EmulatorLauncher:
         if mode.uninstrumented:
             # A trial is only timed, and the emulator has no timings.
             return
+        if captured(self, x, y, z, stream, function, packed, about, None, None, *values):
+            return
         metadata = self._metadata
         grid = max(int(x), 0) * metadata.num_ctas, max(int(y), 0), max(int(z), 0)
         arguments = self._arguments(values, grid, stream)
@@ -111,7 +121,7 @@ class EmulatorLauncher:
             find_regions=arguments.other_tensors,
             find_tensors=partial(tensor_arguments, self._signature, values),
             find_inputs=partial(self._read_inputs, values),
-            find_records=partial(self._write_recipe, values),
+            find_records=partial(self._write_recipe, values, is_generated=bool(self._info.origin)),
             watch_outputs=partial(self._stores.note, values),
             check_arguments=partial(arguments.checked, self._pointers, held),
         )

@@ -16,6 +16,7 @@ from laneprobe.engines.base import InstrumentedKernel, Launch, LaunchInputs
 from laneprobe.engines.host_launch import HostLaunch
 from laneprobe.engines.kernel_code import KernelCode
 from laneprobe.errors import LaneprobeError
+from laneprobe.frontends.torch.capture import captured
 from laneprobe.frontends.torch.origins import origin_of
 from laneprobe.frontends.triton.arguments import DeviceArguments
 from laneprobe.frontends.triton.launch_inputs import InputReader
@@ -66,6 +67,8 @@ class GpuLauncher:
         return getattr(object.__getattribute__(self, "_original"), name)
 
     def __call__(self, x: int, y: int, z: int, stream: int, function: int, *rest: Any) -> None:
+        if not mode.uninstrumented and captured(self, x, y, z, stream, function, *rest):
+            return
         if mode.uninstrumented or (self._repeat and self._is_counted(x, y, z, stream, rest)):
             self._original(x, y, z, stream, function, *rest)
         else:

@@ -14,8 +14,10 @@ from types import ModuleType
 WATCHED = (
     "torch",
     "triton",
+    "torch._dynamo",
     "torch._inductor.async_compile",
     "torch._inductor.autotune_process",
+    "torch._inductor.compile_fx",
     "torch._inductor.output_code",
     "torch._inductor.runtime.benchmarking",
     "torch._inductor.runtime.triton_heuristics",

@@ -1,0 +1,24 @@
+"""`torch.compile` on the emulated GPU, checked against the uncompiled code."""
+
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+
+def model(x, weight):
+    assert x.is_cuda and torch.cuda.is_available()
+    hidden = x @ weight + torch.tensor([[1.0] * 32, [2.0] * 32] * 4, device=x.device)
+    return F.layer_norm(hidden.sin(), (32,))  # the last line
+
+
+x, weight = torch.randn(8, 16, device="cuda"), torch.randn(16, 32, device="cuda", requires_grad=True)
+results = torch.compile(model, fullgraph=True, mode="reduce-overhead")(x, weight), model(x, weight)
+gradients = [torch.autograd.grad(result, weight, torch.arange(256.0).cuda().view(8, 32).cos()) for result in results]
+assert_close(*results)
+assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+# The host's tensors get no kernel, and what was compiled for them does not serve the GPU's.
+halved = torch.compile(lambda x: (x / 2, x.cpu()))
+assert [[part.is_cuda for part in halved(tensor)] for tensor in (x.cpu(), x)] == [[False, False], [True, False]]
+assert torch.equal(torch.cond(x.abs().sum() > 0, lambda x: x + 1, lambda x: x - 1, (x,)), x + 1)
+print(torch.compiler.config.cache_key_tag)
