@@ -70,6 +70,8 @@ def barrier_faults(build, name, threads=128, is_in_c=True):
     ],
 )
 def test_a_divergent_barrier_names_its_lines(build, name, words):
+    if build.endswith("-G") and name == "inlined_calls":
+        pytest.skip("with -G, nvcc's lines do not say where a function was inlined")
     (fault,) = barrier_faults(build, name)
     marked = [number for number, line in enumerate(SOURCE.read_text().splitlines(), 1) if line.endswith(f"// {name}")]
     assert (fault.kind, fault.count, fault.block) == ("barrier", 3, (0, 0, 0))

@@ -9,6 +9,7 @@ from support import PYTHON, ROOT
 
 OPCODES, SMALL = "emulator/test_compiled_opcodes.py", "unit/test_small_libraries.py"
 RANGES, FLOOD = "hip/test_native_ranges.py", "test_a_flood_of_ranges_and_a_kill_lose_no_dispatchs_ranges"
+TO_ANOTHER_BLOCK = "test_a_store_to_another_block_completes_at_that_blocks_mbarrier"
 PTX = [
     "differential/test_instructions.py::test_results_are_those_that_an_h100_gave",
     *(f"emulator/test_ptx_{topic}.py" for topic in ("core", "calls", "counts", "tensor_cores")),
@@ -20,7 +21,7 @@ TESTS = {
         "emulator/test_sanitized_assembly.py",
     ],
     **{source.stem: PTX for source in ROOT.glob("src/laneprobe/engines/emulator/ptx/c/*.c")},
-    "waits": ["emulator/test_missing_waits.py"],
+    "waits": ["emulator/test_missing_waits.py::test_ptx", f"emulator/test_missing_waits.py::{TO_ANOTHER_BLOCK}"],
     "arrays": ["hip/test_hip_arrays.py::test_an_overrun_names_its_array_and_its_index[emulator]"],
     "barriers": ["emulator/test_divergent_barriers.py"],
     "events": ["unit/test_trace_chunks.py::test_c_and_numpy_make_one_chunk_which_reads_as_pyarrows_own"],

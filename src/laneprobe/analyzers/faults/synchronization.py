@@ -44,7 +44,7 @@ def _describe_wait(fault: MissingWait) -> FaultFacts:
     place, rival, access = place_of(fault.site.location), place_of(fault.operation.location), fault.site.operation
     words = (_IN_GLUON if rival.frame.source_file.endswith(".py") else _IN_CPP)[fault.mechanism]
     doing = "reading" if fault.operation.operation.direction == "read" else "writing"
-    span, wait = (int(fault.lowest), int(fault.highest)), fault.wait and place_of(fault.wait)
+    span, wait = (int(fault.lowest), int(fault.highest)), place_of(fault.wait) if fault.wait else None
     return FaultFacts(
         kind="race",
         place=place,

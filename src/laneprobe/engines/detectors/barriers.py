@@ -64,7 +64,8 @@ class DivergentBarriers(CDetector):
 
     def _location(self, stop: Struct) -> Location:
         """The calls that were not inlined continue its stack."""
-        location, at = self.launch.instructions[stop.instruction].location, stop.calls
+        location: Location = self.launch.instructions[stop.instruction].location
+        at = stop.calls
         while at:
             call = self.search.calls[at]
             stack = self.launch.instructions[call.instruction].location.stack
