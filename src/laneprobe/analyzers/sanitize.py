@@ -22,9 +22,10 @@ def findings(faults: Iterable[Fault]) -> list[FaultFacts]:
     unwritten = {facts.place.own_frames for facts in found if facts.is_read_of_fill}
     kept = [facts for facts in found if not (facts.is_loaded and facts.place.own_frames in unwritten)]
     # An index that runs out of its storage may pass through the rest of it first.
-    strays = {replace(facts, kind="outside-view").site for facts in kept if facts.kind == "out-of-bounds"}
+    overruns = [facts for facts in kept if facts.kind == "out-of-bounds" and facts.argument]
+    strays = {replace(facts, kind="outside-view").site for facts in overruns}
     # Likewise one that runs out of its array may leave the block's shared memory too.
-    strays |= {replace(facts, argument=None).site for facts in kept if facts.memory_space == "lds" and facts.argument}
+    strays |= {replace(facts, argument=None).site for facts in overruns if facts.memory_space == "lds"}
     kept = [facts for facts in kept if facts.site not in strays]
     return sorted(kept, key=lambda facts: (facts.is_value, facts.place.own_frames[::-1], facts.access_type or ""))
 

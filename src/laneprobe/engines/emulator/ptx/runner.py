@@ -122,7 +122,8 @@ class PtxRunner(Runner):
         if lane is not None and cause in (C.WILD_ADDRESS, C.OUTSIDE_SHARED):
             is_shared, who = cause == C.OUTSIDE_SHARED, Lane(tuple(block), warp.index * _LANES + lane)
             address = ctypes.c_int32(self.struct.detail).value if is_shared else self.struct.detail
-            fault.access = WildAccess(location, steps[place].statement.opcode, who, address, is_shared)
+            opcode = steps[place].statement.opcode.removeprefix("observe.")
+            fault.access = WildAccess(location, opcode, who, address, is_shared)
         return fault
 
     def _watch_ranges(self, watch: RangeWatch) -> None:
