@@ -248,6 +248,28 @@ def under_a_dispatch_mode():
 
 
 @case
+def inside_a_subclass():
+    class Wrapper(torch.Tensor):
+        def __new__(cls, inner):
+            return torch.Tensor._make_wrapper_subclass(cls, inner.shape)
+
+        def __init__(self, inner):
+            self.inner = inner
+
+        @classmethod
+        def __torch_dispatch__(cls, operator, types, args=(), kwargs=None):
+            return cls(operator(args[0].inner))  # fault: nan
+
+    Wrapper(signed(8)).log()
+
+
+@case
+def overflow_is_only_ranked():
+    logits = ones(8, dtype=torch.float16) * 6e4 * 2  # fault: inf
+    logits.argmax().item()
+
+
+@case
 def inside_a_custom_operator():
     @torch.library.custom_op("cases::root", mutates_args=())
     def custom_root(x: torch.Tensor) -> torch.Tensor:
@@ -321,6 +343,7 @@ def masks():
     ):
         masked.softmax(-1).sum().item(), masked.logsumexp(-1).sum().item()
     keep.log().half().cpu()
+    (scores.relu().log() + 1).argmax(-1).cpu()
 
 
 @case

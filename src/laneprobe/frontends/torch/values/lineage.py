@@ -111,6 +111,11 @@ class Lineage:
                 if tensor.count(kind):
                     self._judge(value, Fate("host", record))
             return
+        if not any(tensor.has_floats for tensor in outputs):
+            for tensor, kind, value in self._values_in(record.inputs):
+                if kind == "inf" and not any(origin.is_upward_overflow for origin in _origins(value.source)):
+                    value.read_by(tensor)
+            return
         found = {kind: [tensor for tensor in outputs if tensor.count(kind)] for kind in KINDS}
         sources = {(kind, id(tensor)): self._source(record, tensor, kind) for kind in KINDS for tensor in found[kind]}
         self._read_inputs(record, is_clean=not sources)

@@ -37,6 +37,8 @@ from laneprobe.toolchain.compiler import load_c
 _UNINSTRUMENTED, _ON_HOST = 2, 4
 """Reasons to pause a thread, beside that of `c/python.h`."""
 _CHECK = "operation-values"
+_CHECKED, _LIMITS = 0, {1: "outside CUDA graphs", 2: "where a scan could be queued"}
+"""The values of `Coverage` in `c/scanner.h`."""
 
 
 def install(settings: Settings) -> None:
@@ -45,7 +47,7 @@ def install(settings: Settings) -> None:
     except LaneprobeError as error:
         session = Session(settings)
         checks = [Check(_CHECK), *[Check("unwritten-outputs")] * settings.uninitialized]
-        obstacle = f"it needs a C++ compiler, and {error}"
+        obstacle = f"it needs a C++ compiler such as g++, and {error}"
         session.recorder.host_checks([check._replace(obstacle=obstacle) for check in checks])
         session.close()
         return
@@ -72,7 +74,11 @@ def _library(cache_folder: Path) -> ctypes.PyDLL:
 
 def _answer(observer: "Observer", question: str, *arguments: object) -> int:
     """The one way from C++ into Python. `torch.compile` is told to leave it alone, and all that it calls."""
-    return int(getattr(observer, question)(*arguments) or 0)
+    try:
+        return int(getattr(observer, question)(*arguments) or 0)
+    except Exception as error:
+        observer.give_up(error)
+        return -1
 
 
 class Observer:
@@ -101,7 +107,7 @@ class Observer:
         self._devices.clear()
         self._reported: set[int] = set()
         self._stop: StoppedAtFault | None = None
-        self._has_checked = self._has_skipped = False
+        self._coverages: set[int] = set()
 
     @cached_property
     def _own_session(self) -> Session:
@@ -142,13 +148,12 @@ class Observer:
             self._devices.add(device)
             self._library.laneprobe_add_gpu(device, byref(gpu))
 
-    def state_checks(self, was_skipped: int) -> None:
-        """Called after the first operation that was checked, and after the first that could not be."""
-        self._has_skipped |= bool(was_skipped)
-        self._has_checked |= not was_skipped
-        if self._has_checked:
-            only = "outside CUDA graphs" if self._has_skipped else None
-            self._session.recorder.host_checks([Check(_CHECK, only)])
+    def state_coverage(self, coverage: int) -> None:
+        """Called after the first operation that was checked, and after the first that was not, for each reason."""
+        self._coverages.add(coverage)
+        if _CHECKED in self._coverages:
+            limits = (limit for reason, limit in _LIMITS.items() if reason in self._coverages)
+            self._session.recorder.host_checks([Check(_CHECK, " and ".join(limits) or None)])
         # The processes that `multiprocessing` forks do not run `atexit`.
         if children := sys.modules.get("multiprocessing.util"):
             children.Finalize(None, self.close, exitpriority=0)
@@ -196,6 +201,12 @@ class Observer:
             self._session.host_faults(fault.call.name, [fault], record.time_ns, list(self._ranges)[record.ranges])
         except StoppedAtFault as stop:
             self._stop = self._stop or stop
+
+    def give_up(self, error: Exception) -> None:
+        """A failure of the check must not reach the program."""
+        say(f"PyTorch's operations are no longer checked: {cause_of(error)}")
+        self._library.laneprobe_close()
+        self._session.recorder.host_checks([Check(_CHECK, obstacle=cause_of(error))])
 
     def close(self) -> None:
         if not self._is_open:

@@ -48,11 +48,16 @@ class Origin:
         return bool(is_binary) and not operators.PROBABILITIES.fullmatch(plain_name(mask.maker))
 
     @property
+    def is_upward_overflow(self) -> bool:
+        """An overflow downwards is how many masks are made."""
+        is_pole = operators.POLES.fullmatch(plain_name(self.record.operator))
+        return self.kind == "inf" and bool(self.output.tally.positive) and not is_pole
+
+    @property
     def is_narrow_overflow(self) -> bool:
-        """Whether fp16 or fp8 overflowed. An overflow downwards is how many masks are made."""
-        name, is_narrow = plain_name(self.record.operator), self.output.dtype.startswith(("float16", "float8"))
-        is_expected = name == "exp" or operators.POLES.fullmatch(name)
-        return self.kind == "inf" and is_narrow and bool(self.output.tally.positive) and not is_expected
+        """Whether fp16 or fp8 overflowed, other than inside a sigmoid."""
+        is_narrow = self.output.dtype.startswith(("float16", "float8"))
+        return self.is_upward_overflow and is_narrow and plain_name(self.record.operator) != "exp"
 
     @property
     def may_be_scaled(self) -> bool:

@@ -15,8 +15,20 @@
 
 // How an operator is treated. operators.py explains each.
 enum Rule {
-    SKIPPED = 1, ALLOCATES = 2, FILLED_ELSEWHERE = 4, OVERWRITES = 8, READS_NONE = 16, READS_FIRST = 32, COPIES = 64,
-    GIVES_FIRST = 128, TO_HOST = 256, COUNTS_ONES = 512, ALWAYS_TOLD = 1024, CUSTOM = 2048, FILTERED_OUT = 4096,
+    SKIPPED = 1,
+    ALLOCATES = 2,
+    FILLED_ELSEWHERE = 4,
+    OVERWRITES = 8,
+    READS_NONE = 16,
+    READS_FIRST = 32,
+    COPIES = 64,
+    GIVES_FIRST = 128,
+    TO_HOST = 256,
+    COUNTS_ONES = 512,
+    ALWAYS_TOLD = 1024,
+    CUSTOM = 2048,
+    FILTERED_OUT = 4096,
+    ORDERS = 8192,
 };
 
 #include "python.h"
@@ -32,7 +44,7 @@ static c10::DeviceType checked_type;
 static const int *ranges_matter;
 static bool waits_for_scans;
 static at::CallbackHandle callback;
-static std::atomic<bool> is_open, has_checked, has_skipped, has_asked[MOST_DEVICES];
+static std::atomic<bool> is_open, has_stated[COVERAGES], has_asked[MOST_DEVICES];
 static auto &operators = *new std::unordered_map<std::string, Operator>;
 static Forward forwards[FORWARDS];
 
@@ -54,7 +66,7 @@ struct OperatorCall : at::ObserverContext {
     Word sequence = at::sequence_number::peek();
     std::unique_ptr<Record> record;
     c10::SmallVector<c10::StorageImpl *, 4> given;
-    bool is_outermost = false, is_on_gpu = false, shows_results = false;
+    bool is_outermost = false, shows_results = false;
 };
 
 static Forward &forward_of(Word thread, Word sequence) { return forwards[(sequence + thread * 50021) % FORWARDS]; }
@@ -74,7 +86,8 @@ static const Operator *operator_of(const at::RecordFunction &function) {
         found.has_schema = true;
         if ((found.rules = ask_python("ss", "rules", function.name())) < 0) return nullptr;
         for (const c10::Argument &argument : schema->arguments())
-            found.parameters.push_back({argument.name(), argument.alias_info() && argument.alias_info()->isWrite(), argument.is_out()});
+            found.parameters.push_back(
+                {argument.name(), argument.alias_info() && argument.alias_info()->isWrite(), argument.is_out()});
     }
     std::lock_guard guard(lock);
     return &operators.emplace(key, std::move(found)).first->second;
@@ -100,7 +113,8 @@ static bool read_arguments(OperatorCall &call, c10::ArrayRef<const c10::IValue> 
         unsigned use = !parameter.is_written ? is_read : WRITTEN | (is_read && !(rules & OVERWRITES));
         each_item(values[at], [&](const c10::IValue &item, int position) {
             if (item.isDouble()) {
-                record.is_given_nan |= std::isnan(item.toDouble()), record.is_given_infinity |= std::isinf(item.toDouble());
+                record.is_given_nan |= std::isnan(item.toDouble()),
+                    record.is_given_infinity |= std::isinf(item.toDouble());
             } else if (item.isTensor() && item.toTensor().defined() && (are_plain &= is_plain(item.toTensor()))) {
                 Tensor tensor = described(item.toTensor(), parameter.name.c_str(), position, use);
                 call.given.push_back(tensor.implementation);
@@ -145,7 +159,8 @@ static void follow_storages(Record &record) {
         if (!is_checked(output)) continue;
         Storage &storage = *(output.storage = storage_of(output.implementation));
         if (storage.written_at > record.number) output.writer = storage.writer;
-        else if (output.use == WRITTEN && output.bytes >= output.storage_bytes) storage.writer = 0, storage.was_empty = false;
+        else if (output.use == WRITTEN && output.bytes >= output.storage_bytes)
+            storage.writer = 0, storage.was_empty = false;
         storage.maker = record.called->name.c_str();
         // An update in place, such as index_put_, writes as much as it is given.
         storage.unwritten -= std::min(storage.unwritten, output.use & READ ? source_bytes : output.bytes);
@@ -153,23 +168,21 @@ static void follow_storages(Record &record) {
     }
 }
 
-static bool open_scans(OperatorCall &call, c10::Device device) {
-    if (device.is_cpu() || call.is_on_gpu) return true;
-    if (!has_asked[device.index()].exchange(true)) ask_python("si", "prepare", int(device.index()));
-    return call.is_on_gpu = call.record->scans.open(device);
-}
-
 static void scan(OperatorCall &call, const std::vector<Tensor *> &tensors, Scans::Kind kind) {
     Record &record = *call.record;
-    if (tensors.empty() || record.is_unchecked) return;
+    if (tensors.empty() || record.coverage != CHECKED) return;
     bool counts_ones = call.called->rules & COUNTS_ONES && kind != Scans::RAISING_ALARM;
     if (tensors[0]->device.is_cpu()) {
         auto holds_any = [](const Tensor &output) { return output.holds_any(); };
         if (kind != Scans::ON_ALARM || std::any_of(record.outputs.begin(), record.outputs.end(), holds_any))
             for (Tensor *tensor : tensors) scan_on_host(*tensor, counts_ones);
-    } else {
-        record.is_unchecked = !open_scans(call, tensors[0]->device) || !record.scans.add(tensors, kind, record.number, counts_ones);
+        return;
     }
+    int device = tensors[0]->device.index();
+    if (!has_asked[device].exchange(true)) ask_python("si", "prepare", device);
+    if (record.scans.launched.empty()) record.coverage = record.scans.open(tensors[0]->device);
+    if (record.coverage == CHECKED && !record.scans.add(tensors, kind, record.number, counts_ones))
+        record.coverage = NOT_QUEUED;
 }
 
 // The float tensors on the device of the first, among those with this use.
@@ -186,15 +199,20 @@ static std::vector<Tensor *> to_scan(std::deque<Tensor> &tensors, unsigned use, 
 static bool scan_after(OperatorCall &call) {
     Record &record = *call.record;
     long rules = call.called->rules;
-    std::vector<Tensor *> outputs = to_scan(record.outputs, 0), inputs = to_scan(record.inputs, READ, outputs.empty() ? nullptr : outputs[0]);
+    std::vector<Tensor *> outputs = to_scan(record.outputs, 0),
+                          inputs = to_scan(record.inputs, READ, outputs.empty() ? nullptr : outputs[0]);
     if (outputs.empty()) {
         auto is_on_host = [](const Tensor &output) { return !is_checked(output); };
-        if (inputs.empty() || !(rules & TO_HOST || std::any_of(record.outputs.begin(), record.outputs.end(), is_on_host))) return false;
+        if (rules & ORDERS) return !inputs.empty();
+        if (inputs.empty() ||
+            !(rules & TO_HOST || std::any_of(record.outputs.begin(), record.outputs.end(), is_on_host)))
+            return false;
         return scan(call, inputs, Scans::ALWAYS), true;
     }
     // The host's scalars are constants. Its larger tensors matter if the copy to the GPU converts them.
     for (Tensor &input : record.inputs)
-        if (!is_checked(input) && has_floats(input) && (input.sizes.empty() || input.dtype != outputs[0]->dtype)) scan_on_host(input, false);
+        if (!is_checked(input) && has_floats(input) && (input.sizes.empty() || input.dtype != outputs[0]->dtype))
+            scan_on_host(input, false);
     Word bytes = 0;
     for (Tensor *input : inputs) bytes += input->bytes;
     if (bytes < SMALL_BYTES && checked_type != c10::kCPU && !(rules & COUNTS_ONES)) {
@@ -214,7 +232,8 @@ static std::unique_ptr<at::ObserverContext> start_node(const at::RecordFunction 
     node.is_built_in = accumulates || (!node.name.empty() && isdigit((unsigned char)node.name.back()));
     std::lock_guard guard(lock);
     const Forward &forward = forward_of(function.forwardThreadId(), function.seqNr());
-    if (forward.thread == function.forwardThreadId() && forward.sequence == Word(function.seqNr())) node.forward = forward.stack;
+    if (forward.thread == function.forwardThreadId() && forward.sequence == Word(function.seqNr()))
+        node.forward = forward.stack;
     else if (!accumulates) node.forward = nullptr;
     return call;
 }
@@ -253,7 +272,8 @@ static void finish_operation(OperatorCall &call, const at::RecordFunction &funct
         if (call.shows_results) show_results(function);
         read_results(call, function.outputs());
         if (!record->outputs.empty() || rules & FILLED_ELSEWHERE) follow_storages(*record);
-        if (record->ranges >= 0 && !(rules & (ALLOCATES | FILLED_ELSEWHERE | FILTERED_OUT))) is_wanted = scan_after(call);
+        if (record->ranges >= 0 && !(rules & (ALLOCATES | FILLED_ELSEWHERE | FILTERED_OUT)))
+            is_wanted = scan_after(call);
         if (is_wanted && record->outputs.empty()) follow_storages(*record);
     }
     Word sequence = at::sequence_number::peek();
@@ -261,12 +281,13 @@ static void finish_operation(OperatorCall &call, const at::RecordFunction &funct
     // PyTorch's own nodes call no Python, unless they compute a checkpoint again. They need not wait for the GIL.
     bool has_python = !(node.is_running && node.is_built_in) || c10::GradMode::is_enabled();
     if (has_python && !has_failed && (is_wanted || sequence > call.sequence)) is_wanted &= !!(stack = current_stack());
-    if (sequence > call.sequence) note_forward(call.sequence, sequence, stack && !stack->empty() ? stack : node.forward);
+    if (sequence > call.sequence)
+        note_forward(call.sequence, sequence, stack && !stack->empty() ? stack : node.forward);
     if (!record || (!is_wanted && record->scans.launched.empty())) return;
 
-    if (is_wanted && !(record->is_unchecked ? has_skipped : has_checked).exchange(true))
-        ask_python("si", "state_checks", int(record->is_unchecked));
-    record->is_unchecked |= !is_wanted, record->stack = stack;
+    if (is_wanted && !(rules & ORDERS) && !has_stated[record->coverage].exchange(true))
+        ask_python("si", "state_coverage", int(record->coverage));
+    record->is_dropped = !is_wanted || record->coverage != CHECKED, record->stack = stack;
     record->time_ns = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
     if (node.is_running || (stack && stack->empty())) record->node = node.name, record->forward = node.forward;
     bool must_wait = waits_for_scans && !record->scans.launched.empty(), is_any_ready;
@@ -291,7 +312,7 @@ static void on_end(const at::RecordFunction &function, at::ObserverContext *cont
 static void forget_records() {
     for (auto &storage : held) storage->is_held = false;
     waiting.clear(), ready.clear(), held.clear();
-    has_checked = has_skipped = false;
+    for (auto &flag : has_stated) flag = false;
 }
 
 #pragma GCC visibility push(default)
@@ -304,11 +325,13 @@ void laneprobe_open(void *entry, int is_for_gpus, const int *ranges_flag, const 
     checked_type = is_for_gpus ? c10::kCUDA : c10::kCPU, ranges_matter = ranges_flag, waits_for_scans = waits;
     is_listening = listening_flag;
     // The rules depend on the run's filters. A call that is under way may still point to the old ones.
-    if (std::lock_guard guard(lock); true) operators.swap(*new std::unordered_map<std::string, Operator>), forget_records();
+    if (std::lock_guard guard(lock); true)
+        operators.swap(*new std::unordered_map<std::string, Operator>), forget_records();
     for (auto &flag : has_asked) flag = false;
     is_open = true;
     at::RecordFunctionCallback callbacks(on_start, on_end);
-    callbacks.needsInputs(true).needsOutputs(true).scopes({at::RecordScope::FUNCTION, at::RecordScope::BACKWARD_FUNCTION});
+    callbacks.needsInputs(true).needsOutputs(true).scopes(
+        {at::RecordScope::FUNCTION, at::RecordScope::BACKWARD_FUNCTION});
     callback = at::addGlobalCallback(callbacks);
 }
 
@@ -335,9 +358,11 @@ void laneprobe_note_launch(Word dispatch, c10::StorageImpl **given, int count, i
     std::lock_guard guard(lock);
     for (int at = 0; at < count; at++) {
         const c10::DataPtr &memory = given[at]->_mutable_data_ptr_no_checks();
-        Tensor tensor{"", -1, at < reads ? READ : WRITTEN, c10::kByte, memory.device(), nullptr, (const char *)memory.get()};
+        Tensor tensor{
+            "", -1, at < reads ? READ : WRITTEN, c10::kByte, memory.device(), nullptr, (const char *)memory.get()};
         Storage &storage = *(tensor.storage = storage_of(given[at]));
-        if (at >= reads) storage.unwritten = 0, storage.writer = dispatch, storage.maker = "", storage.written_at = ++serials;
+        if (at >= reads)
+            storage.unwritten = 0, storage.writer = dispatch, storage.maker = "", storage.written_at = ++serials;
         (at < reads ? record->inputs : record->outputs).push_back(std::move(tensor));
     }
     waiting.push_back(std::move(record));

@@ -75,7 +75,9 @@ static const Stack *current_stack() {
         role = known != frame_roles.end() ? known->second : ask_python("sO", "frame_role", code);
         if (known == frame_roles.end() && role >= 0) frame_roles[code] = role;
         if (role <= KEPT && (role == KEPT || role > deepest) && stack.size() < 2 * MOST_FRAMES) {
-            stack.insert(stack.end(), {(uintptr_t)code, uintptr_t(PyFrame_GetLasti ? std::max(PyFrame_GetLasti(frame), 0) : PyFrame_GetLineNumber(frame))});
+            stack.insert(stack.end(),
+                         {(uintptr_t)code, uintptr_t(PyFrame_GetLasti ? std::max(PyFrame_GetLasti(frame), 0)
+                                                                      : PyFrame_GetLineNumber(frame))});
             deepest = role;
         }
         Py_DecRef(code), Py_DecRef(std::exchange(frame, caller));

@@ -25,7 +25,8 @@ struct Record {
     long ranges = 0;
     const Stack *stack = nullptr, *forward = nullptr;
     std::string node;
-    bool is_given_nan = false, is_given_infinity = false, is_unchecked = false;
+    bool is_given_nan = false, is_given_infinity = false, is_dropped = false;
+    Coverage coverage = CHECKED;
     // Scans point into these, and a deque does not move its elements.
     std::deque<Tensor> inputs, outputs;
     Scans scans;
@@ -50,10 +51,18 @@ static std::string json_text(std::string text) {
 static std::string json_of(const std::deque<Tensor> &tensors) {
     std::string text = "[";
     for (const Tensor &tensor : tensors) {
-        Word numbers[] = {tensor.storage ? tensor.storage->number : 0, (Word)tensor.start - tensor.offset, tensor.offset,
-                          c10::elementSize(tensor.dtype), tensor.bytes >= tensor.storage_bytes, tensor.use, tensor.writer,
-                          tensor.was_empty, tensor.may_be_unwritten, tensor.is_scanned};
-        text += (text.size() > 1 ? ",[" : "[") + json_text(tensor.argument) + "," + std::to_string(tensor.position) + ",";
+        Word numbers[] = {tensor.storage ? tensor.storage->number : 0,
+                          (Word)tensor.start - tensor.offset,
+                          tensor.offset,
+                          c10::elementSize(tensor.dtype),
+                          tensor.bytes >= tensor.storage_bytes,
+                          tensor.use,
+                          tensor.writer,
+                          tensor.was_empty,
+                          tensor.may_be_unwritten,
+                          tensor.is_scanned};
+        text +=
+            (text.size() > 1 ? ",[" : "[") + json_text(tensor.argument) + "," + std::to_string(tensor.position) + ",";
         text += json_text(c10::toString(tensor.dtype)) + "," + json_text(tensor.maker) + "," + json_list(tensor.sizes);
         text += "," + json_list(tensor.strides) + "," + json_list(tensor.tally) + "," + json_list(numbers).substr(1);
     }
@@ -61,7 +70,8 @@ static std::string json_of(const std::deque<Tensor> &tensors) {
 }
 
 static std::string json_of(const Record &record) {
-    Word numbers[] = {record.number, record.time_ns, (Word)record.ranges, record.is_given_nan, record.is_given_infinity};
+    Word numbers[] = {record.number, record.time_ns, (Word)record.ranges, record.is_given_nan,
+                      record.is_given_infinity};
     std::string text = "[" + std::to_string(record.kind) + "," + json_of(record.inputs) + "," + json_of(record.outputs);
     text += "," + json_text(record.called ? record.called->name : "") + "," + json_text(record.node);
     for (const Stack *stack : {record.stack, record.forward}) text += "," + (stack ? json_list(*stack) : "[]");
@@ -77,7 +87,7 @@ static bool matters(const Record &record) {
             if (tensor.holds_any() && !std::exchange(tensor.storage->is_held, true)) held.push_back(tensor.storage);
             is_needed |= tensor.storage->is_held;
         }
-    return is_needed && !record.is_unchecked;
+    return is_needed && !record.is_dropped;
 }
 
 // Takes the records whose scans have finished, and says whether any is ready for Python. Needs the lock held.

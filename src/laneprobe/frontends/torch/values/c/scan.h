@@ -1,4 +1,4 @@
-// Counts the NaNs and infinities of tensors. NVRTC, hipRTC and the host's compiler all build it, so it includes nothing.
+// Counts the NaNs and infinities of tensors. NVRTC and hipRTC build it too, so it includes nothing.
 
 #if defined(__CUDACC__) || defined(__HIP__)
 #define SCAN_FUNCTION __device__ inline
@@ -17,8 +17,8 @@ enum { NANS, POSITIVE, NEGATIVE, ONES, COUNTS, FIRST_NAN = COUNTS, LAST_NAN, FIR
 
 struct Format {
     Word infinity, largest;  // Magnitudes. Anything else above the largest finite one is a NaN.
-    Word odd_nan;            // The only NaN of a format that has no negative zero.
-    Word one;                // Not 0 if ones are to be counted.
+    Word odd_nan;  // The only NaN of a format that has no negative zero.
+    Word one;  // Not 0 if ones are to be counted.
     // Adding `carries` to the bits under `exponents` reaches `signs` if a word of 32 bits may hold such a value.
     unsigned exponents, carries, signs, width;
 };
@@ -34,7 +34,7 @@ struct Span {
 struct Slot {
     Word tallies[SPANS][TALLY_WORDS];
     Word progress;  // The blocks that have finished. In the host's copy, 1 when all have.
-    Word alarm;     // The serial number of the latest operation in whose outputs something was found.
+    Word alarm;  // The serial number of the latest operation in whose outputs something was found.
 };
 
 struct Job {
@@ -61,10 +61,12 @@ SCAN_FUNCTION void tally_element(const Span &span, Word offset, Word *tally) {
     tally[ONES] += format.one && bits == format.one;
     if (format.infinity && magnitude == format.infinity) {
         tally[NEGATIVE] += bits != magnitude, tally[POSITIVE] += bits == magnitude;
-        tally[FIRST_INF] = larger(tally[FIRST_INF], ~(offset + 1)), tally[LAST_INF] = larger(tally[LAST_INF], offset + 1);
+        tally[FIRST_INF] = larger(tally[FIRST_INF], ~(offset + 1)),
+        tally[LAST_INF] = larger(tally[LAST_INF], offset + 1);
     } else if (magnitude > format.largest || (format.odd_nan && bits == format.odd_nan)) {
         tally[NANS]++;
-        tally[FIRST_NAN] = larger(tally[FIRST_NAN], ~(offset + 1)), tally[LAST_NAN] = larger(tally[LAST_NAN], offset + 1);
+        tally[FIRST_NAN] = larger(tally[FIRST_NAN], ~(offset + 1)),
+        tally[LAST_NAN] = larger(tally[LAST_NAN], offset + 1);
     }
 }
 
@@ -85,7 +87,8 @@ SCAN_FUNCTION void tally_share(const Span &span, Word thread, Word threads, Word
     }
     for (Word element = done + thread; element < span.count; element += threads) {
         Word offset = 0, rest = element, axis = 0;
-        for (; axis + 1 < span.axes; axis++) offset += rest % span.sizes[axis] * span.strides[axis], rest /= span.sizes[axis];
+        for (; axis + 1 < span.axes; axis++)
+            offset += rest % span.sizes[axis] * span.strides[axis], rest /= span.sizes[axis];
         tally_element(span, offset + rest * span.strides[axis], tally);
     }
 }

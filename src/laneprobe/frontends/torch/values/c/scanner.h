@@ -2,7 +2,8 @@
 
 // A GPU, as gpus.py fills it in. CUDA and HIP have the same functions under other names.
 struct Gpu {
-    int (*launch)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **, void **);
+    int (*launch)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **,
+                  void **);
     int (*is_capturing)(void *, int *);
     int (*current_stream)(int, void **);
     int (*enter_context)(void *);  // Null for HIP.
@@ -11,6 +12,9 @@ struct Gpu {
 };
 
 enum { MOST_DEVICES = 128, BLOCK_BYTES = 1 << 14, MOST_BLOCKS = 1024, MOST_WAITING_BLOCKS = 256 };
+
+// Whether an operation was checked, or why not. observer.py has the same list.
+enum Coverage { CHECKED, IN_GRAPH, NOT_QUEUED, COVERAGES };
 
 struct Scanner {
     Gpu gpu;
@@ -29,7 +33,8 @@ struct Scan {
     // Needs the lock held.
     void collect() const {
         Slot &posted = scanner->gpu.posted[slot];
-        for (size_t at = 0; at < tensors.size(); at++) memcpy(tensors[at]->tally, posted.tallies[at], sizeof posted.tallies[at]);
+        for (size_t at = 0; at < tensors.size(); at++)
+            memcpy(tensors[at]->tally, posted.tallies[at], sizeof posted.tallies[at]);
         posted = {};
         scanner->free_slots.push_back(slot);
     }
@@ -47,11 +52,11 @@ class Scans {
     std::vector<Scan> launched;
 
     // Whether the device's current stream can take scans now. A graph that captured them would report nothing.
-    bool open(c10::Device on) {
-        if (!(scanner = scanners[(device = on).index()])) return false;
+    Coverage open(c10::Device on) {
+        scanner = scanners[(device = on).index()];
+        if (!scanner || scanner->gpu.current_stream(device.index(), &stream)) return NOT_QUEUED;
         int is_capturing = 0;
-        if (scanner->gpu.current_stream(device.index(), &stream)) return false;
-        return !stream || !(scanner->gpu.is_capturing(stream, &is_capturing) || is_capturing);
+        return stream && (scanner->gpu.is_capturing(stream, &is_capturing) || is_capturing) ? IN_GRAPH : CHECKED;
     }
 
     // Whether all were queued.
@@ -87,7 +92,9 @@ class Scans {
         const Gpu &gpu = scanner->gpu;
         c10::DeviceGuard guard(device);
         void *parameters[] = {&job};
-        auto launch = [&] { return !gpu.launch(gpu.function, blocks, spans, 1, THREADS, 1, 1, 0, stream, parameters, nullptr); };
+        auto launch = [&] {
+            return !gpu.launch(gpu.function, blocks, spans, 1, THREADS, 1, 1, 0, stream, parameters, nullptr);
+        };
         // A thread that has made no call of CUDA's runtime yet has no context.
         return launch() || (gpu.enter_context && !gpu.enter_context(gpu.context) && launch());
     }

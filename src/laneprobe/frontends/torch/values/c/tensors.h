@@ -4,11 +4,11 @@
 struct Storage {
     c10::weak_intrusive_ptr<c10::StorageImpl> reference;
     Word number;
-    Word unwritten = 0;      // Its bytes that nothing is known to have written.
+    Word unwritten = 0;  // Its bytes that nothing is known to have written.
     bool was_empty = false;  // It came from `torch.empty`, so a NaN in it may be what the memory held before.
-    bool is_held = false;    // lineage.py follows a value in it.
-    Word writer = 0;         // The dispatch that last wrote to it, unless an operation has since.
-    Word written_at = 0;     // The serial number at that time.
+    bool is_held = false;  // lineage.py follows a value in it.
+    Word writer = 0;  // The dispatch that last wrote to it, unless an operation has since.
+    Word written_at = 0;  // The serial number at that time.
     const char *maker = "";  // The operator that last wrote to it.
 };
 
@@ -45,15 +45,16 @@ static std::shared_ptr<Storage> storage_of(c10::StorageImpl *implementation) {
         std::erase_if(storages, [](auto &entry) { return entry.second->reference.expired(); });
         sweep_at = 1024 + 2 * storages.size();
     }
-    c10::weak_intrusive_ptr<c10::StorageImpl> reference(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(implementation));
+    c10::weak_intrusive_ptr<c10::StorageImpl> reference(
+        c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(implementation));
     return storages[implementation] = std::shared_ptr<Storage>(new Storage{std::move(reference), ++serials});
 }
 
 // Whether it is an array in memory of its own. Sparse and nested tensors are not, nor are those that wrap others.
 static bool is_plain(const at::TensorBase &tensor) {
     using Key = c10::DispatchKey;
-    static const c10::DispatchKeySet wrappers({Key::Functionalize, Key::FuncTorchBatched, Key::FuncTorchGradWrapper,
-                                               Key::Batched, Key::ZeroTensor});
+    static const c10::DispatchKeySet wrappers(
+        {Key::Functionalize, Key::FuncTorchBatched, Key::FuncTorchGradWrapper, Key::Batched, Key::ZeroTensor});
     const c10::TensorImpl *own = tensor.unsafeGetTensorImpl();
     if (!own->key_set().has(Key::Dense) || own->key_set().raw_repr() & wrappers.raw_repr()) return false;
     if (own->is_nested() || own->has_symbolic_sizes_strides() || !own->unsafe_storage()) return false;
@@ -68,8 +69,17 @@ static Tensor described(const at::TensorBase &tensor, const char *argument, int 
     const c10::DataPtr &memory = storage->_mutable_data_ptr_no_checks();
     Word offset = tensor.storage_offset() * tensor.itemsize(), bytes = tensor.numel() ? tensor.itemsize() : 0;
     for (int axis = 0; axis < tensor.dim(); axis++) bytes *= tensor.strides()[axis] ? tensor.sizes()[axis] : 1;
-    return {argument, position, use, tensor.scalar_type(), memory.device(), storage, (const char *)memory.get() + offset,
-            offset, bytes, storage->nbytes(), {tensor.sizes().begin(), tensor.sizes().end()},
+    return {argument,
+            position,
+            use,
+            tensor.scalar_type(),
+            memory.device(),
+            storage,
+            (const char *)memory.get() + offset,
+            offset,
+            bytes,
+            storage->nbytes(),
+            {tensor.sizes().begin(), tensor.sizes().end()},
             {tensor.strides().begin(), tensor.strides().end()}};
 }
 
@@ -81,16 +91,21 @@ static Format format_of(c10::ScalarType dtype) {
         auto repeated = [width](Word bits) {
             return unsigned(width == 8 ? bits >> 32 : bits * (width == 4 ? 1 : width == 2 ? 0x10001 : 0x1010101));
         };
-        return Format{infinity, infinity - 1, 0, one, repeated(infinity), repeated(1ull << fraction), repeated(sign), width};
+        return Format{infinity,       infinity - 1, 0, one, repeated(infinity), repeated(1ull << fraction),
+                      repeated(sign), width};
     };
     switch (dtype) {
-    case Type::Double: case Type::ComplexDouble: return ieee(8, 52);
-    case Type::Float: case Type::ComplexFloat: return ieee(4, 23);
-    case Type::Half: case Type::ComplexHalf: return ieee(2, 10);
+    case Type::Double:
+    case Type::ComplexDouble: return ieee(8, 52);
+    case Type::Float:
+    case Type::ComplexFloat: return ieee(4, 23);
+    case Type::Half:
+    case Type::ComplexHalf: return ieee(2, 10);
     case Type::BFloat16: return ieee(2, 7);
     case Type::Float8_e5m2: return ieee(1, 2);
     case Type::Float8_e4m3fn: return {0, 0x7E, 0, 0, 0x7F7F7F7F, 0x01010101, 0x80808080, 1};
-    case Type::Float8_e4m3fnuz: case Type::Float8_e5m2fnuz: return {0, 0x7F, 0x80, 0, 0, 0, 0, 1};
+    case Type::Float8_e4m3fnuz:
+    case Type::Float8_e5m2fnuz: return {0, 0x7F, 0x80, 0, 0, 0, 0, 1};
     default: return {};
     }
 }
@@ -103,12 +118,14 @@ static Span span_of(const Tensor &tensor, bool counts_ones) {
     if (!counts_ones) span.format.one = 0;
     Word size = c10::elementSize(tensor.dtype);
     c10::SmallVector<std::pair<Word, Word>, 8> axes{{span.format.width, size / span.format.width}};
-    for (size_t axis = 0; axis < tensor.sizes.size(); axis++) axes.emplace_back(tensor.strides[axis] * size, tensor.sizes[axis]);
+    for (size_t axis = 0; axis < tensor.sizes.size(); axis++)
+        axes.emplace_back(tensor.strides[axis] * size, tensor.sizes[axis]);
     std::sort(axes.begin(), axes.end());
     for (auto [stride, length] : axes) {
         if (!stride || length == 1) continue;
         span.count *= length;
-        if (span.axes && span.sizes[span.axes - 1] * span.strides[span.axes - 1] == stride) span.sizes[span.axes - 1] *= length;
+        if (span.axes && span.sizes[span.axes - 1] * span.strides[span.axes - 1] == stride)
+            span.sizes[span.axes - 1] *= length;
         else if (span.axes == MOST_AXES) return {};
         else span.sizes[span.axes] = length, span.strides[span.axes++] = stride;
     }
