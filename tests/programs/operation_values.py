@@ -63,6 +63,11 @@ def without_nans(x_ptr, out_ptr):
     tl.store(out_ptr + tl.arange(0, 64), tl.where(x == x, x, 0.0))
 
 
+@triton.jit
+def copy_to_address(x_ptr, address):
+    tl.store(address.to(tl.pointer_type(tl.float32)) + tl.arange(0, 64), tl.load(x_ptr + tl.arange(0, 64)))
+
+
 def launched(kernel, x):
     kernel[(1,)](x, out := torch.empty_like(x))
     return out
@@ -282,6 +287,13 @@ def inside_a_custom_operator():
 def passed_on_by_kernels():
     y = signed(64).log()  # fault: nan
     launched(double, launched(double, launched(double, y)) + 1).sum().item()
+
+
+@case
+def after_a_kernel_that_took_an_address():
+    x, out = signed(64), torch.empty(64, device="cuda")
+    copy_to_address[(1,)](x, out.data_ptr())
+    out.log()  # fault: nan
 
 
 @case

@@ -19,7 +19,7 @@ from laneprobe.measurements.sites import Frame, Location
 
 _OWN = str(Path(__file__).parents[3]) + os.sep
 _TORCH = os.path.dirname(torch.__file__) + os.sep
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_INSTALLED = _TORCH, *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "scripts"))
 PRINTING, CHECKPOINT = _TORCH + "_tensor_str.py", _TORCH + os.path.join("utils", "checkpoint.py")
 SCALER = _TORCH + os.path.join("amp", "grad_scaler.py")
 _COMPILER = tuple(_TORCH + file for file in ("_dynamo/convert_frame.py", "_inductor/compile_fx.py"))
@@ -58,7 +58,7 @@ def role_of(code: CodeType) -> Role:
 
 
 def _is_users(file: str) -> bool:
-    is_library = f"-packages{os.sep}" in file or file.startswith((_TORCH, _STANDARD_LIBRARY))
+    is_library = f"-packages{os.sep}" in file or file.startswith(_INSTALLED)
     return not (is_library or origins.is_generated(file))
 
 

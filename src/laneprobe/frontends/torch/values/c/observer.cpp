@@ -47,6 +47,7 @@ static at::CallbackHandle callback;
 static std::atomic<bool> is_open, has_stated[COVERAGES], has_asked[MOST_DEVICES];
 static auto &operators = *new std::unordered_map<std::string, Operator>;
 static Forward forwards[FORWARDS];
+static Word latest_launch;  // Its serial number.
 
 // The node of the backward pass that a thread is in, or was in last: its gradients are summed after it has returned.
 struct Node {
@@ -150,6 +151,8 @@ static void follow_storages(Record &record) {
         if (!is_checked(input)) continue;
         Storage &storage = *(input.storage = storage_of(input.implementation));
         if (rules & FILLED_ELSEWHERE) storage.unwritten = 0, storage.was_empty &= !!(rules & CUSTOM);
+        // A kernel may have filled it through a tensor descriptor or a table of pointers.
+        if (storage.unwritten >= input.storage_bytes && latest_launch > storage.number) storage.unwritten = 0;
         input.writer = storage.writer, input.maker = storage.maker, input.was_empty = storage.was_empty;
         input.may_be_unwritten = storage.unwritten && input.bytes + storage.unwritten > input.storage_bytes;
         copies_unwritten |= input.may_be_unwritten && rules & COPIES;
@@ -356,13 +359,14 @@ Word laneprobe_posted_bytes() { return SLOTS * sizeof(Slot); }
 void laneprobe_note_launch(Word dispatch, c10::StorageImpl **given, int count, int reads) {
     std::unique_ptr<Record> record(new Record{Record::LAUNCH, dispatch});
     std::lock_guard guard(lock);
+    latest_launch = ++serials;
     for (int at = 0; at < count; at++) {
         const c10::DataPtr &memory = given[at]->_mutable_data_ptr_no_checks();
         Tensor tensor{
             "", -1, at < reads ? READ : WRITTEN, c10::kByte, memory.device(), nullptr, (const char *)memory.get()};
         Storage &storage = *(tensor.storage = storage_of(given[at]));
         if (at >= reads)
-            storage.unwritten = 0, storage.writer = dispatch, storage.maker = "", storage.written_at = ++serials;
+            storage.unwritten = 0, storage.writer = dispatch, storage.maker = "", storage.written_at = latest_launch;
         (at < reads ? record->inputs : record->outputs).push_back(std::move(tensor));
     }
     waiting.push_back(std::move(record));

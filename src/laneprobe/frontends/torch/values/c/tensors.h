@@ -3,7 +3,7 @@
 // `lock` guards all that changes in it.
 struct Storage {
     c10::weak_intrusive_ptr<c10::StorageImpl> reference;
-    Word number;
+    Word number;  // The serial number at which it was first seen.
     Word unwritten = 0;  // Its bytes that nothing is known to have written.
     bool was_empty = false;  // It came from `torch.empty`, so a NaN in it may be what the memory held before.
     bool is_held = false;  // lineage.py follows a value in it.
