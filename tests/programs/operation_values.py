@@ -65,7 +65,8 @@ def without_nans(x_ptr, out_ptr):
 
 @triton.jit
 def copy_to_address(x_ptr, address):
-    tl.store(address.to(tl.pointer_type(tl.float32)) + tl.arange(0, 64), tl.load(x_ptr + tl.arange(0, 64)))
+    out_ptr = address.to(tl.int64).to(tl.pointer_type(tl.float32))
+    tl.store(out_ptr + tl.arange(0, 64), tl.load(x_ptr + tl.arange(0, 64)))
 
 
 def launched(kernel, x):
