@@ -1,6 +1,6 @@
 """Records what Compute Sanitizer says of each kernel of tests/cuda/programs/synchronisation.cu. It needs a GPU.
 
-python scripts/record_compute_sanitizer.py > tests/data/compute-sanitizer.h100.csv
+python scripts/record_compute_sanitizer.py > tests/data/compute-sanitizer.h200.csv
 """
 
 import csv

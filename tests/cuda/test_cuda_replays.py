@@ -1,11 +1,12 @@
 """Races and barriers of CUDA kernels on a GPU, against their marks and against Compute Sanitizer's verdicts."""
 
+import re
 import subprocess
 
 import pytest
-from marks import check_marks
+from marks import check_marks, lines_of, marked
 from nvcc import PROGRAMS, built, short
-from support import measure
+from support import DATA, measure, read_csv
 
 from laneprobe.engines.replay.replayer import SAMPLE
 
@@ -33,6 +34,16 @@ def test_a_first_launch_says_that_it_is_a_sample_and_a_later_one_that_it_was_not
     for first in firsts:
         assert [first["checks"]["in_part"][name] for name in checks] == [f"only {SAMPLE}"] * 4
     assert set(checks) <= set(later["checks"]["not_made"])
+
+
+def test_what_compute_sanitizer_finds_in_the_sample_is_found_at_the_same_lines(done):
+    unsampled = {line for line, _ in marked(SOURCE, "unsampled")}
+    rows = read_csv(DATA / "compute-sanitizer.h200.csv")
+    assert {row["kernel"] for row in rows} == set(re.findall(r"\bRUN\((?!kernel)(\w+),", SOURCE.read_text()))
+    for row in rows:
+        theirs = {int(line) for tool in ("racecheck", "synccheck") for line in row[tool].split()}
+        ours = {line for kernel, fault in faults_of(done) if kernel == row["kernel"] for line in lines_of(fault)}
+        assert theirs <= ours or theirs & unsampled, row
 
 
 @pytest.mark.gpu

@@ -16,7 +16,7 @@ from laneprobe.engines.kernel_code import HostPtx
 from laneprobe.engines.replay import replayer, snapshot
 from laneprobe.engines.replay.blocks import chosen_blocks
 from laneprobe.engines.replay.first_launches import replay_if_first
-from laneprobe.engines.replay.snapshot import PAGE_BYTES, BudgetSpent, Snapshot
+from laneprobe.engines.replay.snapshot import FIRST_PAGE_BYTES, BudgetSpent, Snapshot
 from laneprobe.measurements.selection import Selection
 from laneprobe.targets.nvidia import H100
 
@@ -103,9 +103,9 @@ def test_blocks_keep_to_the_filters_and_to_whole_clusters():
 
 def test_a_snapshot_fetches_what_is_reached_and_joins_pages_for_an_access_across_them(monkeypatch):
     gpu = Gpu()
-    start = gpu.allocate(size := 4 * PAGE_BYTES + 100)
+    start = gpu.allocate(size := 4 * FIRST_PAGE_BYTES + 100)
     gpu.view(start, size)[:] = data = np.arange(size).astype(np.uint8) // 3
-    memory, edge = Snapshot(gpu, []), PAGE_BYTES - start % PAGE_BYTES
+    memory, edge = Snapshot(gpu, []), FIRST_PAGE_BYTES - start % FIRST_PAGE_BYTES
 
     def read(offset):
         ((region, (inside,), _),) = memory.locate(start, np.array([offset]), None, 16)
@@ -116,9 +116,21 @@ def test_a_snapshot_fetches_what_is_reached_and_joins_pages_for_an_access_across
     for offset in (-16, size - 8, -start):
         with pytest.raises(WildAddress):
             read(offset)
-    monkeypatch.setattr(snapshot, "_MOST_PAGES", 3)
+    monkeypatch.setattr(snapshot, "_MOST_BYTES", 0)
     with pytest.raises(BudgetSpent):
-        read(edge + PAGE_BYTES)
+        read(edge + FIRST_PAGE_BYTES)
+
+
+def test_scattered_writes_need_few_pages_and_outlast_their_joining():
+    gpu = Gpu()
+    gpu.clear(start := gpu.allocate(size := 400 * FIRST_PAGE_BYTES), size)
+    memory, offsets = Snapshot(gpu, []), np.random.default_rng(0).permutation(400) * FIRST_PAGE_BYTES
+    for added in (1, 0):
+        for offset in offsets:
+            ((region, (inside,), _),) = memory.locate(start, np.array([offset]), None, 1)
+            region.data[inside] += added
+            assert region.data[inside] == 1
+    assert len(memory.regions) < 100 and not gpu.view(start, size).any()
 
 
 def test_only_the_first_launch_is_replayed_and_the_gpus_memory_stays_as_it_was():

@@ -8,7 +8,8 @@ from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.gpu.device import Device
 from laneprobe.engines.host_launch import Region
 
-PAGE_BYTES, _MOST_PAGES = 1 << 19, 256
+FIRST_PAGE_BYTES, _PAGES_PER_SIZE, _MOST_BYTES = 1 << 16, 32, 1 << 30
+"""Pages double in size as more are fetched, so that a gather from a large table needs few."""
 
 
 class BudgetSpent(Exception):
@@ -21,37 +22,43 @@ class Snapshot(AddressSpace):
     def __init__(self, device: Device, own: Iterable[Region], storages: Iterable[range] = ()) -> None:
         """`own` is memory that the launch has in this process. The runtime need not know the arguments' `storages`."""
         super().__init__(own)
-        self._device, self._storages, self._pages = device, list(storages), 0
+        self._device, self._storages = device, list(storages)
+        self._pages = self._bytes = 0
 
     def find_more(self, missed: int) -> bool:
-        """Fetches the page of an address. If that is here, the access runs over its end, so it gains the next."""
-        before = next((region for region in self.regions if region.start <= missed < region.end), None)
-        if not (span := self._page_at(before.end if before else missed)):
-            return self._join(before) if before else False
-        if self._pages == _MOST_PAGES:
-            raise BudgetSpent
-        data = np.frombuffer(self._device.copy_out(span.start, len(span)), np.uint8).copy()
-        self.add([Region("", span.start, data, placed_at=span.start)])
-        self._pages += 1
+        """Fetches the page of an address. If that is here, the access runs over its end, so it gains what follows."""
+        before = self._holder(missed)
+        address = before.end if before else missed
+        if not (page := self._holder(address) or self._fetch(address)):
+            return False
+        start = min(page.start, missed)
+        met = [region for region in self.regions if region.start < page.end and start < region.end]
+        self.regions = [region for region in self.regions if region not in met]
+        self.add([_joined(page, met)])
         return True
 
-    def _page_at(self, address: int) -> range | None:
-        """As much of an address's page as lies in its allocation, and in no region. None if the address does not."""
-        if any(region.start <= address < region.end for region in self.regions):
-            return None
+    def _holder(self, address: int) -> Region | None:
+        return next((region for region in self.regions if region.start <= address < region.end), None)
+
+    def _fetch(self, address: int) -> Region | None:
+        """As much of an address's page as lies in its allocation, if it has one."""
         known = self._device.allocation_around(address % (1 << 64)) or range(0), *self._storages
         if not (allocation := next((span for span in known if address in span), None)):
             return None
-        first = address - address % PAGE_BYTES
-        ends = (region.end for region in self.regions if region.end <= address)
-        starts = (region.start for region in self.regions if region.start > address)
-        return range(max(first, allocation.start, *ends), min(first + PAGE_BYTES, allocation.stop, *starts))
+        size = FIRST_PAGE_BYTES << self._pages // _PAGES_PER_SIZE
+        start, end = max(address & -size, allocation.start), min((address & -size) + size, allocation.stop)
+        self._pages, self._bytes = self._pages + 1, self._bytes + end - start
+        if self._bytes > _MOST_BYTES:
+            raise BudgetSpent
+        data = np.require(np.frombuffer(self._device.copy_out(start, end - start), np.uint8), requirements="W")
+        return Region("", start, data, placed_at=start)
 
-    def _join(self, first: Region) -> bool:
-        """Makes one region of this and the one that starts at its end, if any does."""
-        if not (second := next((region for region in self.regions if region.start == first.end), None)):
-            return False
-        whole = Region("", first.start, np.concatenate([first.data, second.data]), placed_at=first.start)
-        self.regions = [region for region in self.regions if region not in (first, second)]
-        self.add([whole])
-        return True
+
+def _joined(page: Region, earlier: list[Region]) -> Region:
+    """One region for a page and those that it meets. The kernel may have written those, so their bytes stand."""
+    start, end = min(part.start for part in (page, *earlier)), max(part.end for part in (page, *earlier))
+    is_enclosing = (start, end) == (page.start, page.end)
+    data = page.data if is_enclosing else np.empty(end - start, np.uint8)
+    for part in earlier if is_enclosing else (page, *earlier):
+        data[part.start - start : part.end - start] = part.data
+    return Region("", start, data, placed_at=start)
