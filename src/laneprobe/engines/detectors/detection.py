@@ -21,7 +21,7 @@ DETECTORS: list[type[Detector]] = [
 
 
 def detected_kinds(is_cuda: bool = True) -> frozenset[int]:
-    """The kinds of events for which a kernel must be loaded. Only in CUDA C++ do lanes race, so that shuffles matter."""
+    """The kinds of events for which a kernel must be loaded. Shuffles matter only to races in CUDA C++."""
     kinds = frozenset(kind for detector in DETECTORS for kind in detector.kinds)
     return kinds if is_cuda else kinds - {C.CROSS_LANE_EVENT}
 

@@ -91,6 +91,12 @@ INLINE Chunk *chunk_of(Detector *detector, const Current *current, u64 address) 
     return shared_chunk(detector, holder_of(detector, current->wave->block, address));
 }
 
+INLINE Page *page_of(Detector *detector, const Current *current, u64 address, u32 bytes) {
+    Page *page = page_for(detector, chunk_of(detector, current, address), address, bytes, current->floor);
+    if (current->access.mechanism) page->is_async = true;
+    return page;
+}
+
 /* Lays out the values of some lanes as memory does. */
 INLINE void copy_values(u8 *restrict goal, const u32 *restrict values, u32 lanes, u32 width) {
 #define COPY(size)                                                                                                     \
@@ -108,38 +114,81 @@ INLINE void copy_values(u8 *restrict goal, const u32 *restrict values, u32 lanes
 #undef COPY
 }
 
-/* The usual access, which has no rival. Lanes that follow each other in memory are taken together. It stops at the
-   first rival, and what it has done by then may be done again. `meets_itself` is set if two lanes may overlap. */
-INLINE bool check_quickly(Detector *detector, const Current *current, Lanes lanes, bool *meets_itself) {
-    const u64 *addresses = lanes.addresses, active = current->event->active;
+/* The last step that an access took. */
+typedef struct {
+    u32 before, after;
+    bool meets_itself; /* two of its lanes may overlap */
+} Progress;
+
+/* False at a rival. */
+INLINE bool advance_cells(Detector *detector, const Current *current, Progress *progress, u32 *cells, u32 count) {
+    for (u32 at = 0; at < count; at++) {
+        if (__builtin_expect(cells[at] != progress->before, 0)) {
+            const Step *step = step_from(detector, current, cells[at], false);
+            if (step->rival_count) return false;
+            *progress = (Progress){cells[at], step->after, progress->meets_itself || step->after == cells[at]};
+        }
+        cells[at] = progress->after;
+    }
+    return true;
+}
+
+/* Lanes that follow each other in memory are taken together. */
+INLINE bool advance_runs(Detector *detector, const Current *current, Lanes lanes, Progress *progress) {
     const u32 width = current->event->width;
-    if (lanes.repeats && lanes.values) return false;
-    const bool keeps_values = lanes.values && (current->is_shared || !detector->drops_values);
-    if (keeps_values && !current->is_shared) detector->value_bytes += __builtin_popcountll(active) * width;
-    u32 before = UINT32_MAX, after = 0;
-    EACH_BIT(first, active & ~lanes.follows & ~lanes.repeats) {
+    EACH_BIT(first, current->event->active & ~lanes.follows & ~lanes.repeats) {
         const u32 count = 1 + __builtin_ctzll(~(lanes.follows >> first >> 1));
         u8 run[LANES * 4 * VALUE_WORDS];
         for (u32 done = 0, bytes; done < count * width; done += bytes) {
-            const u64 address = addresses[first] + done;
+            const u64 address = lanes.addresses[first] + done;
             const u32 offset = address % PAGE_BYTES;
             bytes = LEAST(count * width - done, PAGE_BYTES - offset);
-            Page *page = page_for(detector, chunk_of(detector, current, address), address, bytes);
-            for (u32 *cell = page->cells + (offset >> page->shift), *end = cell + (bytes >> page->shift); cell < end; cell++) {
-                if (*cell != before) {
-                    const Step *step = step_from(detector, current, before = *cell, false);
-                    if (step->rival_count) return false;
-                    after = step->after, *meets_itself |= after == before;
-                }
-                *cell = after;
-            }
-            if (!keeps_values) continue;
+            Page *page = page_of(detector, current, address, bytes);
+            if (!advance_cells(detector, current, progress, page->cells + (offset >> page->shift), bytes >> page->shift)) return false;
+            if (!lanes.values) continue;
             const bool is_whole = bytes == count * width;
             if (!done) copy_values(is_whole ? values_at(detector, page, offset) : run, lanes.values + first, count, width);
             if (!is_whole) memcpy(values_at(detector, page, offset), run + done, bytes);
         }
     }
     return true;
+}
+
+/* The same for aligned lanes that lie apart in the block's own shared memory, as those of a swizzled tile do. */
+INLINE bool advance_tile(Detector *detector, const Current *current, Lanes lanes, Progress *progress, const u32 width) {
+    Chunk *chunk = shared_chunk(detector, current->wave->block);
+    const u32 floor = current->floor;
+    const bool is_async = current->access.mechanism;
+    EACH_BIT(lane, current->event->active & ~lanes.repeats) {
+        const u32 address = lanes.addresses[lane] & -width, offset = address % PAGE_BYTES;
+        Page *page = page_for(detector, chunk, address, width, floor);
+        u32 *cells = page->cells + (offset >> page->shift);
+        if (is_async) page->is_async = true;
+        if (width >> page->shift == 1 && *cells == progress->before) *cells = progress->after;
+        else if (!advance_cells(detector, current, progress, cells, width >> page->shift)) return false;
+        if (lanes.values) copy_values(values_at(detector, page, offset), lanes.values + lane, 1, width);
+    }
+    return true;
+}
+
+/* The usual access, which has no rival. It stops at the first, and what it has done by then may be done again. */
+INLINE bool check_quickly(Detector *detector, const Current *current, Lanes lanes, Progress *progress) {
+    const u64 active = current->event->active;
+    const u32 width = current->event->width;
+    if (lanes.repeats && lanes.values) return false;
+    StoredValues *stored = &detector->values[current->is_shared];
+    if (stored->are_dropped) lanes.values = NULL;
+    if (lanes.values) stored->bytes += __builtin_popcountll(active) * width;
+    if (current->is_shared && 3 * __builtin_popcountll(lanes.follows) <= 2 * __builtin_popcountll(active)) {
+        u64 bits = 0;
+        EACH_LANE bits |= lanes.addresses[lane] & -(active >> lane & 1);
+        const u32 aligned_width = bits >> RANK_SHIFT || bits & (width - 1) ? 0 : width;
+        if (aligned_width == 2) return advance_tile(detector, current, lanes, progress, 2);
+        if (aligned_width == 4) return advance_tile(detector, current, lanes, progress, 4);
+        if (aligned_width == 8) return advance_tile(detector, current, lanes, progress, 8);
+        if (aligned_width == 16) return advance_tile(detector, current, lanes, progress, 16);
+    }
+    return advance_runs(detector, current, lanes, progress);
 }
 
 /* Without values, stores to shared memory pass for equal if one instruction made both: compilers replicate tiles so. */
@@ -156,18 +205,19 @@ static void check_lane(Detector *detector, const Current *current, Lanes lanes, 
     const u64 start = lanes.addresses[lane];
     u8 value[4 * VALUE_WORDS];
     if (lanes.values) copy_values(value, lanes.values + lane, 1, width);
+    StoredValues *stored = &detector->values[current->is_shared];
     u32 counted[MOST_RIVALS] = {0};
     for (u32 done = 0, bytes; done < width; done += bytes) {
         const u64 address = start + done;
         const u32 offset = address % PAGE_BYTES;
-        Page *page = page_for(detector, chunk_of(detector, current, address), address, LEAST(width - done, PAGE_BYTES - offset));
+        Page *page = page_of(detector, current, address, LEAST(width - done, PAGE_BYTES - offset));
         u32 *cell = &page->cells[offset >> page->shift];
-        u8 *last = lanes.values && (current->is_shared || !detector->drops_values) ? values_at(detector, page, offset) : NULL;
+        u8 *last = lanes.values && !stored->are_dropped ? values_at(detector, page, offset) : NULL;
         const Step *step = step_from(detector, current, *cell, false);
         bytes = 1 << page->shift;
-        for (u32 at = 0; lanes.values && !current->is_shared && at < step->rival_count; at++)
-            detector->have_stores_met |= access_at(detector, step->rivals[at])->role == STORE;
-        if (detector->have_stores_met && detector->drops_values) admit_wrong_guess(detector);
+        for (u32 at = 0; lanes.values && at < step->rival_count; at++)
+            stored->have_met |= access_at(detector, step->rivals[at])->role == STORE;
+        if (stored->have_met && stored->are_dropped) admit_wrong_guess(detector);
         if (repeats_value(detector, current, step, last ? value + done : NULL, last, bytes)) {
             step = step_from(detector, current, *cell, true);
             if (step->is_left_out) add_address(&current->wave->block->repeated, address);
@@ -220,7 +270,7 @@ static void check_exchange(Detector *detector, const Current *current, const u64
 
 /* A loop of compare-and-swap may begin with a plain load, as a wrong guess only costs it another trip. */
 static void note_swap_loop(Detector *detector, const Current *current, u64 address) {
-    const Page *page = page_for(detector, chunk_of(detector, current, address), address, current->event->width);
+    const Page *page = page_of(detector, current, address, current->event->width);
     for (u32 number = page->cells[address % PAGE_BYTES >> page->shift]; number; number = access_at(detector, number)->next) {
         const Access *other = access_at(detector, number);
         if (other->role == LOAD && other->wave == current->access.wave) detector->results.operations[other->operation].starts_swap_loop = true;
@@ -236,16 +286,17 @@ static void check_access(Detector *detector, Wave *wave, const Event *event, Lan
     const u64 first = lanes.addresses[__builtin_ctzll(event->active)];
     const bool is_scattered = __builtin_popcountll(event->active & ~lanes.repeats) > 1;
     const Access access = {0, wave->id, wave->time, operation_of(detector, event, scope, is_scattered), role, scope, mechanism};
-    const Current current = {wave, event, access, is_shared, is_shared ? holder_of(detector, wave->block, first) : NULL};
+    const u32 floor = is_shared && detector->cluster_size == 1 ? wave->block->floor : 0;
+    const Current current = {wave, event, access, is_shared, floor, is_shared ? holder_of(detector, wave->block, first) : NULL};
     if (event->compares) note_swap_loop(detector, &current, first);
-    bool meets_itself = false;
-    if (!check_quickly(detector, &current, lanes, &meets_itself)) {
+    Progress progress = {.before = UINT32_MAX};
+    if (!check_quickly(detector, &current, lanes, &progress)) {
         EACH_BIT(lane, event->active) check_lane(detector, &current, lanes, lane);
-        meets_itself = true;
+        progress.meets_itself = true;
     }
     if (is_copy) return;
     if (!is_strong) {
-        if (meets_itself && lanes.values) compare_lanes(detector, &current, lanes);
+        if (progress.meets_itself && lanes.values) compare_lanes(detector, &current, lanes);
         if (is_shared && detector->settings.has_independent_lanes) check_exchange(detector, &current, lanes.addresses);
         if (!detector->settings.hides_atomic_stores || role != STORE || is_shared || is_scattered) return;
     }

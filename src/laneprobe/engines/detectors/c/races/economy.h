@@ -13,7 +13,8 @@ static void guess(Detector *detector) {
     if (!detector->settings.may_guess) return;
     for (Storage *storage = detector->settings.storages, *end = storage + detector->settings.storage_count; storage < end; storage++)
         storage->is_skipped = !storage->is_written && storage->loads >= FEWEST_SKIPPED_LOADS;
-    detector->drops_values |= !detector->have_stores_met && detector->value_bytes >= FEWEST_DROPPED_BYTES;
+    for (StoredValues *values = detector->values; values < detector->values + 2; values++)
+        values->are_dropped |= !values->have_met && values->bytes >= FEWEST_DROPPED_BYTES;
 }
 
 INLINE Storage *storage_at(const Detector *detector, u64 address) {

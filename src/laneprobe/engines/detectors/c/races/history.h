@@ -13,6 +13,7 @@ typedef struct {
     const Event *event;
     Access access;
     bool is_shared;
+    u32 floor;           /* the block's, if only that block can reach the memory */
     const Block *holder; /* of the shared memory */
 } Current;
 
@@ -38,7 +39,7 @@ INLINE bool in_one_block(const Detector *detector, const Access *a, const Access
 
 INLINE void read_history(const Detector *detector, const Current *current, u32 number, History *history) {
     const Wave *wave = current->wave;
-    const u32 floor = current->is_shared && detector->cluster_size == 1 ? wave->block->floor : 0;
+    const u32 floor = current->floor;
     history->count = history->has_store = history->follows_store = history->has_unordered_store = 0;
     for (; number; number = access_at(detector, number)->next) {
         const Access *access = access_at(detector, number);

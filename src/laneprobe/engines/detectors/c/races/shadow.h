@@ -23,11 +23,18 @@ static void split(Detector *detector, Chunk *chunk, Page *page, u32 shift) {
     page->cells = cells, page->shift = shift, detector->cell_count += count;
 }
 
+/* After a barrier of the whole block, nothing in shared memory can be raced with, so a page starts afresh. */
+static void prepare(Detector *detector, Chunk *chunk, Page *page, u32 shift, u32 floor) {
+    if (page->cells && page->floor != floor && !page->is_async) free_cells(detector, page), page->cells = NULL;
+    page->floor = floor;
+    if (!page->cells || shift < page->shift) split(detector, chunk, page, shift);
+}
+
 /* The page of some bytes that lie in one, with cells that do not reach beyond them. */
-INLINE Page *page_for(Detector *detector, Chunk *chunk, u64 address, u32 bytes) {
+INLINE Page *page_for(Detector *detector, Chunk *chunk, u64 address, u32 bytes, u32 floor) {
     Page *page = &chunk->pages[address >> PAGE_BITS & (CHUNK_PAGES - 1)];
     const u32 shift = __builtin_ctz((u32)address | bytes | PAGE_BYTES);
-    if (__builtin_expect(!page->cells || shift < page->shift, 0)) split(detector, chunk, page, shift);
+    if (__builtin_expect(!page->cells | (shift < page->shift) | (page->floor != floor), 0)) prepare(detector, chunk, page, shift, floor);
     return page;
 }
 
@@ -72,7 +79,7 @@ static void forget_shared(Detector *detector, Block *block) {
 static void forget_global(Detector *detector, u64 address, u64 size) {
     for (u64 end = address + size, bytes; address < end; address += bytes) {
         bytes = LEAST(end - address, PAGE_BYTES - address % PAGE_BYTES);
-        const Page *page = page_for(detector, global_chunk(detector, address), address, bytes);
+        const Page *page = page_for(detector, global_chunk(detector, address), address, bytes, 0);
         memset(page->cells + (address % PAGE_BYTES >> page->shift), 0, (bytes >> page->shift) * sizeof *page->cells);
     }
 }

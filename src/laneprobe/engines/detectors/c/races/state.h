@@ -57,6 +57,8 @@ typedef struct {
     u32 *cells;
     u8 *values; /* the last that were stored */
     u32 shift, only_cell;
+    u32 floor;     /* in shared memory, its block's when it was last touched */
+    bool is_async; /* so its histories may outlast a barrier */
 } Page;
 
 typedef struct Chunk {
@@ -135,6 +137,12 @@ typedef struct {
     u32 address, time, operation, lanes;
 } LaneStore;
 
+/* Whether stored values are kept. See economy.h. */
+typedef struct {
+    u64 bytes;
+    bool have_met, are_dropped;
+} StoredValues;
+
 /* Each allocation follows one of these, so that all can be freed wherever the detector stopped. */
 typedef struct Allocation {
     struct Allocation *previous, *next;
@@ -154,11 +162,12 @@ typedef struct {
     Chunk *last_chunk, *free_chunks;
     u8 *slab;
     void *free_pieces[PIECE_SIZES];
-    u64 slab_left, cell_count, value_bytes;
+    u64 slab_left, cell_count;
     u32 pooled, grid_trees[2];
     u64 pooled_from, pooled_to;
     i64 join_credit;
-    bool has_far_order, have_stores_met, drops_values;
+    bool has_far_order;
+    StoredValues values[2]; /* of global and of shared memory */
     Block *blocks[TABLE];
     Chunk *chunks[TABLE];
     u32 flags[TABLE]; /* the trees that were released through global memory, by a hash of the address */
