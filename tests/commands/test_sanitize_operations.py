@@ -60,6 +60,7 @@ def test_the_marked_lines_are_reported_and_no_others(run, engine):
         ("passed_on_to_the_loss", "NaN from aten.log of self (float32, shape [4, 8]); 16 elements of the result"),
         ("one_element_of_a_large_tensor", "1 element of the result (float32, shape [301, 1001]), at [300, 1000]"),
         ("in_place_in_a_column", "1 element of self (float32, shape [4]), at [2]"),
+        ("in_place_in_some_columns", "1 element of self (float32, shape [4, 2, 8]), at [2, 0, 1]"),
         ("product_overflows", "aten.matmul of self (float16, shape [8, 64]) and other (float16, shape [64, 8])"),
         ("row_is_all_masked", "aten.softmax of self (float32, shape [4, 4], holding -inf)"),
         ("beside_a_constant_in_a_foreach", "2 elements of self[11]"),

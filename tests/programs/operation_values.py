@@ -161,6 +161,13 @@ def in_place_in_a_column():
 
 
 @case
+def in_place_in_some_columns():
+    x = ones(4, 3, 16)
+    x[2, 1, 5], x[3, 2, 0], x[0, 0, 15] = -1, -1, -1
+    x[:, 1:, 4:12].sqrt_()  # fault: nan
+
+
+@case
 def into_an_empty_tensor():
     torch.sqrt(signed(8), out=dirty_empty(8))  # fault: nan
     half_filled = dirty_empty(8)
@@ -316,7 +323,7 @@ def in_a_library_call_of_compiled_code():
     def model(x, small):
         first = (small @ small.T).relu()
         second = x @ x.T  # fault: inf
-        return (first + second).sum()
+        return (first * second).sum()
 
     model(ones(64, 64, dtype=torch.float16) * 100, ones(64, 64, dtype=torch.float16)).item()
 

@@ -20,7 +20,7 @@ int main() {
     for (int at = 0; at < COUNT; at++) clean[at] = bad[at] = 3e38f;
     bad[7] = bad[COUNT - 1] = NAN, bad[2 * ROW + 1] = INFINITY, bad[4050] = -INFINITY;
     Span whole = {(char *)bad, COUNT, 1, {COUNT}, {4}, FLOAT};
-    Span columns = {(char *)bad, 500, 2, {10, 50}, {4, 4 * ROW}, FLOAT};
+    Span columns = {(char *)bad, 600, 2, {12, 50}, {4, 4 * ROW}, FLOAT};
     Word serial = 0;
     for (float *output : {bad, clean, bad}) {
         posted[0] = posted[1] = {};

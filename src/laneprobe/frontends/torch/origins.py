@@ -21,7 +21,7 @@ _LISTED = re.compile(
 _ONLY_INDEXES = re.compile(r"\.(view|reshape|expand|permute|(un)?squeeze|slice|select|alias|convert_element_type)\.")
 _IN_TORCH = re.compile(r"-packages/torch/")
 _GENERATED = re.compile(r"/(\w\w)/c\1[a-z2-7]{49}\.py$")
-_CALL = re.compile(r"^ +(?:\w+ = )?(?:extern_kernels|torch\.ops\.\w+|aten)\.(\w+)[.(]")
+_CALL = re.compile(r"^ +(?:\w+ = )?(?:extern_kernels|torch\.ops\.\w+|aten)\.(?:bias_)?(\w+)[.(]")
 _RESULT = re.compile(r"(?:^ +|out=(?:reinterpret_tensor\()?)buf(\d+)")
 _LISTED_CALL = re.compile(r"^ *(\w+)(?::.*?)? = torch\.ops\.\w+\.(\w+)\.", re.MULTILINE)
 _MOST_LINES = 8

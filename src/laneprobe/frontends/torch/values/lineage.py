@@ -201,7 +201,7 @@ class Lineage:
         return origin.may_be_scaled and stacks.first_seen_ns(stacks.SCALER) < origin.record.time_ns < self._unscaled_ns
 
     def _blame(self, origin: Origin, fate: Fate) -> None:
-        if not origin.may_be_scaled:
+        if not (origin.may_be_scaled and (self._unscaled_ns or stacks.first_seen_ns(stacks.SCALER))):
             self._settle(origin, fate)
         elif not self._is_excused(origin):
             self._deferred.setdefault(origin.site, (origin, fate))

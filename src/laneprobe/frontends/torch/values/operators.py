@@ -69,6 +69,7 @@ def plain_name(operator: str) -> str:
     return operator.partition("::")[2].removeprefix("_foreach_").removesuffix("_")
 
 
+@cache
 def rules_of(operator: str) -> Rule:
     namespace = operator.partition("::")[0]
     if namespace in _COLLECTIVES:

@@ -80,13 +80,14 @@ def _position(code: CodeType, instruction: int) -> tuple[int, int]:
 
 def call_stack(stack: Sequence[int]) -> CallStack:
     """From pairs of a code object and an instruction. A line of `torch.compile`'s code gives way to the model's."""
-    frames: list[Frame] = []
+    frames, is_compiled = list[Frame](), False
     for code, instruction in zip(stack[::2], stack[1::2], strict=True):
         file, (line, column) = _codes[code].co_filename, _position(_codes[code], instruction)
-        if origins.is_generated(file):
-            frames = [Frame(*source)] if (source := origins.line_of_call(file, line)) else []
         # The code that calls a compiled graph has no columns, and only the line at which the graph starts.
-        elif not (frames and (file.startswith(_TORCH) or (_HAS_COLUMNS and not column))):
+        calls_graph = is_compiled and _HAS_COLUMNS and not column
+        if origins.is_generated(file):
+            frames, is_compiled = [Frame(*source)] if (source := origins.line_of_call(file, line)) else [], True
+        elif not (calls_graph or (frames and file.startswith(_TORCH))):
             frames.append(Frame(file if file.startswith("<") else os.path.abspath(file), line, column))
     return CallStack(tuple(frames), next((at for at, frame in enumerate(frames) if _is_users(frame.file)), None))
 

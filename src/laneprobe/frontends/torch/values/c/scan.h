@@ -70,27 +70,38 @@ SCAN_FUNCTION void tally_element(const Span &span, Word offset, Word *tally) {
     }
 }
 
+SCAN_FUNCTION Word offset_of(const Span &span, Word element) {
+    Word offset = 0, axis = 0;
+    for (; axis + 1 < span.axes; axis++) {
+        offset += element % span.sizes[axis] * span.strides[axis];
+        element /= span.sizes[axis];
+    }
+    return offset + element * span.strides[axis];
+}
+
+// Whether it can be read in aligned vectors, but for a rest at its end.
+SCAN_FUNCTION bool has_vectors(const Span &span) {
+    Word steps = (Word)span.start | (span.axes > 1 ? span.sizes[0] * span.format.width : 0);
+    for (Word axis = 1; axis < span.axes; axis++) steps |= span.strides[axis];
+    return span.strides[0] == span.format.width && steps % sizeof(Vector) == 0;
+}
+
 // Adds one thread's share of a span to its tally.
 SCAN_FUNCTION void tally_share(const Span &span, Word thread, Word threads, Word *tally) {
     const Format &format = span.format;
-    Word done = 0;
-    if (span.axes == 1 && span.strides[0] == format.width && !((Word)span.start % 16 || format.odd_nan || format.one)) {
-        Word vectors = span.count * format.width / 16;
-        for (Word at = thread; at < vectors; at += threads) {
-            Vector vector = ((const Vector *)span.start)[at];
-            unsigned suspects = 0;
-            for (int word = 0; word < 4; word++) suspects |= (vector.words[word] & format.exponents) + format.carries;
-            if (suspects & format.signs)
-                for (unsigned byte = 0; byte < 16; byte += format.width) tally_element(span, 16 * at + byte, tally);
-        }
-        done = vectors * 16 / format.width;
+    if (!span.count) return;
+    Word per_vector = sizeof(Vector) / format.width;
+    Word vectors = has_vectors(span) && !format.odd_nan && !format.one ? span.count / per_vector : 0;
+    for (Word at = thread; at < vectors; at += threads) {
+        Word offset = span.axes == 1 ? at * sizeof(Vector) : offset_of(span, at * per_vector);
+        Vector vector = *(const Vector *)(span.start + offset);
+        unsigned suspects = 0;
+        for (int word = 0; word < 4; word++) suspects |= (vector.words[word] & format.exponents) + format.carries;
+        if (suspects & format.signs)
+            for (Word byte = 0; byte < sizeof(Vector); byte += format.width) tally_element(span, offset + byte, tally);
     }
-    for (Word element = done + thread; element < span.count; element += threads) {
-        Word offset = 0, rest = element, axis = 0;
-        for (; axis + 1 < span.axes; axis++)
-            offset += rest % span.sizes[axis] * span.strides[axis], rest /= span.sizes[axis];
-        tally_element(span, offset + rest * span.strides[axis], tally);
-    }
+    for (Word element = vectors * per_vector + thread; element < span.count; element += threads)
+        tally_element(span, offset_of(span, element), tally);
 }
 
 #ifdef IS_FOR_GPU
