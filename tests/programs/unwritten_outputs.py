@@ -7,6 +7,8 @@ import torch
 import triton
 import triton.language as tl
 from cases import ones, run, story
+from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 
 @triton.jit
@@ -107,6 +109,21 @@ def views_and_metadata():
         out.view(8, 16).t().unsqueeze(0).expand(2, 16, 8).detach(), out.reshape(2, 64), out.split(8), out.contiguous()
         torch.zeros_like(out), out.new_ones(3), ones(128).view_as(out), ones(2).type_as(out), ones(2).to(out)
         torch.broadcast_tensors(out, out), out.is_same_size(out), out.unsqueeze_(0), out.stride(), out.data_ptr()
+
+
+@story
+def modes_see_nothing_of_the_search():
+    class Listing(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args, kwargs=None):
+            called.append(function._opname)
+            return function(*args, **(kwargs or {}))
+
+    written, called = (out := half())[:64], []
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        torch.tensor(()).sin(), out.sum()
+    with Listing():
+        written.sum()
+    assert called == ["sum"]
 
 
 @story

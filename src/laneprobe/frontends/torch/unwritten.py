@@ -64,6 +64,8 @@ class UnwrittenReads:
     def before(self, reads: Reads, args: Sequence[Any]) -> bool:
         """Takes all of an operator's arguments, and says whether `after` is to get its results."""
         is_any_watched.value = bool(watched)
+        if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):
+            return False
         with _unobserved():
             roles = reads.deciding, reads.moved, reads.computed
             deciding, moved, computed = (list(_watched_among(args[at] for at in places)) for places in roles)

@@ -24,6 +24,8 @@ static void *as_python(const c10::IValue &value) {
     if (!value.isTensor() || !value.toTensor().defined()) return Py_BuildValue("");
     const at::TensorBase &tensor = value.toTensor();
     if (!is_plain(tensor) || tensor.key_set().has(c10::DispatchKey::Python)) return Py_BuildValue("");
+    // A dispatch mode would see the alias being made.
+    c10::impl::ExcludeDispatchKeyGuard without_modes(c10::DispatchKey::Python);
     return THPVariable_Wrap(tensor.variable_data());
 }
 
