@@ -11,6 +11,11 @@ def model(x, weight):
     return F.layer_norm(hidden.sin(), (32,))  # the last line
 
 
+@torch.compiler.disable(recursive=False)
+def uncompiled(x):
+    return x.div(3).is_cuda
+
+
 x, weight = torch.randn(8, 16, device="cuda"), torch.randn(16, 32, device="cuda", requires_grad=True)
 results = torch.compile(model, fullgraph=True, mode="reduce-overhead")(x, weight), model(x, weight)
 gradients = [torch.autograd.grad(result, weight, torch.arange(256.0).cuda().view(8, 32).cos()) for result in results]
@@ -20,5 +25,7 @@ assert_close(*gradients, atol=1e-4, rtol=1e-4)
 # The host's tensors get no kernel, and what was compiled for them does not serve the GPU's.
 halved = torch.compile(lambda x: (x / 2, x.cpu()))
 assert [[part.is_cuda for part in halved(tensor)] for tensor in (x.cpu(), x)] == [[False, False], [True, False]]
+# What Dynamo leaves to Python still sees the GPU, and gets no kernel.
+assert torch.compile(lambda x: uncompiled(x))(x)
 assert torch.equal(torch.cond(x.abs().sum() > 0, lambda x: x + 1, lambda x: x - 1, (x,)), x + 1)
 print(torch.compiler.config.cache_key_tag)

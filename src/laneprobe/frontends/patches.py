@@ -1,5 +1,6 @@
 """Changes to other people's modules. Under the command they stay, and `laneprobe.profile` takes them back."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import wraps
@@ -42,6 +43,15 @@ def patch(owner: object, name: str, value: object) -> None:
     else:
         on_leaving(_remove, owner, name)
     setattr(owner, name, value)
+
+
+def set_variable(name: str, value: str) -> None:
+    """Set an environment variable."""
+    if name in os.environ:
+        on_leaving(os.environ.__setitem__, name, os.environ[name])
+    else:
+        on_leaving(os.environ.pop, name, None)
+    os.environ[name] = value
 
 
 def replacing(owner: object, name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

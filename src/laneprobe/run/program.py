@@ -13,6 +13,7 @@ from laneprobe.frontends.native.environment import after_asan
 from laneprobe.frontends.native.programs import is_cuda_program, is_hip_program, is_python
 from laneprobe.frontends.python.environment import variables
 from laneprobe.frontends.ranges.environment import range_variables
+from laneprobe.frontends.system_tools.environment import tool_variables
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.profiles.names import HEATMAP, SANITIZE
 from laneprobe.profiles.reader import Profile
@@ -98,7 +99,9 @@ def _run(
 ) -> tuple[ProgramExit, LaneprobeError | None]:
     """Runs the program. Gives how it ended, and why some results could not be written if they could not."""
     capture, lost = None, None
-    command, added = after_asan(config.command, inherited(added, settings), settings.cache_folder("native"))
+    # A child that is given a PATH of its own keeps that.
+    added = inherited(added, settings) | tool_variables(settings)
+    command, added = after_asan(config.command, added, settings.cache_folder("native"))
     if config.env_dump:
         for name, value in added.items():
             to_stderr(f"{name}={shlex.quote(value)}")

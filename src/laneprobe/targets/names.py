@@ -20,3 +20,16 @@ def find_target(name: str) -> Target:
         return nvidia.target_for(int(capability[1]))
     known = ", ".join(f"{target.name} ({target.cards[0]})" for target in TARGETS)
     raise UsageError(f"unknown target {name!r}; known targets are {known}")
+
+
+def roomier_targets(shared_bytes: int, target: Target, vendor: str | None = None) -> str:
+    """The end of a message, with the targets that hold more shared memory than this one does. It may be empty."""
+    if shared_bytes <= target.shared_bytes:
+        return ""
+    others = [other for other in TARGETS if vendor in (None, other.vendor)]
+    fitting = [other for other in others if other.shared_bytes >= shared_bytes]
+    fitting.sort(key=lambda other: other.vendor != target.vendor)
+    if named := " or ".join(f"--target {other.name} ({other.shared_bytes >> 10} KiB)" for other in fitting):
+        return f"; {named} would hold that much"
+    most = max(other.shared_bytes for other in others)
+    return f"; no target{' of this vendor' * bool(vendor)} holds more than {most >> 10} KiB"

@@ -6,9 +6,11 @@ import sys
 from types import ModuleType
 
 from laneprobe.errors import LaneprobeError, say
+from laneprobe.frontends.system_tools import libraries
 from laneprobe.profiles.names import PERFORMANCE, SANITIZE
 from laneprobe.session.ranks import sign_in
 from laneprobe.session.settings import Settings
+from laneprobe.targets.names import find_target
 
 _COMPILERS = {
     "torch._dynamo": "tracer",
@@ -22,6 +24,10 @@ def attach(module: ModuleType, settings: Settings | None = None) -> None:
     settings, name = settings or Settings.from_environment(), module.__name__
     if settings.is_of_block and not os.path.isdir(settings.folder):
         # The block that started this process has ended.
+        return
+    if name.endswith("pynvml"):
+        if settings.is_emulated:
+            libraries.attach_nvml(module, find_target(settings.target))
         return
     sign_in(settings.folder)
     try:
@@ -50,6 +56,7 @@ def attach(module: ModuleType, settings: Settings | None = None) -> None:
 
             present_cpu_as_cuda(settings.target)
             keep_apart(settings)
+            libraries.add_amdsmi(find_target(settings.target))
             if PERFORMANCE in settings.analyzers:
                 log_operations(settings)
         if name == "torch" and settings.gpu_vendor:

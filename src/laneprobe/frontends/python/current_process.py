@@ -10,11 +10,12 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from laneprobe.errors import LaneprobeError, UsageError, say
-from laneprobe.frontends.patches import on_leaving, replacing, undone_after
+from laneprobe.frontends.patches import on_leaving, replacing, set_variable, undone_after
 from laneprobe.frontends.python.attach import attach
 from laneprobe.frontends.python.boot.watch import WATCHED, LaneprobeImportWatch
 from laneprobe.frontends.ranges.torch_ranges import listen_to_nvtx
 from laneprobe.frontends.ranges.watch import Watch
+from laneprobe.frontends.system_tools.environment import tool_variables
 from laneprobe.profiles.names import EARLIER_GRAPH
 from laneprobe.session.session import Session, UnrecordedSession
 from laneprobe.session.settings import Settings
@@ -86,6 +87,8 @@ def attached(settings: Settings, is_recorded: bool = True) -> Iterator[Counter[s
 
     escaped = Counter[str]()
     with undone_after():
+        for name, value in tool_variables(settings).items():
+            set_variable(name, value)
         if "torch" in sys.modules:
             attach(libraries[0], settings)
         try:

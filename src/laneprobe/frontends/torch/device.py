@@ -65,7 +65,9 @@ def _caller() -> FrameType:
     return frame.f_back or frame if frame.f_code is _with_default_device.__code__ else frame
 
 
-class _GpuOnCpu(TorchFunctionMode):  # type: ignore[misc]
+class GpuOnCpu(TorchFunctionMode):  # type: ignore[misc]
+    """The mode that sees each call of PyTorch's functions, and stands for the GPU."""
+
     is_on = False
     """Threads and operators keep the mode when the GPU is taken away."""
     log: OperationLog | None = None
@@ -80,11 +82,6 @@ class _GpuOnCpu(TorchFunctionMode):  # type: ignore[misc]
             if function == _DEVICE and function(*args) == GPU_AS_CPU:
                 return GPU_AS_CPU
         return _call(function, args, dict(kwargs or {}))
-
-
-def is_mode(value: object) -> bool:
-    """Whether it is the mode that stands for the GPU."""
-    return isinstance(value, _GpuOnCpu)
 
 
 def _call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -151,7 +148,7 @@ def _copy(tensor: Any) -> Any:
 
 
 def _run(function: Any, args: Any, kwargs: dict[str, Any], on_host: bool) -> Any:
-    log, observer, is_captured = _GpuOnCpu.log, Link.observer, graphs.is_capturing()
+    log, observer, is_captured = GpuOnCpu.log, Link.observer, graphs.is_capturing()
     handler = None if on_host else graphs.add_operation if is_captured else log and log.run
     was_paused = observer and observer.pause_on_host(on_host or is_captured)
     was_on_gpu, call_in_progress.is_on_gpu = call_in_progress.is_on_gpu, not on_host
@@ -181,7 +178,7 @@ def _is_borrowed(result: Any, given: list[Any], to_host: bool) -> bool:
 def _within_mode(function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def within(*args: Any, **kwargs: Any) -> Any:
-        with _GpuOnCpu():
+        with GpuOnCpu():
             return function(*args, **kwargs)
 
     return within
@@ -202,7 +199,7 @@ def _with_default_device(context: Any, function: Any, types: Any, args: Any = ()
     if function not in torch.utils._device._device_constructors() or kwargs.get("device") is not None:
         return function(*args, **kwargs)
     kwargs["device"] = context.device
-    if torch.compiler.is_dynamo_compiling() or any(map(is_mode, _get_current_function_mode_stack())):
+    if torch.compiler.is_dynamo_compiling() or GpuOnCpu in map(type, _get_current_function_mode_stack()):
         return function(*args, **kwargs)
     return _call(function, args, kwargs)
 
@@ -221,19 +218,19 @@ def _group_by_place() -> None:
 
 
 def log_operations(settings: Settings) -> None:
-    patch(_GpuOnCpu, "log", OperationLog(settings))
+    patch(GpuOnCpu, "log", OperationLog(settings))
 
 
 def present_cpu_as_cuda(target: str) -> None:
     install_stubs(find_target(target))
-    if _GpuOnCpu.is_on:
+    if GpuOnCpu.is_on:
         return
-    patch(_GpuOnCpu, "is_on", True)
+    patch(GpuOnCpu, "is_on", True)
     autocast.install()
     distributed.install()
     operators.install(_within_mode, _any_on_gpu)
     precision.install(is_on_host)
-    on_leaving(_GpuOnCpu().__enter__().__exit__, None, None, None)
+    on_leaving(GpuOnCpu().__enter__().__exit__, None, None, None)
     # A mode holds for one thread, and not inside the calls that it handles, of which `backward` is one.
     patch(torch.autograd, "_engine_run_backward", _within_mode(torch.autograd._engine_run_backward))
     start = threading.Thread.start

@@ -86,7 +86,8 @@ def _wrapped(number: Any, beside: list[Any]) -> Any:
     place, call_in_progress.is_on_gpu = call_in_progress.is_on_gpu, False
     try:
         dtype = torch.result_type(beside[0], number) if beside else type(number)
-        is_narrow = dtype in (torch.float16, torch.bfloat16) and beside[0].dim()
-        return torch.tensor(number, dtype=torch.float64 if is_narrow else dtype)
+        # Beside a tensor of its own kind, one with no dimensions keeps all its digits and does not widen the result.
+        is_alike = beside and beside[0].dim() and dtype == beside[0].dtype
+        return torch.tensor(number, dtype=type(number) if is_alike else dtype)
     finally:
         call_in_progress.is_on_gpu = place

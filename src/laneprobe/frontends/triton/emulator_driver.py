@@ -15,7 +15,7 @@ from laneprobe.engines.kernel_code import HostPtx, KernelCode
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.engines.sink import Grid
 from laneprobe.errors import LaneprobeError
-from laneprobe.frontends.patches import patch, until_leaving
+from laneprobe.frontends.patches import patch, replacing, until_leaving
 from laneprobe.frontends.torch.capture import captured
 from laneprobe.frontends.torch.origins import origin_of
 from laneprobe.frontends.triton.arguments import TritonArguments
@@ -33,7 +33,7 @@ from laneprobe.session.modes import mode
 from laneprobe.session.session import Session
 from laneprobe.session.settings import Settings
 from laneprobe.targets.model import Target
-from laneprobe.targets.names import find_target
+from laneprobe.targets.names import find_target, roomier_targets
 
 MODULE = _FUNCTION = 1
 
@@ -63,15 +63,15 @@ class EmulatorLauncher:
             InputReader(self._signature, is_on_host=True),
         )
         self._code.find_undefined = partial(undefined_sources, kernel)
-        self._source = getattr(getattr(kernel.src, "fn", None), "src", "")
-        self._name, self._specialization, self._asm, self._files = kernel.name, specialization, kernel.asm, files
+        self._kernel, self._specialization, self._files = kernel, specialization, files
         self._write_recipe, self._stores = RecipeWriter(kernel, target, session.settings), Stores(kernel, session)
 
     @cached_property
     def _info(self) -> KernelInfo:
         """Made at the first launch: when PyTorch makes a launcher, the model's lines are not known yet."""
-        about = self._session.engine.target, origin_of(self._source), SiteOperations(self._asm), self._files.passage
-        return KernelInfo(self._name, self._specialization, self._session.settings.engine, *about)
+        kernel, source = self._kernel, getattr(getattr(self._kernel.src, "fn", None), "src", "")
+        about = self._session.engine.target, origin_of(source), SiteOperations(kernel.asm), self._files.passage
+        return KernelInfo(kernel.name, self._specialization, self._session.settings.engine, *about)
 
     def _describe_code(self, kernel: Any, files: SourceFiles) -> KernelCode:
         raise NotImplementedError
@@ -79,6 +79,10 @@ class EmulatorLauncher:
     def _arguments(self, values: Sequence[Any], grid: Grid, stream: int) -> TritonArguments:
         """The kernel's own arguments, for a launch of `grid` blocks."""
         return TritonArguments(self._signature, values)
+
+    def _replay(self, *launch: Any) -> None:
+        """Through Triton again, as a graph may be replayed in another block than it was captured in."""
+        self._kernel.run(*launch)
 
     def __call__(
         self,
@@ -96,7 +100,7 @@ class EmulatorLauncher:
         if mode.uninstrumented:
             # A trial is only timed, and the emulator has no timings.
             return
-        if captured(self, x, y, z, stream, function, packed, about, None, None, *values):
+        if captured(self._replay, x, y, z, stream, function, packed, about, None, None, *values):
             return
         metadata = self._metadata
         grid = max(int(x), 0) * metadata.num_ctas, max(int(y), 0), max(int(z), 0)
@@ -160,6 +164,12 @@ class EmulatorDriver(DriverBase):  # type: ignore[misc]
         driver = cls(find_target(settings.target))
         patch(triton.runtime.driver, "_default", driver)
         patch(triton.runtime.driver, "_active", driver)
+        describe = triton.OutOfResources.__str__
+
+        @replacing(triton.OutOfResources, "__str__")
+        def with_other_targets(error: Any) -> str:
+            others = roomier_targets(error.required, driver._target) if error.name == "shared memory" else ""
+            return str(describe(error)) + f" laneprobe emulates {settings.target}{others}." * bool(others)
 
     @abstractmethod
     def _resources(self, name: str, binary: bytes) -> tuple[int, ...]:

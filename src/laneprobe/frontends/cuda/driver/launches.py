@@ -18,6 +18,7 @@ from laneprobe.frontends.native.stub.heap import Heap
 from laneprobe.frontends.native.stub.runner import Runner
 from laneprobe.frontends.native.stub.status import Status, Unfit, require
 from laneprobe.frontends.native.stub.streams import Streams
+from laneprobe.targets.names import roomier_targets
 
 _INVALID_CLUSTER = CONSTANTS["CUDA_ERROR_"]["INVALID_CLUSTER_SIZE"]
 _PORTABLE_CLUSTER = 8
@@ -79,7 +80,8 @@ class Launches(Part):
                     raise Unfit(Status.InvalidValue, f"its {what} is {size:,} along {axis}, which allows {most:,}")
         if call.dynamic_bytes > (room := own["MAX_DYNAMIC_SHARED_SIZE_BYTES"]):
             wish = f"it asks for {call.dynamic_bytes:,} bytes of dynamic shared memory"
-            raise Unfit(Status.InvalidValue, f"{wish}, and its MaxDynamicSharedMemorySize is {room:,}")
+            others = roomier_targets(call.dynamic_bytes + own["SHARED_SIZE_BYTES"], self._functions.target, "nvidia")
+            raise Unfit(Status.InvalidValue, f"{wish}, and its MaxDynamicSharedMemorySize is {room:,}{others}")
         if (exact := function.directive("reqntid")) and (*exact, 1, 1)[:3] != call.block:
             raise Unfit(Status.InvalidValue, f"the kernel requires blocks of {' x '.join(map(str, exact))} threads")
         if (bounds := function.directive("maxntid")) and threads > math.prod(bounds):

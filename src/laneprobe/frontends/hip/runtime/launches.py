@@ -18,6 +18,7 @@ from laneprobe.frontends.native.stub.status import Refusal, Status, Unfit, requi
 from laneprobe.frontends.native.stub.streams import Streams
 from laneprobe.isa.amd.code_object import KernelEntry
 from laneprobe.targets.amd_properties import MOST_THREADS
+from laneprobe.targets.names import roomier_targets
 
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 3
 _MANGLED = "_Z24hip{}ModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_"
@@ -143,7 +144,8 @@ class Launches(Part):
         if any(blocks * size >> 32 for blocks, size in zip(grid, block, strict=True)):
             raise Unfit(HipStatus.InvalidConfiguration, "its grid has 2^32 threads or more along one axis")
         if lds > room:
-            raise Unfit(Status.InvalidValue, f"it asks for {lds:,} bytes of dynamic LDS, and {room:,} are free")
+            others = roomier_targets(lds + target.shared_bytes - room, target, "amd")
+            raise Unfit(Status.InvalidValue, f"it asks for {lds:,} bytes of dynamic LDS, and {room:,} are free{others}")
         if threads > most_threads(kernel):
             raise Unfit(Status.LaunchFailure, f"the kernel's launch bounds allow {most_threads(kernel):,} threads")
         if shape.cooperative and math.prod(grid) > resident_blocks(target, kernel, threads, lds) * target.compute_units:

@@ -24,6 +24,9 @@ WATCHED = (
     # Profilers, to which the count of other kernels gives way.
     "triton.profiler",
     "cupti",
+    # NVML's bindings, and vLLM's copy of them.
+    "pynvml",
+    "vllm.third_party.pynvml",
 )
 _OLDEST_PYTHON = (3, 10)
 

@@ -1,6 +1,5 @@
 """Keeps what `torch.compile` makes for an emulated GPU from every plain run, and from other targets."""
 
-import os
 import sys
 from hashlib import sha256
 from pathlib import Path
@@ -9,10 +8,9 @@ from typing import Any
 
 import torch
 
-from laneprobe.frontends.patches import is_temporary, on_leaving, patch
+from laneprobe.frontends.patches import is_temporary, on_leaving, patch, set_variable
 from laneprobe.session.settings import Settings
 
-_FOLDER_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 _REMEMBERING = "torch._inductor", "torch.utils._triton"
 
 
@@ -28,16 +26,10 @@ def keep_apart(settings: Settings) -> None:
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     tag = f"laneprobe-{settings.target}-{sha256(sources).hexdigest()[:12]}"
     force(torch.compiler.config, cache_key_tag=tag)
-    on_leaving(_set_folder, os.environ.get(_FOLDER_VARIABLE))
-    _set_folder(str(settings.cache_folder("triton") / f"inductor-{settings.target}"))
+    set_variable("TORCHINDUCTOR_CACHE_DIR", str(settings.cache_folder("triton") / f"inductor-{settings.target}"))
     if is_temporary():
         _forget()
         on_leaving(_forget)
-
-
-def _set_folder(folder: str | None) -> None:
-    os.environ.pop(_FOLDER_VARIABLE, None)
-    os.environ.update({_FOLDER_VARIABLE: folder} if folder else {})
 
 
 def _forget() -> None:

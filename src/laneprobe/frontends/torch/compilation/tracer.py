@@ -7,10 +7,12 @@ its result to be.
 import inspect
 from collections.abc import Callable
 from functools import partial, wraps
+from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import torch
-from torch._dynamo import guards, output_graph, variables
+from torch._dynamo import guards, output_graph, trace_rules, variables
 from torch._dynamo.device_interface import CudaInterface
 from torch._dynamo.variables.torch_function import SymbolicTorchFunctionState
 from torch.fx.node import map_aggregate
@@ -28,6 +30,7 @@ from laneprobe.frontends.torch.placement import (
     tensors_in,
 )
 
+_OWN_FOLDER = f"{Path(__file__).parents[3]}/"
 _ON_HOST = "laneprobe_on_host"
 """A key of a node's `meta`."""
 _INTERFACE = "device current_device set_device device_count stream current_stream set_stream synchronize"
@@ -40,6 +43,7 @@ def install() -> None:
         patch(CudaInterface, name, staticmethod(getattr(torch.cuda, name)))
     for name in ("get_raw_stream", "exchange_device", "maybe_exchange_device"):
         patch(CudaInterface, name, staticmethod(stubs.Constant(0)))
+    _skip_own_code()
     _hide_mode()
     _show_gpu()
     _show_stubs()
@@ -59,13 +63,28 @@ def _has_tensors(node: Any) -> bool:
     return any(isinstance(part, torch.Tensor) for part in (value if isinstance(value, list | tuple) else [value]))
 
 
+def _skip_own_code() -> None:
+    """Between two graphs, Dynamo compiles each function that is called. On a GPU there would be none of laneprobe's."""
+    original = trace_rules.check
+
+    @replacing(trace_rules, "check")
+    def is_skipped(code: Any, *args: Any, **kwargs: Any) -> bool:
+        return (isinstance(code, CodeType) and code.co_filename.startswith(_OWN_FOLDER)) or original(
+            code, *args, **kwargs
+        )
+
+    frames = torch._C._dynamo.eval_frame
+    with_callees = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+    frames.set_code_exec_strategy(device.GpuOnCpu.__torch_function__.__code__, with_callees)
+
+
 def _hide_mode() -> None:
     """Dynamo would trace each call through the GPU's mode, and take that one's lines for the model's."""
     guards.uninteresting_files().add(device.__file__)
 
     @replacing(SymbolicTorchFunctionState, "in_torch_function_mode")
     def in_other_mode(state: Any) -> bool:
-        return any(not device.is_mode(mode.value) for mode in state.mode_stack)
+        return any(not isinstance(mode.value, device.GpuOnCpu) for mode in state.mode_stack)
 
 
 def _show_gpu() -> None:
