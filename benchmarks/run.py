@@ -1,8 +1,8 @@
 """laneprobe's benchmarks.
 
-    python benchmarks/run.py [emulator] [emulator-nvidia] [emulator-trace] [encoder] [dispatches] [help] [html]
-                             [gpu] [gpu-trace] [gpu-training] [gpu-performance] [gpu-suite] [gpu-advice] [gpu-cuda]
-                             [gpu-operations]
+    python benchmarks/run.py [emulator] [emulator-nvidia] [emulator-sanitize] [emulator-trace] [encoder] [dispatches]
+                             [help] [html] [gpu] [gpu-trace] [gpu-training] [gpu-performance] [gpu-suite]
+                             [gpu-advice] [gpu-cuda] [gpu-operations]
 
 With no name it runs the emulator's, and the GPU's if there is a GPU. Each part runs in a process of its own.
 """
@@ -18,6 +18,7 @@ from pathlib import Path
 import advice
 import dispatches
 import programs
+import sanitize
 import traces
 
 from laneprobe.drivers.cuda import first_gpu
@@ -63,6 +64,7 @@ if __name__ == "__main__":
     parts = {
         "emulator": lambda: emulator("gfx942", ["speed", "memory"]),
         "emulator-nvidia": emulator_nvidia,
+        "emulator-sanitize": lambda: sanitize.measure(ONE_THREAD),
         "emulator-trace": lambda: traces.measure(
             "emulator", [(pattern, 100 << 20) for pattern in ("strided", "scattered")]
         ),

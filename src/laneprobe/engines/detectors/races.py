@@ -35,7 +35,6 @@ class RaceDetector(Detector):
         shape = math.prod(launch.grid), launch.cluster, launch.threads
         settings = C.RaceSettings(ctypes.addressof(self._storages), len(spans), *shape, may_guess=launch.may_guess)
         settings.has_independent_lanes, settings.has_implicit_fences = not (is_amd or launch.uses), is_amd
-        settings.hides_atomic_stores = launch.target.name == "gfx90a"
         self._state = self._library.start_races(ctypes.byref(settings))
         if not self._state:
             raise MemoryError
@@ -85,8 +84,6 @@ class _Verdicts:
     def _is_harmless(self, row: Struct) -> bool:
         pair = (self._operations[party.operation] for party in (row.later, row.earlier))
         first, second = sorted(pair, key=lambda operation: operation.direction)
-        if self._may_be_atomic(first, second) or self._may_be_atomic(second, first):
-            return True
         if first.direction != C.READS:
             return False
         if row.need == C.NEEDS_WAVE_BARRIER:
@@ -100,22 +97,14 @@ class _Verdicts:
             and self._is_unused_copy(row, self._location(first))
         )
 
-    def _may_be_atomic(self, store: Struct, other: Struct) -> bool:
-        """gfx90a has no instruction for an atomic store. A lone store passes for one if it meets a poll or a swap."""
-        is_lone_store = store.direction == C.WRITES and store.space == C.GLOBAL_SPACE and not store.is_scattered
-        is_poll = other.scope and (other.direction == C.READS or self._is_exchange(other))
-        return self._launch.target.name == "gfx90a" and is_lone_store and bool(is_poll)
-
-    def _is_exchange(self, operation: Struct) -> bool:
-        return bool(re.search("exch|swap", self._launch.instructions[operation.instruction].opcode))
-
     def _sets_flag(self, row: Struct, load: Struct, atomic: Struct) -> bool:
         """Whether a Triton program tests a flag and then sets it, as the lock of Triton's layer norm tutorial does.
 
         Triton 3.9 puts a barrier before that exchange. 3.6 does not, and there the tutorial's result is the same.
         """
+        is_exchange = re.search("exch|swap", self._launch.instructions[atomic.instruction].opcode)
         in_program = self._launch.uses and row.need == C.NEEDS_BARRIER
-        return bool(in_program and self._is_exchange(atomic) and load.instruction < atomic.instruction)
+        return bool(in_program and is_exchange and load.instruction < atomic.instruction)
 
     def _is_unused_copy(self, row: Struct, load: Location) -> bool:
         """Whether the reading waves only hold spare copies of a small tile, which Triton loads in all of them."""

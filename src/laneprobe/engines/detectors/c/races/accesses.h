@@ -2,7 +2,7 @@
 
 enum { MOST_RACES = TABLE / 2 };
 
-static u32 operation_of(Detector *detector, const Event *event, u32 scope, bool is_scattered) {
+static u32 operation_of(Detector *detector, const Event *event, bool is_scattered) {
     RaceResults *results = &detector->results;
     const u64 number = (u64)event->instruction * 4 + 2 * (event->space == SHARED_SPACE) + (event->direction != READS);
     if (number >= results->operation_count) {
@@ -13,7 +13,7 @@ static u32 operation_of(Detector *detector, const Event *event, u32 scope, bool 
     }
     RaceOperation *operation = &results->operations[number];
     const u8 lane = event->is_bulk ? event->lane : (u32)__builtin_ctzll(event->active);
-    if (!operation->waves) *operation = (RaceOperation){event->instruction, event->width, 0, event->space, event->direction, scope, false, lane, false};
+    if (!operation->waves) *operation = (RaceOperation){event->instruction, event->width, 0, event->space, event->direction, false, lane, false};
     operation->waves |= 1u << event->wave, operation->is_scattered |= is_scattered && !event->is_bulk;
     if (operation->lane != lane) operation->lane = UINT8_MAX;
     return number;
@@ -285,7 +285,7 @@ static void check_access(Detector *detector, Wave *wave, const Event *event, Lan
     const u32 mechanism = is_copy && is_shared && has_groups(event->mechanism) ? event->mechanism : NO_MECHANISM;
     const u64 first = lanes.addresses[__builtin_ctzll(event->active)];
     const bool is_scattered = __builtin_popcountll(event->active & ~lanes.repeats) > 1;
-    const Access access = {0, wave->id, wave->time, operation_of(detector, event, scope, is_scattered), role, scope, mechanism};
+    const Access access = {0, wave->id, wave->time, operation_of(detector, event, is_scattered), role, scope, mechanism};
     const u32 floor = is_shared && detector->cluster_size == 1 ? wave->block->floor : 0;
     const Current current = {wave, event, access, is_shared, floor, is_shared ? holder_of(detector, wave->block, first) : NULL};
     if (event->compares) note_swap_loop(detector, &current, first);
@@ -298,10 +298,10 @@ static void check_access(Detector *detector, Wave *wave, const Event *event, Lan
     if (!is_strong) {
         if (progress.meets_itself && lanes.values) compare_lanes(detector, &current, lanes);
         if (is_shared && detector->settings.has_independent_lanes) check_exchange(detector, &current, lanes.addresses);
-        if (!detector->settings.hides_atomic_stores || role != STORE || is_shared || is_scattered) return;
+        return;
     }
     Event scoped = *event;
-    scoped.scope = is_strong ? scope : DEVICE_SCOPE;
+    scoped.scope = scope;
     if (role != STORE && !event->is_discarded) observe(detector, wave, &scoped, lanes.addresses);
     if (role != LOAD) publish(detector, wave, &scoped, lanes.addresses);
 }

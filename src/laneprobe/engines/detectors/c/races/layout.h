@@ -31,7 +31,7 @@ typedef struct {
 typedef struct {
     u32 instruction, width;
     u32 waves; /* a bit for the number of each wave that made one */
-    u8 space, direction, scope;
+    u8 space, direction;
     u8 is_scattered;     /* some wave gave it several addresses */
     u8 lane;             /* the first active one, if that was always the same, and otherwise 255 */
     u8 starts_swap_loop; /* a load of the value that its wave's compare-and-swap then expects */
@@ -49,7 +49,6 @@ typedef struct {
     u32 cluster[3], threads;
     u32 has_independent_lanes; /* lanes need a barrier of their wave to exchange values in shared memory */
     u32 has_implicit_fences;   /* a fence within a block takes no instruction */
-    u32 hides_atomic_stores;   /* an atomic store is the same instruction as a plain one */
     u32 may_guess;             /* see economy.h */
 } RaceSettings;
 

@@ -1,0 +1,84 @@
+"""A clean launch on the emulator under Sanitize, against the same under MemoryAnalysis, and the shadow of its races."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+MIB = 1 << 20
+
+
+def measure(variables):
+    for target in "gfx942", "h100":
+        plain, checked = (launches(target, analyzer, variables) for analyzer in ("MemoryAnalysis", "Sanitize"))
+        print(
+            f"{target:<14}{'MemoryAnalysis s':>17}{'Sanitize s':>12}{'times':>7}{'races s':>9}  shadow of MiB touched"
+        )
+        for name, (seconds, races, shadow, touched) in checked.items():
+            times = f"{plain[name][0]:>17.2f}{seconds:>12.2f}{seconds / plain[name][0]:>7.1f}{races:>9.2f}"
+            print(f"{name:<14}{times}  {shadow / MIB:.1f} of {touched / MIB:.1f}")
+        before, after = (sum(row[0] for row in rows.values()) for rows in (plain, checked))
+        print(f"{'all':<14}{before:>17.2f}{after:>12.2f}{after / before:>7.1f}; the limits are 5 times and 4 times")
+
+
+def launches(target, analyzer, variables):
+    command = sys.executable, "-m", "laneprobe", "-a", analyzer, "--target", target, "-l", os.devnull, "--"
+    done = subprocess.run(
+        [*command, sys.executable, __file__], env=os.environ | variables, stdout=subprocess.PIPE, check=True
+    )
+    return json.loads(done.stdout)
+
+
+def cases():
+    import torch
+    import triton
+    import triton.language as tl
+
+    sys.path.insert(0, str(Path(__file__).parents[1] / "workloads"))
+    import triton_suite as suite
+
+    @triton.jit
+    def bump(x_ptr, index_ptr, BLOCK: tl.constexpr):
+        at = x_ptr + tl.load(index_ptr + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK))
+        tl.store(at, tl.load(at) + 1)
+
+    def scattered(dtype):
+        """The worst case for the shadow: neighbouring elements have different histories."""
+        x, index = torch.zeros(1 << 22, dtype=dtype), torch.randperm(1 << 22, dtype=torch.int32)
+        return lambda: bump[(len(x) // 1024,)](x, index, 1024)
+
+    def matmul():
+        a, b, c = (torch.randn(1024, 1024).half() for _ in range(3))
+        return lambda: suite.matmul[(8, 8)](a, b, c, 1024, BM=128, BN=128, BK=32)
+
+    def attention():
+        tensors = [torch.randn(8, 1024, 64).half() for _ in range(4)]
+        return lambda: suite.attention[(16, 8)](*tensors, 1024, D=64, BLOCK=64)
+
+    large = {name: lambda case=case: case()[0] for name, case in suite.cases("cpu", full=True).items()}
+    scatters = {"scatter_int32": lambda: scattered(torch.int32), "scatter_int8": lambda: scattered(torch.int8)}
+    return large | {"matmul": matmul, "attention": attention} | scatters
+
+
+def timed(function, totals):
+    def wrapper(detector, *arguments):
+        start, result = time.process_time(), function(detector, *arguments)
+        totals[:] = totals[0] + time.process_time() - start, detector.shadow_bytes, detector.touched_bytes
+        return result
+
+    return wrapper
+
+
+if __name__ == "__main__":
+    from laneprobe.engines.detectors.races import RaceDetector
+
+    rows, totals = {}, [0, 0, 0]
+    RaceDetector.read, RaceDetector.finish = timed(RaceDetector.read, totals), timed(RaceDetector.finish, totals)
+    for name, case in cases().items():
+        (launch := case())()
+        totals[0], start = 0, time.process_time()
+        launch()
+        rows[name] = [time.process_time() - start, *totals]
+    print(json.dumps(rows))
