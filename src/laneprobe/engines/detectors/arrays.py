@@ -80,11 +80,11 @@ class ArrayDetector(Detector):
 
     def finish(self) -> Iterator[BadAccess]:
         instructions = []
-        for (index, access), addresses in zip(self._accesses.items(), self._reaches, strict=True):
+        for (index, access), reaches in zip(self._accesses.items(), self._reaches, strict=True):
             opcode, location = self.launch.instructions[index]
             site = Site(location, opcode, access.operation)
             instructions.append(
-                [_Reached(site, access, own[own["bytes"] > 0]) for own in addresses if own["bytes"].any()]
+                [_Reached(site, access, own[own["bytes"] > 0]) for own in reaches if own["bytes"].any()]
             )
         by_array: dict[DeclaredArray, list[_Reached]] = {}
         for own in chain(*instructions):

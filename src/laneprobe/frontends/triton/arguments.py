@@ -9,7 +9,7 @@ import numpy as np
 
 from laneprobe.engines.host_launch import CheckedArguments, Region
 from laneprobe.engines.kernel_faults import KernelFault
-from laneprobe.frontends.triton.tensor_arguments import HeldTensor, Pointers, note_launch
+from laneprobe.frontends.triton.tensor_arguments import HeldTensor, note_launch
 
 _FLOATS = {"fp16": "<f2", "fp32": "<f4", "f32": "<f4", "fp64": "<f8"}
 _ALIGNMENT = 256
@@ -40,10 +40,10 @@ class TritonArguments:
         self._scratch.append(len(self.encoded))
         self.encoded.append(start.to_bytes(8, "little"))
 
-    def checked(self, parameters: Pointers, tensors: Sequence[HeldTensor | None]) -> CheckedArguments:
-        """`tensors` are those that `parameters` holds for this launch."""
+    def checked(self, tensors: Sequence[HeldTensor | None]) -> CheckedArguments:
+        """`tensors` are those of the kernel's pointer parameters, in order."""
         held = {at: tensor for at, tensor in zip(self._pointers, tensors, strict=True) if tensor}
-        pointers = {at: parameters.argument(tensor) for at, tensor in held.items()} | dict.fromkeys(self._scratch)
+        pointers = {at: tensor.argument for at, tensor in held.items()} | dict.fromkeys(self._scratch)
         return CheckedArguments(pointers, lambda written, by: note_launch(held.values(), map(held.get, written), by))
 
     def other_tensors(self) -> Iterator[Region]:

@@ -127,7 +127,7 @@ class EmulatorLauncher:
             find_inputs=partial(self._read_inputs, values),
             find_records=partial(self._write_recipe, values, is_generated=bool(self._info.origin)),
             watch_outputs=partial(self._stores.note, values),
-            check_arguments=partial(arguments.checked, self._pointers, held),
+            check_arguments=partial(arguments.checked, held),
         )
         if enter is not None:
             enter(about)

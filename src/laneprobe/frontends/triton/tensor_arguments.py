@@ -98,7 +98,7 @@ def note_launch(
         Link.observer.note_launch(launch.dispatch, read, changed)
 
 
-def hold(name: str, value: Any) -> HeldTensor | None:
+def hold(name: str, value: Any, may_wrap: bool = True) -> HeldTensor | None:
     """Describes a tensor, a reinterpreted tensor, a tensor descriptor, or any object with `data_ptr` and `nbytes`."""
     if hasattr(value, "untyped_storage"):
         storage, version = value.untyped_storage(), 0 if value.is_inference() else value._version
@@ -108,11 +108,12 @@ def hold(name: str, value: Any) -> HeldTensor | None:
         about = _dtype_name(value.dtype), tuple(value.shape), value.element_size(), value.data_ptr()
         known = history.writer if history.version == version else None
         strides = None if value.is_contiguous() else tuple(value.stride())
-        argument = Argument(name, *about, start, start + (size := storage.nbytes()), known, history.previous, strides)
+        size = storage.nbytes()
+        argument = Argument(name, *about, start, start + size, known, history.previous, strides, may_wrap)
         if watched:
             argument = argument._replace(left_by=note_input(storage))
         return HeldTensor(argument, storage, version, history, value, strides is not None or value.nbytes != size)
-    if getattr(value, "base", None) is not None and (held := hold(name, value.base)):
+    if getattr(value, "base", None) is not None and (held := hold(name, value.base, may_wrap)):
         bits = getattr(getattr(value, "dtype", None), "primitive_bitwidth", 0)
         seen = held.argument._replace(dtype=_dtype_name(value.dtype), element_size=max(bits // 8, 1)) if bits else None
         # A descriptor has a shape of its own, which need not be that of its tensor.
@@ -121,7 +122,8 @@ def hold(name: str, value: Any) -> HeldTensor | None:
     if hasattr(value, "data_ptr") and isinstance(size := getattr(value, "nbytes", None), int):
         start, dtype = value.data_ptr(), getattr(value, "dtype", "uint8")
         item = getattr(dtype, "itemsize", 0) or max(getattr(dtype, "primitive_bitwidth", 8) // 8, 1)
-        return HeldTensor(Argument(name, _dtype_name(dtype), (size // item,), item, start, start, start + size))
+        about = _dtype_name(dtype), (size // item,), item, start
+        return HeldTensor(Argument(name, *about, start, start + size, may_wrap=may_wrap))
     return None
 
 
@@ -212,7 +214,10 @@ class Pointers:
 
     def hold(self, values: Sequence[Any]) -> list[HeldTensor | None]:
         """The argument of each slot, for one launch."""
-        held = [hold(name, reduce(getitem, path, values)) for name, path, _, _ in self._parameters]
+        held = [
+            hold(name, reduce(getitem, path, values), name not in self.never_wrap)
+            for name, path, _, _ in self._parameters
+        ]
         if self._has_views and any(own and own.is_part for own in held):
             given = [own for own in held if own and own.tensor is not None]
             strides = foreign_strides((values[at] for at in self._strides), [own.tensor for own in given])
@@ -231,12 +236,9 @@ class Pointers:
         others = tuple((name, view_of(tensor)) for name, tensor in siblings.items() if name != argument.name)
         return held._replace(argument=argument._replace(view=view, siblings=others))
 
-    def argument(self, held: HeldTensor) -> Argument:
-        return held.argument._replace(may_wrap=held.argument.name not in self.never_wrap)
-
     def note_launch(
         self, dispatch: int, held: Sequence[HeldTensor | None], written: Iterable[int]
     ) -> list[Argument | None]:
         """Gives the argument of each slot. Of the `written` slots, those after the parameters' are no tensors."""
         note_launch(held, (held[slot] for slot in written if slot < len(held)), EarlierLaunch(self._name, dispatch))
-        return [own and self.argument(own) for own in held]
+        return [own and own.argument for own in held]

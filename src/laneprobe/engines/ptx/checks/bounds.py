@@ -163,7 +163,7 @@ class BoundsChecks:
         code.line("bra", done, when=f"!{self._leaves_view(slot, access, address, happens)}")
         unit = gcd(self._table.pointers[slot].element_size, width)
         span = views.outside_span(code, self._writer.view(self._table.views[slot]), address, width, unit)
-        is_fault = code.flag("setp.ge.u64", span.count, width if views.is_whole_word(self._function, access) else 1)
+        is_fault = code.flag("setp.ge.u64", span.size, width if views.is_whole_word(self._function, access) else 1)
         self._add_to_row(is_fault, str(self._table.row(Stray("outside-view", site, slot))), *span)
         code.place(done)
         self._writer.insert(access.probe_after.end)

@@ -1,5 +1,6 @@
 """Adds Sanitize's checks to a whole PTX module."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from laneprobe.engines.gpu.sanitizer.fault_table import FaultTable
@@ -18,7 +19,7 @@ from laneprobe.isa.nvidia.ptx import PtxFunction, Statement, without_comments
 from laneprobe.isa.nvidia.ptx_writer import Code, Edit
 from laneprobe.measurements.checks import made
 from laneprobe.measurements.selection import Selection
-from laneprobe.measurements.sites import Unmeasured
+from laneprobe.measurements.sites import Location, Unmeasured
 from laneprobe.targets.model import Target
 
 
@@ -48,14 +49,18 @@ class ModuleChecks:
         survey = SiteFinder(self._target, Selection())
         origins = follow_pointers(self._functions, len(self._request.pointers), self._request.places)
         edits: list[Edit] = []
+        in_arrays = Counter[tuple[Location, str]]()
         for function in self._functions:
             writer, own = Writer(screens), origins[function.name]
             find_memory(writer.opening, function)
             bounds, checked = BoundsChecks(writer, self.table, function, own, self._target), {}
             arrays = ArrayOrigins(function, self._arrays)
-            local = local_accesses(self._ptx[function.body_start : function.body_end], function)
+            # Triton's only arrays are those of math functions.
+            body = "" if self._request.places is None else self._ptx[function.body_start : function.body_end]
+            local = local_accesses(body, function)
             for access, array in local.values():
                 bounds.check_local(access, array)
+                in_arrays[access.statement.location, access.statement.opcode] += 1
             accesses = (access for stretch in survey.stretches(function) for access in stretch.accesses)
             for access in sorted(accesses, key=lambda access: access.statement.start):
                 site = survey.sites[access.site]
@@ -77,7 +82,8 @@ class ModuleChecks:
             opening = writer.code.declarations() + writer.opening.declarations() + writer.opening.take()
             edits.append(Edit(function.body_start, function.body_start, opening))
             edits += [*writer.edits, *bounds.redirections.values()]
-        self.unmeasured += survey.unmeasured
+        lacking = Counter((missed.location, missed.instruction) for missed in survey.unmeasured) - in_arrays
+        self.unmeasured += (missed for missed in survey.unmeasured if (missed.location, missed.instruction) in lacking)
         return edits
 
     def _trace(self, writer: Writer, function: PtxFunction, flows: Flows, checked: Mapping[int, Checked]) -> None:

@@ -11,7 +11,7 @@ from laneprobe.isa.nvidia.ptx_writer import Code
 class Span(NamedTuple):
     """The bytes of one lane's access that are outside."""
 
-    count: str
+    size: str
     lowest: str
     highest: str
 
