@@ -2,12 +2,26 @@
 
 import torch
 import torch.nn.functional as F
+import triton
+import triton.language as tl
 from torch.testing import assert_close
 
 
+@triton.jit
+def double(x_ptr, out_ptr):
+    tl.store(out_ptr + tl.arange(0, 128), 2 * tl.load(x_ptr + tl.arange(0, 128)))
+
+
+@torch.library.triton_op("mine::doubled", mutates_args=())
+def doubled(x: torch.Tensor) -> torch.Tensor:
+    assert x.is_cuda
+    torch.library.wrap_triton(double)[(1,)](x, out := torch.empty(x.shape, device="cuda"))
+    return out
+
+
 def model(x, weight):
-    assert x.is_cuda and torch.cuda.is_available()
-    hidden = x @ weight + torch.tensor([[1.0] * 32, [2.0] * 32] * 4, device=x.device)
+    assert x.is_cuda and torch.cuda.get_device_properties(x.device).warp_size == 64
+    hidden = doubled(x) @ weight + torch.tensor([[1.0] * 32, [2.0] * 32] * 4, device=x.device)
     return F.layer_norm(hidden.sin(), (32,))  # the last line
 
 

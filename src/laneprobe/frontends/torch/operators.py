@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from types import FrameType
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 
 from laneprobe.frontends.patches import on_leaving, replacing
 from laneprobe.frontends.torch import gpu_operators, overrides
+from laneprobe.frontends.torch.placement import call_in_progress
 from laneprobe.frontends.torch.stubs import called_by_torch
 
 Function = Callable[..., Any]
@@ -28,7 +29,9 @@ def aten_library() -> Any:
 
 
 def _registered_by_torch(frame: FrameType) -> bool:
-    while frame.f_back and frame.f_globals.get("__name__") in ("torch.library", "functools"):
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(
+        ("torch.library", "torch._library", "functools")
+    ):
         frame = frame.f_back
     return called_by_torch(frame)
 
@@ -68,7 +71,30 @@ def _adopt_registrations(showing_gpu: Callable[[Function], Function], on_gpu: Fu
         return register(library, op_name, partial(choose, versions), "CPU", **options)
 
 
+def _show_gpu_when_traced(showing_gpu: Callable[[Function], Function]) -> None:
+    """PyTorch's tracers call a program's operator with fake tensors, and outside the mode that stands for the GPU."""
+    library_type = torch.library.Library
+    register_fake, register_rule = library_type._register_fake, library_type._register_torch_dispatch_rule
+
+    def traced(function: Function) -> Function:
+        if _registered_by_torch(sys._getframe(2)):
+            return function
+        shown = showing_gpu(function)
+        return wraps(function)(
+            lambda *args, **kwargs: (function if call_in_progress.is_generating else shown)(*args, **kwargs)
+        )
+
+    @replacing(library_type, "_register_fake")
+    def add_fake(library: Any, op_name: str, fn: Function, _stacklevel: int = 1, **options: Any) -> Any:
+        return register_fake(library, op_name, traced(fn), _stacklevel + 1, **options)
+
+    @replacing(library_type, "_register_torch_dispatch_rule")
+    def add_rule(library: Any, op_name: str, torch_dispatch_class: type, fn: Function) -> Any:
+        return register_rule(library, op_name, torch_dispatch_class, traced(fn))
+
+
 def install(showing_gpu: Callable[[Function], Function], on_gpu: Callable[[Any, dict[str, Any]], bool]) -> None:
     """`showing_gpu` makes a function see tensors as the program does, and `on_gpu` says where arguments are."""
     gpu_operators.register(aten_library())
     _adopt_registrations(showing_gpu, on_gpu)
+    _show_gpu_when_traced(showing_gpu)

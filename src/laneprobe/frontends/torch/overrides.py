@@ -72,8 +72,9 @@ def _choosing(operator: Any, key: str, on_gpu: Function) -> Function:
     def choose(keys: Any, *args: Any, **kwargs: Any) -> Any:
         with torch._C.DisableTorchFunction():
             given = list(tensors_in((*args, *kwargs.values())))
-            if not _applies() or (given and all(map(is_on_host, given))):
-                numbers = {at for at in tensor_places if at < len(args) and isinstance(args[at], Number)}
+            numbers = {at for at in tensor_places if at < len(args) and isinstance(args[at], Number)}
+            # A number in the place of a tensor is the host's.
+            if not _applies() or ((given or numbers) and all(map(is_on_host, given))):
                 whole = (_wrapped(value, given) if at in numbers else value for at, value in enumerate(args))
                 return own.call_boxed(keys, *whole, **kwargs)
         return on_gpu(keys, *args, **kwargs)

@@ -21,6 +21,8 @@ HOST_MARK, _PINNED_MARK = "_laneprobe_on_host", "_laneprobe_pinned"
 class _Call(threading.local):
     is_on_gpu = False
     """The thread is within the program's call of a function of PyTorch's, and that is not the host's."""
+    is_generating = False
+    """Inductor has a graph, whose fake tensors are really said to be on the GPU."""
 
 
 call_in_progress = _Call()

@@ -22,7 +22,7 @@ from torch.utils._pytree import tree_leaves
 
 from laneprobe.frontends.patches import patch, replacing
 from laneprobe.frontends.torch.compilation.caches import force
-from laneprobe.frontends.torch.placement import GPU
+from laneprobe.frontends.torch.placement import GPU, call_in_progress
 
 _CPU = torch.device("cpu")
 _CUDA, _META = 1, 14
@@ -50,12 +50,14 @@ def _compile_for_gpu() -> None:
         modes = get_torch_function_mode_stack()
         # A backward graph is compiled within the program's call, whose mode would turn the GPU back into the CPU.
         set_torch_function_mode_stack([])
+        was_generating, call_in_progress.is_generating = call_in_progress.is_generating, True
         try:
             with _moved(tree_leaves([list(inputs), values]), _CPU, GPU), _device_guard():
                 for part in parts:
                     _move_graph(part)
                 return original(module, inputs, *more, **options)
         finally:
+            call_in_progress.is_generating = was_generating
             set_torch_function_mode_stack(modes)
 
 

@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable
 from functools import partial, wraps
 from pathlib import Path
-from types import CodeType
+from types import CodeType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -118,6 +118,8 @@ def _show_stubs() -> None:
 
 def _constant(tx: Any, value: object) -> Any:
     """Dynamo breaks the graph at a value that it cannot hold, and the program's own code then gets it."""
+    if isinstance(value, SimpleNamespace):
+        return variables.UserDefinedObjectVariable(value)
     return variables.VariableTracker.build(tx, value)
 
 
