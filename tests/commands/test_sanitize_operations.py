@@ -97,3 +97,9 @@ def test_the_program_stops_where_the_nan_proves_to_matter(engine):
     assert re.search(
         r"line 3, in <module>\n(.*\n)*laneprobe.StoppedAtFault: <string>:2:\d+: NaN from aten.log", done.stderr
     )
+
+
+def test_with_no_compiler_an_eager_program_is_not_cleared(tmp_path):
+    variables = {"CC": "false", "LANEPROBE_CACHE_DIR": str(tmp_path)}
+    done = laneprobe("--engine", "emulator", "-a", "Sanitize", "--", PYTHON, "-c", "import torch", env=variables)
+    assert done.returncode == 1 and "operations were not checked: it needs a C++ compiler" in done.stderr

@@ -34,6 +34,7 @@ TESTS = {
     "tracker": [f"{RANGES}::test_each_dispatch_carries_its_ranges", f"{RANGES}::{FLOOD}"],
     "roctx": [f"{RANGES}::test_filters_leave_launches_out"],
     "inherit": ["unit/test_inherited_variables.py"],
+    "observer": ["commands/test_sanitize_operations.py::test_the_marked_lines_are_reported_and_no_others[emulator]"],
     "redirect": [SMALL],
     "substitute": [SMALL],
     "torch_alignment": [SMALL],
@@ -53,7 +54,8 @@ def sanitized(folder, *tests, **variables):
 
 
 def test_every_c_file_has_tests_here():
-    assert sorted(source.stem for source in (ROOT / "src").rglob("*.c")) == sorted(TESTS)
+    sources = [*(ROOT / "src").rglob("*.c"), *(ROOT / "src").rglob("*.cpp")]
+    assert sorted(source.stem for source in sources) == sorted(TESTS)
 
 
 def test_planted_faults_fail_the_run(tmp_path):

@@ -186,7 +186,7 @@ def _finish(
         return
     for name in (*escaped, *result.losses):
         say(f"not measured: {name}")
-    if next(result.dispatches(), None) is None and not result.library_kernels():
+    if next(result.dispatches(), None) is None and not (result.library_kernels() or result.has_results):
         say("the block launched no Triton kernel that laneprobe could see, so nothing was measured")
     else:
         explain_empty_report(result, settings, None)

@@ -7,6 +7,7 @@ from laneprobe.analyzers import metrics_for
 from laneprobe.errors import say
 from laneprobe.frontends.native.programs import is_cuda_program, is_hip_program, is_python
 from laneprobe.measurements.metrics import Metrics
+from laneprobe.profiles.checks import OPERATION_VALUES
 from laneprobe.profiles.reader import Profile
 from laneprobe.run import filters, ranges
 from laneprobe.session.settings import Settings
@@ -33,6 +34,9 @@ def explain_empty_report(
             return
         hint = _attaching_hint(command or profile.command, settings, obstacle)
         say(f"the program launched no kernel that laneprobe could see, so nothing was measured{hint}")
+        for check in profile.checks():
+            if check.name == OPERATION_VALUES and check.limits:
+                say(f"PyTorch's operations were not checked: {check.limits[0]}")
         return
     if ranges.explain(profile, settings):
         return

@@ -27,7 +27,7 @@ from laneprobe.frontends.torch.values.lineage import Lineage
 from laneprobe.frontends.torch.values.link import Link
 from laneprobe.frontends.torch.values.operators import Rule, rules_of
 from laneprobe.frontends.torch.values.origin import Fate, Origin
-from laneprobe.measurements.checks import Check
+from laneprobe.measurements.checks import Check, CheckName
 from laneprobe.measurements.faults import Fault
 from laneprobe.session.modes import uninstrumented_listeners
 from laneprobe.session.session import Session
@@ -36,7 +36,7 @@ from laneprobe.toolchain.compiler import load_c
 
 _UNINSTRUMENTED, _ON_HOST = 2, 4
 """Reasons to pause a thread, beside that of `c/python.h`."""
-_CHECK = "operation-values"
+_CHECK: CheckName = "operation-values"
 _CHECKED, _LIMITS = 0, {1: "outside CUDA graphs", 2: "where a scan could be queued"}
 """The values of `Coverage` in `c/scanner.h`."""
 

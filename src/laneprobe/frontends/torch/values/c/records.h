@@ -78,16 +78,28 @@ static std::string json_of(const Record &record) {
     return text + "," + json_list(numbers).substr(1);
 }
 
-// Whether lineage.py needs it. Notes the storages that it will follow from now on.
+// Whether its results hold more than the infinities of an input. So a mask of constants never reaches Python.
+static bool gives_new_values(const Record &record) {
+    bool passes_on = record.is_given_infinity;
+    for (const Tensor &input : record.inputs)
+        passes_on |= input.is_scanned ? input.has_infinities() : has_floats(input);
+    for (const Tensor &output : record.outputs)
+        if (output.tally[NANS] || (output.has_infinities() && !(passes_on && record.outputs.size() == 1))) return true;
+    return false;
+}
+
+// Whether lineage.py needs it. If so, this notes the storages that it will follow from now on.
 static bool matters(const Record &record) {
+    if (record.is_dropped) return false;
     bool is_needed = record.kind == Record::RELEASE || (record.called && record.called->rules & ALWAYS_TOLD);
     for (auto *tensors : {&record.inputs, &record.outputs})
-        for (const Tensor &tensor : *tensors) {
-            if (!tensor.storage) continue;
-            if (tensor.holds_any() && !std::exchange(tensor.storage->is_held, true)) held.push_back(tensor.storage);
-            is_needed |= tensor.storage->is_held;
-        }
-    return is_needed && !record.is_dropped;
+        for (const Tensor &tensor : *tensors) is_needed |= tensor.storage && tensor.storage->is_held;
+    if (!is_needed && !gives_new_values(record)) return false;
+    for (auto *tensors : {&record.inputs, &record.outputs})
+        for (const Tensor &tensor : *tensors)
+            if (tensor.storage && tensor.holds_any() && !std::exchange(tensor.storage->is_held, true))
+                held.push_back(tensor.storage);
+    return true;
 }
 
 // Takes the records whose scans have finished, and says whether any is ready for Python. Needs the lock held.

@@ -30,7 +30,8 @@ struct Tensor {
     bool was_empty = false, may_be_unwritten = false, is_scanned = false;
     Word tally[TALLY_WORDS] = {};
 
-    bool holds_any() const { return tally[NANS] || tally[POSITIVE] || tally[NEGATIVE]; }
+    bool has_infinities() const { return tally[POSITIVE] || tally[NEGATIVE]; }
+    bool holds_any() const { return tally[NANS] || has_infinities(); }
 };
 
 static std::mutex lock;
