@@ -130,6 +130,7 @@ ACCESS_WORDS = {
     "view_past_storage": ["shape [10]) at elements 200 to 255, where its storage allows elements -100 to 199; 56 acc"],
     "view_before_storage": ["at element -4, where its storage allows elements -3 to 296; 1 access"],
     "expanded_as_if_dense": ["1 to 255, where its storage allows element 0; 255 acc", "strides [0]", ".contiguous()"],
+    "one_storage_twice": ["read of high_ptr", "at elements -256 to -1 ", "element -256 belongs to low_ptr"],
     "past_one_storage_twice": ["write to high_ptr (float32, shape [256]) at element 256,"],
     "empty_and_read": ["x_ptr (float32, shape [0]) at elements 0 to 255, where its storage is empty; 256 accesses"],
     "one_byte_over": ["(uint8, shape [4095]) at element 4095; 1 access"],

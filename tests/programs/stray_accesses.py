@@ -58,7 +58,8 @@ def expanded_as_if_dense(x_ptr, out_ptr):
 @triton.jit
 def one_storage_twice(low_ptr, high_ptr):
     at = tl.arange(0, 256)
-    tl.store(low_ptr + 256 + at, tl.load(high_ptr - 256 + at))
+    x = tl.load(high_ptr - 256 + at)  # fault: outside-view
+    tl.store(high_ptr + at, x + tl.load(low_ptr + at))
 
 
 @case(*ones(512).split(256))
@@ -338,12 +339,12 @@ def narrow_offsets(x_ptr, out_ptr, stride):
     tl.store(out_ptr + row * 256 + at, x)
 
 
-@case(ones(8, 256), with_one(2**23, 2, at=1, dtype=torch.int32), ones(), grid=(2,))
+@case(ones(8, 256), with_one(2**23, 2, at=1, dtype=torch.int32), ones(512), grid=(2,))
 @triton.jit
 def wrapped_in_a_small_table(table_ptr, row_ptr, out_ptr):
     row, at = tl.load(row_ptr + tl.program_id(0)), tl.arange(0, 256)
     x = tl.load(table_ptr + row * 256 + at)  # fault: out-of-bounds
-    tl.store(out_ptr + at, x)
+    tl.store(out_ptr + tl.program_id(0) * 256 + at, x)
 
 
 @case(ones(), with_one(-(2**30), dtype=torch.int32), ones())
