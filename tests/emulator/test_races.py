@@ -85,6 +85,16 @@ CASES = {
     "exchange": (EXCHANGE.format("", ""), {}, (2, 1, "wave barrier")),
     "exchange with a warp's barrier": (EXCHANGE.format("", "bar.warp.sync -1;"), {}),
     "volatile exchange": (EXCHANGE.format(".volatile", ""), {}),
+    "volatile data of another warp": (
+        WORDS + "st.volatile.shared.u32 [%r3], %r0;\nld.volatile.shared.u32 %r5, [%r4];",
+        *({}, (2, 1, "barrier")),
+    ),
+    "volatile data behind a flag": (
+        WORDS + "@%p0 st.shared.u32 [%r2 + 512], 0; bar.sync 0; @%p1 bra SPIN; st.volatile.shared.u32 [%r3], %r0;"
+        "st.volatile.shared.u32 [%r2 + 512], 1; ret; SPIN: ld.volatile.shared.u32 %r5, [%r2 + 512];"
+        "setp.eq.u32 %p2, %r5, 0; @%p2 bra SPIN; ld.volatile.shared.u32 %r5, [%r4];",
+        {},
+    ),
     "atomics": ("red.global.add.u32 [%d0], 1; atom.global.max.u32 %r5, [%d0], %r0;", BLOCKS),
     "atomics of a block": ("red.cta.global.add.u32 [%d0], 1;", {}),
     "atomics of each block": ("red.cta.global.add.u32 [%d0], 1;", BLOCKS, (1, 1, "wider scope")),

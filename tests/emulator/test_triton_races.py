@@ -77,6 +77,21 @@ def test_a_counter_races_where_a_lock_a_sum_and_equal_stores_do_not(card):
 
 
 @triton.jit
+def lean_left(a, b):
+    return a + b / 2
+
+
+@triton.jit
+def uneven_sum(x_ptr, out_ptr):
+    rows, columns = tl.arange(0, 2), tl.arange(0, 256)
+    tl.store(out_ptr + rows, tl.reduce(tl.load(x_ptr + rows[:, None] * 256 + columns), 1, lean_left))
+
+
+def test_the_copies_in_a_reduction_may_differ(card):
+    assert card.sanitize(uneven_sum, (1,), torch.rand(512), torch.zeros(2)) == []
+
+
+@triton.jit
 def at_the_end(x_ptr, out_ptr, clears, repeats):
     at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
     tl.store(out_ptr + at, tl.load(x_ptr + at))

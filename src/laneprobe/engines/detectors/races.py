@@ -35,6 +35,7 @@ class RaceDetector(Detector):
         shape = math.prod(launch.grid), launch.cluster, launch.threads
         settings = C.RaceSettings(ctypes.addressof(self._storages), len(spans), *shape, may_guess=launch.may_guess)
         settings.has_independent_lanes, settings.has_implicit_fences = not (is_amd or launch.uses), is_amd
+        settings.replicates_tiles = bool(launch.uses)
         self._state = self._library.start_races(ctypes.byref(settings))
         if not self._state:
             raise MemoryError

@@ -191,10 +191,12 @@ INLINE bool check_quickly(Detector *detector, const Current *current, Lanes lane
     return advance_runs(detector, current, lanes, progress);
 }
 
-/* Without values, stores to shared memory pass for equal if one instruction made both: compilers replicate tiles so. */
+/* Copies of a tile that one instruction stores to shared memory pass for equal. Their values may be unknown, or sums
+   that differ in their last bits. */
 static bool repeats_value(const Detector *detector, const Current *current, const Step *step, const u8 *own, const u8 *last, u32 bytes) {
     if (current->access.role != STORE || !step->rival_count) return false;
-    if (own) return !memcmp(own, last, bytes);
+    if (own && !memcmp(own, last, bytes)) return true;
+    if (own && !detector->settings.replicates_tiles) return false;
     for (u32 at = 0; current->is_shared && at < step->rival_count; at++)
         if (access_at(detector, step->rivals[at])->operation == current->access.operation) return true;
     return false;
@@ -280,11 +282,14 @@ static void note_swap_loop(Detector *detector, const Current *current, u64 addre
 static void check_access(Detector *detector, Wave *wave, const Event *event, Lanes lanes) {
     const u32 role = event->direction == READS ? LOAD : event->direction == WRITES ? STORE : UPDATE;
     const bool is_shared = event->space == SHARED_SPACE, is_copy = event->kind == COPY_EVENT;
+    const bool is_scattered = __builtin_popcountll(event->active & ~lanes.repeats) > 1;
     const bool is_strong = event->order != WEAK_ORDER || role == UPDATE;
-    const u32 scope = !is_strong ? NO_SCOPE : event->scope ? event->scope : SYSTEM_SCOPE;
+    u32 scope = !is_strong ? NO_SCOPE : event->scope ? event->scope : SYSTEM_SCOPE;
+    /* In shared memory, what many lanes store as `volatile` is data. A flag that is stored so follows it. */
+    const bool is_volatile_store = is_shared && role == STORE && scope == SYSTEM_SCOPE;
+    if (is_volatile_store && is_scattered) scope = NO_SCOPE;
     const u32 mechanism = is_copy && is_shared && has_groups(event->mechanism) ? event->mechanism : NO_MECHANISM;
     const u64 first = lanes.addresses[__builtin_ctzll(event->active)];
-    const bool is_scattered = __builtin_popcountll(event->active & ~lanes.repeats) > 1;
     const Access access = {0, wave->id, wave->time, operation_of(detector, event, is_scattered), role, scope, mechanism};
     const u32 floor = is_shared && detector->cluster_size == 1 ? wave->block->floor : 0;
     const Current current = {wave, event, access, is_shared, floor, is_shared ? holder_of(detector, wave->block, first) : NULL};
@@ -295,13 +300,15 @@ static void check_access(Detector *detector, Wave *wave, const Event *event, Lan
         progress.meets_itself = true;
     }
     if (is_copy) return;
-    if (!is_strong) {
-        if (progress.meets_itself && lanes.values) compare_lanes(detector, &current, lanes);
-        if (is_shared && detector->settings.has_independent_lanes) check_exchange(detector, &current, lanes.addresses);
+    if (!scope) {
+        const bool may_differ = is_shared && detector->settings.replicates_tiles;
+        if (progress.meets_itself && lanes.values && !may_differ) compare_lanes(detector, &current, lanes);
+        if (is_shared && !is_strong && detector->settings.has_independent_lanes) check_exchange(detector, &current, lanes.addresses);
         return;
     }
     Event scoped = *event;
     scoped.scope = scope;
+    if (is_volatile_store) scoped.scope = BLOCK_SCOPE, scoped.order = RELEASE_ORDER;
     if (role != STORE && !event->is_discarded) observe(detector, wave, &scoped, lanes.addresses);
     if (role != LOAD) publish(detector, wave, &scoped, lanes.addresses);
 }

@@ -49,6 +49,7 @@ typedef struct {
     u32 cluster[3], threads;
     u32 has_independent_lanes; /* lanes need a barrier of their wave to exchange values in shared memory */
     u32 has_implicit_fences;   /* a fence within a block takes no instruction */
+    u32 replicates_tiles;      /* the compiler has several threads store an element of shared memory, equal or not */
     u32 may_guess;             /* see economy.h */
 } RaceSettings;
 

@@ -172,6 +172,8 @@ def with_access_events(step: Step, index: int, context: BindContext) -> Step:
         scope = C.BLOCK_SCOPE if operation.space == "lds" else C.SYSTEM_SCOPE if is_system else C.DEVICE_SCOPE
     elif modifiers & {"glc", "scc"}:
         scope = C.SYSTEM_SCOPE if "scc" in modifiers else C.DEVICE_SCOPE
+    elif instruction.family == "ds" and _is_in_atomic_function(instruction):
+        scope = C.BLOCK_SCOPE
     if kind not in context.events:
         return step
     model = model_event(kind, index, scope=scope, order=C.RELAXED_ORDER if scope else C.WEAK_ORDER)
@@ -190,6 +192,11 @@ def with_access_events(step: Step, index: int, context: BindContext) -> Step:
         model.policy = C.BYPASS_L1_POLICY
     stored = [operand.index for operand in roles.data[-operation.addresses :] if operand.kind == "vector"]
     return ObservedStep(ObservedAccess(model, stored, 16 * instruction.mnemonic.endswith("d16_hi")), step)
+
+
+def _is_in_atomic_function(instruction: Instruction) -> bool:
+    """The compiler turns `atomicExch` and `atomicAdd(p, 0)` into a store and a load, which in LDS have no modifier."""
+    return any(is_library(frame.file) and "atomic" in frame.file for frame in instruction.location.stack)
 
 
 def _may_be_flag(index: int, context: BindContext) -> bool:
