@@ -203,6 +203,22 @@ def in_an_optimizer():
 
 
 @case
+def spreading_through_a_training_run():
+    nn = torch.nn
+    body = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.TransformerEncoderLayer(8, 2, 16)).cuda()
+    head = nn.Linear(8, 4).cuda()
+    optimizer = torch.optim.AdamW([*body.parameters(), *head.parameters()])
+    for step in range(4):
+        with torch.autocast("cuda", torch.bfloat16):
+            features = (signed(4, 8) + 2 * (step != 1)).sqrt()  # fault: nan
+            loss = F.cross_entropy(head(body(features)), torch.arange(4, device="cuda"))
+        loss.backward()
+        nn.utils.clip_grad_norm_(body.parameters(), 1)
+        optimizer.step(), optimizer.zero_grad(), loss.item()
+    body[1].eval()(ones(4, 8)).sum().item()
+
+
+@case
 def in_the_backward_pass():
     x = ones(8, requires_grad=True)
     y = (x - 1).sqrt()  # fault: inf

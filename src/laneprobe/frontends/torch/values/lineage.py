@@ -53,6 +53,8 @@ class Lineage:
         self._deferred: dict[object, tuple[Origin, Fate]] = {}
         """Overflows that may yet be excused or turn out worse, the first of each line."""
         self._unscaled_ns = 0
+        self._forward_nans: dict[tuple[int, ...], Source] = {}
+        """By an operation's stack, the source of its latest NaN, which may also be in what it saved inside."""
 
     def add(self, record: Record) -> None:
         if record.event == Event.RELEASE:
@@ -133,6 +135,8 @@ class Lineage:
                 if (older := self._values.get((tensor.storage, kind))) and older.unread:
                     value.source, value.unread = _merged([older.source, value.source]), unread | older.unread
                 self._values[tensor.storage, kind] = value
+                if kind == "nan" and record.stack:
+                    self._forward_nans[tuple(record.stack)] = value.source
 
     def _was_seen_inside(self, record: Record, output: Tensor) -> bool:
         return any(value.record.number > record.number for _, _, value in self._values_in([output]))
@@ -182,7 +186,7 @@ class Lineage:
             elif tensor.writer or tensor.was_empty or kind == "inf" or not (tensor.shape or tensor.maker):
                 sources.append((tensor, tensor.writer or None))
             else:
-                sources.append((tensor, "outside"))
+                sources.append((tensor, self._forward_nans.get(tuple(record.forward_stack), "outside")))
         return sources
 
     def _release(self, storage: int) -> None:
