@@ -149,7 +149,7 @@ def _copy(tensor: Any) -> Any:
 
 def _run(function: Any, args: Any, kwargs: dict[str, Any], on_host: bool) -> Any:
     log, observer, is_captured = GpuOnCpu.log, Link.observer, graphs.is_capturing()
-    handler = None if on_host else graphs.add_operation if is_captured else log and log.run
+    handler = None if on_host else graphs.add_operation if is_captured else log.run if log else None
     was_paused = observer and observer.pause_on_host(on_host or is_captured)
     was_on_gpu, call_in_progress.is_on_gpu = call_in_progress.is_on_gpu, not on_host
     try:

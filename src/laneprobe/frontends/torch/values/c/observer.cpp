@@ -67,6 +67,8 @@ struct OperatorCall : at::ObserverContext {
     Word sequence = at::sequence_number::peek();
     std::unique_ptr<Record> record;
     c10::SmallVector<c10::StorageImpl *, 4> given;
+    // A call through `torch.ops` frees its temporary arguments before its end is reported.
+    c10::SmallVector<c10::Storage, 4> kept_alive;
     bool is_outermost = false, shows_results = false;
 };
 
@@ -119,6 +121,7 @@ static bool read_arguments(OperatorCall &call, c10::ArrayRef<const c10::IValue> 
             } else if (item.isTensor() && item.toTensor().defined() && (are_plain &= is_plain(item.toTensor()))) {
                 Tensor tensor = described(item.toTensor(), parameter.name.c_str(), position, use);
                 call.given.push_back(tensor.implementation);
+                call.kept_alive.push_back(item.toTensor().unsafeGetTensorImpl()->unsafe_storage());
                 if (use & READ) record.inputs.push_back(tensor);
                 // An `out=` tensor may be resized, so it is described when it is returned.
                 if (use & WRITTEN && !(parameter.is_out && position < 0)) record.outputs.push_back(std::move(tensor));
