@@ -1,4 +1,4 @@
-"""Whole programs on a GPU: uninstrumented, under laneprobe and under Nsight Compute."""
+"""Whole programs on a GPU: uninstrumented, under laneprobe and under NVIDIA's tools."""
 
 import os
 import shutil
@@ -88,6 +88,20 @@ def suite():
         settings = ["--clock-control", "none", "--cache-control", "none", "--metrics", METRICS]
         taken = run(["ncu", *settings, "-k", f"regex:^({KERNELS})$", "-o", f"{folder}/report", *program])
     print(f"{'Nsight Compute':<16}{taken:>7.2f} s{taken / seconds['original']:>7.2f}  (one run)")
+
+
+def sanitizers():
+    """Sanitize beside Compute Sanitizer's checks of races and barriers."""
+    tools = {"original": [], "Sanitize": under("Sanitize")}
+    tools |= {name: ["compute-sanitizer", "--tool", name] for name in ("synccheck", "racecheck")}
+    with tempfile.TemporaryDirectory() as folder:
+        run(["nvcc", "-O2", "-lineinfo", "-arch=sm_90", WORKLOADS / "patterns.cu", "-o", f"{folder}/patterns"])
+        suite = [sys.executable, WORKLOADS / "triton_suite.py"]
+        print("whole process with warm caches, one run")
+        for name, program in {"patterns.cu": [f"{folder}/patterns"], "triton_suite.py": suite}.items():
+            run([*tools["Sanitize"], *program])
+            for tool, command in tools.items():
+                print(f"{name:<18}{tool:<12}{run([*command, *program]):>7.2f} s", flush=True)
 
 
 def cuda():

@@ -67,7 +67,10 @@ def replay(
         except BudgetSpent:
             pass
         except LaneprobeError as error:
-            stop = str(error)
+            # The driver's own form of a tensor map is unknown to the emulator.
+            stop = str(error).replace(
+                "tensor map that is not valid", "tensor map that laneprobe did not see being made"
+            )
     faults = [fault for fault in detection.faults if selection.covers_any(fault.locations)]
     return Results(
         faults=faults, checks=[_qualified(check, context.finished_blocks, stop) for check in detection.checks]
