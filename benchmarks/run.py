@@ -2,7 +2,7 @@
 
     python benchmarks/run.py [emulator] [emulator-nvidia] [emulator-sanitize] [emulator-trace] [encoder] [dispatches]
                              [help] [html] [gpu] [gpu-trace] [gpu-training] [gpu-performance] [gpu-suite]
-                             [gpu-advice] [gpu-cuda] [gpu-operations]
+                             [gpu-advice] [gpu-cuda] [gpu-operations] [gpu-sanitizers]
 
 With no name it runs the emulator's, and the GPU's if there is a GPU. Each part runs in a process of its own.
 """
@@ -76,6 +76,7 @@ if __name__ == "__main__":
         "gpu-training": programs.training,
         "gpu-performance": programs.performance,
         "gpu-operations": programs.operations,
+        "gpu-sanitizers": programs.sanitizers,
         "gpu-suite": programs.suite,
         "gpu-advice": advice.measure,
         "gpu-cuda": programs.cuda,

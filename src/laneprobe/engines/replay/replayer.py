@@ -22,6 +22,8 @@ from laneprobe.measurements.results import Results
 
 SAMPLE = "in a sample of the blocks of each kernel's first launch"
 FRAGMENT = "in the start of a first launch whose blocks were too long to emulate"
+_INVALID_MAP, _UNSEEN_MAP = "tensor map that is not valid", "tensor map that laneprobe did not see being made"
+"""The emulator takes the driver's own form of a tensor map for a damaged one."""
 _EVENT_WORK = 16
 """Work is counted in wave-instructions, so that the same blocks run on every machine. An event counts as so many."""
 _LEADING_BLOCKS, _LEADING_WORK, _FURTHER_WORK = 4, 8_000_000, 1_000_000
@@ -67,10 +69,7 @@ def replay(
         except BudgetSpent:
             pass
         except LaneprobeError as error:
-            # The driver's own form of a tensor map is unknown to the emulator.
-            stop = str(error).replace(
-                "tensor map that is not valid", "tensor map that laneprobe did not see being made"
-            )
+            stop = str(error).replace(_INVALID_MAP, _UNSEEN_MAP)
     faults = [fault for fault in detection.faults if selection.covers_any(fault.locations)]
     return Results(
         faults=faults, checks=[_qualified(check, context.finished_blocks, stop) for check in detection.checks]
