@@ -97,6 +97,7 @@ def masked_alike(x, indices, out, rows, columns):
     row, column = tl.arange(0, 16), tl.arange(0, 32)
     mask = (row < rows)[:, None] & (column < columns)[None, :]
     tile = tl.load(x + tl.load(indices + row, row < rows)[:, None] + column, mask)
+    tl.store(out + 600 + 32 * row[:, None] + column, (tile > 0) | ~(row < rows)[:, None], column < columns)
     tl.store(out + 32 * row[:, None] + column, tile * 2, mask)
     tl.store(out + 512 + row, tl.max(tl.where(column < columns, tile, -9), 1), row < rows)
 
@@ -111,7 +112,8 @@ def test_lanes_that_are_masked_alike_need_no_rerun(monkeypatch):
 def after_the_loop(out, n):
     for start in range(0, n, 32):
         tl.store(out + start, 1)
-    tl.store(out + start + 1, 2)  # says: (poison) reaches
+    at = start + tl.arange(1, 5)  # says: (poison) reaches
+    tl.store(out + at, 2, at < n)
 
 
 @pytest.mark.parametrize("target", ["gfx942", "h100"])

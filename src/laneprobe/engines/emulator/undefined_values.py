@@ -45,7 +45,9 @@ class UndefinedValueCheck:
             return edited.trial(reruns.job.shape, sum(1 << number for number in chosen) | fill << CHOICE_BITS)
 
         rest, baseline = list(range(len(sources))), perturb(Fill.LIKELY, ())
-        if reruns.is_harmless(baseline, perturb(Fill.LIKELY, rest)):
+        # The compiler may have dropped what poison leads to, so the launch itself is then no baseline.
+        had_zeros = not any(source.origin == "poison" or source.is_stale for source in sources)
+        if had_zeros and reruns.is_harmless(baseline, perturb(Fill.LIKELY, rest)):
             return
         for fill in (Fill.LIKELY, Fill.OPPOSITE):
             for group, effect in _culprits(reruns, rest, baseline, partial(perturb, fill)):

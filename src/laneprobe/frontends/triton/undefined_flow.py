@@ -115,8 +115,8 @@ class _Flow:
         if name == "arith.select":
             given = [given[0], _unless(given[1], _conditions(operands[0], shape)), given[2]]
         elif name in ("arith.andi", "arith.ori") and re.search(r"\bi1\b|xi1\b", operation.types):
-            others = operands[::-1] if name == "arith.andi" else [*map(_negated, operands[::-1])]
-            given = [_unless(own, _conditions(other, shape)) for own, other in zip(given, others, strict=True)]
+            deciding = (_conditions(other, shape, name == "arith.ori") for other in reversed(operands))
+            given = [*map(_unless, given, deciding)]
         if _ELEMENTWISE.fullmatch(name):
             return (_computed(trace, operation, at, given) for at, traces in enumerate(given) for trace in traces)
         if name in ("tt.expand_dims", "tt.trans"):
@@ -162,22 +162,23 @@ def _is_true(value: Value) -> bool:
     return bool(value.maker and value.maker.name == "arith.constant" and "true" in value.maker.text)
 
 
-def _negated(value: Value) -> Value | None:
-    """The value of which this is the `not`."""
-    maker = value.maker
-    return maker.operands[0] if maker and maker.name == "arith.xori" and _is_true(maker.operands[1]) else None
-
-
-def _conditions(mask: Value | None, shape: tuple[int, ...]) -> set[Condition]:
-    """Those whose conjunction is the mask."""
-    if mask is None or _is_true(mask):
-        return set()
-    if (maker := mask.maker) and maker.name == "arith.andi":
-        return _conditions(maker.operands[0], shape) | _conditions(maker.operands[1], shape)
+def _conditions(mask: Value, shape: tuple[int, ...], negates: bool = False) -> set[Condition]:
+    """Those whose conjunction is the mask, or with `negates` its `not`, as far as that is plain to see."""
+    maker = mask.maker
     if maker and maker.name in ("tt.splat", "tt.broadcast", "ttg.convert_layout", "tt.expand_dims", "tt.trans"):
-        inner = _conditions(maker.operands[0], () if maker.name == "tt.splat" else _shape(maker))
+        inner = _conditions(maker.operands[0], () if maker.name == "tt.splat" else _shape(maker), negates)
         return {_moved(condition, maker) for condition in inner}
+    if maker and negates and maker.name == "arith.xori" and _is_true(maker.operands[1]):
+        return _conditions(maker.operands[0], shape)
+    if negates or _is_true(mask):
+        return set()
+    if maker and maker.name == "arith.andi":
+        return _conditions(maker.operands[0], shape) | _conditions(maker.operands[1], shape)
     return {Condition(mask, tuple(axis for axis, size in enumerate(shape) if size > 1))}
+
+
+def _is_zero(value: Value | None) -> bool:
+    return bool(value and value.maker and value.maker.name == "arith.constant" and _ZERO.match(value.maker.text))
 
 
 def _moved(condition: Condition, operation: Operation) -> Condition:
@@ -233,6 +234,8 @@ def _computed(trace: Trace, operation: Operation, at: int, given: Sequence[set[T
     meets_zero = bool(partner) and any(
         other.condition == trace.condition and other.form in ZEROS and not other.use for other in given[1 - at]
     )
+    if name.startswith("arith.add") and _is_zero(partner):
+        return trace
     if partner and partner.is_carried and not name.startswith("arith.cmp") and (use := _use(operation)):
         return trace._replace(use=use)
     if name.startswith("math.abs") or (name.startswith("arith.mul") and partner is operands[at]):
@@ -247,7 +250,7 @@ def _computed(trace: Trace, operation: Operation, at: int, given: Sequence[set[T
         form = "shifted" if form in ("zero", "shifted") else "other"
     elif _UNSIGNED.match(name):
         form = "unsigned" if form == "zero" else form
-    elif operation.text.startswith((" ne,", " une,")) and partner and partner.maker and _ZERO.match(partner.maker.text):
+    elif operation.text.startswith((" ne,", " une,")) and _is_zero(partner):
         form = "factor" if is_zero else "other"
     else:
         form = "exponential" if _EXPONENTIAL.match(name + operation.text) and form in ("zero", "shifted") else "other"
