@@ -20,7 +20,9 @@ def test_kernels_of_torch_compile_are_measured_and_stay_out_of_its_cache(tmp_pat
         tmp_path, ["MemoryAnalysis"], "--target", "gfx942", "--", PYTHON, program,
         env={"TORCHINDUCTOR_CACHE_DIR": str(users_cache)},
     )  # fmt: skip
-    origins = [record["metadata"]["origin"] for record in done.records["MemoryAnalysis"]]
+    own, *generated = done.records["MemoryAnalysis"]
+    origins = [record["metadata"]["origin"] for record in generated if record["kernel"] != "double"]
+    assert own["kernel"] == "double" and own["metadata"]["origin"] is None
     forward, backward = (
         next(origin for origin in origins if f"aten.{name}" in origin["operations"])
         for name in ("native_layer_norm", "native_layer_norm_backward")

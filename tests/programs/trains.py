@@ -128,6 +128,7 @@ def accelerator(x):
     assert torch.accelerator.current_accelerator().type == "cuda" and torch.get_device_module() is torch.cuda
     with torch.accelerator.device_index(0), torch.cuda.stream(torch.Stream("cuda")):
         torch.accelerator.synchronize()
+    assert "--target gfx950 (160 KiB)" in str(triton.OutOfResources(100 << 10, 64 << 10, "shared memory"))
     assert torch.cuda.memory.max_memory_allocated() == torch.cuda.memory_stats()["allocated_bytes.all.peak"] > 0
 
 
@@ -150,5 +151,9 @@ def collectives(x):
     model = nn.parallel.DistributedDataParallel(nn.Linear(6, 1).cuda(), device_ids=[0])
     model(x).sum().backward()
     assert model.module.bias.grad.tolist() == [6]
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        distributed.all_gather([gathered := torch.empty_like(x)], x + 1)
+    graph.replay()
+    assert torch.equal(gathered, x + 1)
     distributed.barrier(device_ids=[0])
     distributed.destroy_process_group()

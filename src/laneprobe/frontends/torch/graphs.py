@@ -18,7 +18,6 @@ from laneprobe.frontends.torch import interception
 from laneprobe.frontends.torch.capture import capture
 from laneprobe.frontends.torch.placement import GPU_AS_CPU, is_on_host, is_pinned, mark_host
 from laneprobe.frontends.torch.stubs import Constant
-from laneprobe.session.modes import uninstrumented_launches
 
 _NEED_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _CAPTURABLE = "_get_capturable_supported_devices"
@@ -159,7 +158,7 @@ def _replay(operator: Any, args: Any, kwargs: dict[str, Any], outputs: dict[int,
         results = tree_leaves(operator(*args, **kwargs))
         for at, output in outputs.items():
             # A GPU would have written there at once, so the copy is not the program's work.
-            with uninstrumented_launches():
+            with torch._C.DisableTorchFunction():
                 output.copy_(results[at])
 
 
