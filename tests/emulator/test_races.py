@@ -219,6 +219,20 @@ def test_waves_race_unless_a_barrier_parts_them(first, second, compiled):
     assert (race.count, race.own.wave, race.own.lane, race.rival.wave) == (128, 0, 0, 1)
 
 
+@pytest.mark.parametrize(
+    ("then", "is_race"),
+    [
+        ("v_cmpx_eq_u32 vcc, 127, v4; ds_write_b32 v2, v2", False),
+        ("v_cmpx_eq_u32 vcc, 0, v0; ds_write_b32 v2, v2", True),
+        ("v_cmpx_eq_u32 vcc, 0, v0; ds_read_b32 v4, v2", True),
+    ],
+    ids=["the last ticket resets", "the first thread resets", "the first thread reads"],
+)
+def test_a_counter_needs_a_barrier_unless_its_last_ticket_was_drawn(then, is_race):
+    ticket = "v_mov_b32 v2, 0; v_mov_b32 v3, 1; ds_write_b32 v2, v2; s_barrier; ds_add_rtn_u32 v4, v2, v3"
+    assert races(detect_amdgcn(f"{ticket}\n{then}")) == ({(2, 1, "barrier")} if is_race else set())
+
+
 def test_a_loop_needs_a_barrier_before_its_next_pass():
     loop = TWO_WAVES + "s_mov_b32 s8, 2; again:; ds_write_b32 v1, v0; s_barrier\nds_read_b32 v4, v2; {};"
     loop += "s_sub_u32 s8, s8, 1; s_cmp_lg_u32 s8, 0; s_cbranch_scc1 again"

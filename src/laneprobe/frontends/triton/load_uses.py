@@ -30,7 +30,7 @@ class LoadUses:
     def _slice(self, load: Location) -> set[object] | None:
         """The places of all that depends on it, if that can be told."""
         tree = self._tree
-        loads = [own for own in tree.module.walk() if own.name == "tt.load" and _key(tree.location(own)) == _key(load)]
+        loads = [own for own in tree.module.walk() if "load" in own.name and _key(tree.location(own)) == _key(load)]
         flow = _Flow(result for own in loads for result in own.results)
         flow.spread(tree.module)
         if not loads or any(

@@ -56,12 +56,23 @@ static u32 need_of(const Detector *detector, const Current *current, const Acces
     return !own->scope && !other->scope && has_signalled && current->wave->block->has_observed ? NEEDS_RELEASE : NEEDS_BLOCK_ORDER;
 }
 
-/* Whether something that histories do not hold orders the two. A block that has read an atomic's result follows that
-   atomic, and a load may follow a store of the same value for which there was no room. */
+/* Whether the block has seen the result of an atomic write. It may then load a flag plainly, and the wave that drew
+   the last ticket may reset the counter. */
+static bool has_seen(const Detector *detector, const Current *current, u64 address, const Access *write) {
+    const Wave *wave = current->wave;
+    if (write->scope < scope_between(detector, wave->id, write->wave) || !may_hold(&wave->block->observed, address)) return false;
+    if (write->role == STORE) return true;
+    const u64 key = ticket_key(wave->block, address, !current->is_shared);
+    const Ticket *last = &detector->tickets[hashed(key)];
+    return current->access.role == STORE && (last->key != key || knows(detector, wave, last->wave, last->time));
+}
+
+/* Whether something that histories do not hold orders the two. A load may follow a store of the same value for which
+   there was no room. */
 static bool is_excused(const Detector *detector, const Current *current, const Step *step, u64 address, const Access *other) {
     const Block *block = current->wave->block;
     if (current->access.scope || !is_write(other)) return false;
-    if (other->scope) return other->scope >= scope_between(detector, current->access.wave, other->wave) && may_hold(&block->observed, address);
+    if (other->scope) return has_seen(detector, current, address, other);
     if (current->access.role != LOAD || step->is_stale) return false;
     u32 stores = 0;
     for (u32 number = step->before; number; number = access_at(detector, number)->next) stores += access_at(detector, number)->role == STORE;
@@ -222,7 +233,7 @@ static void check_lane(Detector *detector, const Current *current, Lanes lanes, 
         if (stored->have_met && stored->are_dropped) admit_wrong_guess(detector);
         if (repeats_value(detector, current, step, last ? value + done : NULL, last, bytes)) {
             step = step_from(detector, current, *cell, true);
-            if (step->is_left_out) add_address(&current->wave->block->repeated, address);
+            if (step->is_left_out) add_bytes(&current->wave->block->repeated, address, bytes);
         }
         for (u32 at = 0; at < step->rival_count; at++) {
             const Access *other = access_at(detector, step->rivals[at]);

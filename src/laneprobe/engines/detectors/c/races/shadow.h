@@ -101,10 +101,10 @@ static void collect_histories(Detector *detector) {
     memset(detector->steps, 0, sizeof detector->steps);
 }
 
-INLINE u32 filter_bit(u64 address) { return hashed(address >> 4) & 255; }
+INLINE u32 filter_bit(u64 address) { return hashed(address >> 2) & 255; }
 
-INLINE void add_address(AddressFilter *filter, u64 address) {
-    filter->bits[filter_bit(address) / 64] |= 1ull << filter_bit(address) % 64;
+INLINE void add_bytes(AddressFilter *filter, u64 address, u32 bytes) {
+    for (u64 end = address + bytes; address < end; address += 4) filter->bits[filter_bit(address) / 64] |= 1ull << filter_bit(address) % 64;
 }
 
 INLINE bool may_hold(const AddressFilter *filter, u64 address) {

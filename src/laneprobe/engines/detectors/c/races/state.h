@@ -137,6 +137,12 @@ typedef struct {
     u32 address, time, operation, lanes;
 } LaneStore;
 
+/* The latest atomic on an address whose result was used. */
+typedef struct {
+    u64 key;
+    u32 wave, time;
+} Ticket;
+
 /* Whether stored values are kept. See economy.h. */
 typedef struct {
     u64 bytes;
@@ -174,6 +180,7 @@ typedef struct {
     u32 race_numbers[TABLE];
     Step steps[TABLE];
     Join joins[TABLE];
+    Ticket tickets[TABLE];
     LaneStore lane_stores[TABLE];
 } Detector;
 

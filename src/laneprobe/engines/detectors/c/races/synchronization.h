@@ -113,6 +113,8 @@ static void fence(Detector *detector, Wave *wave, u32 order, u32 scope) {
 
 INLINE u32 global_flag(u64 address) { return (address >> 2 ^ hashed(address >> (TABLE_BITS + 2))) % TABLE; }
 
+INLINE u64 ticket_key(const Block *block, u64 address, bool is_global) { return is_global ? address : ~((u64)block->number << 32 | address); }
+
 /* A wave that reads a flag comes after all that was released through it. It needs no fence for that, as a GPU runs
    nothing ahead of a branch. A fence only empties its cache: see `is_stale` in history.h. */
 static void observe(Detector *detector, Wave *wave, const Event *event, const u64 *addresses) {
@@ -123,7 +125,9 @@ static void observe(Detector *detector, Wave *wave, const Event *event, const u6
     EACH_BIT(lane, event->active) {
         const u64 address = addresses[lane];
         if (address == last) continue;
-        last = address, add_address(&block->observed, address);
+        last = address, add_bytes(&block->observed, address, event->width);
+        const u64 key = ticket_key(block, address, is_global);
+        if (event->direction != READS) detector->tickets[hashed(key)] = (Ticket){key, wave->id, wave->time};
         const Block *holder = is_global ? block : holder_of(detector, block, address);
         take_flag(detector, wave, holder, block_flag(address)), take_flag(detector, wave, holder, BLOCK_FLAGS);
         if (!reaches_far) continue;
