@@ -42,7 +42,8 @@ static void end_block(Detector *detector, const u32 id[3]) {
     Block *block = *link;
     if (!block) return;
     forget_shared(detector, block);
-    *link = block->next, block->next = detector->free_blocks, detector->free_blocks = block, detector->last_block = NULL;
+    *link = block->next, block->next = detector->free_blocks, detector->free_blocks = block,
+    detector->last_block = NULL;
 }
 
 /* The block of the same cluster whose rank is this one's XOR `difference`. All ones gives the first. */
@@ -64,10 +65,12 @@ INLINE Block *holder_of(Detector *detector, Block *block, u64 address) {
 
 /* The narrowest scope that holds two different waves. */
 INLINE u32 scope_between(const Detector *detector, u32 first, u32 second) {
-    const u32 a = block_number(detector, first), b = block_number(detector, second), *shape = detector->settings.cluster;
+    const u32 a = block_number(detector, first), b = block_number(detector, second),
+              *shape = detector->settings.cluster;
     if (a == b) return BLOCK_SCOPE;
     if (detector->cluster_size == 1) return DEVICE_SCOPE;
     for (int axis = 0; axis < 3; axis++)
-        if (detector->records[a].id[axis] / shape[axis] != detector->records[b].id[axis] / shape[axis]) return DEVICE_SCOPE;
+        if (detector->records[a].id[axis] / shape[axis] != detector->records[b].id[axis] / shape[axis])
+            return DEVICE_SCOPE;
     return CLUSTER_SCOPE;
 }

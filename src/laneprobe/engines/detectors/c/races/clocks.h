@@ -39,7 +39,8 @@ static u32 join_nodes(Detector *detector, u32 first, u32 second, u32 height) {
     Node both;
     for (u32 at = 0; at < FANOUT; at++) both.slots[at] = MOST(left.slots[at], right.slots[at]);
     for (u32 at = 0; height && at < FANOUT; at++)
-        if (left.slots[at] != right.slots[at]) both.slots[at] = join_nodes(detector, left.slots[at], right.slots[at], height - 1);
+        if (left.slots[at] != right.slots[at])
+            both.slots[at] = join_nodes(detector, left.slots[at], right.slots[at], height - 1);
     const u32 joined = are_equal(&both, &left) ? a : are_equal(&both, &right) ? b : new_node(detector, &both);
     *known = (Join){a, b, joined};
     return joined;
@@ -55,14 +56,16 @@ static u32 with_times(Detector *detector, u32 tree, u32 height, u32 wave, const 
     Node after = before;
     u32 *slot = &after.slots[wave >> height * FANOUT_BITS & (FANOUT - 1)];
     if (height) *slot = with_times(detector, *slot, height - 1, wave, times, count);
-    else for (u32 at = 0; at < count; at++) slot[at] = MOST(slot[at], times[at]);
+    else
+        for (u32 at = 0; at < count; at++) slot[at] = MOST(slot[at], times[at]);
     return are_equal(&before, &after) ? tree : new_node(detector, &after);
 }
 
 /* The tree with a time for each wave of the block whose first has this id. */
 static u32 with_block(Detector *detector, u32 tree, u32 id, const u32 *times) {
     for (u32 first = 0; first < detector->waves; first += FANOUT)
-        tree = with_times(detector, tree, detector->tree_height, id + first, times + first, LEAST(detector->waves - first, FANOUT));
+        tree = with_times(detector, tree, detector->tree_height, id + first, times + first,
+                          LEAST(detector->waves - first, FANOUT));
     return tree;
 }
 
@@ -113,10 +116,12 @@ static void collect_trees(Detector *detector) {
     for (u32 at = 0; at < TABLE; at++) KEEP(detector->flags[at]);
     EACH_BLOCK {
         KEEP(block->acquired), KEEP(block->exited.tree), KEEP(block->cluster_trees[0]), KEEP(block->cluster_trees[1]);
-        EACH_BIT(number, block->used_barriers) KEEP(block->barriers[number].clock.tree);
+        EACH_BIT (number, block->used_barriers) KEEP(block->barriers[number].clock.tree);
         for (u32 at = 0; block->has_flags && at <= BLOCK_FLAGS; at++) KEEP(block->flags[at].tree);
-        for (u32 at = 0; at < block->mbarrier_count; at++) KEEP(block->mbarriers[at].open.tree), KEEP(block->mbarriers[at].done.tree);
-        for (u32 at = 0; at < detector->waves; at++) KEEP(block->waves[at].clock.tree), KEEP(block->waves[at].released.tree);
+        for (u32 at = 0; at < block->mbarrier_count; at++)
+            KEEP(block->mbarriers[at].open.tree), KEEP(block->mbarriers[at].done.tree);
+        for (u32 at = 0; at < detector->waves; at++)
+            KEEP(block->waves[at].clock.tree), KEEP(block->waves[at].released.tree);
     }
 #undef KEEP
     sweep(&detector->trees, marks, 4 * TABLE);

@@ -11,7 +11,8 @@ static _Noreturn void admit_wrong_guess(Detector *detector) {
 
 static void guess(Detector *detector) {
     if (!detector->settings.may_guess) return;
-    for (Storage *storage = detector->settings.storages, *end = storage + detector->settings.storage_count; storage < end; storage++)
+    for (Storage *storage = detector->settings.storages, *end = storage + detector->settings.storage_count;
+         storage < end; storage++)
         storage->is_skipped = !storage->is_written && storage->loads >= FEWEST_SKIPPED_LOADS;
     for (StoredValues *values = detector->values; values < detector->values + 2; values++)
         values->are_dropped |= !values->have_met && values->bytes >= FEWEST_DROPPED_BYTES;
@@ -32,7 +33,8 @@ INLINE bool holds_all(const Storage *storage, const Event *event, const u64 *add
     const u64 start = storage->start, last = storage->end - event->width;
     u64 outside = 0;
     if (event->active == EVERY_LANE) EACH_LANE outside |= (addresses[lane] - start) | (last - addresses[lane]);
-    else EACH_BIT(lane, event->active) outside |= (addresses[lane] - start) | (last - addresses[lane]);
+    else
+        EACH_BIT (lane, event->active) outside |= (addresses[lane] - start) | (last - addresses[lane]);
     return !(outside >> 63);
 }
 
@@ -44,8 +46,10 @@ INLINE void note_write(Detector *detector, Storage *storage) {
 /* Takes note of an access to global memory, and says whether it needs no check. */
 INLINE bool is_skipped(Detector *detector, const Event *event, const u64 *addresses) {
     Storage *storage = storage_at(detector, addresses[__builtin_ctzll(event->active)]);
-    if (event->direction == READS) return storage && (storage->loads++, storage->is_skipped) && holds_all(storage, event, addresses);
+    if (event->direction == READS)
+        return storage && (storage->loads++, storage->is_skipped) && holds_all(storage, event, addresses);
     if (storage && holds_all(storage, event, addresses)) note_write(detector, storage);
-    else if (detector->settings.storage_count) EACH_BIT(lane, event->active) note_write(detector, storage_at(detector, addresses[lane]));
+    else if (detector->settings.storage_count)
+        EACH_BIT (lane, event->active) note_write(detector, storage_at(detector, addresses[lane]));
     return false;
 }

@@ -53,7 +53,8 @@ INLINE void read_history(const Detector *detector, const Current *current, u32 n
             is_in_flight = !completion, time = MOST(time, completion);
         }
         is_ordered = is_ordered || time < floor || knows(detector, wave, access->wave, time);
-        if (!is_ordered && !is_write(access)) is_ordered = time_in(detector, wave->clock.tree, loads_id(detector, access->wave)) >= time;
+        if (!is_ordered && !is_write(access))
+            is_ordered = time_in(detector, wave->clock.tree, loads_id(detector, access->wave)) >= time;
         history->entries[history->count++] = (Entry){*access, number, is_ordered, time >= floor || is_in_flight};
         if (access->role != STORE) continue;
         history->has_store = true, history->has_unordered_store |= !is_ordered;
@@ -62,10 +63,13 @@ INLINE void read_history(const Detector *detector, const Current *current, u32 n
 }
 
 /* Whether the two race, given that nothing orders them. */
-INLINE bool conflicts(const Detector *detector, const Access *own, const Access *other, const History *history, bool repeats) {
+INLINE bool conflicts(const Detector *detector, const Access *own, const Access *other, const History *history,
+                      bool repeats) {
     if (is_past(other)) return repeats && other->role == OVERWRITTEN_LOAD;
     if (!is_write(own) && !is_write(other)) return false;
-    if (own->scope && other->scope && LEAST(own->scope, other->scope) >= scope_between(detector, own->wave, other->wave)) return false;
+    if (own->scope && other->scope &&
+        LEAST(own->scope, other->scope) >= scope_between(detector, own->wave, other->wave))
+        return false;
     if (repeats) return other->role == UPDATE;
     return !(own->role == LOAD && other->role == STORE && !other->scope && history->follows_store);
 }
@@ -74,14 +78,16 @@ INLINE bool conflicts(const Detector *detector, const Access *own, const Access 
    only if a third block, or its own, loaded that before. */
 static bool is_stale(const Detector *detector, const Current *current, const History *history, const Access *write) {
     const Access *own = &current->access;
-    if (own->role != LOAD || own->scope || current->is_shared || current->event->policy == BYPASS_L1_POLICY) return false;
+    if (own->role != LOAD || own->scope || current->is_shared || current->event->policy == BYPASS_L1_POLICY)
+        return false;
     if (scope_between(detector, own->wave, write->wave) < DEVICE_SCOPE) return false;
     const Access *oldest = &history->entries[history->count - 1].access;
     return is_past(oldest) && !in_one_block(detector, oldest, write) &&
            time_in(detector, current->wave->block->acquired, write->wave) < write->time;
 }
 
-INLINE void find_rivals(const Detector *detector, const Current *current, const History *history, bool repeats, Step *step) {
+INLINE void find_rivals(const Detector *detector, const Current *current, const History *history, bool repeats,
+                        Step *step) {
     const Access *own = &current->access;
     for (const Entry *entry = history->entries; entry < history->entries + history->count; entry++) {
         const Access *other = &entry->access;
@@ -96,7 +102,8 @@ INLINE void find_rivals(const Detector *detector, const Current *current, const 
     if (step->rival_count || !current->wave->clock.tree) return;
     for (const Entry *entry = history->entries; entry < history->entries + history->count; entry++) {
         if (entry->access.role != STORE) continue;
-        if (!entry->is_ordered || !is_stale(detector, current, history, &entry->access)) return (void)(step->rival_count = step->is_stale = 0);
+        if (!entry->is_ordered || !is_stale(detector, current, history, &entry->access))
+            return (void)(step->rival_count = step->is_stale = 0);
         step->rivals[0] = entry->history, step->rival_count = step->is_stale = 1;
     }
 }
@@ -138,7 +145,9 @@ INLINE bool make_room(const Detector *detector, const Current *current, History 
         if (!is_alike || !entry->is_kept) continue;
         alike++, latest = latest ? latest : entry, is_one_block &= in_one_block(detector, other, &latest->access);
     }
-    const u32 room = current->is_shared ? ALIKE_IN_SHARED : detector->has_far_order ? ALIKE_IF_BLOCKS_SYNCHRONIZE : ALIKE_IN_GLOBAL;
+    const u32 room = current->is_shared        ? ALIKE_IN_SHARED
+                     : detector->has_far_order ? ALIKE_IF_BLOCKS_SYNCHRONIZE
+                                               : ALIKE_IN_GLOBAL;
     if (alike < room) return kept < LONGEST_HISTORY;
     if (!is_one_block || in_one_block(detector, own, &latest->access)) return false;
     /* A plain store may be all that a load of its wave follows. */
@@ -151,7 +160,8 @@ INLINE u32 kept_entries(Detector *detector, const History *history) {
     u32 number = 0;
     for (int at = history->count - 1; at >= 0; at--) {
         const Entry *entry = &history->entries[at];
-        if (entry->is_kept) number = entry->access.next == number ? entry->history : prepended(detector, entry->access, number);
+        if (entry->is_kept)
+            number = entry->access.next == number ? entry->history : prepended(detector, entry->access, number);
     }
     return number;
 }
@@ -165,10 +175,12 @@ static void work_out(Detector *detector, const Current *current, bool is_equal, 
     find_rivals(detector, current, &history, repeats, step);
     const Access *head = &history.entries[0].access;
     const bool starts_afresh = own->role == STORE && !own->scope && !repeats;
-    if (history.count && head->time == own->time && head->operation == own->operation && !(starts_afresh && step->rival_count))
+    if (history.count && head->time == own->time && head->operation == own->operation &&
+        !(starts_afresh && step->rival_count))
         step->after = step->before;
     else if (starts_afresh) step->after = prepended(detector, *own, overwritten(detector, current, &history));
-    else if (make_room(detector, current, &history)) step->after = prepended(detector, *own, kept_entries(detector, &history));
+    else if (make_room(detector, current, &history))
+        step->after = prepended(detector, *own, kept_entries(detector, &history));
     else step->after = step->before, step->is_left_out = true;
 }
 

@@ -1,6 +1,6 @@
 /* The race detector. Two accesses race if one writes, they are not both atomic at a scope that holds them, and neither
    happens before the other. Only synchronisation makes one happen before another, and never the order of the events.
-   A wave counts as one thread, but for two checks among its lanes in accesses.h. */
+   A wave counts as one thread, but for two checks among its lanes in lanes.h. */
 
 #include <setjmp.h>
 #include <stddef.h>
@@ -16,6 +16,8 @@
 #include "synchronization.h"
 #include "economy.h"
 #include "history.h"
+#include "records.h"
+#include "lanes.h"
 #include "accesses.h"
 
 static void read_memory_event(Detector *detector, Wave *wave, const Events *events, i64 row) {
@@ -35,7 +37,8 @@ static void read_arrival(Detector *detector, Wave *wave, const Event *event) {
     else if (event->scope == BLOCK_SCOPE) arrive_in_block(detector, wave, event);
     else if (event->scope == CLUSTER_SCOPE)
         arrive_far(detector, wave, peer_of(detector, block, UINT32_MAX)->cluster_trees, &wave->cluster_arrivals);
-    else if (event->scope > CLUSTER_SCOPE) arrive_far(detector, wave, detector->grid_trees, &block->grid_arrivals), wave->awaits_grid = event->waits;
+    else if (event->scope > CLUSTER_SCOPE)
+        arrive_far(detector, wave, detector->grid_trees, &block->grid_arrivals), wave->awaits_grid = event->waits;
     else if (wave->stored_at == wave->time) tick(detector, wave);
 }
 
@@ -43,28 +46,37 @@ static void read_wait(Detector *detector, Wave *wave, const Event *event) {
     if (has_groups(event->mechanism)) wait_for_groups(detector, wave, event->mechanism, event->count);
     else if (event->mechanism == BY_MBARRIER) leave_mbarrier(detector, wave, event);
     else if (!event->mechanism && event->scope == CLUSTER_SCOPE)
-        leave_far(detector, wave, peer_of(detector, wave->block, UINT32_MAX)->cluster_trees[wave->cluster_arrivals & 1]);
-    else if (!event->mechanism && event->scope == DEVICE_SCOPE) leave_far(detector, wave, detector->grid_trees[wave->block->grid_arrivals & 1]);
+        leave_far(detector, wave,
+                  peer_of(detector, wave->block, UINT32_MAX)->cluster_trees[wave->cluster_arrivals & 1]);
+    else if (!event->mechanism && event->scope == DEVICE_SCOPE)
+        leave_far(detector, wave, detector->grid_trees[wave->block->grid_arrivals & 1]);
 }
 
 static void read_event(Detector *detector, const Events *events, i64 row) {
     const Event *event = &events->rows[row];
     if (event->kind == BLOCK_END_EVENT) end_block(detector, event->block), guess(detector);
-    if (event->kind >= BLOCK_START_EVENT || !event->is_performed || !event->active || event->wave >= detector->waves) return;
-    if (!detector->last_block || !is_block(detector->last_block, event->block)) detector->last_block = find_block(detector, event->block);
+    if (event->kind >= BLOCK_START_EVENT || !event->is_performed || !event->active || event->wave >= detector->waves)
+        return;
+    if (!detector->last_block || !is_block(detector->last_block, event->block))
+        detector->last_block = find_block(detector, event->block);
     Block *block = detector->last_block;
     Wave *wave = &block->waves[event->wave];
     if (wave->waiting & event->active) open_barrier(detector, block, &block->barriers[wave->barrier]);
-    if (wave->awaits_grid) wave->awaits_grid = false, leave_far(detector, wave, detector->grid_trees[block->grid_arrivals & 1]);
+    if (wave->awaits_grid)
+        wave->awaits_grid = false, leave_far(detector, wave, detector->grid_trees[block->grid_arrivals & 1]);
     switch (event->kind) {
     case ACCESS_EVENT:
     case ATOMIC_EVENT:
     case COPY_EVENT: read_memory_event(detector, wave, events, row); break;
     case FENCE_EVENT: fence(detector, wave, event->order, event->scope); break;
     case BARRIER_EVENT: read_arrival(detector, wave, event); break;
-    case COMMIT_EVENT: if (has_groups(event->mechanism)) commit(detector, wave, event->mechanism); break;
+    case COMMIT_EVENT:
+        if (has_groups(event->mechanism)) commit(detector, wave, event->mechanism);
+        break;
     case WAIT_EVENT: read_wait(detector, wave, event); break;
-    case CROSS_LANE_EVENT: if (wave->stored_at == wave->time) tick(detector, wave); break;
+    case CROSS_LANE_EVENT:
+        if (wave->stored_at == wave->time) tick(detector, wave);
+        break;
     case FREE_EVENT: forget_global(detector, events->addresses[row * LANES], event->width); break;
     case EXIT_EVENT: exit_lanes(detector, wave, event->active); break;
     }
@@ -77,7 +89,8 @@ Detector *start_races(const RaceSettings *settings) {
     if (!detector) return NULL;
     detector->settings = *settings, detector->results.bytes = detector->results.most_bytes = sizeof *detector;
     detector->allocations.previous = detector->allocations.next = &detector->allocations;
-    detector->waves = (settings->threads + LANES - 1) / LANES, detector->results.has_given_up = detector->waves > MOST_WAVES;
+    detector->waves = (settings->threads + LANES - 1) / LANES,
+    detector->results.has_given_up = detector->waves > MOST_WAVES;
     detector->cluster_size = settings->cluster[0] * settings->cluster[1] * settings->cluster[2];
     while (1u << detector->wave_bits < 2 * detector->waves) detector->wave_bits++;
     const u64 last_wave = (LEAST(settings->blocks, 1ull << (32 - detector->wave_bits)) << detector->wave_bits) - 1;
@@ -102,7 +115,8 @@ void read_races(Detector *detector, const Events *events) {
 }
 
 void end_races(Detector *detector) {
-    for (Allocation *allocation = detector->allocations.next, *next; allocation != &detector->allocations; allocation = next)
+    for (Allocation *allocation = detector->allocations.next, *next; allocation != &detector->allocations;
+         allocation = next)
         next = allocation->next, free(allocation);
     free(detector);
 }

@@ -34,7 +34,8 @@ static void prepare(Detector *detector, Chunk *chunk, Page *page, u32 shift, u32
 INLINE Page *page_for(Detector *detector, Chunk *chunk, u64 address, u32 bytes, u32 floor) {
     Page *page = &chunk->pages[address >> PAGE_BITS & (CHUNK_PAGES - 1)];
     const u32 shift = __builtin_ctz((u32)address | bytes | PAGE_BYTES);
-    if (__builtin_expect(!page->cells | (shift < page->shift) | (page->floor != floor), 0)) prepare(detector, chunk, page, shift, floor);
+    if (__builtin_expect(!page->cells | (shift < page->shift) | (page->floor != floor), 0))
+        prepare(detector, chunk, page, shift, floor);
     return page;
 }
 
@@ -53,7 +54,8 @@ static Chunk *find_chunk(Detector *detector, u64 number) {
 
 INLINE Chunk *global_chunk(Detector *detector, u64 address) {
     const u64 number = address >> CHUNK_BITS;
-    if (!detector->last_chunk || detector->last_chunk->number != number) detector->last_chunk = find_chunk(detector, number);
+    if (!detector->last_chunk || detector->last_chunk->number != number)
+        detector->last_chunk = find_chunk(detector, number);
     return detector->last_chunk;
 }
 
@@ -95,7 +97,8 @@ static void mark_chunk(const Detector *detector, u8 *marks, const Chunk *chunk) 
 static void collect_histories(Detector *detector) {
     u8 *marks = new_marks(detector, &detector->accesses);
     for (u32 bucket = 0; bucket < TABLE; bucket++)
-        for (const Chunk *chunk = detector->chunks[bucket]; chunk; chunk = chunk->next) mark_chunk(detector, marks, chunk);
+        for (const Chunk *chunk = detector->chunks[bucket]; chunk; chunk = chunk->next)
+            mark_chunk(detector, marks, chunk);
     EACH_BLOCK if (block->shared) mark_chunk(detector, marks, block->shared);
     sweep(&detector->accesses, marks, 4 * TABLE + detector->cell_count / 4);
     memset(detector->steps, 0, sizeof detector->steps);
@@ -104,7 +107,8 @@ static void collect_histories(Detector *detector) {
 INLINE u32 filter_bit(u64 address) { return hashed(address >> 2) & 255; }
 
 INLINE void add_bytes(AddressFilter *filter, u64 address, u32 bytes) {
-    for (u64 end = address + bytes; address < end; address += 4) filter->bits[filter_bit(address) / 64] |= 1ull << filter_bit(address) % 64;
+    for (u64 end = address + bytes; address < end; address += 4)
+        filter->bits[filter_bit(address) / 64] |= 1ull << filter_bit(address) % 64;
 }
 
 INLINE bool may_hold(const AddressFilter *filter, u64 address) {

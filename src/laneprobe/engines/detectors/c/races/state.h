@@ -111,9 +111,9 @@ struct Block {
     Clock *flags; /* what was released to the block itself, by a hash of the flag's address */
     Mbarrier *mbarriers;
     u32 id[3], number, live_waves, mbarrier_count;
-    u32 floor; /* what its waves did before this time happens before all that they do now */
+    u32 floor;              /* what its waves did before this time happens before all that they do now */
     u32 fenced[MOST_WAVES]; /* what releases have made visible beyond it */
-    u32 acquired; /* the tree of what its cache has no old copy of */
+    u32 acquired;           /* the tree of what its cache has no old copy of */
     u32 grid_arrivals, cluster_trees[2];
     u32 used_barriers;
     bool has_observed, has_fenced, has_flags;

@@ -1,10 +1,13 @@
-/* What barriers, fences, atomics and waits do to the clocks. Where it is not exact, it orders too much and never too little. */
+/* What barriers, fences, atomics and waits do to the clocks. Where it is not exact, it orders too much and never too
+ * little. */
 
 INLINE bool acquires(u32 order) { return order == ACQUIRE_ORDER || order >= ACQUIRE_RELEASE_ORDER; }
 
 INLINE bool releases(u32 order) { return order >= RELEASE_ORDER; }
 
-INLINE bool is_far(const Detector *detector, u32 scope) { return scope > (detector->cluster_size > 1 ? BLOCK_SCOPE : CLUSTER_SCOPE); }
+INLINE bool is_far(const Detector *detector, u32 scope) {
+    return scope > (detector->cluster_size > 1 ? BLOCK_SCOPE : CLUSTER_SCOPE);
+}
 
 /* Barriers of a block */
 
@@ -12,7 +15,7 @@ INLINE bool is_far(const Detector *detector, u32 scope) { return scope > (detect
 static void open_barrier(Detector *detector, Block *block, Barrier *barrier) {
     if (block->live_waves < detector->waves) join_clock(detector, &barrier->clock, &block->exited);
     if ((u32)__builtin_popcount(barrier->waiting) == block->live_waves) block->floor = detector->time + 1;
-    EACH_BIT(index, barrier->waiting) {
+    EACH_BIT (index, barrier->waiting) {
         Wave *wave = &block->waves[index];
         join_clock(detector, &wave->clock, &barrier->clock), tick(detector, wave), wave->waiting = 0;
     }
@@ -99,7 +102,8 @@ static void take_flag(Detector *detector, Wave *wave, const Block *holder, u32 f
 static void release(Wave *wave, bool reaches_far) {
     wave->released = wave->clock, wave->has_released = true;
     if (!reaches_far) return;
-    for (u32 at = 0; at < MOST_WAVES; at++) wave->block->fenced[at] = MOST(wave->block->fenced[at], wave->clock.local[at]);
+    for (u32 at = 0; at < MOST_WAVES; at++)
+        wave->block->fenced[at] = MOST(wave->block->fenced[at], wave->clock.local[at]);
     wave->block->has_fenced = true;
 }
 
@@ -113,7 +117,9 @@ static void fence(Detector *detector, Wave *wave, u32 order, u32 scope) {
 
 INLINE u32 global_flag(u64 address) { return (address >> 2 ^ hashed(address >> (TABLE_BITS + 2))) % TABLE; }
 
-INLINE u64 ticket_key(const Block *block, u64 address, bool is_global) { return is_global ? address : ~((u64)block->number << 32 | address); }
+INLINE u64 ticket_key(const Block *block, u64 address, bool is_global) {
+    return is_global ? address : ~((u64)block->number << 32 | address);
+}
 
 /* A wave that reads a flag comes after all that was released through it. It needs no fence for that, as a GPU runs
    nothing ahead of a branch. A fence only empties its cache: see `is_stale` in history.h. */
@@ -122,7 +128,7 @@ static void observe(Detector *detector, Wave *wave, const Event *event, const u6
     const bool is_global = event->space == GLOBAL_SPACE, reaches_far = is_global && is_far(detector, event->scope);
     const Clock before = wave->clock;
     u64 last = UINT64_MAX;
-    EACH_BIT(lane, event->active) {
+    EACH_BIT (lane, event->active) {
         const u64 address = addresses[lane];
         if (address == last) continue;
         last = address, add_bytes(&block->observed, address, event->width);
@@ -132,7 +138,8 @@ static void observe(Detector *detector, Wave *wave, const Event *event, const u6
         take_flag(detector, wave, holder, block_flag(address)), take_flag(detector, wave, holder, BLOCK_FLAGS);
         if (!reaches_far) continue;
         join_tree(detector, &wave->clock.tree, detector->flags[global_flag(address)]);
-        if (detector->pooled_from <= address && address <= detector->pooled_to) join_tree(detector, &wave->clock.tree, detector->pooled);
+        if (detector->pooled_from <= address && address <= detector->pooled_to)
+            join_tree(detector, &wave->clock.tree, detector->pooled);
     }
     block->has_observed |= is_global, detector->has_far_order |= wave->clock.tree != 0;
     if (acquires(event->order) && reaches_far) join_tree(detector, &block->acquired, wave->clock.tree);
@@ -146,7 +153,9 @@ static void observe(Detector *detector, Wave *wave, const Event *event, const u6
 static void publish_far(Detector *detector, const Wave *wave, u64 lowest, u64 highest, bool is_store) {
     enum { JOINS_PER_RELEASE = 64 };
     const bool is_pooled = lowest != highest || detector->join_credit < 0;
-    if (is_pooled) detector->pooled_from = LEAST(detector->pooled_from, lowest), detector->pooled_to = MOST(detector->pooled_to, highest);
+    if (is_pooled)
+        detector->pooled_from = LEAST(detector->pooled_from, lowest),
+        detector->pooled_to = MOST(detector->pooled_to, highest);
     else detector->join_credit += JOINS_PER_RELEASE;
     u32 *flag = is_pooled ? &detector->pooled : &detector->flags[global_flag(lowest)];
     Clock visible = {.tree = *flag};
@@ -166,7 +175,7 @@ static void publish(Detector *detector, Wave *wave, const Event *event, const u6
     const bool tells_others = is_global && reaches_far && (is_store || block->has_fenced || wave->clock.tree);
     if (!wave->has_released && !tells_others) return;
     u64 lowest = UINT64_MAX, highest = 0;
-    EACH_BIT(lane, event->active) lowest = LEAST(lowest, addresses[lane]), highest = MOST(highest, addresses[lane]);
+    EACH_BIT (lane, event->active) lowest = LEAST(lowest, addresses[lane]), highest = MOST(highest, addresses[lane]);
     const u32 flag = lowest == highest ? block_flag(lowest) : BLOCK_FLAGS;
     for (u32 rank = is_global ? 0 : lowest >> RANK_SHIFT; rank <= (is_global ? 0 : highest >> RANK_SHIFT); rank++) {
         Block *holder = rank ? peer_of(detector, block, rank) : block;
@@ -196,7 +205,8 @@ static void wait_for_groups(Detector *detector, Wave *wave, u32 mechanism, u32 p
     if (!groups || pending >= LEAST(groups->commit_count, KEPT_GROUPS)) return;
     const u32 from = groups->wait_count ? groups->waits[(groups->wait_count - 1) % KEPT_WAITS].to : 0;
     const u32 to = groups->commits[(groups->commit_count - 1 - pending) % KEPT_GROUPS];
-    if (to > from) groups->waits[groups->wait_count++ % KEPT_WAITS] = (__typeof__(*groups->waits)){from, to, wave->time};
+    if (to > from)
+        groups->waits[groups->wait_count++ % KEPT_WAITS] = (__typeof__(*groups->waits)){from, to, wave->time};
 }
 
 /* When what a wave issued at some time took effect, or 0 if it has not waited for that lately. */
@@ -212,12 +222,15 @@ static bool follows_warpgroup(const Detector *detector, const Wave *wave, const 
     enum { KIND = BY_MATRIX_GROUP - BY_COPY_GROUP, WARPGROUP = 4 };
     const Groups *groups = issuer->groups ? &issuer->groups[KIND] : NULL;
     u32 group = groups ? groups->commit_count : 0;
-    while (group && groups->commit_count - group < KEPT_GROUPS && groups->commits[(group - 1) % KEPT_GROUPS] >= issued) group--;
-    for (u32 index = issuer->index & -WARPGROUP; index < LEAST((issuer->index | (WARPGROUP - 1)) + 1, detector->waves); index++) {
+    while (group && groups->commit_count - group < KEPT_GROUPS && groups->commits[(group - 1) % KEPT_GROUPS] >= issued)
+        group--;
+    for (u32 index = issuer->index & -WARPGROUP; index < LEAST((issuer->index | (WARPGROUP - 1)) + 1, detector->waves);
+         index++) {
         const Wave *other = &issuer->block->waves[index];
         if (!other->groups || other->groups[KIND].commit_count <= group) continue;
         const u32 committed = other->groups[KIND].commits[group % KEPT_GROUPS];
-        if (knows(detector, wave, other->id, MOST(committed, completion_of(other, BY_MATRIX_GROUP, committed)))) return true;
+        if (knows(detector, wave, other->id, MOST(committed, completion_of(other, BY_MATRIX_GROUP, committed))))
+            return true;
     }
     return false;
 }
