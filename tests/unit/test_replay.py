@@ -157,7 +157,11 @@ def test_a_long_block_is_cut_short_and_the_races_before_that_count(monkeypatch):
 
 @pytest.mark.parametrize(
     ("body", "words"),
-    [("tcgen05.fence::before_thread_sync;", "the emulator does not implement"), ("st.global.u32 [8], 0;", "at 0x8")],
+    [
+        ("tcgen05.fence::before_thread_sync;", "the emulator does not implement"),
+        ("st.global.u32 [8], 0;", "at 0x8"),
+        ("$again: ld.volatile.u32 %r2, [%d0]; setp.eq.u32 %p1, %r2, 0; @%p1 bra $again;", "outside the sample"),
+    ],
 )
 def test_a_kernel_that_the_emulator_cannot_run_is_not_called_checked(body, words):
     results = Replays(body)()

@@ -174,6 +174,8 @@ class GridRun:
         return time.monotonic() < deadline
 
     def _why_stuck(self) -> str:
+        if self._launch.is_replay:
+            return "it waits for blocks outside the sample, or for something outside the launch"
         why = "its waves repeat a loop in which nothing changes"
         if unstarted := self._runner.blocks - self._started:
             why += f", and {unstarted:,} blocks cannot start until some of them end"
