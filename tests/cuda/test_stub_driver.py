@@ -59,6 +59,8 @@ def test_layouts_constants_and_parameters_are_those_of_the_header(toolkit):
             claims.append(f"offsetof({name}, {field}) == {offset}")
             claims.append(f"sizeof((({name} *)0)->{field}) == {struct.calcsize(form)}")
     served = Server(OwnProcess(), UnrecordedSession(Settings("emulator", "sm_90", "", cache="."))).calls
+    # A later version has the header's parameters, and the C adds one to a graph's launch.
+    served = {name.partition("_v")[0]: served[name] for name in sorted(served) if name != "cuGraphLaunch"}
     prototypes = dict(re.findall(r"CUresult (cu\w+?)(?:_v\d)? ?\(([^)]*)\);", compile_c(toolkit, "", "-E", "-P")))
     assert prototypes.keys() <= stub_driver.exports().keys() >= {name for name in served if name.startswith("cu")}
     for name in served.keys() & prototypes.keys():
@@ -79,7 +81,7 @@ def test_the_calls_that_programs_use(calls, tmp_path):
     done = measure(tmp_path, ["MemoryAnalysis"], *EMULATED, "--", calls, *PARTS.split(), "missing")
     assert done.stdout == f"{PASSED}missing " and "engine emulator, target sm_90" in done.stderr
     said = [line for line in complaints(done) if "not measured" not in line]
-    assert said == ["laneprobe: the emulator's CUDA driver does not have cuGraphCreate"]
+    assert said == ["laneprobe: the emulator's CUDA driver does not have cuUserObjectCreate"]
     accesses = [access for record in done.records["MemoryAnalysis"] for access in record["accesses"]]
     assert {"data", "table", "total"} <= {access["tensor"] for access in accesses}
     notes = [(short(one.kernel.name), one.note) for one in api.load(done.profile).dispatches() if not one.measured]

@@ -59,10 +59,10 @@ def test_results_are_those_of_an_uninstrumented_run_and_nothing_is_left_out_unsa
     assert done.stdout == bare(program)
     reasons = left_out(done)
     if sources == ["runtime.cu"]:
-        assert "graph" in reasons.pop("in_graph") and "graph" in reasons.pop("a CUDA graph")
         assert "pointer" in reasons.pop("through_pointer") and "more threads" in reasons.pop("doubles")
         launched = Counter(short(one["kernel"]) for one in done.records[analyzers[0]])
         assert (launched["doubles"], launched["uses_variables"], launched["after_reset"]) == (20, 2, 1)
+        assert launched["in_graph"] == 3
     assert reasons == {}
 
 

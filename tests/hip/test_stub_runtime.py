@@ -63,8 +63,8 @@ def test_layouts_and_constants_are_those_of_the_headers():
 
 def test_each_call_reads_its_arguments_as_wide_as_the_headers_pass_them(prototypes):
     calls, claims = served_calls(), []
-    # The C takes the structures of these two apart.
-    for name in calls.keys() & prototypes.keys() - {"hipMalloc3D", "hipMemset3D"}:
+    # The C takes the structures of fills and allocations apart, and adds a word to a graph's launch.
+    for name in calls.keys() & prototypes.keys() - {"hipMalloc3D", "hipMemset3D", "hipMemset3DAsync", "hipGraphLaunch"}:
         words = [
             word for one in prototypes[name] for word in (("long xy", "int z") if one.startswith("dim3") else (one,))
         ]

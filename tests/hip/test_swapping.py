@@ -36,7 +36,7 @@ def program(tmp_path_factory):
 def build(folder):
     bare = [hipcc.tool("clang++"), "-nogpuinc", "-nogpulib", "-O2", "--offload-arch=gfx942"]
     library = [*bare, COUNTING, "-fPIC", "-shared", "-no-hip-rt"]
-    subprocess.run([*library, "-DNAME=from_prebuilt", "-DCAPTURES", "-o", "libprebuilt.so"], cwd=folder, check=True)
+    subprocess.run([*library, "-DNAME=from_prebuilt", "-DPACKS", "-o", "libprebuilt.so"], cwd=folder, check=True)
     subprocess.run(["cc", MAIN.with_name("rocm.c"), "-fPIC", "-shared", "-o", "librocm.so"], cwd=folder, check=True)
     own = ["-DLAUNCHES", "--offload-new-driver", *hip_programs.linking(6)]
     scope = {"INSTRUMENTATION_SCOPE": f"counting.hip:{line_of(COUNTING, '// stored')}"}
@@ -74,7 +74,6 @@ def test_every_way_of_launching_is_measured_or_listed(tmp_path, program):
     assert {(kernel, note.split(",")[0]): count for (kernel, note), count in omissions(done.profile).items()} == {
         ("step", "it did not run: hipLaunchKernel gave hipErrorInvalidConfiguration"): 1,
         ("step", "it ran uninstrumented"): 1,
-        ("step", "it was captured into a HIP graph"): 1,
         **{(name, "it uses function pointers or virtual functions"): 1 for name in ("choose", "apply")},
         ("from_prebuilt", "it has no instrumented copy"): 1,
     }

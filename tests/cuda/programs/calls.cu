@@ -262,8 +262,8 @@ void forking() {
 
 // Only the emulator fails here.
 void missing() {
-  cudaGraph_t graph;
-  for (int round = 0; round < 2; round++) GIVES(cudaGraphCreate(&graph, 0), cudaErrorNotSupported);
+  cudaUserObject_t object;
+  for (int round = 0; round < 2; round++) GIVES(cudaUserObjectCreate(&object, 0, free, 1, 1), cudaErrorNotSupported);
 }
 
 int main(int count, char** names) {

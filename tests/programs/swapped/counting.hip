@@ -17,13 +17,8 @@ extern "C" int launch() {
 }
 #endif
 
-#ifdef CAPTURES
-// The stand-in runtime has no graphs. This comes before it, and says that one stream is being captured.
-static void *captured;
-extern "C" void pretend_to_capture(void *stream) { captured = stream; }
-extern "C" int hipStreamIsCapturing(void *stream, int *status) { return *status = stream && stream == captured, 0; }
-
-// Nor do its blocks ever touch, as a card's do. While there is a slab, these are cut from it.
+#ifdef PACKS
+// The stub runtime's blocks never touch, as a card's do. While there is a slab, these are cut from it.
 static char *slab;
 extern "C" void *dlsym(void *, const char *);
 extern "C" void pretend_to_pack(char *start) { slab = start; }

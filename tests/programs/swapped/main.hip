@@ -12,7 +12,7 @@ hipError_t hipExtModuleLaunchKernel(hipFunction_t, uint32_t, uint32_t, uint32_t,
 
 // Kernels of other files, by their handles on the host.
 extern "C" void *from_library, *from_prebuilt;
-extern "C" void pretend_to_capture(hipStream_t), pretend_to_pack(void *), pretend_to_be_busy(hipStream_t);
+extern "C" void pretend_to_pack(void *), pretend_to_be_busy(hipStream_t);
 extern "C" void pretend_to_lack_registers(int);
 extern "C" void *__hipRegisterFatBinary(void *);
 extern "C" int __hipRegisterFunction(void *, void *, const char *, const char *, int, void *, void *, void *, void *,
@@ -94,9 +94,6 @@ static void launch_steps(hipStream_t stream) {
   pretend_to_lack_registers(1);
   stepped(hipLaunchKernel(kernel, 1, 64, values, 0, stream));
   pretend_to_lack_registers(0);
-  pretend_to_capture(stream);
-  stepped(hipLaunchKernel(kernel, 1, 64, values, 0, stream));
-  pretend_to_capture(nullptr);
 }
 
 static void launch_module(const char *path, hipStream_t stream) {

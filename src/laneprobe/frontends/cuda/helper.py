@@ -7,12 +7,13 @@ from ctypes import byref, c_int, c_void_p
 from laneprobe.drivers import cuda
 from laneprobe.errors import DriverError, LaneprobeError
 from laneprobe.frontends.cuda.driver.memory import CudaCopies
+from laneprobe.frontends.cuda.graph_runtime import CudaGraphRuntime
 from laneprobe.frontends.cuda.images import CudaImage
-from laneprobe.frontends.cuda.launch import IN_GRAPH, UNNAMED, CudaLaunch, read_launch
+from laneprobe.frontends.cuda.launch import UNNAMED, CudaLaunch, CudaLaunchCall, read_launch
 from laneprobe.frontends.cuda.remote_driver import RemoteLink
 from laneprobe.frontends.cuda.tensor_maps import TensorMaps
 from laneprobe.frontends.native.channel import connect
-from laneprobe.frontends.native.helper import RUN_ORIGINAL, STOP, GpuHelper, Words
+from laneprobe.frontends.native.helper import RUN_ORIGINAL, STOP, GpuHelper, NativeKernel, Words
 from laneprobe.frontends.native.process import Process
 from laneprobe.frontends.native.stub.copies import Copies, Mover
 from laneprobe.frontends.ranges.watch import Watch
@@ -33,6 +34,9 @@ class CudaHelper(GpuHelper[CudaImage]):
         """By each handle of a module, a library, a function or a kernel."""
         self._symbols: dict[int, str] = {}
         self._library_kernels: set[int] = set()
+        self._graph_runtime = CudaGraphRuntime(
+            program, self._known_handle, lambda handle: self._kernel_at(handle).info, self._describe
+        )
 
     def answer(self, name: str, words: Words) -> int:
         try:
@@ -46,12 +50,35 @@ class CudaHelper(GpuHelper[CudaImage]):
 
     def _launch(self, name: str, words: Words) -> bool:
         if name.startswith("cuGraphLaunch"):
-            self.session.skip(self._kernel(None, "a CUDA graph").info, (1, 1, 1), IN_GRAPH)
-            return False
-        launch = read_launch(self.program, name, words)
-        kernel = self._kernel(self._images.get(launch.kernel), self._symbol_of(launch.kernel))
-        launch = launch._replace(is_library_kernel=launch.kernel in self._library_kernels)
-        return self._offer(CudaLaunch(self, kernel, launch, self._changes, self._tensor_maps))
+            return self.graphs.replay(words[0], words[1] or cuda.PER_THREAD_STREAM * name.endswith("_ptsz"))
+        call = read_launch(self.program, name, words)
+        return not self._is_for_replays(call.stream) and self._offer(self._describe(call))
+
+    def _describe(self, call: CudaLaunchCall) -> CudaLaunch:
+        call = call._replace(is_library_kernel=call.kernel in self._library_kernels)
+        return CudaLaunch(self, self._kernel_at(call.kernel), call, self._changes, self._tensor_maps)
+
+    def _kernel_at(self, handle: int) -> NativeKernel[CudaImage]:
+        return self._kernel(self._images.get(handle), self._symbol_of(handle))
+
+    def _known_handle(self, function: int, kernel: int) -> int:
+        """A graph's node may hold a function that the driver itself took from the kernel that the program named."""
+        if function in self._images or not function:
+            return function or kernel
+        if kernel in self._images:
+            return kernel
+        symbol = self.program.string(cuda.create("cuFuncGetName", c_void_p(function)).value or 0)
+        for known in self._library_kernels:
+            if (
+                self._symbol_of(known) == symbol
+                and cuda.create("cuKernelGetFunction", c_void_p(known)).value == function
+            ):
+                return known
+        self._symbols[function] = symbol
+        return function
+
+    def _unseen_updates(self, words: Words) -> None:
+        self._graph_obstacle = "the program may update it through a function that is newer than laneprobe"
 
     def _symbol_of(self, handle: int) -> str:
         """A kernel's symbol. Asking the driver about a handle that it did not give could crash the program."""

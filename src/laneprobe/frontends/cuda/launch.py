@@ -26,11 +26,11 @@ from laneprobe.measurements.faults import Argument, EarlierLaunch
 from laneprobe.measurements.pages import Tensor, carve
 
 _CONFIG, _ATTRIBUTE = struct.Struct("<7I4xQQI"), struct.Struct("<I4x3I52x")
-_COOPERATIVE, _CLUSTER = 2, 4
+COOPERATIVE, CLUSTER = 2, 4
 _BUFFER, _BUFFER_SIZE = 1, 2
 _LOW = 0xFFFFFFFF
 _MOST_EXTRAS = 16
-IN_GRAPH = "the CUDA graphs of a native program are not measured"
+_IN_GRAPH = "it was captured into a CUDA graph of a Python program, whose replays measure only Triton's kernels"
 UNNAMED = "a kernel that the driver does not name"
 _OLD_DRIVER = "CUDA C++ needs the driver of CUDA 12.3 or later"
 
@@ -69,7 +69,7 @@ def read_launch(program: Process, call: str, words: Sequence[int]) -> CudaLaunch
         *sizes, stream, attributes, count = _CONFIG.unpack(program.read(words[0], _CONFIG.size))
         listed = program.read(attributes, count * _ATTRIBUTE.size) if attributes and count else b""
         given = {kind: (x, y, z) for kind, x, y, z in _ATTRIBUTE.iter_unpack(listed)}
-        is_cooperative, cluster = bool(given.get(_COOPERATIVE, (0,))[0]), given.get(_CLUSTER)
+        is_cooperative, cluster = bool(given.get(COOPERATIVE, (0,))[0]), given.get(CLUSTER)
         kernel, values, extra = words[1:4]
     elif name in ("cuLaunchKernel", "cuLaunchCooperativeKernel"):
         kernel, sizes, stream, values = words[0], [word & _LOW for word in words[1:8]], words[8], words[9]
@@ -81,6 +81,15 @@ def read_launch(program: Process, call: str, words: Sequence[int]) -> CudaLaunch
     stream = stream or PER_THREAD_STREAM * (name != call)
     shape = (x, y, z), (width, height, depth), dynamic_bytes
     return CudaLaunchCall(call, words, kernel, *shape, stream, is_cooperative, values, extra, cluster)
+
+
+def packed_configuration(call: CudaLaunchCall, address: int) -> bytes:
+    """A `CUlaunchConfig` that is to lie at an address, and its attributes after it."""
+    attributes = [_ATTRIBUTE.pack(COOPERATIVE, 1, 0, 0)] * call.is_cooperative
+    attributes += [_ATTRIBUTE.pack(CLUSTER, *call.cluster)] if call.cluster else []
+    start = _CONFIG.size + -_CONFIG.size % 8
+    fields = *call.grid, *call.block, call.dynamic_bytes, call.stream, address + start, len(attributes)
+    return _CONFIG.pack(*fields).ljust(start, b"\0") + b"".join(attributes)
 
 
 def argument_values(program: Process, launch: CudaLaunchCall, parameters: Sequence[PtxParameter]) -> list[bytes]:
@@ -127,7 +136,7 @@ class CudaLaunch(Launch):
         if session.metrics and self._kernel.symbol == UNNAMED:
             return _OLD_DRIVER
         # A program may read and edit the nodes of a graph, so they must stay its own.
-        return IN_GRAPH if session.engine.is_capturing(self.stream) else None
+        return _IN_GRAPH if session.engine.is_capturing(self.stream) else None
 
     def code(self) -> PtxCode:
         return self._code

@@ -144,6 +144,9 @@ static void interpose_on(const char *name, void **found);
 #define ALLOCATE_ON_GPU(size, stream) ON_SUCCESS(allocated_on_gpu(AT(w0), size, stream))
 #define ALLOCATE_BLOCK(stream) words[1] = with_margin(w1); ALLOCATE_ON_GPU(w1, stream)
 #define ADD_NODE(about) ON_SUCCESS(if (*(int *)about == ALLOCATING_NODE) allocated_by_node())
+#define INSTANTIATE ON_SUCCESS(graph_changed(__func__, WORDS(AT(w0), w1)))
+#define UPDATE ON_SUCCESS(graph_changed(__func__, words))
+#define DESTROYING if (channel.state == CHANNEL_OPEN) graph_changed(__func__, words)
 #define FREE BEFORE(post("freed", WORDS(w0)))
 #define CHANGE(kernel) ON_SUCCESS(if (is_wanted(kernel)) post("changed", WORDS(0)))
 /* Sanitize's replays must know what a tensor map says. Triton, which makes one for each launch, tells them itself. */
@@ -223,6 +226,23 @@ static void interpose_on(const char *name, void **found);
   BOTH_STREAMS(HOOK, cuLaunchKernel, 12000, LAUNCH(w0))                                                   \
   BOTH_STREAMS(HOOK, cuLaunchKernelEx, 12000, LAUNCH(w1))                                                 \
   BOTH_STREAMS(HOOK, cuLaunchCooperativeKernel, 12000, LAUNCH(w0))                                        \
+  HOOK(cuGraphInstantiate, , 10000, LEGACY, INSTANTIATE)                                                  \
+  HOOK(cuGraphInstantiate, _v2, 11000, LEGACY, INSTANTIATE)                                               \
+  HOOK(cuGraphInstantiateWithFlags, , 12000, LEGACY, INSTANTIATE)                                         \
+  BOTH_STREAMS(HOOK, cuGraphInstantiateWithParams, 12000, INSTANTIATE)                                    \
+  HOOK(cuGraphExecUpdate, , 10020, LEGACY, UPDATE)                                                        \
+  HOOK(cuGraphExecUpdate, _v2, 12000, LEGACY, UPDATE)                                                     \
+  HOOK(cuGraphExecKernelNodeSetParams, , 10010, LEGACY, UPDATE)                                           \
+  HOOK(cuGraphExecKernelNodeSetParams, _v2, 12000, LEGACY, UPDATE)                                        \
+  HOOK(cuGraphExecMemcpyNodeSetParams, , 12000, LEGACY, UPDATE)                                           \
+  HOOK(cuGraphExecMemsetNodeSetParams, , 12000, LEGACY, UPDATE)                                           \
+  HOOK(cuGraphExecHostNodeSetParams, , 12000, LEGACY, UPDATE)                                             \
+  HOOK(cuGraphExecChildGraphNodeSetParams, , 12000, LEGACY, UPDATE)                                       \
+  HOOK(cuGraphExecEventRecordNodeSetEvent, , 12000, LEGACY, UPDATE)                                       \
+  HOOK(cuGraphExecEventWaitNodeSetEvent, , 12000, LEGACY, UPDATE)                                         \
+  HOOK(cuGraphExecNodeSetParams, , 12020, LEGACY, UPDATE)                                                 \
+  HOOK(cuGraphNodeSetEnabled, , 12000, LEGACY, UPDATE)                                                    \
+  HOOK(cuGraphExecDestroy, , 12000, LEGACY, BEFORE(DESTROYING))                                           \
   BOTH_STREAMS(HOOK, cuGraphLaunch, 12000, LAUNCH(w0))                                                    \
   HOOK(cuLaunch, , 12000, LEGACY, LAUNCH(w0))                                                             \
   HOOK(cuLaunchGrid, , 12000, LEGACY, LAUNCH(w0))                                                         \
@@ -249,12 +269,16 @@ static const struct hook {
 /* A name has other parameters in other versions, so a hook stands only for the very function that it was written for. */
 static void interpose_on(const char *name, void **found) {
   int (*find)(const char *, void **, int, word) = laneprobe_driver_function("cuGetProcAddress");
+  int changes_graphs = 0;
   for (const struct hook *hook = hooks; hook->name && find && *found; hook++) {
     void *meant = NULL;
-    if (strcmp(name, hook->name) || find(name, &meant, hook->version, hook->flag) || meant != *found) continue;
+    if (strcmp(name, hook->name)) continue;
+    changes_graphs = strstr(name, "GraphExec") || strstr(name, "NodeSet");
+    if (find(name, &meant, hook->version, hook->flag) || meant != *found) continue;
     *found = hook->ours;
     return;
   }
+  if (changes_graphs) channel_post("unseen_updates", WORDS(0));
 }
 
 static UNSANITIZED __attribute__((noinline)) void *ours_for(void *library, const char *name) {

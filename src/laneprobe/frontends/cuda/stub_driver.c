@@ -1,13 +1,13 @@
 /* A stub libcuda. It keeps the contexts and each thread's stack of them, and hands other calls to driver/server.py.
 
    A function's versions (`_v2`) and its forms for per-thread streams (`_ptsz`) are one function here, unless this file
-   defines them apart. stub_driver.py gives it those names. */
+   or stub_driver.py keeps them apart. That gives it those names. */
 
 #define _GNU_SOURCE
 #include "stub.h"
 
 enum { INVALID_DEVICE = 101, INVALID_CONTEXT = 201, INVALID_HANDLE = 400, NOT_FOUND = 500 };
-enum { DEEPEST_STACK = 64, MOST_STORED = 64 };
+enum { DEEPEST_STACK = 64, MOST_STORED = 64, PER_THREAD = 2 };
 
 /* Each copy of CUDA's runtime stores its own state in a context, and is called when that is destroyed. */
 struct stored { word key, value; void (*destroy)(void *context, word key, word value); };
@@ -21,7 +21,7 @@ static __thread int depth;
 static struct context *current(void) { return depth ? stack[depth - 1] : NULL; }
 
 /* No function of the driver has so many parameters, so the last word is free for the thread's context. */
-static int ask(const char *name, const word *given) {
+static int tell(const char *name, const word *given) {
   word words[CHANNEL_WORDS];
   memcpy(words, given, sizeof words);
   words[CHANNEL_WORDS - 1] = (word)current();
@@ -30,7 +30,7 @@ static int ask(const char *name, const word *given) {
 }
 
 static __attribute__((noinline)) int forward(const char *name, const word *words) {
-  return has_awaited_callbacks(name) ? ask(name, words) : NOT_READY;
+  return has_awaited_callbacks(name) ? tell(name, words) : NOT_READY;
 }
 
 #include "exports.h"
@@ -44,13 +44,26 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, word fla
       {"cuCtxCreate", 11040, "cuCtxCreate_v3"},
       {"cuCtxCreate", 12050, "cuCtxCreate_v4"},
       {"cuGetProcAddress", 12000, "cuGetProcAddress_v2"},
+      {"cuGraphAddDependencies", 12030, "cuGraphAddDependencies_v2"},
+      {"cuGraphAddNode", 12030, "cuGraphAddNode_v2"},
+      {"cuGraphExecUpdate", 12000, "cuGraphExecUpdate_v2"},
+      {"cuGraphGetEdges", 12030, "cuGraphGetEdges_v2"},
+      {"cuGraphKernelNodeGetParams", 12000, "cuGraphKernelNodeGetParams_v2"},
+      {"cuGraphNodeGetDependencies", 12030, "cuGraphNodeGetDependencies_v2"},
+      {"cuGraphNodeGetDependentNodes", 12030, "cuGraphNodeGetDependentNodes_v2"},
+      {"cuGraphRemoveDependencies", 12030, "cuGraphRemoveDependencies_v2"},
+      {"cuStreamGetCaptureInfo", 11030, "cuStreamGetCaptureInfo_v2"},
+      {"cuStreamGetCaptureInfo", 12030, "cuStreamGetCaptureInfo_v3"},
+      {"cuStreamUpdateCaptureDependencies", 12030, "cuStreamUpdateCaptureDependencies_v2"},
       {"cuStreamGetCtx", 12050, "cuStreamGetCtx_v2"},
   };
   if (!name || !function) return INVALID_VALUE;
   const char *symbol = name;
   for (size_t at = 0; at < sizeof changed / sizeof *changed; at++)
     if (!strcmp(name, changed[at].name) && version >= changed[at].since) symbol = changed[at].symbol;
-  *function = strncmp(name, "cu", 2) ? NULL : own_function(symbol);
+  char whole[128];
+  snprintf(whole, sizeof whole, "%s%s", symbol, flags & PER_THREAD ? "_ptsz" : "");
+  *function = strncmp(name, "cu", 2) ? NULL : own_function(whole);
   if (status) *status = !*function;
   return SUCCESS;
 }
@@ -176,14 +189,13 @@ int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *is_active) {
 
 /* Host functions */
 
-static int add_callback(word stream, word function, word first, word second, word third) {
-  int status = function ? ask("cuStreamQuery", WORDS(stream)) : INVALID_VALUE;
-  if (!status) start_callback(function, first, second, third);
-  return status;
-}
-
-int cuLaunchHostFunc(word stream, word function, word data) { return add_callback(stream, function, data, 0, 0); }
-int cuStreamAddCallback(word stream, word call, word data) { return add_callback(stream, call, stream, 0, data); }
+#define HOST_FUNCTION(...) add_callback(__func__, stream, __VA_ARGS__)
+int cuLaunchHostFunc(word stream, word function, word data) { return HOST_FUNCTION(function, data, 0, 0); }
+int cuLaunchHostFunc_ptsz(word stream, word function, word data) { return HOST_FUNCTION(function, data, 0, 0); }
+int cuStreamAddCallback(word stream, word call, word data) { return HOST_FUNCTION(call, stream, 0, data); }
+int cuStreamAddCallback_ptsz(word stream, word call, word data) { return HOST_FUNCTION(call, stream, 0, data); }
+int cuGraphLaunch(word graph, word stream) { return launch_graph(__func__, graph, stream); }
+int cuGraphLaunch_ptsz(word graph, word stream) { return launch_graph(__func__, graph, stream); }
 
 /* Export tables: the undocumented functions without which CUDA's runtime does not start. */
 

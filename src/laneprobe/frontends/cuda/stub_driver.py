@@ -1,5 +1,6 @@
 """Builds the stub driver for libcuda, and gives the variables under which a program loads it for the real one."""
 
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,10 @@ from laneprobe.toolchain.compiler import BuildError
 
 VERSION = 13000
 _SOURCE, _EXPORTS = Path(__file__).with_name("stub_driver.c"), Path(__file__).with_name("exports.txt")
+_USES_STREAM = re.compile(
+    r"cuMem(cpy|set|(Alloc|Free)\w*Async)|cuLaunch\w*Kernel|cuEventRecord|cuStream(Sy|Q|W|\w*Captur)"
+)
+"""A capture must know which stream these mean by the null stream."""
 
 
 def exports() -> dict[str, int]:
@@ -30,22 +35,30 @@ def library(cache: Path) -> Path:
 
 
 def _folder(cache: Path) -> Path:
-    return stub_folder(_SOURCE, cache, _EXPORTS.read_text(), str(VERSION))
+    return stub_folder(_SOURCE, cache, _EXPORTS.read_text(), str(VERSION), _USES_STREAM.pattern)
+
+
+def _functions() -> list[str]:
+    """What the library defines or forwards. A version is apart if `cuGetProcAddress` of the source names it."""
+    names = [*exports(), *re.findall(r'"(cu\w+_v\d)"', _SOURCE.read_text())]
+    return names + [f"{name}_ptsz" for name in names if _USES_STREAM.match(name)]
 
 
 def _aliases() -> Iterator[tuple[str, str]]:
     """Each further symbol, and the function that it stands for: the newest version up to its own that is defined."""
-    defined = defined_in(_SOURCE)
+    defined = {*defined_in(_SOURCE), *_functions()}
     for name, newest in exports().items():
         function = name
         for symbol in (name, *(f"{name}_v{version}" for version in range(2, newest + 1))):
             function = symbol if symbol in defined else function
-            yield from ((symbol + ending, function) for ending in ("", "_ptds", "_ptsz") if symbol + ending != function)
+            per_thread = f"{function}_ptsz" if f"{function}_ptsz" in defined else function
+            aliases = (symbol, function), (f"{symbol}_ptds", per_thread), (f"{symbol}_ptsz", per_thread)
+            yield from ((alias, meant) for alias, meant in aliases if alias != meant)
 
 
 def _build(path: Path) -> Path:
     aliases = "".join(f'__asm__(".globl {alias}; .set {alias}, {function}");\n' for alias, function in _aliases())
-    return build_stub(_SOURCE, path, exports(), "{ global: cu*; local: *; };", aliases, [f"-DVERSION={VERSION}"])
+    return build_stub(_SOURCE, path, _functions(), "{ global: cu*; local: *; };", aliases, [f"-DVERSION={VERSION}"])
 
 
 def main() -> None:

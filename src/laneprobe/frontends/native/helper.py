@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Generic, TypeVar
@@ -12,6 +13,8 @@ from laneprobe.errors import LaneprobeError, StoppedAtFault, say
 from laneprobe.frontends.native.allocations import Allocation, Allocations, ProgramMemory
 from laneprobe.frontends.native.binary_files import BinaryFile
 from laneprobe.frontends.native.copy_checks import BoundsMover, CopyChecks
+from laneprobe.frontends.native.graph_copy import GraphRuntime
+from laneprobe.frontends.native.graph_replays import GraphReplays
 from laneprobe.frontends.native.process import WORD_MASK, Process
 from laneprobe.frontends.native.stub.calls import ApiCall
 from laneprobe.frontends.native.stub.copies import Copies, Mover, Overrun
@@ -42,6 +45,9 @@ class NativeKernel(Generic[_Binary]):
 
 class GpuHelper(ABC, Generic[_Binary]):
     """What the CUDA and HIP helpers share: the program's kernels and allocations, and the answers to its calls."""
+
+    _graph_runtime: GraphRuntime
+    _graph_obstacle = ""
 
     def __init__(self, program: Process, session: Session) -> None:
         self.program, self.session, self._memory = program, session, ProgramMemory()
@@ -83,6 +89,21 @@ class GpuHelper(ABC, Generic[_Binary]):
     def _forget_kernels(self, binary: _Binary) -> None:
         self._kernels = {key: kernel for key, kernel in self._kernels.items() if kernel.binary is not binary}
 
+    @cached_property
+    def graphs(self) -> GraphReplays:
+        python = "it is a Python program's" * self._is_python
+        return GraphReplays(self._graph_runtime, self.session, lambda: python or self._graph_obstacle)
+
+    @cached_property
+    def _is_python(self) -> bool:
+        return bool(self.program.find("Py_IsInitialized"))
+
+    def _is_for_replays(self, stream: int) -> bool:
+        """Whether a launch only becomes a node of a graph, whose replays are then the dispatches."""
+        with suppress(LaneprobeError):
+            return bool(stream and not self._is_python and self._graph_runtime.number("StreamIsCapturing", stream))
+        return False
+
     def _offer(self, launch: Launch) -> bool:
         self.session.launch(launch)
         return launch.has_started
@@ -91,7 +112,9 @@ class GpuHelper(ABC, Generic[_Binary]):
         try:
             if "Launch" in name:
                 return LAUNCHED if self._launch(name, words) else RUN_ORIGINAL
-            if "Mem" in name:
+            if "Graph" in name:
+                self.graphs.follow(name, words)
+            elif "Mem" in name:
                 self._check_copy(name, words)
             else:
                 getattr(self, f"_{name}")(words)

@@ -33,6 +33,13 @@ def window(address: int, size: int) -> memoryview:
     return memoryview((ctypes.c_ubyte * size).from_address(address)).cast("B")
 
 
+def packed_values(values: Sequence[bytes], address: int) -> bytes:
+    """A kernel's arguments, to lie at an address: a pointer to each value, and then the values."""
+    padded, start = [value + bytes(-len(value) % 16) for value in values], 16 * len(values)
+    *places, _ = accumulate(map(len, padded), initial=address + start)
+    return struct.pack(f"<{len(values)}Q", *places).ljust(start, b"\0") + b"".join(padded)
+
+
 class Process(ABC):
     pid: int
     _stage = _stage_size = 0
@@ -92,13 +99,10 @@ class Process(ABC):
         return self._stage
 
     def stage_values(self, values: Sequence[bytes]) -> int:
-        """A launch's arguments: a pointer to each value, and then the values. It copies them before it returns."""
-        padded = [value + bytes(-len(value) % 16) for value in values]
-        start = 16 * len(values)
-        *offsets, size = accumulate(map(len, padded), initial=start)
-        address = self.stage(size)
-        pointers = struct.pack(f"<{len(values)}Q", *(address + offset for offset in offsets))
-        window(address, size)[:] = pointers.ljust(start, b"\0") + b"".join(padded)
+        """The address of a launch's arguments. It copies them before it returns."""
+        address = self.stage(sum(len(value) + 32 for value in values))
+        packed = packed_values(values, address)
+        window(address, len(packed))[:] = packed
         return address
 
     def map_too(self, words: "Array") -> int:

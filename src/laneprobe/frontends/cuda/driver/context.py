@@ -70,6 +70,7 @@ class ContextCalls(Part):
 
 class CudaStreams(Streams):
     least_priority, greatest_priority, if_unknown = 0, -5, Status.InvalidHandle
+    isolates_captures = True
 
     def __init__(self, process: Process) -> None:
         super().__init__(process)

@@ -14,6 +14,7 @@ from laneprobe.frontends.cuda.driver.modules import Modules
 from laneprobe.frontends.cuda.launch import CudaLaunchCall, argument_values, read_launch
 from laneprobe.frontends.native.process import Process
 from laneprobe.frontends.native.stub.calls import Part, Unsigned, api
+from laneprobe.frontends.native.stub.graph import Kernel
 from laneprobe.frontends.native.stub.heap import Heap
 from laneprobe.frontends.native.stub.runner import Runner
 from laneprobe.frontends.native.stub.status import Status, Unfit, require
@@ -57,14 +58,29 @@ class Launches(Part):
         call = read_launch(self._process, name, words)
         function = self._modules.function(call.kernel)
         with self._runner.attempt(function.symbol, call.grid):
-            self._check(function, call)
+            kernel = self.read(call)
             call = call._replace(cluster=self._cluster(function, call))
             self._streams.check(call.stream)
-            try:
-                values = argument_values(self._process, call, function.module.code.parameters)
-            except LaneprobeError as error:
-                raise Unfit(Status.InvalidValue, str(error)) from None
-            self._kernels.run(function, call, values, self._context.stack)
+            if not self._streams.captures.takes(call.stream, kernel):
+                self._kernels.run(function, call, kernel.values, self._context.stack)
+
+    def read(self, call: CudaLaunchCall) -> Kernel:
+        """A launch that has passed its checks, with a copy of its arguments."""
+        function = self._modules.function(call.kernel)
+        self._check(function, call)
+        try:
+            values = argument_values(self._process, call, function.module.code.parameters)
+        except LaneprobeError as error:
+            raise Unfit(Status.InvalidValue, str(error)) from None
+        return Kernel(call.kernel, call.grid, call.block, call.dynamic_bytes, values, call.is_cooperative, call.cluster)
+
+    def replay(self, node: Kernel) -> None:
+        function = self._modules.function(node.function)
+        shape = node.grid, node.block, node.shared_bytes
+        call = CudaLaunchCall("", (), node.function, *shape, is_cooperative=node.is_cooperative, cluster=node.cluster)
+        with self._runner.attempt(function.symbol, call.grid):
+            call = call._replace(cluster=self._cluster(function, call))
+            self._kernels.run(function, call, node.values, self._context.stack)
 
     def _check(self, function: Function, call: CudaLaunchCall) -> None:
         gpu, own, threads = self._functions.gpu, self._functions.attributes(function), math.prod(call.block)

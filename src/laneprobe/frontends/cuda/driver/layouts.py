@@ -14,6 +14,14 @@ STRUCTURES = {
         "srcHeight:80:Q dstXInBytes:88:Q dstY:96:Q dstZ:104:Q dstMemoryType:120:i dstHost:128:Q dstDevice:136:Q "
         "dstPitch:160:Q dstHeight:168:Q WidthInBytes:176:Q Height:184:Q Depth:192:Q",
     ),
+    "CUDA_KERNEL_NODE_PARAMS": layout(
+        72,
+        "func:0:Q gridDimX:8:I gridDimY:12:I gridDimZ:16:I blockDimX:20:I blockDimY:24:I blockDimZ:28:I "
+        "sharedMemBytes:32:I kernelParams:40:Q extra:48:Q kern:56:Q ctx:64:Q",
+    ),
+    "CUDA_MEMSET_NODE_PARAMS": layout(40, "dst:0:Q pitch:8:Q value:16:I elementSize:20:I width:24:Q height:32:Q"),
+    "CUDA_MEM_ALLOC_NODE_PARAMS": layout(120, "bytesize:104:Q dptr:112:Q"),
+    "CUDA_GRAPH_INSTANTIATE_PARAMS": layout(32, "flags:0:Q result_out:24:i"),
 }
 
 CONSTANTS = {

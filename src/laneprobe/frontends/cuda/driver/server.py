@@ -6,12 +6,19 @@ from collections.abc import Sequence
 from laneprobe.frontends.cuda.driver.context import ContextCalls, CudaStreams
 from laneprobe.frontends.cuda.driver.device import DeviceCalls, error_name
 from laneprobe.frontends.cuda.driver.functions import Functions
+from laneprobe.frontends.cuda.driver.graph_nodes import CudaGraphNodes
 from laneprobe.frontends.cuda.driver.launches import Launches
+from laneprobe.frontends.cuda.driver.layouts import STRUCTURES
 from laneprobe.frontends.cuda.driver.memory import CudaCopies, CudaMemory, Pointers
 from laneprobe.frontends.cuda.driver.modules import Modules
 from laneprobe.frontends.native.channel import connect
 from laneprobe.frontends.native.process import Process
+from laneprobe.frontends.native.stub.captured_calls import CapturedCalls
 from laneprobe.frontends.native.stub.copies import HeapMover
+from laneprobe.frontends.native.stub.graph_handles import Handles
+from laneprobe.frontends.native.stub.graph_launches import GraphLaunches
+from laneprobe.frontends.native.stub.graph_nodes import CopyReader
+from laneprobe.frontends.native.stub.graph_structure import GraphStructure
 from laneprobe.frontends.native.stub.heap import Heap
 from laneprobe.frontends.native.stub.reach import ReachableMemory
 from laneprobe.frontends.native.stub.runner import Runner
@@ -37,11 +44,20 @@ class Server(StubServer):
         self._context, self._memory = ContextCalls(process), CudaMemory(process, heap, reach, settings.uninitialized)
         functions = Functions(process, self._modules, target, settings.cache_folder("probed"))
         launches = Launches(process, heap, self._context, self._modules, functions, streams, self._runner)
-        failing = [self._context, self._memory, CudaCopies(process, HeapMover(process, heap, reach)), streams]
+        memory, mover, reader, handles = self._memory, HeapMover(process, heap, reach), CopyReader(), Handles()
+        reader.serve_with(CudaCopies(process, reader))
+        instantiation = STRUCTURES["CUDA_GRAPH_INSTANTIATE_PARAMS"]
+        graphs = [
+            GraphStructure(process, handles, streams),
+            CudaGraphNodes(process, handles, streams, memory, reader, launches),
+            GraphLaunches(process, handles, streams, memory, mover, self._runner, launches.replay, instantiation),
+        ]
+        failing = [self._context, memory, CudaCopies(process, mover), streams]
         super().__init__(
-            [DeviceCalls(process, heap, target), self._modules, self._pointers, functions, launches, *failing],
+            [DeviceCalls(process, heap, target), self._modules, self._pointers, functions, launches, *failing, *graphs],
             process,
             session,
+            CapturedCalls(process, streams, memory, reader),
         )
         self._refused_after_fault = self._calls_of(failing).keys()
         self._in_context = self._calls_of([*failing, launches]).keys()
@@ -49,6 +65,7 @@ class Server(StubServer):
 
     def answer(self, name: str, words: Sequence[int]) -> int:
         """Serves one call, whose last word is the current context. CUDA's runtime makes one when it hears of none."""
+        name, per_thread, _ = name.partition("_ptsz")
         if name == "context_created":
             self._contexts.add(words[0])
             self._pointers.context = words[0]
@@ -59,7 +76,7 @@ class Server(StubServer):
         elif self._runner.fault and name in self._refused_after_fault:
             return self._runner.fault
         else:
-            return self._serve(name, words)
+            return self._serve(name, words, bool(per_thread))
         return Status.Success
 
     def _destroy(self, context: int) -> None:

@@ -30,10 +30,10 @@ static int post(const char *name, const word *words) {
 
 static int noted(int status) { return status && status != NOT_READY ? last_error = status : status; }
 
-static int add_callback(word stream, word function, word first, word second, word third) {
-  int status = function ? ask("hipStreamQuery", WORDS(stream)) : INVALID_VALUE;
-  if (!status) start_callback(function, first, second, third);
-  return noted(status < 0 ? UNKNOWN : status);
+static int tell(const char *name, const word *words) {
+  int status = ask(name, words);
+  has_asked = 1;
+  return status == CHANNEL_LOST ? UNKNOWN : status;
 }
 
 static __attribute__((noinline)) int forward(const char *name, const word *words) {
@@ -41,9 +41,7 @@ static __attribute__((noinline)) int forward(const char *name, const word *words
   /* The compiler at run time needs no GPU, so a real one serves if the program has it. */
   function real = strncmp(name, "hiprtc", 6) ? NULL : dlsym(RTLD_NEXT, name);
   if (real) return run(real, words);
-  int status = ask(name, words);
-  has_asked = 1;
-  return noted(status == CHANNEL_LOST ? UNKNOWN : status);
+  return noted(tell(name, words));
 }
 
 #include "exports.h"
@@ -103,22 +101,24 @@ int hipGetDriverEntryPoint_spt(const char *name, void **function, uint64_t flags
   return hipGetDriverEntryPoint(name, function, flags, found);
 }
 
-int hipLaunchHostFunc(word stream, word function, word data) { return add_callback(stream, function, data, 0, 0); }
-int hipLaunchHostFunc_spt(word stream, word function, word data) { return hipLaunchHostFunc(stream, function, data); }
-int hipStreamAddCallback(word stream, word call, word data) { return add_callback(stream, call, stream, 0, data); }
-int hipStreamAddCallback_spt(word stream, word call, word data) { return hipStreamAddCallback(stream, call, data); }
+#define HOST_FUNCTION(...) noted(add_callback(__func__, stream, __VA_ARGS__))
+int hipLaunchHostFunc(word stream, word function, word data) { return HOST_FUNCTION(function, data, 0, 0); }
+int hipLaunchHostFunc_spt(word stream, word function, word data) { return HOST_FUNCTION(function, data, 0, 0); }
+int hipStreamAddCallback(word stream, word call, word data) { return HOST_FUNCTION(call, stream, 0, data); }
+int hipStreamAddCallback_spt(word stream, word call, word data) { return HOST_FUNCTION(call, stream, 0, data); }
+int hipGraphLaunch(word graph, word stream) { return noted(launch_graph(__func__, graph, stream)); }
+int hipGraphLaunch_spt(word graph, word stream) { return noted(launch_graph(__func__, graph, stream)); }
 
 /* Structures of more than two words are not passed as words. */
 
 int hipMalloc3D(word out, extent size) { return forward(__func__, WORDS(out, size.width, size.height, size.depth)); }
 
-int hipMemset3D(pitched to, int value, extent size) {
-  return forward(__func__, WORDS(to.pointer, to.pitch, to.height, value, size.width, size.height, size.depth));
-}
-
-int hipMemset3D_spt(pitched to, int value, extent size) { return hipMemset3D(to, value, size); }
-int hipMemset3DAsync(pitched to, int value, extent size) { return hipMemset3D(to, value, size); }
-int hipMemset3DAsync_spt(pitched to, int value, extent size) { return hipMemset3D(to, value, size); }
+#define FILL_VOLUME(stream) \
+  forward(__func__, WORDS(to.pointer, to.pitch, to.height, value, size.width, size.height, size.depth, stream))
+int hipMemset3D(pitched to, int value, extent size) { return FILL_VOLUME(0); }
+int hipMemset3D_spt(pitched to, int value, extent size) { return FILL_VOLUME(0); }
+int hipMemset3DAsync(pitched to, int value, extent size, word stream) { return FILL_VOLUME(stream); }
+int hipMemset3DAsync_spt(pitched to, int value, extent size, word stream) { return FILL_VOLUME(stream); }
 
 /* What the compiler calls. Launches nest when the arguments of one make another. */
 

@@ -4,7 +4,8 @@ from contextlib import suppress
 
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.hip.interposer.binaries import GpuBinary
-from laneprobe.frontends.hip.interposer.launch import HipLaunch, read_launches
+from laneprobe.frontends.hip.interposer.graph_runtime import HipGraphRuntime
+from laneprobe.frontends.hip.interposer.launch import Call, HipLaunch, HipLaunchCall, read_launches
 from laneprobe.frontends.hip.interposer.runtime import RemoteRuntime
 from laneprobe.frontends.native.binary_files import Place
 from laneprobe.frontends.native.channel import connect
@@ -16,7 +17,7 @@ from laneprobe.isa.demangler import demangled
 from laneprobe.session.session import Session
 from laneprobe.session.settings import Settings
 
-_GRAPH = "the replays of a HIP graph are not measured on AMD GPUs"
+_PER_THREAD_STREAM = 2
 
 
 class HipHelper(GpuHelper[GpuBinary]):
@@ -29,18 +30,29 @@ class HipHelper(GpuHelper[GpuBinary]):
         """By the host's handle or the `hipFunction_t`, with its symbol or the address of that."""
         self._orphans: list[int] = []
         """The instrumented copies of modules that the program has unloaded."""
+        self._module_functions: set[int] = set()
+        self._graph_runtime: HipGraphRuntime = HipGraphRuntime(
+            self._runtime,
+            lambda function: function in self._module_functions if function in self._functions else None,
+            lambda function: self._kernel_at(function, "hipGraphLaunch").info,
+            self._describe,
+        )
 
     def _launch(self, name: str, words: Words) -> bool:
         while self._orphans:
             self._runtime.status("hipModuleUnload", self._orphans.pop())
         if name.startswith("hipGraphLaunch"):
-            self.session.skip(self._kernel(None, "a HIP graph").info, (1, 1, 1), _GRAPH)
-            return False
-        started = [
-            self._offer(HipLaunch(self, self._runtime, self._kernel_at(call.function, name), call, (name, words)))
-            for call in read_launches(self.program, name, words)
-        ]
-        return any(started)
+            return self.graphs.replay(words[0], words[1] or _PER_THREAD_STREAM * name.endswith("_spt"))
+        has_started = False
+        for call in read_launches(self.program, name, words):
+            if self._is_for_replays(call.stream):
+                self._graph_runtime.note_captured(call)
+            else:
+                has_started |= self._offer(self._describe(call, (name, words)))
+        return has_started
+
+    def _describe(self, call: HipLaunchCall, original: Call) -> HipLaunch:
+        return HipLaunch(self, self._runtime, self._kernel_at(call.function, original[0]), call, original)
 
     def _kernel_at(self, function: int, call: str) -> NativeKernel[GpuBinary]:
         """The kernel of a handle.
@@ -75,10 +87,12 @@ class HipHelper(GpuHelper[GpuBinary]):
 
     def _found_function(self, words: Words) -> None:
         self._functions[words[1]] = self._binaries.get(words[0]), self.program.string(words[2])
+        self._module_functions.add(words[1])
 
     def _found_by_symbol(self, words: Words) -> None:
         if words[1] in self._functions:
             self._functions[words[0]] = self._functions[words[1]]
+            self._module_functions.add(words[0])
 
     def _unloaded(self, words: Words) -> None:
         if binary := self._binaries.pop(words[0], None):

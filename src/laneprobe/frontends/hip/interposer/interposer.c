@@ -117,6 +117,21 @@ FREE(hipHostFree)
 FREE(hipHostUnregister)
 FREE(hipMemAddressFree)
 
+#define INSTANTIATE(name) ON_SUCCESS(name, graph_changed(#name, WORDS(AT(w0), w1)))
+#define UPDATE(name) ON_SUCCESS(name, graph_changed(#name, words))
+#define EACH_INSTANTIATION(DO) DO(hipGraphInstantiate) DO(hipGraphInstantiateWithFlags) DO(hipGraphInstantiateWithParams)
+#define EACH_UPDATE(DO)                                                                             \
+  DO(hipGraphExecUpdate) DO(hipGraphNodeSetEnabled) DO(hipGraphExecNodeSetParams)                   \
+  DO(hipGraphExecKernelNodeSetParams) DO(hipGraphExecHostNodeSetParams)                             \
+  DO(hipGraphExecMemcpyNodeSetParams) DO(hipGraphExecMemcpyNodeSetParams1D)                         \
+  DO(hipGraphExecMemcpyNodeSetParamsFromSymbol) DO(hipGraphExecMemcpyNodeSetParamsToSymbol)         \
+  DO(hipGraphExecMemsetNodeSetParams) DO(hipGraphExecChildGraphNodeSetParams)                       \
+  DO(hipGraphExecEventRecordNodeSetEvent) DO(hipGraphExecEventWaitNodeSetEvent)                     \
+  DO(hipDrvGraphExecMemcpyNodeSetParams) DO(hipDrvGraphExecMemsetNodeSetParams)
+EACH_INSTANTIATION(INSTANTIATE)
+EACH_UPDATE(UPDATE)
+BEFORE(hipGraphExecDestroy, if (channel.state == CHANNEL_OPEN) graph_changed(__func__, words))
+
 WAIT(hipDeviceSynchronize)
 WAIT(hipStreamSynchronize)
 WAIT(hipStreamSynchronize_spt)
@@ -154,7 +169,7 @@ EACH_LAUNCH(LAUNCH)
 static void interpose_on(void **found) {
 #define TRY(name) \
   if (*found == laneprobe_runtime_function(#name)) *found = name;
-  EACH_LAUNCH(TRY)
+  EACH_LAUNCH(TRY) EACH_INSTANTIATION(TRY) EACH_UPDATE(TRY) TRY(hipGraphExecDestroy)
   TRY(hipModuleLoad) TRY(hipModuleLoadData) TRY(hipModuleLoadDataEx) TRY(hipModuleGetFunction) TRY(hipModuleUnload)
 }
 #define LOOKUP(name) ON_SUCCESS(name, if (AT(w1)) interpose_on((void **)w1))

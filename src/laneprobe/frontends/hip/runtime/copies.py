@@ -52,7 +52,7 @@ class HipCopies(Copies):
     def copy_described_volume(self, parameters: int) -> None:
         self._copy_described(parameters, STRUCTURES["HIP_MEMCPY3D"])
 
-    @api("hipMemset3D")
+    @api("hipMemset3D", "hipMemset3DAsync")
     def fill_volume(self, to: int, pitch: int, rows: int, value: Unsigned, width: int, height: int, depth: int) -> None:
         self._fill(Box(to, pitch, rows), value, 1, width, height, depth)
 

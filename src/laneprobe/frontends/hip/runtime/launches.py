@@ -12,6 +12,7 @@ from laneprobe.frontends.hip.runtime.occupancy import most_threads, resident_blo
 from laneprobe.frontends.hip.runtime.status import HipStatus
 from laneprobe.frontends.native.process import Process
 from laneprobe.frontends.native.stub.calls import Part, Unsigned, api
+from laneprobe.frontends.native.stub.graph import Kernel
 from laneprobe.frontends.native.stub.heap import Heap
 from laneprobe.frontends.native.stub.runner import Runner
 from laneprobe.frontends.native.stub.status import Refusal, Status, Unfit, require
@@ -132,7 +133,22 @@ class Launches(Part):
         with self._runner.attempt(function.symbol, shape.grid):
             self._check(function.kernel, shape, if_misshapen)
             self._streams.check(stream)
-            self._kernels.run(function, shape, self._arguments(function.kernel, values, extra), self._device.stack)
+            arguments = self._arguments(function.kernel, values, extra)
+            if not self._streams.captures.takes(stream, Kernel(handle, *shape[:3], arguments, shape.cooperative)):
+                self._kernels.run(function, shape, arguments, self._device.stack)
+
+    def read(self, handle: int, shape: LaunchConfig, values: int, extra: int) -> Kernel:
+        """A launch for a graph's node, with a copy of its arguments."""
+        kernel = self._modules.function(handle).kernel
+        self._check(kernel, shape, HipStatus.InvalidConfiguration)
+        return Kernel(handle, *shape[:3], self._arguments(kernel, values, extra))
+
+    def replay(self, node: Kernel) -> None:
+        function = self._modules.function(node.function)
+        shape = LaunchConfig(node.grid, node.block, node.shared_bytes, node.is_cooperative)
+        with self._runner.attempt(function.symbol, shape.grid):
+            self._check(function.kernel, shape, HipStatus.InvalidConfiguration)
+            self._kernels.run(function, shape, node.values, self._device.stack)
 
     def _check(self, kernel: KernelEntry, shape: LaunchConfig, if_misshapen: int) -> None:
         grid, block, lds, target = shape.grid, shape.block, shape.dynamic_lds, self._device.target

@@ -61,6 +61,13 @@ STRUCTURES = {
         56,
         "gridDim:0:3I blockDim:12:3I dynamicSmemBytes:24:Q stream:32:Q attrs:40:Q numAttrs:48:I",
     ),
+    "hipKernelNodeParams": layout(
+        64,
+        "blockDim:0:3I extra:16:Q func:24:Q gridDim:32:3I kernelParams:48:Q sharedMemBytes:56:I",
+    ),
+    "hipMemsetParams": layout(48, "dst:0:Q elementSize:8:I height:16:Q pitch:24:Q value:32:I width:40:Q"),
+    "hipMemAllocNodeParams": layout(120, "bytesize:104:Q dptr:112:Q"),
+    "hipGraphInstantiateParams": layout(32, "flags:8:Q result_out:16:i"),
     "hipLaunchAttribute": layout(
         72,
         "id:0:i val:8:i",
@@ -96,6 +103,6 @@ CONSTANTS = {
         "MAX_THREADS_PER_BLOCK:0 SHARED_SIZE_BYTES:1 LOCAL_SIZE_BYTES:3 NUM_REGS:4 PTX_VERSION:5 BINARY_VERSION:6 "
         "MAX_DYNAMIC_SHARED_SIZE_BYTES:8 MAX:10"
     ),
-    "hip": numbers("LaunchAttributeCooperative:2"),
+    "hip": numbers("GraphNodeTypeMemcpyFromSymbol:12 GraphNodeTypeMemcpyToSymbol:13 LaunchAttributeCooperative:2"),
 }
 """By the start that their names share."""

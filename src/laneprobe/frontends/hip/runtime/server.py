@@ -11,7 +11,9 @@ from laneprobe.engines.registry import engine_for
 from laneprobe.errors import say
 from laneprobe.frontends.hip.runtime.copies import HipCopies, SymbolCopies
 from laneprobe.frontends.hip.runtime.device import DeviceCalls
+from laneprobe.frontends.hip.runtime.graph_nodes import HipGraphNodes
 from laneprobe.frontends.hip.runtime.launches import Launches
+from laneprobe.frontends.hip.runtime.layouts import STRUCTURES
 from laneprobe.frontends.hip.runtime.memory import HipMemory
 from laneprobe.frontends.hip.runtime.modules import Modules
 from laneprobe.frontends.hip.runtime.occupancy import Occupancy
@@ -21,7 +23,12 @@ from laneprobe.frontends.hip.runtime.texts import Texts
 from laneprobe.frontends.hip.stub_runtime import FOLDER_VARIABLE, STEM, library
 from laneprobe.frontends.native.channel import WORDS, connect
 from laneprobe.frontends.native.process import OwnProcess, Process
+from laneprobe.frontends.native.stub.captured_calls import CapturedCalls
 from laneprobe.frontends.native.stub.copies import HeapMover
+from laneprobe.frontends.native.stub.graph_handles import Handles
+from laneprobe.frontends.native.stub.graph_launches import GraphLaunches
+from laneprobe.frontends.native.stub.graph_nodes import CopyReader
+from laneprobe.frontends.native.stub.graph_structure import GraphStructure
 from laneprobe.frontends.native.stub.heap import Heap
 from laneprobe.frontends.native.stub.reach import OwnReachableMemory, ReachableMemory
 from laneprobe.frontends.native.stub.runner import Runner
@@ -52,31 +59,37 @@ class Server(StubServer):
         self._runner = Runner(
             process, reach, session, lambda status: f"HIP refused it with {HipStatus(status).hip_name}"
         )
+        launches = Launches(process, heap, device, modules, streams, self._runner)
+        memory = HipMemory(process, heap, reach, poisons=session.settings.uninitialized)
+        mover, reader, handles = HeapMover(process, heap, reach), CopyReader(), Handles()
+        reader.serve_with(
+            captured_copies := HipCopies(process, reader), SymbolCopies(process, captured_copies, modules)
+        )
+        instantiation = STRUCTURES["hipGraphInstantiateParams"]
         lasting = [
             Texts(process, heap, modules),
-            Launches(process, heap, device, modules, streams, self._runner),
+            launches,
+            GraphLaunches(process, handles, streams, memory, mover, self._runner, launches.replay, instantiation),
         ]
         others = [
             device,
-            HipMemory(process, heap, reach, poisons=session.settings.uninitialized),
-            copies := HipCopies(process, HeapMover(process, heap, reach)),
+            memory,
+            copies := HipCopies(process, mover),
             SymbolCopies(process, copies, modules),
             Occupancy(process, modules, target),
             modules,
             streams,
+            GraphStructure(process, handles, streams),
+            HipGraphNodes(process, handles, streams, memory, reader, launches),
         ]
-        super().__init__([*lasting, *others], process, session)
+        super().__init__([*lasting, *others], process, session, CapturedCalls(process, streams, memory, reader))
         self._refused_after_fault = {name for name in self._calls_of(others) if name.startswith("hip")}
 
     def answer(self, name: str, words: Sequence[int]) -> int:
-        """Serves one call.
-
-        With one stream of work, the per-thread default stream of the `_spt` functions changes nothing.
-        """
         plain = name.removesuffix("_spt")
         if name == "hipPeekAtLastError" or (self._runner.fault and plain in self._refused_after_fault):
             return self._runner.fault
-        return self._serve(plain, words)
+        return self._serve(plain, words, is_per_thread=plain != name)
 
 
 def main() -> None:

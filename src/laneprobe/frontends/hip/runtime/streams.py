@@ -7,6 +7,7 @@ from laneprobe.frontends.native.stub.streams import Streams
 
 class HipStreams(Streams):
     least_priority, greatest_priority, if_unknown = 1, -1, Status.ContextIsDestroyed
+    isolates_captures = False
 
     @api("hipStreamCreate", "hipExtStreamCreateWithCUMask")
     def create(self, out: int) -> None:

@@ -61,6 +61,11 @@ static void allocated_by_node(void) {
   if (poisons()) ask("unfilled", WORDS(0));
 }
 
+/* The helper keeps a copy of each executable graph. Python's graphs are left whole, as its libraries fill them. */
+static void graph_changed(const char *name, const word *words) {
+  if (!is_in_python()) ask(name, words);
+}
+
 /* Memory from a pool may be used only in the order of its stream. */
 static void allocated_on_gpu(word address, word size, word stream) {
   post("allocated", WORDS(address, size));

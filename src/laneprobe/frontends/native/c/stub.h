@@ -1,6 +1,6 @@
 /* What the stub HIP runtime and the stub CUDA driver share; the `stub` package is their other end.
 
-   Define _GNU_SOURCE first, and `forward` after. stub/library.py writes exports.h, which has a FORWARD for each
+   Define _GNU_SOURCE first, and `forward` and `tell` after. stub/library.py writes exports.h, which has a FORWARD for each
    exported function that the includer does not define. */
 
 #include "channel.h"
@@ -8,6 +8,8 @@
 enum { SUCCESS = 0, INVALID_VALUE = 1, NOT_READY = 600, UNKNOWN = 999 };
 
 static int forward(const char *name, const word *words);
+/* As `forward`, but it waits for no host function, and keeps no error. */
+static int tell(const char *name, const word *words);
 
 /* Sanitizers would take seconds over these hundreds, which only copy their arguments. */
 #define FORWARD(name)                                                                 \
@@ -61,6 +63,52 @@ static int has_awaited_callbacks(const char *name) {
   if (strstr(name, "Query")) return 0;
   await_callbacks(begun);
   return 1;
+}
+
+/* The helper answers NOT_READY for a function that a capture has taken. */
+static int add_callback(const char *name, word stream, word function, word first, word second, word third) {
+  int status = function ? tell(name, WORDS(stream, function, first)) : INVALID_VALUE;
+  if (!status) start_callback(function, first, second, third);
+  return status == NOT_READY ? SUCCESS : status;
+}
+
+/* A replay stops at each host function of its graph. The number tells the helper which replay is to go on. */
+struct pause { word function, data, number; const char *name; };
+
+static int resume_graph(struct pause *pause) {
+  pause->function = 0;
+  return tell(pause->name, WORDS(0, 0, (word)pause));
+}
+
+static void finish_graph(struct pause *pause) {
+  while (!resume_graph(pause) && pause->function) ((void (*)(word))pause->function)(pause->data);
+  free(pause);
+}
+
+static int do_callbacks_end_soon(void) {
+  struct timespec limit;
+  clock_gettime(CLOCK_REALTIME, &limit);
+  limit.tv_sec++;
+  pthread_mutex_lock(&callbacks.lock);
+  int is_late = 0;
+  while (callbacks.ended < __atomic_load_n(&callbacks.begun, __ATOMIC_SEQ_CST) && !is_late)
+    is_late = pthread_cond_timedwait(&callbacks.changed, &callbacks.lock, &limit);
+  pthread_mutex_unlock(&callbacks.lock);
+  return !is_late;
+}
+
+/* The kernels stay on the caller's thread, and so in its ranges, unless a host function seems to wait for the caller. */
+static int launch_graph(const char *name, word graph, word stream) {
+  struct pause pause = {.name = name};
+  has_awaited_callbacks(name);
+  int status = tell(name, WORDS(graph, stream, (word)&pause));
+  for (; !status && pause.function; status = resume_graph(&pause)) {
+    start_callback(pause.function, pause.data, 0, 0);
+    if (do_callbacks_end_soon()) continue;
+    start_callback((word)finish_graph, (word)memcpy(malloc(sizeof pause), &pause, sizeof pause), 0, 0);
+    break;
+  }
+  return status;
 }
 
 /* A function of this library, whatever else the program has under its name. */

@@ -49,10 +49,14 @@ class Part:
         self._process = process
 
     def calls(self) -> Iterator[tuple[str, ApiCall]]:
+        return ((name, ApiCall(method, kinds)) for name, method, kinds in self._marked("api_names"))
+
+    def _marked(self, mark: str) -> Iterator[tuple[str, Any, list[Any]]]:
+        """Each name that a method has under this mark, with the method and the kinds of its parameters."""
         for attribute, method in inspect.getmembers(type(self)):
-            for name in getattr(method, "api_names", ()):
+            for name in getattr(method, mark, ()):
                 kinds = [kind for parameter, kind in method.__annotations__.items() if parameter != "return"]
-                yield name, ApiCall(getattr(self, attribute), kinds)
+                yield name, getattr(self, attribute), kinds
 
     def _give(self, address: int, form: str, *values: object) -> None:
         """Write a result, in the format of `struct`."""

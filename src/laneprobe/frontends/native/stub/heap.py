@@ -1,4 +1,4 @@
-"""The memory that kernels may touch. No address is used twice, so a pointer to freed memory stays recognisable."""
+"""The memory that kernels may touch. No two allocations share an address, so freed memory stays recognisable."""
 
 import ctypes
 import mmap
@@ -111,6 +111,12 @@ class Heap:
         else:
             self.used -= allocation.size * (allocation.kind == "device")
             self.clear(allocation)
+
+    def revive(self, allocation: HeapAllocation) -> None:
+        """Makes freed device memory live again, at its old address."""
+        require(allocation.size <= self.capacity - self.used, Status.OutOfMemory)
+        allocation.is_freed, allocation.writer, self.live[allocation.start] = False, None, allocation
+        self.used += allocation.size
 
     def clear(self, allocation: HeapAllocation) -> None:
         """Gives its pages back to the system, which makes them zeros."""

@@ -17,14 +17,35 @@ class MemoryCalls(Part):
     def __init__(self, process: Process, heap: Heap, reach: ReachableMemory, poisons: bool) -> None:
         super().__init__(process)
         self._heap, self._reach, self._poisons = heap, reach, poisons
+        self._of_graphs: set[int] = set()
 
     def _allocate(self, out: int, size: int, kind: Kind, flags: int = 0) -> None:
         self._give(out, "Q", 0)
         if size:
-            start = self._heap.allocate(size, kind, flags).start
-            if self._poisons and kind == "device":
-                cells(start, size + -size % 4).view("<u4")[:] = POISON
-            self._give(out, "Q", start)
+            self._poison(allocation := self._heap.allocate(size, kind, flags))
+            self._give(out, "Q", allocation.start)
+
+    def _poison(self, allocation: HeapAllocation) -> None:
+        if self._poisons and allocation.kind == "device":
+            cells(allocation.start, allocation.size + -allocation.size % 4).view("<u4")[:] = POISON
+
+    def reserve(self, size: int) -> HeapAllocation:
+        """The memory of a graph's node. It counts as freed until `commit`."""
+        require(size)
+        self._heap.release(allocation := self._heap.allocate(size, "device"))
+        self._of_graphs.add(allocation.start)
+        return allocation
+
+    def is_reserved(self, pointer: int) -> bool:
+        return pointer in self._of_graphs
+
+    def commit(self, allocation: HeapAllocation) -> None:
+        self._heap.revive(allocation)
+        self._poison(allocation)
+
+    def is_on_device(self, pointer: int) -> bool:
+        allocation = self._heap.find(pointer)
+        return allocation is not None and allocation.kind not in ("host", "registered")
 
     @api(
         "hipMalloc",

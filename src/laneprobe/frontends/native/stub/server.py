@@ -11,6 +11,8 @@ from laneprobe.frontends.native.copy_checks import CopyChecks
 from laneprobe.frontends.native.process import Process
 from laneprobe.frontends.native.program_targets import LANGUAGES, chosen_target, wrong_target
 from laneprobe.frontends.native.stub.calls import ApiCall, Part
+from laneprobe.frontends.native.stub.captured_calls import CapturedCalls
+from laneprobe.frontends.native.stub.captures import LEGACY_STREAM, PER_THREAD_STREAM
 from laneprobe.frontends.native.stub.copies import Overrun
 from laneprobe.frontends.native.stub.runner import ending_at_fault
 from laneprobe.frontends.native.stub.status import Refusal, Status
@@ -29,9 +31,10 @@ class StubServer(ABC):
     foreign: str
     """How the names of the other vendor's functions start."""
 
-    def __init__(self, parts: Iterable[Part], process: Process, session: Session) -> None:
+    def __init__(self, parts: Iterable[Part], process: Process, session: Session, captured: CapturedCalls) -> None:
         self.calls, self._process, self._copies = self._calls_of(parts), process, CopyChecks(process, session)
         self._said: set[str] = set()
+        self._captured = captured
 
     @abstractmethod
     def answer(self, name: str, words: Sequence[int]) -> int:
@@ -40,11 +43,14 @@ class StubServer(ABC):
     def _calls_of(self, parts: Iterable[Part]) -> dict[str, ApiCall]:
         return {name: call for part in parts for name, call in part.calls() if not name.startswith(self.foreign)}
 
-    def _serve(self, name: str, words: Sequence[int]) -> int:
+    def _serve(self, name: str, words: Sequence[int], is_per_thread: bool) -> int:
+        """`is_per_thread` says that the null stream stands for the thread's own, and not for the legacy stream."""
+        captures = self._captured.captures
+        captures.default_stream = PER_THREAD_STREAM if is_per_thread else LEGACY_STREAM
         try:
             if name not in self.calls:
                 raise Refusal(Status.NotSupported, f"the emulator's {self.title} does not have {demangled(name)}")
-            return self.calls[name](words)
+            return Status.Success if captures and self._captured.takes(name, words) else self.calls[name](words)
         except Overrun as overrun:
             with ending_at_fault(self._process):
                 self._copies.report(name, overrun.fault)

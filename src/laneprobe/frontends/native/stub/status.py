@@ -17,7 +17,9 @@ class Status(IntEnum):
     UnsupportedLimit = 215
     FileNotFound = 301
     InvalidHandle = 400
+    IllegalState = 401
     NotFound = 500
+    NotReady = 600
     IllegalAddress = 700
     LaunchOutOfResources = 701
     ContextIsDestroyed = 709
@@ -27,6 +29,16 @@ class Status(IntEnum):
     LaunchFailure = 719
     CooperativeLaunchTooLarge = 720
     NotSupported = 801
+    StreamCaptureUnsupported = 900
+    StreamCaptureInvalidated = 901
+    StreamCaptureMerge = 902
+    StreamCaptureUnmatched = 903
+    StreamCaptureUnjoined = 904
+    StreamCaptureIsolation = 905
+    StreamCaptureImplicit = 906
+    CapturedEvent = 907
+    StreamCaptureWrongThread = 908
+    GraphExecUpdateFailure = 910
     Unknown = 999
 
 
