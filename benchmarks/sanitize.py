@@ -14,11 +14,11 @@ def measure(variables):
     for target in "gfx942", "h100":
         plain, checked = (launches(target, analyzer, variables) for analyzer in ("MemoryAnalysis", "Sanitize"))
         print(
-            f"{target:<14}{'MemoryAnalysis s':>17}{'Sanitize s':>12}{'times':>7}{'races s':>9}  shadow of MiB touched"
+            f"{target:<14}{'MemoryAnalysis s':>17}{'Sanitize s':>12}{'times':>7}{'races s':>9}  shadow of tensors, MiB"
         )
-        for name, (seconds, races, shadow, touched) in checked.items():
+        for name, (seconds, races, shadow, tensors) in checked.items():
             times = f"{plain[name][0]:>17.2f}{seconds:>12.2f}{seconds / plain[name][0]:>7.1f}{races:>9.2f}"
-            print(f"{name:<14}{times}  {shadow / MIB:.1f} of {touched / MIB:.1f}")
+            print(f"{name:<14}{times}  {shadow / MIB:.1f} of {tensors / MIB:.1f}")
         before, after = (sum(row[0] for row in rows.values()) for rows in (plain, checked))
         print(f"{'all':<14}{before:>17.2f}{after:>12.2f}{after / before:>7.1f}; the limits are 5 times and 4 times")
 
@@ -65,7 +65,8 @@ def cases():
 def timed(function, totals):
     def wrapper(detector, *arguments):
         start, result = time.process_time(), function(detector, *arguments)
-        totals[:] = totals[0] + time.process_time() - start, detector.shadow_bytes, detector.touched_bytes
+        tensors = sum(argument.end - argument.start for argument in detector.launch.arguments)
+        totals[:] = totals[0] + time.process_time() - start, detector.shadow_bytes, tensors
         return result
 
     return wrapper
@@ -77,6 +78,8 @@ if __name__ == "__main__":
     rows, totals = {}, [0, 0, 0]
     RaceDetector.read, RaceDetector.finish = timed(RaceDetector.read, totals), timed(RaceDetector.finish, totals)
     for name, case in cases().items():
+        if sys.argv[1:] and name not in sys.argv:
+            continue
         (launch := case())()
         totals[0], start = 0, time.process_time()
         launch()

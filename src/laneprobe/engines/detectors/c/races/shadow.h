@@ -100,7 +100,7 @@ static void collect_histories(Detector *detector) {
         for (const Chunk *chunk = detector->chunks[bucket]; chunk; chunk = chunk->next)
             mark_chunk(detector, marks, chunk);
     EACH_BLOCK if (block->shared) mark_chunk(detector, marks, block->shared);
-    sweep(&detector->accesses, marks, 4 * TABLE + detector->cell_count / 4);
+    sweep(&detector->accesses, marks, 4 * TABLE + detector->cell_count / 16);
     memset(detector->steps, 0, sizeof detector->steps);
 }
 
