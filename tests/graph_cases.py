@@ -13,6 +13,7 @@ REPLAYS = {
     "build": {"add": 1, "scale": 2},
     "updates": {"add": 4, "scale": 7},
     "allocations": {"add": 2},
+    "overlapping": {"add": 1, "scale": 1},
     "waiting": {},
     "refusals": {},
 }
@@ -44,4 +45,4 @@ def check_sanitize(folder, program, *flags, env=None):
     with api.load(saved) as profile:
         launches, (fault,) = list(profile.dispatches()), profile.faults()
         assert all(launch.measured for launch in launches) and len(launches) == 11
-        assert (fault.kind, fault.dispatch_id) == ("out-of-bounds", launches[-1].id)
+        assert (fault.kind, fault.first_dispatch) == ("out-of-bounds", launches[-1].id)

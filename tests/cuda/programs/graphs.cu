@@ -211,6 +211,15 @@ void updates() {
   CHECK(replayed() == 0x01010101);
 }
 
+// 1 replay of add and scale, while another graph is being captured.
+void overlapping() {
+  Executable executable = instantiated(captured(1, true, true));
+  begin();
+  OK(MemsetAsync(b, 0, BYTES, stream));
+  OK(GraphLaunch(executable, side));
+  CHECK(node_count(end()) == 1);
+}
+
 // 2 replays of add.
 void allocations() {
   int* block;
@@ -230,7 +239,9 @@ void allocations() {
   executable = instantiated(end());
   OK(GraphLaunch(executable, stream));
   GIVES(GraphLaunch(executable, stream), ErrorInvalidValue);
-  CHECK(last(block) == 0x01010101);
+  uint64_t used = 0;
+  OK(DeviceGetGraphMemAttribute(0, GPU(GraphMemAttrUsedMemCurrent), &used));
+  CHECK(last(block) == 0x01010101 && used >= BYTES);
   OK(Free(block));
 }
 
@@ -331,7 +342,8 @@ int main(int count, char** names) {
 #define PART(name) if (!std::strcmp(names[at], #name)) name(), std::printf(#name " ");
   for (int at = 1; at < count; at++) {
     OK(Memset(a, 0, BYTES));
-    PART(capture) PART(build) PART(updates) PART(allocations) PART(waiting) PART(refusals) PART(overrun)
+    PART(capture) PART(build) PART(updates) PART(overlapping) PART(allocations)
+    PART(waiting) PART(refusals) PART(overrun)
     OK(DeviceSynchronize());
   }
 }

@@ -6,6 +6,8 @@ Only kernel nodes are taken apart. Any other runs as a graph of that one node, s
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from laneprobe.engines.base import Launch
@@ -14,6 +16,8 @@ from laneprobe.errors import DriverError, LaneprobeError
 from laneprobe.frontends.native.graph_order import serial_order
 from laneprobe.frontends.native.stub.graph import NodeType
 from laneprobe.recording.recorder import KernelInfo
+
+_RELAXED = 2
 
 Path = tuple[int, ...]
 """A node's position in its graph, after those of the child graphs that hold it."""
@@ -74,6 +78,16 @@ class GraphRuntime(ABC):
 
     def number(self, name: str, *arguments: int) -> int:
         return int.from_bytes(self.query(name, *arguments), "little")
+
+    @contextmanager
+    def beside_captures(self) -> Iterator[None]:
+        """Lets this thread make and destroy graphs without spoiling one that is being captured."""
+        exchange = partial(self.status, f"{self.prefix}ThreadExchangeStreamCaptureMode", bytearray([_RELAXED, 0, 0, 0]))
+        exchange()
+        try:
+            yield
+        finally:
+            exchange()
 
     def listed(self, name: str, graph: int, columns: int) -> list[tuple[int, ...]]:
         """Calls a function that fills arrays of words, and gives their rows."""

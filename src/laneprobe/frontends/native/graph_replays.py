@@ -21,8 +21,8 @@ _LOST_TRACK = "laneprobe could not follow a change to it"
 class _Executable:
     copy: GraphCopy | None = None
     obstacle: str = ""
-    kernels: Sequence[KernelNode] = ()
-    """What to list as not measured, once there is no copy."""
+    kernels: Sequence[KernelNode] | None = None
+    """What to list as not measured, once there is no copy. None if they are not known."""
     paths: dict[int, Path] = field(default_factory=dict)
     """By the handles of the nodes that it was instantiated from, which is how the program names them."""
     disabled: set[Path] = field(default_factory=set)
@@ -48,6 +48,10 @@ class GraphReplays:
             self._executables[words[0]] = _Executable()
         if not (own := self._executables.get(words[0])):
             return
+        with self._runtime.beside_captures():
+            self._follow(own, name, words)
+
+    def _follow(self, own: _Executable, name: str, words: Sequence[int]) -> None:
         try:
             if "Instantiate" in name:
                 self._instantiate(own, *words[:2])
@@ -100,21 +104,25 @@ class GraphReplays:
     def _give_up(self, own: _Executable, why: str) -> None:
         copy, own.copy, own.obstacle = own.copy, None, why
         if copy:
-            own.kernels = _kernels(copy)
+            own.kernels = _kernels(copy) or None
             with suppress(LaneprobeError):
                 copy.close()
 
     def replay(self, handle: int, stream: int) -> bool:
         """Whether it ran the graph. If not, the program's own call is still to be made."""
         own = self._executables.get(handle) or _Executable(obstacle="laneprobe did not see it being instantiated")
+        with self._runtime.beside_captures():
+            return self._replay(own, stream)
+
+    def _replay(self, own: _Executable, stream: int) -> bool:
         try:
             steps = self._prepare(own, stream)
         except LaneprobeError as error:
             why = f"it ran in {self._runtime.title} that is not measured, because {error}"
             kernels = _kernels(own.copy) if own.copy else own.kernels
-            for kernel in kernels:
+            for kernel in kernels or ():
                 self._session.skip(self._runtime.info(kernel), kernel.grid, why)
-            if not kernels:
+            if kernels is None:
                 self._session.skip(self._whole, (1, 1, 1), f"its kernels are not measured, because {error}")
             return False
         try:

@@ -52,6 +52,18 @@ class GraphStructure(GraphPart):
         node.graph.remove(node)
         self._handles.forget(node)
 
+    @api(*in_both("GraphDebugDotPrint"))
+    def draw(self, handle: int, path: int) -> None:
+        """Writes the nodes' types and the edges, for Graphviz."""
+        require(path)
+        graph = self._handles.get(handle, Graph)
+        lines = [f'{self._handles.of(node)} [label="{node.work.type.name}"]' for node in graph.nodes]
+        lines += [" -> ".join(map(str, self._listed(edge))) for edge in graph.edges()]
+        try:
+            self._process.path_at(path).write_text("\n".join(["digraph {", *lines, "}\n"]))
+        except OSError:
+            raise Refusal(Status.OperatingSystem) from None
+
     @api(*in_both("GraphNodeGetType"))
     def node_type(self, node: int, out: int) -> None:
         self._give(out, "i", self._handles.get(node, Node).work.type)

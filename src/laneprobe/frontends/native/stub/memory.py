@@ -17,7 +17,8 @@ class MemoryCalls(Part):
     def __init__(self, process: Process, heap: Heap, reach: ReachableMemory, poisons: bool) -> None:
         super().__init__(process)
         self._heap, self._reach, self._poisons = heap, reach, poisons
-        self._of_graphs: set[int] = set()
+        self._of_graphs: dict[int, HeapAllocation] = {}
+        self._most_of_graphs = 0
 
     def _allocate(self, out: int, size: int, kind: Kind, flags: int = 0) -> None:
         self._give(out, "Q", 0)
@@ -33,7 +34,7 @@ class MemoryCalls(Part):
         """The memory of a graph's node. It counts as freed until `commit`."""
         require(size)
         self._heap.release(allocation := self._heap.allocate(size, "device"))
-        self._of_graphs.add(allocation.start)
+        self._of_graphs[allocation.start] = allocation
         return allocation
 
     def is_reserved(self, pointer: int) -> bool:
@@ -42,6 +43,21 @@ class MemoryCalls(Part):
     def commit(self, allocation: HeapAllocation) -> None:
         self._heap.revive(allocation)
         self._poison(allocation)
+        self._most_of_graphs = max(self._most_of_graphs, self._used_by_graphs())
+
+    def _used_by_graphs(self) -> int:
+        return sum(allocation.size for allocation in self._of_graphs.values() if not allocation.is_freed)
+
+    @api("hipDeviceGetGraphMemAttribute", "cuDeviceGetGraphMemAttribute")
+    def graph_memory(self, device: Ordinal, attribute: Unsigned, out: int) -> None:
+        """The odd attributes are peaks. No more is reserved than is used."""
+        require(attribute < 4)
+        self._give(out, "Q", self._most_of_graphs if attribute % 2 else self._used_by_graphs())
+
+    @api("hipDeviceSetGraphMemAttribute", "cuDeviceSetGraphMemAttribute")
+    def reset_graph_peak(self, device: Ordinal, attribute: Unsigned) -> None:
+        require(attribute in (1, 3))
+        self._most_of_graphs = 0
 
     def is_on_device(self, pointer: int) -> bool:
         allocation = self._heap.find(pointer)

@@ -16,6 +16,7 @@ class Status(IntEnum):
     NoBinaryForGpu = 209
     UnsupportedLimit = 215
     FileNotFound = 301
+    OperatingSystem = 304
     InvalidHandle = 400
     IllegalState = 401
     NotFound = 500
