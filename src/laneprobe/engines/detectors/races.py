@@ -118,7 +118,7 @@ class _Verdicts:
         return [(self._location(own), own.waves) for own in self._operations if own.direction & C.WRITES]
 
     def _location(self, operation: Struct) -> Location:
-        return self._launch.instructions[operation.instruction].location
+        return self._launch.instructions[int(operation.instruction)].location
 
     def _race(self, row: Struct) -> Race:
         launch = self._launch
