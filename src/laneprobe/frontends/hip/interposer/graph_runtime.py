@@ -27,14 +27,15 @@ class HipGraphRuntime(GraphRuntime):
         """`is_of_module` tells a `hipFunction_t` from a kernel's handle on the host, or gives None."""
         self._runtime, self._is_of_module, self._info, self._describe = runtime, is_of_module, info, describe
         self._cooperative: set[int] = set()
-        self._ragged: set[int] = set()
+        self._unrepeatable: set[int] = set()
 
     def note_captured(self, call: HipLaunchCall) -> None:
         """Keeps what a node's parameters do not say of the launch that made it."""
         if call.is_cooperative:
             self._cooperative.add(call.function)
-        if any(threads % max(size, 1) for threads, size in zip(call.threads, call.block, strict=True)):
-            self._ragged.add(call.function)
+        is_ragged = any(threads % max(size, 1) for threads, size in zip(call.threads, call.block, strict=True))
+        if is_ragged or call.obstacle or any(call.events_and_flags[:2]):
+            self._unrepeatable.add(call.function)
 
     def status(self, name: str, *arguments: int | bytearray) -> int:
         return self._runtime.status(name, *arguments)
@@ -57,8 +58,8 @@ class HipGraphRuntime(GraphRuntime):
         function, grid, block, shared_bytes, values, extra, is_cooperative, *_ = kernel
         if (is_of_module := self._is_of_module(function)) is None:
             raise LaneprobeError("laneprobe did not see its code being loaded")
-        if function in self._ragged or (extra and (is_cooperative or not is_of_module)):
-            raise LaneprobeError("its node of a HIP graph cannot be repeated as a launch")
+        if function in self._unrepeatable or (extra and (is_cooperative or not is_of_module)):
+            raise LaneprobeError("its node of a HIP graph holds more than a launch can, such as events")
         call = HipLaunchCall(function, grid, block, shared_bytes, stream, values, extra, is_cooperative=is_cooperative)
         if is_of_module:
             name, words = call_for(call, function, values)
