@@ -1,7 +1,12 @@
 """`View` against the elements that a tensor really has."""
 
-import numpy as np
+from types import SimpleNamespace
 
+import numpy as np
+import pytest
+import torch
+
+from laneprobe.frontends.triton.tensor_arguments import Pointers
 from laneprobe.measurements.views import View
 
 
@@ -23,3 +28,12 @@ def test_a_view_of_slices_of_two_axes_excludes_everything_else():
         part = np.zeros((5, 6, 7), np.int8)[tuple(cuts)].transpose(random.permutation(3))
         view = View.of_strides(0, 1, part.shape, part.strides)
         assert every[~view.excludes(every, 1)].tolist() == elements(part.shape, part.strides).tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "is_checked"), [("triton_poi_fused_cat_0", False), ("triton_", False), ("triton_add", True)]
+)
+def test_only_the_kernels_that_inductor_generates_may_leave_their_views(name, is_checked):
+    kernel = SimpleNamespace(name=name, src=SimpleNamespace(signature={"x": "*fp32"}), metadata=None, asm={})
+    (held,) = Pointers(kernel).hold([torch.ones(4, 8)[:, :2]])
+    assert (held.argument.view is not None) == is_checked

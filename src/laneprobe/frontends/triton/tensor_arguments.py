@@ -22,6 +22,8 @@ _DTYPES = {
     "fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64",
 }  # fmt: skip
 _POINTER = re.compile(r"(?:\*k?|tensordesc\w*<)([a-z]+(\d+)\w*)")
+_GENERATED = re.compile(r"triton_(?:$|(?:poi|red|per|tem|for|spl|unk)_)")
+"""How Inductor names its kernels. Their module does not tell, as it may load one again under another name."""
 _KERNEL = re.compile(r"tt\.func public .*")
 _PARAMETER = re.compile(r"(%[\w.$-]+): (!tt\.ptr)?")
 _OPERATION = re.compile(r'^\s*(?:(%[\w.$-]+)\S* = )?"?([a-z_]+\.[\w.]+)(.*)', re.MULTILINE)
@@ -208,9 +210,8 @@ class Pointers:
         """It becomes a new list when a launch passes a view for one that had none, and the checks must follow."""
         self._unused = _unused(kernel)
         self._strides = [at for at, name in enumerate(kernel.src.signature) if "stride" in str(name).lower()]
-        module = getattr(getattr(kernel.src, "fn", None), "__module__", "")
         # Inductor indexes a buffer by the layout that it has planned, whatever tensor stands for the buffer.
-        self._has_views = not (module.startswith("torch._inductor") and kernel.name.startswith("triton_"))
+        self._has_views = not _GENERATED.match(kernel.name)
 
     def hold(self, values: Sequence[Any]) -> list[HeldTensor | None]:
         """The argument of each slot, for one launch."""
