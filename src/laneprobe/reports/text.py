@@ -14,8 +14,8 @@ from laneprobe.reports.sections import section
 from laneprobe.reports.wording import counted, counted_dispatches, heading, not_measured
 
 _GENERATED = (
-    "torch.compile's kernels may differ from a GPU's: their block sizes and templates were not chosen by timing,"
-    " and attention, convolutions and products that it leaves to libraries ran on the CPU, with the CPU's layouts"
+    "torch.compile's kernels may differ from a GPU's: block sizes, templates and padding were not chosen by timing,"
+    " and the kernels around attention and convolutions are those for the CPU's layouts"
 )
 
 
