@@ -12,12 +12,12 @@ from laneprobe.engines.kernel_code import BuildCache
 from laneprobe.errors import LaneprobeError, StoppedAtFault, say
 from laneprobe.frontends.native.allocations import Allocation, Allocations, ProgramMemory
 from laneprobe.frontends.native.binary_files import BinaryFile
-from laneprobe.frontends.native.copy_checks import BoundsMover, CopyChecks
 from laneprobe.frontends.native.graph_copy import GraphRuntime
 from laneprobe.frontends.native.graph_replays import GraphReplays
 from laneprobe.frontends.native.process import WORD_MASK, Process
 from laneprobe.frontends.native.stub.calls import ApiCall
 from laneprobe.frontends.native.stub.copies import Copies, Mover, Overrun
+from laneprobe.frontends.native.stub.copy_checks import BoundsMover, CopyChecks
 from laneprobe.frontends.native.stub.status import Refusal
 from laneprobe.isa.amd.code_object import DeviceVariable
 from laneprobe.isa.demangler import demangled

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from laneprobe.errors import LaneprobeError, say
 from laneprobe.frontends.native.channel import Channel
-from laneprobe.frontends.native.copy_checks import CopyChecks
 from laneprobe.frontends.native.process import Process
 from laneprobe.frontends.native.program_targets import LANGUAGES, chosen_target, wrong_target
 from laneprobe.frontends.native.stub.calls import ApiCall, Part
 from laneprobe.frontends.native.stub.captured_calls import CapturedCalls
 from laneprobe.frontends.native.stub.captures import LEGACY_STREAM, PER_THREAD_STREAM
 from laneprobe.frontends.native.stub.copies import Overrun
+from laneprobe.frontends.native.stub.copy_checks import CopyChecks
 from laneprobe.frontends.native.stub.runner import ending_at_fault
 from laneprobe.frontends.native.stub.status import Refusal, Status
 from laneprobe.isa.demangler import demangled
