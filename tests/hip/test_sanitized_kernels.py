@@ -6,6 +6,7 @@ import hip_programs
 import numpy as np
 import pytest
 from both_paths import library
+from detected import CACHE
 from hip_modules import KERNELS, TOGETHER_BUILDS, together
 from machine import Sanitized
 from support import line_of, measure
@@ -14,6 +15,7 @@ from laneprobe.analyzers.sanitize import findings
 from laneprobe.engines.emulator.amdgcn.sanitize.checker import Checker, Request
 from laneprobe.engines.emulator.checked_kernel import Outcome
 from laneprobe.measurements.faults import Argument
+from laneprobe.measurements.selection import Selection
 from laneprobe.profiles.fault_messages import message
 
 
@@ -38,12 +40,12 @@ def checked(card, name, threads, *values, is_screened=True, is_typed=True, **opt
     pointers = {at: described(f"p{at}", array, is_typed) for at, array in arrays.items()}
     launch, memory = card.prepare(1, threads, values, **options)
     outcome = Outcome()
-    checker(card, name, is_screened).run(Request(launch, pointers, 1_000_000), memory, outcome)
-    found = findings(outcome.faults)
+    checker(card, name, is_screened).run(Request(launch, pointers, 1_000_000, cache=CACHE), memory, outcome)
+    found = findings(outcome.faults + outcome.detected(Selection()))
     said = [message(one, 64).split(";")[0].split(", stored")[0] for one in found]
     for one in found:
-        marked = line_of(KERNELS / "faulty.h", f"// fault: {name}") if name != "without_barrier" else None
-        assert one.place.frame.source_file == str(KERNELS / "faulty.h") and marked in (None, one.place.frame.line), said
+        marked = line_of(KERNELS / "faulty.h", f"// fault: {name}")
+        assert one.place.frame.source_file == str(KERNELS / "faulty.h") and marked == one.place.frame.line, said
     return said
 
 
