@@ -97,7 +97,7 @@ def only_printed():
 @case
 def only_compared():
     y = signed(6).sqrt()  # fault: nan
-    y.argmax().item(), y.isnan().any().item(), y[3:].sum().item()
+    y.long(), y.argmax().item(), y.isnan().any().item(), y[3:].sum().item()
 
 
 @case
@@ -335,7 +335,7 @@ def beside_an_ignored_one():
 
 @gpu_case
 def in_a_library_call_of_compiled_code():
-    @torch.compile
+    @torch.compile(mode="reduce-overhead")
     def model(x, small):
         first = (small @ small.T).relu()
         second = x @ x.T  # fault: inf
@@ -380,6 +380,8 @@ def masks():
         masked.softmax(-1).sum().item(), masked.logsumexp(-1).sum().item()
     keep.log().half().cpu()
     (scores.relu().log() + 1).argmax(-1).cpu()
+    distance = torch.arange(8, device="cuda")
+    torch.where(distance < 2, distance, (distance.float().log().to(torch.float32) * 2).long()).cpu()
 
 
 @case

@@ -30,7 +30,7 @@ class Rule(IntFlag):
     """It is no operator of ATen's, so the operations inside it are checked too."""
     FILTERED_OUT = auto()
     ORDERS = auto()
-    """Its result is no float, and is right for an input such as `log(0)`."""
+    """If its result is no float, that may well be right for an input such as `log(0)`."""
 
 
 _RULES = {
@@ -45,7 +45,7 @@ _RULES = {
     Rule.GIVES_FIRST: r"\w*(attention|ctc_loss|batch_norm|_rnn|embedding_bag)(?!\w*backward)\w*",
     Rule.TO_HOST: r"item|_local_scalar_dense|is_nonzero",
     Rule.COUNTS_ONES: r"log(2|10)?",
-    Rule.ORDERS: r"arg(max|min|sort)|eq|ne|[gl][te]|searchsorted|bucketize",
+    Rule.ORDERS: r"arg(max|min|sort)|eq|ne|[gl][te]|searchsorted|bucketize|to|_to_copy|type_as",
     Rule.ALWAYS_TOLD: r"_amp_\w+",
 }
 _COLLECTIVES = ("c10d", "_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "symm_mem", "_dtensor")

@@ -22,7 +22,7 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 _INSTALLED = _TORCH, *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "scripts"))
 PRINTING, CHECKPOINT = _TORCH + "_tensor_str.py", _TORCH + os.path.join("utils", "checkpoint.py")
 SCALER = _TORCH + os.path.join("amp", "grad_scaler.py")
-_COMPILER = tuple(_TORCH + file for file in ("_dynamo/convert_frame.py", "_inductor/compile_fx.py"))
+_TRACER = _TORCH + os.path.join("_dynamo", "convert_frame.py")
 _PLUMBING = tuple(_TORCH + file for file in ("_ops.py", "overrides.py", "utils/_device.py", "utils/_contextlib.py"))
 
 _HAS_COLUMNS = sys.version_info >= (3, 11)
@@ -54,7 +54,10 @@ def role_of(code: CodeType) -> Role:
         return Role.KEPT if _is_users(file) or origins.is_generated(file) else Role.OF_LIBRARY
     if code.co_name == "_engine_run_backward":
         return Role.ENGINE
-    return Role.COMPILER if file in _COMPILER else Role.KEPT if file in (PRINTING, CHECKPOINT) else Role.OF_TORCH
+    # Inductor's file of that name also has wrappers that run the compiled code.
+    if file == _TRACER or code.co_name.startswith("compile_fx"):
+        return Role.COMPILER
+    return Role.KEPT if file in (PRINTING, CHECKPOINT) else Role.OF_TORCH
 
 
 def _is_users(file: str) -> bool:

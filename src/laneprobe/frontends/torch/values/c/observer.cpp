@@ -209,10 +209,9 @@ static bool scan_after(OperatorCall &call) {
                           inputs = to_scan(record.inputs, READ, outputs.empty() ? nullptr : outputs[0]);
     if (outputs.empty()) {
         auto is_on_host = [](const Tensor &output) { return !is_checked(output); };
-        if (rules & ORDERS) return !inputs.empty();
-        if (inputs.empty() ||
-            !(rules & TO_HOST || std::any_of(record.outputs.begin(), record.outputs.end(), is_on_host)))
-            return false;
+        bool leaves = rules & TO_HOST || std::any_of(record.outputs.begin(), record.outputs.end(), is_on_host);
+        // `to` may give back its input, and then has no output.
+        if (inputs.empty() || !leaves) return rules & ORDERS && !inputs.empty() && !record.outputs.empty();
         return scan(call, inputs, Scans::ALWAYS), true;
     }
     // The host's scalars are constants. Its larger tensors matter if the copy to the GPU converts them.
@@ -291,7 +290,8 @@ static void finish_operation(OperatorCall &call, const at::RecordFunction &funct
         note_forward(call.sequence, sequence, stack && !stack->empty() ? stack : node.forward);
     if (!record || (!is_wanted && record->scans.launched.empty())) return;
 
-    if (is_wanted && !(rules & ORDERS) && !has_stated[record->coverage].exchange(true))
+    bool needed_scans = checked_type == c10::kCPU || !record->scans.launched.empty() || record->coverage != CHECKED;
+    if (is_wanted && needed_scans && !has_stated[record->coverage].exchange(true))
         ask_python("si", "state_coverage", int(record->coverage));
     record->is_dropped = !is_wanted || record->coverage != CHECKED, record->stack = stack;
     record->time_ns = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
