@@ -8,6 +8,7 @@ OTHER_NAME = "its name does not match --kernels"
 EMPTY_GRID = "its grid is empty"
 OTHER_BLOCKS = "no block of its grid passes --filter-x, --filter-y and --filter-z"
 NOT_FIRST = "left out by --dispatches 1"
+NOT_LISTED = "left out by the list of --dispatches"
 NOT_DRAWN = "left out by --dispatches random"
 OUT_OF_SCOPE = "the instrumentation scope matches nothing in it"
 EXCLUDED = "its library is excluded by --library-filter"
@@ -17,7 +18,7 @@ NEVER_RESUMED = f"{START_PAUSED_FLAG} was given, and the program had not resumed
 NEVER_REPLAYED = "it was captured into a CUDA graph that was never replayed"
 BY_CHOICE = frozenset((
     OTHER_NAME, EMPTY_GRID, OTHER_BLOCKS, NOT_FIRST, NOT_DRAWN, OUT_OF_SCOPE, EXCLUDED, OUTSIDE_RANGE, PAUSED,
-    NEVER_RESUMED, NEVER_REPLAYED,
+    NEVER_RESUMED, NEVER_REPLAYED, NOT_LISTED,
 ))  # fmt: skip
 """The user's own filters left the launch out, or it did nothing."""
 

@@ -85,7 +85,7 @@ def test_under_the_command_a_block_is_refused(tmp_path):
         ({"engine": "cpu"}, "engine must be"),
         ({"target": "sm_120"}, "cannot emulate"),
         ({"kernels": "("}, "not a regular expression"),
-        ({"dispatches": 2}, "invalid choice"),
+        ({"dispatches": 0}, "count from 1"),
         ({"filter_x": "3:1"}, "is empty"),
         ({"output": "/no/such/folder/p"}, "cannot write"),
     ],
@@ -97,7 +97,7 @@ def test_a_bad_argument_is_named_before_the_block_runs(options, cause):
 
 @pytest.mark.parametrize(
     ("argument", "value"),
-    [("dispatches", 2), ("autotune", "best"), ("page_size", 33), ("step_limit", 0), ("filter_y", -1), ("range", "")],
+    [("dispatches", 0), ("autotune", "best"), ("page_size", 33), ("step_limit", 0), ("filter_y", -1), ("range", "")],
 )
 def test_the_command_refuses_a_bad_flag_in_the_same_words(argument, value, capsys):
     with pytest.raises(api.LaneprobeError) as refusal, api.profile(**{argument: value}):

@@ -215,6 +215,17 @@ def test_both_definitions_do_the_same_with_files_that_are_there(container, words
     assert ("rocblas-asan" in container.out) == ("rocblas" in words)
 
 
+def test_an_image_has_omniprobe_on_its_path(container, tmp_path):
+    container("definition", "--cpu")
+    lines = container.out.replace("/opt/", f"{tmp_path}/opt/").replace("/workspace", f"{tmp_path}/work").splitlines()
+    (command := tmp_path / "opt/laneprobe/venv/bin/laneprobe").parent.mkdir(parents=True)
+    command.write_text('#!/bin/sh\necho "$0"\n')
+    command.chmod(0o755)
+    steps = [line[4:] for line in lines if line.startswith(("RUN ", "ENV ")) and "install.sh" not in line]
+    done = subprocess.run(["sh", "-ec", "\n".join([*steps, "omniprobe"])], capture_output=True, text=True)
+    assert done.stdout == f"{tmp_path}/opt/omniprobe/bin/omniprobe\n"
+
+
 def test_custom_bases_have_tags_of_their_own(container):
     bases = ["a/rocm:1", "b/rocm:1", f"a/rocm@sha256:{'0' * 64}", f"a/rocm:{'x' * 128}"]
     tags = {container("build", "--docker", "--asan", "--base", base)[-1][-2].partition(":")[2] for base in bases}

@@ -183,3 +183,10 @@ def test_the_comparison_command_tells_of_a_failure():
     lines = done.stdout.splitlines()
     assert lines[0].startswith("engine amd, target gfx942") and "cc is none of them" in lines[3]
     assert (done.returncode, lines[-1]) == (1, "Verdict: the GPU and the emulator DIFFER")
+
+
+def test_the_emulator_follows_the_scope_of_the_build(program, tmp_path):
+    script = f"import ctypes; exit(ctypes.CDLL({str(program[0].with_name('libown.so'))!r}).launch())"
+    (record,) = analyse(tmp_path, "--engine", "emulator", "--", PYTHON, "-c", script, fork=False).records
+    assert {access["line"] for access in record["accesses"]} == {line_of(COUNTING, "// stored")}
+    assert "only within the scope counting.hip:" in record["incomplete"]

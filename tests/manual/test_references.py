@@ -17,6 +17,7 @@ PATHS = [
 ]
 SOURCE_FILE = re.compile(r"[\w-]+\.(py|c|h|cu|hip|js|sh|md|toml|cmake|pth|yaml|yml)")
 NOT_OURS = {"add.py", "vector_add.py", "FILE.py", "lib/asan", "read/write"}
+NOT_OURS |= {f"./containers/{name}.sh" for name in ("build-container", "run-container", "triton_install")}
 
 
 def faults_of(check):

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Literal, NoReturn, cast
+from typing import Literal, NoReturn
 
 from laneprobe.analyzers import metrics_for
 from laneprobe.analyzers.custom import Analyzer
@@ -23,7 +23,7 @@ from laneprobe.profiles import names
 from laneprobe.profiles.builder import ProfileBuilder
 from laneprobe.profiles.records import Job
 from laneprobe.run.children import following_children
-from laneprobe.run.config import Dispatches, RunConfig
+from laneprobe.run.config import RunConfig
 from laneprobe.run.empty_report import explain_empty_report
 from laneprobe.run.files import writable
 from laneprobe.run.output import save
@@ -41,7 +41,7 @@ def profile(
     engine: Literal["auto", "emulator", "gpu"] = "auto",
     target: str | None = None,
     kernels: str | None = None,
-    dispatches: Literal["all", "1", 1, "random"] = "all",
+    dispatches: str | int = "all",
     range: str | None = None,
     start_paused: bool = False,
     scope: str | None = None,
@@ -69,7 +69,7 @@ def profile(
         engine=engine,
         target=target,
         kernels=None if kernels is None else str(kernels),
-        dispatches="all" if dispatches is None else cast(Dispatches, str(dispatches)),
+        dispatches="all" if dispatches is None else str(dispatches),
         ranges=[] if range is None else [str(range)],
         start_paused=bool(start_paused),
         scopes=[] if scope is None else [str(scope)],

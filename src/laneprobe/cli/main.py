@@ -19,6 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _leave_asan_to_the_program()
         _open_closed_streams()
     words = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments is None and os.path.basename(sys.argv[0]) == "omniprobe":
+        words.insert(0, "omniprobe")
     name = words.pop(0) if words and words[0] in SUBCOMMANDS else "run"
     try:
         options = parse(name, words)

@@ -9,7 +9,9 @@ from laneprobe.errors import UsageError
 from laneprobe.profiles.names import (
     AUTOTUNE_CHOICES,
     BUILT_IN,
-    DISPATCH_CHOICES,
+    COUNTERS,
+    HEATMAP,
+    LOGGERS,
     MEMORY_ANALYSIS,
     PERFORMANCE,
     REPORT_FORMATS,
@@ -20,7 +22,7 @@ from laneprobe.session.settings import DEFAULT_STEP_LIMIT, DEFAULT_TARGET
 if TYPE_CHECKING:
     from laneprobe.run.output import Output
 
-SUBCOMMANDS = ("cc", "check", "cmake", "container", "demo", "diff", "doctor", "report")
+SUBCOMMANDS = ("cc", "check", "cmake", "container", "demo", "diff", "doctor", "omniprobe", "report")
 
 Adder = Callable[..., argparse.Action]
 
@@ -30,6 +32,7 @@ _USAGE = """laneprobe [options] -- COMMAND...
        laneprobe check FILE... [--no-findings] [--min-line-use 50%%] [--no-faults] [--baseline FILE]
        laneprobe cc -- COMPILER ARGS...
        laneprobe container build|run|definition ...
+       laneprobe omniprobe [options] -- COMMAND...
        laneprobe demo
        laneprobe doctor"""
 _DIFF = "Compare two saved profiles: two versions of a kernel, or two targets. Lines may have moved or changed."
@@ -65,19 +68,20 @@ def parse(name: str, words: Sequence[str]) -> argparse.Namespace:
         return parse_container(words, _Parser)
     if name in ("cmake", "doctor"):
         return (cmake_parser() if name == "cmake" else doctor_parser()).parse_args(words)
-    if name != "run":
+    if name not in ("run", "omniprobe"):
         parsers = {"check": check_parser, "demo": demo_parser, "diff": diff_parser, "report": report_parser}
         return parsers[name]().parse_intermixed_args(words)
     split = words.index("--") if "--" in words else len(words)
-    parser = run_parser()
+    parser = run_parser() if name == "run" else omniprobe_parser()
     options, unknown = parser.parse_known_args(words[:split])
     options.command = list(words[split + 1 :])
     if flags := [word for word in unknown if word.startswith("-") and unknown[0].startswith("-")]:
         parser.error(f"unknown option {flags[0]}")
     if unknown and options.command:
         parser.error(f"unexpected argument {unknown[0]!r} before --")
-    if not options.command:
-        parser.error("no program to run: put its command after --, as in laneprobe -a Performance -- python app.py")
+    if not (options.command or (name == "omniprobe" and options.env_dump and not unknown)):
+        example = "laneprobe -a Performance" if name == "run" else "omniprobe -i -a MemoryAnalysis"
+        parser.error(f"no program to run: put its command after --, as in {example} -- python app.py")
     return options
 
 
@@ -139,12 +143,7 @@ def run_parser() -> argparse.ArgumentParser:
     _add_ignore(add, f"; implies -a {SANITIZE}")
     _add_allow_unmeasured(add)
     add = parser.add_argument_group("where to run").add_argument
-    add(
-        "--engine",
-        choices=("auto", "emulator", "gpu"),
-        default="auto",
-        help="auto: a GPU if there is one and no --target is given, else the emulator",
-    )
+    _add_engine(add)
     _add_target(add)
     add(
         "--step-limit",
@@ -157,30 +156,41 @@ def run_parser() -> argparse.ArgumentParser:
         help="emulate only N blocks of each launch: fast, but counts are estimates and outputs incomplete",
     )
     add = parser.add_argument_group("filters").add_argument
-    add("-k", "--kernels", metavar="REGEX", help="only kernels whose name holds a match")
-    add(
-        "-d",
-        "--dispatches",
-        choices=DISPATCH_CHOICES,
-        default="all",
-        help="every launch of a kernel (default), its first, or one at random",
-    )
+    _add_launch_filters(add)
     _add_range(add)
     add("--start-paused", action="store_true", help="capture nothing until roctxProfilerResume or laneprobe.resume")
-    _add_scope(add)
-    for axis in "xyz":
-        add(f"--filter-{axis}", metavar="N[:M]", help=f"only blocks with this {axis} index, or from N up to but not M")
-    add("--library-filter", metavar="FILE", help="JSON with globs; kernels of the libraries under exclude are left out")
+    _add_code_filters(add)
     add = _add_output(parser)
     add("--save-arguments", action="store_true", help="keep the whole command line in the profile, secrets and all")
     add("-e", "--env-dump", action="store_true", help="print the variables that are set for the program")
-    add = parser.add_argument_group("accepted from Omniprobe command lines").add_argument
-    add(
-        "-c",
-        "--cache-location",
-        metavar="FOLDER",
-        help="not needed: Triton's cache is neither read for this nor changed",
+    _add_cache_location(parser.add_argument_group("accepted from Omniprobe command lines").add_argument)
+    return parser
+
+
+def omniprobe_parser() -> argparse.ArgumentParser:
+    about = (
+        "Run a program with the flags, defaults and reports of AMD's Omniprobe. "
+        "A link to laneprobe that is named omniprobe does the same."
     )
+    parser = _Parser("laneprobe omniprobe", "laneprobe omniprobe [options] -- COMMAND...", about)
+    add, switch = parser.add_argument, argparse.BooleanOptionalAction
+    analyzers = f"{', '.join((*COUNTERS, *LOGGERS))}, or a .py file of your own (default {HEATMAP}); needs -i"
+    add("-a", "--analyzers", nargs="+", action="extend", metavar="NAME", help=analyzers)
+    add("-i", "--instrumented", action=switch, help="run the analyzers; without it, only time dispatches")
+    _add_launch_filters(add)
+    _add_code_filters(add)
+    _add_cache_location(add)
+    add(
+        "-t", "--log-format", type=str.lower, choices=("csv", "json"), help="csv is text for MemoryAnalysis and Heatmap"
+    )
+    add("-l", "--log-location", metavar="FILE", help="write the report to a file, or to the console")
+    add("-o", "--output", metavar="FILE", help="the file for -t json (default results_DATE_TIME.json)")
+    add("-v", "--verbose", action="store_true", help="show clean accesses too")
+    add("-e", "--env-dump", action=switch, help="print the variables that a run would set, and run nothing")
+    add = parser.add_argument_group("beyond Omniprobe's").add_argument
+    _add_engine(add)
+    _add_target(add)
+    add("--save-profile", metavar="FILE", help="also save the profile, for laneprobe report")
     return parser
 
 
@@ -240,6 +250,35 @@ def cmake_parser() -> argparse.ArgumentParser:
     parser = _Parser("laneprobe cmake", description="Build the libraries that find_package(laneprobe) imports.")
     parser.add_argument("folder", metavar="FOLDER", help="where they go")
     return parser
+
+
+def _add_engine(add: Adder) -> None:
+    meaning = "auto: a GPU if there is one and no --target is given, else the emulator"
+    add("--engine", choices=("auto", "emulator", "gpu"), default="auto", help=meaning)
+
+
+def _add_launch_filters(add: Adder) -> None:
+    add("-k", "--kernels", metavar="REGEX", help="only kernels whose name holds a match")
+    add(
+        "-d",
+        "--dispatches",
+        metavar="WHICH",
+        default="all",
+        help="which launches of each kernel: all (default), one at random, or by number, as in 1, 2,5, 1-10, 10- "
+        "or 1::100 (every 100th)",
+    )
+
+
+def _add_code_filters(add: Adder) -> None:
+    _add_scope(add)
+    for axis in "xyz":
+        add(f"--filter-{axis}", metavar="N[:M]", help=f"only blocks with this {axis} index, or from N up to but not M")
+    add("--library-filter", metavar="FILE", help="JSON with globs; kernels of the libraries under exclude are left out")
+
+
+def _add_cache_location(add: Adder) -> None:
+    meaning = "not needed: Triton's cache is neither read for this nor changed"
+    add("-c", "--cache-location", metavar="FOLDER", help=meaning)
 
 
 def _add_scope(add: Adder) -> None:

@@ -15,9 +15,12 @@ from laneprobe.run.program import measure_program
 def execute(options: Namespace) -> int:
     config = config_of(options)
     options.output, options.log_location = for_own_rank(options.output), for_own_rank(options.log_location)
-    analyzers = separate(map(str, config.analyzers))
-    inputs = [*config.command, *analyzers, *config.scope_files, config.library_filter or ""]
-    return measure_program(config, output_of(options, inputs))
+    return measure_program(config, output_of(options, inputs_of(config)))
+
+
+def inputs_of(config: RunConfig) -> list[str]:
+    """The words that may name a file which the run reads, and so must not overwrite."""
+    return [*config.command, *separate(map(str, config.analyzers)), *config.scope_files, config.library_filter or ""]
 
 
 def config_of(options: Namespace) -> RunConfig:
@@ -26,4 +29,5 @@ def config_of(options: Namespace) -> RunConfig:
         "analyzers": options.analyzers or [MEMORY_ANALYSIS] * options.instrumented,
         "blocks": (options.filter_x, options.filter_y, options.filter_z),
     }
-    return RunConfig(**{field.name: value for field in fields(RunConfig) if (value := flags[field.name]) is not None})
+    given = {field.name: flags.get(field.name) for field in fields(RunConfig)}
+    return RunConfig(**{name: flags[name] for name, value in given.items() if value is not None})

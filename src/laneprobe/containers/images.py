@@ -18,6 +18,8 @@ PREFIX = "/opt/laneprobe"
 SETUP = f"{PREFIX}/setup"
 """Where the layers' files go. Not under /tmp, which Apptainer hides behind the host's."""
 WORKSPACE = "/workspace"
+OMNIPROBE_FOLDER = "/opt/omniprobe/bin"
+"""Where Omniprobe's own images have its command."""
 
 _ROCM = "${ROCM_PATH:-/opt/rocm}"
 _AMD_REPOSITORY = "https://repo.radeon.com/rocm/apt"
@@ -108,12 +110,14 @@ def layers_of(image: Image) -> tuple[Layer, Layer]:
         commands.append(_install("asan", _AMD_REPOSITORY, _AMD_KEY, _AMD_FINGERPRINT, *image.asan_packages))
     toolchain = Layer("toolchain", image.base, files, commands)
     name, content = wheel.pack()
-    commands = [_install("product", name), f"mkdir -p {WORKSPACE}"]
+    # A base that has Omniprobe itself keeps it.
+    link = f"test -e {OMNIPROBE_FOLDER}/omniprobe || ln -s {PREFIX}/venv/bin/laneprobe {OMNIPROBE_FOLDER}/omniprobe"
+    commands = [_install("product", name), f"mkdir -p {WORKSPACE} {OMNIPROBE_FOLDER}", link]
     return toolchain, Layer("product", toolchain.stamp, {name: content}, commands, _variables(image))
 
 
 def _variables(image: Image) -> dict[str, str]:
-    path = f"{PREFIX}/venv/bin:$PATH" + f":{_ROCM}/bin" * (image.platform == "rocm")
+    path = f"{PREFIX}/venv/bin:{OMNIPROBE_FOLDER}:$PATH" + f":{_ROCM}/bin" * (image.platform == "rocm")
     if not image.asan:
         return {"PATH": path}
     return {

@@ -11,6 +11,7 @@ from laneprobe.isa.amd.program import Program
 from laneprobe.isa.attribution.arithmetic import Written
 from laneprobe.isa.line_directives import FindFile
 from laneprobe.measurements.faults import Pointer
+from laneprobe.measurements.selection import BuildScope
 from laneprobe.measurements.sites import Location, SourceOperation, Unmeasured, Uses
 from laneprobe.measurements.undefined import UndefinedSource
 
@@ -49,6 +50,8 @@ class KernelCode(BuildCache):
     """False if all its shuffles and its shared memory are the compiler's."""
     uses: Uses | None = field(default=None, kw_only=True)
     """For a Triton kernel, whose waves may each load the same elements."""
+    build_scope: BuildScope = field(default_factory=BuildScope, kw_only=True)
+    """For the emulator, which then measures the lines that have probes on a GPU."""
 
 
 class EditedCode(NamedTuple):

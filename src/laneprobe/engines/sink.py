@@ -108,6 +108,9 @@ class EngineSettings(Protocol):
     @property
     def stop_at_fault(self) -> bool: ...
 
+    @property
+    def logs_hidden_arguments(self) -> bool: ...
+
     def cache_folder(self, name: str) -> Path: ...
 
 

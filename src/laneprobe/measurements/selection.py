@@ -1,7 +1,7 @@
 """Which sites and which blocks of a launch are measured."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from laneprobe.measurements.sites import Frame, Location
@@ -43,4 +43,18 @@ class Selection:
 
     def meets(self, grid: tuple[int, int, int]) -> bool:
         """Whether any block of the grid is measured."""
-        return all(span is None or span[0] < size for span, size in zip(self.blocks, grid, strict=True))
+        return all(span is None or span[0] < min(span[1], size) for span, size in zip(self.blocks, grid, strict=True))
+
+
+@dataclass(frozen=True)
+class BuildScope:
+    """The scope that `laneprobe cc` was given when it built a kernel. By default it had none."""
+
+    selection: Selection = field(default_factory=Selection)
+    spelled: str = ""
+    """As the user wrote it."""
+
+    @property
+    def note(self) -> str | None:
+        """What a reader must know of the kernel's counts."""
+        return f"`laneprobe cc` put probes only within the scope {self.spelled}" if self.spelled else None

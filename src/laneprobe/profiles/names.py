@@ -43,5 +43,5 @@ ANY_WITH_FINDINGS = f"{PERFORMANCE}, {MEMORY_ANALYSIS} or {SANITIZE}"
 BUILT_IN = (PERFORMANCE, *COUNTERS, *LOGGERS, SANITIZE)
 
 
-DISPATCH_CHOICES, AUTOTUNE_CHOICES = ("all", "1", "random"), ("winner", "all")
+AUTOTUNE_CHOICES = ("winner", "all")
 REPORT_FORMATS = ("text", "csv", "json", "html", "perfetto", "sarif", "parquet")

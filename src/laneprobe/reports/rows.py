@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import TextIO
+from typing import Any, TextIO
 
 from laneprobe.errors import UsageError
 from laneprobe.profiles import names
@@ -30,18 +30,23 @@ def write_json(profile: Profile, analyzers: Sequence[str], out: TextIO) -> None:
     for kernel in performance_rows.kernels(profile) if names.PERFORMANCE in analyzers else ():
         about = {"analyzer": names.PERFORMANCE, **_about_shape(profile, kernel)}
         print(json.dumps({**about, **performance_rows.json_fields(profile, kernel)}), file=out)
-    sections = {name: section(name) for name in analyzers if name not in (*names.LOGGERS, names.PERFORMANCE)}
-    for dispatch in profile.dispatches() if sections else ():
-        for analyzer, own in sections.items():
-            if _measured(dispatch, analyzer):
-                record = {"analyzer": analyzer, **_about(profile, dispatch), **own.fields(profile, dispatch)}
-                print(json.dumps(_with_named_frames(record)), file=out)
+    by_dispatch = [name for name in analyzers if name not in (*names.LOGGERS, names.PERFORMANCE)]
+    for dispatch in profile.dispatches() if by_dispatch else ():
+        out.writelines(f"{json.dumps(record)}\n" for record in dispatch_records(profile, dispatch, by_dispatch))
     for record in _host_records(profile) if names.SANITIZE in analyzers else ():
         print(json.dumps(_with_named_frames(record)), file=out)
     if loggers := [analyzer for analyzer in analyzers if analyzer in names.LOGGERS]:
         from laneprobe.reports import traces
 
         traces.write_json(profile, loggers, out)
+
+
+def dispatch_records(profile: Profile, dispatch: Dispatch, analyzers: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """A dispatch's JSON object for each of these analyzers that measured it."""
+    for analyzer in analyzers:
+        if _measured(dispatch, analyzer):
+            record = {"analyzer": analyzer, **_about(profile, dispatch), **section(analyzer).fields(profile, dispatch)}
+            yield {name: _with_named_frames(value) for name, value in record.items()}
 
 
 def _host_records(profile: Profile) -> Iterator[dict[str, object]]:

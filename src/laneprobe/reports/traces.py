@@ -18,6 +18,8 @@ _CSV_HEADER = "timestamp,kernel,src_line,dispatch,exec_mask,xcc_id,se_id,cu_id"
 _KINDS = {"read": "1", "write": "2", "readwrite": "3"}
 _ROWS_AT_ONCE = 4096
 
+AddedColumns = Callable[[pa.RecordBatch], dict[str, pa.Array]]
+
 
 class ParquetTrace:
     """Writes the trace as one Parquet file, from a profile or chunk by chunk while the program runs."""
@@ -65,7 +67,8 @@ def _line_or_address(rows: pa.RecordBatch) -> pa.Array:
     return pc.if_else(is_address, files, _decimal(lines))
 
 
-def write_json(profile: Profile, loggers: Sequence[str], out: TextIO) -> None:
+def write_json(profile: Profile, loggers: Sequence[str], out: TextIO, added: AddedColumns = lambda rows: {}) -> None:
+    """`added` gives more columns for some rows of one logger, or others in the place of theirs."""
     for rows in _slices(profile, loggers):
         is_access = rows["analyzer"][0].as_py() == names.ADDRESS_LOGGER
         dispatch = profile.dispatch(rows["dispatch_id"][0].as_py())
@@ -76,10 +79,10 @@ def write_json(profile: Profile, loggers: Sequence[str], out: TextIO) -> None:
             "rank": dispatch and dispatch.rank,
         }
         parts = ['{"kernel": ', _each(rows["kernel_name"], json.dumps)]
-        for name in rows.schema.names:
+        for name, column in (dict(zip(rows.schema.names, rows.columns, strict=True)) | added(rows)).items():
             if name in traces.ACCESS_COLUMNS if not is_access else name == "bb_id":
                 continue
-            parts += [f', "{name}": ', *_json_value(rows[name])]
+            parts += [f', "{name}": ', *_json_value(column)]
         parts += [', "ranges": ', _ranges(profile, rows["dispatch_id"]) if profile.has_ranges else "[]"]
         parts.append(f', "dispatch_count": 1, "metadata": {json.dumps(about)}}}')
         _write_lines(pc.binary_join_element_wise(*parts, ""), out)

@@ -22,8 +22,6 @@ from laneprobe.run import filters
 from laneprobe.session.ranks import own_job
 from laneprobe.session.settings import DEFAULT_PAGE_SIZE, DEFAULT_STEP_LIMIT, Settings
 
-Dispatches = Literal["all", "1", "random"]
-
 _PAGE_BITS = range(5, 41)
 _SCRIPT_ENDINGS = (".py", ".ipynb", ".sh")
 _MODULE = re.compile(r"[A-Za-z_][\w.]*")
@@ -39,7 +37,7 @@ class RunConfig:
     engine: str = "auto"
     target: str | None = None
     kernels: str | None = None
-    dispatches: Dispatches = "all"
+    dispatches: str = "all"
     ranges: Sequence[str] = ()
     start_paused: bool = False
     scopes: Sequence[str] = ()
@@ -58,16 +56,19 @@ class RunConfig:
     save_arguments: bool = False
     verbose: bool = False
     env_dump: bool = False
+    allows_no_blocks: bool = False
+    """An empty range of blocks selects none, and is not refused."""
+    logs_hidden_arguments: bool = False
 
     def __post_init__(self) -> None:
-        check_choice("-d/--dispatches", self.dispatches, names.DISPATCH_CHOICES)
+        self.dispatches = filters.dispatch_choice(self.dispatches)
         check_choice("--autotune", self.autotune, names.AUTOTUNE_CHOICES)
         ignored = ignored_kinds(self.ignore)
         if self.uninitialized or self.stop_at_fault or ignored:
             self.analyzers = [*self.analyzers, names.SANITIZE]
         self.chosen = choose(self.analyzers)
         pattern = None if self.kernels is None else filters.kernel_pattern(self.kernels)
-        blocks = filters.block_spans(self.blocks)
+        blocks = filters.block_spans(self.blocks, self.allows_no_blocks)
         self._settings = partial(
             Settings,
             analyzers=tuple(self.chosen),
@@ -85,6 +86,7 @@ class RunConfig:
             ignore=ignored,
             start_paused=self.start_paused,
             verbose=self.verbose,
+            logs_hidden_arguments=self.logs_hidden_arguments,
         )
 
     def settings(self, engine: str, target: str, folder: Path) -> Settings:

@@ -7,6 +7,7 @@ from laneprobe.analyzers import metrics_for
 from laneprobe.errors import say
 from laneprobe.frontends.native.programs import is_cuda_program, is_hip_program, is_python
 from laneprobe.measurements.metrics import Metrics
+from laneprobe.notes import NOT_LISTED
 from laneprobe.profiles.checks import OPERATION_VALUES
 from laneprobe.profiles.reader import Profile
 from laneprobe.run import filters, ranges
@@ -44,6 +45,9 @@ def explain_empty_report(
         re.search(settings.kernels, dispatch.kernel.name) for dispatch in profile.dispatches()
     ):
         say("--kernels matched no kernel, so nothing was measured")
+        return
+    if not profile.measured_dispatches() and any(NOT_LISTED in omission.note for omission in profile.omissions()):
+        say(f"no kernel had a launch that --dispatches {settings.dispatches} lists, so nothing was measured")
         return
     for at, entry in enumerate(settings.selection.scope or ()) if settings.analyzers else ():
         if not (settings.scope_mark(at).exists() and profile.measured_dispatches()):

@@ -11,6 +11,7 @@ from pathlib import Path
 from laneprobe.errors import UsageError
 from laneprobe.measurements.selection import ScopeEntry, Span
 from laneprobe.notes import RANGE_FLAG
+from laneprobe.session.launch_numbers import launch_numbers
 
 _LARGEST_INDEX = 2**31 - 1
 _LARGEST_FILE = 1 << 20
@@ -52,10 +53,17 @@ def range_patterns(given: Sequence[str]) -> tuple[str, ...]:
     return tuple(kernel_pattern(pattern, RANGE_FLAG) for pattern in given)
 
 
-def block_spans(given: Sequence[int | str | None]) -> tuple[Span | None, ...]:
+def dispatch_choice(given: str) -> str:
+    """A value of `--dispatches` once it is checked, without the brackets and the spaces that a list may have."""
+    choice = re.sub(r"\s*([,:-])\s*", r"\1", re.sub(r"^\[(.*)\]$", r"\1", given.strip())).strip()
+    launch_numbers(choice)
+    return choice
+
+
+def block_spans(given: Sequence[int | str | None], may_be_empty: bool = False) -> tuple[Span | None, ...]:
     """The block indexes to measure along x, y and z. None means all."""
     return tuple(
-        None if value is None else _span(str(value), f"--filter-{axis} {str(value)!r}", least=0)
+        None if value is None else _span(str(value), f"--filter-{axis} {str(value)!r}", 0, may_be_empty)
         for axis, value in zip("xyz", given, strict=True)
     )
 
@@ -110,7 +118,7 @@ def _variable(name: str) -> list[str]:
     return [os.environ[name]] if os.environ.get(name, "").strip() else []
 
 
-def _span(text: str, where: str, least: int) -> Span:
+def _span(text: str, where: str, least: int, may_be_empty: bool = False) -> Span:
     parts = re.fullmatch(r"\s*([0-9]{1,10})\s*(?::\s*([0-9]{1,10})\s*)?", text)
     if parts is None:
         raise UsageError(f"{where}: expected a number N or a range N:M, not {text.strip()!r}")
@@ -118,7 +126,7 @@ def _span(text: str, where: str, least: int) -> Span:
     stop = int(parts[2] or start + 1)
     if not least <= start <= _LARGEST_INDEX:
         raise UsageError(f"{where}: {start} is out of range, since they count from {least}")
-    if stop <= start:
+    if stop < start or (stop == start and not may_be_empty):
         raise UsageError(f"{where}: the range {start}:{stop} is empty, since N:M leaves M out")
     return start, min(stop, _LARGEST_INDEX + 1)
 

@@ -41,6 +41,11 @@ def _has_results(path: Path) -> bool:
     return False
 
 
+def say_if_times_are_emulated(profile: Profile, analyzers: Sequence[str]) -> None:
+    if names.DISPATCH_TIMING in analyzers and profile.is_emulated:
+        say(EMULATED[0].lower() + EMULATED[1:])
+
+
 class Output:
     """The destinations of a report and a profile, checked before anything runs."""
 
@@ -56,6 +61,13 @@ class Output:
     ) -> None:
         """Raises `UsageError` if a file cannot be written, or is one of the `inputs`. `saved` is the profile's."""
         check_choice("-t/--log-format", format, names.REPORT_FORMATS, "laneprobe report")
+        if saved and (ending := _FORMATS_BY_ENDING.get(Path(saved).suffix.lower())):
+            if report != "console" or format not in (None, ending):
+                raise UsageError(
+                    f"-o saves the profile, which is SQLite, so {saved} needs another ending, such as .laneprobe"
+                )
+            say(f"by its ending, {saved} gets the report, as with -l; to save the profile, give -o FILE.laneprobe")
+            report, saved = saved, None
         self.format = format or _FORMATS_BY_ENDING.get(Path(report).suffix.lower())
         """The format that was asked for, by `-t` or by the ending of `-l`."""
         self._verbose, self._everything, self._by_range = verbose, everything, by_range
@@ -153,8 +165,7 @@ class Output:
         if chosen != "text":
             for line in all_not_measured(profile):
                 say(f"not measured: {line}")
-            if names.DISPATCH_TIMING in analyzers and profile.is_emulated:
-                say(EMULATED[0].lower() + EMULATED[1:])
+            say_if_times_are_emulated(profile, analyzers)
 
     def take_trace(self, trace: "RawTrace") -> bool:
         """Whether the Parquet file alone wants the trace. The raw one then becomes that file."""

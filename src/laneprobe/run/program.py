@@ -41,10 +41,7 @@ def measure_program(config: RunConfig, output: Output) -> int:
     raw, keep = RawResults(output.file), False
     try:
         settings = config.settings(engine, target, raw.address)
-        for_native, obstacle = native_variables(settings, is_python(config.command[0]))
-        if obstacle and (is_cuda_program(config.command[0]) or is_hip_program(config.command[0])):
-            raise LaneprobeError(obstacle)
-        for_native |= range_variables(settings, config.command[0], for_native)
+        added, obstacle = _attaching(config.command[0], settings)
         _name_idle_flags(config, settings)
         trace = raw.open_trace() if metrics_for(chosen) & Metrics.LOGS else None
         # Custom analyzers read the trace again, and a random draw takes rows back.
@@ -53,7 +50,7 @@ def measure_program(config: RunConfig, output: Output) -> int:
         raw.begin(config.facts(settings))
         keep = True
         with signals.finishing():
-            program_exit, lost = _run(config, settings, variables(settings) | for_native, raw, trace)
+            program_exit, lost = _run(config, settings, added, raw, trace)
             try:
                 if lost:
                     raise lost
@@ -70,6 +67,23 @@ def measure_program(config: RunConfig, output: Output) -> int:
             return program_exit.status or int(has_failed)
     finally:
         raw.close(keep and not output.is_saved)
+
+
+def variables_for(config: RunConfig) -> Mapping[str, str]:
+    """The variables that a run would set for its program. The folder that they name for its results is gone."""
+    engine, target = choose_engine(config.engine, config.target, config.command[0])
+    with scratch_folder() as folder:
+        return _attaching(config.command[0], config.settings(engine, target, folder))[0]
+
+
+def _attaching(program: str, settings: Settings) -> tuple[dict[str, str], str | None]:
+    """The variables that attach the frontends, and why native code cannot be measured if it cannot."""
+    for_native, obstacle = native_variables(settings, is_python(program))
+    if obstacle and (is_cuda_program(program) or is_hip_program(program)):
+        raise LaneprobeError(obstacle)
+    for_native |= range_variables(settings, program, for_native)
+    # A child that is given a PATH of its own keeps that.
+    return inherited(variables(settings) | for_native, settings) | tool_variables(settings), obstacle
 
 
 def _report(config: RunConfig, output: Output, profile: Profile, settings: Settings, obstacle: str | None) -> bool:
@@ -99,8 +113,6 @@ def _run(
 ) -> tuple[ProgramExit, LaneprobeError | None]:
     """Runs the program. Gives how it ended, and why some results could not be written if they could not."""
     capture, lost = None, None
-    # A child that is given a PATH of its own keeps that.
-    added = inherited(added, settings) | tool_variables(settings)
     command, added = after_asan(config.command, added, settings.cache_folder("native"))
     if config.env_dump:
         for name, value in added.items():

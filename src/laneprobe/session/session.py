@@ -29,6 +29,7 @@ from laneprobe.profiles.shards import ShardWriter
 from laneprobe.recording.recorder import KernelInfo, OwnFaults, Recorder
 from laneprobe.recording.trace_writer import TraceWriter
 from laneprobe.session.fault_stop import hide_own_frames, let_pools_pass_it_on
+from laneprobe.session.launch_numbers import launch_numbers
 from laneprobe.session.modes import mode
 from laneprobe.session.ranks import own_rank, sign_in
 from laneprobe.session.settings import Settings
@@ -75,6 +76,7 @@ class Session:
         """A frontend may set it before the first launch."""
         self.settings, self.metrics = settings, metrics_for(settings.analyzers)
         self._pattern = None if settings.kernels is None else re.compile(settings.kernels)
+        self._listed = launch_numbers(settings.dispatches)
         self.takes_all = not (self._pattern or any(settings.selection.blocks)) and settings.dispatches == "all"
         """No filter has to see a launch, but for those of `watch`."""
         self._other_metrics = metrics_for(name for name in settings.analyzers if name != names.PERFORMANCE)
@@ -280,8 +282,8 @@ class Session:
             return None
         with self._lock:
             self._seen[name] += 1
-            if settings.dispatches == "1" and self._seen[name] > 1:
-                return notes.NOT_FIRST
+            if self._listed and self._seen[name] not in self._listed:
+                return notes.NOT_FIRST if settings.dispatches == "1" else notes.NOT_LISTED
             # The nth launch replaces the one drawn before with chance 1/n, which gives all the same chance.
             if settings.dispatches == "random" and self._random.randrange(self._seen[name]):
                 return notes.NOT_DRAWN

@@ -41,7 +41,8 @@ class Settings:
     """Empty to time dispatches."""
     kernels: str | None = None
     """A regular expression in Python's syntax."""
-    dispatches: Literal["all", "1", "random"] = "all"
+    dispatches: str = "all"
+    """`all`, `random`, or what `launch_numbers` reads."""
     selection: Selection = field(default_factory=Selection)
     step_limit: int = DEFAULT_STEP_LIMIT
     verbose: bool = False
@@ -60,6 +61,8 @@ class Settings:
     ranges: tuple[str, ...] = ()
     """Regular expressions in Python's syntax. If there are any, only launches in a matching range are captured."""
     start_paused: bool = False
+    logs_hidden_arguments: bool = False
+    """On an emulated AMD GPU, a trace also has the loads of what the runtime passes, such as `blockDim`."""
     is_target_open: bool = False
     """The user named no target, so a native program's own code chooses the one that is emulated for it."""
     is_of_block: bool = False

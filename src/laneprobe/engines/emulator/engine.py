@@ -21,7 +21,7 @@ from laneprobe.engines.sink import KernelKey
 from laneprobe.errors import say
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.results import Results
-from laneprobe.measurements.selection import Selection
+from laneprobe.measurements.selection import BuildScope, Selection
 from laneprobe.notes import OUT_OF_SCOPE
 
 
@@ -89,8 +89,10 @@ class EmulatedKernel(InstrumentedKernel):
         selection, metrics = self._session.settings.selection, self._session.metrics
         self._code = instruction_set(code, engine.target, self._session.settings.cache_folder("emulator"))
         checked = self._code.checked_places(selection) if Metrics.FAULTS in metrics else []
-        kernel = self._code.load(Observations.of(metrics, selection))
-        self.measurer = Measurer(self._session, kernel, info, checked)
+        # Sanitize and Performance need the whole kernel.
+        built = BuildScope() if metrics & (Metrics.FAULTS | Metrics.WORK) else code.build_scope
+        kernel = self._code.load(Observations.of(metrics, selection, built.selection))
+        self.measurer = Measurer(self._session, kernel, info, checked, built)
         self.plan = self.measurer.plan
         self._checked: CheckedKernel | None = None
 

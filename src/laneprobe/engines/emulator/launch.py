@@ -58,6 +58,8 @@ class LaunchContext:
     counts: SiteCounters | None = None
     visits: VisitCounters | None = None
     events: EventStream | None = None
+    logs_hidden_arguments: bool = False
+    """Loads of an AMD kernel's hidden arguments are events too."""
     executed: Array | None = None
     """For each of the kernel's instructions, the waves that have run it, in all blocks."""
     observed: bool = False

@@ -28,7 +28,7 @@ from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.pages import PageCounters, Tensor
 from laneprobe.measurements.results import Results
 from laneprobe.measurements.samples import Sampler
-from laneprobe.measurements.selection import Selection
+from laneprobe.measurements.selection import BuildScope, Selection
 from laneprobe.measurements.sites import OUTSIDE_LDS, Block, Location, Unmeasured
 from laneprobe.measurements.visits import VisitCounters
 from laneprobe.notes import OUT_OF_SCOPE
@@ -49,9 +49,12 @@ class Observations(NamedTuple):
     """How often each is executed."""
 
     @classmethod
-    def of(cls, metrics: Metrics, selection: Selection) -> "Observations":
-        covers = (lambda block: selection.covers_any(block.locations)) if metrics & Metrics.BLOCKS else None
-        return cls(bool(metrics & Metrics.SITES), covers, kinds_for(metrics), Metrics.WORK in metrics)
+    def of(cls, metrics: Metrics, *selections: Selection) -> "Observations":
+        def covers(block: Block) -> bool:
+            return all(selection.covers_any(block.locations) for selection in selections)
+
+        blocks = covers if metrics & Metrics.BLOCKS else None
+        return cls(bool(metrics & Metrics.SITES), blocks, kinds_for(metrics), Metrics.WORK in metrics)
 
 
 class EmulatedLaunch(NamedTuple):
@@ -77,14 +80,18 @@ class DispatchRecord:
 class Measurer:
     """Runs one kernel's own code, with or without measurements."""
 
-    def __init__(self, session: EngineSession, kernel: Executable, info: KernelKey, checked: list[Location]) -> None:
-        """`checked` has the places in the scope that Sanitize looks at."""
+    def __init__(
+        self, session: EngineSession, kernel: Executable, info: KernelKey, checked: list[Location], built: BuildScope
+    ) -> None:
+        """`checked` has the places in the scope that Sanitize looks at. `built` narrows the sites further."""
+        self._note = built.note
         self.session, self.kernel, self.info = session, kernel, info
         self._selection, metrics = session.settings.selection, session.metrics
         every_site = enumerate(kernel.sites if metrics & Metrics.SITES else ())
         sites = {number: site for number, site in every_site if self._selection.covers(site.location)}
+        sites = {number: site for number, site in sites.items() if built.selection.covers(site.location)}
         unmeasured = [missed for missed in kernel.unmeasured if self._selection.covers(missed.location)]
-        is_empty = not (sites or kernel.blocks or checked or unmeasured) and self._selection.scope is not None
+        is_empty = not (sites or kernel.blocks or checked or unmeasured) and (self._selection.scope or built.note)
         self.plan = Plan(sites, kernel.blocks, unmeasured, OUT_OF_SCOPE if is_empty and metrics else None, checked)
         operations = {(site.operation.space, site.operation.direction) for site in sites.values()}
         self._has_atomics = Metrics.COUNTS in metrics and ("global", "read/write") in operations
@@ -116,6 +123,8 @@ class Measurer:
             self.record_unmeasured(missed for missed in context.unmeasured if _is_wanted(missed, session.metrics))
             results = replace(collect(), faults=entry.faults, checks=entry.checks)
             entry.results = self._qualified(results, job.shape, entry.stopped)
+            if self._note:
+                entry.results.partial = "; ".join(filter(None, (entry.results.partial, self._note)))
             session.recorder.results(dispatch, session.settings.analyzers, entry.results)
 
     def record_unmeasured(self, unmeasured: Iterable[Unmeasured]) -> None:
@@ -153,6 +162,8 @@ class Measurer:
             readers.append(EventReader(tracer.read, kinds))
         if metrics & Metrics.LOGS:
             ring, first_site, first_block = self._log_ends()
+            # Beside other analyzers, they would add to those counts.
+            context.logs_hidden_arguments = session.settings.logs_hidden_arguments and metrics in Metrics.LOGS
             readers.append(log_reader(EventLog(ring, dispatch, first_site, first_block), metrics))
         if readers:
             context.events = EventStream(lanes, readers)

@@ -37,7 +37,7 @@ def add_to_profile(folder: Path, builder: ProfileBuilder, vendor: str) -> None:
     if vendor == "amd" and builder.has_rows("dispatches WHERE end_ns NOT NULL"):
         notes.append("a time includes what the host took to start an idle GPU, which can exceed a short kernel's own")
     if (choice := builder.fact("filters", {}).get("--dispatches")) and builder.has_rows("library_kernels"):
-        notes.append(f"--dispatches {choice} kept one launch of each analysed kernel, so their shares are too low")
+        notes.append(f"--dispatches {choice} left out launches of the analysed kernels, so their shares are too low")
     builder.set_run({TIMING_NOTES: sorted(set(notes))})
 
 

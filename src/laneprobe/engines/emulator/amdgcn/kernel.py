@@ -104,7 +104,7 @@ class _Runner(Runner):
         lane_bytes = 4 * len(program.vector_registers) + self._scratch_size
         super().__init__(target, launch, self._lds_size + waves_of(target, launch) * LANES * lane_bytes)
         self._spare: list[Batch] = []
-        context.memory.add(self._startup.regions(context.events))
+        context.memory.add(self._startup.regions(context.events, context.logs_hidden_arguments))
         batch_waves = self.batch_blocks * self.waves_per_block
         self._core = kernel.code and CoreLaunch(kernel, kernel.code, context, batch_waves, self.waves_per_block)
         if any(instruction.mnemonic == "s_sendmsg" for instruction in program.instructions):

@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from laneprobe.engines.emulator.amdgcn.waves import LANES, Batch, pack_lanes
 from laneprobe.engines.emulator.grid_barrier import as_grid_barrier
 from laneprobe.engines.emulator.launch import GridLaunch
 from laneprobe.engines.emulator.memory import NO_HEAP, NO_PRINTF_BUFFER
-from laneprobe.engines.events import EventStream
+from laneprobe.engines.events import C, EventBatch, EventStream
 from laneprobe.engines.host_launch import Region
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.isa.amd.instruction import EXEC, MODE, PRIVATE_APERTURE, SHARED_APERTURE
@@ -38,7 +39,7 @@ class Startup:
         self._thread_ids &= (1 << 10 * (program.descriptor.get("system_vgpr_workitem_id", 2) + 1)) - 1
         self._exec = pack_lanes(thread < launch.threads)
 
-    def regions(self, events: EventStream | None) -> list[Region]:
+    def regions(self, events: EventStream | None, logs_hidden_arguments: bool) -> list[Region]:
         launch, descriptor = self._launch, self._program.descriptor
         threads = (blocks * size % (1 << 32) for blocks, size in zip(launch.grid, launch.block, strict=True))
         sizes = descriptor.get("private_segment_fixed_size", 0), lds_bytes(self._program, launch)
@@ -47,12 +48,23 @@ class Startup:
         # The device library's `mg_info`, for one grid on one GPU.
         grid = struct.pack("<Q2I2Q3I", 0, 0, 1, 0, launch.blocks * launch.threads, 0, 0, launch.blocks % (1 << 32))
         own = {ARGUMENTS_BASE: self._argument_block, _PACKET: packet, _QUEUE: queue}
-        regions = [_own_region(start, data, counted=False) for start, data in own.items()]
+        regions = [_own_region(start, data, counted=logs_hidden_arguments) for start, data in own.items()]
+        if events and logs_hidden_arguments:
+            events.edit = partial(self._drop_explicit_arguments, regions[0].device_address)
         if launch.cooperative:
             regions.append(as_grid_barrier(_own_region(_GRID, grid, counted=True), events))
         start, size = self._program.image
         regions += [replace(Region.of_host("", start, size), placed_at=start)] if size else []
         return [*regions, Region("", DATA_BASE, np.frombuffer(bytearray(self._program.data), np.uint8))]
+
+    def _drop_explicit_arguments(self, start: int, batch: EventBatch) -> None:
+        """Takes the site from each load that ends before the hidden arguments. One load may cover both kinds."""
+        program, rows = self._program, batch.rows
+        hidden = (argument.offset for argument in program.arguments if argument.kind.startswith("hidden_"))
+        first_hidden = min(hidden, default=program.argument_bytes + _PADDING)
+        loads = np.flatnonzero(rows["space"] == C.GLOBAL_SPACE)
+        ends = batch.addresses[loads, batch.active(loads).argmax(axis=1)] + rows["width"][loads] - start
+        rows["site"][loads[(ends > 0) & (ends <= first_hidden)]] = -1
 
     def prepare(self, batch: Batch) -> None:
         """Sets the batch's registers for its blocks."""

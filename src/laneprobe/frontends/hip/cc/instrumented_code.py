@@ -14,6 +14,7 @@ from typing import Any
 
 from laneprobe import __version__
 from laneprobe.engines.amd.rewrite import KernelProbes
+from laneprobe.frontends.hip.device_code import INSTRUMENTED_SECTION
 from laneprobe.isa.amd.code_object import CodeObject
 from laneprobe.isa.elf import (
     ALLOCATED,
@@ -26,8 +27,8 @@ from laneprobe.isa.elf import (
     ElfSection,
 )
 from laneprobe.isa.elf import SECTION as SECTION_HEADER
+from laneprobe.measurements.selection import BuildScope
 
-SECTION = ".laneprobe"
 _SOURCES = (
     "engines/amd/**/*.py", "engines/gpu/**/*.py", "measurements/*.py", "targets/*.py",
     "isa/llvm/*.py", "frontends/hip/cc/instrumented_code.py",
@@ -47,8 +48,7 @@ class InstrumentedCode:
     """The original's variables that it uses."""
     obstacles: dict[str, str] = field(default_factory=dict)
     """Why a kernel has no instrumented copy."""
-    scope: str = ""
-    """That of the build, as the user spells it."""
+    scope: BuildScope = field(default_factory=BuildScope)
     obstacle: str = ""
     """Why none has."""
     unchecked: str = ""
@@ -56,11 +56,11 @@ class InstrumentedCode:
 
 
 def embedded_in(image: bytes, instrumented: InstrumentedCode) -> bytes:
-    return with_section(image, SECTION, probes_version() + zlib.compress(pickle.dumps(instrumented, 5)))
+    return with_section(image, INSTRUMENTED_SECTION, probes_version() + zlib.compress(pickle.dumps(instrumented, 5)))
 
 
 def instrumented_code_of(code: CodeObject) -> InstrumentedCode:
-    content = bytes(code.elf.section(SECTION) or b"")
+    content = bytes(code.elf.section(INSTRUMENTED_SECTION) or b"")
     if not content:
         return InstrumentedCode(obstacle=NOT_INSTRUMENTED)
     if not content.startswith(probes_version()):

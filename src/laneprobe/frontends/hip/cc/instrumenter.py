@@ -23,7 +23,7 @@ from laneprobe.isa.graphs import reachable
 from laneprobe.isa.line_directives import FindFile
 from laneprobe.isa.llvm.ir import unescaped
 from laneprobe.isa.llvm.syntax import NAME
-from laneprobe.measurements.selection import Selection
+from laneprobe.measurements.selection import BuildScope, Selection
 from laneprobe.targets.names import find_target
 
 _MAY_FUSE = re.compile(r"= (?:fmul|fdiv|fptrunc) |@llvm\.fmuladd")
@@ -142,7 +142,8 @@ def _linked(
     image = toolchain.code_object(text, code.target)
     used = {relocation.symbol.name for relocation in Elf(image).relocations()}
     variables = [name for name in shared if name in used]
-    return InstrumentedCode(image, kernels, variables, obstacles, job.spelled_scope, unchecked=unchecked)
+    scope = BuildScope(Selection(job.scope), job.spelled_scope)
+    return InstrumentedCode(image, kernels, variables, obstacles, scope, unchecked=unchecked)
 
 
 def _whole_paths(ir: str) -> FindFile:

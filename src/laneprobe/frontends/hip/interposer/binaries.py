@@ -13,12 +13,11 @@ from laneprobe.engines.kernel_code import AmdgcnCode, BuildCache
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.hip.cc.instrumented_code import (
     NOT_INSTRUMENTED,
-    SECTION,
     InstrumentedCode,
     bound,
     instrumented_code_of,
 )
-from laneprobe.frontends.hip.device_code import image_at
+from laneprobe.frontends.hip.device_code import INSTRUMENTED_SECTION, image_at
 from laneprobe.frontends.hip.interposer.runtime import RemoteRuntime
 from laneprobe.frontends.hip.runtime.binary import Module
 from laneprobe.frontends.native.binary_files import BinaryFile, Build, Place
@@ -63,7 +62,9 @@ class GpuBinary(BinaryFile):
             place = self._place
             image = place.read_bytes() if isinstance(place, Path) else image_at(self._program, place[0])
             found = {target: bytes(data) for target, data in code_objects(image).items() if "gfx" in target}
-            return {target: data * (Elf(data).section(SECTION) is not None) for target, data in found.items()}
+            return {
+                target: data * (Elf(data).section(INSTRUMENTED_SECTION) is not None) for target, data in found.items()
+            }
         except (LaneprobeError, OSError, ValueError) as error:
             raise LaneprobeError(f"its code could not be read: {error}") from None
 

@@ -240,7 +240,6 @@ class HipLaunch(Launch):
             self._runtime.get("hipModuleGetFunction", loaded.module, copy.symbol.encode()),
             loaded.code.kernel(symbol),
         )
-        is_narrowed = instrumented.scope and metrics != Metrics.FAULTS
-        note = f"`laneprobe cc` put probes only within the scope {instrumented.scope}" if is_narrowed else None
+        note = None if metrics == Metrics.FAULTS else instrumented.scope.note
         code = PrebuiltCode(copy, function, original.descriptor["group_segment_fixed_size"], note)
         return code, parameters(loaded.code, original)

@@ -9,7 +9,7 @@ import numpy as np
 
 from laneprobe.engines.host_launch import Region
 from laneprobe.errors import LaneprobeError
-from laneprobe.frontends.hip.device_code import is_declared
+from laneprobe.frontends.hip.device_code import INSTRUMENTED_SECTION, is_declared
 from laneprobe.frontends.hip.runtime.status import HipStatus
 from laneprobe.frontends.native.process import window
 from laneprobe.frontends.native.stub.heap import Heap, HeapAllocation
@@ -19,6 +19,7 @@ from laneprobe.isa.amd.code_object import CodeObject, DeviceVariable, KernelEntr
 from laneprobe.isa.amd.instruction import Instruction, decode
 from laneprobe.isa.amd.listing import AmdFunction, AmdStatement, Body, Disassembly, link
 from laneprobe.isa.amd.program import Program
+from laneprobe.measurements.selection import BuildScope
 from laneprobe.targets.amd import TARGETS
 
 _PAGE = 4096
@@ -56,6 +57,15 @@ class Module:
     def variables(self) -> dict[str, DeviceVariable]:
         """Its variables by symbol, at their addresses in memory."""
         return {name: DeviceVariable(self.base + at, size) for name, (at, size) in self.code.variables.items()}
+
+    @cached_property
+    def build_scope(self) -> BuildScope:
+        if not self.code.elf.section(INSTRUMENTED_SECTION):
+            return BuildScope()
+        # It imports the AMD engine, which takes a while.
+        from laneprobe.frontends.hip.cc.instrumented_code import instrumented_code_of
+
+        return instrumented_code_of(self.code).scope
 
     def program(self, symbol: str) -> Program:
         """The kernel with all that it may call. Its name is the demangled one."""

@@ -98,7 +98,8 @@ class Kernels:
         info.find_passage = Build(lambda: binary.paths()[0], checksums).passage
         left_out = EXCLUDED if is_excluded(self._session.settings.excluded_libraries, binary.paths()) else None
         arrays = cache(partial(kernel_arrays, binary.module.code, function.kernel, program))
-        return _EmulatedKernel(info, AmdgcnCode(replace(signature.program, arrays=arrays)), signature, left_out)
+        code = AmdgcnCode(replace(signature.program, arrays=arrays), build_scope=binary.module.build_scope)
+        return _EmulatedKernel(info, code, signature, left_out)
 
 
 def _program(function: Function) -> Program:
