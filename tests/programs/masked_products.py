@@ -111,5 +111,5 @@ def bounds_only(x_ptr, y_ptr, z_ptr, out_ptr, n):
 for kernel in (other_product, bounds_only):
     first, second = (torch.zeros(2040 if "faulty" in sys.argv else 2048, device="cuda") for _ in range(2))
     for out in (first, second)[: 1 if "faulty" in sys.argv else 2]:
-        kernel[(1,)](*inputs, out, 997)
+        kernel[(1,)](*map(torch.clone, inputs), out, 997)
     print(kernel.__name__, "ok" if torch.equal(first, second) and first.any() else "differs")
