@@ -13,7 +13,7 @@ import ctypes, sys
 driver, found, module, function = ctypes.CDLL("libcuda.so.1"), *(ctypes.c_void_p() for _ in range(3))
 driver.cuGetProcAddress_v2(b"cuLaunchKernel", ctypes.byref(found), 4000, 0, None)
 ways = [driver.cuLaunchKernel, ctypes.CFUNCTYPE(ctypes.c_int)(found.value)]
-for step, (path, launch) in enumerate(zip(sys.argv[1:], ways * 2)):
+for step, (path, launch) in enumerate(zip(sys.argv[1:], ways * 3)):
     driver.cuModuleLoadData(ctypes.byref(module), open(path, "rb").read())
     driver.cuModuleGetFunction(ctypes.byref(function), module, b"strided")
     values = (ctypes.c_char_p * 3)(bytes([step]), bytes(8), bytes(8))
@@ -46,7 +46,9 @@ def run(mock, tmp_path, *arguments, **variables):
 
 
 def images():
-    return [built("strided.cu", options=(*USUAL, kind)) for kind in ("-ptx", "-fatbin", "-cubin")]
+    """PTX, a fat binary, and a cubin that holds no PTX."""
+    lined = [built("strided.cu", options=(*USUAL, kind)) for kind in ("-ptx", "-fatbin")]
+    return [*lined, built("strided.cu", options=("-arch=sm_90", "-cubin"))]
 
 
 def driver_program(mock, *options):
@@ -81,11 +83,16 @@ def test_the_note_of_a_refused_launch_says_whether_it_ran(mock, tmp_path, more, 
     assert done.notes == [f"{start}: cuLaunchKernel failed: too many resources"]
 
 
-def test_in_python_only_code_with_ptx_and_lines_comes_to_the_helper(mock, tmp_path):
+@pytest.mark.parametrize(("first", "last", "listed"), [("", "twin", 6), ("import torch", "bare", 4)])
+def test_with_pytorch_only_code_with_ptx_and_lines_comes_to_the_helper(mock, tmp_path, first, last, listed):
     ptx, fat, cubin = images()
     unlined = built("strided.cu", options=("-arch=sm_90", "-fatbin"))
-    done = run(mock, tmp_path, "-i", "--", PYTHON, "-c", LOOKS_UP, ptx, fat, cubin, unlined)
-    assert [line.split()[0] for line in done.launches] == ["twin", "twin", "bare", "bare"] and len(done.notes) == 2
+    kinds = ("-arch=sm_90", "-cubin"), ("-gencode=arch=compute_90a,code=sm_90a", "-Xfatbin=-compress-all", "-fatbin")
+    machine_code = [built("strided.cu", options=("-lineinfo", *kind)) for kind in kinds]
+    done = run(mock, tmp_path, "-i", "--", PYTHON, "-c", first + LOOKS_UP, ptx, fat, cubin, unlined, *machine_code)
+    assert [line.split()[0] for line in done.launches] == ["twin", "twin", "bare", last, "twin", "twin"]
+    assert len(done.notes) == listed
+    assert first or "compile it with -lineinfo" in done.notes[2]
 
 
 @pytest.mark.parametrize(("first", "distance"), [("", 1536), ("import torch", 1024)])

@@ -118,9 +118,9 @@ extern "C" void run() {
 """
 
 
-def library(folder, *options):
+def library(folder, *options, lines=("-lineinfo",)):
     (source := folder / "spreads.cu").write_text(LIBRARY)
-    path = built(source, options=("-lineinfo", "-shared", "-Xcompiler=-fPIC", *options))
+    path = built(source, options=(*lines, "-shared", "-Xcompiler=-fPIC", *options))
     return path, [PYTHON, "-c", f"import ctypes; ctypes.CDLL({str(path)!r}).run()"]
 
 
@@ -142,7 +142,7 @@ def test_a_library_that_nvcc_built_by_default_chooses_the_target_from_within_a_s
 
 @pytest.mark.no_fork
 def test_a_build_with_only_machine_code_is_told_how_to_add_ptx(tmp_path):
-    path, command = library(tmp_path, "-gencode=arch=compute_90,code=sm_90")
+    path, command = library(tmp_path, "-gencode=arch=compute_90,code=sm_90", lines=())
     done = laneprobe(*EMULATED, "-i", "--", *command)
     assert done.stdout.startswith("cudaErrorNoKernelImageForDevice")
     step = "they have no PTX for sm_90; add -gencode=arch=compute_90,code=compute_90 to nvcc's command"

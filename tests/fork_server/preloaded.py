@@ -95,9 +95,11 @@ class Interpreter:
             # The command adds the folder of its `sitecustomize`, and auditors that redirect only ROCm's libraries.
             theirs["PYTHONPATH"] = theirs.get("PYTHONPATH", "").partition(os.pathsep)[2]
             theirs["LD_AUDIT"] = self._environment.get("LD_AUDIT", "")
-            # This library acts only when the process starts a child with an environment of its own.
+            # These libraries act only when the process starts a child with an environment of its own, or uses NVRTC.
             preloads = theirs.get("LD_PRELOAD", "").split(":")
-            theirs["LD_PRELOAD"] = ":".join(library for library in preloads if "/inherit-" not in library)
+            theirs["LD_PRELOAD"] = ":".join(
+                path for path in preloads if "/inherit-" not in path and "/nvrtc-" not in path
+            )
         changed = {
             name for name in {*theirs, *self._environment} if theirs.get(name, "") != self._environment.get(name, "")
         }

@@ -137,8 +137,8 @@ def test_the_drivers_own_api(tmp_path):
         8,
         12,
         16,
+        20,
     ]
-    assert "no PTX" in left_out(done)["strided"]
 
 
 def test_an_extension_of_a_pytorch_program_is_measured_beside_its_triton_kernels(tmp_path):

@@ -32,6 +32,7 @@ TESTS = {
     "stub_driver": ["cuda/test_stub_driver.py::test_a_program_of_the_drivers_api_loads_ptx_and_fat_binaries"],
     "interposer": ["hip/test_swapping.py::test_every_way_of_launching_is_measured_or_listed"],
     "shim": ["cuda/test_shim.py::test_instrumented_kernels_get_the_programs_arguments_however_it_loads_and_launches"],
+    "nvrtc": ["cuda/test_run_time_compilers.py::test_a_kernel_from_nvrtc_is_measured_by_line"],
     "tracker": [f"{RANGES}::test_each_dispatch_carries_its_ranges", f"{RANGES}::{FLOOD}"],
     "roctx": [f"{RANGES}::test_filters_leave_launches_out"],
     "inherit": ["unit/test_inherited_variables.py"],

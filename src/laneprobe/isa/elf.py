@@ -101,6 +101,9 @@ class Elf:
                 return self._cut(section.offset, section.size)
         return None
 
+    def section_names(self) -> list[str]:
+        return [self._string(self.sections[self._names], section.name_at) for section in self.sections]
+
     def section_size(self, name: str) -> int:
         """Also of one that has no bytes in the file. 0 if there is none."""
         names = self.sections[self._names]

@@ -26,6 +26,7 @@ _LIBRARY_FOLDERS = (
     *("/include/hip/", "/hip/amd_detail/", "/lib/clang/", "/lib64/clang/", "/include/c++/", "/usr/include/"),
     *("/ocml/src/", "/ockl/src/", "/include/rocprim/", "/include/hipcub/", "/include/thrust/", "/include/rocwmma/"),
     *("-linux/include/", "/cuda/include/", "-packages/nvidia/", "/include/cccl/", "/include/cub/", "/torch/include/"),
+    *("/cupy/_core/include/", "/numba/cuda/", "/numba/cpython/", "/numba/np/"),
 )
 _CUDA_HEADER = "device_atomic_functions.h"
 """It marks the headers of a CUDA toolkit, wherever that was put."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from laneprobe.frontends.cuda import stub_driver
-from laneprobe.frontends.cuda.environment import shim_variables
+from laneprobe.frontends.cuda.environment import emulator_variables, shim_variables
 from laneprobe.frontends.hip.environment import runtime_variables
 from laneprobe.frontends.native.environment import C_FOLDER, preload
 from laneprobe.frontends.patches import on_leaving, patch, replacing, undone_after
@@ -61,7 +61,7 @@ def native_variables(settings: Settings, is_python: bool) -> tuple[dict[str, str
     if settings.gpu_vendor or obstacle:
         return for_hip, obstacle
     # The library that gives HIP programs their stub does so for CUDA too.
-    return for_hip | stub_driver.variables(settings.cache_folder("cuda")), None
+    return for_hip | stub_driver.variables(settings.cache_folder("cuda")) | emulator_variables(settings, for_hip), None
 
 
 def inherited(added: Mapping[str, str], settings: Settings) -> dict[str, str]:

@@ -10,8 +10,10 @@ from laneprobe.frontends.cuda.driver.memory import CudaCopies
 from laneprobe.frontends.cuda.graph_runtime import CudaGraphRuntime
 from laneprobe.frontends.cuda.images import CudaImage
 from laneprobe.frontends.cuda.launch import UNNAMED, CudaLaunch, CudaLaunchCall, read_launch
+from laneprobe.frontends.cuda.loaded_kernel import say_once
 from laneprobe.frontends.cuda.remote_driver import RemoteLink
 from laneprobe.frontends.cuda.tensor_maps import TensorMaps
+from laneprobe.frontends.cuda.xla_autotuning import is_autotuning, is_xla
 from laneprobe.frontends.native.channel import connect
 from laneprobe.frontends.native.helper import RUN_ORIGINAL, STOP, GpuHelper, NativeKernel, Words
 from laneprobe.frontends.native.process import Process
@@ -34,6 +36,7 @@ class CudaHelper(GpuHelper[CudaImage]):
         """By each handle of a module, a library, a function or a kernel."""
         self._symbols: dict[int, str] = {}
         self._library_kernels: set[int] = set()
+        self._has_xla = False
         self._graph_runtime = CudaGraphRuntime(
             program, self._known_handle, lambda handle: self._kernel_at(handle).info, self._describe
         )
@@ -52,6 +55,9 @@ class CudaHelper(GpuHelper[CudaImage]):
         if name.startswith("cuGraphLaunch"):
             return self.graphs.replay(words[0], words[1] or cuda.PER_THREAD_STREAM * name.endswith("_ptsz"))
         call = read_launch(self.program, name, words)
+        if self._has_xla and is_autotuning(self._symbol_of(call.kernel), self.session.watch.position().ranges):
+            say_once("the trials of XLA's autotuning run as they are, and are left out of the report")
+            return False
         return not self._is_for_replays(call.stream) and self._offer(self._describe(call))
 
     def _describe(self, call: CudaLaunchCall) -> CudaLaunch:
@@ -89,12 +95,13 @@ class CudaHelper(GpuHelper[CudaImage]):
         return self._symbols.get(handle, UNNAMED)
 
     def _loaded(self, words: Words) -> None:
-        self._images[words[0]] = CudaImage(self.program, words[1], words[2:3])
+        self._images[words[0]] = CudaImage(self.program, words[1], words[2:3], is_cubin=bool(words[3]))
 
     def _loaded_briefly(self, words: Words) -> None:
         """An image that the program read or built belongs to the library that loads it."""
         self._images[words[0]] = CudaImage(self.program, words[1], words[1:3])
         self._images[words[0]].keep()
+        self._has_xla = self._has_xla or is_xla(self._images[words[0]].path())
 
     def _loaded_file(self, words: Words) -> None:
         path = self.program.path_at(words[1])

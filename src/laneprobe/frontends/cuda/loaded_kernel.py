@@ -18,7 +18,7 @@ from laneprobe.frontends.cuda.arguments import Word, pointer_words
 from laneprobe.frontends.cuda.assembler import Assembler
 from laneprobe.frontends.cuda.images import CudaImage
 from laneprobe.frontends.cuda.rounding import with_fixed_rounding
-from laneprobe.isa.nvidia.excerpt import ADDRESSES, excerpt
+from laneprobe.isa.nvidia.excerpt import ADDRESSES, Excerpt, excerpt
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.sites import Location
 from laneprobe.recording.recorder import KernelInfo
@@ -48,7 +48,7 @@ class LoadedKernel:
             raise LaneprobeError("probes need compute capability 8.0 or later")
         self.code = excerpt(image.files(self._attribute(_PTX_VERSION), capability), symbol)
         self._assembler = Assembler(info.target.name, self.code.source, session.settings.cache_folder("probed"))
-        note_missing_lines(self.code.ptx)
+        note_missing_lines(self.code)
         self.words = pointer_words(self.code, info.name)
         self.most_threads = self._attribute(_MOST_THREADS)
         self._module = cuda.create("cuFuncGetModule", function)
@@ -122,8 +122,9 @@ class LoadedKernel:
             cuda.call("cuFuncSetAttribute", copy, which, value)
 
 
-def note_missing_lines(ptx: str) -> None:
-    if ".loc" not in ptx:
+def note_missing_lines(code: Excerpt) -> None:
+    """Generated code, such as XLA's, has no lines even when it is built with them."""
+    if ".loc" not in code.ptx and "-lineinfo" not in code.source.options:
         say_once("some CUDA kernels have no line information; build them with -lineinfo, or with `laneprobe cc`")
 
 

@@ -5,29 +5,22 @@
 
 #define _GNU_SOURCE
 #define HELPER "LANEPROBE_CUDA"
+#define OWNS_GRAPHS !is_in_python()
 #include "interposing.h"
+#include "nvrtc.h"
 
 #define WRAPPER "\xb1\x43\x62\x46"
 #define FAT "\x50\xed\x55\xba"
 
-typedef void *(*lookup)(void *, const char *);
 enum { CUDA_SUCCESS, CUDA_ERROR_NOT_FOUND = 500, LEGACY = 1, PER_THREAD = 2 };
 enum { KEPT_HANDLES = 1 << 14, PRELINKED = 2 };
 
 static int has_results, has_finished;
 
-/* A sanitizer calls `dlsym` before it has set itself up. */
-#define UNSANITIZED __attribute__((no_sanitize("address", "undefined")))
-
-static UNSANITIZED lookup loaders_dlsym(void) {
-  static const char *const versions[] = {"GLIBC_2.34", "GLIBC_2.2.5", "GLIBC_2.17"};
-  static lookup found;
-  for (int at = 0; at < 3 && !found; at++) found = dlvsym(RTLD_NEXT, "dlsym", versions[at]);
-  return found;
-}
-
-/* In Python, Triton's frontend measures its own kernels and counts those of libraries, which must not wait for us. */
-static int takes_all(void) { return !is_in_python(); }
+/* With PyTorch, Triton's frontend measures its own kernels and counts those of libraries, which must not wait for us.
+   Looking for PyTorch is slow, so that is done only when code is loaded or memory is allocated. */
+static int has_pytorch;
+static int takes_all(void) { return !has_pytorch; }
 
 /* The handles whose code has PTX. One that finds no place here is merely asked about. */
 static word handles[KEPT_HANDLES];
@@ -56,7 +49,15 @@ static int want(word handle, int wanted) {
   return wanted;
 }
 
-/* Whether an image may hold PTX that this GPU can run, and in Python line information too. fatbin.py has the layout. */
+/* A cubin with line information holds its PTX, in a section of this name. */
+static int cubin_has_ptx(const char *image) {
+  const Elf64_Ehdr header = *(const Elf64_Ehdr *)memcpy(&(Elf64_Ehdr){0}, image, sizeof header);
+  Elf64_Shdr names;
+  memcpy(&names, image + header.e_shoff + header.e_shstrndx * sizeof names, sizeof names);
+  return memmem(image + names.sh_offset, names.sh_size, ".nv_debug_ptx_txt", 17) != NULL;
+}
+
+/* Whether an image may hold PTX that this GPU can run, and with PyTorch line information too. fatbin.py has the layout. */
 static int may_hold_ptx(const char *image) {
   const char *capability = getenv("LANEPROBE_CAPABILITY");
   if (!memcmp(image, WRAPPER, 4)) {
@@ -64,23 +65,31 @@ static int may_hold_ptx(const char *image) {
       if (may_hold_ptx(*part)) return 1;
     image = (const char *)AT(image + 8);
   }
-  if (memcmp(image, FAT, 4)) return memcmp(image, "\177ELF", 4) && (takes_all() || strstr(image, ".loc"));
+  if (!memcmp(image, ELFMAG, SELFMAG)) return cubin_has_ptx(image);
+  if (memcmp(image, FAT, 4)) return takes_all() || strstr(image, ".loc");
   for (const char *entry = image + 16, *end = entry + AT(image + 8); entry < end && capability;) {
-    uint32_t fields[8];
+    uint32_t fields[10];
     memcpy(fields, entry, sizeof fields);
     int has_lines = memmem(entry, fields[1], "line-info", 9) || memmem(entry, fields[1], "-g ", 3);
     if ((fields[0] & 0xFFFF) == 1 && fields[7] <= (uint32_t)atoi(capability) && (has_lines || takes_all())) return 1;
+    /* A cubin has the name of its source only if it has line information. */
+    if ((fields[0] & 0xFFFF) == 2 && fields[7] / 10 == (uint32_t)atoi(capability) / 10 && fields[9]) return 1;
     if (!fields[1]) break;
     entry += fields[1] + (fields[2] | (word)fields[3] << 32);
   }
   return 0;
 }
 
+/* Triton loads its kernels, and their instrumented copies, through a module of this name. */
+static int is_tritons(void *caller) { return has_pytorch && strstr(file_at(caller), "/cuda_utils."); }
+
 /* The runtime's images stay as long as their libraries. Any other may be freed, so the helper reads it now. */
 static void loaded(word handle, word image, void *caller) {
   int is_lasting = !memcmp((void *)image, WRAPPER, 4);
-  if (!want(handle, may_hold_ptx((char *)image))) {
-    if (takes_all()) post("loaded", WORDS(handle, 0, is_lasting ? image : (word)caller));
+  int is_cubin = !memcmp((void *)image, ELFMAG, SELFMAG);
+  has_pytorch = is_in_pytorch();
+  if (!want(handle, !is_tritons(caller) && may_hold_ptx((char *)image))) {
+    if (takes_all()) post("loaded", WORDS(handle, 0, is_lasting ? image : (word)caller, is_cubin));
   } else if (is_lasting) {
     post("loaded", WORDS(handle, image, image));
   } else {
@@ -90,6 +99,7 @@ static void loaded(word handle, word image, void *caller) {
 
 static void loaded_file(word handle, const char *path) {
   char magic[4] = {0};
+  has_pytorch = is_in_pytorch();
   FILE *file = takes_all() ? NULL : fopen(path, "rbe");
   int is_cubin = file && fread(magic, 4, 1, file) && !memcmp(magic, "\177ELF", 4);
   if (file) fclose(file);
@@ -141,7 +151,7 @@ static void interpose_on(const char *name, void **found);
 #define DERIVE(is_kernel) ON_SUCCESS(derived(AT(w0), w1, is_kernel))
 #define UNLOAD BEFORE(if (is_wanted(w0)) post("unloaded", WORDS(w0)))
 #define ALLOCATE(address, size) ON_SUCCESS(post("allocated", WORDS(address, size)))
-#define ALLOCATE_ON_GPU(size, stream) ON_SUCCESS(allocated_on_gpu(AT(w0), size, stream))
+#define ALLOCATE_ON_GPU(size, stream) ON_SUCCESS(has_pytorch = is_in_pytorch(); allocated_on_gpu(AT(w0), size, stream))
 #define ALLOCATE_BLOCK(stream) words[1] = with_margin(w1); ALLOCATE_ON_GPU(w1, stream)
 #define ADD_NODE(about) ON_SUCCESS(if (*(int *)about == ALLOCATING_NODE) allocated_by_node())
 #define INSTANTIATE ON_SUCCESS(graph_changed(__func__, WORDS(AT(w0), w1)))
@@ -293,6 +303,7 @@ static UNSANITIZED __attribute__((noinline)) void *ours_for(void *library, const
 
 /* The loader searches from its caller, so the last call must be a jump, as it is from -O2 on. */
 UNSANITIZED void *dlsym(void *library, const char *name) {
+  if (is_nvrtc_hook(name)) return nvrtc_hook(library, name);
   void *ours = ours_for(library, name);
   return ours ? ours : loaders_dlsym()(library, name);
 }

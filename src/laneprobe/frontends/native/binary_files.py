@@ -55,9 +55,9 @@ class BinaryFile:
         return self._is_excluded
 
     def build_of(self, symbol: str) -> Build:
-        return Build(self._path)
+        return Build(self.path)
 
-    def _path(self) -> str:
+    def path(self) -> str:
         if isinstance(self._place, Path):
             return str(self._place)
         paths = (mapping.path for mapping in map(self._program.mapping_at, self._place) if mapping)

@@ -6,6 +6,7 @@ import sys
 from types import ModuleType
 
 from laneprobe.errors import LaneprobeError, say
+from laneprobe.frontends.python import cuda_compilers
 from laneprobe.frontends.system_tools import libraries
 from laneprobe.profiles.names import PERFORMANCE, SANITIZE
 from laneprobe.session.ranks import sign_in
@@ -28,6 +29,11 @@ def attach(module: ModuleType, settings: Settings | None = None) -> None:
     if name.endswith("pynvml"):
         if settings.is_emulated:
             libraries.attach_nvml(module, find_target(settings.target))
+        return
+    if name in cuda_compilers.COMPILERS:
+        # A process that was started without the shim could not measure what they build.
+        if "LANEPROBE_NVRTC" in os.environ:
+            cuda_compilers.COMPILERS[name](module, settings)
         return
     sign_in(settings.folder)
     try:

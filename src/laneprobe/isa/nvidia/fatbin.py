@@ -1,4 +1,4 @@
-"""The PTX in an image that the driver loads: a fat binary, or PTX itself. A cubin has none."""
+"""The PTX in an image that the driver loads: a fat binary, or PTX itself. `cubin_ptx.py` reads that of a cubin."""
 
 import re
 import struct
@@ -100,6 +100,14 @@ def source_for(read: Read, built_for: int | None, gpu: int) -> EmbeddedPtx | Non
         return None
     best = max(fitting, key=lambda entry: (entry.capability, entry.rank))
     return EmbeddedPtx(as_text(_unpacked(read(best.start, best.size), best)), best.options, bool(cubins))
+
+
+def cubin_for(read: Read, gpu: int) -> bytes | None:
+    """The machine code that the GPU takes."""
+    cubins = [entry for entry in entries(read) if not entry.is_ptx and entry.capability // 10 == gpu // 10]
+    usable = [entry for entry in cubins if entry.capability <= gpu and _runs_on(entry, gpu)]
+    best = max(usable, key=lambda entry: (entry.capability, entry.rank), default=None)
+    return _unpacked(read(best.start, best.size), best) if best else None
 
 
 def as_text(image: bytes) -> str:

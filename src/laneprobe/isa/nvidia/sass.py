@@ -5,12 +5,13 @@ The encoding is that of compute capability 8.0 to 12.1. NVIDIA does not document
 """
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from laneprobe.isa.control_flow import EXIT, ControlFlow, Jump
 from laneprobe.isa.elf import Elf, reading
+from laneprobe.isa.nvidia.line_table import rows
 
 NEWEST_CAPABILITY = 121
 _INSTRUCTION_BYTES = 16
@@ -48,8 +49,6 @@ _PIPES = {
 _FAR_LOADS = (0x17E, 0x180, 0x181, 0x183, 0x18A, 0x18B, 0x1A2, 0x1A3, 0x1A8, 0x1A9, 0x1AF)
 """Loads and atomics that may leave the SM, and `LDGDEPBAR`, which stands for the asynchronous copies before it."""
 _COUNTED_WAIT, _SCOREBOARDS = 0x11A, 6
-_COPY, _ADVANCE_PC, _ADVANCE_LINE, _ADD_CONSTANT_PC, _FIXED_ADVANCE_PC = 1, 2, 3, 8, 9
-_END_SEQUENCE = 1
 
 
 class SassInstruction(NamedTuple):
@@ -195,8 +194,8 @@ def instructions(cubin: bytes, kernel: str) -> list[SassInstruction]:
     """A kernel's instructions with source lines, 0 for none. No other function may have lines."""
     with reading("its lines"):
         table = Elf(cubin).section(".debug_line")
-        rows = pairwise(_rows(bytes(table))) if table else ()
-        lines = {at: line for (start, line), (end, _) in rows for at in range(start, end, _INSTRUCTION_BYTES) if line}
+        spans = pairwise(row[:2] for row in rows(bytes(table or b"")))
+        lines = {at: line for (start, line), (end, _) in spans for at in range(start, end, _INSTRUCTION_BYTES) if line}
     return [
         SassInstruction(bits, at, lines.get(at * _INSTRUCTION_BYTES, 0)) for bits, at, _ in machine_code(cubin, kernel)
     ]
@@ -211,38 +210,3 @@ def control_flow(code: Sequence[SassInstruction], capability: int) -> ControlFlo
         if code[at].bits & 0x1FF == _INDIRECT_BRANCH:
             jumps[at] = jumps[at]._replace(targets=[start for start in orphans if at < start < len(code)])
     return ControlFlow(len(code), jumps)
-
-
-def _rows(table: bytes) -> Iterator[tuple[int, int]]:
-    """Addresses and lines, from a table of DWARF 2 or 3. The row that ends a sequence has line 0."""
-    size, _, header, step, _, base, span, first_special = struct.unpack_from("<IHIBBbBB", table)
-    data, address, line = iter(table[10 + header : 4 + size]), 0, 1
-    for opcode in data:
-        if opcode >= first_special:
-            advance, change = divmod(opcode - first_special, span)
-            address, line = address + step * advance, line + base + change
-            yield address, line
-        elif opcode == 0:
-            if [next(data, 0) for _ in range(_number(data))][:1] == [_END_SEQUENCE]:
-                yield address, 0
-                address, line = 0, 1
-        elif opcode == _COPY:
-            yield address, line
-        elif opcode == _ADVANCE_LINE:
-            line += _number(data, is_signed=True)
-        elif opcode == _FIXED_ADVANCE_PC:
-            address += next(data, 0) + (next(data, 0) << 8)
-        elif opcode in (_ADVANCE_PC, _ADD_CONSTANT_PC):
-            address += step * (_number(data) if opcode == _ADVANCE_PC else (255 - first_special) // span)
-        else:
-            for _ in range(table[14 + opcode]):
-                _number(data)
-
-
-def _number(data: Iterator[int], is_signed: bool = False) -> int:
-    value = shift = byte = 0
-    for byte in data:
-        value, shift = value | (byte & 0x7F) << shift, shift + 7
-        if byte < 0x80:
-            break
-    return value - (1 << shift) if is_signed and byte & 0x40 else value

@@ -68,8 +68,8 @@ class Kernels:
 
     def _describe(self, function: Function) -> _EmulatedKernel:
         info, paths = self._runner.info(demangled(function.symbol)), function.binary.paths()
-        info.find_passage = Build(lambda: paths[0]).passage
-        note_missing_lines(function.module.code.ptx)
+        info.find_passage = Build(str if function.binary.image.is_in_no_file else lambda: paths[0]).passage
+        note_missing_lines(function.module.code)
         left_out = EXCLUDED if is_excluded(self._session.settings.excluded_libraries, paths) else None
         return _EmulatedKernel(info, pointer_words(function.module.code, info.name), BuildCache(), left_out)
 

@@ -54,7 +54,7 @@ class GpuBinary(BinaryFile):
             codes = (loaded.code for loaded in self.loaded.values())
             return next((lines_of(code).checksums(code.kernel(symbol).address) for code in codes), {})
 
-        return Build(self._path, checksums)
+        return Build(self.path, checksums)
 
     def _read(self) -> dict[str, bytes]:
         """Code objects by target. Uninstrumented ones, which may be a library's hundreds of megabytes, are dropped."""

@@ -66,8 +66,13 @@ static void graph_changed(const char *name, const word *words) {
   if (!is_in_python()) ask(name, words);
 }
 
+/* Whether the program may count on the nodes of its graphs, so that a fill must not be captured. */
+#ifndef OWNS_GRAPHS
+#define OWNS_GRAPHS takes_all()
+#endif
+
 /* Memory from a pool may be used only in the order of its stream. */
 static void allocated_on_gpu(word address, word size, word stream) {
   post("allocated", WORDS(address, size));
-  if (poisons()) ask("poison", WORDS(address, size, stream, takes_all()));
+  if (poisons()) ask("poison", WORDS(address, size, stream, OWNS_GRAPHS));
 }

@@ -51,7 +51,8 @@ static const char *own_file(void) {
 static char *for_cuda(const char *name, const char *asker) {
   int is_package = strstr(asker, "/site-packages/") || strstr(asker, "/dist-packages/") || strstr(asker, "/lib-dynload/");
   int is_python = strstr(own_file(), "python") != NULL;
-  return has_torch_cuda || (is_python && (is_package || !*asker)) ? (char *)name : built(driver, "libcuda.so", '1');
+  int is_cupy = strstr(asker, "/cupy/") || strstr(asker, "/cupy_backends/");
+  return has_torch_cuda || (is_python && !is_cupy && (is_package || !*asker)) ? (char *)name : built(driver, "libcuda.so", '1');
 }
 
 char *la_objsearch(const char *name, uintptr_t *cookie, unsigned stage) {

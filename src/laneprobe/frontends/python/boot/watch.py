@@ -21,6 +21,12 @@ WATCHED = (
     "torch._inductor.output_code",
     "torch._inductor.runtime.benchmarking",
     "torch._inductor.runtime.triton_heuristics",
+    # Frameworks that compile CUDA kernels.
+    "cupy",
+    "numba.cuda.dispatcher",
+    "jax_plugins.xla_cuda12",
+    "jax_plugins.xla_cuda13",
+    "torch.utils.cpp_extension",
     # Profilers, to which the count of other kernels gives way.
     "triton.profiler",
     "cupti",

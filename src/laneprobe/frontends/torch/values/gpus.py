@@ -88,7 +88,7 @@ def _compiled(option: str) -> bytes:
 
     call("nvrtcCreateProgram", byref(program), _SOURCE.read_bytes(), b"scan.cu", 0, None, None)
     try:
-        call("nvrtcCompileProgram", program, 1, (c_char_p * 1)(option.encode()))
+        call("nvrtcCompileProgram", program, 2, (c_char_p * 2)(option.encode(), b"-DLANEPROBE_OWN"))
         call("nvrtcGetCUBINSize", program, byref(size))
         call("nvrtcGetCUBIN", program, code := ctypes.create_string_buffer(size.value))
     finally:
