@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import hip_programs
 import hipcc
 import pytest
-from support import PYTHON, complaints, laneprobe
+from support import PROGRAMS, PYTHON, complaints, laneprobe
 
 from laneprobe.errors import UsageError
 from laneprobe.frontends.hip import stub_runtime
@@ -235,3 +235,17 @@ def test_a_hip_program_gets_the_emulator_beside_an_nvidia_gpu(machine, monkeypat
         "emulator",
         "gfx942",
     )
+
+
+def test_a_program_of_rocm_5_gets_its_own_numbers_and_structures(tmp_path):
+    compile_c((PROGRAMS / "rocm_5.c").read_text(), *hip_programs.linking(5), "-o", tmp_path / "old")
+    done = laneprobe("--target", "gfx90a", "--", tmp_path / "old")
+    assert done.stdout.splitlines()[:6] == [
+        "version 5, gcnArch 910, gfx90a:sramecc+:xnack-",
+        "types 1 0 0, and status 1 for unregistered memory",
+        "as attributes 1 1",
+        "rows bcfg",
+        "volume fg",
+        "node type: status 801",
+    ], done.stderr
+    assert "does not have hipGraphNodeGetType for ROCm 5" in done.stderr

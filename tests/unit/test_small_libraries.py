@@ -35,7 +35,8 @@ def test_which_searches_get_the_stand_in(tmp_path, monkeypatch):
     search = searcher(FRONTENDS / "native/c/redirect.c", tmp_path, monkeypatch, "LANEPROBE_STUB_RUNTIME")
     assert search("libamdhip64.so") == "OURS/libamdhip64.so.7"
     assert search("/" + "x" * 5000 + "/libamdhip64.so.6.4.1") == "OURS/libamdhip64.so.6"
-    for name in ("", "/", "libamdhip", "libamdhip64.so.5", "/venv/torch/lib/libamdhip64.so"):
+    assert search("libamdhip64.so.5") == "OURS/libamdhip64.so.5"
+    for name in ("", "/", "libamdhip", "libamdhip64.so.4", "/venv/torch/lib/libamdhip64.so"):
         assert search(name) == name
     assert search("libamdhip64.so", asker=b"/venv/torch/lib/libc10_hip.so") == "libamdhip64.so"
     assert search("libamdhip64.so", stage=IN_CACHE) == "libamdhip64.so"

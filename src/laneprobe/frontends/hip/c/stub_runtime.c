@@ -4,8 +4,10 @@
 #include <math.h>
 
 #include "stub.h"
+#include "rocm_5.h"
 
-enum { VERSION = MAJOR == 6 ? 60443482 : 70125424, DEEPEST_LAUNCH = 16, MISSING_CONFIGURATION = 52 };
+enum { VERSION = MAJOR == 5 ? 50731921 : MAJOR == 6 ? 60443482 : 70125424 };
+enum { DEEPEST_LAUNCH = 16, MISSING_CONFIGURATION = 52 };
 
 typedef struct { uint32_t x, y, z; } dim3;
 typedef struct { size_t width, height, depth; } extent;
@@ -41,7 +43,7 @@ static __attribute__((noinline)) int forward(const char *name, const word *words
   /* The compiler at run time needs no GPU, so a real one serves if the program has it. */
   function real = strncmp(name, "hiprtc", 6) ? NULL : dlsym(RTLD_NEXT, name);
   if (real) return run(real, words);
-  return noted(tell(name, words));
+  return noted(MAJOR == 5 ? tell_as_rocm_5(name, words) : tell(name, words));
 }
 
 #include "exports.h"

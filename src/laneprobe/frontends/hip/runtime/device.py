@@ -84,7 +84,9 @@ class DeviceCalls(Part):
     def _describe(self, out: int, device: int, structure: str) -> None:
         require(out)
         require(device == 0, Status.InvalidDevice)
-        self._process.write(out, STRUCTURES[structure].pack(self._properties))
+        # Only ROCm 5 has gcnArch, in which gfx90a is 910.
+        number = 100 * self._properties["major"] + 10 * self._properties["minor"] + int(self.target.name[-1], 16)
+        self._process.write(out, STRUCTURES[structure].pack(self._properties | {"gcnArch": number}))
 
     @api("hipDeviceGetAttribute")
     def attribute(self, out: int, attribute: Int, device: Ordinal) -> None:

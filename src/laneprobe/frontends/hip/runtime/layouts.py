@@ -25,7 +25,7 @@ STRUCTURES = {
         "memoryBusWidth:316:i totalConstMem:320:Q major:328:i minor:332:i multiProcessorCount:336:i "
         "l2CacheSize:340:i maxThreadsPerMultiProcessor:344:i clockInstructionRate:352:i arch:356:I "
         "concurrentKernels:360:i pciBusID:368:i maxSharedMemoryPerMultiProcessor:376:Q canMapHostMemory:388:i "
-        "gcnArchName:396:256s cooperativeLaunch:656:i memPitch:712:Q textureAlignment:720:Q "
+        "gcnArch:392:i gcnArchName:396:256s cooperativeLaunch:656:i memPitch:712:Q textureAlignment:720:Q "
         "texturePitchAlignment:728:Q isLargeBar:764:i managedMemory:772:i concurrentManagedAccess:780:i",
     ),
     "hipPointerAttribute_t": layout(

@@ -33,10 +33,10 @@ static char *built(struct stub stub, const char *stem, char version) {
 static char *for_hip(const char *name, const char *file, const char *asker) {
   if (strstr(asker, "/torch/lib/") || strstr(name, "/torch/lib/")) return (char *)name;
   const char *ending = file + sizeof HIP - 1;
-  if (!strncmp(ending, ".6", 2) || !strncmp(ending, ".7", 2)) {
+  if (ending[0] == '.' && ending[1] >= '5' && ending[1] <= '7') {
     major = ending[1];
   } else if (*ending) {
-    fprintf(stderr, "laneprobe: the program needs %s, but only ROCm 6 and 7 can be emulated\n", file);
+    fprintf(stderr, "laneprobe: the program needs %s, but only ROCm 5 to 7 can be emulated\n", file);
     return (char *)name;
   }
   return built(runtime, HIP, major);
