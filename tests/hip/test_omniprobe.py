@@ -70,6 +70,7 @@ def test_a_scope_is_never_taken_for_a_clean_kernel(omniprobe):
     assert "executed 8 times, 16 cache lines needed, 16 cache lines used" in done.stdout
     assert done.stdout.count("executed") == 1 and "No bank conflicts" not in done.stdout
     assert "Some accesses were not counted, and the others are clean" in done.stdout
+    assert f"Instrumentation scope active: two_kernels.hip:{IN_A_ROW}\n" in done.stderr
 
 
 def test_json_is_one_array_with_the_fields_of_old_and_new_versions(omniprobe, tmp_path):
@@ -135,6 +136,14 @@ def test_a_link_with_the_old_name_dumps_the_variables_and_runs_nothing(tmp_path)
     variables = dict(word.split("=", 1) for word in shlex.split(done.stdout))
     assert json.loads(variables["LANEPROBE_SETTINGS"])["analyzers"] == ["Heatmap"]
     assert done.returncode == 0 and not (tmp_path / "ran").exists()
+
+
+def test_kernels_that_could_not_be_measured_are_listed_as_omniprobes_api_reads_them(program):
+    """The program was not built with `laneprobe cc`, which a GPU needs."""
+    done = laneprobe("omniprobe", "-i", "--", program, env={"LANEPROBE_EMULATED_CARD": "gfx942"})
+    listed = "2 kernel(s) ran uninstrumented because no instrumented clone was found:\n"
+    listed += "  strided (5 dispatches)\n  banked (5 dispatches)\n"
+    assert listed in done.stderr and "Found instrumented" not in done.stderr and done.stdout == ""
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import time
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 
 from laneprobe import __version__
 from laneprobe.cli.run import inputs_of
@@ -27,7 +28,7 @@ class _OmniprobeOutput(Output):
 
     def report(self, profile: Profile, analyzers: Sequence[str] | None = None) -> None:
         analyzers = profile.analyzers or ([] if profile.failures else [names.DISPATCH_TIMING])
-        for line in messages.instrumented_dispatches(profile):
+        for line in chain(messages.scope_in_force(profile), messages.instrumented_dispatches(profile)):
             to_stderr(line)
         with self.opened() as out:
             if self.format == "json":

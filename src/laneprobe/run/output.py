@@ -63,10 +63,8 @@ class Output:
         check_choice("-t/--log-format", format, names.REPORT_FORMATS, "laneprobe report")
         if saved and (ending := _FORMATS_BY_ENDING.get(Path(saved).suffix.lower())):
             if report != "console" or format not in (None, ending):
-                raise UsageError(
-                    f"-o saves the profile, which is SQLite, so {saved} needs another ending, such as .laneprobe"
-                )
-            say(f"by its ending, {saved} gets the report, as with -l; to save the profile, give -o FILE.laneprobe")
+                raise UsageError(f"a profile is SQLite, so {saved} needs another ending, such as .laneprobe")
+            say(f"by its ending, {saved} gets the report, as with -l; a profile needs one such as .laneprobe")
             report, saved = saved, None
         self.format = format or _FORMATS_BY_ENDING.get(Path(report).suffix.lower())
         """The format that was asked for, by `-t` or by the ending of `-l`."""

@@ -4,8 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 
 from laneprobe import notes
+from laneprobe.profiles.names import SCOPE_FLAG
 from laneprobe.profiles.reader import Profile
 from laneprobe.reports.omniprobe.numbering import numbered_dispatches
+
+
+def scope_in_force(profile: Profile) -> Iterator[str]:
+    if scope := profile.filters.get(SCOPE_FLAG):
+        yield f"Instrumentation scope active: {scope}"
 
 
 def instrumented_dispatches(profile: Profile) -> Iterator[str]:
