@@ -11,6 +11,7 @@ from support import PYTHON, laneprobe
 from laneprobe.frontends.cuda.xla_autotuning import is_autotuning
 from laneprobe.isa.nvidia.cubin_ptx import ptx_in
 from laneprobe.isa.nvidia.ptx import parse
+from laneprobe.profiles.cpp_names import short_name
 
 FRAMEWORKS = {
     "cupy/__init__.py": "import cupy.cuda.compiler",
@@ -30,7 +31,7 @@ from laneprobe.session.settings import Settings
 COMPILERS["torch.utils.cpp_extension"](builder, Settings.from_environment())
 compile = cupy.cuda.compiler._compile_with_cache_cuda
 print(json.dumps({
-    "cupy": [compile("", ("-O1",)), compile("", options=("-G",))],
+    "cupy": [compile("", ("-O1",))[:-1], compile("", options=("-G",))[:-1], compile("", ())[-1].split("=")[0]],
     "numba": [CUDADispatcher(0, {}).options, CUDADispatcher(0, {"debug": True}).options, CUDACache()._index_key(1)],
     "extension": [builder._jit_compile("", [], [], None), builder._get_build_directory("own", False)],
     "variables": [os.environ["XLA_FLAGS"], os.environ["NVCC_APPEND_FLAGS"]],
@@ -77,7 +78,7 @@ def test_frameworks_build_with_lines_and_apart_from_a_plain_runs_builds(mock, tm
     variables = {"LD_LIBRARY_PATH": str(mock), "XLA_FLAGS": "--own=1", "NVCC_APPEND_FLAGS": "-DOWN"}
     done = laneprobe("-l", os.devnull, "--", PYTHON, "-c", ASKS, cwd=tmp_path, env=variables)
     assert json.loads(done.stdout) == {
-        "cupy": [["-O1", "-lineinfo"], ["-G"]],
+        "cupy": [["-O1", "-lineinfo"], ["-G"], "-DLANEPROBE_STAMP"],
         "numba": [{"lineinfo": True}, {"debug": True}, [1, "-lineinfo"]],
         "extension": [["-lineinfo"], "own/laneprobe"],
         "variables": ["--own=1 --xla_gpu_generate_line_info=true", "-DOWN -lineinfo"],
@@ -92,6 +93,10 @@ def outline(ptx):
             yield statement.opcode, "".join(statement.operands).split()
             if statement.verb in ("ld", "st", "atom") and statement.space in ("global", "shared", "generic"):
                 yield [frame[:2] for frame in statement.location.stack]
+
+
+def test_a_kernel_of_numbas_is_shown_without_its_options():
+    assert short_name("__main__::pick[abi:v1][abi:cw51cXTLSUwv1sDUaKthqaNgoKmjgMVuW1AiA8rAEg2UjxRK](long)") == "pick"
 
 
 def test_only_xlas_trials_count_as_its_autotuning():

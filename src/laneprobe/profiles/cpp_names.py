@@ -53,6 +53,8 @@ def _forms(name: str) -> Iterator[str]:
     """The same number of forms for every name, from the whole to the shortest."""
     yield name
     yield (plain := re.sub(r"HIP_vector_type<(\w+), (\d)u>", r"\1\2", without_signature(name)))
+    # Numba puts its options into tags.
+    plain = re.sub(r"\[abi:\w+\]", "", plain)
     if "::" in plain:
         plain = _NAMESPACES.sub("", _LAMBDAS.sub("::lambda", _without_parentheses(plain)))
         plain = re.sub(r"\b(\d+)[ul]+\b", r"\1", plain).replace(" >", ">")

@@ -31,8 +31,7 @@ def attach(module: ModuleType, settings: Settings | None = None) -> None:
             libraries.attach_nvml(module, find_target(settings.target))
         return
     if name in cuda_compilers.COMPILERS:
-        # A process that was started without the shim could not measure what they build.
-        if "LANEPROBE_NVRTC" in os.environ:
+        if cuda_compilers.RECORDS in os.environ:
             cuda_compilers.COMPILERS[name](module, settings)
         return
     sign_in(settings.folder)

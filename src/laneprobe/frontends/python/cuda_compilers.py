@@ -8,6 +8,7 @@ import mmap
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,6 +17,8 @@ from laneprobe.frontends.patches import replacing
 from laneprobe.profiles.names import PERFORMANCE, SANITIZE
 from laneprobe.session.settings import Settings
 
+RECORDS = "LANEPROBE_NVRTC"
+"""The variable that names the folder of `cuda/nvrtc.h`. A process without it could not measure what is built."""
 _LINES = "-lineinfo"
 _HAVE_LINES = {_LINES, "--generate-line-info", "-G", "--device-debug"}
 _XLA_FLAGS = {"xla_gpu_generate_line_info": "true", "xla_gpu_enable_command_buffer": ""}
@@ -39,11 +42,14 @@ def _with_lines(options: Any) -> list[str]:
 
 
 def _cupy(cupy: ModuleType, settings: Settings) -> None:
-    """The options are part of the key of its cache."""
+    """The options are part of the key of its cache. One of them changes whenever NVRTC's records have been cleared."""
+    stamp = []
+    with suppress(OSError), Path(os.environ[RECORDS], "stamp").open("a") as file:
+        stamp.append(f"-DLANEPROBE_STAMP={os.fstat(file.fileno()).st_mtime_ns}")
 
     def add_lines(arguments: dict[str, Any]) -> None:
         if "options" in arguments:
-            arguments["options"] = tuple(_with_lines(arguments["options"]))
+            arguments["options"] = (*_with_lines(arguments["options"]), *stamp)
 
     _changing_arguments(sys.modules.get("cupy.cuda.compiler"), "_compile_with_cache_cuda", add_lines)
     if not settings.gpu_vendor:

@@ -14,7 +14,7 @@ from laneprobe.targets.model import Target
 from laneprobe.targets.nvidia_properties import attributes, device_name, device_uuid
 
 _ERRORS = {0: "CUDA_SUCCESS"} | {number: f"CUDA_ERROR_{name}" for name, number in CONSTANTS["CUDA_ERROR_"].items()}
-_LIBRARY = re.compile(r"lib(cublas|cudnn|cufft|curand|cusolver|cusparse|cutensor|nccl|npp)")
+_LIBRARY = re.compile(r"lib(cublas|cudnn|cufft|curand|cusolver|cusparse|cutensor|nccl|npp)|(cub|thrust)\.cpython")
 
 
 def error_name(status: int) -> str:
