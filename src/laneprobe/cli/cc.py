@@ -7,6 +7,7 @@ from pathlib import Path
 from laneprobe.errors import say
 from laneprobe.frontends.cuda.nvcc import is_nvcc, with_ptx_and_lines
 from laneprobe.frontends.hip.cc.command import check_that_it_came_in, prepare
+from laneprobe.frontends.hip.cc.without_rocm import completed
 from laneprobe.run import filters
 from laneprobe.run.process import check_command, run_program
 
@@ -20,8 +21,9 @@ def execute(options: Namespace) -> int:
         return run_program(with_ptx_and_lines(options.command), {}).status
     with tempfile.TemporaryDirectory(prefix="laneprobe-cc-") as name:
         folder = Path(name)
-        variables = prepare(options.command, scope, ";".join(map(filters.spelled_entry, scope or ())), folder)
-        status = run_program(options.command, variables).status
+        command = completed(options.command, folder)
+        variables = prepare(command, scope, ";".join(map(filters.spelled_entry, scope or ())), folder)
+        status = run_program(command, variables).status
         if status == 0:
             check_that_it_came_in(folder)
     return status

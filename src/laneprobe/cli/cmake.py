@@ -10,6 +10,7 @@ from pathlib import Path
 from laneprobe.errors import UsageError
 from laneprobe.frontends.hip import stub_runtime
 from laneprobe.frontends.hip.cc.instrumented_code import probes_version
+from laneprobe.frontends.hip.cc.without_rocm import find_wheel, unpack
 from laneprobe.frontends.native.environment import python_command
 from laneprobe.frontends.ranges import roctx
 
@@ -33,9 +34,14 @@ def execute(options: Namespace) -> int:
 
 
 def _hip_headers_of_triton(folder: Path) -> Path | None:
-    """Links Triton's HIP headers into a folder of their own, as its wheel has ROCTx headers beside them."""
+    """Links Triton's HIP headers into a folder of their own, as its wheel has ROCTx headers beside them.
+
+    The wheel that `laneprobe cc` uses comes first, so that a build never mixes two releases of HIP.
+    """
     triton = find_spec("triton")
     headers = Path(triton.origin).parent / "backends/amd/include/hip" if triton and triton.origin else None
+    if wheel := find_wheel():
+        headers = unpack(wheel, folder.with_name("wheel")) / "include/hip"
     if not (headers and headers.is_dir()):
         return None
     folder.mkdir(exist_ok=True)

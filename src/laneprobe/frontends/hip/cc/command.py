@@ -12,13 +12,13 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
 from laneprobe.errors import UsageError, say
 from laneprobe.frontends.hip.cc.steps import (
     LINKERS,
-    Step,
     compiles_without_lines,
     is_device_link,
     may_link_for_device,
@@ -55,10 +55,9 @@ def log_in(folder: Path) -> Path:
 
 def prepare(command: Sequence[str], scope: tuple[ScopeEntry, ...] | None, spelled: str, folder: Path) -> dict[str, str]:
     """The variables to run the command with. There are none if it makes no device code."""
-    _check_compiler(command)
     # A compiler cache would answer with the object of a plain build.
     variables = {"CCACHE_DISABLE": "1"}
-    steps = _plan(command, variables)
+    steps = read_steps(driver_plan(*command))
     is_linked = any(map(may_link_for_device, steps))
     if any(map(compiles_without_lines, steps)) and (is_linked or any("-fgpu-rdc" in step for step in steps)):
         variables["CCC_OVERRIDE_OPTIONS"] = f"#{os.environ.get('CCC_OVERRIDE_OPTIONS', '').lstrip('#')} {_ADD_LINES}"
@@ -82,20 +81,28 @@ def check_that_it_came_in(folder: Path) -> None:
 
 def _check_compiler(command: Sequence[str]) -> None:
     names = [os.path.basename(word) for word in takewhile(lambda word: not word.startswith("-"), command[:2])]
-    if not any(re.search("clang|hipcc", name) for name in names) and "clang" not in _output([command[0], "--version"]):
+    if not any(re.search("clang|hipcc", name) for name in names) and "clang" not in output_of(
+        [command[0], "--version"]
+    ):
         raise UsageError(f"cc needs hipcc, amdclang++, clang++ or nvcc, and {command[0]} is none of them")
 
 
-def _plan(command: Sequence[str], variables: dict[str, str]) -> list[Step]:
-    """Empty for a command that the driver refuses, which then says why itself."""
+def with_flags(command: Sequence[str], flags: Sequence[str]) -> list[str]:
     end = command.index("--") if "--" in command else len(command)
-    text = "" if "-###" in command else _output([*command[:end], "-###", *command[end:]], variables)
+    return [*command[:end], *flags, *command[end:]]
+
+
+@cache
+def driver_plan(*command: str) -> str:
+    """What the driver prints under -###: its errors, and its steps unless it refuses the command."""
+    _check_compiler(command)
+    text = "" if "-###" in command else output_of(with_flags(command, ["-###"]), {"CCACHE_DISABLE": "1"})
     if re.search(r"^nvcc fatal", text, re.MULTILINE):
         raise UsageError(f"{command[0]} runs nvcc; give cc nvcc itself, or set HIP_PLATFORM=amd")
-    return read_steps(text)
+    return text
 
 
-def _output(command: Sequence[str], variables: dict[str, str] | None = None) -> str:
+def output_of(command: Sequence[str], variables: dict[str, str] | None = None) -> str:
     try:
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, env=os.environ | (variables or {})
