@@ -49,7 +49,7 @@ FILES = {
         (["-o", "new.json", "-l", "kept.txt"], "a profile is SQLite, so new.json needs another ending"),
         (["-o", "new.CSV", "-t", "json"], "a profile is SQLite, so new.CSV needs another ending"),
         (["-t", "xml"], "invalid choice: 'xml'"),
-        (["--target", "gfx1100"], "unknown target 'gfx1100'"),
+        (["--target", "gfx908"], "unknown target 'gfx908'"),
         (["--target", "sm_120"], "cannot emulate the target 'sm_120'"),
         (["--target", "gfx942", "--engine", "gpu"], "cannot go with --engine gpu"),
         (["--engine", "gpu"], "no GPU was found"),

@@ -139,8 +139,8 @@ def test_an_instrumented_kernel_is_refused_once_the_code_of_any_of_its_records_h
 def test_a_target_without_probes_still_builds(sources):
     done = laneprobe("cc", "--", *CLANG[:-1], "--offload-arch=gfx1100", "-c", "first.hip")
     assert done.returncode == 0
-    assert done.stderr.startswith("laneprobe: no probes were added to the gfx1100 code of first.hip: unknown target")
-    assert "unknown target 'gfx1100'" in instrumented_code_of(device_code(sources / "first.o")["gfx1100"]).obstacle
+    assert done.stderr.startswith("laneprobe: no probes were added to the gfx1100 code of first.hip: RDNA (gfx1100)")
+    assert "is not covered yet" in instrumented_code_of(device_code(sources / "first.o")["gfx1100"]).obstacle
 
 
 @pytest.mark.parametrize(

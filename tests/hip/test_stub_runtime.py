@@ -18,6 +18,7 @@ from laneprobe.frontends.hip.runtime.status import HipStatus
 from laneprobe.frontends.native.binary_files import is_excluded
 from laneprobe.frontends.native.process import OwnProcess
 from laneprobe.frontends.native.stub.status import Status
+from laneprobe.isa.amd.bundles import MissingTarget, code_object, fat_binaries
 from laneprobe.run import engine_choice
 from laneprobe.session.session import UnrecordedSession
 from laneprobe.session.settings import Settings
@@ -226,6 +227,33 @@ def test_another_amd_gpu_is_named_and_the_emulated_one_chosen(machine, monkeypat
         engine_choice.choose_engine("gpu", None)
     monkeypatch.setenv("LANEPROBE_EMULATED_CARD", "mi355x")
     assert engine_choice.choose_engine("gpu", None) == ("amd", "gfx950")
+
+
+@pytest.mark.parametrize(
+    ("gpus", "wanted", "target", "warnings"),
+    [
+        ([100300], "auto", None, 1),
+        ([110501], "emulator", None, 1),
+        ([120001], "auto", "mi210", 1),
+        ([120001], "auto", "h100", 0),
+        ([110003, 90402], "emulator", None, 0),
+        ([90008], "auto", None, 0),
+    ],
+)
+def test_a_radeons_owner_is_told_once_that_the_counts_are_not_its(machine, capsys, gpus, wanted, target, warnings):
+    machine(*gpus)
+    engine_choice.choose_engine(wanted, target)
+    assert capsys.readouterr().err.count("not covered yet, and counts for waves of 64 do not describe") == warnings
+
+
+def test_code_for_rdna_gets_the_same_warning(machine, capsys, tmp_path):
+    (tmp_path / "app.hip").write_text("int main() {}\n__attribute__((device)) int variable;")
+    command = [hipcc.tool("clang++"), "-nogpuinc", "-nogpulib", "--offload-arch=gfx1201", "-no-hip-rt", "app.hip"]
+    subprocess.run([*command, *hip_programs.linking()], cwd=tmp_path, check=True)
+    engine_choice.choose_engine("auto", None, str(tmp_path / "a.out"))
+    assert "RDNA (gfx1201) is not covered yet" in capsys.readouterr().err
+    with pytest.raises(MissingTarget, match=r"it holds gfx1201. RDNA .* waves of 64 .* --offload-arch=gfx942"):
+        code_object(*fat_binaries((tmp_path / "a.out").read_bytes()), "gfx942")
 
 
 def test_a_hip_program_gets_the_emulator_beside_an_nvidia_gpu(machine, monkeypatch, tmp_path_factory):

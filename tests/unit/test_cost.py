@@ -97,7 +97,9 @@ def test_idle_lanes():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (("gfx1100", "ds_read_b32", [0]), "unknown target 'gfx1100'"),
+        (("gfx1250", "ds_read_b32", [0]), "unknown target 'gfx1250'"),
+        (("gfx1100:xnack-", "ds_read_b32", [0]), "gfx1100. is not covered yet, and counts for waves of 64 do not"),
+        (("RX 7900 XTX", "ds_read_b32", [0]), "rx 7900 xtx. is not covered yet"),
         (("gfx942", "v_add_f32", [0]), "not a global or shared memory access"),
         (("gfx942", "ld.shared.b32", [0]), "not a global or shared memory access"),
         (("gfx942", "ds_read_b64_tr_b16", [0]), "not a global or shared memory access of gfx942"),

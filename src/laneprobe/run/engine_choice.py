@@ -6,14 +6,15 @@ from pathlib import Path
 from laneprobe.drivers.cuda import first_gpu
 from laneprobe.engines.registry import engine_for
 from laneprobe.errors import UsageError, say
-from laneprobe.frontends.native.program_targets import chosen_target, wrong_target
+from laneprobe.frontends.native.program_targets import amd_code_of, chosen_target, wrong_target
 from laneprobe.frontends.native.programs import is_cuda_program, is_hip_program
-from laneprobe.run.amd_devices import installed_gpus, visibility_settings, visible_gpus
+from laneprobe.run.amd_devices import Gpu, installed_gpus, visibility_settings, visible_gpus
 from laneprobe.session.settings import DEFAULT_TARGET, EMULATED_GPU_VARIABLE, emulated_gpu
 from laneprobe.targets import amd
-from laneprobe.targets.names import TARGETS, find_target
+from laneprobe.targets.names import TARGETS, find_target, rdna_warning
 from laneprobe.toolchain.compiler import c_compiler
 
+_KNOWN = "laneprobe knows gfx90a, gfx942 and gfx950"
 _KFD, _TOPOLOGY = Path("/dev/kfd"), Path("/sys/class/kfd/kfd/topology/nodes")
 
 
@@ -53,18 +54,29 @@ def choose_engine(wanted: str, target: str | None, program: str = "") -> tuple[s
     if vendor and find_target(name).vendor != vendor:
         raise UsageError(wrong_target(vendor, name))
     say(f"engine emulator, target {name}" + f" ({why})" * bool(why))
+    if find_target(name).vendor == "amd":
+        in_use = [gpu.processor for gpu in visible_gpus(_installed())]
+        warning = rdna_warning([] if amd_gpu()[0] else [*in_use, *(amd_code_of(program) if vendor else ())])
+        if warning and warning not in why:
+            say(warning)
     return engine_for(None), name
+
+
+def _installed() -> list[Gpu]:
+    return installed_gpus(_TOPOLOGY, _KFD.with_name("dri")) if _KFD.exists() else []
 
 
 def amd_gpu() -> tuple[str | None, str | None]:
     """The target of the first GPU that can be used, or else why one that is there cannot."""
-    installed = installed_gpus(_TOPOLOGY, _KFD.with_name("dri")) if _KFD.exists() else []
+    installed = _installed()
     found = [gpu.processor for gpu in visible_gpus(installed)]
     if installed and not found:
         return None, f"{visibility_settings()} leaves no AMD GPU"
     known = [name for name in found if name in {target.name for target in amd.TARGETS}]
+    if found and not known:
+        return None, f"the AMD GPU is a {found[0]}; {rdna_warning(found) or _KNOWN}"
     if not known:
-        return None, f"the AMD GPU is a {found[0]}, and laneprobe knows gfx90a, gfx942 and gfx950" if found else None
+        return None, None
     if not os.access(_KFD, os.R_OK | os.W_OK):
         return None, f"this user may not open {_KFD}, so the AMD GPU cannot be used"
     return known[0], None

@@ -1,6 +1,7 @@
 """The names of the targets: each architecture, and the GPUs that have it."""
 
 import re
+from collections.abc import Iterable
 
 from laneprobe.errors import UsageError
 from laneprobe.targets import amd, nvidia
@@ -9,6 +10,14 @@ from laneprobe.targets.model import Target
 TARGETS = (*amd.TARGETS, *nvidia.TARGETS)
 """The targets that have names of their own, which are also those that can be emulated."""
 _BY_NAME = {name: target for target in TARGETS for name in (target.name, *target.cards)}
+_RDNA = re.compile(r"gfx(?!125)1[012][\w-]+|(amd )?(radeon|rdna|navi|rx[ _-]?\d).*")
+"""gfx125x is an Instinct GPU."""
+
+
+def rdna_warning(names: Iterable[str]) -> str:
+    """What the owner of a Radeon must know, if one of these names is of an RDNA GPU. Otherwise it is empty."""
+    found = next(filter(_RDNA.fullmatch, (name.partition(":")[0] for name in names)), None)
+    return f"RDNA ({found}) is not covered yet, and counts for waves of 64 do not describe that GPU" if found else ""
 
 
 def find_target(name: str) -> Target:
@@ -19,7 +28,8 @@ def find_target(name: str) -> Target:
     if capability := re.fullmatch(r"sm_?([89]\d|1\d\d)[af]?", plain):
         return nvidia.target_for(int(capability[1]))
     known = ", ".join(f"{target.name} ({target.cards[0]})" for target in TARGETS)
-    raise UsageError(f"unknown target {name!r}; known targets are {known}")
+    cause = rdna_warning([plain]) or f"unknown target {name!r}"
+    raise UsageError(f"{cause}; known targets are {known}")
 
 
 def roomier_targets(shared_bytes: int, target: Target, vendor: str | None = None) -> str:

@@ -24,12 +24,18 @@ def chosen_target(files: Iterable[str], vendor: str, usual: str) -> str | None:
     return max(candidates, key=lambda name: (candidates.count(name), name == usual), default=None)
 
 
-def _amd_targets(file: str) -> Iterator[str]:
-    """Those of the file's first bundle, as one build gives all the same."""
+def amd_code_of(file: str) -> list[str]:
+    """The target ids of the file's first bundle, as one build gives all the same."""
     with suppress(LaneprobeError):
         if section := section_of(file, ".hip_fatbin"):
-            held = code_objects(bytes(section[: image_size(lambda at, size: bytes(section[at : at + size]))]), file)
-            yield from (target.name for target in amd.TARGETS if choose(held, target.name))
+            size = image_size(lambda at, size: bytes(section[at : at + size]))
+            return sorted(code_objects(bytes(section[:size]), file))
+    return []
+
+
+def _amd_targets(file: str) -> Iterator[str]:
+    held = amd_code_of(file)
+    return (target.name for target in amd.TARGETS if choose(held, target.name))
 
 
 def _nvidia_targets(file: str) -> Iterator[str]:

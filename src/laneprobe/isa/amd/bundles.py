@@ -10,6 +10,7 @@ from laneprobe.errors import LaneprobeError
 from laneprobe.isa import elf
 from laneprobe.isa.amd.code_object import CodeObject, target_id
 from laneprobe.isa.elf import Damaged, Read, reading
+from laneprobe.targets.names import rdna_warning
 
 _PLAIN, _COMPRESSED = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
 # By version: the magic, version and method, the bundle's size from version 2 on, the size unpacked, and a hash.
@@ -32,7 +33,8 @@ def code_object(image: bytes, target: str, name: str = "the program") -> CodeObj
     found = code_objects(image, name)
     if (chosen := choose(found, target)) is None:
         held = f"it holds {', '.join(sorted(found))}" if found else "it holds no device code"
-        raise MissingTarget(f"{name} has no code for {target}: {held}. Build it with --offload-arch={target}")
+        sentences = f"{name} has no code for {target}: {held}", rdna_warning(sorted(found))
+        raise MissingTarget(". ".join([*filter(None, sentences), f"Build it with --offload-arch={target}"]))
     return CodeObject(bytes(found[chosen]), name)
 
 

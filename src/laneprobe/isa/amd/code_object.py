@@ -23,6 +23,9 @@ _PROCESSORS = {
     0x2C: "gfx900", 0x2F: "gfx906", 0x30: "gfx908", 0x3F: "gfx90a", 0x40: "gfx940", 0x4B: "gfx941", 0x4C: "gfx942",
     0x4F: "gfx950", 0x36: "gfx1030", 0x41: "gfx1100", 0x46: "gfx1101", 0x47: "gfx1102", 0x43: "gfx1150",
     0x4A: "gfx1151", 0x48: "gfx1200", 0x4E: "gfx1201", 0x51: "gfx9-generic", 0x5F: "gfx9-4-generic",
+    0x33: "gfx1010", 0x34: "gfx1011", 0x35: "gfx1012", 0x42: "gfx1013", 0x37: "gfx1031", 0x38: "gfx1032",
+    0x39: "gfx1033", 0x3E: "gfx1034", 0x3D: "gfx1035", 0x45: "gfx1036", 0x44: "gfx1103", 0x55: "gfx1152",
+    0x58: "gfx1153", 0x52: "gfx10-1-generic", 0x53: "gfx10-3-generic", 0x54: "gfx11-generic", 0x59: "gfx12-generic",
 }  # fmt: skip
 # The first bit of each field in the descriptor's 64 bytes and its width, by the name of its `.amdhsa_` directive.
 _RSRC1, _RSRC2, _PROPERTIES, _PRELOAD = 384, 416, 448, 464
