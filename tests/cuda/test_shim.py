@@ -7,6 +7,7 @@ from nvcc import USUAL, built, gcc
 from support import PYTHON, laneprobe
 
 import laneprobe as api
+from laneprobe.engines.nvidia.device import helpers_ptx
 
 LOOKS_UP = """
 import ctypes, sys
@@ -93,6 +94,15 @@ def test_with_pytorch_only_code_with_ptx_and_lines_comes_to_the_helper(mock, tmp
     assert [line.split()[0] for line in done.launches] == ["twin", "twin", "bare", last, "twin", "twin"]
     assert len(done.notes) == listed
     assert first or "compile it with -lineinfo" in done.notes[2]
+
+
+def test_the_engines_own_kernels_are_not_measured(mock, tmp_path):
+    """Triton's `ptxas` gives them line information, and so they hold their PTX."""
+    launched = ".visible .entry strided(.param .u32 step, .param .u64 from, .param .u64 to) { ret; }"
+    (source := tmp_path / "own.ptx").write_text(helpers_ptx() + launched)
+    own = built(source, options=("-lineinfo", "-arch=sm_90", "-cubin"))
+    assert b".nv_debug_ptx_txt" in own.read_bytes()
+    assert run(mock, tmp_path, "-i", "--", PYTHON, "-c", LOOKS_UP, own).launches[0].startswith("bare")
 
 
 @pytest.mark.parametrize(("first", "distance"), [("", 1536), ("import torch", 1024)])

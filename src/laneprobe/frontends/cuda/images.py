@@ -1,5 +1,7 @@
 """What the program loaded into the driver, and the PTX in it. An image that lasts is read at its first launch."""
 
+import os
+import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +20,8 @@ from laneprobe.isa.nvidia.fatbin import EmbeddedPtx
 _WRAPPER = struct.Struct("<4sIQQ")
 """What CUDA's runtime loads: a magic number, a version, its fat binary, and in one version those it was linked from."""
 _PRELINKED = 2
+PREBUILT_LIBRARY = re.compile(r"lib(cu(blas|dnn|fft|rand|solver|sparse|tensor)|nccl|npp)|(cub|thrust)\.cpython")
+"""The files of NVIDIA's libraries of kernels, and of CuPy's builds of CUB and Thrust."""
 _CUPYS_CUB = (
     "CuPy's build of CUB has no PTX for this GPU; with CUPY_ACCELERATORS='' CuPy compiles a kernel in its place"
 )
@@ -67,8 +71,11 @@ class CudaImage(BinaryFile):
         return self._files[built_for]
 
     def _why_no_ptx(self, capability: int) -> str:
-        if "/cupy/cuda/cub." in self.path():
+        name = os.path.basename(path := self.path())
+        if "/cupy/cuda/cub." in path:
             return _CUPYS_CUB
+        if PREBUILT_LIBRARY.match(name):
+            return f"{name} is shipped with no PTX for this GPU; --library-filter can leave it out"
         return _BARE_CUBIN if self._is_cubin else fatbin.no_ptx(capability)
 
     def _sources(self, built_for: int | None, capability: int) -> Iterator[EmbeddedPtx | None]:

@@ -49,12 +49,13 @@ static int want(word handle, int wanted) {
   return wanted;
 }
 
-/* A cubin with line information holds its PTX, in a section of this name. */
+/* A cubin with line information holds its PTX, in a section of this name. The engine's own kernels do not count. */
 static int cubin_has_ptx(const char *image) {
   const Elf64_Ehdr header = *(const Elf64_Ehdr *)memcpy(&(Elf64_Ehdr){0}, image, sizeof header);
   Elf64_Shdr names;
   memcpy(&names, image + header.e_shoff + header.e_shstrndx * sizeof names, sizeof names);
-  return memmem(image + names.sh_offset, names.sh_size, ".nv_debug_ptx_txt", 17) != NULL;
+  const char *list = image + names.sh_offset;
+  return memmem(list, names.sh_size, ".nv_debug_ptx_txt", 17) && !memmem(list, names.sh_size, ".text.laneprobe_", 16);
 }
 
 /* Whether an image may hold PTX that this GPU can run, and with PyTorch line information too. fatbin.py has the layout. */

@@ -1,11 +1,11 @@
 """The calls that need no context: what a program can ask about the GPU, and about an error."""
 
 import os
-import re
 import struct
 
 from laneprobe.frontends.cuda.driver import handshake
 from laneprobe.frontends.cuda.driver.layouts import CONSTANTS
+from laneprobe.frontends.cuda.images import PREBUILT_LIBRARY
 from laneprobe.frontends.native.process import Process
 from laneprobe.frontends.native.stub.calls import Int, Ordinal, Part, Unsigned, api
 from laneprobe.frontends.native.stub.heap import Heap
@@ -14,7 +14,6 @@ from laneprobe.targets.model import Target
 from laneprobe.targets.nvidia_properties import attributes, device_name, device_uuid
 
 _ERRORS = {0: "CUDA_SUCCESS"} | {number: f"CUDA_ERROR_{name}" for name, number in CONSTANTS["CUDA_ERROR_"].items()}
-_LIBRARY = re.compile(r"lib(cublas|cudnn|cufft|curand|cusolver|cusparse|cutensor|nccl|npp)|(cub|thrust)\.cpython")
 
 
 def error_name(status: int) -> str:
@@ -24,7 +23,7 @@ def error_name(status: int) -> str:
 def needs_gpu(paths: list[str]) -> str | None:
     """What to tell the user of this file, if it is one of NVIDIA's libraries of kernels."""
     name = os.path.basename(paths[0]) if paths else ""
-    if not _LIBRARY.match(name):
+    if not PREBUILT_LIBRARY.match(name):
         return None
     return (
         f"{name} needs a real GPU, as its kernels are machine code; run this program on one, or leave those calls out"
