@@ -89,7 +89,9 @@ def call_stack(stack: Sequence[int]) -> CallStack:
         # The code that calls a compiled graph has no columns, and only the line at which the graph starts.
         calls_graph = is_compiled and _HAS_COLUMNS and not column
         if origins.is_generated(file):
-            frames, is_compiled = [Frame(*source)] if (source := origins.line_of_call(file, line)) else [], True
+            # For CUDA graphs, a generated program calls parts of itself.
+            if not is_compiled:
+                frames, is_compiled = [Frame(*source)] if (source := origins.line_of_call(file, line)) else [], True
         elif not (calls_graph or (frames and file.startswith(_TORCH))):
             frames.append(Frame(file if file.startswith("<") else os.path.abspath(file), line, column))
     return CallStack(tuple(frames), next((at for at, frame in enumerate(frames) if _is_users(frame.file)), None))
