@@ -100,7 +100,7 @@ def counted_dispatches(counts: Mapping[Kernel, int]) -> str:
 
 
 def location(place: Place, with_column: bool = True) -> str:
-    return place.frame.spelled(with_column) if place.stack else "(no line information)"
+    return place.frame.spelled(with_column and place.frame.column > 0) if place.stack else "(no line information)"
 
 
 def omitted(omission: Omission) -> str:
