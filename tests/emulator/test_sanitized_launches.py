@@ -10,6 +10,9 @@ from support import PYTHON, line_of, measure, write_program
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
+from laneprobe.engines.emulator.measurer import Measurer
+from laneprobe.engines.kernel_faults import KernelFault
+
 on_one_target = pytest.mark.parametrize("card", ["gfx942"], indirect=True)
 
 
@@ -38,6 +41,21 @@ def test_a_narrow_atomic_strays_by_its_element_and_not_by_its_word(card, dtype):
         expected = [("out-of-bounds", line, "out_ptr", count) for line, count in zip(lines, strays, strict=False)]
         assert placed(card.sanitize(add_to, (1,), out, n, num_warps=1)) == expected
         assert whole.tolist() == [8, 8, 8, 8, 8 + (n == 5)] + [0] * 16
+
+
+@triton.jit
+def scatter_rows(out_ptr, index_ptr):
+    rows = tl.load(index_ptr + tl.arange(0, 64))
+    tl.atomic_add(out_ptr + rows[:, None] * 4 + 2 * tl.arange(0, 2)[None, :], 1.0, sem="relaxed")  # scatters
+
+
+@on_one_target
+def test_each_lane_of_a_scattered_atomic_strays_for_itself(card):
+    """Without buffer operations, Triton would combine the lanes that share an address."""
+    (out, whole), index = storage_of(8, torch.float32), torch.arange(64, dtype=torch.int32) % 4 // 3 * 2
+    faults = card.sanitize(scatter_rows, (1,), out, index, num_warps=1)
+    assert placed(faults) == [("out-of-bounds", line_of(__file__, "# scat" + "ters"), "out_ptr", 32)]
+    assert whole.tolist() == [48, 0, 48] + [0] * 21
 
 
 @triton.jit
@@ -132,3 +150,17 @@ def test_a_launch_takes_effect_once_though_the_stock_code_dies(tmp_path, target,
     assert [len(record["faults"]) for record in done.records["Sanitize"]] == [0, 1]
     whole, cut_short = done.records["MemoryAnalysis"]
     assert not whole["incomplete"] and "bytes at byte" in cut_short["incomplete"]
+
+
+@on_one_target
+def test_the_checked_results_stand_if_only_the_original_code_stops(card, monkeypatch):
+    run = Measurer.run
+
+    def run_twice_and_stop(*arguments):
+        run(*arguments), run(*arguments)
+        raise KernelFault("stopped")
+
+    monkeypatch.setattr(Measurer, "run", run_twice_and_stop)
+    out = torch.ones(8)
+    assert card.sanitize(scatter_rows, (1,), out, torch.zeros(64, dtype=torch.int32), num_warps=1) == []
+    assert out.tolist() == [65, 1, 65, 1, 1, 1, 1, 1]

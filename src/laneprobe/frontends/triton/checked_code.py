@@ -42,6 +42,11 @@ _MAKER = re.compile(
     r"(%[\w.$-]+) = (?:arith\.(?!constant|cmpf)|math\.|tt\.(?:extern_el|precise_|fp_to_fp|broadcast|clampf))"
     r".*(?:[:,]| to| ->) (tensor<[\dx]+b?f\w+, (?:(?!tensor<).)*>) (loc\(.*)"
 )
+_WIDE_ATOMIC = re.compile(
+    r"^( *%[\w.$-]+ = tt\.atomic_rmw \w+, \w+, \w+, )(%[\w.$#-]+)"
+    r"(.* : \((tensor<([\dx]+)!tt\.ptr<[fi](?:32|64)>.*?>), tensor<.*)( loc\(.*)$",
+    re.MULTILINE,
+)
 _VERSION = "3"
 """It goes up with any change to what is compiled."""
 _TO_FP8 = re.compile(
@@ -51,7 +56,7 @@ _TO_FP8 = re.compile(
 )
 _FP8_FORMATS = {"f8E4M3FN": "fp8", "f8E5M2": "bf8", "f8E4M3FNUZ": "fp8uz", "f8E5M2FNUZ": "bf8uz"}
 _RANGE_MARK = re.compile(r"v_mov_b32(?:_e32)? (v\d+, v\d+)\s*; range (\w+)")
-_FILE = "sanitize-5.json"
+_FILE = "sanitize-6.json"
 """The number goes up with any change to what is compiled."""
 _POISON = re.compile(r"ub\.poison : ((tensor<[\dx]+)?i\d+)")
 _UNPADDED_LOAD = re.compile(r"(%\S+ = tt\.load %\S+, %[^\s,]+)( (?:.* )?: (tensor<[\dx]+)!tt\.ptr<(\w+)>>)")
@@ -70,6 +75,8 @@ def recompiled(kernel: Any, stage: str, text: str, last: str, adds_anchors: bool
     for name in names[names.index(stage) + 1 : names.index("amdgcn")]:
         if adds_anchors and name == "llir":
             module = parsed_module(anchored(str(module)), context)
+        if last == "amdgcn" and name == "llir" and _WIDE_ATOMIC.search(ttgir := str(module)):
+            module = parsed_module(with_plain_atomics(ttgir), context)
         module = stages[name](module, metadata)
     if last == "amdgcn":
         module = put_in_place(stages["amdgcn"](pin_places(module), metadata))
@@ -179,6 +186,27 @@ def _meets_access(lines: list[str], at: int) -> bool:
                 return True
             has_met |= bool(_TRITON_ACCESS.match(text))
     return False
+
+
+def with_plain_atomics(ttgir: str) -> str:
+    """Gives each lane an atomic of its own, as buffer operations do.
+
+    Without those, Triton first combines the lanes of a scattered atomic in a loop, which takes ten times as long to
+    emulate. It does not if their addresses are said to be contiguous, and it never widens an atomic of these types.
+    """
+
+    def hinted(atomic: re.Match[str]) -> str:
+        start, pointers, rest, type_, shape, location = atomic.groups()
+        name, hint = f"%lp_lanes{atomic.start()}", f"tt.contiguity = dense<2> : tensor<{shape.count('x')}xi32>"
+        numbers = re.sub(r"!tt\.ptr<\w+>", "i64", type_)
+        lines = (
+            f"{name}_bits = tt.ptr_to_int {pointers} : {type_} -> {numbers}",
+            f"{name} = tt.int_to_ptr {name}_bits {{{hint}}} : {numbers} -> {type_}",
+            f"{start}{name}{rest}",
+        )
+        return "\n".join(line + location for line in lines)
+
+    return _WIDE_ATOMIC.sub(hinted, ttgir)
 
 
 def with_range_marks(text: str) -> str:
