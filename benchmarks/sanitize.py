@@ -49,6 +49,18 @@ def cases():
         x, index = torch.zeros(1 << 22, dtype=dtype), torch.randperm(1 << 22, dtype=torch.int32)
         return lambda: bump[(len(x) // 1024,)](x, index, 1024)
 
+    @triton.jit
+    def share(x_ptr, out_ptr, width, BLOCK: tl.constexpr):
+        columns = tl.arange(0, BLOCK)
+        at = tl.program_id(0) * width + columns
+        x = tl.load(x_ptr + at, mask=columns < width)
+        tl.store(out_ptr + at, x / tl.sum(x), mask=columns < width)
+
+    def unpadded():
+        """Its masked lanes would reach the sum, so only a rerun shows that it has none."""
+        x, out = (torch.rand(1 << 14, 1024) for _ in range(2))
+        return lambda: share[(len(x),)](x, out, 1024, BLOCK=1024)
+
     def matmul():
         a, b, c = (torch.randn(1024, 1024).half() for _ in range(3))
         return lambda: suite.matmul[(8, 8)](a, b, c, 1024, BM=128, BN=128, BK=32)
@@ -59,7 +71,7 @@ def cases():
 
     large = {name: lambda case=case: case()[0] for name, case in suite.cases("cpu", full=True).items()}
     scatters = {"scatter_int32": lambda: scattered(torch.int32), "scatter_int8": lambda: scattered(torch.int8)}
-    return large | {"matmul": matmul, "attention": attention} | scatters
+    return large | {"matmul": matmul, "attention": attention, "unpadded": unpadded} | scatters
 
 
 def timed(function, totals):

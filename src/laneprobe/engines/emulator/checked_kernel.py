@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from laneprobe.engines.detectors.detection import Detection
 from laneprobe.engines.emulator.launch import LaunchContext
-from laneprobe.engines.emulator.measurer import EmulatedLaunch, Measurer
+from laneprobe.engines.emulator.measurer import DispatchRecord, EmulatedLaunch, Measurer
 from laneprobe.engines.emulator.memory import Journal
 from laneprobe.engines.emulator.reruns import Reruns
 from laneprobe.engines.emulator.undefined_reads import UndefinedReads
@@ -86,19 +86,27 @@ class CheckedKernel(ABC):
                 entry.checks = outcome.checks + (outcome.detection.checks if outcome.detection else [])
                 arguments.note_writes(outcome.written, EarlierLaunch(self._original.info.name, dispatch))
             # The two forms of the code may round apart, so the original code's results stand unless it would stray.
-            keeps_checked = bool(failure) or outcome.has_suppressed or self._rounds_alike
-            if self._has_others or not keeps_checked:
-                outcome.journal.undo(for_now=True)
-                original_failure = _failure_of(lambda: self._original.run(job, context))
-                if original_failure and self._has_others:
-                    entry.stopped = str(original_failure)
-                if keeps_checked or original_failure:
+            if not (failure or outcome.has_suppressed or self._rounds_alike):
+                outcome.journal.undo()
+                journal.take_over(outcome.journal)
+                if self._original_fails(job, context, entry):
                     journal.undo()
-                    outcome.journal.redo()
+                    self.check(job, arguments, Outcome(printed=math.inf))
+            elif self._has_others:
+                outcome.journal.undo(for_now=True)
+                self._original_fails(job, context, entry)
+                journal.undo()
+                outcome.journal.redo()
             if failure:
                 raise failure
         job.launch.instructions = outcome.instructions
         self._session.stop_if_faulty(entry.results)
+
+    def _original_fails(self, job: EmulatedLaunch, context: LaunchContext, entry: DispatchRecord) -> bool:
+        failure = _failure_of(lambda: self._original.run(job, context))
+        if failure and self._has_others:
+            entry.stopped = str(failure)
+        return bool(failure)
 
     def _rerun(self, job: EmulatedLaunch, arguments: CheckedArguments, outcome: Outcome) -> None:
         with Reruns(job, arguments.pointers.values(), outcome.journal, outcome.instructions) as reruns:

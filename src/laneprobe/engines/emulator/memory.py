@@ -1,8 +1,7 @@
 """Global memory: the regions that a kernel may touch, and a journal that undoes a launch's writes."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -47,10 +46,10 @@ class Backup:
             self.kept[at : at + _CHUNK] = self._data[at : at + _CHUNK]
         self.saved[first : last + 1] = True
 
-    def chunks(self, start: int) -> Iterator[Chunk]:
-        """`start` is the region's address."""
+    def chunks(self) -> Iterator[tuple[int, Array]]:
+        """The parts of the region that were written, after their offsets."""
         for at in (np.flatnonzero(self.saved) * _CHUNK).tolist():
-            yield Chunk(start + at, live := self._data[at : at + _CHUNK], live.copy())
+            yield at, self._data[at : at + _CHUNK]
 
     def restore(self, exchanges: bool) -> None:
         for at in (np.flatnonzero(self.saved) * _CHUNK).tolist():
@@ -76,19 +75,19 @@ class Journal:
         for backup in reversed(self._backups.values()):
             backup.restore(exchanges=for_now)
 
-    @contextmanager
-    def set_aside(self) -> Iterator[None]:
-        """Undoes the writes for a while. Afterwards they can still be undone."""
-        self.undo(for_now=True)
-        try:
-            yield
-        finally:
-            for backup in self._backups.values():
-                backup.restore(exchanges=True)
+    def take_over(self, undone: "Journal") -> None:
+        """Starts with the bytes that an undone run kept, so that the next run need not copy them again."""
+        self._backups = undone._backups
 
-    def chunks(self) -> Iterator[Chunk]:
+    def chunks(self, known: Mapping[int, Chunk]) -> dict[int, Chunk]:
+        """What memory holds now, by address. A chunk that is as it was in `known` is not copied again."""
+        found = {}
         for (start, _), backup in self._backups.items():
-            yield from backup.chunks(start)
+            for offset, live in backup.chunks():
+                earlier = known.get(address := start + offset)
+                is_same = earlier and np.array_equal(earlier.written, live)
+                found[address] = Chunk(address, live, earlier.written if earlier and is_same else live.copy())
+        return found
 
     def redo(self) -> None:
         """Applies the writes again, after `undo(for_now=True)`."""

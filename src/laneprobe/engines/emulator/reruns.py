@@ -109,8 +109,9 @@ class Reruns(ExitStack):
     def _set_aside(self) -> _Ending:
         """Undoes the launch, once, and gives what it left."""
         if not self._launched:
-            self._launched = _Ending({chunk.address: chunk for chunk in self._journal.chunks()}, None)
-            self.enter_context(self._journal.set_aside())
+            self._launched = _Ending(self._journal.chunks({}), None)
+            self.callback(_write, self._launched)
+            self._journal.undo()
         return self._launched
 
     def _baseline(self, trial: Trial) -> _Ending:
@@ -119,8 +120,8 @@ class Reruns(ExitStack):
         return self._baselines[trial]
 
     def _run(self, trial: Trial, reader: EventReader | None = None) -> _Ending:
-        self._set_aside()
-        memory, journal = self.job.memory.undoable()
+        launched, (memory, journal) = self._set_aside(), self.job.memory.undoable()
+        journal.take_over(self._journal)
         kernel = trial.load(Observations(events=frozenset(reader.kinds if reader else ())))
         context, failure = LaunchContext(memory, muted_messages=math.inf), None
         context.events = EventStream(kernel.target.wave_size, [reader]) if reader else None
@@ -130,7 +131,7 @@ class Reruns(ExitStack):
         except KernelFault as fault:
             failure = fault
         finally:
-            chunks = {chunk.address: chunk for chunk in journal.chunks()}
+            chunks = journal.chunks(launched.chunks)
             journal.undo()
         return _Ending(chunks, failure)
 
@@ -178,6 +179,11 @@ class _Difference(NamedTuple):
     values: tuple[float, ...]
 
 
+def _write(ending: _Ending) -> None:
+    for _, live, written in ending.chunks.values():
+        live[:] = written
+
+
 def _paired(before: _Ending, after: _Ending) -> Iterator[tuple[int, Array, Array]]:
     """The address of each chunk that either wrote, and what the two left there."""
     for address, (_, live, _) in sorted({**before.chunks, **after.chunks}.items()):
@@ -188,7 +194,7 @@ def _paired(before: _Ending, after: _Ending) -> Iterator[tuple[int, Array, Array
 def _are_identical(before: _Ending, after: _Ending) -> bool:
     if before.failure or after.failure:
         return not _stop_apart(before, after)
-    return all(old.tobytes() == new.tobytes() for _, old, new in _paired(before, after))
+    return all(old is new or np.array_equal(old, new) for _, old, new in _paired(before, after))
 
 
 def _stop_apart(before: _Ending, after: _Ending) -> bool:

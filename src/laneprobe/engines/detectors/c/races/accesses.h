@@ -71,6 +71,29 @@ INLINE bool advance_tile(Detector *detector, const Current *current, Lanes lanes
     return true;
 }
 
+enum { CACHED_CELLS = 1 << 17 };
+
+/* Lanes that lie far apart each miss the processor's cache three times in a row. Here they all wait at once. */
+static void prefetch_histories(Detector *detector, const Current *current, Lanes lanes) {
+    const Page *pages[LANES];
+    const u32 *cells[LANES];
+    const u64 active = current->event->active;
+    EACH_BIT (lane, active) {
+        const u64 address = lanes.addresses[lane];
+        pages[lane] = &global_chunk(detector, address)->pages[address >> PAGE_BITS & (CHUNK_PAGES - 1)];
+        __builtin_prefetch(pages[lane]);
+    }
+    EACH_BIT (lane, active) {
+        const Page *page = pages[lane];
+        const u32 offset = lanes.addresses[lane] % PAGE_BYTES;
+        cells[lane] = page->cells ? page->cells + (offset >> page->shift) : &page->only_cell;
+        __builtin_prefetch(cells[lane]);
+        if (lanes.values && page->values) __builtin_prefetch(page->values + offset);
+    }
+    EACH_BIT (lane, active)
+        if (*cells[lane]) __builtin_prefetch(access_at(detector, *cells[lane]));
+}
+
 /* The usual access, which has no rival. It stops at the first, and what it has done by then may be done again. */
 INLINE bool check_quickly(Detector *detector, const Current *current, Lanes lanes, Progress *progress) {
     const u64 active = current->event->active;
@@ -88,6 +111,8 @@ INLINE bool check_quickly(Detector *detector, const Current *current, Lanes lane
         if (aligned_width == 8) return advance_tile(detector, current, lanes, progress, 8);
         if (aligned_width == 16) return advance_tile(detector, current, lanes, progress, 16);
     }
+    if (!current->is_shared && !(lanes.follows | lanes.repeats) && detector->cell_count > CACHED_CELLS)
+        prefetch_histories(detector, current, lanes);
     return advance_runs(detector, current, lanes, progress);
 }
 
