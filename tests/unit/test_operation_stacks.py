@@ -14,7 +14,7 @@ def test_a_library_call_in_a_part_of_a_compiled_graph_has_the_models_line(monkey
     exec(compile(PROGRAM, GENERATED, "exec"), program := {})
 
     def operation():
-        frames = [sys._getframe(depth) for depth in (1, 2, 3)]
+        frames = list(map(sys._getframe, (1, 2, 3)))
         assert {stacks.role_of(frame.f_code) for frame in frames} == {stacks.Role.KEPT}
         where = "f_lasti" if sys.version_info >= (3, 11) else "f_lineno"
         return stacks.call_stack([number for frame in frames for number in (id(frame.f_code), getattr(frame, where))])

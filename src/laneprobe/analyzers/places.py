@@ -12,6 +12,7 @@ def place_of(location: Location) -> records.Place:
 
 def describe_site(site: Site, target: Target, made_by: str | None = None) -> records.Site:
     operation = site.operation
+    assert operation.space != "local", "only faults have sites in local memory"
     evidence = target.bank_rules[operation.bank_class].evidence.value if operation.space == "lds" else None
     moved = operation.width * operation.addresses
     place = place_of(site.location)
