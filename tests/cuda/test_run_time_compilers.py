@@ -85,6 +85,12 @@ def test_frameworks_build_with_lines_and_apart_from_a_plain_runs_builds(mock, tm
     }, done.stderr
 
 
+def test_a_block_says_that_such_kernels_need_the_command():
+    program = "import sys, laneprobe\nsys.modules['cupy'] = sys\nwith laneprobe.profile(): pass"
+    done = subprocess.run([PYTHON, "-c", program], capture_output=True, text=True)
+    assert "run the program under the laneprobe command" in done.stderr
+
+
 def outline(ptx):
     """Each kernel's first line, each statement, and the files and lines of each access."""
     for function in parse(ptx, None):

@@ -187,6 +187,8 @@ def _finish(
     for name in (*escaped, *result.losses):
         say(f"not measured: {name}")
     if next(result.dispatches(), None) is None and not (result.library_kernels() or result.has_results):
-        say("the block launched no Triton kernel that laneprobe could see, so nothing was measured")
+        has_others = not sys.modules.keys().isdisjoint(("cupy", "jax", "numba.cuda", "torch.utils.cpp_extension"))
+        step = "; for the kernels of CuPy, JAX, Numba or an extension, run the program under the laneprobe command"
+        say(f"the block launched no Triton kernel that laneprobe could see, so nothing was measured{step * has_others}")
     else:
         explain_empty_report(result, settings, None)
