@@ -81,7 +81,9 @@ def test_a_kernel_that_cannot_end_is_named(body, message):
 @pytest.mark.parametrize(
     ("statement", "lack"),
     [
-        ("tex.1d.v4.s32.s32 {a, a, a, a}, [wide, {b}]", "this instruction"),
+        ("suld.b.1d.b32.trap {a}, [wide, {b}]", "this instruction"),
+        ("tex.cube.v4.s32.f32 {a, a, a, a}, [wide, {b, b, b, b}]", "cubemaps or multisampling"),
+        ("tex.1d.v4.s32.s32 {a, a, a, a}, [wide, {b}], {b}", "an offset or a depth to compare"),
         ("ld.global.odd.u32 a, [%in]", "the modifier .odd"),
         ("atom.global.inc.u64 wide, [%in], 1", "this form of the instruction"),
         ("mov.u64 a, wide", "the result a"),

@@ -21,6 +21,7 @@ TESTS = {
         "emulator/test_sanitized_assembly.py",
     ],
     **{source.stem: PTX for source in ROOT.glob("src/laneprobe/engines/emulator/ptx/c/*.c")},
+    "textures": ["cuda/test_textures.py"],
     "races": ["emulator/test_races.py"],
     "waits": ["emulator/test_missing_waits.py::test_ptx", f"emulator/test_missing_waits.py::{TO_ANOTHER_BLOCK}"],
     "arrays": ["hip/test_hip_arrays.py::test_an_overrun_names_its_array_and_its_index[emulator]"],

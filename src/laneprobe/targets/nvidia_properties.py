@@ -18,6 +18,17 @@ _SUPPORTED = (
     "COOPERATIVE_LAUNCH", "HOST_REGISTER_SUPPORTED", "MEMORY_POOLS_SUPPORTED",
 )  # fmt: skip
 _SINCE_HOPPER = ("CLUSTER_LAUNCH", "TENSOR_MAP_ACCESS_SUPPORTED")
+TEXTURE_SIZES = {
+    "1D": {"WIDTH": 131072},
+    "2D": {"WIDTH": 131072, "HEIGHT": 65536},
+    "3D": {"WIDTH": 16384, "HEIGHT": 16384, "DEPTH": 16384},
+    "1D_LAYERED": {"WIDTH": 32768, "LAYERS": 2048},
+    "2D_LAYERED": {"WIDTH": 32768, "HEIGHT": 32768, "LAYERS": 2048},
+    "2D_GATHER": {"WIDTH": 32768, "HEIGHT": 32768},
+    "1D_LINEAR": {"WIDTH": 1 << 28},
+    "2D_LINEAR": {"WIDTH": 131072, "HEIGHT": 65000, "PITCH": 2097120},
+}
+"""The largest texture of each shape."""
 
 
 class Model(NamedTuple):
@@ -61,6 +72,11 @@ def attributes(target: Target) -> dict[str, int]:
         **dict.fromkeys(("MAX_GRID_DIM_Y", "MAX_GRID_DIM_Z"), 65535),
         **dict.fromkeys(("MAX_REGISTERS_PER_BLOCK", "MAX_REGISTERS_PER_MULTIPROCESSOR"), 65536),
         **dict.fromkeys(("TEXTURE_ALIGNMENT", "SURFACE_ALIGNMENT"), 512),
+        **{
+            f"MAXIMUM_TEXTURE{shape}_{axis}": most
+            for shape, axes in TEXTURE_SIZES.items()
+            for axis, most in axes.items()
+        },
         "COMPUTE_CAPABILITY_MAJOR": model.capability // 10,
         "COMPUTE_CAPABILITY_MINOR": model.capability % 10,
         "WARP_SIZE": target.wave_size,

@@ -45,8 +45,9 @@ _UNMEASURED = (
     (r"(ld|st)\..*\blocal\b", "local memory (a thread's stack)"),
     (r"(ld|st|atom|red)\..*shared::cluster", "shared memory of other blocks in the cluster"),
     (r"mapa\.u64", "accesses through this address that reach another block's shared memory"),
+    (r"(tex|tld4|suld|sust|sured)\.", "textures and surfaces have no probe"),
     (
-        r"(ld|ldu|st|atom|red|ldmatrix|stmatrix|multimem|tex|tld4|suld|sust|sured)\.|wmma\.(load|store)",
+        r"(ld|ldu|st|atom|red|ldmatrix|stmatrix|multimem)\.|wmma\.(load|store)",
         "this form of access has no probe",
     ),
 )

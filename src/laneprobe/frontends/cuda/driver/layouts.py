@@ -6,14 +6,23 @@ STRUCTURES = {
     "CUDA_MEMCPY2D": layout(
         128,
         "srcXInBytes:0:Q srcY:8:Q srcMemoryType:16:i srcHost:24:Q srcDevice:32:Q srcPitch:48:Q dstXInBytes:56:Q "
-        "dstY:64:Q dstMemoryType:72:i dstHost:80:Q dstDevice:88:Q dstPitch:104:Q WidthInBytes:112:Q Height:120:Q",
+        "dstY:64:Q dstMemoryType:72:i dstHost:80:Q dstDevice:88:Q dstPitch:104:Q WidthInBytes:112:Q Height:120:Q "
+        "srcArray:40:Q dstArray:96:Q",
     ),
     "CUDA_MEMCPY3D": layout(
         200,
         "srcXInBytes:0:Q srcY:8:Q srcZ:16:Q srcMemoryType:32:i srcHost:40:Q srcDevice:48:Q srcPitch:72:Q "
         "srcHeight:80:Q dstXInBytes:88:Q dstY:96:Q dstZ:104:Q dstMemoryType:120:i dstHost:128:Q dstDevice:136:Q "
-        "dstPitch:160:Q dstHeight:168:Q WidthInBytes:176:Q Height:184:Q Depth:192:Q",
+        "dstPitch:160:Q dstHeight:168:Q WidthInBytes:176:Q Height:184:Q Depth:192:Q srcArray:56:Q dstArray:144:Q",
     ),
+    "CUDA_ARRAY_DESCRIPTOR": layout(24, "Width:0:Q Height:8:Q Format:16:i NumChannels:20:I"),
+    "CUDA_ARRAY3D_DESCRIPTOR": layout(40, "Width:0:Q Height:8:Q Depth:16:Q Format:24:i NumChannels:28:I Flags:32:I"),
+    "CUDA_RESOURCE_DESC": layout(
+        144,
+        "resType:0:i res.pitch2D.devPtr:8:Q res.pitch2D.format:16:i res.pitch2D.numChannels:20:I "
+        "res.pitch2D.width:24:Q res.pitch2D.height:32:Q res.pitch2D.pitchInBytes:40:Q res.linear.sizeInBytes:24:Q",
+    ),
+    "CUDA_TEXTURE_DESC": layout(104, "addressMode:0:3I filterMode:12:I flags:16:I borderColor:40:4I"),
     "CUDA_KERNEL_NODE_PARAMS": layout(
         72,
         "func:0:Q gridDimX:8:I gridDimY:12:I gridDimZ:16:I blockDimX:20:I blockDimY:24:I blockDimZ:28:I "
@@ -39,8 +48,20 @@ CONSTANTS = {
         "COOPERATIVE_LAUNCH:95 MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:97 HOST_REGISTER_SUPPORTED:99 "
         "MAX_BLOCKS_PER_MULTIPROCESSOR:106 MAX_PERSISTING_L2_CACHE_SIZE:108 MAX_ACCESS_POLICY_WINDOW_SIZE:109 "
         "RESERVED_SHARED_MEMORY_PER_BLOCK:111 MEMORY_POOLS_SUPPORTED:115 CLUSTER_LAUNCH:120 "
-        "TENSOR_MAP_ACCESS_SUPPORTED:127"
+        "TENSOR_MAP_ACCESS_SUPPORTED:127 MAXIMUM_TEXTURE1D_WIDTH:21 MAXIMUM_TEXTURE2D_WIDTH:22 "
+        "MAXIMUM_TEXTURE2D_HEIGHT:23 MAXIMUM_TEXTURE3D_WIDTH:24 MAXIMUM_TEXTURE3D_HEIGHT:25 MAXIMUM_TEXTURE3D_DEPTH:26 "
+        "MAXIMUM_TEXTURE2D_LAYERED_WIDTH:27 MAXIMUM_TEXTURE2D_LAYERED_HEIGHT:28 MAXIMUM_TEXTURE2D_LAYERED_LAYERS:29 "
+        "MAXIMUM_TEXTURE1D_LAYERED_WIDTH:42 MAXIMUM_TEXTURE1D_LAYERED_LAYERS:43 MAXIMUM_TEXTURE2D_GATHER_WIDTH:45 "
+        "MAXIMUM_TEXTURE2D_GATHER_HEIGHT:46 MAXIMUM_TEXTURE1D_LINEAR_WIDTH:69 MAXIMUM_TEXTURE2D_LINEAR_WIDTH:70 "
+        "MAXIMUM_TEXTURE2D_LINEAR_HEIGHT:71 MAXIMUM_TEXTURE2D_LINEAR_PITCH:72"
     ),
+    "CU_AD_FORMAT_": numbers(
+        "UNSIGNED_INT8:1 UNSIGNED_INT16:2 UNSIGNED_INT32:3 SIGNED_INT8:8 SIGNED_INT16:9 SIGNED_INT32:10 "
+        "HALF:16 FLOAT:32"
+    ),
+    "CUDA_ARRAY3D_": numbers("LAYERED:1 CUBEMAP:4 SPARSE:64 DEFERRED_MAPPING:128"),
+    "CU_RESOURCE_TYPE_": numbers("ARRAY:0 LINEAR:2 PITCH2D:3"),
+    "CU_TRSF_": numbers("READ_AS_INTEGER:1 NORMALIZED_COORDINATES:2 SRGB:16"),
     "CU_FUNC_ATTRIBUTE_": numbers(
         "MAX_THREADS_PER_BLOCK:0 SHARED_SIZE_BYTES:1 CONST_SIZE_BYTES:2 LOCAL_SIZE_BYTES:3 NUM_REGS:4 PTX_VERSION:5 "
         "BINARY_VERSION:6 CACHE_MODE_CA:7 MAX_DYNAMIC_SHARED_SIZE_BYTES:8 PREFERRED_SHARED_MEMORY_CARVEOUT:9 "

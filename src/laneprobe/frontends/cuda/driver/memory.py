@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+from laneprobe.frontends.cuda.driver.arrays import Arrays
 from laneprobe.frontends.cuda.driver.layouts import CONSTANTS, STRUCTURES
 from laneprobe.frontends.native.process import Process
 from laneprobe.frontends.native.stub.calls import Int, Part, Unsigned, api
-from laneprobe.frontends.native.stub.copies import Copies
+from laneprobe.frontends.native.stub.copies import Box, Copies, Mover
 from laneprobe.frontends.native.stub.heap import Heap
 from laneprobe.frontends.native.stub.memory import MemoryCalls
 from laneprobe.frontends.native.stub.reach import ReachableMemory
@@ -54,6 +55,35 @@ class CudaCopies(Copies):
     @api("cuMemcpy3D", "cuMemcpy3DAsync", "cuMemcpy3DPeer", "cuMemcpy3DPeerAsync")
     def copy_volume(self, parameters: int) -> None:
         self._copy_described(parameters, STRUCTURES["CUDA_MEMCPY3D"])
+
+
+class ArrayCopies(CudaCopies):
+    """The copies on the emulator, whose arrays are plain memory."""
+
+    def __init__(self, process: Process, mover: Mover, arrays: Arrays) -> None:
+        super().__init__(process, mover)
+        self._arrays = arrays
+
+    def _in_array(self, handle: int, corner: Sequence[int], extent: Sequence[int]) -> Box:
+        texels = self._arrays.texels(handle)
+        room = texels.pitch, *texels.size[1:]
+        require(all(start + length <= most for start, length, most in zip(corner, extent, room, strict=True)))
+        return Box(texels.address, *room[:2]).moved(*corner)
+
+    def _in_row(self, handle: int, offset: int, size: int) -> Box:
+        return self._in_array(handle, (offset, 0, 0), (size, 1, 1))
+
+    @api("cuMemcpyHtoA", "cuMemcpyHtoAAsync", "cuMemcpyDtoA")
+    def copy_to_array(self, array: int, offset: int, source: int, size: int) -> None:
+        self._copy(self._in_row(array, offset, size), Box(source), size)
+
+    @api("cuMemcpyAtoH", "cuMemcpyAtoHAsync", "cuMemcpyAtoD")
+    def copy_from_array(self, to: int, array: int, offset: int, size: int) -> None:
+        self._copy(Box(to), self._in_row(array, offset, size), size)
+
+    @api("cuMemcpyAtoA")
+    def copy_between_arrays(self, to: int, to_offset: int, source: int, offset: int, size: int) -> None:
+        self._copy(self._in_row(to, to_offset, size), self._in_row(source, offset, size), size)
 
 
 class Pointers(Part):

@@ -1,7 +1,7 @@
 """Copies and fills. The addresses say where the memory is, so no call needs to."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -137,14 +137,21 @@ class Copies(Part):
 
     def _copy_described(self, parameters: int, structure: Layout) -> None:
         given, boxes = self._structure(parameters, structure), []
-        width, height = given["WidthInBytes"], given["Height"]
+        width, height, depth = given["WidthInBytes"], given["Height"], given.get("Depth", 1)
         for side in ("dst", "src"):
+            corner = given[f"{side}XInBytes"], given[f"{side}Y"], given.get(f"{side}Z", 0)
             if (kind := given[f"{side}MemoryType"]) == self.array_type:
-                raise Refusal(Status.NotSupported, NO_ARRAYS)
+                boxes.append(self._in_array(given.get(f"{side}Array", 0), corner, (width, height, depth)))
+                continue
             start = given[side + ("Host" if kind == _HOST else "Device")]
-            box = Box(start, given[f"{side}Pitch"] or width, given.get(f"{side}Height") or height)
-            boxes.append(box.moved(given[f"{side}XInBytes"], given[f"{side}Y"], given.get(f"{side}Z", 0)))
-        self._copy(boxes[0], boxes[1], width, height, given.get("Depth", 1))
+            boxes.append(
+                Box(start, given[f"{side}Pitch"] or width, given.get(f"{side}Height") or height).moved(*corner)
+            )
+        self._copy(boxes[0], boxes[1], width, height, depth)
+
+    def _in_array(self, handle: int, corner: Sequence[int], extent: Sequence[int]) -> Box:
+        """A part of a texture's array, whose first axis counts bytes."""
+        raise Refusal(Status.NotSupported, NO_ARRAYS)
 
     @api("hipMemset", "hipMemsetAsync", *in_all_forms("MemsetD8"))
     def fill(self, to: int, value: Unsigned, count: int) -> None:
