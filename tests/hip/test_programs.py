@@ -55,8 +55,8 @@ def everything(built, tmp_path_factory):
 def test_the_calls_that_samples_use(everything):
     assert passed(everything) == CASES, everything.stdout
     assert everything.stdout.endswith("before\nthread 0 of greet\nthread 1 of greet\nprinting ok\n")
-    faulty = [record for record in everything.records["Sanitize"] if record["faults"]]
-    assert [record["dispatch_id"] for record in faulty] == [None] * 3, "only the copies that it expects to be refused"
+    faulty = [record["kernel"] for record in everything.records["Sanitize"] for _ in record["faults"]]
+    assert faulty == ["hipMemcpy", "hipMemcpy", "hipMemcpyToSymbol"], "only the copies that it expects to be refused"
     refusals = [line for line in complaints(everything) if "HIP refused it" in line]
     assert len(refusals) == 4
     assert "hipErrorInvalidConfiguration, as a block of 2,048 threads is larger than 1,024" in refusals[0]
