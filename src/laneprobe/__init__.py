@@ -1,5 +1,5 @@
 """laneprobe finds the source lines of a GPU kernel that waste memory bandwidth, collide on shared-memory banks,
-leave their tensor or make the first NaN.
+leave their tensor, race or make the first NaN.
 
 The names below are the public API. They load on first use, because every profiled process imports this package.
 PYTEST_DONT_REWRITE keeps pytest, which loads a plugin from here, from warning if it was imported before.

@@ -108,7 +108,7 @@ def run_parser() -> argparse.ArgumentParser:
         "laneprobe",
         _USAGE,
         "Run a Triton, HIP or CUDA program. -a Performance says why each kernel is slow, on which line, and what a fix "
-        "would gain. -a Sanitize finds the lines that leave their tensor or make the first NaN.",
+        "would gain. -a Sanitize finds the lines that leave their tensor, race or make the first NaN.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"laneprobe {__version__}")
