@@ -174,7 +174,7 @@ def test_what_is_missing_is_named_once(built):
     done = subprocess.run(command, env=hip_programs.on_card("gfx90a"), capture_output=True, text=True, timeout=300)
     assert passed(done) == "missing forking"
     assert done.stderr.splitlines() == [
-        "laneprobe: the emulator's HIP runtime does not have hipMallocArray",
+        "laneprobe: the emulator's HIP runtime does not have hipCreateSurfaceObject",
         "laneprobe: the device code of the program is neither an offload bundle nor an AMD code object",
         "laneprobe: a process that is forked after its parent used the GPU cannot use it",
     ]

@@ -65,7 +65,8 @@ def test_layouts_and_constants_are_those_of_the_headers():
 def test_each_call_reads_its_arguments_as_wide_as_the_headers_pass_them(prototypes):
     calls, claims = served_calls(), []
     # The C takes the structures of fills and allocations apart, and adds a word to a graph's launch.
-    for name in calls.keys() & prototypes.keys() - {"hipMalloc3D", "hipMemset3D", "hipMemset3DAsync", "hipGraphLaunch"}:
+    apart = {"hipMalloc3D", "hipMalloc3DArray", "hipMemset3D", "hipMemset3DAsync", "hipGraphLaunch"}
+    for name in calls.keys() & prototypes.keys() - apart:
         words = [
             word for one in prototypes[name] for word in (("long xy", "int z") if one.startswith("dim3") else (one,))
         ]

@@ -104,6 +104,7 @@ class Unmeasured:
 
 IN_SCRATCH = "scratch memory (register spills and stack)"
 """The reason for a gap that the emulator and AMD's GPUs have in common."""
+IN_TEXTURE = "textures and surfaces have no probe"
 OUTSIDE_LDS = (
     "an access outside the block's LDS, which as on the GPU read 0 or wrote nothing (-a Sanitize gives its addresses)"
 )

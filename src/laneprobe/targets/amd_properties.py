@@ -13,6 +13,7 @@ MOST_THREADS, LARGEST_INT = 1024, 2**31 - 1
 SIMDS, WAVES_PER_SIMD = 4, 8
 VECTOR_REGISTERS, SCALAR_REGISTERS = 512, 800
 """Of one SIMD, shared among its waves."""
+TEXTURE_SIZES = 16384, 16384, 8192
 _ARCH_FEATURES = 0b0_1001_0111_1111_1111
 """The bits of `hipDeviceArch_t`: atomics, doubles, votes, shuffles, system fences and 3D grids."""
 _SUPPORTED = (
@@ -20,6 +21,10 @@ _SUPPORTED = (
     "globalL1CacheSupported", "localL1CacheSupported", "managedMemory", "concurrentManagedAccess", "cooperativeLaunch",
     "canUseHostPointerForRegisteredMem", "hostRegisterSupported", "memoryPoolsSupported", "isLargeBar",
 )  # fmt: skip
+_TEXTURES = {
+    "imageSupport": 1, "maxTexture1D": TEXTURE_SIZES[0], "maxTexture1DLinear": LARGEST_INT,
+    "maxTexture2D": TEXTURE_SIZES[:2], "maxTexture3D": TEXTURE_SIZES,
+}  # fmt: skip
 
 
 class Model(NamedTuple):
@@ -42,6 +47,10 @@ MODELS = {
 
 def memory_size(target: Target) -> int:
     return within_host_memory(MODELS[target.name].gibibytes << 30)
+
+
+def has_textures(target: Target) -> bool:
+    return target.name == "gfx90a"
 
 
 def properties(target: Target) -> dict[str, Any]:
@@ -74,4 +83,5 @@ def properties(target: Target) -> dict[str, Any]:
         "l2CacheSize": caches_of(target).l2_bytes,
         "asyncEngineCount": 2,
         "pciBusID": 1,
+        **(_TEXTURES if has_textures(target) else {}),
     }

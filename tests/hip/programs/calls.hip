@@ -299,9 +299,8 @@ void misaligned() { outside<<<1, 1>>>(zeros<char>(64)), sticky(hipErrorLaunchFai
 void crash() { abort(); }
 
 void missing() {
-  hipArray_t array;
   hipModule_t module;
-  for (int round = 0; round < 2; round++) GIVES(hipErrorNotSupported, hipMallocArray(&array, nullptr, 4));
+  for (int round = 0; round < 2; round++) GIVES(hipErrorNotSupported, hipCreateSurfaceObject(nullptr, nullptr));
   GIVES(hipErrorInvalidImage, hipModuleLoadData(&module, "not a code object, nor a bundle"));
 }
 

@@ -17,6 +17,7 @@ from laneprobe.engines.emulator.amdgcn.steps.memory import bind_lds, bind_scalar
 from laneprobe.engines.emulator.amdgcn.steps.narrow import bind_narrow
 from laneprobe.engines.emulator.amdgcn.steps.packed import bind_packed
 from laneprobe.engines.emulator.amdgcn.steps.scalar import bind_scalar
+from laneprobe.engines.emulator.amdgcn.steps.textures import bind_texture
 from laneprobe.engines.emulator.amdgcn.steps.vector import bind_vector
 from laneprobe.engines.emulator.amdgcn.waves import Cohort, Step
 from laneprobe.engines.emulator.c_layout import C
@@ -38,6 +39,7 @@ _BINDERS = (
     bind_scalar_memory,
     bind_matrix,
     bind_narrow,
+    bind_texture,
 )
 
 # These order, hint or wait. The emulator finishes each instruction before the next, and has no caches.

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from laneprobe.frontends.cuda.driver.arrays import Arrays
 from laneprobe.frontends.cuda.driver.layouts import CONSTANTS, STRUCTURES
 from laneprobe.frontends.native.process import Process
+from laneprobe.frontends.native.stub.arrays import Arrays
 from laneprobe.frontends.native.stub.calls import Int, Part, Unsigned, api
 from laneprobe.frontends.native.stub.copies import Box, Copies, Mover
 from laneprobe.frontends.native.stub.heap import Heap
@@ -65,10 +65,7 @@ class ArrayCopies(CudaCopies):
         self._arrays = arrays
 
     def _in_array(self, handle: int, corner: Sequence[int], extent: Sequence[int]) -> Box:
-        texels = self._arrays.texels(handle)
-        room = texels.pitch, *texels.size[1:]
-        require(all(start + length <= most for start, length, most in zip(corner, extent, room, strict=True)))
-        return Box(texels.address, *room[:2]).moved(*corner)
+        return self._arrays.part(handle, corner, extent)
 
     def _in_row(self, handle: int, offset: int, size: int) -> Box:
         return self._in_array(handle, (offset, 0, 0), (size, 1, 1))

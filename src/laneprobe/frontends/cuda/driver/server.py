@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from laneprobe.frontends.cuda.driver.arrays import Arrays
+from laneprobe.frontends.cuda.driver.arrays import CudaArrays
 from laneprobe.frontends.cuda.driver.context import ContextCalls, CudaStreams
 from laneprobe.frontends.cuda.driver.device import DeviceCalls, error_name
 from laneprobe.frontends.cuda.driver.functions import Functions
@@ -12,7 +12,7 @@ from laneprobe.frontends.cuda.driver.launches import Launches
 from laneprobe.frontends.cuda.driver.layouts import STRUCTURES
 from laneprobe.frontends.cuda.driver.memory import ArrayCopies, CudaMemory, Pointers
 from laneprobe.frontends.cuda.driver.modules import Modules
-from laneprobe.frontends.cuda.driver.textures import Textures
+from laneprobe.frontends.cuda.driver.textures import CudaTextures
 from laneprobe.frontends.native.channel import connect
 from laneprobe.frontends.native.process import Process
 from laneprobe.frontends.native.stub.captured_calls import CapturedCalls
@@ -47,14 +47,14 @@ class Server(StubServer):
         functions = Functions(process, self._modules, target, settings.cache_folder("probed"))
         launches = Launches(process, heap, self._context, self._modules, functions, streams, self._runner)
         memory, mover, reader, handles = self._memory, HeapMover(process, heap, reach), CopyReader(), Handles()
-        reader.serve_with(ArrayCopies(process, reader, arrays := Arrays(process, heap)))
+        reader.serve_with(ArrayCopies(process, reader, arrays := CudaArrays(process, heap)))
         instantiation = STRUCTURES["CUDA_GRAPH_INSTANTIATE_PARAMS"]
         graphs = [
             GraphStructure(process, handles, streams),
             CudaGraphNodes(process, handles, streams, memory, reader, launches),
             GraphLaunches(process, handles, streams, memory, mover, self._runner, launches.replay, instantiation),
         ]
-        textures = Textures(process, heap, arrays, target)
+        textures = CudaTextures(process, heap, arrays, target)
         failing = [self._context, memory, ArrayCopies(process, mover, arrays), streams, arrays, textures]
         super().__init__(
             [DeviceCalls(process, heap, target), self._modules, self._pointers, functions, launches, *failing, *graphs],

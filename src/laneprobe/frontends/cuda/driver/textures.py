@@ -1,14 +1,16 @@
-"""Texture objects. Each is a descriptor in device memory, which kernels read through its handle."""
+"""The CUDA driver's own calls for texture objects."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
-from laneprobe.frontends.cuda.driver.arrays import Arrays, left_out, texel_format
+from laneprobe.frontends.cuda.driver.arrays import texel_format
 from laneprobe.frontends.cuda.driver.layouts import CONSTANTS, STRUCTURES
-from laneprobe.frontends.native.process import Process, window
-from laneprobe.frontends.native.stub.calls import Int, Ordinal, Part, Unsigned, api
+from laneprobe.frontends.native.process import Process
+from laneprobe.frontends.native.stub.arrays import Arrays, left_out
+from laneprobe.frontends.native.stub.calls import Int, Ordinal, Unsigned, api
 from laneprobe.frontends.native.stub.heap import Heap
 from laneprobe.frontends.native.stub.status import Status, require
-from laneprobe.isa.nvidia.texture import DESCRIPTOR_BYTES, HANDLE_TAG, Number, Sampler, Texels, descriptor
+from laneprobe.frontends.native.stub.textures import Given, Textures
+from laneprobe.isa.texture import HANDLE_TAG, Number, Sampler, Texels, nvidia_descriptor
 from laneprobe.targets.model import Target
 from laneprobe.targets.nvidia_properties import TEXTURE_SIZES, attributes
 
@@ -16,39 +18,29 @@ _RESOURCE, _SAMPLER = STRUCTURES["CUDA_RESOURCE_DESC"], STRUCTURES["CUDA_TEXTURE
 _TYPE, _FLAG = CONSTANTS["CU_RESOURCE_TYPE_"], CONSTANTS["CU_TRSF_"]
 
 
-class _Given(NamedTuple):
-    """The structures that a texture was made from."""
+class CudaTextures(Textures):
+    handle_tag = HANDLE_TAG
 
-    resource: bytes
-    sampler: bytes
-
-
-class Textures(Part):
     def __init__(self, process: Process, heap: Heap, arrays: Arrays, target: Target) -> None:
-        super().__init__(process)
-        self._heap, self._arrays, self._gpu = heap, arrays, attributes(target)
-        self._textures: dict[int, _Given] = {}
-        self._spare: list[int] = []
+        super().__init__(process, heap)
+        self._arrays, self._gpu = arrays, attributes(target)
 
     @api("cuTexObjectCreate")
     def create(self, out: int, resource: int, sampler: int, view: int) -> None:
         require(out and resource and sampler)
         if view:
             raise left_out("resource views of textures")
-        given = _Given(self._process.read(resource, _RESOURCE.size), self._process.read(sampler, _SAMPLER.size))
+        given = Given(self._process.read(resource, _RESOURCE.size), self._process.read(sampler, _SAMPLER.size))
         memory = _RESOURCE.unpack(given.resource)
         texels, is_buffer = self._texels(memory), memory["resType"] == _TYPE["LINEAR"]
-        made = descriptor(texels, _sampler(_SAMPLER.unpack(given.sampler), texels, is_buffer), is_buffer)
-        address = self._spare.pop() if self._spare else self._heap.allocate(DESCRIPTOR_BYTES, "module").start
-        window(address, DESCRIPTOR_BYTES)[:] = made
-        self._textures[address | HANDLE_TAG] = given
-        self._give(out, "Q", address | HANDLE_TAG)
+        made = nvidia_descriptor(texels, _sampler(_SAMPLER.unpack(given.sampler), texels, is_buffer), is_buffer)
+        self._add(out, given)[: len(made)] = made
 
     def _texels(self, resource: dict[str, Any]) -> Texels:
         """The members of the union begin alike."""
         kind, start = resource["resType"], resource["res.pitch2D.devPtr"]
         if kind == _TYPE["ARRAY"]:
-            return self._arrays.texels(start)
+            return self._arrays.find(start).texels
         require(kind in (_TYPE["LINEAR"], _TYPE["PITCH2D"]))
         form = texel_format(resource["res.pitch2D.format"], resource["res.pitch2D.numChannels"])
         width, height, pitch = (resource[f"res.pitch2D.{name}"] for name in ("width", "height", "pitchInBytes"))
@@ -60,26 +52,6 @@ class Textures(Part):
         require(width and height and all(map(int.__le__, (width, height, pitch), TEXTURE_SIZES["2D_LINEAR"].values())))
         require(width * form[0] * form[1] <= pitch and not pitch % self._gpu["TEXTURE_PITCH_ALIGNMENT"])
         return Texels(start, pitch, (width, height, 1), *form)
-
-    def _find(self, handle: int) -> _Given:
-        require(handle in self._textures)
-        return self._textures[handle]
-
-    @api("cuTexObjectDestroy")
-    def destroy(self, handle: int) -> None:
-        if handle:
-            self._find(handle)
-            del self._textures[handle]
-            window(address := handle ^ HANDLE_TAG, DESCRIPTOR_BYTES)[:] = bytes(DESCRIPTOR_BYTES)
-            self._spare.append(address)
-
-    @api("cuTexObjectGetResourceDesc")
-    def give_resource(self, out: int, handle: int) -> None:
-        self._give(out, f"{_RESOURCE.size}s", self._find(handle).resource)
-
-    @api("cuTexObjectGetTextureDesc")
-    def give_sampler(self, out: int, handle: int) -> None:
-        self._give(out, f"{_SAMPLER.size}s", self._find(handle).sampler)
 
     @api("cuTexObjectGetResourceViewDesc")
     def give_view(self) -> int:

@@ -11,6 +11,7 @@ enum { DEEPEST_LAUNCH = 16, MISSING_CONFIGURATION = 52 };
 
 typedef struct { uint32_t x, y, z; } dim3;
 typedef struct { size_t width, height, depth; } extent;
+typedef struct { int x, y, z, w, kind; } channel_format;
 typedef struct { word pointer, pitch, width, height; } pitched;
 
 static __thread int last_error;
@@ -114,6 +115,12 @@ int hipGraphLaunch_spt(word graph, word stream) { return noted(launch_graph(__fu
 /* Structures of more than two words are not passed as words. */
 
 int hipMalloc3D(word out, extent size) { return forward(__func__, WORDS(out, size.width, size.height, size.depth)); }
+
+int hipMalloc3DArray(word out, word channels, extent size, unsigned flags) {
+  return forward(__func__, WORDS(out, channels, size.width, size.height, size.depth, flags));
+}
+
+channel_format hipCreateChannelDesc(int x, int y, int z, int w, int kind) { return (channel_format){x, y, z, w, kind}; }
 
 #define FILL_VOLUME(stream) \
   forward(__func__, WORDS(to.pointer, to.pitch, to.height, value, size.width, size.height, size.depth, stream))

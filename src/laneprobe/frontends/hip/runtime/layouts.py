@@ -16,7 +16,7 @@ STRUCTURES = {
         "canUseHostPointerForRegisteredMem:684:i cooperativeLaunch:688:i sharedMemPerBlockOptin:696:Q "
         "maxBlocksPerMultiProcessor:712:i hostRegisterSupported:728:i memoryPoolsSupported:744:i "
         "gcnArchName:1160:256s maxSharedMemoryPerMultiProcessor:1416:Q clockInstructionRate:1424:i arch:1428:I "
-        "isLargeBar:1464:i",
+        "isLargeBar:1464:i maxTexture1D:408:i maxTexture1DLinear:416:i maxTexture2D:420:2i maxTexture3D:456:3i",
     ),
     "hipDeviceProp_tR0000": layout(
         792,
@@ -65,6 +65,14 @@ STRUCTURES = {
         64,
         "blockDim:0:3I extra:16:Q func:24:Q gridDim:32:3I kernelParams:48:Q sharedMemBytes:56:I",
     ),
+    "hipResourceDesc": layout(
+        64,
+        "resType:0:i res.pitch2D.devPtr:8:Q res.pitch2D.desc:16:5i res.pitch2D.width:40:Q res.pitch2D.height:48:Q "
+        "res.pitch2D.pitchInBytes:56:Q res.linear.sizeInBytes:40:Q",
+    ),
+    "hipTextureDesc": layout(
+        64, "addressMode:0:3I filterMode:12:I readMode:16:I sRGB:20:i normalizedCoords:40:i maxAnisotropy:44:I"
+    ),
     "hipMemsetParams": layout(48, "dst:0:Q elementSize:8:I height:16:Q pitch:24:Q value:32:I width:40:Q"),
     "hipMemAllocNodeParams": layout(120, "bytesize:104:Q dptr:112:Q"),
     "hipGraphInstantiateParams": layout(32, "flags:8:Q result_out:16:i"),
@@ -88,12 +96,15 @@ CONSTANTS = {
         "HostRegisterSupported:90 MemoryPoolSupportedHandleTypes:91 ClockInstructionRate:10000 "
         "MaxSharedMemoryPerMultiprocessor:10002 IsLargeBar:10011 PhysicalMultiProcessorCount:10015 "
         "FineGrainSupport:10016 WallClockRate:10017 NumberOfXccs:10018 MaxAvailableVgprsPerThread:10019 "
-        "PciChipId:10020"
+        "PciChipId:10020 ImageSupport:10014"
     ),
     "hipMemoryType": numbers("Unregistered:0 Host:1 Device:2 Managed:3 Array:10"),
     "hipMemcpy": numbers(
         "HostToHost:0 HostToDevice:1 DeviceToHost:2 DeviceToDevice:3 Default:4 DeviceToDeviceNoCU:1024"
     ),
+    "hipResourceType": numbers("Array:0 Linear:2 Pitch2D:3"),
+    "hipChannelFormatKind": numbers("Signed:0 Unsigned:1 Float:2"),
+    "hipArray": numbers("Layered:1 Cubemap:4"),
     "hipLimit": numbers("StackSize:0 PrintfFifoSize:1 MallocHeapSize:2"),
     "HIP_POINTER_ATTRIBUTE_": numbers(
         "CONTEXT:1 MEMORY_TYPE:2 DEVICE_POINTER:3 HOST_POINTER:4 BUFFER_ID:7 IS_MANAGED:8 DEVICE_ORDINAL:9 "

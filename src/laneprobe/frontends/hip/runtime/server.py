@@ -9,7 +9,7 @@ from pathlib import Path
 
 from laneprobe.engines.registry import engine_for
 from laneprobe.errors import say
-from laneprobe.frontends.hip.runtime.copies import HipCopies, SymbolCopies
+from laneprobe.frontends.hip.runtime.copies import ArrayCopies, SymbolCopies
 from laneprobe.frontends.hip.runtime.device import DeviceCalls
 from laneprobe.frontends.hip.runtime.graph_nodes import HipGraphNodes
 from laneprobe.frontends.hip.runtime.launches import Launches
@@ -20,6 +20,7 @@ from laneprobe.frontends.hip.runtime.occupancy import Occupancy
 from laneprobe.frontends.hip.runtime.status import HipStatus
 from laneprobe.frontends.hip.runtime.streams import HipStreams
 from laneprobe.frontends.hip.runtime.texts import Texts
+from laneprobe.frontends.hip.runtime.textures import HipArrays, HipTextures
 from laneprobe.frontends.hip.stub_runtime import FOLDER_VARIABLE, STEM, library
 from laneprobe.frontends.native.channel import WORDS, connect
 from laneprobe.frontends.native.process import OwnProcess, Process
@@ -62,8 +63,9 @@ class Server(StubServer):
         launches = Launches(process, heap, device, modules, streams, self._runner)
         memory = HipMemory(process, heap, reach, poisons=session.settings.uninitialized)
         mover, reader, handles = HeapMover(process, heap, reach), CopyReader(), Handles()
+        arrays = HipArrays(process, heap, target)
         reader.serve_with(
-            captured_copies := HipCopies(process, reader), SymbolCopies(process, captured_copies, modules)
+            captured_copies := ArrayCopies(process, reader, arrays), SymbolCopies(process, captured_copies, modules)
         )
         instantiation = STRUCTURES["hipGraphInstantiateParams"]
         lasting = [
@@ -74,7 +76,9 @@ class Server(StubServer):
         others = [
             device,
             memory,
-            copies := HipCopies(process, mover),
+            copies := ArrayCopies(process, mover, arrays),
+            arrays,
+            HipTextures(process, heap, arrays, target),
             SymbolCopies(process, copies, modules),
             Occupancy(process, modules, target),
             modules,

@@ -15,7 +15,7 @@ from laneprobe.frontends.native.stub.status import Refusal, Status, require
 from laneprobe.measurements.host_copies import HostOverrun
 
 _HOST = 1
-NO_ARRAYS = "a copy names a texture's array, which the emulator does not have"
+NO_ARRAYS = "this kind of copy cannot name a texture's array under laneprobe"
 
 
 class Box(NamedTuple):

@@ -14,6 +14,7 @@ from laneprobe.engines.emulator.amdgcn.sanitize.rules import TrackedRuns
 from laneprobe.engines.emulator.amdgcn.sanitize.screen import TAGS, FaultScreen, ScreenedCode, narrowest_format
 from laneprobe.engines.emulator.amdgcn.sanitize.tracker import Findings, Inquiry, Pointers, TaintTracker, Variables
 from laneprobe.engines.emulator.amdgcn.startup import lds_bytes
+from laneprobe.engines.emulator.amdgcn.steps.textures import TEXTURE_READS
 from laneprobe.engines.emulator.amdgcn.waves import Batch
 from laneprobe.engines.emulator.checked_kernel import Outcome
 from laneprobe.engines.emulator.detection import detecting
@@ -24,7 +25,7 @@ from laneprobe.isa.amd.instruction import Instruction
 from laneprobe.isa.amd.program import Program
 from laneprobe.measurements.checks import Check, made
 from laneprobe.measurements.selection import Selection
-from laneprobe.measurements.sites import SourceOperation, Unmeasured
+from laneprobe.measurements.sites import IN_TEXTURE, SourceOperation, Unmeasured
 from laneprobe.targets.model import Target
 
 
@@ -105,6 +106,8 @@ def _unmeasured(instruction: Instruction) -> str | None:
     name = instruction.mnemonic
     if name.startswith("s_movrel"):
         return "Sanitize does not follow pointers and NaNs through indexed scalar registers"
+    if name in TEXTURE_READS:
+        return f"Sanitize has no check for it: {IN_TEXTURE}"
     if (transfer := describe(instruction)) is None:
         return None
     if transfer.family == "buffer" and "offen" in instruction.modifiers:

@@ -20,6 +20,7 @@ from laneprobe.engines.emulator.amdgcn.sanitize.cells import (
 from laneprobe.engines.emulator.amdgcn.steps.narrow import Conversion, conversion_of
 from laneprobe.engines.emulator.amdgcn.steps.operands import WHOLE, TypedOperand
 from laneprobe.engines.emulator.amdgcn.steps.packed import mixed_operands, packed_sides, with_addend
+from laneprobe.engines.emulator.amdgcn.steps.textures import TEXTURE_READS
 from laneprobe.engines.emulator.amdgcn.steps.transfer import half_of, operation_of, roles_of
 from laneprobe.engines.emulator.amdgcn.steps.vector import VECTOR, result_field, vector_opcode, vector_sources
 from laneprobe.engines.kernel_faults import Trap
@@ -73,7 +74,7 @@ def effects_of(instruction: Instruction) -> Effects:
     if name in LANE_MOVES:
         written = (0, 1) if "swap" in name else (0,)
         return Effects(_listed(instruction, *LANE_MOVES[name]), _listed(instruction, *written))
-    if name.startswith(_WRITE_ONLY):
+    if name.startswith(_WRITE_ONLY) or name in TEXTURE_READS:
         return Effects((), _listed(instruction, 0))
     if opcode := SCALAR.get(name) or vector_opcode(name):
         results = opcode.results + ("exec",) * ("cmpx" in name)

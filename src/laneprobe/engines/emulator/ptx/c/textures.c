@@ -5,7 +5,7 @@
 #include "access.h"
 #include "floats.h"
 
-/* As in isa/nvidia/texture.py. */
+/* As in isa/texture.py. */
 enum { HANDLE_TAG = 0x7E, TAG_SHIFT = 56 };
 enum { UNSIGNED_TEXELS, SIGNED_TEXELS, FLOAT_TEXELS };
 enum { WRAP, CLAMP, MIRROR, BORDER };
