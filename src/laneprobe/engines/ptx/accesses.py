@@ -19,7 +19,7 @@ from laneprobe.isa.nvidia.ptx import (
 )
 from laneprobe.isa.nvidia.ptx_writer import Code
 from laneprobe.measurements.selection import Selection
-from laneprobe.measurements.sites import Site, Unmeasured
+from laneprobe.measurements.sites import IN_TEXTURE, Site, Unmeasured
 from laneprobe.targets.model import Target
 from laneprobe.targets.operations import Operation, ptx_operation
 
@@ -45,7 +45,7 @@ _UNMEASURED = (
     (r"(ld|st)\..*\blocal\b", "local memory (a thread's stack)"),
     (r"(ld|st|atom|red)\..*shared::cluster", "shared memory of other blocks in the cluster"),
     (r"mapa\.u64", "accesses through this address that reach another block's shared memory"),
-    (r"(tex|tld4|suld|sust|sured)\.", "textures and surfaces have no probe"),
+    (r"(tex|tld4|suld|sust|sured)\.", IN_TEXTURE),
     (
         r"(ld|ldu|st|atom|red|ldmatrix|stmatrix|multimem)\.|wmma\.(load|store)",
         "this form of access has no probe",
