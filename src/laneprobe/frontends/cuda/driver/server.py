@@ -13,6 +13,7 @@ from laneprobe.frontends.cuda.driver.layouts import STRUCTURES
 from laneprobe.frontends.cuda.driver.memory import ArrayCopies, CudaMemory, Pointers
 from laneprobe.frontends.cuda.driver.modules import Modules
 from laneprobe.frontends.cuda.driver.textures import CudaTextures
+from laneprobe.frontends.cuda.driver.virtual_memory import VirtualMemory
 from laneprobe.frontends.native.channel import connect
 from laneprobe.frontends.native.process import Process
 from laneprobe.frontends.native.stub.captured_calls import CapturedCalls
@@ -56,8 +57,9 @@ class Server(StubServer):
         ]
         textures = CudaTextures(process, heap, arrays, target)
         failing = [self._context, memory, ArrayCopies(process, mover, arrays), streams, arrays, textures]
+        contextless = [DeviceCalls(process, heap, target), VirtualMemory(process, heap, settings.uninitialized)]
         super().__init__(
-            [DeviceCalls(process, heap, target), self._modules, self._pointers, functions, launches, *failing, *graphs],
+            [*contextless, self._modules, self._pointers, functions, launches, *failing, *graphs],
             process,
             session,
             CapturedCalls(process, streams, memory, reader),

@@ -20,7 +20,7 @@ _PAGE = mmap.PAGESIZE
 _CHUNK = 256 << 20
 _WIDEST_GAP = 64 << 20
 
-Kind = Literal["device", "managed", "host", "registered", "module"]
+Kind = Literal["device", "managed", "host", "registered", "mapped", "module"]
 
 
 @dataclass(eq=False)
@@ -105,7 +105,7 @@ class Heap:
     def release(self, allocation: HeapAllocation) -> None:
         allocation.is_freed = True
         del self.live[allocation.start]
-        if allocation.kind == "registered":
+        if allocation.kind in ("registered", "mapped"):
             # Its addresses are the program's to use again.
             del self._all[allocation.start], self._starts[bisect_right(self._starts, allocation.start) - 1]
         else:
@@ -119,8 +119,11 @@ class Heap:
         self.used += allocation.size
 
     def clear(self, allocation: HeapAllocation) -> None:
-        """Gives its pages back to the system, which makes them zeros."""
-        self._madvise(allocation.start, allocation.size + -allocation.size % _PAGE, mmap.MADV_REMOVE)
+        self.clear_pages(allocation.start, allocation.size)
+
+    def clear_pages(self, start: int, size: int) -> None:
+        """Gives them back to the system, which makes them zeros."""
+        self._madvise(start, size + -size % _PAGE, mmap.MADV_REMOVE)
 
     def find(self, address: int) -> HeapAllocation | None:
         """Freed or not."""

@@ -97,14 +97,14 @@ class MemoryCalls(Part):
     def free(self, pointer: int) -> None:
         if pointer:
             allocation = self._heap.live.get(pointer)
-            if allocation is None or allocation.label or allocation.kind in ("registered", "module"):
+            if allocation is None or allocation.label or allocation.kind in ("registered", "mapped", "module"):
                 raise Refusal(Status.InvalidValue)
             self._heap.release(allocation)
 
     @api("hipDeviceReset")
     def reset(self) -> None:
         for allocation in list(self._heap.live.values()):
-            if not allocation.label and allocation.kind != "module":
+            if not allocation.label and allocation.kind not in ("mapped", "module"):
                 self._reach.forget(allocation)
                 self._heap.release(allocation)
 
