@@ -167,3 +167,22 @@ def test_a_dot_passes_each_nan_to_its_row_or_column(card, side, kind):
     # Where the two rows cross the column, either cause is right.
     counts = {name: sum(f.count for f in faults if f.cause.operation == name) for name in ("sqrt", "log")}
     assert sum(counts.values()) == out.isnan().sum() == 3 * side - 2 and side - 2 <= counts["log"] <= side
+
+
+@triton.jit
+def dequantized(x_ptr, bytes_ptr, out_ptr, low, depth):
+    at = tl.arange(0, 64)
+    tile, total = at[:, None] * 64 + at[None, :], tl.zeros([64, 64], tl.float32)
+    for step in range(depth):
+        weights = tl.load(bytes_ptr + 4096 * step + tile)  # nan: load()
+        total = tl.dot(tl.load(x_ptr + tile), weights.to(tl.float8e5, bitcast=True).to(tl.float16), total)
+    tl.store(out_ptr + tile, total)
+    scaled = at * low  # nan: constant()
+    tl.store(out_ptr + 4096 + at, scaled)
+
+
+@on("stages", ("h100", 1), ("h100", 3), ("gfx942", 2))
+def test_a_nan_in_a_tensor_of_bytes_or_in_a_scalar_argument(card, stages):
+    x, weights, out = torch.ones(4096).half(), torch.full((2, 4096), -1, dtype=torch.int8), torch.zeros(4160)
+    faults = card.sanitize(dequantized, (1,), x, weights, out, float("nan"), 2, num_stages=stages)
+    assert described(faults) == expected(dequantized)

@@ -90,7 +90,7 @@ def test_the_steps_of_a_library_function_are_one_fault_at_the_calling_line():
         (value("nan", "log", -1), "NaN from log(-1), stored"),
         (value("nan", "add"), "NaN from an addition, stored"),
         (value("nan", "dot"), "NaN from 0 * inf or inf - inf in a dot, stored"),
-        (value("nan", "constant"), "NaN from a constant, stored"),
+        (value("nan", "constant"), "NaN from a scalar argument or a constant, stored"),
         (value("nan", "unknown", nan), "NaN from an operation that is not known, stored"),
         (value("nan", "cast", inf, dtype="float8_e4m3fn"), "NaN from a cast of inf to float8_e4m3fn (fp8), stored"),
         (value("inf", "cast", 9e4, dtype="float16"), "infinity from overflow in a cast of 90000 to float16 (fp16),"),

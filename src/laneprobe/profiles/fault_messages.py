@@ -158,7 +158,7 @@ def _cause(finding: FaultFacts) -> str:
     if short := _SHORT_DTYPES.get(dtype.partition("_")[0]):
         dtype += f" ({short})"
     if operation in ("unknown", "constant"):
-        return "a constant" if operation == "constant" else "an operation that is not known"
+        return "a scalar argument or a constant" if operation == "constant" else "an operation that is not known"
     if operation == "cast":
         cast = "a cast" + "".join(f" of {operand:g}" for operand in operands[:1]) + f" to {dtype}" * bool(dtype)
         return "overflow in " * all(map(math.isfinite, operands)) + cast

@@ -9,15 +9,25 @@ from laneprobe.engines.gpu.sanitizer.fault_table import Origin
 from laneprobe.engines.gpu.sanitizer.flow import TRACED, Rule, StaticTaint
 from laneprobe.engines.gpu.sanitizer.formats import BY_DTYPE, Format
 from laneprobe.engines.kernel_code import PtxFacts
+from laneprobe.engines.ptx.checks.floats import types_of
 from laneprobe.engines.ptx.checks.steps import DOT, Step, find_formats, plain_step, sets_constant
 from laneprobe.isa.attribution.arithmetic import OF_TWO
 from laneprobe.isa.nvidia.ptx import PtxFunction, Statement, literal, parts
+from laneprobe.measurements.faults import Pointer
 
 _STORE = re.compile(r"(st|stmatrix|atom|red|tcgen05\.st)\b")
+_LOADS, _BYTES = ("ld", "cp"), ("i8", "u8")
 
 
 def _stores_apart(statement: Statement) -> bool:
     return bool(_STORE.match(statement.opcode)) and statement.space != "global"
+
+
+def _packed_format(function: PtxFunction, loaded: Iterable[Pointer]) -> Format | None:
+    """The fp8 format that a kernel widens though it loads no such tensor, and so takes from a tensor of bytes."""
+    widened = {types_of(statement.opcode)[-1].format for statement in function.statements if statement.verb == "cvt"}
+    found = {own for own in widened if own and own.bits == 8} - {BY_DTYPE.get(pointer.dtype) for pointer in loaded}
+    return found.pop() if len(found) == 1 else None
 
 
 class Flows:
@@ -27,6 +37,9 @@ class Flows:
         self._name_call, self._name_maker = cache(facts.name_call), facts.name_maker
         self._has_tma = any(statement.opcode.startswith("cp.async.bulk.tensor") for statement in function.statements)
         self._steps: dict[int, Step] = {}
+        loads = (statement for statement in function.statements if statement.verb in _LOADS)
+        loaded = (facts.pointers[slot] for load in loads for slot in slots.get(load.start, ()))
+        self._packed = _packed_format(function, loaded)
         self.formats = find_formats(function, self.format_at)
         self._accumulators = self._find_accumulators()
         self._products = set(self._accumulators.values())
@@ -40,7 +53,9 @@ class Flows:
 
     def format_at(self, statement: Statement) -> Format | None:
         """Of the tensors that an access may reach."""
-        formats = {BY_DTYPE.get(self._pointers[slot].dtype) for slot in self._slots.get(statement.start, ())}
+        of_bytes = self._packed if statement.verb in _LOADS else None
+        pointers = (self._pointers[slot] for slot in self._slots.get(statement.start, ()))
+        formats = {of_bytes if pointer.dtype in _BYTES else BY_DTYPE.get(pointer.dtype) for pointer in pointers}
         return formats.pop() if len(formats) == 1 else None
 
     def is_typed(self, slots: Sequence[int]) -> bool:
@@ -48,7 +63,11 @@ class Flows:
 
     def load_at(self, statement: Statement) -> StaticTaint:
         slots = self._slots.get(statement.start, ())
-        return flow.of_load(statement.location, slots, "constant" if "param" in statement.opcode else "load")
+        if "param" not in statement.opcode:
+            return flow.of_load(statement.location, slots)
+        # The load of a parameter has the line of whatever stands before it.
+        users = (user for name in statement.writes for user in self._function.readers.get(name, ()))
+        return flow.of_load(next(users, statement).location, slots, "constant")
 
     def static_taint(self, operand: str, user: Statement, format: Format | None, bits: int) -> StaticTaint | None:
         if (pattern := literal(operand)) is None:
