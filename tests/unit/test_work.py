@@ -136,6 +136,15 @@ def test_amd_products_and_spills_are_counted():
     assert work.flops == {"mma16": 2 * 32 * 32 * 8} and [access[1:] for access in work.stack] == [(False, 1, 0, 16)]
 
 
+@pytest.mark.parametrize(
+    ("spills", "call", "is_array"), [(0, "", True), (4, "", False), (0, "s_swappc_b64 s[30:31], s[4:5]", False)]
+)
+def test_an_amd_stack_holds_arrays_if_the_compiler_spilled_nothing(spills, call, is_array):
+    metadata = f".amdgpu_metadata\n.symbol: other.kd\n.vgpr_spill_count: 9\n.symbol: k.kd\n.vgpr_spill_count: {spills}"
+    work = amd_work(f"scratch_store_dwordx4 off, v[4:7], off; {call}", metadata)
+    assert [access.is_array for access in work.stack] == [is_array]
+
+
 def test_the_stack_of_gfx90a_is_the_buffer_to_which_the_kernel_adds_the_waves_offset():
     descriptor = ".amdhsa_private_segment_fixed_size 16\n.amdhsa_user_sgpr_private_segment_buffer 1"
     code = "s_add_u32 s20, s20, s17; buffer_store_dword v1, off, s[20:23], 0; buffer_load_dword v1, v2, s[0:3], 0 offen"

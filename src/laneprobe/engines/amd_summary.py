@@ -47,6 +47,9 @@ def summarize(program: Program, target: Target, block_of: Sequence[int | None]) 
     """`block_of` has, for each instruction, the number of the block whose visits count it."""
     stacks = _stack_descriptors(program)
     steps = [_step(instruction, program, target, stacks) for instruction in program.instructions]
+    if program.spill_count == 0 and not _has_calls(program):
+        # An array's element at a constant index is addressed as a spill is.
+        steps = [step._replace(stack=step.stack and step.stack._replace(is_array=True)) for step in steps]
     shares = [None if block is None else (block, 1.0) for block in block_of]
     return CodeSummary(resources(program), block_work(steps, shares))
 
@@ -85,7 +88,11 @@ def _stack_descriptors(program: Program) -> set[int]:
         return set()
     additions = (_ADDS_OFFSET.match(instruction.text) for instruction in program.instructions[program.entry :])
     own = next((int(found[1]) for found in additions if found and not int(found[1]) % 4), 0)
-    return {own, 0} if any(each.mnemonic.startswith("s_swappc") for each in program.instructions) else {own}
+    return {own, 0} if _has_calls(program) else {own}
+
+
+def _has_calls(program: Program) -> bool:
+    return any(instruction.mnemonic.startswith("s_swappc") for instruction in program.instructions)
 
 
 def _stack(instruction: Instruction, descriptors: Collection[int]) -> StackAccess | None:

@@ -36,7 +36,9 @@ def read_assembly(
         address = CODE_BASE + index * _INSTRUCTION_SIZE
         instructions.append(decode(listing.link(statement, address), address, location))
     entry = (listing.symbols[name] - CODE_BASE) // _INSTRUCTION_SIZE
-    return Program(name, tuple(instructions), entry, listing.descriptors[name], _arguments(metadata), listing.image())
+    spills = re.search(rf"\.symbol: +{re.escape(name)}\.kd\n.*?\.vgpr_spill_count: +(\d+)", metadata, re.DOTALL)
+    parts = tuple(instructions), entry, listing.descriptors[name], _arguments(metadata), listing.image()
+    return Program(name, *parts, spill_count=int(spills[1]) if spills else None)
 
 
 def _arguments(metadata: str) -> tuple[Kernarg, ...]:

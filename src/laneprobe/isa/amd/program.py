@@ -45,6 +45,8 @@ class Program:
     """By the address of a call: that of a function, and of the copy of it to which this call goes instead."""
     arrays: Callable[[], KernelArrays] = KernelArrays
     """Those that its source declares. Only Sanitize asks."""
+    spill_count: int | None = None
+    """The vector registers that the compiler says it spilled, not counting those of the functions that it calls."""
 
     @property
     def has_image(self) -> bool:

@@ -83,6 +83,7 @@ class Module:
                 image=(self.base, len(self.region.data)),
                 variables=self.variables,
                 copies=copies,
+                spill_count=kernel.metadata.get(".vgpr_spill_count"),
             )
         return self._programs[symbol]
 
