@@ -48,7 +48,7 @@ def summary_of(originals: Sequence[IrFunction], made: Survey, target: Target, fi
     text, name = made.files + "".join(f"\n\t.text{listing.text}" for listing in listings), originals[0].symbol
     unread = CodeSummary(_resources(made.metadata, name), {})
     try:
-        program = read_assembly(text, name, files, listings[0].read_source)
+        program = read_assembly(f"{text}\n.amdgpu_metadata\n{made.metadata}", name, files, listings[0].read_source)
     except LaneprobeError:
         return unread
     if len(program.instructions) != len(block_of):
