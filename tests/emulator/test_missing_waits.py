@@ -187,3 +187,7 @@ def test_a_gluon_kernel_names_the_read_the_copy_and_the_wait(target, size, copy_
         in fault.message
     )
     assert fault.message.endswith("wait_group is missing between them")
+    reasons = {gap.reason for dispatch in profile.dispatches() for gap in profile.gaps_of(dispatch.kernel)}
+    assert target != "h100" or reasons == {
+        "Sanitize checks the shared side of cp.async only for missing waits and barriers"
+    }

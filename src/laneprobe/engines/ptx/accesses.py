@@ -35,6 +35,12 @@ _ASYNC_WRITE = "the shared side of cp.async is not served by lane"
 _BARRIER_OBJECTS = "barrier objects and tensor descriptors have no probe"
 OF_PROBES_ALONE = (_TMA, _TENSOR_OPERANDS, _ASYNC_WRITE, _BARRIER_OBJECTS)
 """The reasons that the emulator does not have. It counts the copies and operands, and the objects are no data."""
+ASYNCHRONOUS = {
+    _TMA: "a TMA copy",
+    _TENSOR_OPERANDS: "tensor-core operands in shared memory",
+    _ASYNC_WRITE: "the shared side of cp.async",
+}
+"""By the reason that they have no probe: the operations that the emulator's race detector sees all the same."""
 
 # Opcodes that touch memory without a lane's address in a space that has a cost model. The first match gives the reason.
 _UNMEASURED = (

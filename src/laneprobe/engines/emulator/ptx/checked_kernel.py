@@ -27,6 +27,7 @@ from laneprobe.engines.gpu.sanitizer.fault_table import MOST_ROWS, ROW_BYTES, RO
 from laneprobe.engines.host_launch import CheckedArguments, Region
 from laneprobe.engines.kernel_code import HostPtx
 from laneprobe.engines.kernel_faults import KernelFault, WildAccess
+from laneprobe.engines.ptx.accesses import ASYNCHRONOUS
 from laneprobe.engines.ptx.checks.module import ModuleChecks
 from laneprobe.engines.ptx.checks.pointers import VARIABLE
 from laneprobe.engines.ptx.checks.writer import BOUNDS, ROWS
@@ -158,6 +159,8 @@ def _as_unchecked(missed: Unmeasured) -> Unmeasured:
     """The other analyzers do count what has no probe, so the reason must name Sanitize."""
     if missed.reason.startswith("Sanitize"):
         return missed
+    if what := ASYNCHRONOUS.get(missed.reason):
+        return replace(missed, reason=f"Sanitize checks {what} only for missing waits and barriers")
     return replace(missed, reason=f"Sanitize has no check for it: {missed.reason}")
 
 
