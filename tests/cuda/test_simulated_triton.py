@@ -85,10 +85,17 @@ def test_the_probes_count_what_the_emulator_counts(run):
 
 def test_the_probes_give_performance_the_emulators_traffic_and_work(simulating, tmp_path):
     own, probed = tmp_path / "own.laneprobe", tmp_path / "probed.laneprobe"
-    program = SUITE, "gather", "histogram", "matmul", "column_sum"
+    # The suite's own column_sum is sampled, so the few lines of its output would count by where they happen to lie.
+    (script := tmp_path / "program.py").write_text(
+        f"import runpy, torch\nsuite = runpy.run_path({str(SUITE)!r}, run_name='__main__')\n"
+        "x = torch.ones(128, 64, device='cuda')\n"
+        "suite['column_sum'][(64,)](x, torch.empty(64, device='cuda'), 128, 64, BLOCK=128)\n"
+    )
+    program = script, "gather", "histogram", "matmul"
     laneprobe("-a", "Performance", "-o", own, "--target", "h100", "--", PYTHON, *program)
     done = laneprobe("-a", "Performance", "-o", probed, "--", PYTHON, "-m", "simulated_gpu", *program, env=simulating)
     assert done.returncode == 0, done.stderr
+    assert len(list(load(probed).dispatches())) == 4
     check_same_measurements(load(own), load(probed))
 
 

@@ -87,7 +87,7 @@ def test_a_program_starts_with_a_relative_cache_whose_libraries_were_cut_short(t
         assert done.returncode == 0 and all(line.startswith("laneprobe: ") for line in done.stderr.splitlines()), (
             done.stderr
         )
-    assert len(libraries) == 6 and all(map(content_of, libraries))
+    assert len(libraries) == 7 and all(map(content_of, libraries))
 
 
 def no_room(*_):
