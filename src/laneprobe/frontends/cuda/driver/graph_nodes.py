@@ -6,29 +6,18 @@ from typing import Any
 from laneprobe.frontends.cuda.driver.launches import Launches
 from laneprobe.frontends.cuda.driver.layouts import CONSTANTS, STRUCTURES
 from laneprobe.frontends.cuda.launch import CudaLaunchCall
-from laneprobe.frontends.native.process import Process
 from laneprobe.frontends.native.stub.calls import api
 from laneprobe.frontends.native.stub.graph import Copy, Kernel
-from laneprobe.frontends.native.stub.graph_handles import Handles
-from laneprobe.frontends.native.stub.graph_nodes import CopyReader, GraphNodes, node_calls, reads
-from laneprobe.frontends.native.stub.memory import MemoryCalls
-from laneprobe.frontends.native.stub.streams import Streams
+from laneprobe.frontends.native.stub.graph_nodes import GraphNodes, node_calls, reads
 
 _KERNEL = STRUCTURES["CUDA_KERNEL_NODE_PARAMS"]
 _KERN = _KERNEL.fields["kern"][0]
 """The first version of the structure ends before this field."""
 
 
-class CudaGraphNodes(GraphNodes):
+class CudaGraphNodes(GraphNodes[Launches]):
     fill_layout, allocation_layout = STRUCTURES["CUDA_MEMSET_NODE_PARAMS"], STRUCTURES["CUDA_MEM_ALLOC_NODE_PARAMS"]
     copy_layout, copy_call = STRUCTURES["CUDA_MEMCPY3D"], "cuMemcpy3D"
-
-    def __init__(
-        self, process: Process, handles: Handles, streams: Streams, memory: MemoryCalls, copies: CopyReader,
-        launches: Launches,
-    ) -> None:  # fmt: skip
-        super().__init__(process, handles, streams, memory, copies)
-        self._launches = launches
 
     @reads(*node_calls("Kernel", starts=("cu",)))
     def kernel(self, parameters: int) -> Kernel:

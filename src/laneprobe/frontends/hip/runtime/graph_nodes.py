@@ -6,27 +6,16 @@ from typing import Any
 from laneprobe.frontends.hip.runtime.kernels import LaunchConfig
 from laneprobe.frontends.hip.runtime.launches import Launches
 from laneprobe.frontends.hip.runtime.layouts import CONSTANTS, STRUCTURES
-from laneprobe.frontends.native.process import Process
 from laneprobe.frontends.native.stub.calls import Int, api
 from laneprobe.frontends.native.stub.graph import Copy, Kernel, Work
-from laneprobe.frontends.native.stub.graph_handles import Handles
-from laneprobe.frontends.native.stub.graph_nodes import CopyReader, GraphNodes, node_calls, reads
-from laneprobe.frontends.native.stub.memory import MemoryCalls
-from laneprobe.frontends.native.stub.streams import Streams
+from laneprobe.frontends.native.stub.graph_nodes import GraphNodes, node_calls, reads
 
 _KERNEL, _HIP = STRUCTURES["hipKernelNodeParams"], ("hip",)
 
 
-class HipGraphNodes(GraphNodes):
+class HipGraphNodes(GraphNodes[Launches]):
     fill_layout, allocation_layout = STRUCTURES["hipMemsetParams"], STRUCTURES["hipMemAllocNodeParams"]
     copy_layout, copy_call = STRUCTURES["hipMemcpy3DParms"], "hipMemcpy3D"
-
-    def __init__(
-        self, process: Process, handles: Handles, streams: Streams, memory: MemoryCalls, copies: CopyReader,
-        launches: Launches,
-    ) -> None:  # fmt: skip
-        super().__init__(process, handles, streams, memory, copies)
-        self._launches = launches
 
     @reads(*node_calls("Kernel", starts=_HIP))
     def kernel(self, parameters: int) -> Kernel:

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from laneprobe.frontends.native.process import Process, packed_values, window
 from laneprobe.frontends.native.stub.calls import ApiCall, Int, Part, Unsigned, api
@@ -38,6 +38,7 @@ from laneprobe.frontends.native.stub.status import Refusal, Status, require
 from laneprobe.frontends.native.stub.streams import Streams
 
 _Work = TypeVar("_Work", bound=Work)
+_Launches = TypeVar("_Launches")
 _Reader = TypeVar("_Reader", bound=Callable[..., Work])
 _COOPERATIVE, _CLUSTER, _ATTRIBUTE_BYTES = 2, 4, 64
 _UNION, _COPY_IN_UNION = 16, 16
@@ -81,7 +82,7 @@ class CopyReader(Mover):
         self._work = Fill(box, value, unit, (count, height, depth))
 
 
-class GraphNodes(GraphPart, ABC):
+class GraphNodes(GraphPart, ABC, Generic[_Launches]):
     fill_layout: Layout
     allocation_layout: Layout
     copy_layout: Layout
@@ -89,10 +90,11 @@ class GraphNodes(GraphPart, ABC):
     """The function that takes a structure of that layout."""
 
     def __init__(
-        self, process: Process, handles: Handles, streams: Streams, memory: MemoryCalls, copies: CopyReader
-    ) -> None:
+        self, process: Process, handles: Handles, streams: Streams, memory: MemoryCalls, copies: CopyReader,
+        launches: _Launches,
+    ) -> None:  # fmt: skip
         super().__init__(process, handles)
-        self._streams, self._memory, self._copies = streams, memory, copies
+        self._streams, self._memory, self._copies, self._launches = streams, memory, copies, launches
         self._shown: weakref.WeakKeyDictionary[Kernel, int] = weakref.WeakKeyDictionary()
         self._spare: defaultdict[int, list[int]] = defaultdict(list)
 
