@@ -18,6 +18,30 @@ from laneprobe.profiles.records import TraceChunk
 from laneprobe.profiles.schema import APPLICATION_ID, BY_DISPATCH, BY_SITE, FORMAT_VERSION, TABLES
 
 _WITHDRAWN = "CREATE TEMP TABLE withdrawn (dispatch INTEGER PRIMARY KEY, note TEXT)"
+_COPIES = (
+    "CREATE TEMP TABLE same (dispatch INTEGER PRIMARY KEY, earlier INTEGER)",
+    "CREATE TEMP TABLE known (time_ns INTEGER, dispatch INTEGER PRIMARY KEY, earlier INTEGER)",
+)
+_COPYING = (
+    # An earlier dispatch may itself have turned out the same as a third.
+    """UPDATE same SET earlier = (SELECT earlier FROM same AS other WHERE other.dispatch = same.earlier)
+    WHERE earlier IN (SELECT dispatch FROM same)""",
+    """UPDATE dispatches SET note = (SELECT note FROM withdrawn WHERE dispatch = id)
+    WHERE id IN (SELECT dispatch FROM withdrawn) AND analyzers IS NULL""",
+    """UPDATE dispatches SET (analyzers, tally, note) = (
+        SELECT analyzers, tally, note FROM same JOIN dispatches AS other ON other.id = earlier
+        WHERE dispatch = dispatches.id
+    ) WHERE id IN (SELECT dispatch FROM same)""",
+    """INSERT INTO dispatches
+    SELECT dispatch, process, kernel, 1, grid_x, grid_y, grid_z, time_ns, NULL, NULL, analyzers, tally, note, rank
+    FROM known CROSS JOIN dispatches ON id = earlier WHERE dispatch AND time_ns""",
+    *(
+        f"""INSERT OR REPLACE INTO dispatch_checks SELECT {table}.dispatch, check_set
+        FROM {table} CROSS JOIN dispatch_checks ON dispatch_checks.dispatch = earlier"""
+        for table in ("same", "known")
+    ),
+)
+"""Gives dispatches the results of earlier ones. It comes last, as those may have arrived after them."""
 
 
 class ProfileBuilder:
@@ -119,9 +143,13 @@ class ProfileBuilder:
 
     def merge(self, folder: Path) -> None:
         with self.writing(), self._transaction():
-            self._database.execute(_WITHDRAWN)
+            for statement in (_WITHDRAWN, *_COPIES):
+                self._database.execute(statement)
             for process, records in shards.read_all(folder):
                 self._merge_shard(process, records)
+            self._database.executemany("INSERT OR IGNORE INTO known VALUES (?, ?, ?)", shards.known_launches(folder))
+            for statement in _COPYING:
+                self._database.execute(statement)
             self._withdraw()
             # A program that the command started may have chosen its own target.
             if (used := self.fact(TARGETS, {})) and self.fact("architecture", "") not in used:
@@ -181,12 +209,7 @@ class ProfileBuilder:
                 case "library_kernel":
                     self._insert("library_kernels", [(process, first)])
                 case "same":
-                    earlier = "SELECT analyzers, tally, note FROM dispatches WHERE id = ?2"
-                    self._database.executemany(
-                        f"UPDATE dispatches SET (analyzers, tally, note) = ({earlier}) WHERE id = ?1", first
-                    )
-                    checks = "SELECT ?1, check_set FROM dispatch_checks WHERE dispatch = ?2"
-                    self._database.executemany(f"INSERT OR REPLACE INTO dispatch_checks {checks}", first)
+                    self._insert(kind, first, "REPLACE")
                 case "dispatch_checks":
                     self._insert(kind, [(first, *rest)], "REPLACE")
                 case "host_checks":

@@ -3,13 +3,17 @@
 A shard is JSON Lines, `[kind, *fields]`. Kernels count from 1 in each shard, and dispatches across the run. A record
 goes into a mapped window of the file as soon as it is known, so a process that dies loses nothing that it had measured,
 and a launch needs no system call. What a window has left over stays 0.
+
+A *known launch* has the kernel, the grid and the results of an earlier dispatch. Most launches of a long program
+are known, so they go into a second file as records of 16 bytes.
 """
 
 import json
 import mmap
 import os
+import struct
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,7 +21,7 @@ from typing import Any
 from laneprobe.errors import say
 from laneprobe.profiles.records import Block, Kernel, Place, Site
 
-SUFFIX, _CUT_SUFFIX = ".shard", ".lost"
+SUFFIX, _CUT_SUFFIX, _KNOWN_SUFFIX = ".shard", ".lost", ".known"
 UNFINISHED = "the program ended before the launch's results arrived"
 _COUNTER = "dispatches"
 """A file that grows by a byte for each launch of any process."""
@@ -25,10 +29,51 @@ _OPEN = os.O_RDWR | os.O_CREAT | os.O_CLOEXEC
 _WINDOW_BYTES = 1 << 16
 _NUMBERED_SINGLY, _NUMBERS_AT_ONCE = 256, 64
 _REMEMBERED_TALLIES = 1024
+_KNOWN = struct.Struct("QII")
+"""The time of a known launch, its dispatch and the earlier one."""
 
 Rows = Sequence[Sequence[object]]
 Tally = tuple[tuple[int, ...], ...]
 """The rows of `memory_counts` for one dispatch, without their first column."""
+
+
+class _MappedFile:
+    """A file that grows by mapped windows. It is opened at the first record."""
+
+    def __init__(self, path: Path, on_error: Callable[[OSError], None]) -> None:
+        self._path, self._on_error = path, on_error
+        self._file: int | None = None
+        self._window, self._is_closed = mmap.mmap(-1, 1), False
+
+    def open(self) -> int:
+        if self._file is None:
+            self._file = os.open(self._path, _OPEN, 0o600)
+        return self._file
+
+    def close(self) -> None:
+        file, self._file, self._is_closed = self._file, None, True
+        self._window.close()
+        if file is not None:
+            os.close(file)
+
+    def append(self, record: bytes) -> None:
+        try:
+            self._window.write(record)
+        except ValueError:
+            if not self._is_closed:
+                self._append_in_new_window(record)
+
+    def _append_in_new_window(self, record: bytes) -> None:
+        try:
+            file, size = self.open(), -(-len(record) // _WINDOW_BYTES) * _WINDOW_BYTES
+            start = -(-os.fstat(file).st_size // _WINDOW_BYTES) * _WINDOW_BYTES
+            # Taking the space now turns a full disk into an error, where a later write would get SIGBUS.
+            os.posix_fallocate(file, start, size)
+            self._window = mmap.mmap(file, size, offset=start)
+        except OSError as error:
+            self._on_error(error)
+        else:
+            self._window.write(record)
 
 
 class ShardWriter:
@@ -41,11 +86,12 @@ class ShardWriter:
         self._paths: dict[tuple[str, ...], int] = {}
         self._check_sets: dict[Rows, int] = {}
         self._numbers: Iterator[int] = iter(())
-        self._files: tuple[int, ...] = ()
-        self._window = mmap.mmap(-1, 1)
+        self._counter: int | None = None
+        self._lines, self._known = (_MappedFile(own, self.give_up) for own in (path, path.with_suffix(_KNOWN_SUFFIX)))
+        self._append = self._lines.append
         try:
-            counter = os.open(path.with_name(_COUNTER), _OPEN | os.O_APPEND, 0o600)
-            self._files = os.open(path, _OPEN, 0o600), counter
+            self._counter = os.open(path.with_name(_COUNTER), _OPEN | os.O_APPEND, 0o600)
+            self._lines.open()
         except OSError as error:
             self.give_up(error)
 
@@ -55,10 +101,11 @@ class ShardWriter:
         return cls(folder / f"{time.time_ns():020d}-{program or os.getpid()}{SUFFIX}")
 
     def close(self) -> None:
-        files, self._files = self._files, ()
-        self._window.close()
-        for file in files:
-            os.close(file)
+        counter, self._counter = self._counter, None
+        self._lines.close()
+        self._known.close()
+        if counter is not None:
+            os.close(counter)
 
     def give_up(self, error: OSError) -> None:
         say(f"cannot record results in {self.path.parent}: {error.strerror}; the program goes on unmeasured")
@@ -111,6 +158,12 @@ class ShardWriter:
         # This runs for every launch, so it does without the JSON encoder.
         (x, y, z), reason = grid, json.dumps(note) if note else "null"
         self._append(f'\n["dispatch",{dispatch},{kernel},{x},{y},{z},{time.time_ns()},{reason}]'.encode())
+        return dispatch
+
+    def add_known(self, earlier: int, time_ns: int) -> int:
+        """Records a known launch, and gives its id."""
+        dispatch = next(self._numbers, 0) or self._take_numbers()
+        self._known.append(_KNOWN.pack(time_ns, dispatch, earlier))
         return dispatch
 
     def set_ranges(self, dispatch: int, labels: tuple[str, ...]) -> None:
@@ -191,32 +244,13 @@ class ShardWriter:
         count = 1 if self._dispatches < _NUMBERED_SINGLY else _NUMBERS_AT_ONCE
         self._dispatches += count
         try:
-            if self._files:
-                count = os.write(self._files[1], bytes(count))
-                last = os.lseek(self._files[1], 0, os.SEEK_CUR)
+            if self._counter is not None:
+                count = os.write(self._counter, bytes(count))
+                last = os.lseek(self._counter, 0, os.SEEK_CUR)
                 self._numbers = iter(range(last - count + 1, last + 1))
         except OSError as error:
             self.give_up(error)
         return next(self._numbers, 0)
-
-    def _append(self, record: bytes) -> None:
-        try:
-            self._window.write(record)
-        except ValueError:
-            if self._files:
-                self._append_in_new_window(record)
-
-    def _append_in_new_window(self, record: bytes) -> None:
-        file, size = self._files[0], -(-len(record) // _WINDOW_BYTES) * _WINDOW_BYTES
-        try:
-            start = -(-os.fstat(file).st_size // _WINDOW_BYTES) * _WINDOW_BYTES
-            # Taking the space now turns a full disk into an error, where a later write would get SIGBUS.
-            os.posix_fallocate(file, start, size)
-            self._window = mmap.mmap(file, size, offset=start)
-        except OSError as error:
-            self.give_up(error)
-        else:
-            self._window.write(record)
 
 
 def _place(place: Place) -> tuple[str, int, bool]:
@@ -230,6 +264,14 @@ def files_in(folder: Path) -> list[Path]:
 def was_cut_short(folder: Path) -> bool:
     """Whether a process could not write all of its results. Its shard still has the earlier ones."""
     return any(folder.glob(f"*{_CUT_SUFFIX}"))
+
+
+def known_launches(folder: Path) -> Iterator[tuple[int, ...]]:
+    """The time, the dispatch and the earlier dispatch of each, among records that are all 0."""
+    for path in folder.glob(f"*{_KNOWN_SUFFIX}"):
+        with path.open("rb") as file:
+            while len(window := file.read(_WINDOW_BYTES)) == _WINDOW_BYTES:
+                yield from _KNOWN.iter_unpack(window)
 
 
 def read_all(folder: Path) -> Iterator[tuple[int, Iterator[list[Any]]]]:

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -115,6 +116,14 @@ class Recorder:
                 return add(number, grid)
 
         return dispatch
+
+    def again(self, earlier: int, time_ns: int = 0) -> int:
+        """Notes a launch with the kernel, the grid and the results of an earlier dispatch, and gives its number.
+
+        Those results may be yet to arrive, and hold only counts and checks. The launch was made now, or at `time_ns`.
+        """
+        with self._lock:
+            return self._shard.add_known(earlier, time_ns or time.time_ns())
 
     def shape(self, dispatch: int, kernel: KernelInfo, shape: LaunchShape) -> None:
         """Makes a launch the one that is analysed for its shape."""
@@ -278,7 +287,7 @@ class Recorder:
             return next((kernel for kernel, first in self._sampled_since.items() if first == dispatch), None)
 
     def same_results(self, pairs: Sequence[tuple[int, int]]) -> None:
-        """Launches that only counted, each with an earlier one that gave exactly the same."""
+        """Launches that only counted, each with an earlier one that gives exactly the same, now or later."""
         if pairs:
             with self._lock:
                 self._shard.set_same(pairs)

@@ -5,7 +5,7 @@ The folder is deleted only once the profile is safe. Otherwise `laneprobe report
 | File | What it holds |
 |---|---|
 | `run.jsonl` | The facts of the run; a later line overrides an earlier one. It is locked while the run lasts. |
-| `*.shard` | What each process measured |
+| `*.shard`, `*.known` | What each process measured |
 | `trace`, `trace-index` | The row groups of the trace, and for each chunk its counts and its Parquet footer |
 """
 
