@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
+from laneprobe.engines.known import KnownLaunch, KnownLaunches
 from laneprobe.engines.sink import EngineSession, Grid, KernelKey, Plan, ResultSink
 from laneprobe.measurements.faults import Argument
 from laneprobe.measurements.metrics import Metrics
@@ -62,6 +63,8 @@ class Launch(ABC):
     """The kernel has been started, with or without probes, and must not be started again."""
     was_refused: bool = False
     """Starting the program's own kernel raised an error, which is the program's to see."""
+    known: KnownLaunch | None = None
+    """Once it is measured: how later launches with its key can run, if that is settled."""
     is_remote: ClassVar[bool] = False
     """It was intercepted in another process, which makes its own call after all unless the kernel `has_started`."""
 
@@ -75,6 +78,10 @@ class Launch(ABC):
 
     def tensors(self) -> Iterable[Tensor]:
         """The arrays that the arguments point to."""
+        return ()
+
+    def parameters(self) -> Sequence[bytes]:
+        """The bytes of the code's parameters, in order. Those at the end may be missing."""
         return ()
 
     def inputs(self) -> LaunchInputs:
@@ -133,6 +140,8 @@ class InstrumentedKernel(ABC):
 
     plan: Plan
     """Its sites and blocks. If that has an obstacle, it is not launched."""
+    known: KnownLaunches | None = None
+    """None if every launch needs all its probes."""
 
     @abstractmethod
     def launch(self, dispatch: int, launch: Launch) -> None:

@@ -1,11 +1,11 @@
 """The control-flow graph of a function, in PTX or in machine code. Instructions go by their index."""
 
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache, cached_property
 from typing import NamedTuple
 
-from laneprobe.isa.graphs import dominators
+from laneprobe.isa.graphs import dominators, reachable
 
 EXIT = -1
 
@@ -22,7 +22,7 @@ class ControlFlow:
         targets = {target for jump in jumps.values() for target in jump.targets}
         self._starts = sorted(start for start in {0, *targets, *(at + 1 for at in jumps)} if 0 <= start < length)
         self._ends = [start - 1 for start in (*self._starts[1:], length)]
-        count = len(self._starts)
+        self.blocks = count = len(self._starts)
         self._next: list[list[int]] = []
         for end in self._ends:
             jump = jumps.get(end, Jump((), True))
@@ -52,6 +52,22 @@ class ControlFlow:
         """The branches on every way to an instruction that can lead past it. It has none if every lane gets there."""
         return self._deciders(self.block(at))
 
+    def controllers(self, block: int) -> list[int]:
+        """The branches that can lead to a block before their ways have met again."""
+        return self._controllers[block]
+
+    def later_blocks(self, at: int) -> set[int]:
+        """Those that can run after the block of an instruction."""
+        return set(reachable(self._next[self.block(at)], self._next.__getitem__))
+
+    def is_always_after(self, at: int, others: Collection[int]) -> bool:
+        """Whether every way to an instruction passes one of the others."""
+        if any(other != at and self.dominates(other, at) for other in others):
+            return True
+        stops, own = set(map(self.block, others)), self.block(at)
+        earlier = reachable(self._previous[own], lambda block: () if block in stops else self._previous[block])
+        return own != 0 and (0 in stops or 0 not in earlier)
+
     def loops(self, at: int) -> frozenset[int]:
         """The loops around an instruction, each as its first block."""
         block = self.block(at)
@@ -66,6 +82,20 @@ class ControlFlow:
         """The branches that leave a loop."""
         body = self._loops[loop]
         return [self._ends[block] for block in body if not body.issuperset(self._next[block])]
+
+    @cached_property
+    def _controllers(self) -> list[list[int]]:
+        found: list[list[int]] = [[] for _ in self._next]
+        for fork, following in enumerate(self._next):
+            if len(following) > 1 and self._above[fork] >= 0:
+                meetings = max(self._below[fork], 0) & ~(1 << fork)
+                seen, waiting = set(), list(following)
+                while waiting:
+                    if (block := waiting.pop()) not in seen and not meetings >> block & 1:
+                        seen.add(block)
+                        found[block].append(self._ends[fork])
+                        waiting += self._next[block]
+        return found
 
     def _find_deciders(self, block: int) -> frozenset[int]:
         above = self._above[block]

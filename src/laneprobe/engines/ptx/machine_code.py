@@ -11,11 +11,11 @@ from functools import cached_property
 
 from laneprobe.engines.ptx.accesses import AccessPart, Assembled, LoadPlace, PtxAccess, SiteFinder, is_straight
 from laneprobe.errors import LaneprobeError
-from laneprobe.isa.control_flow import EXIT, ControlFlow, Jump
+from laneprobe.isa.control_flow import ControlFlow
 from laneprobe.isa.graphs import reachable
 from laneprobe.isa.nvidia import sass
 from laneprobe.isa.nvidia.numbering import numbered
-from laneprobe.isa.nvidia.ptx import PtxFunction, Statement, parse
+from laneprobe.isa.nvidia.ptx import PtxFunction, Statement, jumps, parse
 from laneprobe.isa.nvidia.sass import NEWEST_CAPABILITY, SassInstruction, machine_code
 from laneprobe.measurements.selection import Selection
 from laneprobe.targets.model import Target
@@ -46,7 +46,7 @@ class SassListing:
         self.function, self.statements = entry, entry.statements
         self.capability, self.cubin = capability, assemble(numbered(ptx, entry))
         self.code = sass.instructions(self.cubin, entry.name)
-        self.written = ControlFlow(len(self.statements), _jumps(entry))
+        self.written = ControlFlow(len(self.statements), jumps(entry))
         self.machine = sass.control_flow(self.code, capability)
         self._indexes = {statement.start: at for at, statement in enumerate(self.statements)}
         self._made: dict[int, list[SassInstruction]] = {}
@@ -72,24 +72,6 @@ class SassListing:
 
 def _may_reach_memory(statement: Statement) -> bool:
     return statement.verb == "call" or any(operand.startswith("[") for operand in statement.operands)
-
-
-def _jumps(function: PtxFunction) -> dict[int, Jump]:
-    labels: dict[str, list[int]] = {}
-    for at, statement in enumerate(function.statements):
-        if statement.opcode == ":":
-            labels.setdefault(statement.operands[0], []).append(at)
-    tables = (statement for statement in function.statements if statement.opcode == ".branchtargets")
-    cases = [labels[name][0] for table in tables for name in table.operands]
-    jumps = {}
-    for at, statement in enumerate(function.statements):
-        targets = {"ret": [EXIT], "exit": [EXIT], "trap": [], "brx": cases}.get(statement.verb)
-        if statement.verb == "bra":
-            # Inline assembly uses one label again and again.
-            targets = [min((abs(label - at), label) for label in labels[statement.operands[0]])[1]]
-        if targets is not None:
-            jumps[at] = Jump(targets, statement.guard is not None)
-    return jumps
 
 
 @dataclass

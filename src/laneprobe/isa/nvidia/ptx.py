@@ -10,6 +10,7 @@ from typing import Literal
 from laneprobe.errors import LaneprobeError
 from laneprobe.isa.attribution.cpp import cpp_source
 from laneprobe.isa.attribution.inference import MachineAccess, Operands, locate
+from laneprobe.isa.control_flow import EXIT, Jump
 from laneprobe.isa.line_directives import FindFile, LocationReader
 from laneprobe.measurements.sites import Frame, Location
 
@@ -332,6 +333,29 @@ def loop_spans(function: PtxFunction) -> list[tuple[int, int]]:
         elif statement.verb == "brx":
             spans.append((function.body_start, statement.end))
     return spans
+
+
+def jumps(function: PtxFunction) -> dict[int, Jump]:
+    """The statements that leave straight code, by their index, for a `ControlFlow`."""
+    statements = function.statements
+    labels = {(label.scope, label.operands[0]): at for at, label in enumerate(statements) if label.opcode == ":"}
+
+    def find(scope: Scope | None, name: str) -> int:
+        """Inline assembly uses one label again and again, each time in a scope of its own."""
+        while scope and (scope, name) not in labels:
+            scope = scope.parent
+        return labels[scope, name]
+
+    tables = (statement for statement in statements if statement.opcode == ".branchtargets")
+    cases = [find(table.scope, name) for table in tables for name in table.operands]
+    found = {}
+    for at, statement in enumerate(statements):
+        targets = {"ret": [EXIT], "exit": [EXIT], "trap": [], "brx": cases}.get(statement.verb)
+        if statement.verb == "bra":
+            targets = [find(statement.scope, statement.operands[0])]
+        if targets is not None:
+            found[at] = Jump(targets, statement.guard is not None)
+    return found
 
 
 def constant_place(function: PtxFunction, load: Statement, result: str) -> tuple[str, int] | None:
