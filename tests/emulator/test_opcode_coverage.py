@@ -9,7 +9,7 @@ import pytest
 from machine import MEMORY_START, Machine
 from support import DATA, ROOT
 
-from laneprobe.engines.emulator.amdgcn.sanitize.effects import parts_of
+from laneprobe.engines.emulator.amdgcn.effects import parts_of
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.isa.amd.instruction import EXEC, M0, MODE, SCC, decode
 from laneprobe.measurements.sites import Location

@@ -7,9 +7,9 @@ import pytest
 from machine import Machine
 from support import DATA
 
+from laneprobe.engines.emulator.amdgcn.cells import SCALARS, words_of
+from laneprobe.engines.emulator.amdgcn.effects import describe, effects_of, parts_of
 from laneprobe.engines.emulator.amdgcn.kernel import AmdgcnExecutable
-from laneprobe.engines.emulator.amdgcn.sanitize.cells import SCALARS, words_of
-from laneprobe.engines.emulator.amdgcn.sanitize.effects import describe, effects_of, parts_of
 from laneprobe.engines.emulator.amdgcn.sanitize.rules import TrackedRuns
 from laneprobe.engines.emulator.amdgcn.sanitize.taints import DOUBTFUL, INDEX, MADE, POINTER
 from laneprobe.engines.emulator.amdgcn.sanitize.tracker import Findings, Inquiry, TaintTracker, Variables

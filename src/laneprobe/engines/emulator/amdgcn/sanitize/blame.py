@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from laneprobe.arrays import Array, Flags
+from laneprobe.engines.emulator.amdgcn.cells import DTYPES, SCALARS, Cell, bytes_of, size_of, words_of
 from laneprobe.engines.emulator.amdgcn.opcodes import formats
-from laneprobe.engines.emulator.amdgcn.sanitize.cells import DTYPES, SCALARS, Cell, bytes_of, size_of, words_of
 from laneprobe.engines.emulator.amdgcn.sanitize.integers import TaintRule
 from laneprobe.engines.emulator.amdgcn.sanitize.lineage import Leaf, Notes
 from laneprobe.engines.emulator.amdgcn.sanitize.taints import (

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from laneprobe.engines.detectors.detection import detected_kinds
 from laneprobe.engines.emulator.amdgcn.c_core.library import Library
+from laneprobe.engines.emulator.amdgcn.effects import describe
 from laneprobe.engines.emulator.amdgcn.kernel import AmdgcnExecutable
 from laneprobe.engines.emulator.amdgcn.sanitize.blame import math_operations
-from laneprobe.engines.emulator.amdgcn.sanitize.effects import describe
 from laneprobe.engines.emulator.amdgcn.sanitize.rules import TrackedRuns
 from laneprobe.engines.emulator.amdgcn.sanitize.screen import TAGS, FaultScreen, ScreenedCode, narrowest_format
 from laneprobe.engines.emulator.amdgcn.sanitize.tracker import Findings, Inquiry, Pointers, TaintTracker, Variables

@@ -7,8 +7,8 @@ import numpy as np
 
 from laneprobe.arrays import Array, Flags
 from laneprobe.engines.emulator.amdgcn import storage
-from laneprobe.engines.emulator.amdgcn.sanitize.cells import register_of, words_of
-from laneprobe.engines.emulator.amdgcn.sanitize.effects import Transfer
+from laneprobe.engines.emulator.amdgcn.cells import register_of, words_of
+from laneprobe.engines.emulator.amdgcn.effects import Transfer
 from laneprobe.engines.emulator.amdgcn.sanitize.taints import DOUBTFUL, NONE
 from laneprobe.engines.emulator.amdgcn.sanitize.tracker import Charge, tracker_of
 from laneprobe.engines.emulator.amdgcn.waves import Cohort

@@ -6,8 +6,7 @@ from functools import partial, reduce
 import numpy as np
 
 from laneprobe.arrays import Array, Flags
-from laneprobe.engines.emulator.amdgcn.sanitize.blame import Number, blame, blame_call
-from laneprobe.engines.emulator.amdgcn.sanitize.cells import (
+from laneprobe.engines.emulator.amdgcn.cells import (
     DTYPES,
     Cell,
     Words,
@@ -16,7 +15,8 @@ from laneprobe.engines.emulator.amdgcn.sanitize.cells import (
     size_of,
     words_of,
 )
-from laneprobe.engines.emulator.amdgcn.sanitize.effects import FloatOp
+from laneprobe.engines.emulator.amdgcn.effects import FloatOp
+from laneprobe.engines.emulator.amdgcn.sanitize.blame import Number, blame, blame_call
 from laneprobe.engines.emulator.amdgcn.sanitize.integers import TaintRule
 from laneprobe.engines.emulator.amdgcn.sanitize.lineage import Notes
 from laneprobe.engines.emulator.amdgcn.sanitize.taints import DOUBTFUL, MADE, NONE, CauseTable, Shadow, of_nans, only

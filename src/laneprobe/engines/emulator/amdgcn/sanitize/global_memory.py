@@ -5,9 +5,9 @@ from math import gcd
 import numpy as np
 
 from laneprobe.arrays import Array, Flags
+from laneprobe.engines.emulator.amdgcn.cells import DTYPES, FORMATS, elements, size_of
 from laneprobe.engines.emulator.amdgcn.opcodes import atomics
 from laneprobe.engines.emulator.amdgcn.sanitize.blame import Number, blame
-from laneprobe.engines.emulator.amdgcn.sanitize.cells import DTYPES, FORMATS, elements, size_of
 from laneprobe.engines.emulator.amdgcn.sanitize.execution import Execution, Fence, Touch, read_bytes
 from laneprobe.engines.emulator.amdgcn.sanitize.taints import (
     DROPPED,

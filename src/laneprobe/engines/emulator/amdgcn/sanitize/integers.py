@@ -14,9 +14,9 @@ from functools import cached_property
 import numpy as np
 
 from laneprobe.arrays import Array, Flags
+from laneprobe.engines.emulator.amdgcn.cells import SCALARS, bytes_of, registers_of, words_of
+from laneprobe.engines.emulator.amdgcn.effects import Use, effects_of
 from laneprobe.engines.emulator.amdgcn.runs import bind
-from laneprobe.engines.emulator.amdgcn.sanitize.cells import SCALARS, bytes_of, registers_of, words_of
-from laneprobe.engines.emulator.amdgcn.sanitize.effects import Use, effects_of
 from laneprobe.engines.emulator.amdgcn.sanitize.taints import (
     DOUBTFUL,
     DROPPED,

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from laneprobe.engines.emulator.amdgcn.sanitize.cells import DTYPES, Cell, register_of, size_of
-from laneprobe.engines.emulator.amdgcn.sanitize.effects import (
+from laneprobe.engines.emulator.amdgcn.cells import DTYPES, Cell, register_of, size_of
+from laneprobe.engines.emulator.amdgcn.effects import (
     Effects,
     FloatOp,
     describe,

@@ -7,10 +7,10 @@ from functools import cached_property, partial
 import numpy as np
 
 from laneprobe.arrays import Array, Flags
+from laneprobe.engines.emulator.amdgcn.cells import DTYPES, SCALARS, bytes_of, register_of, registers_of
+from laneprobe.engines.emulator.amdgcn.effects import LANE_MOVES, Transfer, describe, effects_of, parts_of
 from laneprobe.engines.emulator.amdgcn.runs import Run, Runs
 from laneprobe.engines.emulator.amdgcn.sanitize.blame import completed, keeping_leaves
-from laneprobe.engines.emulator.amdgcn.sanitize.cells import DTYPES, SCALARS, bytes_of, register_of, registers_of
-from laneprobe.engines.emulator.amdgcn.sanitize.effects import LANE_MOVES, Transfer, describe, effects_of, parts_of
 from laneprobe.engines.emulator.amdgcn.sanitize.execution import Execution, Touch
 from laneprobe.engines.emulator.amdgcn.sanitize.floats import Floats, Product
 from laneprobe.engines.emulator.amdgcn.sanitize.global_memory import check_global

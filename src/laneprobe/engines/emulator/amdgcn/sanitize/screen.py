@@ -9,9 +9,9 @@ import numpy as np
 from laneprobe.arrays import Array
 from laneprobe.engines.emulator.amdgcn.c_core.code import CoreCode
 from laneprobe.engines.emulator.amdgcn.c_core.library import C, Library
+from laneprobe.engines.emulator.amdgcn.cells import DTYPES, FORMATS, SCALARS
+from laneprobe.engines.emulator.amdgcn.effects import LANE_MOVES, Effects, Use, describe, effects_of, parts_of
 from laneprobe.engines.emulator.amdgcn.runs import Run, Runs
-from laneprobe.engines.emulator.amdgcn.sanitize.cells import DTYPES, FORMATS, SCALARS
-from laneprobe.engines.emulator.amdgcn.sanitize.effects import LANE_MOVES, Effects, Use, describe, effects_of, parts_of
 from laneprobe.engines.emulator.amdgcn.sanitize.lineage import NAN_CODES
 from laneprobe.engines.emulator.amdgcn.sanitize.taints import INDEX
 from laneprobe.engines.emulator.amdgcn.sanitize.tracker import Inquiry, Variables

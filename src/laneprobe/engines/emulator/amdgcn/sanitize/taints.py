@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from laneprobe.arrays import Array, Flags
-from laneprobe.engines.emulator.amdgcn.sanitize.cells import SCALARS
+from laneprobe.engines.emulator.amdgcn.cells import SCALARS
 from laneprobe.engines.emulator.amdgcn.waves import LANES, Cohort
 
 INDEX = (1 << 28) - 1

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from laneprobe.arrays import Array, Flags
-from laneprobe.engines.emulator.amdgcn.sanitize.cells import SCALARS
+from laneprobe.engines.emulator.amdgcn.cells import SCALARS
 from laneprobe.engines.emulator.amdgcn.sanitize.taints import DOUBTFUL, POINTER, CauseTable, Shadow
 from laneprobe.engines.emulator.amdgcn.startup import preloaded
 from laneprobe.engines.emulator.amdgcn.waves import LANE_NUMBERS, LANES, Batch, Cohort

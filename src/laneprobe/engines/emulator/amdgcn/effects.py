@@ -5,10 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from laneprobe.engines.emulator.amdgcn.opcodes import formats
-from laneprobe.engines.emulator.amdgcn.opcodes.scalar import SCALAR
-from laneprobe.engines.emulator.amdgcn.opcodes.table import Opcode
-from laneprobe.engines.emulator.amdgcn.sanitize.cells import (
+from laneprobe.engines.emulator.amdgcn.cells import (
     DTYPES,
     SCALARS,
     Cell,
@@ -17,6 +14,9 @@ from laneprobe.engines.emulator.amdgcn.sanitize.cells import (
     registers_of,
     size_of,
 )
+from laneprobe.engines.emulator.amdgcn.opcodes import formats
+from laneprobe.engines.emulator.amdgcn.opcodes.scalar import SCALAR
+from laneprobe.engines.emulator.amdgcn.opcodes.table import Opcode
 from laneprobe.engines.emulator.amdgcn.steps.narrow import Conversion, conversion_of
 from laneprobe.engines.emulator.amdgcn.steps.operands import WHOLE, TypedOperand
 from laneprobe.engines.emulator.amdgcn.steps.packed import mixed_operands, packed_sides, with_addend
