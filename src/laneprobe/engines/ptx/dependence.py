@@ -81,7 +81,7 @@ class _Body:
             for name in _written(statement):
                 if value := self.value(at, name):
                     self.writers.setdefault(value, []).append(at)
-                else:
+                elif not name[0].isdigit():
                     self.undeclared.add(name)
 
     def value(self, at: int, name: str) -> _Value | None:
@@ -154,7 +154,7 @@ class PtxProver(Prover):
         for function, access in accesses:
             address = self.address(function, access)
             is_wide = self._bodies[function.name].function.register_bits(access.base) == 64
-            is_global = access.statement.space == "global" and is_wide
+            is_global = access.statement.space != "shared" and is_wide
             own = address.modulo(sector_size) if is_global else address.all_bits
             bits[access.site] = own if own < 0 else own | self.lanes(function, access)
         return SiteProof.of(bits, self.parameters)
