@@ -15,7 +15,7 @@ METRICS = (
     "inst_executed,memory_l2_theoretical_sectors_global,memory_l2_theoretical_sectors_global_ideal,"
     "memory_l1_wavefronts_shared,memory_l1_wavefronts_shared_ideal"
 )
-STEPS, TURNS, ROUNDS = 40, 7, 3
+ROUNDS = 3
 
 
 def under(analyzer):
@@ -27,49 +27,6 @@ def run(command):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
     return time.perf_counter() - started
-
-
-def training():
-    modes = {mode: ("1", mode) for mode in ("default", "reduce-overhead")}
-    take_turns("train_step.py", modes, ("MemoryAnalysis", "Sanitize"), STEPS)
-
-
-def performance():
-    modes = {f"{model} {mode}": (model, mode) for model in ("llama", "gpt2") for mode in ("eager", "compile")}
-    take_turns("models.py", modes, ("Performance",), steps=10)
-
-
-def operations():
-    """Sanitize's check of PyTorch's operations, beside PyTorch's own search for a NaN in the backward pass."""
-    modes = {f"{model} eager": (model, "eager") for model in ("llama", "gpt2")}
-    take_turns("models.py", modes, ("Sanitize",), steps=10, others={"detect_anomaly": ["env", "DETECT_ANOMALY=1"]})
-
-
-def take_turns(workload, modes, analyzers, steps, others=None):
-    """All the programs compile side by side. Then they take turns, since the host's speed drifts."""
-    tools = {"original": [], **{name: under(name) for name in analyzers}, **(others or {})}
-    script = [sys.executable, Path(__file__).with_name("steps.py"), WORKLOADS / workload]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    programs = {
-        (mode, name): subprocess.Popen([*tool, *script, *arguments], **pipes)
-        for mode, arguments in modes.items()
-        for name, tool in tools.items()
-    }
-    assert all("loss" in program.stdout.readline() for program in programs.values())
-    turns = {key: [] for key in programs}
-    for _ in range(TURNS):
-        for key, program in programs.items():
-            print(steps, file=program.stdin)
-            turns[key].append([float(word) for word in program.stdout.readline().split()])
-    times = {key: statistics.median(taken for taken, _ in own) for key, own in turns.items()}
-    print(f"{workload}, median of {TURNS} turns of {steps} steps")
-    print(f"{'mode':<17}{'under':<16}{'ms':>7}{'ratio':>7}{'loss':>9}")
-    for mode, name in programs:
-        figures = f"{times[mode, name]:>7.2f}{times[mode, name] / times[mode, 'original']:>7.2f}"
-        print(f"{mode:<17}{name:<16}{figures}{turns[mode, name][-1][1]:>9.4f}", flush=True)
-    for program in programs.values():
-        program.stdin.close()
-    print("exit statuses:", *(program.wait() for program in programs.values()))
 
 
 def suite():

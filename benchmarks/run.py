@@ -2,7 +2,7 @@
 
     python benchmarks/run.py [emulator] [emulator-nvidia] [emulator-sanitize] [emulator-trace] [encoder] [dispatches]
                              [help] [html] [gpu] [gpu-trace] [gpu-training] [gpu-performance] [gpu-suite]
-                             [gpu-advice] [gpu-cuda] [gpu-operations] [gpu-sanitizers]
+                             [gpu-advice] [gpu-cuda] [gpu-operations] [gpu-sanitizers] [gpu-models] [gpu-models-nvidia]
 
 With no name it runs the emulator's, and the GPU's if there is a GPU. Each part runs in a process of its own.
 """
@@ -20,6 +20,7 @@ import dispatches
 import programs
 import sanitize
 import traces
+import training
 
 from laneprobe.drivers.cuda import first_gpu
 
@@ -73,9 +74,11 @@ if __name__ == "__main__":
         "help": help_time,
         "html": lambda: subprocess.run([sys.executable, HERE / "page.py"], check=True),
         "gpu": gpu,
-        "gpu-training": programs.training,
-        "gpu-performance": programs.performance,
-        "gpu-operations": programs.operations,
+        "gpu-training": training.modes,
+        "gpu-models": training.models,
+        "gpu-models-nvidia": training.models_under_nvidias_tools,
+        "gpu-performance": training.performance,
+        "gpu-operations": training.operations,
         "gpu-sanitizers": programs.sanitizers,
         "gpu-suite": programs.suite,
         "gpu-advice": advice.measure,
