@@ -40,7 +40,7 @@ _WAITS = re.compile(r"atom\.|ld\..*\b(volatile|acquire|relaxed|cv)\b|mbarrier\.(
 class _Value(NamedTuple):
     """A register or a parameter of a call, with the scope that declares it."""
 
-    function: "_Body"
+    function: "FunctionBody"
     scope: Scope
     name: str
 
@@ -48,7 +48,7 @@ class _Value(NamedTuple):
 class _Read(NamedTuple):
     """A name as a statement reads it."""
 
-    function: "_Body"
+    function: "FunctionBody"
     at: int
     name: str
 
@@ -56,11 +56,11 @@ class _Read(NamedTuple):
 class _Path(NamedTuple):
     """Which threads run a block, how often, and beside which others of their warp."""
 
-    function: "_Body"
+    function: "FunctionBody"
     block: int
 
 
-class _Body:
+class FunctionBody:
     """A function's control flow, and the statements that write each of its values."""
 
     def __init__(self, function: PtxFunction, may_exit: set[str]) -> None:
@@ -122,7 +122,7 @@ class PtxProver(Prover):
         super().__init__()
         defined = [function for function in functions if function.body_end]
         self._diverges, may_exit = diverges, _callers_of_exit(defined)
-        self._bodies = {function.name: _Body(function, may_exit) for function in defined}
+        self._bodies = {function.name: FunctionBody(function, may_exit) for function in defined}
         self._kernel = next(function for function in defined if function.kind == "entry")
         self.parameters = ParameterBits(declared_size(text)[0] for text in self._kernel.declarations)
 
@@ -168,7 +168,7 @@ class PtxProver(Prover):
         assert isinstance(value, _Value)
         return self._of_value(value)
 
-    def _of_read(self, body: _Body, at: int, name: str) -> Definition:
+    def _of_read(self, body: FunctionBody, at: int, name: str) -> Definition:
         if value := body.value(at, name):
             is_register = body.function.register_type(name) is not None
             is_defined = not is_register or body.is_defined(at, value)
@@ -177,7 +177,7 @@ class PtxProver(Prover):
         is_unknown = not _PLACE.match(name) if name[0] == "%" else name in body.undeclared
         return Definition(given=DATA if is_unknown else FIXED)
 
-    def _of_path(self, body: _Body, block: int) -> Iterator[Definition]:
+    def _of_path(self, body: FunctionBody, block: int) -> Iterator[Definition]:
         if (body, block) in self._split_blocks:
             yield Definition(given=DATA)
         for at in body.flow.controllers(block):
@@ -208,7 +208,7 @@ class PtxProver(Prover):
                 arguments = call.operands[call.operands.index(function.name) + 1].strip("()").split(",")
                 yield Definition([_Read(caller, at, arguments[function.parameters.index(value.name)].strip())])
 
-    def _of_statement(self, body: _Body, at: int, result: str) -> list[Definition]:
+    def _of_statement(self, body: FunctionBody, at: int, result: str) -> list[Definition]:
         statement = body.statements[at]
         opcode, operands = statement.opcode, statement.operands[1:]
 
@@ -237,7 +237,7 @@ class PtxProver(Prover):
             return [Definition(reads(operands[0]), mask=mask % (1 << int(opcode[-2:])))]
         return [Definition(mixed=reads(*operands))]
 
-    def _of_parameter_access(self, body: _Body, at: int, result: str) -> Definition:
+    def _of_parameter_access(self, body: FunctionBody, at: int, result: str) -> Definition:
         function, statement = body.function, body.statements[at]
         size = int(re.findall(r"\d+", statement.opcode)[-1]) // 8
         is_word = size == 8 and ".v" not in statement.opcode
@@ -258,9 +258,9 @@ class PtxProver(Prover):
         return Definition(source) if is_word else Definition(mixed=source)
 
     @cached_property
-    def _calls(self) -> dict[str, list[tuple[_Body, int]]]:
+    def _calls(self) -> dict[str, list[tuple[FunctionBody, int]]]:
         """The calls of each function. One whose address is taken has none, as not all are known."""
-        calls: dict[str, list[tuple[_Body, int]]] = {}
+        calls: dict[str, list[tuple[FunctionBody, int]]] = {}
         taken = set()
         for body in self._bodies.values():
             for at, statement in enumerate(body.statements):
@@ -271,13 +271,13 @@ class PtxProver(Prover):
         return {name: own for name, own in calls.items() if name not in taken}
 
     @cached_property
-    def _split_blocks(self) -> set[tuple[_Body, int]]:
+    def _split_blocks(self) -> set[tuple[FunctionBody, int]]:
         """Those in which timing may decide which lanes run together.
 
         `ptxas` takes a loop or a function that reads an atomic's result or volatile memory for one that waits. From
         there on, the parts of a warp need not meet again.
         """
-        split: set[tuple[_Body, int]] = set()
+        split: set[tuple[FunctionBody, int]] = set()
         for body in self._bodies.values() if self._diverges else ():
             function, flow = body.function, body.flow
             for at, statement in enumerate(body.statements):
