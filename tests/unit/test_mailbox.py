@@ -17,7 +17,8 @@ def post(mailbox, offset, launches=1):
 def arrived(mailbox, **options):
     entries, end = mailbox.arrived(**options)
     mailbox.free(end)
-    return [(dispatch, *read_entry(entry)) for dispatch, entry in entries]
+    read = ((dispatch, *read_entry(entry)) for dispatch, entry in entries)
+    return [(dispatch, results.counts, launches) for dispatch, results, launches in read]
 
 
 def test_results_come_in_order_as_the_ring_wraps():

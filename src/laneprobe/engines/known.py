@@ -5,14 +5,26 @@ with one *key*: the launch's shape, and the bits of its arguments that matter. S
 at those sites.
 """
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from laneprobe.engines.sink import Grid
+from laneprobe.engines.sink import EngineSession, Grid
+from laneprobe.measurements.metrics import Metrics
 
 _MOST_KEYS = 1024
 
 LaunchKey = tuple[int, ...]
+
+
+def probes_all() -> bool:
+    """Whether the user has asked for all probes in every launch."""
+    return os.environ.get("LANEPROBE_PROBE_ALL", "") not in ("", "0")
+
+
+def may_know(session: EngineSession, metrics: Metrics) -> bool:
+    """Whether launches with these probes may go without. A launch that is drawn at random needs samples of its own."""
+    return metrics == Metrics.COUNTS and session.settings.dispatches != "random" and not probes_all()
 
 
 class KnownLaunch(NamedTuple):

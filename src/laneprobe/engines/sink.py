@@ -47,7 +47,7 @@ class ResultSink(Protocol):
         """The results of a dispatch, which replace earlier ones. With `only`, other measurements were not taken."""
 
     def same_results(self, pairs: Sequence[tuple[int, int]]) -> None:
-        """Dispatches, each with an earlier one that gave exactly the same results."""
+        """Dispatches, each with an earlier one that has exactly the same results, now or later."""
 
     def times(self, dispatch: int, start_ns: int, end_ns: int) -> None:
         """The start and end of a dispatch on the host's clock."""
@@ -83,6 +83,9 @@ class EngineSettings(Protocol):
     @property
     def analyzers(self) -> Sequence[str]:
         """Names that an engine only hands to the sink."""
+
+    @property
+    def dispatches(self) -> str: ...
 
     @property
     def selection(self) -> Selection: ...

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from laneprobe.measurements.checks import Check
 from laneprobe.measurements.counters import Counts
@@ -13,6 +14,13 @@ from laneprobe.measurements.traffic import LaunchTraffic
 from laneprobe.measurements.visits import VisitCounts
 from laneprobe.measurements.work import Work
 from laneprobe.targets.rates import Hardware
+
+
+class KnownCounts(NamedTuple):
+    """A launch had probes at only some sites. At the others it has the counts of an earlier dispatch."""
+
+    first: int
+    probed: tuple[int, ...]
 
 
 @dataclass
@@ -31,3 +39,4 @@ class Results:
     hardware: Hardware | None = None
     checks: Sequence[Check] = ()
     """Those that Sanitize made of the launch."""
+    known: KnownCounts | None = None

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from laneprobe.errors import LaneprobeError
-from laneprobe.profiles import json_shapes, shards, stored_records
+from laneprobe.profiles import json_shapes, known_counts, shards, stored_records
 from laneprobe.profiles.database import damage, trust
 from laneprobe.profiles.names import ADDRESS_LOGGER, TARGETS
 from laneprobe.profiles.performance import LibraryKernel
@@ -145,11 +145,13 @@ class ProfileBuilder:
         with self.writing(), self._transaction():
             for statement in (_WITHDRAWN, *_COPIES):
                 self._database.execute(statement)
+            partial: list[known_counts.PartialTally] = []
             for process, records in shards.read_all(folder):
-                self._merge_shard(process, records)
+                self._merge_shard(process, records, partial)
             self._database.executemany("INSERT OR IGNORE INTO known VALUES (?, ?, ?)", shards.known_launches(folder))
             for statement in _COPYING:
                 self._database.execute(statement)
+            known_counts.complete(self._database, partial)
             self._withdraw()
             # A program that the command started may have chosen its own target.
             if (used := self.fact(TARGETS, {})) and self.fact("architecture", "") not in used:
@@ -189,7 +191,9 @@ class ProfileBuilder:
             for table, kind in product(filter(self.columns, ("faults", "host_faults")), kinds):
                 self._database.execute(f"UPDATE {table} SET {change}", (kind,))
 
-    def _merge_shard(self, process: int, records: Iterable[list[Any]]) -> None:
+    def _merge_shard(
+        self, process: int, records: Iterable[list[Any]], partial: list[known_counts.PartialTally]
+    ) -> None:
         execute = self._database.execute
         kernels = execute("SELECT coalesce(max(id), 0) FROM kernels").fetchone()[0]
         rank, late_faults = None, []
@@ -210,6 +214,8 @@ class ProfileBuilder:
                     self._insert("library_kernels", [(process, first)])
                 case "same":
                     self._insert(kind, first, "REPLACE")
+                case "partial":
+                    partial.append(known_counts.PartialTally(first, *rest))
                 case "dispatch_checks":
                     self._insert(kind, [(first, *rest)], "REPLACE")
                 case "host_checks":

@@ -82,7 +82,7 @@ class ShardWriter:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._kernels = self._dispatches = 0
-        self._tallies: dict[Tally, int] = {}
+        self._tallies: dict[object, int] = {}
         self._paths: dict[tuple[str, ...], int] = {}
         self._check_sets: dict[Rows, int] = {}
         self._numbers: Iterator[int] = iter(())
@@ -213,16 +213,28 @@ class ShardWriter:
         self._write(table, dispatch, rows)
 
     def set_measured(
-        self, dispatch: int, analyzers: Sequence[str], tally: Tally | None, note: str | None, count: int = 1
+        self,
+        dispatch: int,
+        analyzers: Sequence[str],
+        tally: Tally | None,
+        note: str | None,
+        count: int = 1,
+        known: tuple[int, tuple[int, ...]] | None = None,
     ) -> None:
-        """Records a dispatch's counts. Dispatches with equal ones share a tally, with the id of the first."""
-        if tally is not None and tally not in self._tallies:
+        """Records a dispatch's counts. Dispatches with equal ones share a tally, with the id of the first.
+
+        `known` is an earlier dispatch, whose counts the merge adds, and the sites at which it does not.
+        """
+        key = (tally, known, count) if known else tally
+        if tally is not None and key not in self._tallies:
             if len(self._tallies) == _REMEMBERED_TALLIES:
                 self._tallies.clear()
             # A graph's dispatch may have given its id to a tally of fewer replays, so it takes one that is unused.
-            self._tallies[tally] = dispatch if count == 1 else next(self._numbers, 0) or self._take_numbers()
-            self.add_rows("memory_counts", self._tallies[tally], tally)
-        shared = None if tally is None else self._tallies[tally]
+            self._tallies[key] = dispatch if count == 1 else next(self._numbers, 0) or self._take_numbers()
+            self.add_rows("memory_counts", self._tallies[key], tally)
+            if known:
+                self._write("partial", self._tallies[key], *known, count)
+        shared = None if tally is None else self._tallies[key]
         self._write("measured", dispatch, json.dumps(analyzers), shared, note, count)
 
     def set_same(self, pairs: Rows) -> None:

@@ -228,7 +228,7 @@ class Recorder:
                 self._shard.set_checks(dispatch, tuple(results.checks))
             tally = None if results.counts is None else tables.tally(results.counts)
             partial = "; ".join(filter(None, (results.partial, self._lack))) or None
-            self._shard.set_measured(dispatch, analyzers, tally, partial, launches)
+            self._shard.set_measured(dispatch, analyzers, tally, partial, launches, results.known)
 
     def host_checks(self, checks: Sequence[Check]) -> None:
         """States checks that the process made outside launches. Call it once, when the first has been made."""

@@ -1,8 +1,12 @@
 """Collects the counts of launches that need no workspace, without waiting for the GPU.
 
 The GPU writes them to a *mailbox*: a ring in a file in shared memory, which the parent can still read after a crash. An
-entry is 64-bit words: the dispatch, its number of sites, the sector size, a tag for each site, the sums, and last the
-number of launches in them. The GPU's sums are 1 too high, so that 0 means "not yet".
+entry is 64-bit words: the dispatch, its number of sites, the sector size, the dispatch that has the counts of its other
+sites or 0, a tag for each site, the sums, and last the number of launches in them. The GPU's sums are 1 too high, so
+that 0 means "not yet".
+
+A captured launch whose counts are all known has an entry with no sites. One such entry counts the graph's replays for
+all, and the others name its dispatch in the place of the sector size.
 """
 
 import struct
@@ -20,14 +24,13 @@ from laneprobe.engines.nvidia.counters import FIELDS, decode
 from laneprobe.engines.nvidia.device import MOST_JOBS, SITE_BYTES, DeviceCounters, Job
 from laneprobe.engines.sink import EngineSession, Grid, ResultSink
 from laneprobe.errors import DriverError, LaneprobeError
-from laneprobe.measurements.counters import Counts
 from laneprobe.measurements.mapped import mapped_words
 from laneprobe.measurements.metrics import Metrics
-from laneprobe.measurements.results import Results
+from laneprobe.measurements.results import KnownCounts, Results
 from laneprobe.notes import NEVER_REPLAYED, NOT_IN_GRAPHS
 
 _OLDEST, _NEXT, _ENTRIES = 0, 1, 2
-_HEADER = 3
+_HEADER = 4
 _SKIP = 0
 """In place of a dispatch: the entry did not fit before the end of the ring, and follows at its start."""
 _CANCELLED = (1 << 64) - 1
@@ -37,16 +40,20 @@ _CANCELLED = (1 << 64) - 1
 class ResultLayout:
     """The blank mailbox entry of one kernel."""
 
-    def __init__(self, tags: Sequence[int], sector_size: int) -> None:
+    def __init__(self, tags: Sequence[int], sector_size: int, first: int = 0) -> None:
         self.sites, self.size, self.sums = len(tags), _entry_size(len(tags)), _HEADER + len(tags)
-        blank = struct.pack(f"{self.sums}Q", _CANCELLED, len(tags), sector_size, *tags).ljust(8 * self.size, b"\0")
+        blank = struct.pack(f"{self.sums}Q", _CANCELLED, len(tags), sector_size, first, *tags).ljust(
+            8 * self.size, b"\0"
+        )
         self.words = memoryview(blank).cast("Q")
 
 
-def read_entry(entry: bytes) -> tuple[dict[int, Counts], int]:
-    """The counts and the number of launches, from an entry without its first word."""
-    sites, sector_size, *words, launches = memoryview(entry).cast("Q").tolist()
-    return decode([max(word - 1, 0) for word in words[sites:]], words[:sites], sector_size), max(launches - 1, 0)
+def read_entry(entry: bytes) -> tuple[Results, int]:
+    """The results and the number of launches, from an entry without its first word."""
+    sites, sector_size, first, *words, launches = memoryview(entry).cast("Q").tolist()
+    counts = decode([max(word - 1, 0) for word in words[sites:]], tags := words[:sites], sector_size)
+    known = KnownCounts(first, tuple(tag // 2 for tag in tags)) if first else None
+    return Results(counts, known=known), max(launches - 1, 0)
 
 
 class Mailbox:
@@ -133,6 +140,8 @@ class CountCollector:
         self._metrics, self._wait_for_gpus = session.metrics, wait_for_gpus
         self._launches = self._open(_LAUNCHES, _LAUNCH_WORDS)
         self._graphs: list[_Pinned] = []
+        self._replay_counter: tuple[int, _Pinned | None, int] = 0, None, 0
+        """The latest capture that has one, with its mailbox and its dispatch."""
         self._unread = self._singly = 0
         self._first_with: dict[bytes, int] = {}
 
@@ -156,6 +165,14 @@ class CountCollector:
         else:
             self._singly += 1
             self.collect(counters, stream, [(dispatch, layout, rows)])
+
+    def add_to_graph(self, dispatch: int, first: int, counters: DeviceCounters, stream: int, capture: int) -> None:
+        """Gives a launch that was captured without probes the counts of the dispatch `first` at every replay."""
+        latest, pinned, counted_by = self._replay_counter
+        if latest != capture or not pinned or not pinned.mailbox.reserve(dispatch, ResultLayout((), counted_by, first)):
+            pinned, offset = self._reserve_for_graph(dispatch, ResultLayout((), 0, first))
+            counters.collect(stream, [(0, 0, pinned.address + offset)], adds=True)
+            self._replay_counter = capture, pinned, dispatch
 
     @property
     def is_busy(self) -> bool:
@@ -215,7 +232,7 @@ class CountCollector:
             if len(self._first_with) == _REMEMBERED_ENTRIES:
                 self._first_with.clear()
             self._first_with[entry] = dispatch
-            self._recorder.results(dispatch, self._analyzers, Results(read_entry(entry)[0]))
+            self._recorder.results(dispatch, self._analyzers, read_entry(entry)[0])
         self._recorder.same_results(repeats)
         mailbox.free(end)
 
@@ -272,10 +289,15 @@ def _prefix(shard: Path) -> str:
 
 def _empty(mailbox: Mailbox, of_graphs: bool, recorder: ResultSink, analyzers: Sequence[str], metrics: Metrics) -> None:
     entries, end = mailbox.arrived(past_missing=True)
+    replays: dict[int, int] = {}
     for dispatch, entry in entries:
-        counts, launches = read_entry(entry)
+        (results, launches), (sites, counted_by) = read_entry(entry), struct.unpack_from("2Q", entry)
+        replays[dispatch] = launches = (
+            replays.get(counted_by, 0) if results.known and counted_by and not sites else launches
+        )
         if launches:
-            recorder.results(dispatch, analyzers, Results(counts, partial=note_on_graphs(metrics)), launches, IN_GRAPHS)
+            results.partial = note_on_graphs(metrics)
+            recorder.results(dispatch, analyzers, results, launches, IN_GRAPHS)
         elif of_graphs:
             recorder.withdraw(dispatch, NEVER_REPLAYED)
     mailbox.free(end)

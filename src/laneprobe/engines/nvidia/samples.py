@@ -142,6 +142,7 @@ class SampleLayout:
     """Of all the slots."""
     pointers: Sequence[str] = ()
     """The kernel's parameters that are declared as such."""
+    has_trails: bool = True
 
     def add(self, buffer: SampleBuffer, origins: Sequence[BasePointer], counter: int) -> int:
         """Gives its place among the slots."""
@@ -175,6 +176,8 @@ class SampleLayout:
         words[:2].view(np.uint64)[0] = slots
         for kind in range(PLAIN, FIRST_FOLLOWED + FOLLOWED):
             words[self.table(kind) // 4 :][self.counters] = TOP
+            # Only a module's first launch leaves trails.
+            words[(self.table(kind) + 2 * self.row) // 4] = not self.has_trails
         return words.tobytes()
 
 
@@ -193,7 +196,7 @@ def decode(words: Array, buffers: Sequence[SampleBuffer]) -> Samples:
         for at, slot in enumerate(slots[LEVELS:]):
             for site, moved in _of_each_site(buffer, found[0]) if (found := _execution(slot)) else ():
                 trails[at // TRAIL_LENGTH].setdefault(site, []).append(moved)
-    return Samples(worst, *fullest_first(trails))
+    return Samples(worst, *fullest_first(trails)) if any(trails) else Samples(worst)
 
 
 def _execution(slot: Array) -> tuple[Lanes, int] | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -150,9 +150,15 @@ class Stretch:
 class SiteFinder:
     """Finds a module's sites, numbered across its functions, and its unmeasured instructions."""
 
-    def __init__(self, target: Target, selection: Selection, assembled: Mapping[int, Assembled] | None = None) -> None:
+    def __init__(
+        self,
+        target: Target,
+        selection: Selection,
+        assembled: Mapping[int, Assembled] | None = None,
+        left_out: Container[int] = (),
+    ) -> None:
         """`assembled` is by the start of the statement. Without it, accesses are taken as written."""
-        self._assembled = assembled or {}
+        self._assembled, self._left_out = assembled or {}, left_out
         self.sites: dict[int, Site] = {}
         """In the order of their counters, by numbers that do not depend on the scope."""
         self._candidates = 0
@@ -190,8 +196,10 @@ class SiteFinder:
         for part in [AccessPart(statement.opcode)] if change.parts is None else change.parts:
             for suffix in suffixes:
                 site, self._candidates = self._candidates, self._candidates + 1
-                if self._selection.covers(statement.location) and (
-                    operation := self._operation(statement, part, suffix)
+                if (
+                    site not in self._left_out
+                    and self._selection.covers(statement.location)
+                    and (operation := self._operation(statement, part, suffix))
                 ):
                     self.sites[site] = Site(statement.location, part.opcode, operation, may_differ=change.may_differ)
                     written = ptx_operation(statement.opcode + suffix)

@@ -148,6 +148,9 @@ class CudaLaunch(Launch):
             if (span := self._helper.allocation_around(word.value(self._words)))
         )
 
+    def parameters(self) -> Sequence[bytes]:
+        return self._words[:-1]
+
     def inputs(self) -> LaunchInputs:
         return LaunchInputs.of_native(self.tensors(), self._words[:-1])
 

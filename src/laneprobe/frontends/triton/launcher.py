@@ -156,6 +156,11 @@ class _TritonLaunch(Launch):
     def tensors(self) -> Iterable[Tensor]:
         return tensor_arguments(self.launcher._signature, self.rest[VALUES:])
 
+    def parameters(self) -> Sequence[bytes]:
+        """No count depends on the bytes of a tensor map."""
+        maps = [lambda descriptor: b"" for _ in getattr(self.launcher._metadata, "tensordesc_meta", None) or ()]
+        return DeviceArguments(self.launcher._signature, self.rest[VALUES:], maps).encoded
+
     def inputs(self) -> LaunchInputs:
         return self.launcher._read_inputs(self.rest[VALUES:])
 
