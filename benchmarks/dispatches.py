@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 import time
+from itertools import cycle, islice
 
 from traces import run_with_peak
 
@@ -21,29 +22,33 @@ from laneprobe.targets.operations import ptx_operation
 SITES = 4
 
 
-def record(dispatches):
-    """Every launch has counts of its own, so that none are shared."""
+def record(dispatches, measured):
+    """Each measured launch has a grid and counts of its own, and the known ones repeat those in turn."""
     settings = Settings.from_environment()
     session, kernel = Session(settings, Watch(settings)), KernelInfo("k", {}, "nvidia", find_target("sm_90"))
     load = "ld.global.b32"
     sites = {at: Site(Location((Frame(__file__, at + 1, 1),)), load, ptx_operation(load)) for at in range(SITES)}
-    for number in range(1, dispatches + 1):
+    firsts = []
+    for number in range(1, measured + 1):
         counts = dict.fromkeys(sites, Counts(number, 8 * number, 4 * number, 128 * number, 0))
         dispatch = session.begin(kernel, (number, 1, 1), Plan(sites, {}))
         session.recorder.results(dispatch, session.settings.analyzers, Results(counts))
+        firsts += [dispatch] * (measured < dispatches)
+    for first in islice(cycle(firsts), dispatches - measured):
+        session.recorder.again(first)
 
 
 def measure():
-    print(f"Recording, merging, saving and reporting dispatches of {SITES} sites, all with different counts")
-    print(f"{'dispatches':>11}{'seconds':>9}{'us each':>9}{'peak MiB':>10}")
-    for dispatches in (100_000, 1_000_000):
+    print(f"Recording, merging, saving and reporting dispatches of {SITES} sites")
+    print(f"{'dispatches':>11}{'different':>11}{'seconds':>9}{'us each':>9}{'peak MiB':>10}")
+    for dispatches, measured in (1_000_000, 100), (100_000, 100_000), (1_000_000, 1_000_000):
         with tempfile.TemporaryDirectory() as folder:
             flags, started = ["--engine", "emulator", "-i", "-l", os.devnull, "-o", f"{folder}/saved"], time.time()
-            program = [sys.executable, __file__, str(dispatches)]
+            program = [sys.executable, __file__, str(dispatches), str(measured)]
             peak = run_with_peak([sys.executable, "-m", "laneprobe", *flags, "--", *program])
             seconds = time.time() - started
-        print(f"{dispatches:>11,}{seconds:>9.1f}{seconds / dispatches * 1e6:>9.0f}{peak >> 20:>10,}")
+        print(f"{dispatches:>11,}{measured:>11,}{seconds:>9.1f}{seconds / dispatches * 1e6:>9.0f}{peak >> 20:>10,}")
 
 
 if __name__ == "__main__":
-    record(int(sys.argv[1]))
+    record(*map(int, sys.argv[1:]))

@@ -9,39 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from laneprobe.errors import LaneprobeError
-from laneprobe.profiles import json_shapes, known_counts, shards, stored_records
+from laneprobe.profiles import json_shapes, stored_records
 from laneprobe.profiles.database import damage, trust
 from laneprobe.profiles.names import ADDRESS_LOGGER, TARGETS
 from laneprobe.profiles.performance import LibraryKernel
 from laneprobe.profiles.ranges import SAMPLED, Labels, mixed_kernels
 from laneprobe.profiles.records import TraceChunk
-from laneprobe.profiles.schema import APPLICATION_ID, BY_DISPATCH, BY_SITE, FORMAT_VERSION, TABLES
+from laneprobe.profiles.schema import APPLICATION_ID, BY_DISPATCH, FORMAT_VERSION, TABLES
+from laneprobe.profiles.shard_merge import ShardMerge
 
 _WITHDRAWN = "CREATE TEMP TABLE withdrawn (dispatch INTEGER PRIMARY KEY, note TEXT)"
-_COPIES = (
-    "CREATE TEMP TABLE same (dispatch INTEGER PRIMARY KEY, earlier INTEGER)",
-    "CREATE TEMP TABLE known (time_ns INTEGER, dispatch INTEGER PRIMARY KEY, earlier INTEGER)",
-)
-_COPYING = (
-    # An earlier dispatch may itself have turned out the same as a third.
-    """UPDATE same SET earlier = (SELECT earlier FROM same AS other WHERE other.dispatch = same.earlier)
-    WHERE earlier IN (SELECT dispatch FROM same)""",
-    """UPDATE dispatches SET note = (SELECT note FROM withdrawn WHERE dispatch = id)
-    WHERE id IN (SELECT dispatch FROM withdrawn) AND analyzers IS NULL""",
-    """UPDATE dispatches SET (analyzers, tally, note) = (
-        SELECT analyzers, tally, note FROM same JOIN dispatches AS other ON other.id = earlier
-        WHERE dispatch = dispatches.id
-    ) WHERE id IN (SELECT dispatch FROM same)""",
-    """INSERT INTO dispatches
-    SELECT dispatch, process, kernel, 1, grid_x, grid_y, grid_z, time_ns, NULL, NULL, analyzers, tally, note, rank
-    FROM known CROSS JOIN dispatches ON id = earlier WHERE dispatch AND time_ns""",
-    *(
-        f"""INSERT OR REPLACE INTO dispatch_checks SELECT {table}.dispatch, check_set
-        FROM {table} CROSS JOIN dispatch_checks ON dispatch_checks.dispatch = earlier"""
-        for table in ("same", "known")
-    ),
-)
-"""Gives dispatches the results of earlier ones. It comes last, as those may have arrived after them."""
 
 
 class ProfileBuilder:
@@ -143,15 +120,11 @@ class ProfileBuilder:
 
     def merge(self, folder: Path) -> None:
         with self.writing(), self._transaction():
-            for statement in (_WITHDRAWN, *_COPIES):
-                self._database.execute(statement)
-            partial: list[known_counts.PartialTally] = []
-            for process, records in shards.read_all(folder):
-                self._merge_shard(process, records, partial)
-            self._database.executemany("INSERT OR IGNORE INTO known VALUES (?, ?, ?)", shards.known_launches(folder))
-            for statement in _COPYING:
-                self._database.execute(statement)
-            known_counts.complete(self._database, partial)
+            self._database.execute(_WITHDRAWN)
+            (merge := ShardMerge(self._database)).run(folder)
+            self.set_run({key: sorted({*self.fact(key, []), *items}) for key, items in merge.lists.items()})
+            if merge.targets:
+                self.set_run({TARGETS: self.fact(TARGETS, {}) | merge.targets})
             self._withdraw()
             # A program that the command started may have chosen its own target.
             if (used := self.fact(TARGETS, {})) and self.fact("architecture", "") not in used:
@@ -190,78 +163,6 @@ class ProfileBuilder:
         with self.writing():
             for table, kind in product(filter(self.columns, ("faults", "host_faults")), kinds):
                 self._database.execute(f"UPDATE {table} SET {change}", (kind,))
-
-    def _merge_shard(
-        self, process: int, records: Iterable[list[Any]], partial: list[known_counts.PartialTally]
-    ) -> None:
-        execute = self._database.execute
-        kernels = execute("SELECT coalesce(max(id), 0) FROM kernels").fetchone()[0]
-        rank, late_faults = None, []
-        for kind, first, *rest in records:
-            match kind:
-                case "dispatch":
-                    row = first, process, kernels + rest[0], *rest[1:5], rest[5] or shards.UNFINISHED, rank
-                    execute("INSERT INTO dispatches VALUES (?, ?, ?, 1, ?, ?, ?, ?, NULL, NULL, NULL, NULL, ?, ?)", row)
-                case "repeat":
-                    row = first, process, kernels + rest[0], *rest[1:5], rank
-                    execute(
-                        "INSERT INTO dispatches VALUES (?, ?, ?, 1, ?, ?, ?, ?, NULL, NULL, '[]', NULL, NULL, ?)", row
-                    )
-                    self._insert("dispatch_shapes", [(first, *rest[5:])])
-                case "shape":
-                    self._insert("shapes", [(first, kernels + rest[0], rest[1])])
-                case "library_kernel":
-                    self._insert("library_kernels", [(process, first)])
-                case "same":
-                    self._insert(kind, first, "REPLACE")
-                case "partial":
-                    partial.append(known_counts.PartialTally(first, *rest))
-                case "dispatch_checks":
-                    self._insert(kind, [(first, *rest)], "REPLACE")
-                case "host_checks":
-                    self._insert(kind, [(process, first)])
-                case "host_fault":
-                    self._insert("host_faults", [(process, rank, first, *rest)])
-                case "kernel" | "site" | "gap" | "block":
-                    self._insert(f"{kind}s", [(kernels + first, *rest)])
-                case "dispatch_ranges" | "range_paths" | "check_sets" | "sources" | "withdrawn":
-                    self._insert(kind, [(first, *rest)])
-                case "listed":
-                    self.set_run({first: sorted({*self.fact(first, []), *rest})})
-                case "target":
-                    self.set_run({TARGETS: self.fact(TARGETS, {}) | {first: rest}})
-                case "rank" if first != rank:
-                    rank = first
-                    execute("UPDATE dispatches SET rank = ? WHERE kernel > ?", (rank, kernels))
-                case "measured":
-                    execute(
-                        "UPDATE dispatches SET (analyzers, tally, note, count) = (?, ?, ?, ?) WHERE id = ?",
-                        (*rest, first),
-                    )
-                case "timed":
-                    change = "analyzers = '[]', start_ns = ?, end_ns = ?, note = NULL"
-                    execute(f"UPDATE dispatches SET {change} WHERE id = ?", (*rest, first))
-                case "faults":
-                    # A graph's faults come again as its replays add to them.
-                    execute("DELETE FROM faults WHERE dispatch = ?", (first,))
-                    self._insert("faults", [(first, *row) for row in rest[0]])
-                case "late_faults":
-                    late_faults += [(first, row) for row in rest[0]]
-                case "forgotten" if rest[0] in BY_SITE:
-                    execute(f"DELETE FROM {rest[0]} WHERE kernel = ?", (kernels + first,))
-                case table if table in BY_SITE:
-                    rows = [(kernels + first, *map(shards.storable, row)) for row in rest[0]]
-                    self._insert(table, rows, "REPLACE")
-                case table if table in (*BY_DISPATCH, "memory_counts"):
-                    self._insert(table, [(first, *row) for row in rest[0]])
-        for dispatch, row in late_faults:
-            self._add_unwritten(dispatch, row)
-
-    def _add_unwritten(self, dispatch: int, row: list[Any]) -> None:
-        """A launch that read unwritten memory may have stored what it read, so its outputs prove nothing."""
-        own = self._database.execute("SELECT kind, memory_space FROM faults WHERE dispatch = ?", (dispatch,)).fetchall()
-        if ("uninitialized", "global") not in map(tuple, own):
-            self._insert("faults", [(dispatch, len(own), *row)])
 
     def fact(self, key: str, default: object) -> Any:
         row = self._database.execute("SELECT value FROM run WHERE key = ?", (key,)).fetchone()

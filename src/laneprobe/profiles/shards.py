@@ -15,6 +15,7 @@ import struct
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ _OPEN = os.O_RDWR | os.O_CREAT | os.O_CLOEXEC
 _WINDOW_BYTES = 1 << 16
 _NUMBERED_SINGLY, _NUMBERS_AT_ONCE = 256, 64
 _REMEMBERED_TALLIES = 1024
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _KNOWN = struct.Struct("QII")
 """The time of a known launch, its dispatch and the earlier one."""
 
@@ -234,8 +236,9 @@ class ShardWriter:
             self.add_rows("memory_counts", self._tallies[key], tally)
             if known:
                 self._write("partial", self._tallies[key], *known, count)
-        shared = None if tally is None else self._tallies[key]
-        self._write("measured", dispatch, json.dumps(analyzers), shared, note, count)
+        shared = "null" if tally is None else self._tallies[key]
+        names, reason = _analyzers_field(*analyzers), _encode(note) if note else "null"
+        self._append(f'\n["measured",{dispatch},{names},{shared},{reason},{count}]'.encode())
 
     def set_same(self, pairs: Rows) -> None:
         self._write("same", pairs)
@@ -249,7 +252,7 @@ class ShardWriter:
 
     def _write(self, *record: object) -> None:
         # A line starts with its newline, so that one appended after a torn record still stands alone.
-        self._append(b"\n" + json.dumps(record, separators=(",", ":")).encode())
+        self._append(b"\n" + _encode(record).encode())
 
     def _take_numbers(self) -> int:
         """Reserves dispatch ids, and gives the first. A busy process takes many, so some may stay unused."""
@@ -263,6 +266,11 @@ class ShardWriter:
         except OSError as error:
             self.give_up(error)
         return next(self._numbers, 0)
+
+
+@cache
+def _analyzers_field(*analyzers: str) -> str:
+    return _encode(json.dumps(analyzers))
 
 
 def _place(place: Place) -> tuple[str, int, bool]:
@@ -293,13 +301,18 @@ def read_all(folder: Path) -> Iterator[tuple[int, Iterator[list[Any]]]]:
 
 
 def _records(shard: Path) -> Iterator[list[Any]]:
-    with shard.open("rb") as lines:
-        for line in lines:
-            try:
-                yield [storable(field) for field in json.loads(line.rstrip(b"\0\n"))]
-            except ValueError:
-                # Torn by a kill. Its dispatch keeps the note that says its results did not arrive.
-                continue
+    with shard.open("rb") as file:
+        while lines := file.readlines(_WINDOW_BYTES):
+            yield from _parsed([record for line in lines if (record := line.rstrip(b"\0\n"))])
+
+
+def _parsed(lines: Sequence[bytes]) -> list[list[Any]]:
+    """Many lines at once take a fraction of the time."""
+    with suppress(ValueError):
+        if len(records := json.loads(text := b"[%b]" % b",".join(lines))) == len(lines):
+            return [list(map(storable, record)) for record in records] if b"\\ud" in text else records
+    # A line was torn by a kill. Its dispatch keeps the note that says its results did not arrive.
+    return [record for line in lines for record in _parsed([line])] if len(lines) > 1 else []
 
 
 def storable(field: Any) -> Any:
