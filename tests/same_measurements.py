@@ -1,8 +1,9 @@
-"""Checks what a GPU engine measured for Performance against what the emulator did."""
+"""Checks what a GPU engine measured of traffic and contention against what the emulator did."""
 
 from collections import Counter
 
 import pytest
+from support import PROGRAMS
 
 from laneprobe.measurements.traffic import LaunchTraffic
 from laneprobe.measurements.work import Work
@@ -40,3 +41,22 @@ def check_same_measurements(emulator, gpu):
         assert pipes(work) == pytest.approx(pipes(expected)), (name, pipes(work), pipes(expected))
         assert work.flops == pytest.approx(expected.flops), name
     assert shared_bytes(gpu) == shared_bytes(emulator)
+
+
+SCATTERS = """
+import runpy
+kernels = runpy.run_path({path!r})
+x, spread = kernels["x"], torch.arange(65536, device="cuda")
+# Its first and its middle wave go to different rows, and yet each of 4 rows takes 128 blocks.
+kernels["scatter_rows"][(512,)](x, spread % 4, torch.zeros(4, 32, device="cuda"), 32)
+kernels["scatter_rows"][(512,)](x, spread, torch.zeros(512, 64, device="cuda"), 64)
+""".format(path=str(PROGRAMS / "slow" / "atomic_contention.py"))
+
+
+def check_contention(records):
+    """Of `SCATTERS` under MemoryAnalysis."""
+    found = [[cause["message"] for cause in record["causes"] if cause["cause"] == "contention"] for record in records]
+    (by_lanes,), (by_blocks,), (by_four_rows,), spread = found
+    assert by_lanes.startswith("65,536 atomics on `out_ptr` queue on about 2 addresses") and "lanes of a" in by_lanes
+    assert "atomics on `out_ptr` queue" in by_blocks and by_blocks.endswith("each from another block")
+    assert "about 128 addresses, of which the busiest takes 128" in by_four_rows and not spread

@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import astuple
 
 import pytest
-from same_measurements import check_same_measurements
-from support import ANALYZERS, PYTHON, SUITE, SUITE_KERNELS, laneprobe, write_program
+from same_measurements import SCATTERS, check_contention, check_same_measurements
+from support import ANALYZERS, PYTHON, SUITE, SUITE_KERNELS, analyse, laneprobe, write_program
 
 from laneprobe import load
 from laneprobe import profile as profiling
@@ -56,6 +56,11 @@ def counts(profile):
 
 def test_performance_has_the_emulators_traffic_and_work(tmp_path):
     check_same_measurements(*both(tmp_path, "gfx942", ["gather", "matmul"], ["Performance"]))
+
+
+def test_memory_analysis_finds_contention_within_a_wave_and_across_blocks(tmp_path):
+    command = PYTHON, write_program(tmp_path, SCATTERS)
+    check_contention(analyse(tmp_path, "--engine", "gpu", "--", *command, env=card("gfx942")).records)
 
 
 @pytest.fixture(scope="module")

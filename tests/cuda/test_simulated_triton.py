@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 import triton
-from same_measurements import check_same_measurements
+from same_measurements import SCATTERS, check_contention, check_same_measurements
 from support import (
     COUNTS,
     PROGRAMS,
@@ -97,6 +97,10 @@ def test_the_probes_give_performance_the_emulators_traffic_and_work(simulating, 
     assert done.returncode == 0, done.stderr
     assert len(list(load(probed).dispatches())) == 4
     check_same_measurements(load(own), load(probed))
+
+
+def test_memory_analysis_finds_contention_within_a_warp_and_across_blocks(run, tmp_path):
+    check_contention(run("MemoryAnalysis", write_program(tmp_path, SCATTERS)))
 
 
 def test_sanitize_finds_each_planted_fault_and_no_other(run, tmp_path):

@@ -104,7 +104,7 @@ def test_without_a_trace_the_samples_show_contention(others):
         launches = [
             launch for launch in plain_causes.busiest_launches(profile) if launch.dispatch.kernel.name == "add_rows"
         ]
-        profile.measurement = lambda dispatch, kind: None
+        profile.measurement, profile.dispatches_with = lambda *_: None, lambda *_: []
         found = {
             launch.dispatch.id: [cause.cause for cause in plain_causes.plain_causes(launch)] for launch in launches
         }

@@ -10,7 +10,6 @@ from ptx_emulation import aligned, run_ptx
 from ptxas import assemble, disassemble
 
 from laneprobe.drivers import cuda
-from laneprobe.engines.gpu import workspace as gpu_workspace
 from laneprobe.engines.gpu.launches import WorkspaceLaunches
 from laneprobe.engines.nvidia import trace as probes
 from laneprobe.engines.nvidia.counters import tags_of
@@ -32,6 +31,10 @@ class Kept(NamedTuple):
 
     blocks: range
     found: list
+
+    @property
+    def buffers(self):
+        return probes.LINES, probes.ATOMICS
 
     def complete(self, results, *measured):
         self.found.extend(measured)
@@ -113,8 +116,7 @@ def execute(request):
 
 def shrink(monkeypatch, segment):
     for name in ("LINES", "ATOMICS"):
-        for module in (probes, gpu_workspace):
-            monkeypatch.setattr(module, name, getattr(module, name)._replace(segment=segment))
+        monkeypatch.setattr(probes, name, getattr(probes, name)._replace(segment=segment))
 
 
 @pytest.mark.parametrize("divergent", [False, True], ids=["predicated", "divergent"])

@@ -4,7 +4,8 @@ import subprocess
 from collections import Counter
 
 import pytest
-from support import PROGRAMS, PYTHON, SUITE, SUITE_KERNELS, WORKLOADS, analyse, read_csv, total
+from same_measurements import SCATTERS, check_contention
+from support import PROGRAMS, PYTHON, SUITE, SUITE_KERNELS, WORKLOADS, analyse, read_csv, total, write_program
 
 pytestmark = pytest.mark.gpu
 
@@ -40,6 +41,10 @@ def test_bank_passes_equal_nsight_for_every_kernel(suite):
         ideal = sum(int(row["wavefronts_ideal"]) for row in by_lane if row["kernel"] == name)
         got = total(suite.records, "bank_passes", kernel=name), total(suite.records, "bank_conflicts", kernel=name)
         assert got == (passes, passes - ideal), name
+
+
+def test_memory_analysis_finds_contention_within_a_warp_and_across_blocks(tmp_path):
+    check_contention(analyse(tmp_path, "--", PYTHON, write_program(tmp_path, SCATTERS)).records)
 
 
 def test_what_is_not_addressed_by_lane_is_listed(suite):

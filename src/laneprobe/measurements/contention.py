@@ -1,6 +1,6 @@
 """Contention: how a launch's global atomics queue on addresses, sectors and lines, from the trace's sample of them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -13,6 +13,20 @@ from laneprobe.measurements.traffic import Contention
 
 _LEAST_WITNESSES = 8
 """A sample must meet an address so often before it tells how busy that is, or how many addresses there are."""
+_MOST_SAMPLED_GRIDS = 8
+
+
+class SampledGrids:
+    """Picks the launches of one kernel whose atomics MemoryAnalysis samples: the first on each of its first grids."""
+
+    def __init__(self) -> None:
+        self._grids: set[Hashable] = set()
+
+    def takes(self, grid: Hashable) -> bool:
+        is_new = grid not in self._grids and len(self._grids) < _MOST_SAMPLED_GRIDS
+        if is_new:
+            self._grids.add(grid)
+        return is_new
 
 
 class _Queues:

@@ -13,6 +13,8 @@ class Metrics(Flag):
     FAULTS = auto()
     TRAFFIC = auto()
     WORK = auto()
+    CONTENTION = auto()
+    """The part of `TRAFFIC` that samples atomics. An engine adds it to `COUNTS` in a kernel's first launches."""
 
     SITES = COUNTS | PAGES | ACCESS_LOG | TRAFFIC
     BLOCKS = VISITS | VISIT_LOG

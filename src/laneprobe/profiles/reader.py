@@ -299,6 +299,12 @@ class Profile:
         rows = self._rows("SELECT facts FROM measurements WHERE dispatch = ? AND kind = ?", dispatch.id, kind.__name__)
         return next(self._decoded(kind, rows), None)
 
+    def dispatches_with(self, kind: type[_Record], like: Dispatch) -> list[Dispatch]:
+        """The launches of a dispatch's compiled kernel in which a record of this class was measured."""
+        query = "SELECT id FROM measurements JOIN dispatches ON id = dispatch WHERE kind = ? AND kernel = ? ORDER BY id"
+        rows = list(self._rows(query, kind.__name__, self.kernel_id(like.id)))
+        return list(filter(None, (self.dispatch(number) for (number,) in rows)))
+
     def kernel_id(self, dispatch: int) -> int:
         """That of the dispatch's compiled kernel. Equal `Kernel`s may be several, as each process compiles its own."""
         return int(next(self._rows("SELECT kernel FROM dispatches WHERE id = ?", dispatch))[0])

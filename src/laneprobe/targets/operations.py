@@ -20,6 +20,10 @@ class Operation:
     addresses: int = 1
     """Addresses per lane: two for `ds_read2` and its kin."""
 
+    @property
+    def is_global_atomic(self) -> bool:
+        return self.space == "global" and self.direction == "read/write"
+
 
 def _shared(direction: Direction, width: int, family: str, addresses: int = 1) -> Operation:
     return Operation("lds", direction, width, f"{family}{max(width, 4)}", addresses)

@@ -1,7 +1,7 @@
 """The causes that need no model of time or caches, for MemoryAnalysis. Without speed-ups, only clear cases count."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from laneprobe.analyzers.diagnosis.shapes import points_of
@@ -51,18 +51,9 @@ def busiest_launches(profile: Profile) -> Iterator[MeasuredLaunch]:
 
 
 def plain_causes(launch: MeasuredLaunch) -> Iterator[PlainCause]:
-    kernel, sites = launch.dispatch.kernel, launch.sites
-    moved = {
-        site: own.bytes_used / launch.dispatch.count
-        for site, own in launch.counts.items()
-        if sites[site].memory_space == "global"
-    }
-    demand, total = replace(Demand.of(launch, LaunchTraffic()), contention=_contention(launch)), sum(moved.values())
-    found: list[tuple[CauseName, Suspect]] = []
-    # The queue on one line must take longer than all the kernel's bytes would at the GPU's full rate.
-    least_turns = max(total / demand.rates.dram_bytes / demand.rates.float_atomic_us, _LEAST_QUEUE)
-    queues = tuple(site for site in demand.contention if site.hottest_line >= least_turns)
-    found += (("contention", suspect) for suspect in access_causes.contended(replace(demand, contention=queues)))
+    kernel, sites, moved = launch.dispatch.kernel, launch.sites, _moved(launch)
+    demand, total = Demand.of(launch, LaunchTraffic()), sum(moved.values())
+    found: list[tuple[CauseName, Suspect]] = [("contention", suspect) for suspect in _contended(launch)]
     if facts := launch.kernel_record(KernelFacts):
         found += _of_resources(
             launch, replace(demand, resources=facts.resources, work=Work(stack=facts.stack)), facts, total
@@ -98,17 +89,34 @@ def _of_resources(
         yield "occupancy", resource_causes.few_resident(launch, demand)
 
 
-def _contention(launch: MeasuredLaunch) -> tuple[Contention, ...]:
-    """The figures from the launch's trace. Where it has none, as on a GPU, the samples give them."""
+def _moved(launch: MeasuredLaunch) -> dict[int, float]:
+    """The bytes that each global site uses in one launch."""
+    in_global = (site for site in launch.counts if launch.sites[site].memory_space == "global")
+    return {site: launch.counts[site].bytes_used / launch.dispatch.count for site in in_global}
+
+
+def _contended(launch: MeasuredLaunch) -> list[Suspect]:
+    """By the launch's trace of atomics. Without one, by those of the kernel's other launches, or by its samples."""
     if traffic := launch.measurement(LaunchTraffic):
-        return traffic.contention
+        return _long_queues(launch, traffic.contention)
+    for dispatch in launch.profile.dispatches_with(LaunchTraffic, launch.dispatch):
+        if found := _contended(replace(launch, dispatch=dispatch)):
+            return found
     atomics = (
         sample
         for sample in launch.samples
         if (sample.site.memory_space, sample.site.access_type) == ("global", "read/write")
         and sample.number in launch.counts
     )
-    return tuple(filter(None, (_sampled_contention(launch, sample) for sample in atomics)))
+    return _long_queues(launch, filter(None, (_sampled_contention(launch, sample) for sample in atomics)))
+
+
+def _long_queues(launch: MeasuredLaunch, contention: Iterable[Contention]) -> list[Suspect]:
+    """The queue on one line must take longer than all the kernel's bytes would at the GPU's full rate."""
+    demand, total = Demand.of(launch, LaunchTraffic()), sum(_moved(launch).values())
+    least_turns = max(total / demand.rates.dram_bytes / demand.rates.float_atomic_us, _LEAST_QUEUE)
+    queues = tuple(site for site in contention if site.hottest_line >= least_turns)
+    return list(access_causes.contended(replace(demand, contention=queues)))
 
 
 def _sampled_contention(launch: MeasuredLaunch, sample: Sample) -> Contention | None:

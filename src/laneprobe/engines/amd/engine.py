@@ -15,7 +15,7 @@ from laneprobe.engines.amd.device import HipDevice
 from laneprobe.engines.amd.rewrite import InstrumentedIr, KernelProbes, instrument
 from laneprobe.engines.amd.workspace import AmdWorkspace
 from laneprobe.engines.base import InstrumentedKernel, Launch
-from laneprobe.engines.gpu.analysed import OF_PERFORMANCE, AnalysedLaunch
+from laneprobe.engines.gpu.analysed import OF_PERFORMANCE, AnalysedLaunch, SampledAtomics, TraceReader
 from laneprobe.engines.gpu.engine import GpuContext, GpuEngine
 from laneprobe.engines.gpu.sanitizer.fault_table import Launched, add_faults
 from laneprobe.engines.kernel_code import CheckedLlvm, LlvmCode, PrebuiltCode
@@ -24,6 +24,7 @@ from laneprobe.engines.sink import EngineSession, EngineSettings, Plan
 from laneprobe.errors import DriverError, LaneprobeError
 from laneprobe.measurements.cache_model import TracedLaunch
 from laneprobe.measurements.checks import made
+from laneprobe.measurements.contention import SampledGrids
 from laneprobe.measurements.faults import POISON
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.pages import Tensor
@@ -148,7 +149,11 @@ class AmdGpu(GpuContext):
             checks, add_own_faults = self._fault_tables.prepare(kernel.checks, launched)
         fields = {"CHECKS": checks, **self.log_fields(info, plan)}
         tensors = list(launch.tensors()) if metrics & (Metrics.COUNTS | Metrics.PAGES) else []
-        analysed = analysed_launch(code, plan, launch, tensors) if metrics & OF_PERFORMANCE else None
+        analysed: TraceReader | None = None
+        if metrics & OF_PERFORMANCE:
+            analysed = analysed_launch(code, plan, launch, tensors)
+        elif self._samples_atomics(code, plan, launch):
+            metrics, analysed = metrics | Metrics.CONTENTION, SampledAtomics(tensors)
         number, notes = recorder.number_of(info), [code.note]
         notes += [NO_VALUES] * any(missed.reason == NO_VALUES for missed in plan.unmeasured)
         about = launch.block, tensors, settings.page_size, launch.grid, recorder.sample_ranks(number), analysed
@@ -165,6 +170,12 @@ class AmdGpu(GpuContext):
         self._count += 1
         ahead = _MOST_PENDING if metrics == Metrics.COUNTS and self._count > _AWAITED_LAUNCHES else 0
         self.run(dispatch, workspace, fields, launch.stream, partial(launch.start, code.function), complete, ahead)
+
+    def _samples_atomics(self, code: PrebuiltCode, plan: Plan, launch: Launch) -> bool:
+        is_wanted = self.session.metrics & (Metrics.COUNTS | Metrics.TRAFFIC) == Metrics.COUNTS
+        if not (is_wanted and code.built(SampledGrids, SampledGrids).takes(launch.grid)):
+            return False
+        return any(site.operation.is_global_atomic for site in plan.sites.values())
 
 
 class AmdEngine(GpuEngine[AmdGpu]):

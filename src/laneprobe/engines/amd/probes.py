@@ -17,7 +17,7 @@ _DIRECTION_SHIFT, _SCALAR = 8, 1 << 10
 
 
 def kind_of(operation: Operation, is_scalar: bool) -> int:
-    """One function serves all accesses to global memory, and learns from this which it has."""
+    """One function serves all loads and stores of global memory, and learns from this which it has."""
     return operation.width | DIRECTIONS.index(operation.direction) << _DIRECTION_SHIFT | _SCALAR * is_scalar
 
 
@@ -40,7 +40,8 @@ class Probes:
 
         It gives the cycles that it took, if blocks are timed.
         """
-        name = "global" if operation.space == "global" else f"{operation.bank_class}.{operation.width}"
+        in_global = "atomic" if operation.is_global_atomic else "global"
+        name = in_global if operation.space == "global" else f"{operation.bank_class}.{operation.width}"
 
         def write(code: Builder, at: Value, metrics: Value, address: Value, active: Value, *rest: Value) -> Value:
             at, metrics, counter, site, kind = map(code.uniform, (at, metrics, *rest[:3]))
@@ -58,8 +59,11 @@ class Probes:
             def add_to_trace(address: Value) -> None:
                 with code.when(header.is_in_scope(code, at, IrField.SITES, site)):
                     trace.add_lines(code, at, self.target, site, width, address)
-                    with code.when((kind >> _DIRECTION_SHIFT & 3).equals(DIRECTIONS.index("read/write"))):
-                        trace.add_atomic(code, at, self.target, site, address)
+
+            def add_atomic(address: Value) -> None:
+                wanted = _wants(metrics, Metrics.TRAFFIC | Metrics.CONTENTION)
+                with code.when(wanted & header.is_in_scope(code, at, IrField.SITES, site)):
+                    trace.add_atomic(code, at, self.target, site, address)
 
             def measure(address: Value) -> None:
                 counted = code, at, self.target, counter
@@ -67,6 +71,8 @@ class Probes:
                     self._if(metrics, Metrics.COUNTS, counters.add_lines, *counted, width, address)
                     self._if(metrics, Metrics.PAGES, count_pages, address)
                     self._if(metrics, Metrics.TRAFFIC, add_to_trace, address)
+                    if operation.is_global_atomic and self.built & (Metrics.COUNTS | Metrics.TRAFFIC):
+                        add_atomic(address)
                 else:
                     self._if(metrics, Metrics.COUNTS, counters.add_passes, *counted, operation, address)
                 if operation.space == "global" or repeats:

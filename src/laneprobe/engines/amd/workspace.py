@@ -10,7 +10,7 @@ from laneprobe.arrays import Array
 from laneprobe.engines.amd import block_counts, counters, pages, samples, visits
 from laneprobe.engines.amd.header import HEADER_WORDS, IrField
 from laneprobe.engines.amd.rewrite import KernelProbes
-from laneprobe.engines.gpu.analysed import AnalysedLaunch
+from laneprobe.engines.gpu.analysed import TraceReader
 from laneprobe.engines.gpu.workspace import Read, Workspace
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.pages import Tensor, Touched
@@ -41,7 +41,7 @@ class AmdWorkspace(Workspace):
         page_size: int,
         grid: tuple[int, int, int] = (1, 1, 1),
         known_ranks: Mapping[int, int] | None = None,
-        analysed: AnalysedLaunch | None = None,
+        analysed: TraceReader | None = None,
     ) -> None:
         """Only samples that outrank the known ones are read."""
         self._given, self._known_ranks = list(tensors), known_ranks or {}
@@ -55,7 +55,7 @@ class AmdWorkspace(Workspace):
         counted = (max(kernel.counted_as.values(), default=0) + 1) * (Metrics.COUNTS in metrics)
         visit_words = visits.TABLE.block_words * len(kernel.blocks)
         self._block_rows = opening + counters.COUNTER_WORDS * counted
-        counter_words = self._block_rows - opening + block_counts.ROWS * kernel.counted_blocks * bool(analysed)
+        counter_words = self._block_rows - opening + block_counts.ROWS * len(analysed.blocks if analysed else ())
         self._lay_out(opening, counter_words, visit_words, pages.SPARE_WORDS)
         self._samples = self.size
         self.size += samples.BUFFER_WORDS * counted

@@ -21,6 +21,7 @@ from laneprobe.engines.host_launch import HostLaunch
 from laneprobe.engines.sink import EngineSession, KernelKey, Plan
 from laneprobe.errors import LaneprobeError
 from laneprobe.measurements.checks import Check
+from laneprobe.measurements.contention import SampledGrids
 from laneprobe.measurements.counters import SiteCounters
 from laneprobe.measurements.events import EventLog, Ring
 from laneprobe.measurements.faults import Fault
@@ -34,7 +35,6 @@ from laneprobe.measurements.visits import VisitCounters
 from laneprobe.notes import OUT_OF_SCOPE
 
 _RING_RECORDS = 1 << 14
-_MOST_TRACED_GRIDS = 8
 
 
 class Observations(NamedTuple):
@@ -93,9 +93,10 @@ class Measurer:
         unmeasured = [missed for missed in kernel.unmeasured if self._selection.covers(missed.location)]
         is_empty = not (sites or kernel.blocks or checked or unmeasured) and (self._selection.scope or built.note)
         self.plan = Plan(sites, kernel.blocks, unmeasured, OUT_OF_SCOPE if is_empty and metrics else None, checked)
-        operations = {(site.operation.space, site.operation.direction) for site in sites.values()}
-        self._has_atomics = Metrics.COUNTS in metrics and ("global", "read/write") in operations
-        self._traced_grids: set[object] = set()
+        self._has_atomics = Metrics.COUNTS in metrics and any(
+            site.operation.is_global_atomic for site in sites.values()
+        )
+        self._traced_grids = SampledGrids()
 
     def obstacle(self) -> str | None:
         try:
@@ -190,11 +191,7 @@ class Measurer:
         """With counts alone, only atomics are traced, in the first launch on each of the kernel's first grids."""
         if Metrics.TRAFFIC in self.session.metrics:
             return TRACED_KINDS
-        grids = self._traced_grids
-        if not self._has_atomics or job.launch.grid in grids or len(grids) == _MOST_TRACED_GRIDS:
-            return frozenset()
-        grids.add(job.launch.grid)
-        return frozenset([C.ATOMIC_EVENT])
+        return frozenset([C.ATOMIC_EVENT] if self._has_atomics and self._traced_grids.takes(job.launch.grid) else [])
 
     def _log_ends(self) -> tuple[Ring, int, int]:
         """The ring, and the points of site 0 and block 0. Only the first call can fail."""

@@ -1,4 +1,4 @@
-"""What a GPU's launch needs for Performance: room for its sampled trace, and the models that read it afterwards."""
+"""What a GPU's launch needs for Performance or contention: room for its trace, and the models that read it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -6,9 +6,12 @@ from typing import NamedTuple
 from laneprobe.arrays import Array
 from laneprobe.measurements import cache_model
 from laneprobe.measurements.cache_model import TracedLaunch
+from laneprobe.measurements.contention import contention_of
 from laneprobe.measurements.metrics import Metrics
+from laneprobe.measurements.pages import Tensor
 from laneprobe.measurements.results import Results
 from laneprobe.measurements.trace import LEVELS, LINE_SEGMENT, RECORD, Sample, Trace
+from laneprobe.measurements.traffic import LaunchTraffic
 from laneprobe.measurements.work import CodeSummary
 from laneprobe.targets.rates import Hardware
 
@@ -47,10 +50,29 @@ class AnalysedLaunch(NamedTuple):
     summary: CodeSummary
     hardware: Hardware | None = None
 
-    def complete(self, results: Results, trace: Trace, visits: Mapping[int, int]) -> None:
+    @property
+    def buffers(self) -> Sequence[TraceBuffer]:
+        return LINES, ATOMICS
+
+    def complete(self, results: Results, samples: Sequence[Sample], visits: Mapping[int, int]) -> None:
         traced = self.traced._replace(
             counts=results.counts or {}, l2_bytes=self.hardware.l2_bytes if self.hardware else 0
         )
-        results.traffic = cache_model.traffic_of(trace, traced)
+        results.traffic = cache_model.traffic_of(Trace(*samples), traced)
         results.work = self.summary.work(visits) if self.summary.blocks else None
         results.resources, results.hardware = self.summary.resources, self.hardware
+
+
+class SampledAtomics(NamedTuple):
+    """What the host knows of a launch whose probes trace its atomics alone."""
+
+    tensors: Sequence[Tensor]
+    blocks: Sequence[int] = ()
+    buffers: Sequence[TraceBuffer] = (ATOMICS,)
+
+    def complete(self, results: Results, samples: Sequence[Sample], visits: Mapping[int, int]) -> None:
+        contention = contention_of(samples[0], results.counts or {}, self.tensors, block_scale=1)
+        results.traffic = LaunchTraffic(contention=tuple(contention))
+
+
+TraceReader = AnalysedLaunch | SampledAtomics

@@ -5,7 +5,7 @@
 - The *page table* is a hash table with a cell for each page of each tensor.
 - The *visit table* has, for each basic block, a row of sums for every compute unit and then a few shared histograms.
 - Each tensor's *bitmap* has a word for every 32 bytes: the bytes read in its low half, those written in its high half.
-- The two buffers of the *sampled trace* follow. Their cursors are in the header.
+- The buffers of the *sampled trace* follow. Their cursors are in the header.
 """
 
 from abc import ABC, abstractmethod
@@ -17,11 +17,11 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from laneprobe.arrays import Array
-from laneprobe.engines.gpu.analysed import ATOMICS, LINES, RECORD_WORDS, AnalysedLaunch, TraceBuffer
+from laneprobe.engines.gpu.analysed import RECORD_WORDS, TraceBuffer, TraceReader
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.pages import PageCounts, Tensor, Touched, disjoint
 from laneprobe.measurements.results import Results
-from laneprobe.measurements.trace import Sample, Trace
+from laneprobe.measurements.trace import Sample
 from laneprobe.measurements.visits import BUCKETS, VisitCounts, Visits
 
 CELL_WORDS = 8
@@ -107,7 +107,7 @@ class Workspace(ABC):
     _tensor_list = 0
 
     def __init__(
-        self, metrics: Metrics, tensors: Iterable[Tensor], page_size: int, analysed: AnalysedLaunch | None = None
+        self, metrics: Metrics, tensors: Iterable[Tensor], page_size: int, analysed: TraceReader | None = None
     ) -> None:
         self._metrics, self._page_size, self._analysed = metrics, page_size, analysed
         self._tensors = disjoint(tensors) if Metrics.PAGES in metrics else []
@@ -120,7 +120,7 @@ class Workspace(ABC):
         bitmaps = (bitmap_words(tensor) + spare_words for tensor in self._tensors)
         self._counters, self._cells, self._visits, *self._bitmaps = accumulate((*sizes, *bitmaps))
         self.size, self._buffers = self._bitmaps[-1], dict[TraceBuffer, int]()
-        for buffer in (LINES, ATOMICS) if self._analysed else ():
+        for buffer in self._analysed.buffers if self._analysed else ():
             # A record is written by one instruction, so it must be aligned.
             self._buffers[buffer] = self.size + -self.size % RECORD_WORDS
             self.size = self._buffers[buffer] + RECORD_WORDS * buffer.capacity
@@ -154,9 +154,9 @@ class Workspace(ABC):
         if Metrics.VISITS in self._metrics:
             results.visits = self._decode_visits(words[self._visits :])
         if self._analysed:
-            trace = Trace(*(self._sample(buffer, words, read) for buffer in self._buffers))
+            samples = [self._sample(buffer, words, read) for buffer in self._buffers]
             runs = zip(self._analysed.blocks, self._block_counts(words).tolist(), strict=True)
-            self._analysed.complete(results, trace, {block: count for block, count in runs if count})
+            self._analysed.complete(results, samples, {block: count for block, count in runs if count})
         return results
 
     def _sample(self, buffer: TraceBuffer, words: Array, read: Read) -> Sample:

@@ -1,22 +1,33 @@
-"""What Performance's models need to know of an NVIDIA launch, beside what its probes measure."""
+"""What the models of Performance and of contention need to know of an NVIDIA launch, beside its probes' results."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from laneprobe.drivers import cuda
 from laneprobe.engines.base import Launch
-from laneprobe.engines.gpu.analysed import AnalysedLaunch
+from laneprobe.engines.gpu.analysed import AnalysedLaunch, SampledAtomics, TraceReader
 from laneprobe.engines.kernel_code import PtxCode
 from laneprobe.engines.nvidia.rewrite import InstrumentedPtx
 from laneprobe.engines.ptx.summary import summarize
 from laneprobe.measurements.cache_model import TracedLaunch
+from laneprobe.measurements.contention import SampledGrids
+from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.pages import Tensor
 from laneprobe.measurements.resources import Resources
 from laneprobe.measurements.work import CodeSummary
 from laneprobe.targets.model import Target
 from laneprobe.targets.nvidia_properties import RESERVED_SHARED_BYTES
 from laneprobe.targets.occupancy import occupancy
+
+_GLOBAL_ATOMIC = re.compile(r"(?<![\w.$%])(atom|red)\.(?!\S*shared)")
+
+
+def samples_atomics(launch: Launch) -> bool:
+    """Whether MemoryAnalysis is to trace this launch's atomics. Ask once for each launch."""
+    code = launch.code()
+    return bool(code.built(SampledGrids, SampledGrids).takes(launch.grid) and _GLOBAL_ATOMIC.search(code.text))
 
 
 def resident_blocks(launch: Launch) -> int:
@@ -26,10 +37,10 @@ def resident_blocks(launch: Launch) -> int:
     return max(occupancy(launch.kernel.target, threads, code.registers, shared_bytes).blocks, 1)
 
 
-def analysed(launch: Launch, copy: InstrumentedPtx, tensors: Sequence[Tensor]) -> AnalysedLaunch | None:
-    """None if the instrumented kernel has no probes for Performance."""
+def analysed(launch: Launch, copy: InstrumentedPtx, tensors: Sequence[Tensor]) -> TraceReader | None:
+    """None if the instrumented kernel writes no trace."""
     if not copy.counted_blocks:
-        return None
+        return SampledAtomics(tensors) if Metrics.CONTENTION in copy.metrics else None
     code, target = launch.code(), launch.kernel.target
     summary = code.built(CodeSummary, lambda: _summary(code, copy.entry, target))
     shared_bytes = resident_blocks(launch) * (code.shared_bytes + launch.shared_bytes + RESERVED_SHARED_BYTES)

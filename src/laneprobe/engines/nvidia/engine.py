@@ -162,7 +162,12 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
         if launch.is_repeat:
             metrics &= ~OF_PERFORMANCE
         if not launch.capture:
-            return self._in_true_order(launch, metrics) if Metrics.TRAFFIC in metrics else self._kernel(launch, metrics)
+            if Metrics.TRAFFIC in metrics:
+                return self._in_true_order(launch, metrics)
+            if Metrics.COUNTS in metrics and not launch.is_repeat and analysis.samples_atomics(launch):
+                with suppress(LaneprobeError, RuntimeError):
+                    return self._kernel(launch, metrics | Metrics.CONTENTION)
+            return self._kernel(launch, metrics)
         kernel = self._kernel(launch, metrics & IN_GRAPHS)
         if not (kernel.plan.obstacle or kernel.build.function):
             kernel = NvidiaKernel(self, launch, kernel.build._replace(plan=Plan({}, {}, obstacle=_NOTHING_TO_REPLAY)))

@@ -65,6 +65,7 @@ class InstrumentedPtx:
     """The places within the scope that they may name."""
     counted_blocks: int = 0
     """How many basic blocks have a counter: all of the module's, whatever the scope, or none."""
+    metrics: Metrics = Metrics.COUNTS
 
 
 def instrument(
@@ -131,7 +132,9 @@ def instrument(
         result = replace(
             result, unmeasured=unmeasured, fault_table=checks.table, checked=list(filter(selection.covers, places))
         )
-    return replace(result, ptx=_with_target_of_probes(edited(ptx, edits)), counted_blocks=counted_blocks)
+    return replace(
+        result, ptx=_with_target_of_probes(edited(ptx, edits)), counted_blocks=counted_blocks, metrics=metrics
+    )
 
 
 def _find_checks(code: Code, function: PtxFunction, waits_for_grid: bool) -> None:
@@ -206,7 +209,9 @@ class _FunctionRewrite:
         self._diverges, self._may_split = diverges, diverges and function.kind == "func"
         self._probes = ProbeWriter(self._code, function, target, samples, takes_samples=not self._may_split)
         self._watch = Stopwatch(self._code, blocks) if Metrics.VISITS in metrics else None
-        self._tracer = TraceWriter(self._code) if Metrics.TRAFFIC in metrics else None
+        # Counts come first, and a warp that has split would give others.
+        is_traced = Metrics.TRAFFIC in metrics or (Metrics.CONTENTION in metrics and not self._may_split)
+        self._tracer = TraceWriter(self._code, Metrics.TRAFFIC in metrics) if is_traced else None
         self._block_counter: BlockCounter | None = None
         self._loops = loop_spans(function)
         self._insertions: Insertions = []

@@ -56,8 +56,9 @@ class _Chosen(NamedTuple):
 class TraceWriter:
     """Writes the probes of one function."""
 
-    def __init__(self, code: Code) -> None:
-        self._code = code
+    def __init__(self, code: Code, has_lines: bool) -> None:
+        """Without lines, they trace atomics alone."""
+        self._code, self._has_lines = code, has_lines
         self.has_probes = False
 
     def probes(self, patterns: Sequence[AccessGroup]) -> list[Probe]:
@@ -67,10 +68,12 @@ class TraceWriter:
             for pattern in patterns
             for access in pattern.accesses
         ]
-        self.has_probes = True
         members.sort(key=lambda member: member.site)
-        atomics = [member for member in members if member.pattern.accesses[0].operation.direction == "read/write"]
-        return [self._lines(members), *([self._atomics(atomics)] if atomics else [])]
+        atomics = [member for member in members if member.pattern.accesses[0].operation.is_global_atomic]
+        probes = [self._lines(members)] if self._has_lines else []
+        probes += [self._atomics(atomics)] if atomics else []
+        self.has_probes |= bool(probes)
+        return probes
 
     def _lines(self, members: Sequence[_Member]) -> Probe:
         code, limit, unit = self._code, self._limit(LINES), self._unit_term()

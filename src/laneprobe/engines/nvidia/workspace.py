@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from laneprobe.arrays import Array
 from laneprobe.drivers.cuda import SmallKernel
-from laneprobe.engines.gpu.analysed import AnalysedLaunch
+from laneprobe.engines.gpu.analysed import TraceReader
 from laneprobe.engines.gpu.workspace import Read, Workspace, bitmap_words
 from laneprobe.engines.nvidia import counters, pages, trace, visits
 from laneprobe.engines.nvidia.header import PtxField
@@ -35,7 +35,7 @@ class NvidiaWorkspace(Workspace):
         tensors: Iterable[Tensor],
         page_size: int,
         count_bits: SmallKernel,
-        analysed: AnalysedLaunch | None = None,
+        analysed: TraceReader | None = None,
     ) -> None:
         """`count_bits` is `pages.bitmap_counter`."""
         super().__init__(metrics, tensors, page_size, analysed)
