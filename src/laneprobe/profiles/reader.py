@@ -310,11 +310,10 @@ class Profile:
         return int(next(self._rows("SELECT kernel FROM dispatches WHERE id = ?", dispatch))[0])
 
     def busiest_dispatches(self) -> list[Dispatch]:
-        """For each compiled kernel and grid, the counted launch with the most executions. The busiest come first."""
+        """For each compiled kernel, the counted launch with the most executions. The busiest come first."""
         executions = "(SELECT sum(executions) FROM memory_counts WHERE memory_counts.tally = own.tally) / max(count, 1)"
-        launch = "kernel, grid_x, grid_y, grid_z"
-        firsts = f"SELECT min(id) AS id, {launch}, count, tally FROM dispatches WHERE tally GROUP BY {launch}, tally"
-        query = f"SELECT id, max({executions}) FROM ({firsts}) AS own GROUP BY {launch} ORDER BY 2 DESC, 1"
+        firsts = "SELECT min(id) AS id, kernel, count, tally FROM dispatches WHERE tally GROUP BY kernel, tally"
+        query = f"SELECT id, max({executions}) FROM ({firsts}) AS own GROUP BY kernel ORDER BY 2 DESC, 1"
         return list(filter(None, (self.dispatch(number) for number, _ in list(self._rows(query)))))
 
     def causes(self) -> tuple[KernelCause, ...]:

@@ -39,10 +39,8 @@ def rows(profile: Profile) -> Iterator[tuple[int, str, str]]:
 
 def busiest_launches(profile: Profile) -> Iterator[MeasuredLaunch]:
     """One for each compiled kernel. In C++ the block is known only for the grid of the first launch."""
-    seen = set()
     for dispatch in profile.busiest_dispatches():
-        if (number := profile.kernel_id(dispatch.id)) not in seen and not dispatch.kernel.is_trial:
-            seen.add(number)
+        if not dispatch.kernel.is_trial:
             facts = profile.kernel_record(dispatch, KernelFacts)
             is_known = facts and (facts.grid == dispatch.grid or not dispatch.kernel.is_cpp)
             yield MeasuredLaunch(
