@@ -23,11 +23,11 @@ from laneprobe.toolchain.cache import usable_cache
 CACHE = usable_cache(tempfile.gettempdir())
 
 
-def detect_ptx(body, *arrays, blocks=1, threads=64, cluster=1, cooperative=False, may_fail=False):
+def detect_ptx(body, *arrays, blocks=1, threads=64, cluster=1, cooperative=False, may_fail=False, chosen=None):
     """The detectors' faults. Line N of the body is line N of their sites.
 
     The registers are `%r`, `%d` and `%p`. %r0 is the thread, %r1 the block, %r2 the address of `tile`, which is shared,
-    and %d0 and %d1 are the arrays.
+    and %d0 and %d1 are the arrays. `chosen` is a filter's span of blocks.
     """
     loads = "".join(f"ld.param.u64 %d{at}, [a{at}];" for at in range(len(arrays)))
     lines = "".join(f"\n.loc 1 {number} 1\n{line}" for number, line in enumerate(body.strip().splitlines(), 1))
@@ -45,7 +45,7 @@ def detect_ptx(body, *arrays, blocks=1, threads=64, cluster=1, cooperative=False
     with suppress(*[KernelFault] * may_fail), ExitStack() as stack:
 
         def attach(context):
-            found.append(stack.enter_context(detecting(kernel, shape, context, (), CACHE)))
+            found.append(stack.enter_context(detecting(kernel, shape, context, (), CACHE, blocks=(chosen, None, None))))
 
         run_ptx(
             kernel, *arrays, grid=blocks, block=threads, cluster=shape.cluster, cooperative=cooperative, attach=attach

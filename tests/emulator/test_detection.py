@@ -108,3 +108,32 @@ def test_a_block_that_lags_at_the_grids_barrier_does_not_follow_the_next():
         for second in ("", GRID_SYNC)
     )
     assert {location.stack[0].line for fault in wrong for location in fault.locations} == {4, 5} and right == []
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "@%p0 st.shared.u32 [%r2], %r0;",
+        "@%p0 cp.async.ca.shared.global [%r2], [%d0], 4; ld.shared.u32 %r5, [%r2];",
+        "setp.lt.and.u32 %p1, %r0, 32, %p0; @%p1 bra other; bar.sync 0; ret;\nother: bar.sync 0;",
+    ],
+    ids=["race", "wait", "barrier"],
+)
+def test_a_block_filter_leaves_out_the_faults_of_other_blocks(body):
+    body, data = f"setp.eq.u32 %p0, %r1, 2; {body}", np.zeros(4, np.int32)
+    assert [bool(detect_ptx(body, data, blocks=4, chosen=span)) for span in ((0, 2), (2, 3), (3, 9))] == [0, 1, 0]
+
+
+@triton.jit
+def row_maximum(x_ptr, out_ptr):
+    row, at = tl.program_id(0), tl.arange(0, 64)
+    tl.store(out_ptr + row, tl.max(tl.load(x_ptr + at, mask=at < 64 - row % 2)))
+
+
+def test_a_block_filter_narrows_what_reruns_compare():
+    def counts(blocks):
+        with laneprobe.profile(analyzers=["Sanitize"], target="gfx942", filter_x=blocks) as run:
+            row_maximum[(4,)](-torch.ones(64, device="cuda"), torch.zeros(4, device="cuda"), num_warps=1)
+        return [(fault.kind, fault.block) for fault in run.faults()]
+
+    assert (counts(2), counts("2:4")) == ([], [("uninitialized", (3, 0, 0))])

@@ -119,6 +119,17 @@ def test_ptx(case):
     assert (len(wrong), right) == (1, [])
 
 
+@pytest.mark.parametrize("read", [STORE + "cp.async.bulk.wait_group 0;", PRODUCT + "wgmma.wait_group.sync.aligned 0;"])
+def test_an_asynchronous_read_needs_a_proxy_fence_after_a_store(read):
+    def lacks(between):
+        body = f"{START} st.shared.u32 [%r3], %r0;\n{between}\n{read}"
+        return summary(detect_ptx(body, np.zeros(4096, np.uint8), threads=128))
+
+    assert lacks("bar.sync 0;") == lacks("fence.proxy.async.global; bar.sync 0;") == [(3, 1, None, "proxy fence")]
+    assert lacks("fence.proxy.async.shared::cta; bar.sync 0;") == lacks("bar.sync 0; fence.proxy.async;") == []
+    assert lacks(f"bar.sync 0; {COPY} cp.async.wait_all; bar.sync 0;") == []
+
+
 def test_a_store_to_another_block_completes_at_that_blocks_mbarrier():
     body = f"""{START} {FULL.format(1)} barrier.cluster.arrive; barrier.cluster.wait;
         xor.b32 %r6, %cluster_ctarank, 1; mapa.shared::cluster.u32 %r7, %r3, %r6;

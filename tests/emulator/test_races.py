@@ -61,8 +61,10 @@ CLUSTER = """mad.lo.u32 %r3, %r0, 4, %r2; st.shared.u32 [%r3], %r0; xor.b32 %r4,
 EXCHANGE = (
     "mad.lo.u32 %r3, %r0, 4, %r2; xor.b32 %r4, %r3, 4; st{0}.shared.u32 [%r3], %r0;\n{1} ld{0}.shared.u32 %r5, [%r4];"
 )
+UPDATE = "shr.u32 %r3, %r0, 1; mad.wide.u32 %d2, %r3, 4, %d0; ld.global.u32 %r5, [%d2];\n{} st.global.u32 [%d2], %r6;"
 OWN = "mad.lo.u32 %r3, %r1, 64, %r0; mad.wide.u32 %d2, %r3, 4, %d0;"
 FENCE, BLOCKS = "membar.gl;", {"blocks": 8}
+VOLATILE_FLAG = FLAG.format(f"{FENCE} @%p2 st.volatile.global.u32", "ld.volatile.global.u32")
 CASES = {
     "own elements": (OWN + "ld.global.u32 %r5, [%d2]; st.global.u32 [%d2], %r3;", BLOCKS),
     "own bytes": ("mad.lo.u32 %r3, %r0, 8, %r1; mad.wide.u32 %d2, %r3, 1, %d0; st.global.u8 [%d2], %r3;", BLOCKS),
@@ -81,6 +83,13 @@ CASES = {
     "lanes apart": (
         "and.b32 %r3, %r0, 15; mad.wide.u32 %d2, %r3, 4, %d0; @%p1 st.global.u32 [%d2], %r0;",
         *({}, (1, 1, "distinct addresses")),
+    ),
+    "a lost update": (UPDATE.format("add.u32 %r6, %r5, 1;"), {}, (2, 1, "atomic")),
+    "a repeated maximum": (UPDATE.format("max.u32 %r6, %r5, 1;"), {}),
+    "an update after a warp's barrier": (UPDATE.format("bar.warp.sync -1; add.u32 %r6, %r5, 1;"), {}),
+    "an update that the lanes agree on": (
+        "redux.sync.add.u32 %r7, %r0, -1;" + UPDATE.format("add.u32 %r6, %r5, %r7;"),
+        {},
     ),
     "exchange": (EXCHANGE.format("", ""), {}, (2, 1, "wave barrier")),
     "exchange with a warp's barrier": (EXCHANGE.format("", "bar.warp.sync -1;"), {}),
@@ -122,7 +131,9 @@ CASES = {
     "last block with no fence": (LAST_BLOCK.format("bar.sync 0;"), BLOCKS, (3, 1, "release")),
     "last block with no barrier": (LAST_BLOCK.format(FENCE), BLOCKS, (3, 1, "release")),
     "flag": (FLAG.format("st.release.gpu.global.u32", "ld.acquire.gpu.global.u32"), {"blocks": 2}),
-    "volatile flag": (FLAG.format(f"{FENCE} @%p2 st.volatile.global.u32", "ld.volatile.global.u32"), {"blocks": 2}),
+    "volatile flag": (VOLATILE_FLAG.replace("SPIN;", f"SPIN; {FENCE}"), {"blocks": 2}),
+    "volatile flag and a load past the cache": (VOLATILE_FLAG.replace("ld.global", "ld.global.cg"), {"blocks": 2}),
+    "volatile flag with no acquire": (VOLATILE_FLAG, {"blocks": 2}, (3, 1, "acquire")),
     "relaxed flag": (
         FLAG.format("st.relaxed.gpu.global.u32", "ld.acquire.gpu.global.u32"),
         *({"blocks": 2}, (3, 1, "release")),

@@ -77,6 +77,22 @@ def test_a_counter_races_where_a_lock_a_sum_and_equal_stores_do_not(card):
 
 
 @triton.jit
+def counting(index_ptr, lost_ptr, seen_ptr, own_ptr, all_ptr):
+    at = tl.program_id(0) * 32 + tl.load(index_ptr + tl.arange(0, 32))
+    tl.store(lost_ptr + at, tl.load(lost_ptr + at) + 1)  # race: atomic
+    tl.store(seen_ptr + at, tl.load(seen_ptr + at) | 1)
+    tl.atomic_add(own_ptr + at, 1, sem="relaxed", scope="cta")
+    tl.atomic_add(all_ptr + at % 32, 1, sem="relaxed", scope="cta")  # race: wider scope
+
+
+def test_lost_updates(card):
+    index, *others = zeros(32, 64, 64, 64, 32)
+    lost, _ = sorted(check(card, counting, (2,), index, *others), key=lambda text: "lanes" not in text)
+    assert lost.startswith("race between lanes 0 and 1, which both read and then write lost_ptr")
+    assert lost.endswith("all updates but one are lost; use tl.atomic_add")
+
+
+@triton.jit
 def lean_left(a, b):
     return a + b / 2
 

@@ -6,9 +6,9 @@ thousand at a time. A kernel emits only the kinds that it was loaded for, so eve
 
 import ctypes
 import mmap
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -39,11 +39,21 @@ def model_event(kind: int, instruction: int = 0, site: int = -1, **fields: int) 
     return C.Event(kind=kind, instruction=instruction, site=site, **fields)
 
 
+class DataFlow(NamedTuple):
+    """The registers through which values pass in one instruction. Addresses and conditions are left out."""
+
+    role: Literal["copy", "sum", "exchange", "other"]
+    """A copy may convert, pack or unpack. An exchange brings values from other lanes, or from shared memory."""
+    reads: Collection[Hashable]
+    writes: Collection[Hashable]
+
+
 class ListedInstruction(NamedTuple):
     """What an event's `instruction` stands for."""
 
     opcode: str
     location: Location
+    flow: Callable[[], DataFlow] | None = None
 
 
 class EventBatch(NamedTuple):

@@ -9,6 +9,7 @@ from laneprobe.measurements.sites import Location, Site
 
 Need = Literal[
     "distinct addresses",
+    "atomic",
     "wave barrier",
     "barrier",
     "barrier after wait",

@@ -9,12 +9,15 @@ from laneprobe.measurements.sites import Location, Site
 
 Mechanism: TypeAlias = Literal["mbarrier", "copy group", "bulk group", "matrix group", "vector counter"]
 """What completes an asynchronous operation: an mbarrier, the groups of cp.async, TMA and wgmma, or AMD's vmcnt."""
-Lack: TypeAlias = Literal["barrier", "longer wait", "wait", "commit"]
+Lack: TypeAlias = Literal["barrier", "longer wait", "wait", "commit", "proxy fence"]
 
 
 @dataclass(frozen=True)
 class MissingWait:
-    """An access to shared memory that an asynchronous operation may still have been writing or reading."""
+    """An access to shared memory that an asynchronous operation may still have been writing or reading.
+
+    If it lacks a proxy fence, `site` is the asynchronous read, and `operation` the plain store that it may not see.
+    """
 
     site: Site
     operation: Site

@@ -11,6 +11,7 @@ from laneprobe.profiles.faults import FaultFacts
 _ACCESSES = {"read": ("a read", "of"), "write": ("a write", "to"), "read/write": ("an atomic", "on")}
 _ADVICE: dict[Need, str] = {
     "distinct addresses": "any one of the values may land, so give each lane its own element, or use an atomic",
+    "atomic": "each adds to the same old value, so all updates but one are lost; use {atomic}",
     "wave barrier": "no __syncwarp() lies between them, and without one the compiler or the GPU may reorder the lanes",
     "barrier": "no barrier lies between them, so put {barrier} there",
     "barrier after wait": "a wait covers only its own wave's asynchronous operations, so put {barrier} after it",
@@ -24,16 +25,18 @@ _ADVICE: dict[Need, str] = {
     "block order": "nothing orders the two blocks, so {separate}",
 }
 _IN_TRITON = {
+    "atomic": "tl.atomic_add",
     "barrier": "tl.debug_barrier()",
     "scope": 'scope="gpu"',
     "release": 'an atomic with sem="release" or "acq_rel"',
     "acquire": 'give the atomic before it sem="acquire" or "acq_rel"',
 }
 _IN_CPP = {
+    "atomic": "atomicAdd",
     "barrier": "__syncthreads()",
     "scope": "the scope of the device",
     "release": "__threadfence() and then an atomic",
-    "acquire": "put __threadfence() between the atomic and the read",
+    "acquire": "put __threadfence() between the flag or atomic and the read",
 }
 
 
@@ -65,6 +68,9 @@ def _what(race: Race, facts: FaultFacts) -> str:
     own, rival = race.own, race.rival
     if race.need == "distinct addresses":
         return f"race between lanes {rival.lane} and {own.lane}, which write different values to {reached(facts)}"
+    if race.need == "atomic":
+        first, second = sorted(party.lane or 0 for party in (own, rival))
+        return f"race between lanes {first} and {second}, which both read and then write {reached(facts)}"
     (noun, preposition), (other, _) = (_ACCESSES[party.site.operation.direction] for party in (own, rival))
     if noun == other == "a write":
         other += " of another value"

@@ -45,11 +45,16 @@ def _describe_wait(fault: MissingWait) -> FaultFacts:
     words = (_IN_GLUON if rival.frame.source_file.endswith(".py") else _IN_CPP)[fault.mechanism]
     doing = "reading" if fault.operation.operation.direction == "read" else "writing"
     span, wait = (int(fault.lowest), int(fault.highest)), place_of(fault.wait) if fault.wait else None
+    memory = f"shared memory at bytes {span[0]} to {span[1]}"
+    if fault.lack == "proxy fence":
+        what = f"the asynchronous {words.noun} reads {memory}, and may not see the write{at_line(rival, place)}"
+    else:
+        what = f"{_ACCESSES[access.direction]} {memory}, which the asynchronous {words.noun}{at_line(rival, place)}"
+        what += f" may still be {doing}"
     return FaultFacts(
         kind="race",
         place=place,
-        what=f"{_ACCESSES[access.direction]} shared memory at bytes {span[0]} to {span[1]}, which the asynchronous"
-        f" {words.noun}{at_line(rival, place)} may still be {doing}",
+        what=what,
         advice=_wait_advice(fault, words, at_line(wait, place)),
         memory_space="lds",
         access_type=access.direction,
@@ -64,6 +69,9 @@ def _describe_wait(fault: MissingWait) -> FaultFacts:
 
 
 def _wait_advice(fault: MissingWait, words: _Words, at_wait: str) -> str:
+    if fault.lack == "proxy fence":
+        fence = "fence_async_shared()" if words in _IN_GLUON.values() else "fence.proxy.async"
+        return f"{fence} is missing after the write, and a barrier does not replace it"
     if fault.lack == "barrier":
         return f"the wait{at_wait} covers only a thread's own work, so a barrier is missing after it"
     if fault.lack == "longer wait":

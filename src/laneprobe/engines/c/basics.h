@@ -21,3 +21,10 @@ typedef int64_t i64;
 #include "event_layout.h"
 
 enum { VALUE_WORDS = 4 };
+
+/* Whether the filters select a block. `spans` has the start and the end along each axis. */
+INLINE bool is_selected(const u32 spans[6], const u32 block[3]) {
+    for (int axis = 0; axis < 3; axis++)
+        if (block[axis] < spans[2 * axis] || block[axis] >= spans[2 * axis + 1]) return false;
+    return true;
+}

@@ -4,7 +4,7 @@ enum {
     ACCESS_EVENT,      /* a load or a store */
     ATOMIC_EVENT,      /* a read and a write in one */
     COPY_EVENT,        /* one side of an asynchronous operation, when it is issued; `mechanism` completes it */
-    FENCE_EVENT,       /* it has a `scope` and an `order` */
+    FENCE_EVENT,       /* it has a `scope` and an `order`, or for the asynchronous proxy the `space` that it covers */
     BARRIER_EVENT,     /* an arrival at barrier `id` among `count` threads (0 for all), or at the mbarrier `id`.
                           Within a wave, `id` has the lanes that take part, as for a cross-lane operation on NVIDIA. */
     COMMIT_EVENT,      /* the lanes' asynchronous operations since their last commit become a group */

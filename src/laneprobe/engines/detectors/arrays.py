@@ -62,6 +62,7 @@ class ArrayDetector(Detector):
         self._rows = np.full(len(launch.instructions), -1, np.int32)
         self._rows[list(self._accesses)] = range(len(self._accesses))
         self._spaces = np.array([SPACES[access.operation.space] for access in self._accesses.values()], np.uint8)
+        self._spans = np.array(launch.spans, np.uint32)
         self._edges = np.unique([-_FAR, _FAR, *(edge for own in self._arrays for edge in (own.start, own.end))])
         self._reaches = np.zeros((len(self._accesses), 2, len(self._edges) - 1), _REACH)
 
@@ -75,13 +76,14 @@ class ArrayDetector(Detector):
 
     def read(self, batch: EventBatch) -> None:
         tables = (array.ctypes.data for array in (self._rows, self._spaces, self._edges))
-        words = batch.pointer, *tables, len(self._edges) - 1, *self.launch.grid[:2], self._reaches.ctypes.data
+        shape = len(self._edges) - 1, *self.launch.grid[:2], self._spans.ctypes.data
+        words = batch.pointer, *tables, *shape, self._reaches.ctypes.data
         self._read(*map(ctypes.c_uint64, words))
 
     def finish(self) -> Iterator[BadAccess]:
         instructions = []
         for (index, access), reaches in zip(self._accesses.items(), self._reaches, strict=True):
-            opcode, location = self.launch.instructions[index]
+            opcode, location, _ = self.launch.instructions[index]
             site = Site(location, opcode, access.operation)
             instructions.append(
                 [_Reached(site, access, own[own["bytes"] > 0]) for own in reaches if own["bytes"].any()]

@@ -28,7 +28,8 @@ class DivergentBarriers(CDetector):
     def __init__(self, launch: WatchedLaunch) -> None:
         self._places = np.zeros(len(launch.instructions), np.uint32)
         self._numbers: dict[object, int] = {}
-        search = _LAYOUT.BarrierSearch(address_of(self._places), tuple(launch.grid), launch.threads, len(self._places))
+        shape = tuple(launch.grid), launch.spans, launch.threads
+        search = _LAYOUT.BarrierSearch(address_of(self._places), *shape, len(self._places))
         super().__init__(launch, "barriers.c", search)
 
     @classmethod

@@ -4,7 +4,7 @@ import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import ClassVar
 
@@ -13,6 +13,7 @@ from laneprobe.engines.sink import Grid
 from laneprobe.measurements.arrays import NO_ARRAYS, KernelArrays
 from laneprobe.measurements.checks import Check, CheckName, made
 from laneprobe.measurements.faults import Argument, Fault
+from laneprobe.measurements.selection import Span
 from laneprobe.measurements.sites import Site, Uses
 from laneprobe.targets.model import Target
 from laneprobe.targets.operations import Operation
@@ -41,6 +42,18 @@ class WatchedLaunch:
     """Only a Triton kernel has it."""
     may_guess: bool = False
     """The launch can run again, so a detector may save work on a guess that it will notice to be wrong."""
+    blocks: Sequence[Span | None] = (None, None, None)
+    """As in `Selection`. All blocks are followed, and a fault counts if one of these has a part in it."""
+
+    @property
+    def spans(self) -> tuple[int, ...]:
+        """Those blocks, for `is_selected` in C."""
+        pairs = zip(self.blocks, self.grid, strict=True)
+        return tuple(min(edge, size) for span, size in pairs for edge in span or (0, size))
+
+    @cached_property
+    def opcodes(self) -> set[str]:
+        return {listed.opcode for listed in self.instructions}
 
     @property
     def waves_per_block(self) -> int:

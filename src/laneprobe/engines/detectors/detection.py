@@ -51,7 +51,8 @@ class Detection:
             self.faults += (detector := self._detectors.pop(0)).finish()
             self.checks += [Check(name, obstacle=detector.obstacle) for name in detector.checks if detector.obstacle]
             self.has_guessed_wrong |= detector.has_guessed_wrong
-        unawaited = {fault.operation.location for fault in self.faults if isinstance(fault, MissingWait)}
+        waits = [fault for fault in self.faults if isinstance(fault, MissingWait) and fault.lack != "proxy fence"]
+        unawaited = {fault.operation.location for fault in waits}
         self.faults = [
             fault for fault in self.faults if not isinstance(fault, Race) or unawaited.isdisjoint(fault.locations)
         ]

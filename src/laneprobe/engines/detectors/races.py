@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import get_args
 
 from laneprobe.engines.detectors.base import SOURCES, Detector, WatchedLaunch, load_library
+from laneprobe.engines.detectors.updates import adds_to_loaded
 from laneprobe.engines.events import MEMORY_KINDS, EventBatch
 from laneprobe.engines.events import C as EVENTS
 from laneprobe.measurements.races import Need, Party, Race
@@ -32,7 +33,7 @@ class RaceDetector(Detector):
         self._library.start_races.restype = ctypes.POINTER(C.RaceResults)
         is_amd = launch.target.vendor == "amd"
         self._storages = (C.Storage * len(spans := _storages(launch)))(*spans)
-        shape = math.prod(launch.grid), launch.cluster, launch.threads
+        shape = math.prod(launch.grid), launch.cluster, launch.threads, launch.spans
         settings = C.RaceSettings(ctypes.addressof(self._storages), len(spans), *shape, may_guess=launch.may_guess)
         settings.has_independent_lanes, settings.has_implicit_fences = not (is_amd or launch.uses), is_amd
         settings.replicates_tiles = bool(launch.uses)
@@ -77,16 +78,23 @@ class _Verdicts:
         self._operations = (C.RaceOperation * results.operation_count).from_address(results.operations)
 
     def races(self) -> list[Race]:
-        """Where two places race between blocks, a barrier is no cure, so their races within a block are left out."""
+        """Where two places race between blocks, a barrier is no cure, so their races within a block are left out.
+
+        So is a lost update within a wave, if its store has any other race.
+        """
         found = [self._race(row) for row in self._rows if not self._is_harmless(row)]
         far = {race.locations for race in found if race.need == "block order"}
-        return [race for race in found if race.need != "barrier" or race.locations not in far]
+        found = [race for race in found if race.need != "barrier" or race.locations not in far]
+        raced = {location for race in found if race.need != "atomic" for location in race.locations}
+        return [race for race in found if race.need != "atomic" or race.own.site.location not in raced]
 
     def _is_harmless(self, row: Struct) -> bool:
         pair = (self._operations[party.operation] for party in (row.later, row.earlier))
         first, second = sorted(pair, key=lambda operation: operation.direction)
         if first.direction != C.READS:
             return False
+        if row.need == C.NEEDS_ATOMIC:
+            return not adds_to_loaded(self._launch.instructions, first.instruction, second.instruction)
         if row.need == C.NEEDS_WAVE_BARRIER:
             # These instructions wait for the whole warp themselves.
             return any("matrix" in self._launch.instructions[own.instruction].opcode for own in (first, second))

@@ -1,5 +1,6 @@
 """The detector of accesses that come before the wait for an asynchronous operation. `c/waits.c` does the work."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import get_args
@@ -14,14 +15,19 @@ from laneprobe.toolchain.c_structs import read_header
 
 _LAYOUT = read_header(SOURCES / "waits_layout.h")
 _MECHANISMS = dict(enumerate(get_args(Mechanism), C.BY_MBARRIER))
+_READS_BY_PROXY = re.compile(r"wgmma\.mma_async|cp\.(reduce\.)?async\.bulk.*\.shared::cta")
 
 
 class MissingWaits(CDetector):
-    kinds = MEMORY_KINDS | {C.COMMIT_EVENT, C.WAIT_EVENT, C.BARRIER_EVENT, C.EXIT_EVENT, C.BLOCK_END_EVENT}
+    kinds = MEMORY_KINDS | {
+        *(C.FENCE_EVENT, C.COMMIT_EVENT, C.WAIT_EVENT),
+        *(C.BARRIER_EVENT, C.EXIT_EVENT, C.BLOCK_END_EVENT),
+    }
     checks = ("async-waits",)
 
     def __init__(self, launch: WatchedLaunch) -> None:
-        search = _LAYOUT.WaitSearch(tuple(launch.grid), tuple(launch.cluster), launch.threads, launch.shared.stop)
+        shape = tuple(launch.grid), tuple(launch.cluster), launch.spans, launch.threads, launch.shared.stop
+        search = _LAYOUT.WaitSearch(*shape, any(map(_READS_BY_PROXY.match, launch.opcodes)))
         super().__init__(launch, "waits.c", search)
 
     @classmethod

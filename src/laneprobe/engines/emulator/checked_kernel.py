@@ -109,7 +109,8 @@ class CheckedKernel(ABC):
         return bool(failure)
 
     def _rerun(self, job: EmulatedLaunch, arguments: CheckedArguments, outcome: Outcome) -> None:
-        with Reruns(job, arguments.pointers.values(), outcome.journal, outcome.instructions) as reruns:
+        blocks = self._session.settings.selection.blocks
+        with Reruns(job, arguments.pointers.values(), outcome.journal, outcome.instructions, blocks) as reruns:
             for check in self.rerun_checks:
                 check(reruns, outcome)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from laneprobe.engines.detectors.base import WatchedLaunch
 from laneprobe.engines.detectors.detection import Detection
 from laneprobe.engines.emulator.executable import Executable
+from laneprobe.engines.emulator.grid import Spans
 from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.measurements.faults import Argument
@@ -20,13 +21,13 @@ def detecting(
     arguments: Iterable[Argument | None],
     cache: Path,
     may_guess: bool = False,
+    blocks: Spans = (None, None, None),
 ) -> Iterator[Detection]:
     """Watches what runs in `context` meanwhile. The kernel must have been loaded for `detected_kinds`."""
     placed = [_placed(argument, context.memory) for argument in arguments if argument]
     shape = launch.grid, launch.threads, kernel.cluster_of(launch), kernel.shared_addresses(launch)
-    detection = Detection(
-        WatchedLaunch(kernel.target, kernel.instructions, *shape, placed, cache, kernel.arrays, kernel.uses, may_guess)
-    )
+    rest = placed, cache, kernel.arrays, kernel.uses, may_guess, blocks
+    detection = Detection(WatchedLaunch(kernel.target, kernel.instructions, *shape, *rest))
     context.events = detection.events
     try:
         yield detection

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ import numpy as np
 from laneprobe.arrays import Array, Flags
 from laneprobe.engines.emulator.c_layout import C
 from laneprobe.engines.emulator.executable import Executable
+from laneprobe.engines.emulator.grid import Spans
 from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
 from laneprobe.engines.emulator.measurer import EmulatedLaunch, Observations
 from laneprobe.engines.emulator.memory import Chunk, Journal
@@ -58,18 +60,25 @@ class _Ending(NamedTuple):
 
     chunks: Mapping[int, Chunk]
     failure: KernelFault | None
+    selected: Array | None = None
+    """Under a block filter, the start and end of each store of the selected blocks, as two rows."""
 
 
 class Reruns(ExitStack):
     """Runs trials of a launch that has ended, from the memory that it began with. Closing it restores its results."""
 
     def __init__(
-        self, job: EmulatedLaunch, arguments: Iterable[Argument | None], journal: Journal, instructions: int
+        self,
+        job: EmulatedLaunch,
+        arguments: Iterable[Argument | None],
+        journal: Journal,
+        instructions: int,
+        blocks: Spans = (),
     ) -> None:
-        """The journal and the instructions are those of that launch."""
+        """The journal and the instructions are those of that launch. Only what the `blocks` store is compared."""
         super().__init__()
         self.job, self._arguments = job, list(filter(None, arguments))
-        self._journal = journal
+        self._journal, self._blocks = journal, blocks
         self._launched: _Ending | None = None
         self._step_limit = 2 * instructions + _SPARE_STEPS
         self._baselines: dict[Trial, _Ending] = {}
@@ -122,6 +131,8 @@ class Reruns(ExitStack):
     def _run(self, trial: Trial, reader: EventReader | None = None) -> _Ending:
         launched, (memory, journal) = self._set_aside(), self.job.memory.undoable()
         journal.take_over(self._journal)
+        stores = [np.zeros((2, 0), np.int64)] if any(self._blocks) and not reader else None
+        reader = EventReader(partial(self._note_stores, stores), MEMORY_KINDS) if stores else reader
         kernel = trial.load(Observations(events=frozenset(reader.kinds if reader else ())))
         context, failure = LaunchContext(memory, muted_messages=math.inf), None
         context.events = EventStream(kernel.target.wave_size, [reader]) if reader else None
@@ -133,7 +144,29 @@ class Reruns(ExitStack):
         finally:
             chunks = journal.chunks(launched.chunks)
             journal.undo()
-        return _Ending(chunks, failure)
+        return _Ending(chunks, failure, np.hstack(stores) if stores else None)
+
+    def _note_stores(self, stores: list[Array], batch: EventBatch) -> None:
+        chosen = _global_writes(batch) & self._selects(batch.rows["block"].T)
+        starts, active = batch.addresses[chosen], batch.active(chosen)
+        stores.append(np.stack([starts[active], (starts + batch.rows["width"][chosen, None])[active]]))
+
+    def _selects(self, blocks: Array) -> Flags:
+        """`blocks` has a row for each axis."""
+        within = [(span[0] <= ids) & (ids < span[1]) for ids, span in zip(blocks, self._blocks, strict=False) if span]
+        return np.asarray(np.all(within, axis=0))
+
+    def _placed(self, address: int) -> int:
+        """What events call a host address."""
+        memory = self.job.memory.undoable()[0]
+        memory.extents(np.array([address]))
+        return memory.device_address(address)
+
+    def _unselected(self, address: int, size: int, *endings: _Ending) -> Flags:
+        """Which of these bytes no selected block stored to."""
+        stores = np.hstack([ending.selected for ending in endings if ending.selected is not None])
+        starts, ends = (np.bincount(row, minlength=size + 1) for row in (stores - self._placed(address)).clip(0, size))
+        return np.asarray(np.cumsum(starts - ends)[:size] == 0)
 
     def _differences(self, before: _Ending, after: _Ending, comparison: Comparison | None) -> "Iterator[_Difference]":
         """One for each chunk that has any."""
@@ -141,6 +174,9 @@ class Reruns(ExitStack):
         for address, old, new in _paired(before, after):
             if len(old) != len(new) or not (unequal := old != new).any():
                 continue
+            if any(self._blocks):
+                new = np.where(self._unselected(address, len(old), before, after), old, new)
+                unequal = old != new
             first = address + int(unequal.argmax())
             holders = [argument for argument in self._arguments if argument.start <= first < argument.end]
             argument = min(holders, key=lambda holder: (holder.address > first, first - holder.address), default=None)
@@ -154,12 +190,10 @@ class Reruns(ExitStack):
 
     def _last_store(self, trial: Trial, address: int) -> tuple[Location, Lane] | None:
         kernel, found = trial.load(Observations(events=MEMORY_KINDS)), list[tuple[Location, Lane]]()
-        memory = self.job.memory.undoable()[0]
-        memory.extents(np.array([address]))
-        placed = memory.device_address(address)
+        placed = self._placed(address)
 
         def read(batch: EventBatch) -> None:
-            writes = np.flatnonzero((batch.rows["space"] == C.GLOBAL_SPACE) & (batch.rows["direction"] & C.WRITES > 0))
+            writes = np.flatnonzero(_global_writes(batch) & self._selects(batch.rows["block"].T))
             rows, distances = batch.rows[writes], placed - batch.addresses[writes]
             hits = np.argwhere(batch.active(writes) & (distances >= 0) & (distances < rows["width"][:, None]))
             for at, lane in hits[-1:].tolist():
@@ -177,6 +211,10 @@ class _Difference(NamedTuple):
     argument: Argument | None
     elements: int
     values: tuple[float, ...]
+
+
+def _global_writes(batch: EventBatch) -> Flags:
+    return np.asarray((batch.rows["space"] == C.GLOBAL_SPACE) & (batch.rows["direction"] & C.WRITES > 0))
 
 
 def _write(ending: _Ending) -> None:

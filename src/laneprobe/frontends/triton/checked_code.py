@@ -6,6 +6,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -276,7 +277,8 @@ def checked_code(kernel: Any, original: Program, source: ReadSource) -> CheckedA
         return _as_it_is(kernel, original, f"Triton could not compile it again ({error})")
     if shared > triton.runtime.driver.active.utils.get_device_properties(0)["max_shared_mem"]:
         return _as_it_is(kernel, original, "it needs too much LDS without buffer operations")
-    return CheckedAmdgcn(*numbering.restore(read_assembly(assembly, kernel.name, files, source)), shared)
+    program = replace(read_assembly(assembly, kernel.name, files, source), atomicity=original.atomicity)
+    return CheckedAmdgcn(*numbering.restore(program), shared)
 
 
 def _with_zeros(text: str, loads_into_lds: bool) -> str:

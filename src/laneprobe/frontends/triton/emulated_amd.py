@@ -1,5 +1,6 @@
 """An emulated AMD GPU, as Triton's driver and launcher."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -40,8 +41,9 @@ class EmulatedAmdLauncher(EmulatorLauncher):
 
 def amdgcn_code(kernel: Any, files: SourceFiles) -> AmdgcnCode:
     source = partial(ir_source, IrModule(kernel.asm.get("llir", ""), files))
-    program = read_assembly(kernel.asm["amdgcn"], kernel.name, files, source)
-    checked, uses = partial(checked_code, kernel, program, source), LoadUses(source_of(kernel), files)
+    uses = LoadUses(source_of(kernel), files)
+    program = replace(read_assembly(kernel.asm["amdgcn"], kernel.name, files, source), atomicity=uses.atomicity)
+    checked = partial(checked_code, kernel, program, source)
     return AmdgcnCode(program, checked, uses=uses, moves_own_data=moves_own_data(kernel))
 
 

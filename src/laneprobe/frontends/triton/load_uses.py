@@ -1,9 +1,10 @@
-"""Finds the operations that depend on a load, in Triton's IR."""
+"""Finds the operations that depend on a load, and the scopes of atomics, in Triton's IR."""
 
 from collections.abc import Iterable
 from functools import cached_property
 
 from laneprobe.frontends.triton.ir_tree import IrTree, Operation, Value
+from laneprobe.isa.attribution.cpp_atomics import Atomicity
 from laneprobe.isa.line_directives import FindFile
 from laneprobe.measurements.sites import Location
 
@@ -22,6 +23,17 @@ class LoadUses:
         if load not in self._slices:
             self._slices[load] = self._slice(load)
         return (places := self._slices[load]) is None or _key(place) in places
+
+    def atomicity(self, place: Location) -> Atomicity:
+        """Machine code shows the scopes of loads and stores, so only that of an update is told."""
+        return "block" if _key(place) in self._block_atomics and not place.approximate else "plain"
+
+    @cached_property
+    def _block_atomics(self) -> set[object]:
+        """The places whose atomics all have a block's scope."""
+        operations = self._tree.module.walk() if " cta," in self._source else ()
+        scopes = {(_key(self._tree.location(own)), " cta," in own.text) for own in operations if "atomic" in own.name}
+        return {place for place, _ in scopes if (place, False) not in scopes}
 
     @cached_property
     def _tree(self) -> IrTree:

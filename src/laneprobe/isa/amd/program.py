@@ -6,7 +6,10 @@ from functools import cached_property
 
 from laneprobe.isa.amd.code_object import Kernarg
 from laneprobe.isa.amd.instruction import Instruction
+from laneprobe.isa.attribution.cpp_atomics import Atomicity
+from laneprobe.isa.attribution.cpp_atomics import atomicity as cpp_atomicity
 from laneprobe.measurements.arrays import KernelArrays
+from laneprobe.measurements.sites import Location
 
 # The emulator's own memory lies above every host address, and below the 48 bits that a buffer descriptor holds.
 CODE_BASE = 0x9000_0000_0000
@@ -45,6 +48,8 @@ class Program:
     """By the address of a call: that of a function, and of the copy of it to which this call goes instead."""
     arrays: Callable[[], KernelArrays] = KernelArrays
     """Those that its source declares. Only Sanitize asks."""
+    atomicity: Callable[[Location], Atomicity] = cpp_atomicity
+    """What the source says of the access at a place."""
     spill_count: int | None = None
     """The vector registers that the compiler says it spilled, not counting those of the functions that it calls."""
 

@@ -42,11 +42,11 @@ static void note_event(Reach *reaches, const i64 *edges, const Event *event, con
 
 /* `rows` has each instruction's row or -1, and `spaces` each row's space. `edges` rise, and bound the stretches. */
 void read_arrays(const Events *events, const i32 *rows, const u8 *spaces, const i64 *edges, i64 stretches, i64 grid_x,
-                 i64 grid_y, Reach *reaches) {
+                 i64 grid_y, const u32 *spans, Reach *reaches) {
     for (i64 at = 0; at < events->count; at++) {
         const Event *event = &events->rows[at];
         const i64 row = event->kind <= ATOMIC_EVENT && event->active ? rows[event->instruction] : -1;
-        if (row < 0 || event->space != spaces[row]) continue;
+        if (row < 0 || event->space != spaces[row] || !is_selected(spans, event->block)) continue;
         const i64 block = (event->block[2] * grid_y + event->block[1]) * grid_x + event->block[0];
         note_event(reaches + (2 * row + (event->count == 1)) * stretches, edges, event, events->addresses + at * LANES,
                    block * MOST_THREADS + event->wave * LANES);

@@ -176,7 +176,7 @@ void read_events(Barriers *self, const Events *events) {
         const bool stores = kind <= ATOMIC_EVENT && event->direction != READS && event->space != LOCAL_SPACE && event->is_performed;
         const bool arrives = kind == BARRIER_EVENT && event->scope == BLOCK_SCOPE && !event->mechanism;
         const bool calls = kind == CALL_EVENT || kind == RETURN_EVENT;
-        if (!(stores || arrives || calls || kind == BLOCK_END_EVENT)) continue;
+        if (!(stores || arrives || calls || kind == BLOCK_END_EVENT) || !is_selected(search->spans, event->block)) continue;
         const u64 number = ((u64)event->block[2] * search->grid[1] + event->block[1]) * search->grid[0] + event->block[0];
         Block *block = (Block *)*link_to(&self->blocks, number);
         if (kind == BLOCK_END_EVENT) {

@@ -22,7 +22,7 @@ typedef struct {
 
 typedef struct {
     u32 *places; /* by instruction: a number from 1 that those of one source location share, and no more than their count */
-    u32 grid[3];
+    u32 grid[3], spans[6];
     u32 threads, instructions, count, call_count;
     Absence found[64];
     Call calls[1024];

@@ -3,6 +3,9 @@
  * An operation takes a ticket from a queue: the number of its thread's open group, or of its mbarrier's phase. A wait
  * raises the queue's `done`, so it retires any number of operations at once. Each cell of shared memory remembers the
  * ticket of its latest asynchronous writer and reader. What happens after a wait is left to the race detector.
+ *
+ * TMA and wgmma read through another proxy, which sees a thread's store only after a proxy fence. So a cell also remembers
+ * how many of those its cluster had run at its latest store. Any thread's fence counts, as the issuer's may stand for all.
  */
 
 #include "resident.h"
@@ -33,6 +36,9 @@ typedef struct {
     Resident resident;
     Groups *groups;         /* by wave and mechanism */
     Cell *writers, *readers; /* by rank and address */
+    Cell *stores;            /* the same for plain stores. A ticket is 1 more than the fences before. */
+    u32 fences;
+    bool has_unfenced;
     u32 shift;              /* a cell has 16 bytes until a narrower copy comes */
     Mbarrier *mbarriers;
     u32 mbarrier_count;
@@ -60,7 +66,8 @@ static void end_cluster(Waits *self, Cluster *cluster) {
     remove_resident(&self->clusters, &cluster->resident);
     for (Mbarrier *mbarrier = cluster->mbarriers; cluster->mbarrier_count--; mbarrier++)
         free(mbarrier->seen), free(mbarrier->linked), free(mbarrier->landed);
-    free(cluster->mbarriers), free(cluster->groups), free(cluster->writers), free(cluster->readers), free(cluster);
+    free(cluster->mbarriers), free(cluster->groups), free(cluster->writers), free(cluster->readers), free(cluster->stores);
+    free(cluster);
 }
 
 void finish(Waits *self) {
@@ -109,6 +116,7 @@ static Mbarrier *current_mbarrier(Waits *self) {
 }
 
 static u32 what_is_lacking(const Waits *self, Cell cell, u32 own_lane, u32 *wait) {
+    if (!cell.mechanism) return NO_PROXY_FENCE;
     if (cell.mechanism == BY_MBARRIER) return NO_WAIT;
     const Groups *issuer = groups_of(self, cell.queue / LANES, cell.mechanism), *own = groups_of(self, self->wave, cell.mechanism);
     const u32 lane = cell.queue % LANES;
@@ -121,6 +129,7 @@ static u32 what_is_lacking(const Waits *self, Cell cell, u32 own_lane, u32 *wait
 static __attribute__((noinline)) void report(Waits *self, Cell cell, u32 direction, u32 lane, u64 offset) {
     WaitSearch *search = self->search;
     const Event *event = self->event;
+    if (!is_selected(search->spans, event->block)) return;
     EarlyAccess *found = search->found, *end = found + search->count;
     while (found < end && (found->instruction != event->instruction || found->operation != cell.instruction)) found++;
     if (found == search->found + MOST_FOUND) return;
@@ -128,7 +137,7 @@ static __attribute__((noinline)) void report(Waits *self, Cell cell, u32 directi
         search->count++;
         *found = (EarlyAccess){.first_block = -1, .lowest = -1, .instruction = event->instruction, .direction = event->direction,
                                .width = event->width,
-                               .operation = cell.instruction, .operation_direction = direction, .mechanism = cell.mechanism};
+                               .operation = cell.instruction, .operation_direction = direction, .mechanism = cell.mechanism ? cell.mechanism : event->mechanism};
     }
     if (event->is_bulk) lane = event->lane;
     const u64 block = ((u64)event->block[2] * search->grid[1] + event->block[1]) * search->grid[0] + event->block[0];
@@ -185,6 +194,7 @@ static void issue(Waits *self, const u64 *addresses) {
     if (bits % (1 << WIDE_SHIFT) && cluster->shift == WIDE_SHIFT) {
         cluster->shift = NARROW_SHIFT;
         cluster->writers = narrowed(self, cluster->writers), cluster->readers = narrowed(self, cluster->readers);
+        cluster->stores = narrowed(self, cluster->stores);
     }
     Cell **cells = event->direction == READS ? &cluster->readers : &cluster->writers;
     if (!*cells) *cells = zeros(cell_count(self), sizeof(Cell));
@@ -200,6 +210,30 @@ static void issue(Waits *self, const u64 *addresses) {
         u32 at, last;
         if (find_cells(self, addresses[lane], &at, &last))
             for (; at <= last; at++) (*cells)[at] = cell;
+    }
+}
+
+/* A copy into shared memory replaces what was stored, and needs no fence. */
+static void note_stores(Waits *self, const u64 *addresses, bool is_copy) {
+    Cluster *cluster = self->cluster;
+    if (!cluster->has_unfenced && is_copy) return;
+    if (!cluster->stores) cluster->stores = zeros(cell_count(self), sizeof(Cell));
+    const Cell cell = {is_copy ? 0 : cluster->fences + 1, self->event->instruction};
+    EACH_SET_LANE(self->event->active) {
+        u32 at, last;
+        if (find_cells(self, addresses[lane], &at, &last))
+            for (; at <= last; at++) cluster->stores[at] = cell;
+    }
+    cluster->has_unfenced |= !is_copy;
+}
+
+static void check_fences(Waits *self, const u64 *addresses) {
+    const Cluster *cluster = self->cluster;
+    EACH_SET_LANE(self->event->active) {
+        u32 at, last;
+        if (!find_cells(self, addresses[lane], &at, &last)) continue;
+        while (at <= last && cluster->stores[at].ticket <= cluster->fences) at++;
+        if (at <= last) report(self, cluster->stores[at], WRITES, lane, addresses[lane] & ((1 << RANK_SHIFT) - 1));
     }
 }
 
@@ -267,6 +301,8 @@ static void read_access(Waits *self, const u64 *addresses) {
     if (!is_copy || event->direction == READS) check(self, addresses, self->cluster->writers, WRITES);
     if (event->direction != READS) check(self, addresses, self->cluster->readers, READS);
     if (is_copy) issue(self, addresses);
+    if (event->direction != READS && self->search->reads_by_proxy) note_stores(self, addresses, is_copy);
+    else if (event->is_bulk && self->cluster->has_unfenced) check_fences(self, addresses);
 }
 
 static void read_event(Waits *self, const u64 *addresses) {
@@ -276,6 +312,9 @@ static void read_event(Waits *self, const u64 *addresses) {
     case ACCESS_EVENT:
     case ATOMIC_EVENT:
     case COPY_EVENT: read_access(self, addresses); break;
+    case FENCE_EVENT:
+        if (event->space == SHARED_SPACE) self->cluster->fences++, self->cluster->has_unfenced = false;
+        break;
     case COMMIT_EVENT: commit(self); break;
     case WAIT_EVENT:
         if (event->mechanism == BY_MBARRIER) wait_at_mbarrier(self);
@@ -297,7 +336,7 @@ static void read_event(Waits *self, const u64 *addresses) {
 void read_events(Waits *self, const Events *events) {
     for (i64 at = 0; at < events->count; at++) {
         const Event *event = &events->rows[at];
-        const bool opens = event->mechanism && event->kind != WAIT_EVENT;
+        const bool opens = (event->mechanism && event->kind != WAIT_EVENT) || (self->search->reads_by_proxy && event->kind == ACCESS_EVENT);
         if ((opens || self->clusters.count) && event->is_performed && enter(self, event, opens))
             read_event(self, events->addresses + at * LANES);
     }

@@ -4,9 +4,11 @@ from collections.abc import Callable, Collection, Iterator
 from functools import partial
 
 from laneprobe.arrays import Array, Flags
+from laneprobe.engines.emulator.amdgcn.atomics import Atomics
 from laneprobe.engines.emulator.amdgcn.c_core.code import CoreCode
 from laneprobe.engines.emulator.amdgcn.c_core.launch import CoreLaunch
 from laneprobe.engines.emulator.amdgcn.c_core.library import Library
+from laneprobe.engines.emulator.amdgcn.data_flow import data_flow
 from laneprobe.engines.emulator.amdgcn.hostcall import Hostcalls
 from laneprobe.engines.emulator.amdgcn.opcodes import formats
 from laneprobe.engines.emulator.amdgcn.runs import Runs, basic_blocks
@@ -41,7 +43,9 @@ class AmdgcnExecutable(Executable):
         """`measures` picks the basic blocks whose visits are observed. With no `library`, numpy runs everything."""
         super().__init__(program.name, target)
         self.program = program
-        self.instructions = [ListedInstruction(each.mnemonic, each.location) for each in program.instructions]
+        self.instructions = [
+            ListedInstruction(each.mnemonic, each.location, partial(data_flow, each)) for each in program.instructions
+        ]
         blocks, marks = {}, {}
         for number, (mark, block) in enumerate(basic_blocks(program) if measures else ()):
             if measures and measures(block):
@@ -53,7 +57,7 @@ class AmdgcnExecutable(Executable):
                 numbers[instruction.address, side.space] = len(sites)
                 sites.append(Site(instruction.location, instruction.mnemonic, side, second_offset(instruction, side)))
         self.sites, self.blocks = sites, blocks
-        self.runs = Runs(BindContext(program, target, numbers, marks, events))
+        self.runs = Runs(BindContext(program, target, numbers, marks, events, Atomics(program)))
         self.code = None if library is None else CoreCode(self.runs, library)
 
     @property

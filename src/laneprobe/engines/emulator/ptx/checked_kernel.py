@@ -119,7 +119,8 @@ class _CheckedCopy:
         rows[:], bounds[: len(words)] = 0, words
         context.memory.add([Region("", self._memory.ctypes.data, self._memory, counted=False)])
         try:
-            with detecting(self.kernel, shape, context, given, self._cache, outcome.may_guess) as outcome.detection:
+            options = self._cache, outcome.may_guess, selection.blocks
+            with detecting(self.kernel, shape, context, given, *options) as outcome.detection:
                 self.kernel.run(shape, context, self._settings.step_limit, selection.blocks)
         except KernelFault as fault:
             missed += _as_faults(fault.access, shared) if fault.access else ()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from laneprobe.engines.emulator.ptx.families.observe import (
     SHUFFLE_MODES,
@@ -16,8 +16,8 @@ from laneprobe.engines.emulator.ptx.families.observe import (
 from laneprobe.engines.emulator.ptx.instruction import SPACES
 from laneprobe.engines.emulator.ptx.layout import C
 from laneprobe.engines.emulator.ptx.registers import BITS
-from laneprobe.engines.events import DIRECTIONS, model_event
-from laneprobe.isa.nvidia.ptx import PtxFunction, Statement, integer, parts
+from laneprobe.engines.events import DIRECTIONS, DataFlow, ListedInstruction, model_event
+from laneprobe.isa.nvidia.ptx import NAME, PtxFunction, Statement, integer, parts
 from laneprobe.targets.operations import ptx_operation
 from laneprobe.toolchain.c_structs import Struct
 
@@ -59,6 +59,21 @@ def events_of(statement: Statement, index: int, function: PtxFunction) -> Statem
     """`index` is the statement's among the kernel's instructions. No event has a site yet."""
     describe = _Describer(statement, index, function)
     return StatementEvents(list(describe.before()), list(describe.after()))
+
+
+def listed(statement: Statement) -> ListedInstruction:
+    return ListedInstruction(statement.opcode, statement.location, partial(_data_flow, statement))
+
+
+def _data_flow(statement: Statement) -> DataFlow:
+    verb, operands = statement.verb, statement.operands
+    reads = NAME.findall(" ".join(operand for operand in operands[1:] if not operand.startswith("[")))
+    if verb in _ACROSS_LANES or verb == "activemask" or (verb == "ld" and statement.space == "shared"):
+        return DataFlow("exchange", reads, statement.writes)
+    if verb in ("add", "sub", "mad", "fma"):
+        return DataFlow("sum", reads, statement.writes)
+    role: Literal["copy", "other"] = "copy" if verb in ("mov", "cvt", "prmt", "bfe") else "other"
+    return DataFlow(role, () if verb == "setp" else reads, statement.writes)
 
 
 class _Describer:
@@ -205,6 +220,7 @@ class _Describer:
     def _fence(self) -> Struct:
         """A proxy fence orders nothing between threads, so it has no scope."""
         if "proxy" in self._modifiers:
-            return self._event(C.FENCE_EVENT)
+            covers_shared = "async" in self._modifiers and "global" not in self._modifiers
+            return self._event(C.FENCE_EVENT, space=C.SHARED_SPACE * covers_shared)
         order = C.SEQUENTIAL_ORDER if self._verb == "membar" else C.ACQUIRE_RELEASE_ORDER
         return self._ordered(self._event(C.FENCE_EVENT), order, C.NO_SCOPE)

@@ -10,7 +10,7 @@ from itertools import count, groupby
 
 from laneprobe.engines.emulator.c_bridge import bank_rule
 from laneprobe.engines.emulator.measurer import Observations
-from laneprobe.engines.emulator.ptx.events import BULK_PIECE, events_of
+from laneprobe.engines.emulator.ptx.events import BULK_PIECE, events_of, listed
 from laneprobe.engines.emulator.ptx.families.observe import Addresses, Bulk, Observation, Observed, Straight, Visit
 from laneprobe.engines.emulator.ptx.layout import C
 from laneprobe.engines.events import DIRECTION_NAMES, ListedInstruction, model_event
@@ -50,7 +50,7 @@ class ObservedModule:
         executed = [statement for statement in function.statements if statement.opcode[:1] not in ".:"]
         self._statements |= {statement.start: statement for statement in function.statements}
         self._indexes |= {statement.start: index for index, statement in enumerate(executed, len(self.instructions))}
-        self.instructions += [ListedInstruction(statement.opcode, statement.location) for statement in executed]
+        self.instructions += map(listed, executed)
         if self._wanted.instructions:
             self._count_instructions(function)
         if self._wanted.blocks:
@@ -183,7 +183,7 @@ def observe_originals(
                 for events in events_of(statement, len(instructions), by_name[function.name])
             )
             statements += [*before, statement, *after]
-            instructions.append(ListedInstruction(original.opcode, original.location))
+            instructions.append(listed(original))
         function.statements = statements
     return instructions
 

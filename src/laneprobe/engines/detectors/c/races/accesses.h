@@ -14,6 +14,7 @@ INLINE Page *page_of(Detector *detector, const Current *current, u64 address, u3
 /* The last step that an access took. */
 typedef struct {
     u32 before, after;
+    u32 load;          /* as in `Step`, for any of its steps */
     bool meets_itself; /* two of its lanes may overlap */
 } Progress;
 
@@ -23,7 +24,8 @@ INLINE bool advance_cells(Detector *detector, const Current *current, Progress *
         if (__builtin_expect(cells[at] != progress->before, 0)) {
             const Step *step = step_from(detector, current, cells[at], false);
             if (step->rival_count) return false;
-            *progress = (Progress){cells[at], step->after, progress->meets_itself || step->after == cells[at]};
+            *progress = (Progress){cells[at], step->after, step->load ? step->load : progress->load,
+                                   progress->meets_itself || step->after == cells[at]};
         }
         cells[at] = progress->after;
     }
@@ -128,7 +130,7 @@ static bool repeats_value(const Detector *detector, const Current *current, cons
     return false;
 }
 
-static void check_lane(Detector *detector, const Current *current, Lanes lanes, u32 lane) {
+static void check_lane(Detector *detector, const Current *current, Lanes lanes, u32 lane, Progress *progress) {
     const u32 width = current->event->width;
     const u64 start = lanes.addresses[lane];
     u8 value[4 * VALUE_WORDS];
@@ -143,6 +145,7 @@ static void check_lane(Detector *detector, const Current *current, Lanes lanes, 
         u8 *last = lanes.values && !stored->are_dropped ? values_at(detector, page, offset) : NULL;
         const Step *step = step_from(detector, current, *cell, false);
         bytes = 1 << page->shift;
+        if (step->load) progress->load = step->load;
         for (u32 at = 0; lanes.values && at < step->rival_count; at++)
             stored->have_met |= access_at(detector, step->rivals[at])->role == STORE;
         if (stored->have_met && stored->are_dropped) admit_wrong_guess(detector);
@@ -173,7 +176,8 @@ static void note_swap_loop(Detector *detector, const Current *current, u64 addre
     }
 }
 
-static void check_access(Detector *detector, Wave *wave, const Event *event, Lanes lanes) {
+static void check_access(Detector *detector, Wave *wave, const Event *event, const u64 *addresses, const u32 *values) {
+    const Lanes lanes = lanes_of(event, addresses, values);
     const u32 role = event->direction == READS ? LOAD : event->direction == WRITES ? STORE : UPDATE;
     const bool is_shared = event->space == SHARED_SPACE, is_copy = event->kind == COPY_EVENT;
     const bool is_scattered = __builtin_popcountll(event->active & ~lanes.repeats) > 1;
@@ -192,13 +196,13 @@ static void check_access(Detector *detector, Wave *wave, const Event *event, Lan
     if (event->compares) note_swap_loop(detector, &current, first);
     Progress progress = {.before = UINT32_MAX};
     if (!check_quickly(detector, &current, lanes, &progress)) {
-        EACH_BIT (lane, event->active) check_lane(detector, &current, lanes, lane);
+        EACH_BIT (lane, event->active) check_lane(detector, &current, lanes, lane, &progress);
         progress.meets_itself = true;
     }
     if (is_copy) return;
     if (!scope) {
         const bool may_differ = is_shared && detector->settings.replicates_tiles;
-        if (progress.meets_itself && lanes.values && !may_differ) compare_lanes(detector, &current, lanes);
+        if (progress.meets_itself && lanes.values && !may_differ) compare_lanes(detector, &current, lanes, progress.load);
         if (is_shared && !is_strong && detector->settings.has_independent_lanes)
             check_exchange(detector, &current, lanes.addresses);
         return;
@@ -206,6 +210,8 @@ static void check_access(Detector *detector, Wave *wave, const Event *event, Lan
     Event scoped = *event;
     scoped.scope = scope;
     if (is_volatile_store) scoped.scope = BLOCK_SCOPE, scoped.order = RELEASE_ORDER;
-    if (role != STORE && !event->is_discarded) observe(detector, wave, &scoped, lanes.addresses);
+    const bool adds_nothing = values && event->has_values && !values[__builtin_ctzll(event->active)];
+    if (role != STORE && !event->is_discarded)
+        observe(detector, wave, &scoped, lanes.addresses, role == LOAD || event->compares || adds_nothing);
     if (role != LOAD) publish(detector, wave, &scoped, lanes.addresses);
 }

@@ -115,7 +115,8 @@ static void collect_trees(Detector *detector) {
     KEEP(detector->pooled), KEEP(detector->grid_trees[0]), KEEP(detector->grid_trees[1]);
     for (u32 at = 0; at < TABLE; at++) KEEP(detector->flags[at]);
     EACH_BLOCK {
-        KEEP(block->acquired), KEEP(block->exited.tree), KEEP(block->cluster_trees[0]), KEEP(block->cluster_trees[1]);
+        KEEP(block->acquired), KEEP(block->awaited), KEEP(block->exited.tree);
+        KEEP(block->cluster_trees[0]), KEEP(block->cluster_trees[1]);
         EACH_BIT (number, block->used_barriers) KEEP(block->barriers[number].clock.tree);
         for (u32 at = 0; block->has_flags && at <= BLOCK_FLAGS; at++) KEEP(block->flags[at].tree);
         for (u32 at = 0; at < block->mbarrier_count; at++)

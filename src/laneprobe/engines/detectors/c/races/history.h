@@ -74,16 +74,19 @@ INLINE bool conflicts(const Detector *detector, const Access *own, const Access 
     return !(own->role == LOAD && other->role == STORE && !other->scope && history->follows_store);
 }
 
-/* Whether a load may miss another block's write, which it follows with no acquire. Its cache can have an old value
-   only if a third block, or its own, loaded that before. */
+/* Whether a load may miss another block's write, which it follows with no acquire. After a flag it always may: the
+   compiler can move it, or its cache line may have come with a neighbour. The block that draws a counter's last ticket
+   is written with no acquire in NVIDIA's own samples. So there a third block, or its own, must have loaded the old value. */
 static bool is_stale(const Detector *detector, const Current *current, const History *history, const Access *write) {
     const Access *own = &current->access;
     if (own->role != LOAD || own->scope || current->is_shared || current->event->policy == BYPASS_L1_POLICY)
         return false;
     if (scope_between(detector, own->wave, write->wave) < DEVICE_SCOPE) return false;
     const Access *oldest = &history->entries[history->count - 1].access;
-    return is_past(oldest) && !in_one_block(detector, oldest, write) &&
-           time_in(detector, current->wave->block->acquired, write->wave) < write->time;
+    const Block *block = current->wave->block;
+    const bool follows_flag = !current->event->policy && time_in(detector, block->awaited, write->wave) >= write->time;
+    return (follows_flag || (is_past(oldest) && !in_one_block(detector, oldest, write))) &&
+           time_in(detector, block->acquired, write->wave) < write->time;
 }
 
 INLINE void find_rivals(const Detector *detector, const Current *current, const History *history, bool repeats,
@@ -175,6 +178,11 @@ static void work_out(Detector *detector, const Current *current, bool is_equal, 
     find_rivals(detector, current, &history, repeats, step);
     const Access *head = &history.entries[0].access;
     const bool starts_afresh = own->role == STORE && !own->scope && !repeats;
+    for (int at = starts_afresh * history.count - 1; at >= 0; at--) {
+        const Access *other = &history.entries[at].access;
+        if (other->role == LOAD && !other->scope && other->wave == own->wave && other->time > current->wave->arrived_at)
+            step->load = other->operation + 1;
+    }
     if (history.count && head->time == own->time && head->operation == own->operation &&
         !(starts_afresh && step->rival_count))
         step->after = step->before;

@@ -36,8 +36,9 @@ INLINE void copy_values(u8 *restrict goal, const u32 *restrict values, u32 lanes
 #undef COPY
 }
 
-/* Lanes of one plain store that give one address different values. */
-static void compare_lanes(Detector *detector, const Current *current, Lanes lanes) {
+/* Lanes of one plain store that give one address different values, or the same value after they have loaded from it.
+   `load` is as in `Step`. Python decides whether that loses an update. */
+static void compare_lanes(Detector *detector, const Current *current, Lanes lanes, u32 load) {
     enum { SLOTS = 4 * LANES };
     const u32 width = current->event->width, mask = width < 4 ? (1 << 8 * width) - 1 : UINT32_MAX;
     u8 firsts[SLOTS] = {0};
@@ -50,6 +51,10 @@ static void compare_lanes(Detector *detector, const Current *current, Lanes lane
             difference |= lanes.values[word * LANES + lane] ^ lanes.values[word * LANES + first];
         if (difference & mask)
             record(detector, current, lane, lanes.addresses[lane], &current->access, first, NEEDS_DISTINCT_ADDRESSES);
+        else if (load && first != lane) {
+            const Access other = {.wave = current->access.wave, .operation = load - 1};
+            record(detector, current, lane, lanes.addresses[lane], &other, first, NEEDS_ATOMIC);
+        }
     }
 }
 

@@ -3,13 +3,14 @@
 /* What would have ordered two accesses. */
 enum {
     NEEDS_DISTINCT_ADDRESSES, /* lanes of one store hold different values */
+    NEEDS_ATOMIC,             /* they hold the same value, and have loaded that address before */
     NEEDS_WAVE_BARRIER,
     NEEDS_BARRIER,
     NEEDS_BARRIER_AFTER_WAIT, /* one is asynchronous, and no barrier follows the wait for it */
     NEEDS_CLUSTER_BARRIER,
     NEEDS_WIDER_SCOPE,
     NEEDS_RELEASE, /* the two blocks did signal each other, but that does not cover the earlier access */
-    NEEDS_ACQUIRE, /* it does, but the load may find an older copy in its cache */
+    NEEDS_ACQUIRE, /* it does, but the load lacks an acquire: see `is_stale` in history.h */
     NEEDS_BLOCK_ORDER
 };
 
@@ -46,7 +47,7 @@ typedef struct {
 typedef struct {
     Storage *storages; /* apart from each other, and in order */
     u64 storage_count, blocks;
-    u32 cluster[3], threads;
+    u32 cluster[3], threads, spans[6];
     u32 has_independent_lanes; /* lanes need a barrier of their wave to exchange values in shared memory */
     u32 has_implicit_fences;   /* a fence within a block takes no instruction */
     u32 replicates_tiles;      /* the compiler has several threads store an element of shared memory, equal or not */

@@ -1,6 +1,6 @@
 /* The race detector. Two accesses race if one writes, they are not both atomic at a scope that holds them, and neither
    happens before the other. Only synchronisation makes one happen before another, and never the order of the events.
-   A wave counts as one thread, but for two checks among its lanes in lanes.h. */
+   A wave counts as one thread, but for the checks among its lanes in lanes.h. */
 
 #include <setjmp.h>
 #include <stddef.h>
@@ -27,19 +27,20 @@ static void read_memory_event(Detector *detector, Wave *wave, const Events *even
     const bool is_mbarrier = !is_copy && event->mechanism == BY_MBARRIER;
     const u64 *addresses = events->addresses + row * LANES;
     if (is_shared ? !is_mbarrier : event->space == GLOBAL_SPACE && !is_skipped(detector, event, addresses))
-        check_access(detector, wave, event, lanes_of(event, addresses, values));
+        check_access(detector, wave, event, addresses, values);
     if (is_copy && event->mechanism == BY_MBARRIER) arrive_at_mbarrier(detector, wave, event);
 }
 
 static void read_arrival(Detector *detector, Wave *wave, const Event *event) {
     Block *block = wave->block;
+    wave->arrived_at = wave->time;
     if (event->mechanism) arrive_at_mbarrier(detector, wave, event);
     else if (event->scope == BLOCK_SCOPE) arrive_in_block(detector, wave, event);
     else if (event->scope == CLUSTER_SCOPE)
         arrive_far(detector, wave, peer_of(detector, block, UINT32_MAX)->cluster_trees, &wave->cluster_arrivals);
     else if (event->scope > CLUSTER_SCOPE)
         arrive_far(detector, wave, detector->grid_trees, &block->grid_arrivals), wave->awaits_grid = event->waits;
-    else if (wave->stored_at == wave->time) tick(detector, wave);
+    else tick(detector, wave);
 }
 
 static void read_wait(Detector *detector, Wave *wave, const Event *event) {

@@ -32,6 +32,10 @@ static void record(Detector *detector, const Current *current, u32 lane, u64 add
                    i32 other_lane, u32 need) {
     RaceResults *results = &detector->results;
     const Access *own = &current->access;
+    const u32 *spans = detector->settings.spans;
+    if (!is_selected(spans, current->wave->block->id) &&
+        !is_selected(spans, detector->records[block_number(detector, other->wave)].id))
+        return;
     RaceRow *row = NULL;
     u32 slot = hashed((u64)own->operation << 32 | other->operation << 4 | need);
     for (; detector->race_numbers[slot]; slot = (slot + 1) % TABLE) {

@@ -49,6 +49,7 @@ typedef struct {
 typedef struct {
     u32 before, time, operation, after;
     u32 rivals[MOST_RIVALS];
+    u32 load; /* for a plain store: 1 more than the operation with which its wave loaded these bytes, since its latest barrier */
     u8 rival_count, is_stale, is_left_out;
 } Step;
 
@@ -86,6 +87,7 @@ typedef struct {
     u64 live, waiting; /* lanes */
     u32 id, index, time, barrier;
     u32 cluster_arrivals, stored_at;
+    u32 arrived_at; /* its time at its latest barrier */
     bool has_released, awaits_grid;
 } Wave;
 
@@ -114,6 +116,7 @@ struct Block {
     u32 floor;              /* what its waves did before this time happens before all that they do now */
     u32 fenced[MOST_WAVES]; /* what releases have made visible beyond it */
     u32 acquired;           /* the tree of what its cache has no old copy of */
+    u32 awaited;            /* that of what it learnt by reading flags, and not by drawing tickets */
     u32 grid_arrivals, cluster_trees[2];
     u32 used_barriers;
     bool has_observed, has_fenced, has_flags;

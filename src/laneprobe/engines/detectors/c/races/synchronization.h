@@ -123,7 +123,7 @@ INLINE u64 ticket_key(const Block *block, u64 address, bool is_global) {
 
 /* A wave that reads a flag comes after all that was released through it. It needs no fence for that, as a GPU runs
    nothing ahead of a branch. A fence only empties its cache: see `is_stale` in history.h. */
-static void observe(Detector *detector, Wave *wave, const Event *event, const u64 *addresses) {
+static void observe(Detector *detector, Wave *wave, const Event *event, const u64 *addresses, bool is_poll) {
     Block *block = wave->block;
     const bool is_global = event->space == GLOBAL_SPACE, reaches_far = is_global && is_far(detector, event->scope);
     const Clock before = wave->clock;
@@ -138,6 +138,7 @@ static void observe(Detector *detector, Wave *wave, const Event *event, const u6
         take_flag(detector, wave, holder, block_flag(address)), take_flag(detector, wave, holder, BLOCK_FLAGS);
         if (!reaches_far) continue;
         join_tree(detector, &wave->clock.tree, detector->flags[global_flag(address)]);
+        if (is_poll) join_tree(detector, &block->awaited, detector->flags[global_flag(address)]);
         if (detector->pooled_from <= address && address <= detector->pooled_to)
             join_tree(detector, &wave->clock.tree, detector->pooled);
     }

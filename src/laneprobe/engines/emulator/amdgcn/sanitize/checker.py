@@ -96,7 +96,8 @@ class Checker:
             [*request.pointers.values(), *self._variables.arguments],
         )
         outcome.undefined = context.undefined
-        watching = detecting(kernel, launch, context, pointers, cache, outcome.may_guess) if cache else nullcontext()
+        options = outcome.may_guess, request.selection.blocks
+        watching = detecting(kernel, launch, context, pointers, cache, *options) if cache else nullcontext()
         with watching as outcome.detection:
             kernel.run(launch, context, request.step_limit, request.selection.blocks)
         outcome.instructions, outcome.has_overflowed = context.instructions, context.has_overflowed

@@ -1,12 +1,13 @@
 """What binding an instruction needs to know beyond the instruction itself."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from laneprobe.engines.kernel_faults import Unsupported
 from laneprobe.isa.amd.instruction import Instruction
 from laneprobe.isa.amd.program import Program
+from laneprobe.isa.attribution.cpp_atomics import Atomicity
 from laneprobe.targets.model import Target
 from laneprobe.targets.operations import Space
 
@@ -21,6 +22,8 @@ class BindContext:
     """The number of each measured basic block, by the index of the instruction before which its visits count."""
     events: Collection[int] = ()
     """The kinds that are emitted."""
+    atomicity: Callable[[int], Atomicity] = lambda index: "plain"
+    """That of the access with this index, beside what its modifiers say."""
 
     @cached_property
     def polls(self) -> bool:

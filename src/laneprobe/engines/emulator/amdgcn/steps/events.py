@@ -17,6 +17,7 @@ from laneprobe.engines.emulator.c_layout import C
 from laneprobe.engines.events import model_event
 from laneprobe.isa.amd.instruction import Instruction
 from laneprobe.isa.amd.program import Program
+from laneprobe.isa.attribution.cpp_atomics import Atomicity
 from laneprobe.measurements.sites import is_library
 from laneprobe.toolchain.c_structs import Struct
 
@@ -165,15 +166,17 @@ def with_access_events(step: Step, index: int, context: BindContext) -> Step:
         return step
     roles, modifiers = roles_of(instruction, operation), instruction.modifiers.keys()
     kind, scope = C.ACCESS_EVENT if roles.destination or roles.data else C.COPY_EVENT, _scope_bits(instruction)
+    atomicity = context.atomicity(index)
     if operation.direction == "read/write":
         # There sc0 and glc only ask for the old value.
         is_system = modifiers & {"sc1", "scc"}
         kind = C.ATOMIC_EVENT
-        scope = C.BLOCK_SCOPE if operation.space == "lds" else C.SYSTEM_SCOPE if is_system else C.DEVICE_SCOPE
+        is_narrow = operation.space == "lds" or atomicity == "block"
+        scope = C.SYSTEM_SCOPE if is_system else C.BLOCK_SCOPE if is_narrow else C.DEVICE_SCOPE
     elif modifiers & {"glc", "scc"}:
         scope = C.SYSTEM_SCOPE if "scc" in modifiers else C.DEVICE_SCOPE
-    elif instruction.family == "ds" and _is_in_atomic_function(instruction):
-        scope = C.BLOCK_SCOPE
+    elif not scope and atomicity in ("block", "device"):
+        scope = _scope_without_bits(instruction, atomicity, context)
     if kind not in context.events:
         return step
     model = model_event(kind, index, scope=scope, order=C.RELAXED_ORDER if scope else C.WEAK_ORDER)
@@ -181,7 +184,7 @@ def with_access_events(step: Step, index: int, context: BindContext) -> Step:
         model.mechanism = C.BY_VECTOR_COUNTER
     elif kind == C.ATOMIC_EVENT:
         model.is_discarded, model.compares = not roles.destination, "_cmps" in instruction.mnemonic
-    elif context.target.name == "gfx90a" and _may_be_flag(index, context):
+    elif atomicity == "unknown" or (context.target.name == "gfx90a" and not scope and _may_be_flag(index, context)):
         model.order = C.VOLATILE_ORDER
     if modifiers & {"nt", "slc"}:
         model.policy = C.EVICT_FIRST_POLICY
@@ -194,9 +197,12 @@ def with_access_events(step: Step, index: int, context: BindContext) -> Step:
     return ObservedStep(ObservedAccess(model, stored, 16 * instruction.mnemonic.endswith("d16_hi")), step)
 
 
-def _is_in_atomic_function(instruction: Instruction) -> bool:
-    """The compiler turns `atomicExch` and `atomicAdd(p, 0)` into a store and a load, which in LDS have no modifier."""
-    return any(is_library(frame.file) and "atomic" in frame.file for frame in instruction.location.stack)
+def _scope_without_bits(instruction: Instruction, atomicity: Atomicity, context: BindContext) -> int:
+    """That of an atomic load or store with no modifier: in LDS, or on gfx90a any store and a block's load."""
+    is_unmarked = context.target.name == "gfx90a" and instruction.family in ("global", "flat")
+    if instruction.family == "ds" or (is_unmarked and atomicity == "block"):
+        return int(C.BLOCK_SCOPE)
+    return int(C.DEVICE_SCOPE if is_unmarked and _writes_global(instruction) else C.NO_SCOPE)
 
 
 def _may_be_flag(index: int, context: BindContext) -> bool:
