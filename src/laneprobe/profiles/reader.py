@@ -95,6 +95,8 @@ class Profile:
             raise error if isinstance(error, UsageError) else self.damaged(error) from None
         self._conditions: list[Callable[[Labels], bool]] = []
         self._tallied = lru_cache(maxsize=256)(self._read_tally)
+        self._aggregated = lru_cache(maxsize=16)(lambda *query: list(self._rows(*query)))
+        """For short results that take a pass over all dispatches, and that reports ask for again and again."""
         self._found = lru_cache(maxsize=256)(self._find_in_tally)
 
     def _read_tables(self) -> None:
@@ -220,7 +222,7 @@ class Profile:
         """How many launches of each kernel were measured, by any analyzer or by this one."""
         totals: dict[Kernel, int] = {}
         query = "SELECT kernel, sum(count) FROM dispatches WHERE instr(analyzers, ?) GROUP BY kernel"
-        for kernel, count in self._rows(query, f'"{analyzer}"' if analyzer else "["):
+        for kernel, count in self._aggregated(query, f'"{analyzer}"' if analyzer else "["):
             totals[self._kernel(kernel)] = totals.get(self._kernel(kernel), 0) + count
         return totals
 
@@ -301,8 +303,8 @@ class Profile:
 
     def dispatches_with(self, kind: type[_Record], like: Dispatch) -> list[Dispatch]:
         """The launches of a dispatch's compiled kernel in which a record of this class was measured."""
-        query = "SELECT id FROM measurements JOIN dispatches ON id = dispatch WHERE kind = ? AND kernel = ? ORDER BY id"
-        rows = list(self._rows(query, kind.__name__, self.kernel_id(like.id)))
+        query = "SELECT id FROM measurements CROSS JOIN dispatches ON id = dispatch WHERE kind = ? AND kernel = ?"
+        rows = sorted(self._rows(query, kind.__name__, self.kernel_id(like.id)))
         return list(filter(None, (self.dispatch(number) for (number,) in rows)))
 
     def kernel_id(self, dispatch: int) -> int:
@@ -360,7 +362,7 @@ class Profile:
             rows = self._rows("SELECT kernel, tally FROM dispatches WHERE id = ?", dispatch.id)
             return tuple(access for kernel, tally in rows for access in self._tallied(kernel, tally))
         return self._summed(
-            self._rows(
+            self._aggregated(
                 "SELECT kernel, site, sum(executions * n), sum(used * n), sum(ideal * n), sum(bytes_used * n),"
                 " sum(misaligned * n) FROM (SELECT kernel, tally, count(*) AS n FROM dispatches GROUP BY 1, 2)"
                 " JOIN memory_counts USING (tally) GROUP BY 1, 2"
