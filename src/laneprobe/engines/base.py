@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from laneprobe.engines.known import KnownLaunch, KnownLaunches
+from laneprobe.engines.recipe import Recipe
 from laneprobe.engines.sink import EngineSession, Grid, KernelKey, Plan, ResultSink
 from laneprobe.measurements.faults import Argument
 from laneprobe.measurements.metrics import Metrics
@@ -63,6 +64,8 @@ class Launch(ABC):
     """The kernel has been started, with or without probes, and must not be started again."""
     was_refused: bool = False
     """Starting the program's own kernel raised an error, which is the program's to see."""
+    note: str | None = None
+    """Why the session left it out before it had a number, as it would a later one like it."""
     known: KnownLaunch | None = None
     """Once it is measured: how later launches with its key can run, if that is settled."""
     is_remote: ClassVar[bool] = False
@@ -146,6 +149,10 @@ class InstrumentedKernel(ABC):
     @abstractmethod
     def launch(self, dispatch: int, launch: Launch) -> None:
         """Starts the kernel at most once. Its results reach the sink now or later."""
+
+    def recipe(self, launch: Launch) -> Recipe | None:
+        """How to measure later launches like one that it has just started, if that needs no engine."""
+        return None
 
     def fast_path(self) -> FastPath | None:
         return None

@@ -154,12 +154,12 @@ class ShardWriter:
     def add_source(self, file: str, line: int, text: str) -> None:
         self._write("sources", file, line, text)
 
-    def add_dispatch(self, kernel: int, grid: Sequence[int], note: str | None = None) -> int:
-        """Records a launch, and gives its id. With no note, its results are to follow."""
+    def add_dispatch(self, kernel: int, grid: Sequence[int], note: str | None = None, time_ns: int = 0) -> int:
+        """Records a launch of now or of that time, and gives its id. With no note, its results are to follow."""
         dispatch = next(self._numbers, 0) or self._take_numbers()
         # This runs for every launch, so it does without the JSON encoder.
         (x, y, z), reason = grid, json.dumps(note) if note else "null"
-        self._append(f'\n["dispatch",{dispatch},{kernel},{x},{y},{z},{time.time_ns()},{reason}]'.encode())
+        self._append(f'\n["dispatch",{dispatch},{kernel},{x},{y},{z},{time_ns or time.time_ns()},{reason}]'.encode())
         return dispatch
 
     def add_known(self, earlier: int, time_ns: int) -> int:
@@ -200,10 +200,10 @@ class ShardWriter:
     def set_shape(self, dispatch: int, shape: int, is_similar: bool) -> None:
         self._append(b'\n["dispatch_shapes",%d,[[%d,%d]]]' % (dispatch, shape, is_similar))
 
-    def add_repeat(self, kernel: int, grid: Sequence[int], shape: int, is_similar: bool) -> int:
+    def add_repeat(self, kernel: int, grid: Sequence[int], shape: int, is_similar: bool, time_ns: int = 0) -> int:
         """Records an uninstrumented launch for which a shape's analysis stands, and gives its id."""
         dispatch = next(self._numbers, 0) or self._take_numbers()
-        fields = dispatch, kernel, *grid, time.time_ns(), shape, is_similar
+        fields = dispatch, kernel, *grid, time_ns or time.time_ns(), shape, is_similar
         self._append(b'\n["repeat",%d,%d,%d,%d,%d,%d,%d,%d]' % fields)
         return dispatch
 

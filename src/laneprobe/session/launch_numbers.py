@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from laneprobe.errors import UsageError
 
+NEVER = 1 << 63
+"""A number that no launch has."""
 _NUMBER = "[0-9]{1,19}"
 _RANGE = rf"{_NUMBER}(?:-(?:{_NUMBER})?)?"
 _CHOICE = re.compile(rf"({_RANGE}(?:,{_RANGE})*)(?:(:)({_NUMBER})?(?::({_NUMBER})?)?)?")
@@ -50,6 +52,12 @@ class LaunchNumbers:
             for first, last in self.ranges
             if first <= number
         )
+
+    def next_change(self, number: int) -> int:
+        """The numbers from this one up to that are all listed, or none is."""
+        edges = [edge for first, last in self.ranges for edge in (first, last and last + 1) if edge]
+        copies = {edge: max((number - edge) // self.stride + 1, 0) for edge in edges}
+        return min((edge + self.stride * copy for edge, copy in copies.items() if copy < self.copies), default=NEVER)
 
 
 def _range(text: str) -> tuple[int, int | None]:

@@ -4,10 +4,10 @@ import os
 import random
 import re
 import threading
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from ctypes import c_int
+from ctypes import c_int, c_uint64
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -76,10 +76,10 @@ class Session:
         """A frontend may set it before the first launch."""
         self.settings, self.metrics = settings, metrics_for(settings.analyzers)
         self._pattern = None if settings.kernels is None else re.compile(settings.kernels)
-        self._listed = launch_numbers(settings.dispatches)
+        self.listed = launch_numbers(settings.dispatches)
         self.takes_all = not (self._pattern or any(settings.selection.blocks)) and settings.dispatches == "all"
         """No filter has to see a launch, but for those of `watch`."""
-        self._other_metrics = metrics_for(name for name in settings.analyzers if name != names.PERFORMANCE)
+        self.other_metrics = metrics_for(name for name in settings.analyzers if name != names.PERFORMANCE)
         self._is_emulated = settings.is_emulated
         self._stopped: str | None = None
         if settings.folder:
@@ -90,14 +90,19 @@ class Session:
     def _start(self) -> None:
         self._recorder: Recorder | None = None
         self._lock = threading.RLock()
-        self._seen: Counter[str] = Counter()
+        self.launch_counts: defaultdict[str, c_uint64] = defaultdict(c_uint64)
+        """By kernel name, for `--dispatches`."""
         self._drawn: dict[str, int] = {}
         self._autotuned: set[str] = set()
         self._announced: WeakSet[KernelInfo] = WeakSet()
-        self.shapes, self._timer = LaunchShapes(self.settings), RepeatTimer()
+        self.shapes, self.timer = LaunchShapes(self.settings), RepeatTimer()
         self._trace_writers: dict[int, TraceWriter] = {}
         # A generator of our own, since drawing from the program's would change its results.
         self._random = random.Random()
+
+    def count_with(self, new_counter: Callable[[], c_uint64]) -> None:
+        """Has the session count launches in counters that a frontend can add to. Call it before the first."""
+        self.launch_counts.default_factory = self.timer.repeats.default_factory = new_counter
 
     @cached_property
     def engine(self) -> Engine:
@@ -113,10 +118,10 @@ class Session:
         try:
             note = launch.obstacle() or self._filtered_out(launch.kernel.name, launch.grid)
             is_filtered, note = bool(note), note or self._obstacle(launch)
-            if note == notes.NOT_IN_GRAPHS and Tracer.tag and not (launch.is_remote or self._other_metrics):
+            if note == notes.NOT_IN_GRAPHS and Tracer.tag and not (launch.is_remote or self.other_metrics):
                 stand_in = self.shapes.stand_in_for_captured(launch)
                 dispatch = self._begin_captured(launch, stand_in)
-                self._timer.start(engine, dispatch, launch, stand_in or StandIn(dispatch))
+                self.timer.start(engine, dispatch, launch, stand_in or StandIn(dispatch))
                 return None
             if not note:
                 with engine.using(launch):
@@ -124,7 +129,7 @@ class Session:
                         engine.time(dispatch := self.begin(launch.kernel, launch.grid), launch)
                         return None
                     place = self.shapes.place(launch)
-                    if isinstance(place, StandIn) and not self._other_metrics:
+                    if isinstance(place, StandIn) and not self.other_metrics:
                         self._repeat(dispatch := self._begin_repeat(launch.kernel, launch.grid, place), launch, place)
                         return None
                     kernel = engine.instrument(launch)
@@ -146,6 +151,7 @@ class Session:
                 raise
         assert note is not None
         is_numbered = dispatch is not None
+        launch.note = None if is_numbered else note
         if is_filtered or not engine.can_fall_back or (launch.is_remote and dispatch is None):
             dispatch = self._leave_out(launch, None, "; ".join(filter(None, (note, engine.remark(launch)))))
             if not launch.is_remote:
@@ -160,7 +166,7 @@ class Session:
     def _obstacle(self, launch: Launch) -> str | None:
         note = self.engine.obstacle(launch)
         # For Performance alone, a graph captures the original kernel.
-        is_alone = self.shapes.is_wanted and not self._other_metrics & (Metrics.COUNTS | Metrics.FAULTS)
+        is_alone = self.shapes.is_wanted and not self.other_metrics & (Metrics.COUNTS | Metrics.FAULTS)
         return note or (notes.NOT_IN_GRAPHS if launch.capture and is_alone else None)
 
     def _begin_captured(self, launch: Launch, stand_in: StandIn | None) -> int:
@@ -177,10 +183,10 @@ class Session:
 
     def repeater(self, kernel: KernelInfo, block: Grid) -> Repeater | None:
         """The fast path of an analysed kernel's later launches, for the default stream, which no graph captures."""
-        if not (shapes := self.shapes.of(kernel)) or self._other_metrics or self.settings.dispatches != "all":
+        if not (shapes := self.shapes.of(kernel)) or self.other_metrics or self.settings.dispatches != "all":
             return None
         recorder, watch, ranges_matter = self.recorder, self.watch, self.watch.matters
-        find, count, timer = shapes.stand_in, recorder.repeater(kernel), self._timer
+        find, count, timer = shapes.stand_in, recorder.repeater(kernel), self.timer
 
         def repeat(grid: Grid, inputs: LaunchInputs) -> bool:
             ranges, left_out = watch.position() if ranges_matter.value else OUTSIDE
@@ -197,7 +203,7 @@ class Session:
     def _repeat(self, dispatch: int, launch: Launch, stand_in: StandIn) -> None:
         """Runs a later launch of a shape uninstrumented. The emulator's own times would say nothing of a GPU's."""
         if not self._is_emulated:
-            self._timer.start(self.engine, dispatch, launch, stand_in)
+            self.timer.start(self.engine, dispatch, launch, stand_in)
             return
         try:
             self.engine.run(launch)
@@ -281,11 +287,11 @@ class Session:
         if settings.dispatches == "all" or mode.trial:
             return None
         with self._lock:
-            self._seen[name] += 1
-            if self._listed and self._seen[name] not in self._listed:
+            (count := self.launch_counts[name]).value += 1
+            if self.listed and count.value not in self.listed:
                 return notes.NOT_FIRST if settings.dispatches == "1" else notes.NOT_LISTED
             # The nth launch replaces the one drawn before with chance 1/n, which gives all the same chance.
-            if settings.dispatches == "random" and self._random.randrange(self._seen[name]):
+            if settings.dispatches == "random" and self._random.randrange(count.value):
                 return notes.NOT_DRAWN
         return None
 

@@ -72,6 +72,9 @@ class KernelShapes:
         same_shape = dict(self._by_shape.get((geometry, inputs.sizes), []))
         return self._exact.get((geometry, inputs)) or same_shape.get(scale) or self._by_scale.get(scale)
 
+    def has(self, geometry: _Geometry, inputs: LaunchInputs) -> bool:
+        return (geometry, inputs) in self._exact
+
     def add(self, dispatch: int, geometry: _Geometry, inputs: LaunchInputs) -> None:
         scale = _scale(geometry, inputs)
         self._exact[geometry, inputs] = analysed = StandIn(dispatch)
@@ -97,13 +100,12 @@ class LaunchShapes:
         """
         if not self.is_wanted or launch.capture or (mode.trial and self._settings.autotune != "all"):
             return None
-        try:
-            inputs = launch.inputs()
-        except (LaneprobeError, TypeError, ValueError, IndexError):
-            # Instrumenting or starting it will name the cause.
-            inputs = LaunchInputs()
-        shapes = self.of(launch.kernel)
+        inputs, shapes = _inputs(launch), self.of(launch.kernel)
         return (shapes.stand_in(_geometry(launch), inputs) if shapes else None) or inputs
+
+    def is_analysed(self, launch: Launch) -> bool:
+        """Whether an analysed launch had its shape and its very inputs."""
+        return (shapes := self.of(launch.kernel)) is not None and shapes.has(_geometry(launch), _inputs(launch))
 
     def stand_in_for_captured(self, launch: Launch) -> StandIn | None:
         """The analysed launch that stands for one in a graph, which cannot be analysed itself."""
@@ -134,6 +136,14 @@ class LaunchShapes:
 def shape_of(launch: Launch, has_tensors: bool = True) -> LaunchShape:
     tensors = (tensor for tensor in (launch.tensors() if has_tensors else ()) if not isinstance(tensor, Bystander))
     return LaunchShape(*_geometry(launch), tuple(TensorSize(tensor.name, tensor.size) for tensor in tensors))
+
+
+def _inputs(launch: Launch) -> LaunchInputs:
+    try:
+        return launch.inputs()
+    except (LaneprobeError, TypeError, ValueError, IndexError):
+        # Instrumenting or starting it will name the cause.
+        return LaunchInputs()
 
 
 def _geometry(launch: Launch) -> _Geometry:

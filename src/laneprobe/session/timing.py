@@ -1,9 +1,11 @@
 """How the later launches of a launch shape are timed on a GPU: all by a tracer, or else some between two events."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
+from ctypes import c_uint64
 
 from laneprobe.engines.base import Engine, Launch
+from laneprobe.session.launch_numbers import NEVER
 from laneprobe.session.shapes import StandIn
 
 _FIRST_TIMED, _PERIOD = 17, 17
@@ -20,22 +22,28 @@ class Tracer:
 
 class RepeatTimer:
     def __init__(self) -> None:
-        self._repeats: Counter[int] = Counter()
+        self.repeats: defaultdict[int, c_uint64] = defaultdict(c_uint64)
+        """By the analysed launch."""
 
     def needs_events(self, stand_in: StandIn) -> bool:
-        count = self._repeats[stand_in.dispatch]
+        return not Tracer.tag and self.next_timed(stand_in) == self.repeats[stand_in.dispatch].value
+
+    def next_timed(self, stand_in: StandIn) -> int:
+        """The count of repeats at which events are next due."""
+        count = self.repeats[stand_in.dispatch].value
         # Launches of similar shapes do not take the time of the one that stands for them.
-        is_due = stand_in.is_similar or count < _FIRST_TIMED or (count < _LAST_TIMED and not count % _PERIOD)
-        return is_due and not Tracer.tag
+        if stand_in.is_similar or count < _FIRST_TIMED:
+            return count
+        return due if (due := count + -count % _PERIOD) < _LAST_TIMED else NEVER
 
     def announce(self, dispatch: int, shape: int) -> None:
         """Call it just before the launch starts."""
         if tag := Tracer.tag:
             tag(dispatch)
             # Should the tracer give way, the longer times of events are not to mix with its own.
-            self._repeats[shape] = _LAST_TIMED
+            self.repeats[shape].value = _LAST_TIMED
         else:
-            self._repeats[shape] += 1
+            self.repeats[shape].value += 1
 
     def start(self, engine: Engine, dispatch: int, launch: Launch, stand_in: StandIn) -> None:
         needs_events = self.needs_events(stand_in) and not launch.capture

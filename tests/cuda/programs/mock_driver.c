@@ -75,6 +75,7 @@ int cuKernelGetFunction(struct thing **out, struct thing *kernel) { return make(
 int cuStreamIsCapturing(word stream, int *out) { return *out = stream == 99, 0; }
 int cuStreamGetCaptureInfo_v2(word stream, int *out, word *id) { return *id = *out = stream == 99, 0; }
 int cuStreamGetCtx(word stream, word *out) { return *out = 1, 0; }
+int cuCtxGetCurrent(word *out) { return *out = 1, 0; }
 int cuFuncGetModule(struct thing **out, struct thing *f) { return make(out, "", f); }
 int cuLibraryLoadData(struct thing **out, char *image) { return make(out, "", &(struct thing){.image = image}); }
 int cuModuleLoadData(struct thing **out, char *image) {
@@ -96,10 +97,11 @@ int cuMemGetAddressRange_v2(word *start, word *size, word address) {
 
 #define COPIES(name) int name(void *to, void *from, size_t size) { return memcpy(to, from, size), 0; }
 COPIES(cuMemcpyHtoD_v2) COPIES(cuMemcpyDtoH_v2) COPIES(cuMemcpyHtoDAsync_v2) COPIES(cuMemcpyDtoHAsync_v2)
+COPIES(cuMemcpyDtoDAsync_v2)
 
 #define MAKES(name) int name(struct thing **out) { return make(out, "", &nothing); }
 MAKES(cuModuleLoad) MAKES(cuLibraryLoadFromFile) MAKES(cuStreamCreate)
-MAKES(cuEventCreate) MAKES(cuCtxGetCurrent) MAKES(cuDevicePrimaryCtxRetain)
+MAKES(cuEventCreate) MAKES(cuDevicePrimaryCtxRetain)
 
 #define SUCCEEDS(name) int name(void) { return 0; }
 SUCCEEDS(cuInit) SUCCEEDS(cuDeviceGet) SUCCEEDS(cuCtxSetCurrent) SUCCEEDS(cuCtxPushCurrent_v2) SUCCEEDS(cuCtxPopCurrent_v2)

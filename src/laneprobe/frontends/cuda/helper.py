@@ -28,7 +28,7 @@ _MEMORY_TYPE = 2
 class CudaHelper(GpuHelper[CudaImage]):
     def __init__(self, program: Process, session: Session) -> None:
         super().__init__(program, session)
-        session.runtime = RemoteLink(program)
+        session.runtime = self._link = RemoteLink(program)
         # The engine makes the link the driver's, before any call of that.
         self._engine, self._changes = session.engine, 0
         self._tensor_maps = TensorMaps(program)
@@ -48,8 +48,11 @@ class CudaHelper(GpuHelper[CudaImage]):
             # A kernel has faulted, which the program learns from its own calls.
             return RUN_ORIGINAL
         if answer == STOP:
-            self._engine.reset()
+            self._reset()
         return answer
+
+    def _function(self, name: str) -> int:
+        return self._link.address_of(name)
 
     def _launch(self, name: str, words: Words) -> bool:
         if name.startswith("cuGraphLaunch"):
@@ -58,7 +61,7 @@ class CudaHelper(GpuHelper[CudaImage]):
         if self._has_xla and is_autotuning(self._symbol_of(call.kernel), self.session.watch.position().ranges):
             say_once("the trials of XLA's autotuning run as they are, and are left out of the report")
             return False
-        return not self._is_for_replays(call.stream) and self._offer(self._describe(call))
+        return not self._is_for_replays(call.stream) and self._offer(self._describe(call), words)
 
     def _describe(self, call: CudaLaunchCall) -> CudaLaunch:
         call = call._replace(is_library_kernel=call.kernel in self._library_kernels)
@@ -101,7 +104,8 @@ class CudaHelper(GpuHelper[CudaImage]):
         """An image that the program read or built belongs to the library that loads it."""
         self._images[words[0]] = CudaImage(self.program, words[1], words[1:3])
         self._images[words[0]].keep()
-        self._has_xla = self._has_xla or is_xla(self._images[words[0]].path())
+        if is_xla(self._images[words[0]].path()):
+            self._has_xla = self.plans.keys_ranges = True
 
     def _loaded_file(self, words: Words) -> None:
         path = self.program.path_at(words[1])
@@ -135,10 +139,11 @@ class CudaHelper(GpuHelper[CudaImage]):
         return CudaCopies(self.program, mover)
 
     def _ending(self, words: Words) -> None:
-        self._engine.reset()
+        self._reset()
 
 
 def main() -> None:
     channel, settings = connect(), Settings.from_environment()
+    CudaHelper(channel, Session(settings, Watch(settings), channel.pid)).serve(channel)
     # With the program gone there is no driver to ask, so nothing may run at exit. The command reads what it left.
-    channel.serve(CudaHelper(channel, Session(settings, Watch(settings), channel.pid)).answer, lambda: os._exit(0))
+    os._exit(0)

@@ -5,13 +5,14 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from ctypes import c_void_p
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from laneprobe.drivers import cuda
 from laneprobe.drivers.cuda import PER_THREAD_STREAM
-from laneprobe.engines.base import Launch, LaunchInputs
+from laneprobe.engines.base import LaunchInputs
 from laneprobe.engines.host_launch import HostLaunch
 from laneprobe.engines.kernel_code import PtxCode
+from laneprobe.engines.recipe import Call, Late
 from laneprobe.engines.sink import Grid
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.cuda.arguments import Word
@@ -19,8 +20,8 @@ from laneprobe.frontends.cuda.images import CudaImage
 from laneprobe.frontends.cuda.loaded_kernel import LoadedKernel
 from laneprobe.frontends.cuda.tensor_maps import TensorMaps
 from laneprobe.frontends.native.helper import GpuHelper, NativeKernel
+from laneprobe.frontends.native.launch import FindAllocation, NativeLaunch, Signature
 from laneprobe.frontends.native.process import Process
-from laneprobe.isa.amd.code_object import DeviceVariable
 from laneprobe.isa.nvidia.excerpt import PtxParameter
 from laneprobe.measurements.faults import Argument, EarlierLaunch
 from laneprobe.measurements.pages import Tensor, carve
@@ -33,6 +34,8 @@ _MOST_EXTRAS = 16
 _IN_GRAPH = "it was captured into a CUDA graph of a Python program, whose replays measure only Triton's kernels"
 UNNAMED = "a kernel that the driver does not name"
 _OLD_DRIVER = "CUDA C++ needs the driver of CUDA 12.3 or later"
+
+_Word = TypeVar("_Word")
 
 
 class CudaLaunchCall(NamedTuple):
@@ -54,11 +57,11 @@ class CudaLaunchCall(NamedTuple):
     is_library_kernel: bool = False
     """Its handle is a `CUkernel`, which stands for a function in each context."""
 
-    def words_for(self, function: int, values: int) -> list[int]:
-        """The same call, for another function and its arguments."""
+    def words_for(self, words: Sequence[_Word], function: int, values: _Word) -> list[_Word | int]:
+        """The words of a call like this one, changed for another function and its arguments."""
         if "Ex" in self.call:
-            return [self.words[0], function, values, 0]
-        return [function, *self.words[1:9], values, 0]
+            return [words[0], function, values, 0]
+        return [function, *words[1:9], values, 0]
 
 
 def read_launch(program: Process, call: str, words: Sequence[int]) -> CudaLaunchCall:
@@ -113,9 +116,7 @@ def argument_values(program: Process, launch: CudaLaunchCall, parameters: Sequen
     raise LaneprobeError("its arguments were not given as the driver expects them")
 
 
-class CudaLaunch(Launch):
-    is_remote = True
-
+class CudaLaunch(NativeLaunch):
     def __init__(
         self,
         helper: GpuHelper[CudaImage],
@@ -142,11 +143,30 @@ class CudaLaunch(Launch):
         return self._code
 
     def tensors(self) -> Iterator[Tensor]:
+        return self.tensors_in(self._words, self._helper.allocation_around)
+
+    def tensors_in(self, values: Sequence[bytes], find: FindAllocation) -> Iterator[Tensor]:
         return carve(
-            (word.name, word.value(self._words), span.start, span.end)
+            (word.name, word.value(values), span.start, span.end)
             for word in self._pointers
-            if (span := self._helper.allocation_around(word.value(self._words)))
+            if (span := find(word.value(values)))
         )
+
+    def signature(self) -> Signature:
+        try:
+            loaded = self._loaded
+        except LaneprobeError:
+            return Signature()
+        parameters = [(parameter.offset, parameter.size) for parameter in loaded.code.parameters]
+        words = [(word.position, word.offset) for word in loaded.words if word.position < len(parameters)]
+        return Signature(parameters, words, self._pointers, self._words)
+
+    def planned_call(self, function: int) -> Call:
+        words = [Late("call", at) for at in range(9)]
+        return Call(self._call.call, self._call.words_for(words, function, Late("values")))
+
+    def preparations(self, function: int) -> Sequence[Call]:
+        return [Call(*copy) for copy in self._loaded.constant_copies(function, self.stream)]
 
     def parameters(self) -> Sequence[bytes]:
         return self._words[:-1]
@@ -179,7 +199,7 @@ class CudaLaunch(Launch):
         words = self._call.words[:11]
         if function:
             packed = self._helper.program.stage_values([*self._words[:-1], workspace.to_bytes(8, "little")])
-            words = self._call.words_for(function, packed)
+            words = self._call.words_for(words, function, packed)
         cuda.call(self._call.call, *map(c_void_p, words))
 
     @cached_property
@@ -191,9 +211,7 @@ class CudaLaunch(Launch):
     @cached_property
     def _loaded(self) -> LoadedKernel:
         loaded = self._kernel.loaded.built(self.device, self._find_in_context)
-        self._helper.variables = {
-            variable.symbol: DeviceVariable(variable.address, variable.size) for variable in loaded.variables
-        }
+        self._helper.note_variables(self._kernel.binary, ((address, size) for _, address, size in loaded.variables))
         return loaded
 
     def _find_in_context(self) -> LoadedKernel:

@@ -96,8 +96,15 @@ class LoadedKernel:
             for attribute in _SETTABLE:
                 self._copy_attribute(attribute, c_void_p(function))
             self._changes[function] = changes
-        for original, copy in self._constants[function]:
-            cuda.call("cuMemcpyDtoDAsync_v2", *map(c_void_p, (copy, original.address, original.size, stream)))
+        for name, words in self.constant_copies(function, stream):
+            cuda.call(name, *map(c_void_p, words))
+
+    def constant_copies(self, function: int, stream: int) -> list[tuple[str, tuple[int, ...]]]:
+        """The calls that give an instrumented function the program's constants, each with its words."""
+        return [
+            ("cuMemcpyDtoDAsync_v2", (copy, original.address, original.size, stream))
+            for original, copy in self._constants[function]
+        ]
 
     def _load(self, ptx: str) -> LoadedFunction:
         metrics = self._session.metrics

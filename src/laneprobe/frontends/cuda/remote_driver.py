@@ -18,10 +18,14 @@ class RemoteLink(Link):
         self._program, self._functions = program, dict[str, int]()
         self._mapped: dict[int, tuple[int, Array]] = {}
 
-    def function(self, name: str) -> Callable[..., int]:
+    def address_of(self, name: str) -> int:
+        """Of a driver function in the program, or 0."""
         if name not in self._functions:
             self._functions[name] = self._program.call("laneprobe_driver_function", name.encode())
-        return partial(self._call, self._functions[name])
+        return self._functions[name]
+
+    def function(self, name: str) -> Callable[..., int]:
+        return partial(self._call, self.address_of(name))
 
     def _call(self, function: int, *arguments: Any) -> int:
         if not function:

@@ -12,10 +12,27 @@
 #define WRAPPER "\xb1\x43\x62\x46"
 #define FAT "\x50\xed\x55\xba"
 
-enum { CUDA_SUCCESS, CUDA_ERROR_NOT_FOUND = 500, LEGACY = 1, PER_THREAD = 2 };
+enum { CUDA_SUCCESS, CUDA_ERROR_NOT_FOUND = 500, LEGACY = 1 };
 enum { KEPT_HANDLES = 1 << 14, PRELINKED = 2 };
+enum { ATTRIBUTE_BYTES = 72, COOPERATIVE = 2, CLUSTER = 4 };
 
-static int has_results, has_finished;
+static int has_finished;
+
+void *laneprobe_driver_function(const char *name) {
+  static void *driver;
+  if (!driver) driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  void *found = driver ? loaders_dlsym()(driver, name) : NULL;
+  dlerror();
+  return found;
+}
+
+/* Whether a call of the driver succeeds. */
+#define SUCCEEDS(name, ...)                                 \
+  ({                                                        \
+    static function found;                                  \
+    if (!found) found = laneprobe_driver_function(#name);   \
+    found && (int)run(found, WORDS(__VA_ARGS__)) == CUDA_SUCCESS; \
+  })
 
 /* With PyTorch, Triton's frontend measures its own kernels and counts those of libraries, which must not wait for us.
    Looking for PyTorch is slow, so that is done only when code is loaded or memory is allocated. */
@@ -115,8 +132,47 @@ static void enumerated(word children, uint32_t count, word parent, int are_kerne
   for (uint32_t at = 0; at < count; at++) derived(AT(children + 8 * at), parent, are_kernels);
 }
 
-static void collect(void) {
-  if (__atomic_exchange_n(&has_results, 0, __ATOMIC_RELAXED)) ask("collect", WORDS(0));
+static void unloading(word handle) {
+  if (is_wanted(handle)) post("unloaded", WORDS(handle)), drop_plans();
+}
+
+/* Many programs set an attribute to the same value before each launch. A function has no `device`. */
+static word set_attribute(function real, const word *words, word kernel, word attribute, word value, const word *device) {
+  if (!is_wanted(kernel)) return run(real, words);
+  int before;
+  int is_known = device ? SUCCEEDS(cuKernelGetAttribute, (word)&before, attribute, kernel, *device)
+                        : SUCCEEDS(cuFuncGetAttribute, (word)&before, attribute, kernel);
+  word result = run(real, words);
+  if ((int)result == CUDA_SUCCESS && !(is_known && before == (int)value)) post("changed", WORDS(0)), drop_plans();
+  return result;
+}
+
+static int locate(struct launch *launch) {
+  word is_capturing = 0, current = 0, stream = launch->stream;
+  if (!SUCCEEDS(cuStreamIsCapturing, stream, (word)&is_capturing) || is_capturing) return 0;
+  if (!SUCCEEDS(cuStreamGetCtx, stream, (word)&launch->context)) return 0;
+  return stream <= PER_THREAD || (SUCCEEDS(cuCtxGetCurrent, (word)&current) && current == launch->context);
+}
+
+static void clear_error(void) {}
+
+/* Gives 0 for a call that can have no plan. launch.py reads the same. */
+static int read_launch(const char *name, struct launch *launch) {
+  if (strstr(name, "KernelEx")) {
+    const struct configuration *given = read_configured_launch(launch, 1);
+    if (!given) return 0;
+    for (u32 at = 0; given->attributes && at < given->attribute_count; at++) {
+      const u32 *attribute = (const u32 *)(given->attributes + at * ATTRIBUTE_BYTES);
+      if (attribute[0] == COOPERATIVE) launch->details[0] = attribute[2];
+      if (attribute[0] == CLUSTER) memcpy(launch->details + 1, attribute + 2, 3 * sizeof(u32));
+    }
+  } else if (strstr(name, "Kernel") && !strstr(name, "Multi")) {
+    read_module_launch(launch, strstr(name, "Cooperative") != NULL);
+  } else {
+    return 0;
+  }
+  if (!launch->stream && strstr(name, "_ptsz")) launch->stream = PER_THREAD;
+  return 1;
 }
 
 static void ending(void) { ask_if_open("ending", WORDS(0)); }
@@ -126,20 +182,12 @@ static void finish(void) { has_finished = 1, ending(); }
 static word launch(const char *name, word kernel, function real, const word *words) {
   static int is_first = 1;
   if (!is_wanted(kernel)) return run(real, words);
-  int64_t answer = ask(name, words);
-  if (answer == ANSWER_LAUNCHED) has_results = 1;
+  struct launch launch = {real, words};
+  int has_started = offer_launch(name, words, !has_finished && read_launch(name, &launch) ? &launch : NULL);
   /* Handlers run in reverse order, so this one runs while the runtime still works. A later one may launch too. */
   if (__atomic_exchange_n(&is_first, 0, __ATOMIC_RELAXED)) atexit(finish);
   if (has_finished) ending();
-  return answer == ANSWER_LAUNCHED ? CUDA_SUCCESS : run(real, words);
-}
-
-void *laneprobe_driver_function(const char *name) {
-  static void *driver;
-  if (!driver) driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  void *found = driver ? loaders_dlsym()(driver, name) : NULL;
-  dlerror();
-  return found;
+  return has_started ? CUDA_SUCCESS : run(real, words);
 }
 
 static void interpose_on(const char *name, void **found);
@@ -150,19 +198,18 @@ static void interpose_on(const char *name, void **found);
 #define LOAD ON_SUCCESS(loaded(AT(w0), w1, __builtin_return_address(0)))
 #define LOAD_FILE ON_SUCCESS(loaded_file(AT(w0), (char *)w1))
 #define DERIVE(is_kernel) ON_SUCCESS(derived(AT(w0), w1, is_kernel))
-#define UNLOAD BEFORE(if (is_wanted(w0)) post("unloaded", WORDS(w0)))
-#define ALLOCATE(address, size) ON_SUCCESS(post("allocated", WORDS(address, size)))
+#define UNLOAD BEFORE(unloading(w0))
+#define ALLOCATE(address, size) ON_SUCCESS(allocated(address, size))
 #define ALLOCATE_ON_GPU(size, stream) ON_SUCCESS(has_pytorch = is_in_pytorch(); allocated_on_gpu(AT(w0), size, stream))
 #define ALLOCATE_BLOCK(stream) words[1] = with_margin(w1); ALLOCATE_ON_GPU(w1, stream)
 #define ADD_NODE(about) ON_SUCCESS(if (*(int *)about == ALLOCATING_NODE) allocated_by_node())
 #define INSTANTIATE ON_SUCCESS(graph_changed(__func__, WORDS(AT(w0), w1)))
 #define UPDATE ON_SUCCESS(graph_changed(__func__, words))
 #define DESTROYING if (channel.state == CHANNEL_OPEN) graph_changed(__func__, words)
-#define FREE BEFORE(post("freed", WORDS(w0)))
-#define CHANGE(kernel) ON_SUCCESS(if (is_wanted(kernel)) post("changed", WORDS(0)))
+#define FREE BEFORE(freed(w0))
+#define SET(...) return set_attribute(real, words, __VA_ARGS__)
 /* Sanitize's replays must know what a tensor map says. Triton, which makes one for each launch, tells them itself. */
 #define ENCODE ON_SUCCESS(if (takes_all() && getenv("LANEPROBE_MARGINS")) ask("encoded", words))
-/* What has been measured is kept even if the program then aborts. */
 #define WAIT ON_SUCCESS(collect())
 
 /* Each has its name, the ending of its symbol, and the version and flag under which `cuGetProcAddress` gives it. */
@@ -189,8 +236,8 @@ static void interpose_on(const char *name, void **found);
   HOOK(cuLibraryEnumerateKernels, , 12040, LEGACY, ON_SUCCESS(enumerated(w0, w1, w2, 1)))                 \
   HOOK(cuModuleUnload, , 12000, LEGACY, UNLOAD)                                                           \
   HOOK(cuLibraryUnload, , 12000, LEGACY, UNLOAD)                                                          \
-  HOOK(cuFuncSetAttribute, , 12000, LEGACY, CHANGE(w0))                                                   \
-  HOOK(cuKernelSetAttribute, , 12000, LEGACY, CHANGE(w2))                                                 \
+  HOOK(cuFuncSetAttribute, , 12000, LEGACY, SET(w0, w1, w2, NULL))                                          \
+  HOOK(cuKernelSetAttribute, , 12000, LEGACY, SET(w2, w0, w1, &w3))                                        \
   HOOK(cuTensorMapEncodeTiled, , 12000, LEGACY, ENCODE)                                                   \
   HOOK(cuCtxDestroy, , 2000, LEGACY, BEFORE(ending()))                                                    \
   HOOK(cuCtxDestroy, _v2, 12000, LEGACY, BEFORE(ending()))                                                \

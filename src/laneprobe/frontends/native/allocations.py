@@ -2,11 +2,9 @@
 
 from bisect import bisect_right, insort
 from collections import deque
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from itertools import count
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, Protocol
 
-from laneprobe.isa.amd.code_object import DeviceVariable
 from laneprobe.measurements.faults import Argument, EarlierLaunch
 
 _FREED_KEPT = 4096
@@ -17,6 +15,10 @@ class Allocation(NamedTuple):
     end: int
     identity: Hashable = None
     """What tells it from an earlier one at the same address. With None, no history is kept of it."""
+
+
+History = dict[int, tuple[Hashable, EarlierLaunch]]
+"""By an allocation's start: its identity, and the launch that had it last."""
 
 
 class PointerPlace(Protocol):
@@ -34,57 +36,65 @@ class PointerPlace(Protocol):
 class Allocations:
     """The bounds of a native kernel's pointers, and the launch that had each allocation last."""
 
-    def __init__(self, find: Callable[[int], Allocation | None]) -> None:
+    def __init__(self, find: Callable[[int], Allocation | None], history: History | None = None) -> None:
         """`find` gives the allocation that holds an address."""
-        self._find, self._previous = find, dict[int, tuple[Hashable, EarlierLaunch]]()
+        self._find, self._history = find, history or {}
+
+    def extent_of(self, pointer: PointerPlace, values: Sequence[bytes]) -> Allocation | None:
+        address = _address(pointer, values)
+        # One past the end is a pointer too.
+        return (self._find(address) or self._find(address - 1)) if address else Allocation(0, 0)
+
+    def hand_over(self, allocations: Sequence[Allocation], launch: EarlierLaunch) -> History:
+        """Notes that a launch has the allocations, and gives their history before it."""
+        history = self._history
+        before = {start: history[start] for start, _, _ in allocations if start in history}
+        history.update({start: (identity, launch) for start, _, identity in allocations if identity is not None})
+        return before
 
     def arguments(
         self, pointers: Sequence[PointerPlace], values: Sequence[bytes], launch: EarlierLaunch
     ) -> list[Argument | None]:
         """The bounds of each pointer. `values` are those of all the kernel's own arguments."""
-        found: list[Argument | None] = []
-        given: dict[int, tuple[Hashable, EarlierLaunch]] = {}
-        for parameter in pointers:
-            address = int.from_bytes(values[parameter.position][parameter.offset : parameter.offset + 8], "little")
-            allocation = self._find(address) if address else Allocation(0, 0)
-            # One past the end is a pointer too.
-            if not (allocation := allocation or self._find(address - 1)):
-                found.append(None)
-                continue
-            start, end, identity = allocation
-            then, previous = self._previous.get(start, (None, None))
-            found.append(
-                parameter.within(address, start, end)._replace(previous=previous if then == identity else None)
-            )
-            given |= {} if identity is None else {start: (identity, launch)}
-        self._previous |= given
-        return found
+        extents = [self.extent_of(pointer, values) for pointer in pointers]
+        before = self.hand_over([*filter(None, extents)], launch)
+
+        def argument(pointer: PointerPlace, start: int, end: int, identity: Hashable) -> Argument:
+            then, previous = before.get(start, (None, None))
+            own = pointer.within(_address(pointer, values), start, end)
+            return own._replace(previous=previous if then == identity else None)
+
+        return [extent and argument(pointer, *extent) for pointer, extent in zip(pointers, extents, strict=True)]
+
+
+def _address(pointer: PointerPlace, values: Sequence[bytes]) -> int:
+    return int.from_bytes(values[pointer.position][pointer.offset : pointer.offset + 8], "little")
 
 
 class ProgramMemory:
-    """The program's live allocations, and the latest that it freed."""
+    """The program's live allocations, the latest that it freed, and its variables. `c/extents.h` has them too."""
 
     def __init__(self) -> None:
         self._starts: list[int] = []
         self._allocations: dict[int, Allocation] = {}
-        self._identities = count()
         self._freed: deque[Allocation] = deque(maxlen=_FREED_KEPT)
+        self.variables: dict[Allocation, object] = {}
+        """Those of the kernels that have been launched, each with its binary."""
 
-    def add(self, start: int, size: int) -> None:
+    def add(self, start: int, size: int, identity: int) -> None:
         if start not in self._allocations:
             insort(self._starts, start)
-        self._allocations[start] = Allocation(start, start + size, next(self._identities))
+        self._allocations[start] = Allocation(start, start + size, identity)
 
     def remove(self, start: int) -> None:
         if allocation := self._allocations.pop(start, None):
             self._freed.append(allocation)
             del self._starts[bisect_right(self._starts, start) - 1]
 
-    def around(self, address: int, variables: Mapping[str, DeviceVariable]) -> Allocation | None:
+    def around(self, address: int) -> Allocation | None:
         if (at := bisect_right(self._starts, address)) and address < self._allocations[self._starts[at - 1]].end:
             return self._allocations[self._starts[at - 1]]
-        spans = (Allocation(start, start + size) for start, size in variables.values())
-        return next((span for span in spans if span.start <= address < span.end), None)
+        return next((span for span in self.variables if span.start <= address < span.end), None)
 
     def was_freed(self, address: int) -> bool:
         return any(allocation.start <= address < allocation.end for allocation in self._freed)

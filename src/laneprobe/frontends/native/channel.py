@@ -54,17 +54,23 @@ class Channel(Process):
         self._scratch, self._scratch_size = 0, 0
         self._is_serving = False
 
-    def serve(self, handle: Handler, at_end: Callable[[], None] = lambda: None) -> None:
-        """Until the program ends. If it does so in the middle of a call, the helper ends at once."""
+    def serve(self, handle: Handler, catch_up: Callable[[], float | None] = lambda: None) -> None:
+        """Until the program ends. If it does so in the middle of a call, the helper ends at once.
+
+        `catch_up` runs before each call that wants an answer. It may give the seconds after which to run it again.
+        """
         threading.Thread(target=self._watch, daemon=True).start()
         while len(data := self._link.recv(_CALL_FORMAT.size, socket.MSG_WAITALL)) == _CALL_FORMAT.size:
             name, wants_answer, *words = _CALL_FORMAT.unpack(data)
+            if wants_answer:
+                catch_up()
             self._is_serving = True
             answer = handle(name.rstrip(b"\0").decode(), words)
             self._is_serving = False
             if wants_answer:
                 self._send(_order(_RETURN, answer))
-        at_end()
+                while (seconds := catch_up()) and not select.select([self._link], [], [], seconds)[0]:
+                    pass
 
     def _watch(self) -> None:
         poll = select.poll()

@@ -1,28 +1,31 @@
 """The helper process of a program on a GPU. Each message of `c/interposing.h`, and of its includer, is a method."""
 
+import struct
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Generic, TypeVar
 
-from laneprobe.engines.base import Launch
 from laneprobe.engines.kernel_code import BuildCache
 from laneprobe.errors import LaneprobeError, StoppedAtFault, say
 from laneprobe.frontends.native.allocations import Allocation, Allocations, ProgramMemory
 from laneprobe.frontends.native.binary_files import BinaryFile
+from laneprobe.frontends.native.channel import Channel
 from laneprobe.frontends.native.graph_copy import GraphRuntime
 from laneprobe.frontends.native.graph_replays import GraphReplays
+from laneprobe.frontends.native.launch import NativeLaunch
+from laneprobe.frontends.native.plans import Plans
 from laneprobe.frontends.native.process import WORD_MASK, Process
 from laneprobe.frontends.native.stub.calls import ApiCall
 from laneprobe.frontends.native.stub.copies import Copies, Mover, Overrun
 from laneprobe.frontends.native.stub.copy_checks import BoundsMover, CopyChecks
 from laneprobe.frontends.native.stub.status import Refusal
-from laneprobe.isa.amd.code_object import DeviceVariable
 from laneprobe.isa.demangler import demangled
 from laneprobe.notes import EXCLUDED
 from laneprobe.recording.recorder import KernelInfo
+from laneprobe.session.repetition import repetition_of
 from laneprobe.session.session import Session
 
 RUN_ORIGINAL, LAUNCHED, STOP = range(3)
@@ -51,14 +54,49 @@ class GpuHelper(ABC, Generic[_Binary]):
 
     def __init__(self, program: Process, session: Session) -> None:
         self.program, self.session, self._memory = program, session, ProgramMemory()
-        self.variables: Mapping[str, DeviceVariable] = {}
-        """Those of the module whose kernel is being launched."""
         self.bounds = Allocations(self.allocation_at)
+        self.plans = Plans(program, session, self.bounds, self._function)
+        self._has_new_variables = False
         self._kernels: dict[tuple[_Binary | None, int | str], NativeKernel[_Binary]] = {}
+
+    def serve(self, channel: Channel) -> None:
+        """Until the program ends. With that gone, there is no runtime to ask."""
+        try:
+            channel.serve(self.answer, self.plans.read_journal)
+        finally:
+            self.plans.settle()
+
+    @abstractmethod
+    def _function(self, name: str) -> int:
+        """The address of one of the runtime's own functions in the program."""
+
+    def note_variables(self, binary: _Binary | None, variables: Iterable[tuple[int, int]]) -> None:
+        """Takes the address and the size of each."""
+        before = len(self._memory.variables)
+        self._memory.variables |= {Allocation(start, start + size): binary for start, size in variables}
+        self._has_new_variables |= len(self._memory.variables) > before
+
+    def _share_variables(self) -> None:
+        if self._has_new_variables:
+            extents = [struct.pack("3Q", start, end, 0) for start, end, _ in self._memory.variables]
+            self.program.call("laneprobe_set_variables", b"".join(extents), len(extents))
+            self._has_new_variables = False
+
+    def _forget_variables(self, binary: _Binary | None = None) -> None:
+        """Those of one binary, or all."""
+        self._memory.variables = {own: of for own, of in self._memory.variables.items() if binary and of is not binary}
+        self._has_new_variables = True
+
+    def _reset(self) -> None:
+        """Records all results, before the program destroys what they need."""
+        self.plans.drop()
+        self.session.engine.reset()
+        self.plans.settle()
+        self._forget_variables()
 
     def allocation_around(self, address: int) -> Allocation | None:
         """The live allocation or the variable that holds an address."""
-        return self._memory.around(address, self.variables)
+        return self._memory.around(address)
 
     def allocation_at(self, address: int) -> Allocation | None:
         """As `allocation_around`, but freed memory is an empty allocation."""
@@ -88,6 +126,7 @@ class GpuHelper(ABC, Generic[_Binary]):
 
     def _forget_kernels(self, binary: _Binary) -> None:
         self._kernels = {key: kernel for key, kernel in self._kernels.items() if kernel.binary is not binary}
+        self._forget_variables(binary)
 
     @cached_property
     def graphs(self) -> GraphReplays:
@@ -104,14 +143,22 @@ class GpuHelper(ABC, Generic[_Binary]):
             return bool(stream and not self._is_python and self._graph_runtime.number("StreamIsCapturing", stream))
         return False
 
-    def _offer(self, launch: Launch) -> bool:
-        self.session.launch(launch)
+    def _offer(self, launch: NativeLaunch, words: Words) -> bool:
+        """The last word of the program's call says whether that can have a plan."""
+        kernel = self.session.launch(launch)
+        if words[-1] and self.plans.is_on and not launch.was_refused:
+            self._share_variables()
+            with suppress(LaneprobeError):
+                if repetition := repetition_of(self.session, launch, kernel):
+                    self.plans.offer(launch, repetition)
         return launch.has_started
 
     def answer(self, name: str, words: Words) -> int:
         try:
             if "Launch" in name:
-                return LAUNCHED if self._launch(name, words) else RUN_ORIGINAL
+                has_started = self._launch(name, words)
+                self._share_variables()
+                return LAUNCHED if has_started else RUN_ORIGINAL
             if "Graph" in name:
                 self.graphs.follow(name, words)
             elif "Mem" in name:
@@ -162,6 +209,7 @@ class GpuHelper(ABC, Generic[_Binary]):
             # Any later kernel may read the block.
             lack = f"unwritten memory may be missed, as --uninitialized could not fill a block of {size:,} bytes"
             self.session.recorder.note_from_now(f"{lack}: {error}")
+            self.plans.stop()
 
     def _unfilled(self, words: Words) -> None:
         self.session.recorder.add_to_list("losses", _GRAPH_MEMORY)
@@ -170,7 +218,7 @@ class GpuHelper(ABC, Generic[_Binary]):
         self.session.engine.poll()
 
     def _allocated(self, words: Words) -> None:
-        self._memory.add(words[0], words[1])
+        self._memory.add(*words[:3])
 
     def _freed(self, words: Words) -> None:
         self._memory.remove(words[0])

@@ -38,6 +38,9 @@ class HipHelper(GpuHelper[GpuBinary]):
             self._describe,
         )
 
+    def _function(self, name: str) -> int:
+        return self._runtime.function(name)
+
     def _launch(self, name: str, words: Words) -> bool:
         while self._orphans:
             self._runtime.status("hipModuleUnload", self._orphans.pop())
@@ -48,7 +51,7 @@ class HipHelper(GpuHelper[GpuBinary]):
             if self._is_for_replays(call.stream):
                 self._graph_runtime.note_captured(call)
             else:
-                has_started |= self._offer(self._describe(call, (name, words)))
+                has_started |= self._offer(self._describe(call, (name, words)), words)
         return has_started
 
     def _describe(self, call: HipLaunchCall, original: Call) -> HipLaunch:
@@ -111,11 +114,12 @@ class HipHelper(GpuHelper[GpuBinary]):
 
     def _finish(self, words: Words) -> None:
         self.session.engine.poll(wait=True)
+        self.plans.read_journal()
 
     def _resetting(self, words: Words) -> None:
-        self.session.engine.reset()
+        self._reset()
 
 
 def main() -> None:
     channel, settings = connect(), Settings.from_environment()
-    channel.serve(HipHelper(channel, Session(settings, Watch(settings), channel.pid)).answer)
+    HipHelper(channel, Session(settings, Watch(settings), channel.pid)).serve(channel)

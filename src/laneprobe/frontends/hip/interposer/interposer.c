@@ -13,7 +13,6 @@ enum { HIP_SUCCESS, HIP_ERROR_NOT_FOUND = 500 };
 
 /* The runtime's calls of its own functions are not the program's. */
 static __thread int is_in_runtime;
-static int has_results_to_collect;
 
 static int name_runtime(struct dl_phdr_info *library, size_t size, void *path) {
   const char *slash = strrchr(library->dlpi_name, '/');
@@ -41,8 +40,53 @@ static word in_runtime(function real, const word *words) {
   return result;
 }
 
-static void collect(void) {
-  if (__atomic_exchange_n(&has_results_to_collect, 0, __ATOMIC_RELAXED)) ask_if_open("collect", WORDS(0));
+/* Whether a call of the runtime succeeds. */
+#define SUCCEEDS(name, ...)                                      \
+  ({                                                             \
+    static function found;                                       \
+    if (!found) found = laneprobe_runtime_function(#name);       \
+    found && (int)run(found, WORDS(__VA_ARGS__)) == HIP_SUCCESS; \
+  })
+
+static void clear_error(void) { (void)SUCCEEDS(hipGetLastError, 0); }
+
+/* The context is the device. */
+static int locate(struct launch *launch) {
+  word is_capturing = 0, own = 0, stream = launch->stream;
+  int is_known = SUCCEEDS(hipStreamIsCapturing, stream, (word)&is_capturing) && SUCCEEDS(hipGetDevice, (word)&launch->context) &&
+                 (stream <= PER_THREAD || SUCCEEDS(hipStreamGetDevice, stream, (word)&own));
+  if (!is_known) clear_error();
+  return is_known && !is_capturing && (stream <= PER_THREAD || own == launch->context);
+}
+
+/* The details of a launch by hip_ext.h are its events, its flags and its size in threads, which need not fill its blocks. */
+static void read_extended_launch(const char *name, struct launch *launch) {
+  const word *w = launch->words;
+  launch->details[0] = w[11], launch->details[1] = w[12], launch->details[2] = strstr(name, "Ext") ? (u32)w[13] : 0;
+  for (int axis = 0; axis < 3; axis++) {
+    word threads = launch->details[3 + axis] = launch->grid[axis], size = launch->block[axis];
+    launch->grid[axis] = size ? (threads + size - 1) / size : 0;
+  }
+}
+
+/* Gives 0 for a call that can have no plan. launch.py reads the same. */
+static int read_launch(const char *name, struct launch *launch) {
+  const word *w = launch->words;
+  if (strstr(name, "Multi") || !strstr(name, "Kernel")) return 0;
+  if (strstr(name, "KernelEx")) {
+    const struct configuration *given = read_configured_launch(launch, strstr(name, "Drv") != NULL);
+    return given && !(given->attributes && given->attribute_count);
+  }
+  if (strstr(name, "Module")) {
+    read_module_launch(launch, strstr(name, "Cooperative") != NULL);
+    if (strstr(name, "Ext") || strstr(name, "Hcc")) read_extended_launch(name, launch);
+  } else {
+    memcpy(launch->grid, w + 1, sizeof launch->grid), memcpy(launch->block, w + 3, sizeof launch->block);
+    launch->kernel = w[0], launch->values = (void **)w[5], launch->shared_bytes = w[6], launch->stream = w[7];
+    if (strstr(name, "Ext")) launch->details[0] = w[8], launch->details[1] = w[9], launch->details[2] = (u32)w[10];
+  }
+  if (!launch->stream && strstr(name, "_spt")) launch->stream = PER_THREAD;
+  return 1;
 }
 
 static void finish(void) { ask_if_open("finish", WORDS(0)); }
@@ -50,8 +94,8 @@ static void finish(void) { ask_if_open("finish", WORDS(0)); }
 /* A launch that the helper leaves to us is the last HIP call made, so hipGetLastError tells of it. */
 static word launch(const char *name, function real, const word *words) {
   static int is_first = 1;
-  has_results_to_collect = 1;
-  word result = ask(name, words) == ANSWER_LAUNCHED ? HIP_SUCCESS : in_runtime(real, words);
+  struct launch launch = {real, words};
+  word result = offer_launch(name, words, read_launch(name, &launch) ? &launch : NULL) ? HIP_SUCCESS : in_runtime(real, words);
   /* Handlers run in reverse order, so this one runs while the runtime still works. */
   if (__atomic_exchange_n(&is_first, 0, __ATOMIC_RELAXED)) atexit(finish);
   return result;
@@ -73,24 +117,23 @@ static word launch(const char *name, function real, const word *words) {
 /* A block's size is the second word of its call. */
 #define BLOCK(name, ...) INTERPOSE(name, words[1] = with_margin(w1); RUN_THEN(if (!(int)result && w0) __VA_ARGS__))
 #define BLOCK_ON_GPU(name, stream) BLOCK(name, allocated_on_gpu(AT(w0), w1, stream))
-#define BLOCK_ON_HOST(name) BLOCK(name, post("allocated", WORDS(AT(w0), w1)))
+#define BLOCK_ON_HOST(name) BLOCK(name, allocated(AT(w0), w1))
 #define ROWS_ON_GPU(name, size) ON_SUCCESS(name, if (w0) allocated_on_gpu(AT(w0), size, NO_STREAM))
-#define ADDRESSES(name, start) ON_SUCCESS(name, if (w0) post("allocated", WORDS(start, w1)))
-#define FREE(name) BEFORE(name, post("freed", WORDS(w0)))
-/* What has been measured is kept even if the program then aborts. */
+#define ADDRESSES(name, start) ON_SUCCESS(name, if (w0) allocated(start, w1))
+#define FREE(name) BEFORE(name, freed(w0))
 #define WAIT(name) ON_SUCCESS(name, collect())
 
 /* These come before the program has used a GPU, so it may still fork. However many they are, they start no helper. */
 AFTER(__hipRegisterFatBinary, channel_post("registered", WORDS(result, AT(w0 + 8))))
 AFTER(__hipRegisterFunction, channel_post("registered_function", WORDS(w0, w1, w3)))
-BEFORE(__hipUnregisterFatBinary, channel_post("unloaded", WORDS(w0)))
+BEFORE(__hipUnregisterFatBinary, channel_post("unloaded", WORDS(w0)), drop_plans())
 ON_SUCCESS(hipModuleLoad, ask("loaded_file", WORDS(AT(w0), w1)))
 ON_SUCCESS(hipModuleLoadData, ask("loaded", WORDS(AT(w0), w1, (word)__builtin_return_address(0))))
 ON_SUCCESS(hipModuleLoadDataEx, ask("loaded", WORDS(AT(w0), w1, (word)__builtin_return_address(0))))
 ON_SUCCESS(hipModuleLoadFatBinary, ask("loaded", WORDS(AT(w0), w1, (word)__builtin_return_address(0))))
 ON_SUCCESS(hipModuleGetFunction, ask("found_function", WORDS(w1, AT(w0), w2)))
 ON_SUCCESS(hipGetFuncBySymbol, post("found_by_symbol", WORDS(AT(w0), w1)))
-BEFORE(hipModuleUnload, post("unloaded", WORDS(w0)))
+BEFORE(hipModuleUnload, post("unloaded", WORDS(w0)), drop_plans())
 BEFORE(hipDeviceReset, ask_if_open("resetting", WORDS(0)))
 
 BLOCK_ON_GPU(hipMalloc, NO_STREAM)

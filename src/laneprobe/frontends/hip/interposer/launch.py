@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from laneprobe.engines.base import Launch, LaunchInputs
+from laneprobe.engines import recipe
+from laneprobe.engines.base import LaunchInputs
 from laneprobe.engines.host_launch import HostLaunch
 from laneprobe.engines.kernel_code import PrebuiltCode
 from laneprobe.errors import LaneprobeError
@@ -15,6 +16,7 @@ from laneprobe.frontends.hip.interposer.binaries import GpuBinary, LoadedCode
 from laneprobe.frontends.hip.interposer.runtime import RemoteRuntime
 from laneprobe.frontends.hip.parameters import parameters
 from laneprobe.frontends.native.helper import GpuHelper, NativeKernel
+from laneprobe.frontends.native.launch import FindAllocation, NativeLaunch, Signature
 from laneprobe.frontends.native.process import Process
 from laneprobe.frontends.native.spelled_types import Parameter
 from laneprobe.isa.amd.code_object import Kernarg
@@ -151,9 +153,7 @@ def _dim3(words: Sequence[int]) -> Triple:
     return _ints((words[0], words[0] >> 32, words[1]))
 
 
-class HipLaunch(Launch):
-    is_remote = True
-
+class HipLaunch(NativeLaunch):
     def __init__(
         self,
         helper: GpuHelper[GpuBinary],
@@ -181,16 +181,39 @@ class HipLaunch(Launch):
         )
         if values is None:
             raise LaneprobeError("its arguments were not given as HIP expects them")
-        self._values, self._helper.variables = values, loaded.variables
+        self._values = values
+        self._helper.note_variables(kernel.binary, loaded.variables.values())
         return code
 
+    def signature(self) -> Signature:
+        try:
+            loaded = self._loaded
+            code, _ = self._kernel.loaded.built(loaded.module, lambda: self._describe(loaded))
+        except LaneprobeError:
+            return Signature()
+        self.code()
+        parameters = [(own.offset, own.size) for own in loaded.code.kernel(self._kernel.symbol).explicit_arguments]
+        slots = code.description.checks.parameters if Metrics.FAULTS in self._helper.session.metrics else ()
+        words = {(slot.position, slot.offset) for slot in slots}
+        if self._helper.session.metrics != Metrics.FAULTS:
+            words |= {(at, offset) for at, (_, size) in enumerate(parameters) for offset in range(0, size - 7, 8)}
+        return Signature(parameters, sorted(words), slots, self._values)
+
+    def planned_call(self, function: int) -> recipe.Call:
+        """It holds for one grid."""
+        name, words = call_for(self._call, function, 0)
+        return recipe.Call(name, [*words[:9], recipe.Late("values"), *words[10:]])
+
     def tensors(self) -> Iterator[Tensor]:
+        return self.tensors_in(self._values, self._helper.allocation_around)
+
+    def tensors_in(self, values: Sequence[bytes], find: FindAllocation) -> Iterator[Tensor]:
         """The arguments' arrays, and the variables that the program declared."""
         yield from carve(
             (parameter.member(8 * at), word, span.start, span.end)
-            for parameter, value in zip(self._parameters, self._values, strict=True)
+            for parameter, value in zip(self._parameters, values, strict=True)
             for at, (word,) in enumerate(struct.iter_unpack("<Q", value[: len(value) & -8]))
-            if (span := self._helper.allocation_around(word))
+            if (span := find(word))
         )
         for symbol, (start, size) in self._loaded.variables.items():
             if is_declared(symbol):

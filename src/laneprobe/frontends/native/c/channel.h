@@ -50,7 +50,7 @@ static struct {
   enum { CHANNEL_IDLE, CHANNEL_OPEN, CHANNEL_FORKED, CHANNEL_CLOSED } state;
   int socket, memory;
   struct channel_call *posted;
-  size_t count, room;
+  size_t count, room, round_trips;
 } channel = {.lock = PTHREAD_MUTEX_INITIALIZER, .posting = PTHREAD_MUTEX_INITIALIZER};
 
 /* Set while this thread obeys orders. A call that one of those leads to must not use the channel. */
@@ -153,12 +153,11 @@ static inline void channel_post(const char *name, const word *words) {
   pthread_mutex_unlock(&channel.posting);
 }
 
-/* Gives the helper's answer, or CHANNEL_LOST once stderr has been told why there is none. */
-static inline int64_t channel_ask(const char *variable, const char *name, const word *words) {
-  if (channel_is_busy) return CHANNEL_LOST;
-  int error = errno;
-  pthread_mutex_lock(&channel.lock);
-  channel_is_busy = 1;
+static inline void channel_enter(void) { pthread_mutex_lock(&channel.lock), channel_is_busy = 1; }
+static inline void channel_leave(void) { channel_is_busy = 0, pthread_mutex_unlock(&channel.lock); }
+
+/* `channel_ask`, for a thread that has entered. */
+static inline int64_t channel_exchange(const char *variable, const char *name, const word *words) {
   if (channel.state == CHANNEL_IDLE) channel_open(variable);
   if (channel.state == CHANNEL_FORKED) channel_close("a process that is forked after its parent used the GPU cannot use it");
   struct channel_call call = channel_pack(name, words, 1);
@@ -167,9 +166,17 @@ static inline int64_t channel_ask(const char *variable, const char *name, const 
   channel.count = 0;
   pthread_mutex_unlock(&channel.posting);
   channel_move(SYS_sendto, &call, sizeof call);
-  int64_t answer = channel_obey();
-  channel_is_busy = 0;
-  pthread_mutex_unlock(&channel.lock);
+  channel.round_trips++;
+  return channel_obey();
+}
+
+/* Gives the helper's answer, or CHANNEL_LOST once stderr has been told why there is none. */
+static inline int64_t channel_ask(const char *variable, const char *name, const word *words) {
+  if (channel_is_busy) return CHANNEL_LOST;
+  int error = errno;
+  channel_enter();
+  int64_t answer = channel_exchange(variable, name, words);
+  channel_leave();
   errno = error;
   return answer;
 }

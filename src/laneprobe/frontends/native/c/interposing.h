@@ -10,6 +10,11 @@
 enum { ANSWER_RUN_ORIGINAL, ANSWER_LAUNCHED, ANSWER_STOP };
 enum { MOST_POSTED = 1 << 16, MARGIN = 256, ALLOCATING_NODE = 10 };
 
+#include "plans.h"
+
+/* How often the program has waited for its helper. Tests and benchmarks call it. */
+word laneprobe_round_trips(void) { return channel.round_trips; }
+
 /* Whether the library answers for all of this process's memory and kernels. */
 static int takes_all(void);
 
@@ -26,10 +31,26 @@ static int is_in_pytorch(void) {
   return is_found;
 }
 
-static int64_t ask(const char *name, const word *words) {
-  int64_t answer = channel_ask(HELPER, name, words);
+static int64_t heeded(int64_t answer) {
   if (answer == ANSWER_STOP) fflush(NULL), _exit(1);
   return answer;
+}
+
+static int64_t ask(const char *name, const word *words) { return heeded(channel_ask(HELPER, name, words)); }
+
+/* Only the results of the helper's own launches need the program's help. */
+static int has_results;
+
+/* Whether the kernel has started. If not, the program's own call is still to be made. */
+static int offer_launch(const char *name, const word *words, struct launch *launch) {
+  int has_asked, has_started = heeded(launch_or_ask(name, words, launch, &has_asked)) == ANSWER_LAUNCHED;
+  if (has_asked && has_started) __atomic_store_n(&has_results, 1, __ATOMIC_RELAXED);
+  return has_started;
+}
+
+/* After a call that waited for the GPU. What has been measured is then kept even if the program aborts. */
+static void collect(void) {
+  if (__atomic_exchange_n(&has_results, 0, __ATOMIC_RELAXED) && channel.state == CHANNEL_OPEN) ask("collect", WORDS(0));
 }
 
 static void ask_if_open(const char *name, const word *words) {
@@ -42,15 +63,28 @@ static void post(const char *name, const word *words) {
   if (channel.count > MOST_POSTED && channel.state <= CHANNEL_OPEN) ask("posted", WORDS(0));
 }
 
+static void allocated(word address, word size) { post("allocated", WORDS(address, size, extents_add(address, size))); }
+static void freed(word address) { extents_remove(address), post("freed", WORDS(address)); }
+
 /* Under Sanitize blocks do not touch, or a pointer to the end of one would be taken for the start of the next. */
 static word with_margin(word size) {
   return size && size + MARGIN > size && getenv("LANEPROBE_MARGINS") && !is_in_pytorch() ? size + MARGIN : size;
 }
 
+/* False for a copy or a fill of one row that stays within its allocations. */
+static int may_overrun(const char *name, const word *words) {
+  if (strstr(name, "2D") || strstr(name, "3D") || words[2] >> 60) return 1;
+  if (!strstr(name, "Memset")) return overruns(words[0], words[2]) || overruns(words[1], words[2]);
+  return overruns(words[0], words[2] * (strstr(name, "D32") ? 4 : strstr(name, "D16") ? 2 : 1));
+}
+
 /* Under Sanitize the helper checks a copy or a fill that has been made. Python's libraries raise their own errors. */
 static word copied(const char *name, word *words, word status) {
+  static int has_asked;
   words[CHANNEL_WORDS - 1] = (uint32_t)status;
-  if (getenv("LANEPROBE_MARGINS") && !is_in_python()) ask(name, words);
+  if (!getenv("LANEPROBE_MARGINS") || is_in_python()) return status;
+  /* At the first, it records that copies are checked. */
+  if (!__atomic_exchange_n(&has_asked, 1, __ATOMIC_RELAXED) || may_overrun(name, words)) ask(name, words);
   return status;
 }
 
@@ -73,6 +107,6 @@ static void graph_changed(const char *name, const word *words) {
 
 /* Memory from a pool may be used only in the order of its stream. */
 static void allocated_on_gpu(word address, word size, word stream) {
-  post("allocated", WORDS(address, size));
+  allocated(address, size);
   if (poisons()) ask("poison", WORDS(address, size, stream, OWNS_GRAPHS));
 }

@@ -262,11 +262,15 @@ static void in_child(void) {
   after_fork();
 }
 
+/* The library that stands before a GPU's runtime defines it. */
+extern const char *(*laneprobe_range_source)(uint32_t thread) __attribute__((weak));
+
 __attribute__((constructor)) static void at_load(void) {
   const char *folder = getenv("LANEPROBE_RANGES_FOLDER");
   snprintf(timeline.folder, sizeof timeline.folder, "%s", folder ? folder : "");
   pthread_key_create(&own_key, at_thread_exit);
   pthread_atfork(before_fork, after_fork, in_child);
+  if (&laneprobe_range_source) laneprobe_range_source = laneprobe_ranges_of;
 }
 
 #include "nvtx.h"

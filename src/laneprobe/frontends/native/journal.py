@@ -1,0 +1,172 @@
+"""Records the launches that a program made by its plans. `c/plans.h` writes them to a ring, the *journal*.
+
+The helper reads it before each call that it answers, when it is idle, and once more after the program has ended. So
+dispatches keep their order, and a crash loses none. Reading makes no call in the program.
+"""
+
+import ctypes
+import struct
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from laneprobe.engines.base import Launch
+from laneprobe.engines.recipe import Area
+from laneprobe.engines.sink import Grid
+from laneprobe.frontends.native.allocations import Allocation, Allocations, History
+from laneprobe.frontends.native.environment import C_FOLDER
+from laneprobe.frontends.native.launch import NativeLaunch, Signature
+from laneprobe.measurements.faults import Argument, EarlierLaunch
+from laneprobe.measurements.mapped import mapped_words
+from laneprobe.measurements.pages import Tensor
+from laneprobe.recording.recorder import Recorder
+from laneprobe.session.repetition import Repetition
+from laneprobe.toolchain.c_structs import read_header
+
+C = read_header(C_FOLDER / "plan_layout.h")
+RING_BYTES = 16 << 20
+_HEADER_BYTES = ctypes.sizeof(C.Journal)
+_ENTRY, _EXTENT = struct.Struct("2I2Q6I"), struct.Struct("3Q")
+_LAUNCHES_PER_BATCH = 1024
+
+_Waiting = tuple[int, int, int, memoryview, Callable[[], Launch]]
+"""A launch's place in the journal, and what its `Reader` takes."""
+
+
+@dataclass(eq=False)
+class FollowedPlan:
+    """What the helper keeps of a plan."""
+
+    launch: NativeLaunch
+    """The one that it was made from."""
+    repetition: Repetition
+    signature: Signature
+    """It has only what the journal holds."""
+    argument_bytes: int
+    constants: Sequence[Allocation] = ()
+    """The variables whose addresses every launch gets."""
+    area: Area | None = None
+    area_bytes: int = 0
+    is_for_known: bool = False
+    has_history: bool = False
+    """Sanitize names the launch that had an allocation before."""
+    waiting: deque[_Waiting] = field(default_factory=deque)
+    """The launches whose results have not arrived. They share a stream, so they end in order."""
+
+    def extents(self, data: bytes) -> list[Allocation]:
+        """From the arguments and extents of an entry."""
+        spans = _EXTENT.iter_unpack(data[self.argument_bytes :])
+        return [*(Allocation(start, end, identity or None) for start, end, identity in spans), *self.constants]
+
+
+class JournaledLaunch(Launch):
+    """A launch that has been made, with the allocations as they were then."""
+
+    def __init__(self, plan: FollowedPlan, grid: Grid, shared_bytes: int, data: bytes, history: History) -> None:
+        first, (parameters, _, _, values) = plan.launch, plan.signature
+        super().__init__(first.kernel, grid, first.block, shared_bytes, first.stream, first.device, capture=0)
+        self._plan, self._extents, self._history = plan, plan.extents(data), history
+        self._values = [*(data[offset : offset + size] for offset, size in parameters), *values[len(parameters) :]]
+
+    def code(self) -> Any:
+        raise NotImplementedError
+
+    def tensors(self) -> Iterator[Tensor]:
+        return self._plan.launch.tensors_in(self._values, self._find)
+
+    def bounds(self, dispatch: int, written: Iterable[int]) -> Sequence[Argument | None]:
+        own = EarlierLaunch(self.kernel.name, dispatch)
+        return Allocations(self._find, dict(self._history)).arguments(self._plan.signature.slots, self._values, own)
+
+    def _find(self, address: int) -> Allocation | None:
+        return next((extent for extent in self._extents if extent.start <= address < extent.end), None)
+
+
+class Journal:
+    def __init__(self, recorder: Recorder, allocations: Allocations, labels_of: Callable[[bytes], tuple[str, ...]]):
+        """`labels_of` reads what the tracker of ranges says of a thread. Raises `OSError`."""
+        self._recorder, self._allocations, self._labels_of = recorder, allocations, labels_of
+        self.words = mapped_words(None, (_HEADER_BYTES + RING_BYTES) // 8)
+        self.header, self._ring = C.Journal.from_buffer(self.words), self.words.data.cast("B")[_HEADER_BYTES:]
+        self.header.ring_bytes, self._position = RING_BYTES, 0
+        self.plans: dict[int, FollowedPlan] = {}
+        self.first_with_key: dict[int, int] = {}
+        """The first dispatch of each known key, by the number that the program gave that."""
+        self._unfinished: dict[FollowedPlan, None] = {}
+        self._same: list[tuple[int, int]] = []
+
+    def read(self) -> bool:
+        """Records the new launches, and the results that have arrived. Gives whether there may soon be more."""
+        if (end := self.header.written) == self._position and not self._unfinished:
+            return False
+        while True:
+            self._read_launches(end)
+            self._read_results()
+            if self._position == end:
+                return True
+
+    def settle(self) -> None:
+        """Once the GPUs have stopped: a launch whose results have not arrived will have none."""
+        self.read()
+        while self._unfinished:
+            for plan in self._unfinished:
+                plan.waiting.popleft()
+            self._read_results()
+
+    def _read_launches(self, end: int) -> None:
+        ring, recorder, first_with_key = self._ring, self._recorder, self.first_with_key
+        for _ in range(_LAUNCHES_PER_BATCH):
+            if (position := self._position) == end:
+                return
+            start = position % RING_BYTES
+            size, number, time_ns, _, x, y, z, shared_bytes, key, range_bytes = _ENTRY.unpack_from(ring, start)
+            self._position += size
+            if not number:
+                continue
+            plan, first = self.plans[number], 0
+            if plan.is_for_known:
+                first = first_with_key[key]
+            dispatch = self._dispatch(plan, (x, y, z), time_ns, first)
+            if key and not first:
+                first_with_key[key] = dispatch
+            data = start + _ENTRY.size
+            ranges = data + plan.argument_bytes + _EXTENT.size * len(plan.signature.words)
+            if range_bytes:
+                recorder.ranges(dispatch, self._labels_of(bytes(ring[ranges : ranges + range_bytes])))
+            if plan.area:
+                arguments, history = bytes(ring[data:ranges]), {}
+                if plan.has_history:
+                    own = EarlierLaunch(plan.launch.kernel.name, dispatch)
+                    history = self._allocations.hand_over(plan.extents(arguments), own)
+                describe = partial(JournaledLaunch, plan, (x, y, z), shared_bytes, arguments, history)
+                plan.waiting.append(
+                    (position, dispatch, first, ring[start + size - plan.area_bytes : start + size], describe)
+                )
+                self._unfinished[plan] = None
+
+    def _dispatch(self, plan: FollowedPlan, grid: Grid, time_ns: int, first: int) -> int:
+        recorder, (note, _, stand_in, *_) = self._recorder, plan.repetition
+        if first and not plan.area:
+            dispatch = recorder.again(first, time_ns)
+        elif stand_in and not (note or plan.area):
+            return recorder.repeat(plan.launch.kernel, grid, *stand_in)
+        else:
+            dispatch = recorder.dispatch(plan.launch.kernel, grid, note)
+        if stand_in:
+            recorder.same_shape(dispatch, *stand_in)
+        return dispatch
+
+    def _read_results(self) -> None:
+        same = []
+        for plan in self._unfinished:
+            assert plan.area
+            waiting, read = plan.waiting, plan.area.read
+            while waiting and (earlier := read(*waiting[0][1:])) is not None:
+                dispatch = waiting.popleft()[1]
+                if earlier:
+                    same.append((dispatch, earlier))
+        self._recorder.same_results(same)
+        self._unfinished = {plan: None for plan in self._unfinished if plan.waiting}
+        self.header.freed = min((plan.waiting[0][0] for plan in self._unfinished), default=self._position)
