@@ -95,10 +95,14 @@ class Recorder:
         with self._lock:
             self._shard.close()
 
-    def dispatch(self, kernel: KernelInfo, grid: tuple[int, int, int], skipped: str | None = None) -> int:
+    def dispatch(
+        self, kernel: KernelInfo, grid: tuple[int, int, int], skipped: str | None = None, time_ns: int = 0
+    ) -> int:
         """Note a launch, and give its number. Unless it is `skipped` for a reason, its results are to follow."""
         with self._lock:
-            dispatch = self._shard.add_dispatch(self._numbers.get(kernel) or self._number(kernel), grid, skipped)
+            dispatch = self._shard.add_dispatch(
+                self._numbers.get(kernel) or self._number(kernel), grid, skipped, time_ns
+            )
             if not self._counts_trials and names.TRIAL in kernel.specialization:
                 self._uncounted.add(dispatch)
             self._finders[dispatch] = kernel.find_passage, kernel.origin
@@ -136,10 +140,14 @@ class Recorder:
             self._shard.set_shape(dispatch, analysed, is_similar)
             self._unanalysed.add(dispatch)
 
-    def repeat(self, kernel: KernelInfo, grid: tuple[int, int, int], analysed: int, is_similar: bool = False) -> int:
+    def repeat(
+        self, kernel: KernelInfo, grid: tuple[int, int, int], analysed: int, is_similar: bool = False, time_ns: int = 0
+    ) -> int:
         """Notes an uninstrumented launch for which an earlier one's analysis stands. Its time may follow."""
         with self._lock:
-            return self._shard.add_repeat(self._numbers.get(kernel) or self._number(kernel), grid, analysed, is_similar)
+            return self._shard.add_repeat(
+                self._numbers.get(kernel) or self._number(kernel), grid, analysed, is_similar, time_ns
+            )
 
     def repeater(self, kernel: KernelInfo) -> Callable[[tuple[int, int, int], int, bool], int]:
         """A quicker `repeat`, for one kernel."""

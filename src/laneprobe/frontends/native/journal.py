@@ -151,9 +151,9 @@ class Journal:
         if first and not plan.area:
             dispatch = recorder.again(first, time_ns)
         elif stand_in and not (note or plan.area):
-            return recorder.repeat(plan.launch.kernel, grid, *stand_in)
+            return recorder.repeat(plan.launch.kernel, grid, *stand_in, time_ns)
         else:
-            dispatch = recorder.dispatch(plan.launch.kernel, grid, note)
+            dispatch = recorder.dispatch(plan.launch.kernel, grid, note, time_ns)
         if stand_in:
             recorder.same_shape(dispatch, *stand_in)
         return dispatch
