@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from ctypes import c_void_p
 from functools import cached_property, partial
@@ -16,8 +16,10 @@ from laneprobe.drivers import cuda
 from laneprobe.engines.base import FastPath, InstrumentedKernel, Launch
 from laneprobe.engines.gpu.analysed import OF_PERFORMANCE
 from laneprobe.engines.gpu.engine import GpuContext, GpuEngine
+from laneprobe.engines.gpu.kernel import GpuKernel
 from laneprobe.engines.gpu.sanitizer.fault_table import Launched
 from laneprobe.engines.kernel_code import LoadedFunction, PtxCode
+from laneprobe.engines.known import KnownLaunch, may_know
 from laneprobe.engines.nvidia import analysis, pages
 from laneprobe.engines.nvidia.checked_launches import CheckedLaunches
 from laneprobe.engines.nvidia.count_collector import (
@@ -67,13 +69,19 @@ class KernelBuild(NamedTuple):
 
 
 def build(
-    code: PtxCode, target: Target, selection: Selection, metrics: Metrics, limit: int, before_load: Callable[[], None]
+    code: PtxCode,
+    target: Target,
+    selection: Selection,
+    metrics: Metrics,
+    limit: int,
+    before_load: Callable[[], None],
+    left_out: Collection[int] = (),
 ) -> KernelBuild:
     """Instruments and loads a kernel. `limit` is the most registers that a thread may have, or 0."""
     facts = code.facts() if Metrics.FAULTS in metrics else None
-    has_sites = metrics & Metrics.SITES
-    assembled = as_assembled(code.text, target, code.assemble, code.cubin, code.may_differ) if has_sites else {}
-    copy = instrument(code.text, target, selection, code.find_file, metrics, facts, code.diverges, assembled)
+    match = partial(as_assembled, code.text, target, code.assemble, code.cubin, code.may_differ)
+    assembled = code.built(as_assembled, match) if metrics & Metrics.SITES else {}
+    copy = instrument(code.text, target, selection, code.find_file, metrics, facts, code.diverges, assembled, left_out)
     plan = Plan(copy.sites, copy.blocks, copy.unmeasured, None, copy.checked)
     if not (plan.sites or plan.blocks or plan.checked):
         is_outside = selection.scope and not plan.unmeasured
@@ -186,19 +194,26 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
             return self._kernel(launch, metrics, register_limit(threads, analysis.resident_blocks(launch)))
         return self._kernel(launch, metrics)
 
-    def _kernel(self, launch: Launch, metrics: Metrics, limit: int = 0) -> "NvidiaKernel":
-        kernel: NvidiaKernel = launch.code().built((metrics, limit), lambda: self._build(launch, metrics, limit))
+    def without_sites(self, launch: Launch, sites: frozenset[int]) -> KernelBuild:
+        """A copy that counts at all other sites."""
+        return self._kernel(launch, Metrics.COUNTS, left_out=sites).build
+
+    def _kernel(
+        self, launch: Launch, metrics: Metrics, limit: int = 0, left_out: Collection[int] = ()
+    ) -> "NvidiaKernel":
+        key = metrics, limit, left_out
+        kernel: NvidiaKernel = launch.code().built(key, lambda: self._build(launch, *key))
         function, threads = kernel.build.function, math.prod(launch.block)
         if function and function.most_threads < threads and not limit:
-            return self._kernel(launch, metrics, register_limit(threads))
+            return self._kernel(launch, metrics, register_limit(threads), left_out)
         return kernel
 
-    def _build(self, launch: Launch, metrics: Metrics, limit: int) -> "NvidiaKernel":
+    def _build(self, launch: Launch, metrics: Metrics, limit: int, left_out: Collection[int]) -> "NvidiaKernel":
         code, info, device = launch.code(), launch.kernel, launch.device or 0
         cuda.enter_context(device)
         with cuda.beside_captures():
             prepare = partial(self._prepare, device, code.to_image)
-            made = build(code, info.target, self.session.settings.selection, metrics, limit, prepare)
+            made = build(code, info.target, self.session.settings.selection, metrics, limit, prepare, left_out)
             if made.function:
                 samples = made.copy.samples
                 self._take_samples(info, device, made.function.module, samples, code.name_tensors(samples.pointers))
@@ -271,6 +286,16 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
             if not self.session.takes_all:
                 self._restart_samples(dispatch, gpu.device.own_stream if capture else c_void_p(stream))
             self._counts.run(dispatch, layout, gpu.counters, stream, capture, start)
+
+    def repeat(self, dispatch: int, first: int, launch: Launch) -> None:
+        """Runs the original for a launch that has all the counts of the dispatch `first`."""
+        with self._lock:
+            launch.start()
+            if launch.capture and self._counts:
+                counters = self._gpus[launch.device or 0].counters
+                self._counts.add_to_graph(dispatch, first, counters, launch.stream, launch.capture)
+            else:
+                self.session.recorder.same_results([(dispatch, first)])
 
     def check(
         self, dispatch: int, check: Check, launch: Launch, start: Callable[[int], None], counters: int = 0
@@ -379,15 +404,29 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
                 self._samples.finish()
 
 
-class NvidiaKernel(InstrumentedKernel):
+class NvidiaKernel(GpuKernel):
     """A build on one GPU. It chooses how the results of each launch come back."""
 
     def __init__(self, engine: NvidiaEngine, first: Launch, build: KernelBuild) -> None:
         self._engine, self._device, self.build, self.plan = engine, first.device or 0, build, build.plan
         self._shared_bytes, self._only_checks = first.code().shared_bytes, engine.session.metrics == Metrics.FAULTS
         self._has_listed_unmeasured = False
+        super().__init__(build.copy.proof if may_know(engine.session, build.copy.metrics) else None)
 
-    def launch(self, dispatch: int, launch: Launch) -> None:
+    def _for_varying_sites(self, first: int, launch: Launch) -> KnownLaunch:
+        plan, _, function, _ = self._engine.without_sites(launch, self._proof.fixed)
+        assert function is not None
+        layout = ResultLayout(tags_of(plan.sites), launch.kernel.target.line_size, first)
+        return KnownLaunch(first, function.handle, layout)
+
+    def _run_known(self, dispatch: int, known: KnownLaunch, launch: Launch) -> None:
+        if known.function:
+            launch.prepare(known.function)
+            self._engine.count(dispatch, known.layout, launch, partial(launch.start, known.function))
+        else:
+            self._engine.repeat(dispatch, known.first, launch)
+
+    def _probe_all(self, dispatch: int, launch: Launch) -> None:
         engine, session, (plan, copy, function, layout) = self._engine, self._engine.session, self.build
         if function is None:
             launch.start()
@@ -416,7 +455,14 @@ class NvidiaKernel(InstrumentedKernel):
         _, copy, function, layout = self.build
         # Performance has to see the shape of each launch.
         skips_session = self._engine.session.takes_all and not self._engine.session.metrics & OF_PERFORMANCE
-        if function and layout and not copy.fault_table and skips_session and Backlog.takes(layout):
+        if (
+            function
+            and layout
+            and not copy.fault_table
+            and self.known is None
+            and skips_session
+            and Backlog.takes(layout)
+        ):
             backlog = self._engine.backlog(self._device)
             return FastPath(function.handle, partial(backlog.run, layout)) if backlog else None
         return None

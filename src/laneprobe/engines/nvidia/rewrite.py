@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 
+from laneprobe.engines.gpu.dependence import SiteProof
 from laneprobe.engines.gpu.sanitizer.fault_table import FaultTable
 from laneprobe.engines.kernel_code import PtxFacts
 from laneprobe.engines.nvidia import logs, pages
@@ -29,6 +30,7 @@ from laneprobe.engines.ptx.accesses import (
 )
 from laneprobe.engines.ptx.blocks import PlacedBlock, basic_blocks
 from laneprobe.engines.ptx.checks.module import ModuleChecks
+from laneprobe.engines.ptx.dependence import PtxProver
 from laneprobe.engines.ptx.registers import CHECKS, COUNTERS, leave_out_other_blocks
 from laneprobe.errors import LaneprobeError
 from laneprobe.isa.line_directives import FindFile
@@ -66,6 +68,8 @@ class InstrumentedPtx:
     counted_blocks: int = 0
     """How many basic blocks have a counter: all of the module's, whatever the scope, or none."""
     metrics: Metrics = Metrics.COUNTS
+    proof: SiteProof | None = None
+    """For a copy that only counts, and does so at all sites."""
 
 
 def instrument(
@@ -77,12 +81,14 @@ def instrument(
     request: PtxFacts | None = None,
     diverges: bool = False,
     assembled: Mapping[int, Assembled] | None = None,
+    left_out: Collection[int] = (),
 ) -> InstrumentedPtx:
     """The module with probes. Its kernels take the address of the counters in their last parameter.
 
     With a `request`, it has Sanitize's checks too. Code that `diverges` may call a function with part of a warp.
+    The sites that are `left_out` get no probes.
     """
-    functions, finder = parse(ptx, find_file), SiteFinder(target, selection, assembled=assembled)
+    functions, finder = parse(ptx, find_file), SiteFinder(target, selection, assembled, left_out)
     stretches: dict[str, list[Stretch]] = {}
     placed: dict[str, dict[int, PlacedBlock]] = {}
     counted: dict[str, dict[int, PlacedBlock]] = {}
@@ -107,6 +113,7 @@ def instrument(
     passed = [COUNTERS, CHECKS][: 1 + bool(request)]
     insertions: Insertions = []
     samples = SampleLayout(len(finder.sites), pointers=[name for function in functions for name in function.pointers])
+    samples.has_trails = not left_out
     for function in functions:
         if function.name in callees:
             parameter = ", ".join(f".reg .b64 {name}" for name in passed)
@@ -124,6 +131,8 @@ def instrument(
     edits = [Edit(place, place, text) for place, text in insertions]
     entry = next((function.name for function in functions if function.kind == "entry"), "")
     result = InstrumentedPtx(ptx, entry, finder.sites, blocks, finder.unmeasured, any(map(polls, functions)), samples)
+    if metrics == Metrics.COUNTS and not left_out:
+        result = replace(result, proof=PtxProver(functions, diverges).sites(stretches, target.line_size))
     if request:
         checks = ModuleChecks(ptx, functions, request, target)
         edits += checks.edits(partial(_find_checks, waits_for_grid="griddepcontrol" in ptx))

@@ -2,12 +2,12 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from laneprobe.engines.gpu.dependence import DATA, FIXED, Definition, Dependence, ParameterBits, Prover, SiteProof
-from laneprobe.engines.ptx.accesses import PtxAccess
+from laneprobe.engines.ptx.accesses import PtxAccess, Stretch
 from laneprobe.isa.control_flow import EXIT, ControlFlow, Jump
 from laneprobe.isa.graphs import reachable
 from laneprobe.isa.nvidia.excerpt import ADDRESSES
@@ -148,12 +148,14 @@ class PtxProver(Prover):
         body = self._bodies[function.name]
         return self.of(_Read(body, bisect_left(body.starts, access.written_at), access.base))
 
-    def sites(self, accesses: Iterable[tuple[PtxFunction, PtxAccess]], sector_size: int) -> SiteProof:
-        """The cost of a global access stays the same if all its addresses move by whole sectors."""
+    def sites(self, stretches: Mapping[str, Iterable[Stretch]], sector_size: int) -> SiteProof:
+        """`stretches` are by function. A global access costs the same if all its addresses move by whole sectors."""
         bits = {}
-        for function, access in accesses:
+        every = ((name, access) for name, own in stretches.items() for stretch in own for access in stretch.accesses)
+        for name, access in every:
+            function = self._bodies[name].function
             address = self.address(function, access)
-            is_wide = self._bodies[function.name].function.register_bits(access.base) == 64
+            is_wide = function.register_bits(access.base) == 64
             is_global = access.statement.space != "shared" and is_wide
             own = address.modulo(sector_size) if is_global else address.all_bits
             bits[access.site] = own if own < 0 else own | self.lanes(function, access)

@@ -1,0 +1,50 @@
+"""An instrumented kernel on a GPU, whose launches leave out the probes of counts that are known."""
+
+from abc import abstractmethod
+from contextlib import suppress
+
+from laneprobe.engines.base import InstrumentedKernel, Launch
+from laneprobe.engines.gpu.dependence import SiteProof
+from laneprobe.engines.known import KnownLaunch, KnownLaunches, LaunchKey
+from laneprobe.errors import LaneprobeError
+
+
+class GpuKernel(InstrumentedKernel):
+    def __init__(self, proof: SiteProof | None) -> None:
+        """Without a proof, every launch has all probes."""
+        self._proof = proof or SiteProof(frozenset(), frozenset(), {})
+        self._launched_once = KnownLaunches(self._proof.masks)
+        """The keys whose next launch needs probes at the varying sites."""
+        if proof and (proof.fixed or not proof.varying):
+            self.known = KnownLaunches(proof.masks)
+
+    def launch(self, dispatch: int, launch: Launch) -> None:
+        known = self.known
+        key = None if known is None else known.key(launch.grid, launch.block, launch.shared_bytes, launch.parameters())
+        if known is None or key is None:
+            return self._probe_all(dispatch, launch)
+        if entry := known.get(key) or self._second_launch(known, key, launch):
+            self._run_known(dispatch, entry, launch)
+        else:
+            self._probe_all(dispatch, launch)
+            # A graph may never be replayed.
+            if not launch.capture:
+                (self._launched_once if self._proof.varying else known).add(key, KnownLaunch(dispatch))
+        launch.known = known.get(key)
+        return None
+
+    def _second_launch(self, known: KnownLaunches, key: LaunchKey, launch: Launch) -> KnownLaunch | None:
+        """A copy without the fixed sites is built only once a key comes again. Should that fail, all are probed."""
+        if once := self._launched_once.pop(key, None):
+            with suppress(LaneprobeError, RuntimeError):
+                known.add(key, self._for_varying_sites(once.first, launch))
+        return known.get(key)
+
+    @abstractmethod
+    def _probe_all(self, dispatch: int, launch: Launch) -> None: ...
+
+    @abstractmethod
+    def _for_varying_sites(self, first: int, launch: Launch) -> KnownLaunch: ...
+
+    @abstractmethod
+    def _run_known(self, dispatch: int, known: KnownLaunch, launch: Launch) -> None: ...
