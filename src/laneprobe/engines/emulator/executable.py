@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from laneprobe.engines.emulator.grid import GridRun, Runner, Spans
+from laneprobe.engines.emulator.block_queue import Spans
+from laneprobe.engines.emulator.grid import GridRun, Runner
 from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
 from laneprobe.engines.emulator.progress import Progress
 from laneprobe.engines.events import ListedInstruction

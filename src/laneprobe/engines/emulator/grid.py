@@ -7,22 +7,19 @@ rounds, and between two rounds a batch is checked for a state that it has had be
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from laneprobe.arrays import Array
+from laneprobe.engines.emulator.block_queue import BlockQueue, Spans
 from laneprobe.engines.emulator.c_layout import C
 from laneprobe.engines.emulator.launch import BlockBatch, GridLaunch, LaunchContext
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.events import model_event
 from laneprobe.engines.kernel_faults import KernelFault
-from laneprobe.measurements.samples import followed_blocks
-from laneprobe.measurements.selection import Span
 from laneprobe.targets.model import Target
 
-Spans = tuple[Span | None, ...]
 _BATCH_BYTES = 48 << 20
 _RESIDENT_BYTES = 384 << 20
 """For all batches together, when blocks wait for one another. Checking them for progress may double it."""
@@ -34,10 +31,14 @@ _HOST_SECONDS, _GLANCE_SECONDS = 5.0, 0.002
 class RunningBatch(ABC):
     """The waves of a batch of blocks, and the order in which they run."""
 
-    def __init__(self, memory: AddressSpace) -> None:
+    announces_blocks: ClassVar[bool] = False
+    """It emits the start and the end of each block itself."""
+
+    def __init__(self, memory: AddressSpace, blocks: BlockBatch) -> None:
+        self.blocks = blocks
         self.waiting = False
         """In the last round, a wave polled memory in vain. Later blocks may then start."""
-        self._memory, self._watch = memory, _RepeatWatch()
+        self._memory, self._watch = memory, RepeatWatch()
 
     @property
     @abstractmethod
@@ -54,6 +55,10 @@ class RunningBatch(ABC):
     @abstractmethod
     def no_progress(self, reason: str) -> KernelFault:
         """The fault for a batch that is stuck, placed at a wave that loops."""
+
+    def give_back(self) -> int:
+        """Drops the blocks that it could start only once others have ended, and says how many those are."""
+        return 0
 
     @property
     def stuck(self) -> bool:
@@ -86,7 +91,8 @@ class Runner(ABC):
         self.most_batches = max(1, -(-resident // self.batch_blocks))
 
     @abstractmethod
-    def start(self, blocks: BlockBatch) -> RunningBatch: ...
+    def start(self, queue: BlockQueue, is_alone: bool) -> RunningBatch:
+        """Takes the next blocks. Unless it `is_alone`, earlier ones may be waiting for all that a GPU would hold."""
 
     def retire(self, batch: RunningBatch) -> None:  # noqa: B027
         """Takes back a finished batch, whose memory may serve a later one."""
@@ -104,61 +110,36 @@ class GridRun:
     """One launch. `spans` bound the blocks that are measured, along each axis."""
 
     def __init__(self, runner: Runner, launch: GridLaunch, context: LaunchContext, spans: Spans) -> None:
-        self._runner, self._launch, self._context, self._spans = runner, launch, context, spans
-        self._clusters = [blocks // size for blocks, size in zip(launch.grid, launch.cluster, strict=True)]
-        self._started, self._host_wait = 0, (-1, 0.0)
-        self._running: dict[RunningBatch, BlockBatch] = {}
-        first, middle = map(self._position, followed_blocks(launch.grid, spans or (None,) * 3))
-        if launch.sample:
-            first, middle = 0, launch.sample.size // 2
-        waves = runner.waves_per_block
-        self._followed = first * waves, middle * waves + waves // 2
+        self._runner, self._launch, self._context = runner, launch, context
+        self._queue, self._host_wait = BlockQueue(launch, runner.waves_per_block, spans), (-1, 0.0)
+        self._running: list[RunningBatch] = []
 
     def run(self) -> None:
-        runner, running = self._runner, self._running
-        while running or self._started < runner.blocks:
-            can_start = self._started < runner.blocks and len(running) < runner.most_batches
+        runner, running, queue = self._runner, self._running, self._queue
+        while running or queue.left:
+            can_start = queue.left and len(running) < runner.most_batches
             if can_start and all(batch.waiting or batch.stuck for batch in running):
-                blocks = self._next_blocks()
-                self._announce(C.BLOCK_START_EVENT, blocks)
-                running[runner.start(blocks)] = blocks
+                running.append(runner.start(queue, is_alone=not running))
+                self._announce(C.BLOCK_START_EVENT, running[-1])
             elif all(batch.stuck for batch in running) and not self._waits_for_host():
-                raise next(iter(running)).no_progress(f"the kernel can make no progress: {self._why_stuck()}")
+                raise running[0].no_progress(f"the kernel can make no progress: {self._why_stuck()}")
             for batch in running:
                 if not batch.stuck:
                     batch.run_round()
+                if batch.waiting or batch.stuck or batch.finished:
+                    queue.started -= batch.give_back()
             for batch in [batch for batch in running if batch.finished]:
-                self._announce(C.BLOCK_END_EVENT, blocks := running.pop(batch))
+                self._announce(C.BLOCK_END_EVENT, batch)
+                running.remove(batch)
                 runner.retire(batch)
-                if self._context.progress:
-                    self._context.progress.finished_blocks += blocks.count
+            if not running:
+                self._context.memory.watching = False
+            if self._context.progress:
+                self._context.progress.finished_blocks = queue.started - sum(batch.blocks.count for batch in running)
 
-    def _next_blocks(self) -> BlockBatch:
-        runner, sample, waves = self._runner, self._launch.sample, self._runner.waves_per_block
-        positions = self._started + np.arange(runner.batch_blocks)
-        ids = self._ids(sample.numbers.take(positions, mode="clip") if sample else positions)
-        within = [(span[0] <= axis) & (axis < span[1]) for axis, span in zip(ids, self._spans, strict=False) if span]
-        rows = (wave - self._started * waves for wave in self._followed)
-        followed = {wave: row for wave, row in enumerate(rows) if 0 <= row < runner.batch_blocks * waves}
-        count = min(runner.batch_blocks, runner.blocks - self._started)
-        self._started += count
-        return BlockBatch(ids, count, waves, np.asarray(np.all(within, axis=0)) if within else None, followed)
-
-    def _ids(self, positions: Array) -> Array:
-        """The blocks at these positions in the order of starting: cluster by cluster, and along x first."""
-        cluster = self._launch.cluster
-        if (size := math.prod(cluster)) == 1:
-            return _coordinates(positions, self._clusters)
-        corners = _coordinates(positions // size, self._clusters) * np.array(cluster)[:, None]
-        return np.asarray(corners + _coordinates(positions % size, cluster))
-
-    def _position(self, block: Sequence[int]) -> int:
-        cluster = self._launch.cluster
-        corner, within = zip(*map(divmod, block, cluster), strict=True)
-        return _number(corner, self._clusters) * math.prod(cluster) + _number(within, cluster)
-
-    def _announce(self, kind: int, blocks: BlockBatch) -> None:
-        if (events := self._context.events) and kind in events.kinds:
+    def _announce(self, kind: int, batch: RunningBatch) -> None:
+        if (events := self._context.events) and kind in events.kinds and not batch.announces_blocks:
+            blocks = batch.blocks
             origins = blocks.origins(np.arange(blocks.count) * blocks.waves_per_block)
             events.add(model_event(kind), origins, np.ones((blocks.count, 1), bool))
 
@@ -177,23 +158,14 @@ class GridRun:
         if self._launch.is_replay:
             return "it waits for blocks outside the sample, or for something outside the launch"
         why = "its waves repeat a loop in which nothing changes"
-        if unstarted := self._runner.blocks - self._started:
+        if unstarted := self._queue.left:
             why += f", and {unstarted:,} blocks cannot start until some of them end"
         if self._launch.sample:
             why += "; it may be waiting for blocks that --sample-blocks left out"
         return why
 
 
-def _coordinates(numbers: Array, shape: Sequence[int]) -> Array:
-    width, height, _ = shape
-    return np.stack([numbers % width, numbers // width % height, numbers // (width * height)])
-
-
-def _number(place: Sequence[int], shape: Sequence[int]) -> int:
-    return (place[2] * shape[1] + place[1]) * shape[0] + place[0]
-
-
-class _RepeatWatch:
+class RepeatWatch:
     """Finds a state that repeats, by Brent's method: keep one for ever longer, and compare each new one with it."""
 
     def __init__(self) -> None:

@@ -105,14 +105,21 @@ class BlockBatch:
     """
 
     ids: Array
-    """Each block's x, y and z, as three rows of int64. All batches of a launch have as many."""
+    """Each block's x, y and z, as three rows of int64."""
     count: int
-    """The first so many are run. Only the last batch has more."""
+    """The first so many are run. The others fill the batch."""
     waves_per_block: int
     measured: Flags | None = None
     """The blocks that pass the filters, or None for all."""
     followed: Mapping[int, int] = field(default_factory=dict)
     """The row of each wave here whose trail is kept, by its number among those."""
+
+    def part(self, first: int, size: int) -> "BlockBatch":
+        waves, chosen = self.waves_per_block, slice(first, first + size)
+        rows = {wave: row - first * waves for wave, row in self.followed.items()}
+        followed = {wave: row for wave, row in rows.items() if 0 <= row < size * waves}
+        measured = None if self.measured is None else self.measured[chosen]
+        return BlockBatch(self.ids[:, chosen], min(size, self.count - first), waves, measured, followed)
 
     def origins(self, rows: Array) -> Array:
         """For each row of waves, its block's x, y and z, and its number in the block."""

@@ -6,6 +6,7 @@ from functools import partial
 from laneprobe.arrays import Array, Flags
 from laneprobe.engines.emulator.amdgcn.atomics import Atomics
 from laneprobe.engines.emulator.amdgcn.c_core.code import CoreCode
+from laneprobe.engines.emulator.amdgcn.c_core.groups import GROUP_WAVES, GroupScheduler
 from laneprobe.engines.emulator.amdgcn.c_core.launch import CoreLaunch
 from laneprobe.engines.emulator.amdgcn.c_core.library import Library
 from laneprobe.engines.emulator.amdgcn.data_flow import data_flow
@@ -18,9 +19,10 @@ from laneprobe.engines.emulator.amdgcn.steps.context import BindContext
 from laneprobe.engines.emulator.amdgcn.steps.memory import second_offset
 from laneprobe.engines.emulator.amdgcn.steps.transfer import moves_lds_directly
 from laneprobe.engines.emulator.amdgcn.waves import LANES, Batch
+from laneprobe.engines.emulator.block_queue import BlockQueue, Spans
 from laneprobe.engines.emulator.executable import Executable
-from laneprobe.engines.emulator.grid import Runner, RunningBatch, Spans, waves_of
-from laneprobe.engines.emulator.launch import BlockBatch, GridLaunch, LaunchContext
+from laneprobe.engines.emulator.grid import Runner, RunningBatch, waves_of
+from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
 from laneprobe.engines.events import ListedInstruction
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.isa.amd.instruction import Instruction
@@ -29,6 +31,9 @@ from laneprobe.measurements.arrays import KernelArrays
 from laneprobe.measurements.sites import Block, Site
 from laneprobe.targets.model import Target
 from laneprobe.targets.operations import Operation, Space, amd_operation, flat_in_lds, landing_in_lds
+
+_STRETCH_INSTRUCTIONS, _FIRST_STRETCH_BLOCKS, _MOST_STRETCH_BLOCKS = 1 << 20, 64, 1 << 14
+"""C is given groups for about so many instructions at a time. That does not change their order."""
 
 
 class AmdgcnExecutable(Executable):
@@ -111,28 +116,44 @@ class _Runner(Runner):
         context.memory.add(self._startup.regions(context.events, context.logs_hidden_arguments))
         batch_waves = self.batch_blocks * self.waves_per_block
         self._core = kernel.code and CoreLaunch(kernel, kernel.code, context, batch_waves, self.waves_per_block)
+        self._groups: GroupScheduler | None = None
+        if self._core and not (launch.cooperative or launch.is_replay or context.ranges):
+            group = self._new_batch(min(self.batch_blocks, max(1, GROUP_WAVES // self.waves_per_block)))
+            self._prepare(group)
+            self._groups = GroupScheduler(self._core, group, self._startup, step_limit)
+            self.most_batches += 1
         if any(instruction.mnemonic == "s_sendmsg" for instruction in program.instructions):
             hostcalls = Hostcalls(context.memory, HOSTCALL_BASE, self.most_batches * batch_waves, context.shows_message)
             context.interrupt = partial(_serve, context, hostcalls)
 
-    def start(self, blocks: BlockBatch) -> Scheduler:
-        shape = self.batch_blocks, self.waves_per_block, self._lds_size, self._scratch_size
-        batch = self._spare.pop() if self._spare else Batch(self._context, *shape)
-        batch.assign(blocks)
-        self._startup.prepare(batch)
-        self._context.on_start(batch)
-        waves = blocks.count * self.waves_per_block
+    def start(self, queue: BlockQueue, is_alone: bool) -> Scheduler:
+        if is_alone and (groups := self._groups) and not groups.needs_numpy:
+            wanted = queue.started * _STRETCH_INSTRUCTIONS // max(self._context.instructions, 1)
+            blocks = min(wanted + 1 if queue.started else _FIRST_STRETCH_BLOCKS, _MOST_STRETCH_BLOCKS, queue.left)
+            return groups.restart(queue.take(blocks + -blocks % groups.group_blocks))
+        batch = self._spare.pop() if self._spare else self._new_batch(self.batch_blocks)
+        batch.assign(queue.take(self.batch_blocks))
+        self._prepare(batch)
+        waves = batch.blocks.count * self.waves_per_block
         if self._core:
             return self._core.scheduler(batch, waves, self._step_limit)
         return Scheduler(batch, self._runs, waves, self._step_limit)
 
     def retire(self, batch: RunningBatch) -> None:
         assert isinstance(batch, Scheduler)
-        self._spare.append(batch.batch)
+        if batch is not self._groups:
+            self._spare.append(batch.batch)
 
     def close(self) -> None:
         if self._core:
             self._core.hand_over_counts()
+
+    def _new_batch(self, blocks: int) -> Batch:
+        return Batch(self._context, blocks, self.waves_per_block, self._lds_size, self._scratch_size)
+
+    def _prepare(self, batch: Batch) -> None:
+        self._startup.prepare(batch)
+        self._context.on_start(batch)
 
 
 def _serve(context: LaunchContext, hostcalls: Hostcalls) -> None:

@@ -22,7 +22,7 @@ _NOT_POLLING = -1
 class Scheduler(RunningBatch):
     def __init__(self, batch: Batch, runs: Runs, waves: int, step_limit: int) -> None:
         """Runs the first `waves` waves of the batch, whose registers are ready, from the program's entry."""
-        super().__init__(batch.context.memory)
+        super().__init__(batch.context.memory, batch.blocks)
         self.batch = batch
         self._runs = runs
         self._step_limit = step_limit

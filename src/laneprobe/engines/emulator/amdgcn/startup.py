@@ -38,6 +38,11 @@ class Startup:
         # A GPU gives only the axes that the kernel asks for, and one that asks for x alone masks nothing.
         self._thread_ids &= (1 << 10 * (program.descriptor.get("system_vgpr_workitem_id", 2) + 1)) - 1
         self._exec = pack_lanes(thread < launch.threads)
+        given = [axis for axis in "xyz" if program.descriptor.get(f"system_sgpr_workgroup_id_{axis}", axis == "x")]
+        first = program.descriptor.get("user_sgpr_count", len(self._user_words))
+        self.block_id_registers = [first + given.index(axis) if axis in given else -1 for axis in "xyz"]
+        """The scalar register that takes each of a block's x, y and z, or -1."""
+        self._info_register = first + len(given)
 
     def regions(self, events: EventStream | None, logs_hidden_arguments: bool) -> list[Region]:
         launch, descriptor = self._launch, self._program.descriptor
@@ -73,13 +78,11 @@ class Startup:
         scalars, descriptor = batch.scalars, self._program.descriptor
         scalars[:] = 0
         scalars[: len(self._user_words)] = self._user_words
-        at = descriptor.get("user_sgpr_count", len(self._user_words))
-        for axis, ids in zip("xyz", batch.block_ids, strict=True):
-            if descriptor.get(f"system_sgpr_workgroup_id_{axis}", axis == "x"):
-                scalars[at] = ids.repeat(per_block)
-                at += 1
+        for register, ids in zip(self.block_id_registers, batch.block_ids, strict=True):
+            if register >= 0:
+                scalars[register] = ids.repeat(per_block)
         if descriptor.get("system_sgpr_workgroup_info"):
-            scalars[at] = per_block | (np.arange(batch.size) % per_block == 0) << 31
+            scalars[self._info_register] = per_block | (np.arange(batch.size) % per_block == 0) << 31
         scalars[EXEC : EXEC + 2].reshape(2, blocks, per_block)[:] = self._exec[:, None]
         scalars[MODE] = self._program.initial_mode
         batch.vectors[0].reshape(blocks, per_block, LANES)[:] = self._thread_ids

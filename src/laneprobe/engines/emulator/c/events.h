@@ -22,6 +22,11 @@ static inline Event *emit(const Origin *origin, const Event *model, u64 active) 
     return event;
 }
 
+/* Emits the start or the end of the block whose first wave this is. */
+static inline void announce_block(const Origin *origin, u32 kind) {
+    emit(origin, &(Event){.kind = kind, .site = -1, .is_performed = true, .is_assembled = true}, 1);
+}
+
 INLINE u64 *event_addresses(const Events *events, const Event *event) {
     return events->addresses + (event - events->rows) * LANES;
 }

@@ -4,8 +4,19 @@
  */
 #pragma once
 
+#include <fenv.h>
+
 #include "basics.h"
 #include "machine_layout.h"
+
+/* The program may have set its thread to flush subnormal floats, or to round another way. A GPU would not notice. */
+#define IN_DEFAULT_FLOAT_MODE(call)                  \
+    ({                                               \
+        fenv_t programs;                             \
+        fegetenv(&programs), fesetenv(FE_DFL_ENV);   \
+        const int outcome = call;                    \
+        fesetenv(&programs), outcome;                \
+    })
 
 #include "regions.h"
 #include "costs.h"

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from laneprobe.engines.emulator.block_queue import Spans
 from laneprobe.engines.emulator.executable import Executable
-from laneprobe.engines.emulator.grid import Runner, Spans
+from laneprobe.engines.emulator.grid import Runner
 from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
 from laneprobe.engines.emulator.ptx.module import SHARED_START, Module
 from laneprobe.engines.emulator.ptx.program import Program

@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 
 from laneprobe.arrays import Array
+from laneprobe.engines.emulator.block_queue import BlockQueue
 from laneprobe.engines.emulator.c_bridge import CObserver, RegionTable, c_blocks
 from laneprobe.engines.emulator.executable import Executable, fault_at, over_step_limit
 from laneprobe.engines.emulator.grid import Runner, RunningBatch, waves_of
@@ -93,10 +94,11 @@ class PtxRunner(Runner):
         if context.ranges:
             self._watch_ranges(context.ranges)
 
-    def start(self, blocks: BlockBatch) -> RunningBatch:
+    def start(self, queue: BlockQueue, is_alone: bool) -> RunningBatch:
         if not self._spare:
             self._spare.append({name: aligned_bytes(size * self.batch_blocks) for name, size in self.sizes.items()})
-        return _PtxBatch(self, blocks, self._spare.pop())
+        # Threads may have run the start of a batch. That must not change which blocks are resident together.
+        return _PtxBatch(self, queue.take(self.batch_blocks - queue.started % self.batch_blocks), self._spare.pop())
 
     def retire(self, batch: RunningBatch) -> None:
         assert isinstance(batch, _PtxBatch)
@@ -142,8 +144,10 @@ class PtxRunner(Runner):
 
 
 class _PtxBatch(RunningBatch):
+    announces_blocks = True
+
     def __init__(self, runner: PtxRunner, blocks: BlockBatch, arrays: dict[str, Array]) -> None:
-        super().__init__(runner.context.memory)
+        super().__init__(runner.context.memory, blocks)
         self._runner, self.arrays, self._source = runner, arrays, c_blocks(blocks)
         self._struct = C.Batch(ctypes.addressof(runner.struct), ctypes.addressof(self._source))
         for name, array in arrays.items():

@@ -40,7 +40,13 @@ class CoreLaunch:
         self._template.loops_per_round, self._template.end = LOOPS_PER_ROUND, END
 
     def scheduler(self, batch: Batch, waves: int, step_limit: int) -> Scheduler:
-        return _CoreScheduler(self, C.Machine.from_buffer_copy(self._template), batch, waves, step_limit)
+        machine = self.machine()
+        scheduler = CoreScheduler(self, machine, batch, waves, step_limit)
+        self.code.library.start(ctypes.byref(machine), ctypes.byref(c_blocks(batch.blocks)))
+        return scheduler
+
+    def machine(self) -> Struct:
+        return C.Machine.from_buffer_copy(self._template)
 
     def hand_over_counts(self) -> None:
         """Gives C's counts to the measurements. Call it once, however the launch ended."""
@@ -50,7 +56,7 @@ class CoreLaunch:
         self._observer.hand_over()
 
 
-class _CoreScheduler(Scheduler):
+class CoreScheduler(Scheduler):
     def __init__(self, launch: CoreLaunch, machine: Struct, batch: Batch, waves: int, step_limit: int) -> None:
         super().__init__(batch, launch.code.runs, waves, step_limit)
         self._launch, self._machine = launch, machine
@@ -77,7 +83,6 @@ class _CoreScheduler(Scheduler):
         machine.register_words = batch.vectors.strides[0] // batch.vectors.itemsize
         machine.lds_size, machine.scratch_size = batch.lds_size, batch.scratch_size
         machine.step_limit, machine.last_loop = min(step_limit, _LONGEST_LIMIT), self._last_loop
-        launch.code.library.start(ctypes.byref(machine), ctypes.byref(c_blocks(batch.blocks)))
         self._handed: tuple[tuple[int, int], Cohort] | None = None
 
     def _run_ready_waves(self) -> None:

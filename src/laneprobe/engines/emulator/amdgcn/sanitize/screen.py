@@ -134,6 +134,9 @@ class FaultScreen:
         self._argument_tags = np.zeros(inquiry.program.argument_bytes // 4 + _PADDING_WORDS, np.uint8)
         for offset, taint in self._taints.items():
             self._argument_tags[offset // 4] = (taint & INDEX) + 1
+        self._first_tags = np.zeros(_SPARE + 1, np.uint8)
+        for register, offset in preloaded(inquiry.program).items():
+            self._first_tags[SCALARS + register] = self._argument_tags[offset // 4] if offset in self._taints else 0
 
     @property
     def written(self) -> set[int]:
@@ -149,18 +152,16 @@ class FaultScreen:
             tags[batch.tracker[1]["is_tagged"] != 0] = 0
         arrays: dict[str, Array] = {
             "tags": tags,
-            "is_tagged": np.zeros(_SPARE + 1, np.uint8),
+            "is_tagged": (self._first_tags != 0).view(np.uint8),
+            "first_tags": self._first_tags,
             "argument_tags": self._argument_tags,
             "reference_tags": self._reference_tags,
             "lds_tags": np.zeros(len(batch.lds) // 4 + 1, np.uint8),
             "scratch_tags": np.zeros(len(batch.scratch) // 4 + 1, np.uint8),
             "written_lds": np.zeros(len(batch.lds), np.uint8),
         }
-        for register, offset in preloaded(inquiry.program).items():
-            if offset in self._taints:
-                arrays["tags"][SCALARS + register] = self._argument_tags[offset // 4]
-                arrays["is_tagged"][SCALARS + register] = True
-        screen = C.Screen(**{name: array.ctypes.data for name, array in arrays.items()})
+        arrays["tags"][self._first_tags != 0] = self._first_tags[self._first_tags != 0, None, None]
+        screen = C.Screen(registers=_SPARE + 1, **{name: array.ctypes.data for name, array in arrays.items()})
         screen.extents, screen.arguments_start = ctypes.addressof(self._extents), ARGUMENTS_BASE
         screen.shared_bytes, screen.uninitialized = inquiry.shared_bytes, inquiry.uninitialized
         batch.tracker, batch.screen = (screen, arrays), ctypes.addressof(screen)

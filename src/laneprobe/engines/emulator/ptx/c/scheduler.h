@@ -5,9 +5,9 @@
    the lowest op go first, until they catch up with others. A loop whose trip polls what the last one polled is
    spinning, and yields at once. */
 
-#include <fenv.h>
-
 enum { LOOPS_PER_PASS = 64, STEPS_PER_TURN = 1 << 21, PASSES_AT_JOIN = 8, VAIN_PASSES = 32 };
+/* A larger stack is mostly unused, so it keeps what an earlier block left there. */
+enum { LARGEST_CLEARED_STACK = 2048 };
 
 /* Beside what ops return: the active lanes have come to others, or past them. */
 enum { CAUGHT_UP = FAILED + 1 };
@@ -106,6 +106,7 @@ static void start_warp(Batch *batch, Block *block, u64 row, u32 index, u32 sourc
         .live = ALL_LANES >> (LANES - LEAST(launch->threads - index * LANES, LANES)),
     };
     memset(warp->registers, 0, launch->register_bytes);
+    if (launch->stack_bytes <= LARGEST_CLEARED_STACK) memset(warp->local, 0, LANES * launch->stack_bytes);
     EACH_LANE STACK_TOPS[lane] = launch->frame_bytes;
     memcpy(block->id, warp->origin.block, sizeof block->id);
 }
@@ -113,7 +114,7 @@ static void start_warp(Batch *batch, Block *block, u64 row, u32 index, u32 sourc
 static void start_cluster(Batch *batch) {
     const Launch *launch = batch->launch;
     const u32 slot = batch->free_count ? batch->free[--batch->free_count] : batch->used_slots++;
-    batch->running[batch->running_count++] = slot;
+    batch->running[batch->running_count++] = slot, batch->changes = launch->changes;
     for (u32 rank = 0; rank < launch->cluster_size; rank++, batch->started_blocks++) {
         const u64 row = (u64)slot * launch->cluster_size + rank, warps = launch->warps_per_block;
         Block *block = &batch->blocks[row];
@@ -126,7 +127,18 @@ static void start_cluster(Batch *batch) {
         };
         memset(block->shared, 0, launch->shared_end << launch->tracks_shared), memset(block->state, 0, launch->state_bytes);
         for (u32 index = 0; index < warps; index++) start_warp(batch, block, row * warps + index, index, batch->started_blocks);
+        announce_block(&batch->warps[row * warps].origin, BLOCK_START_EVENT);
     }
+}
+
+/* Ends the cluster whose turn it is. */
+static void end_cluster(Batch *batch) {
+    const Launch *launch = batch->launch;
+    u32 *slot = &batch->running[batch->cursor];
+    for (u64 rank = 0; rank < launch->cluster_size; rank++)
+        announce_block(&batch->warps[(*slot * launch->cluster_size + rank) * launch->warps_per_block].origin, BLOCK_END_EVENT);
+    batch->free[batch->free_count++] = *slot;
+    memmove(slot, slot + 1, (--batch->running_count - batch->cursor) * sizeof *slot);
 }
 
 static int deadlock(Warp *warp) {
@@ -166,27 +178,15 @@ static __attribute__((noinline)) int run_round(Batch *batch) {
     const u32 count = launch->cluster_size * launch->warps_per_block;
     const u64 start = launch->instructions;
     while (batch->cursor < batch->running_count || batch->started_blocks < batch->source->count) {
-        if (launch->instructions - start > STEPS_PER_TURN) return YIELD;
+        if (launch->instructions - start > STEPS_PER_TURN || are_events_due(launch->observer)) return YIELD;
         if (batch->cursor == batch->running_count) start_cluster(batch);
-        u32 *slot = &batch->running[batch->cursor];
-        const int status = run_cluster(batch, batch->warps + (u64)*slot * count, count);
+        const int status = run_cluster(batch, batch->warps + (u64)batch->running[batch->cursor] * count, count);
         if (status == FAILED) return FAILED;
         if (status == YIELD) batch->cursor++;
-        else {
-            batch->free[batch->free_count++] = *slot;
-            memmove(slot, slot + 1, (--batch->running_count - batch->cursor) * sizeof *slot);
-        }
+        else end_cluster(batch);
     }
     batch->cursor = 0;
     return NEXT;
 }
 
-/* The program may have set this thread to flush subnormal floats, or to round another way. A GPU would not notice. */
-int advance(Batch *batch) {
-    fenv_t programs;
-    fegetenv(&programs);
-    fesetenv(FE_DFL_ENV);
-    const int status = run_round(batch);
-    fesetenv(&programs);
-    return status;
-}
+int advance(Batch *batch) { return IN_DEFAULT_FLOAT_MODE(run_round(batch)); }

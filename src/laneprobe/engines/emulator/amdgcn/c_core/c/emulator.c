@@ -25,4 +25,5 @@ enum { LANES = 64 };
 #include "observations.h"
 #include "screen.h"
 #include "accesses.h"
+#include "groups.h"
 #include "scheduler.h"

@@ -83,9 +83,10 @@ typedef struct {
 typedef struct {
     Extent *extents; /* by tag */
     u8 *tags, *is_tagged, *argument_tags, *reference_tags, *lds_tags, *scratch_tags;
+    u8 *first_tags;  /* of each register, when a wave starts */
     u8 *written_lds; /* all ones for each byte that has been written */
     u64 arguments_start, shared_bytes;
-    u32 uninitialized, suspects;
+    u32 registers, uninitialized, suspects;
     u8 stores_tags[2]; /* scratch has, and LDS has */
 } Screen;
 
@@ -128,6 +129,14 @@ typedef struct {
     u32 counted, inside; /* `inside` has the low bits of the distance from the region's start */
 } Access;
 
+/* The registers with which each group of blocks starts. */
+typedef struct {
+    u32 *scalars, *thread_ids;
+    i64 *cleared; /* the vector registers but the first */
+    i64 scalar_count, cleared_count, entry;
+    i64 block_ids[3]; /* the scalar register that takes each, or -1 */
+} GroupStart;
+
 typedef struct {
     /* The launch. */
     Run **runs;
@@ -145,6 +154,10 @@ typedef struct {
     Origin *origins;
     Screen *screen;
     i64 waves, waves_per_block, register_words, lds_size, scratch_size;
+    /* With a `start`, it runs the blocks of `source` in groups, one after another. */
+    GroupStart *start;
+    Blocks *source;
+    i64 started, group_first, group_waves, group_began_at, needs_numpy;
     /* Its scheduler. */
     i64 *places, *steps, *loops, *polled_version;
     u8 *at_barrier;

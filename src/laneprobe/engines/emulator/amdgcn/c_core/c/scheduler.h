@@ -1,7 +1,7 @@
 /* One round of scheduler.py, in the same order. It returns whenever it needs Python, and goes on where it left off. */
 
 /* Python gets its turn this often, for Ctrl-C and the line of progress. */
-enum { INSTRUCTIONS_PER_CALL = 1 << 20, NOT_POLLING = -1 };
+enum { INSTRUCTIONS_PER_CALL = 1 << 20 };
 
 /* For a watched op: a readlane, a shuffle by a fixed pattern, or else ds_bpermute. */
 static bool reads_inactive(const Op *op, Wave wave) {
@@ -31,7 +31,7 @@ static i64 execute(Machine *machine, const Op *op) {
     case MATRIX: return matrix(machine, op);
     case MEMORY: return memory(machine, op);
     case SCALAR_LOAD: return scalar_load(machine, op);
-    default: return 0;
+    default: return machine->needs_numpy = true, 0;
     }
 }
 
@@ -111,11 +111,12 @@ void start(Machine *machine, const Blocks *blocks) {
     for (i64 row = 0; row < machine->waves; row++) machine->origins[row] = origin_of(blocks, machine->observer, row);
 }
 
-int advance(Machine *machine) {
+static __attribute__((noinline)) int run_round(Machine *machine) {
     const i64 pause_at = machine->instructions + INSTRUCTIONS_PER_CALL;
     while (machine->instructions < pause_at) {
         if (machine->phase == PICKING) {
-            if (!pick_cohort(machine)) return ROUND_OVER;
+            if (are_events_due(machine->observer)) return PAUSED;
+            if (!pick_cohort(machine) && !(starts_next_group(machine) && pick_cohort(machine))) return ROUND_OVER;
             machine->phase = ENTERING;
         }
         const Run *run = machine->runs[machine->place];
@@ -136,7 +137,7 @@ int advance(Machine *machine) {
             machine->instructions += (run->last + 1 - machine->place) * machine->size;
             count_instructions(machine->observer, machine->place, run->last, machine->size);
             machine->phase = LEAVING;
-            if (run->asks_way) return ASKS_WAY;
+            if (run->asks_way) return machine->needs_numpy = true, ASKS_WAY;
             branch(machine, run);
         }
         if (machine->cohort_steps > machine->allowed) return OVER_LIMIT;
@@ -145,3 +146,5 @@ int advance(Machine *machine) {
     }
     return PAUSED;
 }
+
+int advance(Machine *machine) { return IN_DEFAULT_FLOAT_MODE(run_round(machine)); }
