@@ -43,6 +43,7 @@ int cudaFree(void *block) { return cuMemFree_v2(block); }
 int cudaMemcpy(void *to, void *from, size_t size) { return cuMemcpyDtoH_v2(to, from, size); }
 int cudaMemset(void *to, int value, size_t size) { return memset(to, value, size), 0; }
 int cudaDeviceSynchronize(void) { return cuCtxSynchronize(); }
+int cudaStreamCreate(void **stream) { return *stream = stream, 0; }
 int cudaGetLastError(void) { return 0; }
 void __cudaRegisterVar(void) {}
 void __cudaRegisterFatBinaryEnd(void) {}

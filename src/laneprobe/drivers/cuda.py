@@ -239,7 +239,7 @@ class SmallKernel:
     """A helper kernel of laneprobe's. Its parameters are 64-bit words, the last perhaps an array. Not thread-safe."""
 
     def __init__(self, module: c_void_p, name: str, threads: int) -> None:
-        self._function, self._threads = create("cuModuleGetFunction", module, name.encode()), threads
+        self.function, self.threads = create("cuModuleGetFunction", module, name.encode()), threads
         self._values = (ctypes.c_uint64 * PARAMETER_WORDS).from_address(address := _link.buffer(8 * PARAMETER_WORDS))
         self._parameters = (c_void_p * 8)(*range(address, address + 64, 8))
         self._launch = _link.function("cuLaunchKernel")
@@ -248,7 +248,7 @@ class SmallKernel:
         """Whether it was queued. It is not once a kernel has faulted, which the program learns from its own calls."""
         struct.pack_into(f"{len(values)}Q", self._values, 0, *values)
         queue = c_void_p(stream) if stream else None
-        return not self._launch(self._function, blocks, tiers, 1, self._threads, 1, 1, 0, queue, self._parameters, None)
+        return not self._launch(self.function, blocks, tiers, 1, self.threads, 1, 1, 0, queue, self._parameters, None)
 
 
 def capture_of(stream: int) -> int:

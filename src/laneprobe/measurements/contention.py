@@ -22,8 +22,12 @@ class SampledGrids:
     def __init__(self) -> None:
         self._grids: set[Hashable] = set()
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._grids) == _MOST_SAMPLED_GRIDS
+
     def takes(self, grid: Hashable) -> bool:
-        is_new = grid not in self._grids and len(self._grids) < _MOST_SAMPLED_GRIDS
+        is_new = grid not in self._grids and not self.is_full
         if is_new:
             self._grids.add(grid)
         return is_new

@@ -6,6 +6,7 @@ from contextlib import suppress
 from laneprobe.engines.base import InstrumentedKernel, Launch
 from laneprobe.engines.gpu.dependence import SiteProof
 from laneprobe.engines.known import KnownLaunch, KnownLaunches, LaunchKey
+from laneprobe.engines.recipe import Known, Recipe
 from laneprobe.errors import LaneprobeError
 
 
@@ -15,6 +16,7 @@ class GpuKernel(InstrumentedKernel):
         self._proof = proof or SiteProof(frozenset(), frozenset(), {})
         self._launched_once = KnownLaunches(self._proof.masks)
         """The keys whose next launch needs probes at the varying sites."""
+        self._recipes = 0
         if proof and (proof.fixed or not proof.varying):
             self.known = KnownLaunches(proof.masks)
 
@@ -39,6 +41,25 @@ class GpuKernel(InstrumentedKernel):
             with suppress(LaneprobeError, RuntimeError):
                 known.add(key, self._for_varying_sites(once.first, launch))
         return known.get(key)
+
+    def recipe(self, launch: Launch) -> Recipe | None:
+        whole, known = self._recipe(launch, None), self.known
+        key = None if known is None else known.key(launch.grid, launch.block, launch.shared_bytes, launch.parameters())
+        if not whole or known is None or key is None or not (entry := known.get(key) or self._launched_once.get(key)):
+            return whole
+        self._recipes += 1
+        later = None if self._proof.varying else Recipe()
+        # The first recipe leaves a key's second launch to the engine, which only then builds a copy for it.
+        if not later and self._recipes > 1:
+            try:
+                later = self._recipe(launch, self._for_varying_sites(entry.first, launch))
+            except (LaneprobeError, RuntimeError):
+                return whole
+        return whole._replace(known=Known(known.masks, entry.first, later))
+
+    def _recipe(self, launch: Launch, known: KnownLaunch | None) -> Recipe | None:
+        """For launches with all probes, or with those of a known launch. The `first` of that may be any."""
+        return None
 
     @abstractmethod
     def _probe_all(self, dispatch: int, launch: Launch) -> None: ...

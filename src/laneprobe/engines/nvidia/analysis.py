@@ -30,6 +30,12 @@ def samples_atomics(launch: Launch) -> bool:
     return bool(code.built(SampledGrids, SampledGrids).takes(launch.grid) and _GLOBAL_ATOMIC.search(code.text))
 
 
+def may_sample_atomics(launch: Launch) -> bool:
+    """Whether it may trace those of a later launch with another grid."""
+    code = launch.code()
+    return not code.built(SampledGrids, SampledGrids).is_full and bool(_GLOBAL_ATOMIC.search(code.text))
+
+
 def resident_blocks(launch: Launch) -> int:
     """How many blocks of the original kernel an SM can hold."""
     code, threads = launch.code(), math.prod(launch.block)

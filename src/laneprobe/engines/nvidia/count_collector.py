@@ -47,6 +47,10 @@ class ResultLayout:
         )
         self.words = memoryview(blank).cast("Q")
 
+    def entry(self, first: int, sums: bytes) -> bytes:
+        """What `read_entry` takes, for sums that were posted elsewhere."""
+        return self.words[1 : _HEADER - 1].tobytes() + struct.pack("Q", first) + self.words[_HEADER : self.sums] + sums
+
 
 def read_entry(entry: bytes) -> tuple[Results, int]:
     """The results and the number of launches, from an entry without its first word."""

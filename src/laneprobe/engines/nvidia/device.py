@@ -1,7 +1,7 @@
 """An NVIDIA GPU's memory and events, and its counters: rows for each stream, which a small kernel sums."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from ctypes import byref, c_float, c_uint8, c_uint64, c_void_p
 from functools import reduce
 from itertools import chain
@@ -15,6 +15,8 @@ from laneprobe.engines.gpu.device import Device
 from laneprobe.engines.nvidia import pages
 from laneprobe.engines.nvidia.checked_launches import helper_kernels
 from laneprobe.engines.nvidia.counters import FIELDS, ROWS
+from laneprobe.engines.recipe import Call, Value
+from laneprobe.errors import DriverError
 from laneprobe.isa.nvidia.ptx_writer import Code
 
 _THREADS = 64
@@ -61,6 +63,13 @@ class CudaDevice(Device):
     def pin(self, path: Path, words: Array) -> int:
         cuda.pin(words)
         return cuda.device_address(words)
+
+    def reach(self, words: Array) -> int:
+        """As `pin`, for memory that another context may have pinned."""
+        with cuda.beside_captures():
+            with suppress(DriverError):
+                cuda.pin(words)
+            return cuda.device_address(words)
 
     @contextmanager
     def lend(self, size: int, opening: Callable[[int], bytes], stream: int) -> Iterator[int]:
@@ -109,6 +118,13 @@ class CudaDevice(Device):
     def _complete(self, function: str, *arguments: object) -> None:
         cuda.call(function, *arguments, self.own_stream)
         cuda.call("cuStreamSynchronize", self.own_stream)
+
+
+def planned_call(kernel: cuda.SmallKernel, blocks: int, stream: int, *parameters: list[Value]) -> Call:
+    """The launch of one of laneprobe's own kernels, for a recipe. Each parameter is given as its words."""
+    return Call(
+        "cuLaunchKernel", [kernel.function.value or 0, blocks, 1, 1, kernel.threads, 1, 1, 0, stream, [*parameters]]
+    )
 
 
 def helpers_ptx() -> str:
@@ -161,5 +177,14 @@ class DeviceCounters:
     def collect(self, stream: int, jobs: Sequence[Job], adds: bool = False) -> None:
         """Queue the sums of the rows behind the launches that fill them."""
         if jobs:
-            blocks = FIELDS * max(sites for _, sites, _ in jobs) // _THREADS + 1
+            blocks = _blocks_for(max(sites for _, sites, _ in jobs))
             self._collect(blocks, stream, adds, *chain.from_iterable(jobs), tiers=len(jobs))
+
+    def collecting(self, stream: int, rows: int, sites: int, sums: Value) -> Call:
+        """`collect` of one job, for a recipe."""
+        jobs = [rows, sites, sums, *[0] * 3 * (MOST_JOBS - 1)]
+        return planned_call(self._collect, _blocks_for(sites), stream, [0], jobs)
+
+
+def _blocks_for(sites: int) -> int:
+    return FIELDS * sites // _THREADS + 1

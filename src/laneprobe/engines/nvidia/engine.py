@@ -20,7 +20,7 @@ from laneprobe.engines.gpu.kernel import GpuKernel
 from laneprobe.engines.gpu.sanitizer.fault_table import Launched
 from laneprobe.engines.kernel_code import LoadedFunction, PtxCode
 from laneprobe.engines.known import KnownLaunch, may_know
-from laneprobe.engines.nvidia import analysis, pages
+from laneprobe.engines.nvidia import analysis, pages, recipes
 from laneprobe.engines.nvidia.checked_launches import CheckedLaunches
 from laneprobe.engines.nvidia.count_collector import (
     IN_GRAPHS,
@@ -45,6 +45,7 @@ from laneprobe.engines.nvidia.samples import SampleLayout
 from laneprobe.engines.nvidia.stream_delay import StreamDelay
 from laneprobe.engines.nvidia.workspace import NvidiaWorkspace
 from laneprobe.engines.ptx.machine_code import as_assembled
+from laneprobe.engines.recipe import Recipe
 from laneprobe.engines.replay.first_launches import replay_if_first
 from laneprobe.engines.sink import EngineSession, KernelKey, Plan, ResultSink
 from laneprobe.errors import LaneprobeError, StoppedAtFault, say
@@ -450,6 +451,16 @@ class NvidiaKernel(GpuKernel):
             engine.count(dispatch, layout, launch, start)
         else:
             engine.measure(dispatch, self.build, launch, start)
+
+    def _recipe(self, launch: Launch, known: KnownLaunch | None) -> Recipe | None:
+        _, copy, function, layout = self.build
+        if not (function and layout) or copy.fault_table:
+            return None
+        handle, layout = (known.function, known.layout) if known else (function.handle, layout)
+        gpu = self._engine.gpu(self._device)
+        launch.prepare(handle)
+        recipe = recipes.counting(self._engine.session, gpu.device, gpu.counters, launch, handle, layout)
+        return recipe._replace(is_for_any_grid=not analysis.may_sample_atomics(launch))
 
     def fast_path(self) -> FastPath | None:
         _, copy, function, layout = self.build

@@ -1,0 +1,33 @@
+"""Later launches of a CUDA program need no helper, and give the profile that they would with it."""
+
+from collections import Counter
+
+import pytest
+from nvcc import PROGRAMS
+from same_with_plans import with_and_without_plans
+
+WARM = PROGRAMS / "warm.cu"
+
+
+@pytest.fixture
+def run(card, tmp_path):
+    def run(*flags, status=0, **variables):
+        command = *flags, "--", *card.command(WARM)
+        return with_and_without_plans(tmp_path, *command, env=card.variables | variables, status=status)
+
+    return run
+
+
+@pytest.mark.parametrize("probes_all", "01")
+def test_counts_need_no_round_trip_and_survive_a_crash(run, probes_all):
+    planned, asked = run("-a", "MemoryAnalysis", LANEPROBE_PROBE_ALL=probes_all, ABORTS="1", status=-6)
+    assert (planned.round_trips, asked.round_trips) == ("0", "42")
+    assert sum(dispatch.measured for dispatch in planned.profile.dispatches()) == 75
+    assert list(planned.profile.dispatches())[-3].ranges == ("round 11",)
+
+
+def test_filters_choose_the_same_launches(run):
+    planned, _ = run("-a", "MemoryAnalysis", "--kernels", "advance|halve", "--dispatches", "2-4:2:6")
+    measured = [dispatch for dispatch in planned.profile.dispatches() if dispatch.measured]
+    assert Counter(dispatch.kernel.name[:5] for dispatch in measured) == {"advan": 6, "halve": 6}
+    assert planned.round_trips == "3"
