@@ -40,8 +40,9 @@ class RaceDetector(Detector):
         self._state = self._library.start_races(ctypes.byref(settings))
         if not self._state:
             raise MemoryError
-        self.shadow_bytes = self.touched_bytes = 0
-        """Once it has finished: the most memory that it held, and the global memory that it had to shadow."""
+        self.shadow_bytes = self.touched_bytes = self.known_accesses = 0
+        """Once it has finished: the most memory that it held, the global memory that had histories, and the accesses
+        to shared memory that repeated a pattern."""
 
     def read(self, batch: EventBatch) -> None:
         self._library.read_races(self._state, ctypes.c_void_p(batch.pointer))
@@ -50,7 +51,7 @@ class RaceDetector(Detector):
         results = self._state.contents
         try:
             self.shadow_bytes, self.touched_bytes = results.most_bytes, results.touched_bytes
-            self.has_guessed_wrong = bool(results.has_guessed_wrong)
+            self.has_guessed_wrong, self.known_accesses = bool(results.has_guessed_wrong), results.known_accesses
             if results.has_given_up:
                 self.obstacle = "there was no memory left for the history of its accesses"
             return _Verdicts(self.launch, results).races() if results.race_count else []

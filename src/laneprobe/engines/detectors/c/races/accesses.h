@@ -100,10 +100,10 @@ static void prefetch_histories(Detector *detector, const Current *current, Lanes
 INLINE bool check_quickly(Detector *detector, const Current *current, Lanes lanes, Progress *progress) {
     const u64 active = current->event->active;
     const u32 width = current->event->width;
-    if (lanes.repeats && lanes.values) return false;
     StoredValues *stored = &detector->values[current->is_shared];
+    stored->stores += lanes.values != NULL;
+    if (lanes.repeats && lanes.values) return false;
     if (stored->are_dropped) lanes.values = NULL;
-    if (lanes.values) stored->bytes += __builtin_popcountll(active) * width;
     if (current->is_shared && 3 * __builtin_popcountll(lanes.follows) <= 2 * __builtin_popcountll(active)) {
         u64 bits = 0;
         EACH_LANE bits |= lanes.addresses[lane] & -(active >> lane & 1);
@@ -120,11 +120,8 @@ INLINE bool check_quickly(Detector *detector, const Current *current, Lanes lane
 
 /* Copies of a tile that one instruction stores to shared memory pass for equal. Their values may be unknown, or sums
    that differ in their last bits. */
-static bool repeats_value(const Detector *detector, const Current *current, const Step *step, const u8 *own,
-                          const u8 *last, u32 bytes) {
-    if (current->access.role != STORE || !step->rival_count) return false;
-    if (own && !memcmp(own, last, bytes)) return true;
-    if (own && !detector->settings.replicates_tiles) return false;
+static bool is_replica(const Detector *detector, const Current *current, const Step *step, bool has_values) {
+    if (current->access.role != STORE || (has_values && !detector->settings.replicates_tiles)) return false;
     for (u32 at = 0; current->is_shared && at < step->rival_count; at++)
         if (access_at(detector, step->rivals[at])->operation == current->access.operation) return true;
     return false;
@@ -146,13 +143,15 @@ static void check_lane(Detector *detector, const Current *current, Lanes lanes, 
         const Step *step = step_from(detector, current, *cell, false);
         bytes = 1 << page->shift;
         if (step->load) progress->load = step->load;
-        for (u32 at = 0; lanes.values && at < step->rival_count; at++)
+        const bool is_copy = is_replica(detector, current, step, lanes.values);
+        for (u32 at = 0; lanes.values && !is_copy && at < step->rival_count; at++)
             stored->have_met |= access_at(detector, step->rivals[at])->role == STORE;
         if (stored->have_met && stored->are_dropped) admit_wrong_guess(detector);
-        if (repeats_value(detector, current, step, last ? value + done : NULL, last, bytes)) {
+        if (is_copy || (last && step->rival_count && !memcmp(value + done, last, bytes))) {
             step = step_from(detector, current, *cell, true);
             if (step->is_left_out) add_bytes(&current->wave->block->repeated, address, bytes);
         }
+        detector->doubts += step->rival_count;
         for (u32 at = 0; at < step->rival_count; at++) {
             const Access *other = access_at(detector, step->rivals[at]);
             if (counted[at] == other->operation + 1u || is_excused(detector, current, step, address, other)) continue;
@@ -176,42 +175,23 @@ static void note_swap_loop(Detector *detector, const Current *current, u64 addre
     }
 }
 
-static void check_access(Detector *detector, Wave *wave, const Event *event, const u64 *addresses, const u32 *values) {
-    const Lanes lanes = lanes_of(event, addresses, values);
+INLINE Current plain_access(Detector *detector, Wave *wave, const Event *event, u32 operation) {
     const u32 role = event->direction == READS ? LOAD : event->direction == WRITES ? STORE : UPDATE;
-    const bool is_shared = event->space == SHARED_SPACE, is_copy = event->kind == COPY_EVENT;
-    const bool is_scattered = __builtin_popcountll(event->active & ~lanes.repeats) > 1;
-    const bool is_strong = event->order != WEAK_ORDER || role == UPDATE;
-    u32 scope = !is_strong ? NO_SCOPE : event->scope ? event->scope : SYSTEM_SCOPE;
-    /* In shared memory, what many lanes store as `volatile` is data. A flag that is stored so follows it. */
-    const bool is_volatile_store = is_shared && role == STORE && scope == SYSTEM_SCOPE;
-    if (is_volatile_store && is_scattered) scope = NO_SCOPE;
-    const u32 mechanism = is_copy && is_shared && has_groups(event->mechanism) ? event->mechanism : NO_MECHANISM;
-    const u64 first = lanes.addresses[__builtin_ctzll(event->active)];
-    const Access access = {0,    wave->id, wave->time, operation_of(detector, event, is_scattered),
-                           role, scope,    mechanism};
+    const bool is_shared = event->space == SHARED_SPACE;
     const u32 floor = is_shared && detector->cluster_size == 1 ? wave->block->floor : 0;
-    const Current current = {wave,      event, access,
-                             is_shared, floor, is_shared ? holder_of(detector, wave->block, first) : NULL};
-    if (event->compares) note_swap_loop(detector, &current, first);
+    return (Current){wave,      event, {0, wave->id, wave->time, operation, role, NO_SCOPE, NO_MECHANISM},
+                     is_shared, floor, wave->block};
+}
+
+static void check_histories(Detector *detector, const Current *current, Lanes lanes) {
+    const Event *event = current->event;
+    if (event->compares) note_swap_loop(detector, current, lanes.addresses[__builtin_ctzll(event->active)]);
     Progress progress = {.before = UINT32_MAX};
-    if (!check_quickly(detector, &current, lanes, &progress)) {
-        EACH_BIT (lane, event->active) check_lane(detector, &current, lanes, lane, &progress);
+    if (!check_quickly(detector, current, lanes, &progress)) {
+        EACH_BIT (lane, event->active) check_lane(detector, current, lanes, lane, &progress);
         progress.meets_itself = true;
     }
-    if (is_copy) return;
-    if (!scope) {
-        const bool may_differ = is_shared && detector->settings.replicates_tiles;
-        if (progress.meets_itself && lanes.values && !may_differ) compare_lanes(detector, &current, lanes, progress.load);
-        if (is_shared && !is_strong && detector->settings.has_independent_lanes)
-            check_exchange(detector, &current, lanes.addresses);
-        return;
-    }
-    Event scoped = *event;
-    scoped.scope = scope;
-    if (is_volatile_store) scoped.scope = BLOCK_SCOPE, scoped.order = RELEASE_ORDER;
-    const bool adds_nothing = values && event->has_values && !values[__builtin_ctzll(event->active)];
-    if (role != STORE && !event->is_discarded)
-        observe(detector, wave, &scoped, lanes.addresses, role == LOAD || event->compares || adds_nothing);
-    if (role != LOAD) publish(detector, wave, &scoped, lanes.addresses);
+    const bool may_differ = current->access.scope || (current->is_shared && detector->settings.replicates_tiles);
+    if (progress.meets_itself && lanes.values && !may_differ && event->kind != COPY_EVENT)
+        compare_lanes(detector, current, lanes, progress.load);
 }

@@ -6,6 +6,9 @@ INLINE Block **bucket_of(Detector *detector, const u32 id[3]) {
     return &detector->blocks[hashed(id[0] ^ (u64)id[1] << 24 ^ (u64)id[2] << 44)];
 }
 
+static void restart_patterns(Detector *detector, Block *block);
+static void leave_patterns(Detector *detector, Block *block);
+
 /* An ended block's memory serves again, with what it had allocated. */
 static Block *start_block(Detector *detector, const u32 id[3]) {
     const u32 number = detector->block_count++, waves = detector->waves;
@@ -26,7 +29,7 @@ static Block *start_block(Detector *detector, const u32 id[3]) {
             wave->groups[kind].commit_count = wave->groups[kind].wait_count = 0;
         tick(detector, wave);
     }
-    block->next = *bucket_of(detector, id);
+    restart_patterns(detector, block), block->next = *bucket_of(detector, id);
     return *bucket_of(detector, id) = block;
 }
 

@@ -76,7 +76,8 @@ INLINE bool conflicts(const Detector *detector, const Access *own, const Access 
 
 /* Whether a load may miss another block's write, which it follows with no acquire. After a flag it always may: the
    compiler can move it, or its cache line may have come with a neighbour. The block that draws a counter's last ticket
-   is written with no acquire in NVIDIA's own samples. So there a third block, or its own, must have loaded the old value. */
+   is written with no acquire in NVIDIA's own samples. So there a third block, or its own, must have loaded the old
+   value. */
 static bool is_stale(const Detector *detector, const Current *current, const History *history, const Access *write) {
     const Access *own = &current->access;
     if (own->role != LOAD || own->scope || current->is_shared || current->event->policy == BYPASS_L1_POLICY)

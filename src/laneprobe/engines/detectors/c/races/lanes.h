@@ -4,19 +4,34 @@
 typedef struct {
     const u64 *addresses;
     const u32 *values;
-    u64 follows,
-        repeats; /* the lanes whose bytes come right after those of the lane before, and those with its address */
+    u64 follows;       /* the lanes whose bytes come right after those of the lane before */
+    u64 repeats;       /* and those with its address */
+    bool adds_nothing; /* an atomic's operand is 0 */
 } Lanes;
 
 INLINE Lanes lanes_of(const Event *event, const u64 *addresses, const u32 *values) {
-    u64 follows = 0, repeats = 0;
-    for (u64 lane = 1; lane < LANES; lane++) {
-        const u64 distance = addresses[lane] - addresses[lane - 1];
-        follows |= (u64)(distance == event->width) << lane, repeats |= (u64)(distance == 0) << lane;
+    const u64 width = event->width;
+    u64 follows = 0, repeats = 0, gaps = 0;
+    if (addresses[LANES - 1] - addresses[0] == (LANES - 1) * width) {
+        for (u64 lane = 0, expected = addresses[0]; lane < LANES; lane++, expected += width)
+            gaps |= addresses[lane] ^ expected;
+        follows = gaps ? 0 : EVERY_LANE;
+    }
+    if (!follows) {
+        for (u64 lane = 1; lane < LANES; lane++) {
+            const u64 distance = addresses[lane] - addresses[lane - 1];
+            follows |= (u64)(distance == width) << lane, repeats |= (u64)(distance == 0) << lane;
+        }
     }
     const u64 pairs = event->active & event->active << 1;
     const bool has_values = event->direction == WRITES && event->has_values && event->width <= 4 * VALUE_WORDS;
-    return (Lanes){addresses, has_values ? values : NULL, follows & pairs, repeats & pairs};
+    const bool is_zero =
+        event->kind == ATOMIC_EVENT && values && event->has_values && !values[__builtin_ctzll(event->active)];
+    return (Lanes){addresses, has_values ? values : NULL, follows & pairs, repeats & pairs, is_zero};
+}
+
+INLINE bool is_scattered(const Event *event, Lanes lanes) {
+    return __builtin_popcountll(event->active & ~lanes.repeats) > 1;
 }
 
 /* Lays out the values of some lanes as memory does. */
@@ -36,17 +51,32 @@ INLINE void copy_values(u8 *restrict goal, const u32 *restrict values, u32 lanes
 #undef COPY
 }
 
+enum { LANE_SLOTS = 4 * LANES };
+
+/* The first lane with this one's address. `firsts` starts as zeros, and lanes come in order. */
+INLINE u32 first_twin(u8 firsts[LANE_SLOTS], const u64 *addresses, u32 lane) {
+    u32 slot = hashed(addresses[lane]) % LANE_SLOTS;
+    while (firsts[slot] && addresses[firsts[slot] - 1] != addresses[lane]) slot = (slot + 1) % LANE_SLOTS;
+    if (!firsts[slot]) firsts[slot] = lane + 1;
+    return firsts[slot] - 1;
+}
+
+static bool has_twins(const Event *event, Lanes lanes) {
+    u8 firsts[LANE_SLOTS] = {0};
+    EACH_BIT (lane, event->active)
+        if (first_twin(firsts, lanes.addresses, lane) != lane) return true;
+    return false;
+}
+
 /* Lanes of one plain store that give one address different values, or the same value after they have loaded from it.
    `load` is as in `Step`. Python decides whether that loses an update. */
 static void compare_lanes(Detector *detector, const Current *current, Lanes lanes, u32 load) {
-    enum { SLOTS = 4 * LANES };
     const u32 width = current->event->width, mask = width < 4 ? (1 << 8 * width) - 1 : UINT32_MAX;
-    u8 firsts[SLOTS] = {0};
+    u8 firsts[LANE_SLOTS] = {0};
+    detector->doubts++;
     EACH_BIT (lane, current->event->active) {
-        u32 slot = hashed(lanes.addresses[lane]) % SLOTS, difference = 0;
-        while (firsts[slot] && lanes.addresses[firsts[slot] - 1] != lanes.addresses[lane]) slot = (slot + 1) % SLOTS;
-        if (!firsts[slot]) firsts[slot] = lane + 1;
-        const u32 first = firsts[slot] - 1;
+        const u32 first = first_twin(firsts, lanes.addresses, lane);
+        u32 difference = 0;
         for (u32 word = 0; 4 * word < width; word++)
             difference |= lanes.values[word * LANES + lane] ^ lanes.values[word * LANES + first];
         if (difference & mask)

@@ -38,10 +38,14 @@ typedef struct {
     u8 starts_swap_loop; /* a load of the value that its wave's compare-and-swap then expects */
 } RaceOperation;
 
+/* How the accesses to a storage are checked. See economy.h. */
+enum { BY_BOTH, BY_HISTORIES, BY_OWNERS, NOT_AT_ALL };
+
 /* The memory of one or more arguments. Python gives only its bounds. */
 typedef struct {
-    u64 start, end, loads;
-    u8 is_written, is_skipped;
+    u64 start, end, accesses;
+    void *stretches;
+    u8 way, is_written;
 } Storage;
 
 typedef struct {
@@ -59,7 +63,8 @@ typedef struct {
     RaceOperation *operations;
     u64 race_count, operation_count;
     u64 bytes, most_bytes; /* of the detector's own memory */
-    u64 touched_bytes;     /* of the pages of global memory that have a shadow */
+    u64 touched_bytes;     /* of the pages of global memory that have histories */
+    u64 known_accesses;    /* those to shared memory that repeated a pattern */
     u64 has_given_up;      /* memory or its numbers ran out */
     u64 has_guessed_wrong;
 } RaceResults;

@@ -49,7 +49,8 @@ typedef struct {
 typedef struct {
     u32 before, time, operation, after;
     u32 rivals[MOST_RIVALS];
-    u32 load; /* for a plain store: 1 more than the operation with which its wave loaded these bytes, since its latest barrier */
+    u32 load; /* for a plain store: 1 more than the operation with which its wave loaded these bytes, since its latest
+                 barrier */
     u8 rival_count, is_stale, is_left_out;
 } Step;
 
@@ -87,7 +88,8 @@ typedef struct {
     u64 live, waiting; /* lanes */
     u32 id, index, time, barrier;
     u32 cluster_arrivals, stored_at;
-    u32 arrived_at; /* its time at its latest barrier */
+    u32 arrived_at;     /* its time at its latest barrier */
+    u32 tag, tag_round; /* see owners.h */
     bool has_released, awaits_grid;
 } Wave;
 
@@ -119,7 +121,8 @@ struct Block {
     u32 awaited;            /* that of what it learnt by reading flags, and not by drawing tickets */
     u32 grid_arrivals, cluster_trees[2];
     u32 used_barriers;
-    bool has_observed, has_fenced, has_flags;
+    u32 pattern, checked_pattern; /* see patterns.h */
+    bool has_observed, has_fenced, has_flags, has_copied;
     AddressFilter observed, repeated;
     Clock exited;
     Barrier barriers[BARRIERS];
@@ -148,9 +151,21 @@ typedef struct {
 
 /* Whether stored values are kept. See economy.h. */
 typedef struct {
-    u64 bytes;
+    u64 stores;
     bool have_met, are_dropped;
 } StoredValues;
+
+typedef struct {
+    u32 block, floor;
+} Owner;
+
+/* An access to shared memory, after those of its `parent`. See patterns.h. */
+typedef struct {
+    Event event;
+    u32 parent, child; /* the latter is the next on the path that was last replayed */
+    u32 next, operation;
+    u32 addresses[LANES];
+} Pattern;
 
 /* Each allocation follows one of these, so that all can be freed wherever the detector stopped. */
 typedef struct Allocation {
@@ -164,7 +179,10 @@ typedef struct {
     jmp_buf escape;
     Allocation allocations;
     u32 time, waves, wave_bits, cluster_size, tree_height;
-    Pool accesses, trees;
+    Pool accesses, trees, patterns;
+    Owner *owners; /* by tag */
+    u32 next_tag, tag_round;
+    u64 doubts; /* grows whenever an access has a rival, or its values matter */
     Block *last_block, *free_blocks;
     BlockRecord *records;
     u32 block_count;
@@ -175,12 +193,12 @@ typedef struct {
     u32 pooled, grid_trees[2];
     u64 pooled_from, pooled_to;
     i64 join_credit;
-    bool has_far_order;
+    bool has_far_order, has_observed;
     StoredValues values[2]; /* of global and of shared memory */
     Block *blocks[TABLE];
     Chunk *chunks[TABLE];
     u32 flags[TABLE]; /* the trees that were released through global memory, by a hash of the address */
-    u32 race_numbers[TABLE];
+    u32 race_numbers[TABLE], pattern_numbers[TABLE];
     Step steps[TABLE];
     Join joins[TABLE];
     Ticket tickets[TABLE];
@@ -191,6 +209,9 @@ typedef struct {
 #define EACH_BLOCK                                                                                                     \
     for (u32 bucket = 0; bucket < TABLE; bucket++)                                                                     \
         for (Block *block = detector->blocks[bucket]; block; block = block->next)
+#define EACH_STORAGE                                                                                                   \
+    for (Storage *storage = detector->settings.storages;                                                               \
+         storage < detector->settings.storages + detector->settings.storage_count; storage++)
 
 INLINE u32 hashed(u64 key) { return key * 0x9E3779B97F4A7C15 >> (64 - TABLE_BITS); }
 
@@ -209,6 +230,13 @@ static void *resized(Detector *detector, void *data, u64 bytes) {
     results->bytes += bytes - made->bytes, results->most_bytes = MOST(results->most_bytes, results->bytes);
     made->bytes = bytes;
     return made + 1;
+}
+
+static void free_memory(Detector *detector, void *data) {
+    if (!data) return;
+    Allocation *made = (Allocation *)data - 1;
+    made->previous->next = made->next, made->next->previous = made->previous, detector->results.bytes -= made->bytes;
+    free(made);
 }
 
 static void *zeroed(Detector *detector, u64 bytes) { return memset(resized(detector, NULL, bytes), 0, bytes); }
@@ -241,7 +269,7 @@ INLINE u32 take_item(Detector *detector, Pool *pool) {
     if (index) return pool->free = *item_at(pool, index), index;
     if (pool->count >= pool->capacity) {
         if (pool->count > INT32_MAX) give_up(detector);
-        pool->capacity = pool->count + pool->count / 4 + TABLE;
+        pool->capacity = pool->count + pool->count / 4 + SLAB_BYTES / sizeof(u32) / pool->item_words;
         pool->words = resized(detector, pool->words, (u64)pool->capacity * pool->item_words * sizeof(u32));
     }
     return pool->count++;

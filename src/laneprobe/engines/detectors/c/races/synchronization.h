@@ -14,7 +14,8 @@ INLINE bool is_far(const Detector *detector, u32 scope) {
 /* A barrier's clock is never reset, as an arrival that does not wait may already be for its next use. */
 static void open_barrier(Detector *detector, Block *block, Barrier *barrier) {
     if (block->live_waves < detector->waves) join_clock(detector, &barrier->clock, &block->exited);
-    if ((u32)__builtin_popcount(barrier->waiting) == block->live_waves) block->floor = detector->time + 1;
+    if ((u32)__builtin_popcount(barrier->waiting) < block->live_waves) leave_patterns(detector, block);
+    else block->floor = detector->time + 1, restart_patterns(detector, block);
     EACH_BIT (index, barrier->waiting) {
         Wave *wave = &block->waves[index];
         join_clock(detector, &wave->clock, &barrier->clock), tick(detector, wave), wave->waiting = 0;
@@ -51,7 +52,7 @@ static void arrive_far(Detector *detector, Wave *wave, u32 trees[2], u32 *arriva
 
 static void leave_far(Detector *detector, Wave *wave, u32 tree) {
     join_tree(detector, &wave->clock.tree, tree), join_tree(detector, &wave->block->acquired, tree);
-    detector->has_far_order = true, tick(detector, wave);
+    detector->has_far_order = detector->has_observed = true, tick(detector, wave);
 }
 
 /* Mbarriers */
@@ -142,7 +143,8 @@ static void observe(Detector *detector, Wave *wave, const Event *event, const u6
         if (detector->pooled_from <= address && address <= detector->pooled_to)
             join_tree(detector, &wave->clock.tree, detector->pooled);
     }
-    block->has_observed |= is_global, detector->has_far_order |= wave->clock.tree != 0;
+    block->has_observed |= is_global, detector->has_observed |= is_global;
+    detector->has_far_order |= wave->clock.tree != 0;
     if (acquires(event->order) && reaches_far) join_tree(detector, &block->acquired, wave->clock.tree);
     if (acquires(event->order) || memcmp(&before, &wave->clock, sizeof before)) tick(detector, wave);
 }
