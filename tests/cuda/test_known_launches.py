@@ -5,7 +5,7 @@ from same_counts import with_and_without_knowing
 from support import PROGRAMS, PYTHON
 
 
-@pytest.mark.parametrize("gpu", ["nvidia", pytest.param("real", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("gpu", ["nvidia", "amd", pytest.param("real", marks=pytest.mark.gpu)])
 def test_triton_launches_with_a_known_key_have_the_same_report(gpu, request, tmp_path):
     command, variables = ["--engine", "gpu", "--", PYTHON], {}
     if gpu == "nvidia":

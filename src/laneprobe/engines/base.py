@@ -83,9 +83,9 @@ class Launch(ABC):
         """The arrays that the arguments point to."""
         return ()
 
-    def parameters(self) -> Sequence[bytes]:
-        """The bytes of the code's parameters, in order. Those at the end may be missing."""
-        return ()
+    def parameters(self) -> Sequence[bytes] | None:
+        """The bytes of the code's first parameters. None if these and its shape do not describe the launch."""
+        return None
 
     def inputs(self) -> LaunchInputs:
         """What Performance tells launches apart by. It is asked at every launch, and may raise as `code` does."""

@@ -33,7 +33,7 @@ class KnownLaunch(NamedTuple):
     first: int
     """The dispatch that has the counts of the fixed sites."""
     function: int = 0
-    """A copy with probes at the other sites alone. If there are none, it is 0, and the original runs."""
+    """A copy that counts at the other sites alone. If there are none, it is 0, and the original runs."""
     layout: Any = None
     """The engine's own description of that copy's results."""
 
@@ -45,9 +45,9 @@ class KnownLaunches(dict[LaunchKey, KnownLaunch]):
         self.masks = masks
         """By the index of each parameter that matters: the bits that do, over its little-endian bytes."""
 
-    def key(self, grid: Grid, block: Grid, shared_bytes: int, parameters: Sequence[bytes]) -> LaunchKey | None:
+    def key(self, grid: Grid, block: Grid, shared_bytes: int, parameters: Sequence[bytes] | None) -> LaunchKey | None:
         """None if a parameter that matters is not among those given."""
-        if max(self.masks, default=-1) >= len(parameters):
+        if parameters is None or max(self.masks, default=-1) >= len(parameters):
             return None
         masked = (int.from_bytes(parameters[index], "little") & mask for index, mask in self.masks.items())
         return *grid, *block, shared_bytes, *masked

@@ -25,7 +25,6 @@ def add_lines(code: Builder, at: Value, target: Target, counter: Value, width: V
     usual = width * target.wave_size + (target.line_size - 1) >> target.line_size.bit_length() - 1
     row = _add(code, at, counter, used - usual, used - ideal, used * target.line_size - bytes_used)
     samples.keep_if_worst(code, at, counter, row + 8 * _FIELDS, samples.rank_of(used, ideal), address)
-    samples.follow(code, at, counter, address)
 
 
 def add_passes(code: Builder, at: Value, target: Target, counter: Value, operation: Operation, address: Value) -> None:

@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cache, partial, reduce
+from itertools import starmap
+from operator import or_
 
 from laneprobe.engines.gpu.dependence import DATA, Definition, ParameterBits, Prover, SiteProof
 from laneprobe.isa.control_flow import EXIT, ControlFlow, Jump
@@ -53,10 +56,8 @@ class IrProver(Prover):
 
     def sites(self, made_from: Mapping[int, Sequence[Placed]], line_size: int) -> SiteProof:
         """The cost of a global access stays the same if all its addresses move by whole lines."""
-        bits = dict.fromkeys(made_from, 0)
-        for site, own in made_from.items():
-            for access, place in own:
-                bits[site] |= self._of_access(access, place, line_size)
+        of_access = cache(partial(self._of_access, line_size=line_size))
+        bits = {site: reduce(or_, starmap(of_access, own)) for site, own in made_from.items()}
         return SiteProof.of(bits, self._parameters)
 
     def _of_access(self, access: IrAccess, place: IrInstruction, line_size: int) -> int:
@@ -91,7 +92,16 @@ class IrProver(Prover):
     def _of_instruction(self, made: IrInstruction) -> list[Definition]:
         opcode, parts, operands = made.opcode, made.parts, self._operands(made)
         if opcode == "phi":
-            pairs = (split(split(part, " ")[-1][1:-1]) for part in parts)
+            pairs = [split(split(part, " ")[-1][1:-1]) for part in parts]
+            first, *others = (self._kernel.definitions.get(name) for name, _ in pairs)
+            # LLVM may compute one expression on each way, so that it does not matter which was taken.
+            is_arithmetic = first and _PURE.fullmatch(first.opcode)
+            if (
+                first
+                and is_arithmetic
+                and all(other and (other.opcode, other.parts) == (first.opcode, first.parts) for other in others)
+            ):
+                return self._of_instruction(first)
             return [Definition([name], mixed=[self._blocks[label]]) for name, label in pairs]
         if opcode == "load":
             return self._of_load(made)

@@ -17,8 +17,10 @@ from laneprobe.engines.amd.workspace import AmdWorkspace
 from laneprobe.engines.base import InstrumentedKernel, Launch
 from laneprobe.engines.gpu.analysed import OF_PERFORMANCE, AnalysedLaunch, SampledAtomics, TraceReader
 from laneprobe.engines.gpu.engine import GpuContext, GpuEngine
+from laneprobe.engines.gpu.kernel import GpuKernel
 from laneprobe.engines.gpu.sanitizer.fault_table import Launched, add_faults
 from laneprobe.engines.kernel_code import CheckedLlvm, LlvmCode, PrebuiltCode
+from laneprobe.engines.known import KnownLaunch, may_know
 from laneprobe.engines.replay.first_launches import add_replayed, replay_if_first
 from laneprobe.engines.sink import EngineSession, EngineSettings, Plan
 from laneprobe.errors import DriverError, LaneprobeError
@@ -28,7 +30,7 @@ from laneprobe.measurements.contention import SampledGrids
 from laneprobe.measurements.faults import POISON
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.pages import Tensor
-from laneprobe.measurements.results import Results
+from laneprobe.measurements.results import KnownCounts, Results
 from laneprobe.notes import IN_HIP_GRAPH, OTHER_CODE, OUT_OF_SCOPE
 from laneprobe.targets.amd import TARGETS
 from laneprobe.targets.model import Target
@@ -135,7 +137,9 @@ class AmdGpu(GpuContext):
         super().__init__(session, device, number)
         self.device, self._fault_tables, self._count = device, FaultTables(session.settings, device), 0
 
-    def measure(self, dispatch: int, code: PrebuiltCode, plan: Plan, launch: Launch) -> None:
+    def measure(
+        self, dispatch: int, code: PrebuiltCode, plan: Plan, launch: Launch, known: KnownLaunch | None = None
+    ) -> None:
         """Runs an instrumented launch. It may raise after `launch.start`, as it also records what has arrived."""
         metrics, settings, recorder = self.session.metrics, self.session.settings, self.session.recorder
         if launch.is_repeat:
@@ -157,10 +161,14 @@ class AmdGpu(GpuContext):
         number, notes = recorder.number_of(info), [code.note]
         notes += [NO_VALUES] * any(missed.reason == NO_VALUES for missed in plan.unmeasured)
         about = launch.block, tensors, settings.page_size, launch.grid, recorder.sample_ranks(number), analysed
-        workspace = AmdWorkspace(kernel, info.target, metrics, settings.selection, *about)
+        workspace = AmdWorkspace(
+            kernel, info.target, metrics, settings.selection, *about, known.layout if known else ()
+        )
 
         def complete(results: Results) -> None:
             results.partial = "; ".join(filter(None, (results.partial, *notes))) or None
+            if known:
+                results.known = KnownCounts(known.first, tuple(site for site in plan.sites if site not in known.layout))
             if add_own_faults:
                 add_own_faults(results)
                 add_replayed(results, replayed)
@@ -247,9 +255,25 @@ class AmdEngine(GpuEngine[AmdGpu]):
             self.poll(wait=True)
 
 
-class AmdKernel(InstrumentedKernel):
+class AmdKernel(GpuKernel):
+    """One copy serves all launches, as the header switches off the probes of fixed sites."""
+
     def __init__(self, engine: AmdEngine, code: PrebuiltCode) -> None:
         self._engine, self._code, self.plan = engine, code, plan_of(code.description, engine.session)
+        proof = code.description.proof if may_know(engine.session, engine.session.metrics) else None
+        super().__init__(proof and proof._replace(varying=proof.varying.intersection(self.plan.sites)))
 
-    def launch(self, dispatch: int, launch: Launch) -> None:
+    def _probe_all(self, dispatch: int, launch: Launch) -> None:
         self._engine.gpu(launch.device or 0).measure(dispatch, self._code, self.plan, launch)
+
+    def _for_varying_sites(self, first: int, launch: Launch) -> KnownLaunch:
+        return KnownLaunch(first, self._code.function, self._proof.fixed)
+
+    def _run_known(self, dispatch: int, known: KnownLaunch, launch: Launch) -> None:
+        gpu = self._engine.gpu(launch.device or 0)
+        if known.function:
+            gpu.measure(dispatch, self._code, self.plan, launch, known)
+        else:
+            launch.start()
+            gpu.session.recorder.same_results([(dispatch, known.first)])
+            gpu.record()

@@ -5,6 +5,8 @@ from enum import IntEnum
 from laneprobe.engines.amd.builder import Builder, Value
 
 HEADER_WORDS = 64
+KNOWN = 2
+"""The word of a site whose counts are known from an earlier launch."""
 
 
 class IrField(IntEnum):
@@ -46,7 +48,15 @@ def read(code: Builder, header: Value, field: IrField) -> Value:
 
 
 def is_in_scope(code: Builder, header: Value, kind: IrField, number: Value) -> Value:
-    return code.load(read(code, header, kind) + number.to("i64") * 8).differs(0)
+    return _word_of(code, header, kind, number).differs(0)
+
+
+def needs_counts(code: Builder, header: Value, site: Value) -> Value:
+    return _word_of(code, header, IrField.SITES, site).differs(KNOWN)
+
+
+def _word_of(code: Builder, header: Value, kind: IrField, number: Value) -> Value:
+    return code.load(read(code, header, kind) + number.to("i64") * 8)
 
 
 def block_ids(code: Builder) -> list[Value]:

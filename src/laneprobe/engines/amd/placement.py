@@ -10,6 +10,7 @@ from typing import NamedTuple
 from laneprobe.engines.amd import header, visits
 from laneprobe.engines.amd.builder import CONSTANT, Builder, Value
 from laneprobe.engines.amd.clones import HEADER, Clone
+from laneprobe.engines.amd.dependence import Placed
 from laneprobe.engines.amd.header import IrField
 from laneprobe.engines.amd.machine_code import EmittedAccess
 from laneprobe.engines.amd.matching import MatchedAccess
@@ -91,6 +92,8 @@ class Placer:
         self.blocks: dict[int, Block] = {}
         self.counted_as: dict[int, int] = {}
         self.distances: dict[int, int] = {}
+        self.made_from: dict[int, list[Placed]] = {}
+        """For each site, the accesses of all sites that share its counter."""
         self.counted_blocks = self._counters = 0
 
     def place(self, function: IrFunction, sources: Mapping[IrInstruction, Sequence[MatchedAccess]]) -> None:
@@ -108,7 +111,7 @@ class Placer:
             )
             started = self._enter(block, bool(is_timed))
             for instruction, own in zip(block.instructions, model.instructions, strict=True):
-                for spent in (spent for group in groups.get(own, ()) for spent in self._probe(group)):
+                for spent in (spent for group in groups.get(own, ()) for spent in self._probe(group, own)):
                     started = started and started + spent
                 if started and self._ends(block, instruction):
                     name = self._probes.exit()
@@ -173,14 +176,16 @@ class Placer:
                     groups[key].append((source, emitted, distance))
         return placed
 
-    def _probe(self, group: Sequence[_Made]) -> Iterator[Value]:
+    def _probe(self, group: Sequence[_Made], place: IrInstruction) -> Iterator[Value]:
         """Gives the cycles that each of its calls takes."""
         code, (source, emitted, distance) = self._code, group[0]
         start, times = _trips(code, source, emitted) if source.is_loop else (distance, None)
+        made_from = [(member.access, place) for member, _, _ in group]
         for operation, address, active in lane_accesses(code, source, emitted, start):
             numbers = code.constant("i32", self._counters), code.constant("i32", len(self.sites))
             for (_, member, _), apart in zip(group, _distances(group), strict=True):
                 self.distances[len(self.sites)] = apart
+                self.made_from[len(self.sites)] = made_from
                 self.counted_as[len(self.sites)] = self._counters
                 self.sites[len(self.sites)] = Site(member.location, member.mnemonic, operation, member.second_offset)
             self._counters += 1

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from laneprobe.engines.amd import block_counts, counters, header, logs, pages, trace, visits
+from laneprobe.engines.amd import block_counts, counters, header, logs, pages, samples, trace, visits
 from laneprobe.engines.amd.builder import Builder, Value, define
 from laneprobe.engines.amd.header import IrField
 from laneprobe.isa.llvm.ir import IrFunction, IrModule
@@ -65,16 +65,22 @@ class Probes:
                 with code.when(wanted & header.is_in_scope(code, at, IrField.SITES, site)):
                     trace.add_atomic(code, at, self.target, site, address)
 
-            def measure(address: Value) -> None:
-                counted = code, at, self.target, counter
+            def count(address: Value) -> None:
+                with code.when(header.needs_counts(code, at, site)):
+                    if operation.space == "global":
+                        counters.add_lines(code, at, self.target, counter, width, address)
+                    else:
+                        counters.add_passes(code, at, self.target, counter, operation, address)
                 if operation.space == "global":
-                    self._if(metrics, Metrics.COUNTS, counters.add_lines, *counted, width, address)
+                    samples.follow(code, at, counter, address)
+
+            def measure(address: Value) -> None:
+                self._if(metrics, Metrics.COUNTS, count, address)
+                if operation.space == "global":
                     self._if(metrics, Metrics.PAGES, count_pages, address)
                     self._if(metrics, Metrics.TRAFFIC, add_to_trace, address)
                     if operation.is_global_atomic and self.built & (Metrics.COUNTS | Metrics.TRAFFIC):
                         add_atomic(address)
-                else:
-                    self._if(metrics, Metrics.COUNTS, counters.add_passes, *counted, operation, address)
                 if operation.space == "global" or repeats:
                     self._if(metrics, Metrics.ACCESS_LOG, log, site, address)
                 else:

@@ -6,9 +6,11 @@ from typing import Any
 
 from laneprobe.engines.amd import block_counts, matching
 from laneprobe.engines.amd.clones import Clone, clone, keep_occupancy
+from laneprobe.engines.amd.dependence import IrProver
 from laneprobe.engines.amd.machine_code import Backend, occupancy, survey
 from laneprobe.engines.amd.matching import BlockGraph, MatchedAccess
 from laneprobe.engines.amd.placement import Placer
+from laneprobe.engines.gpu.dependence import SiteProof
 from laneprobe.isa.line_directives import FindFile
 from laneprobe.isa.llvm.ir import IrInstruction, IrModule
 from laneprobe.measurements.metrics import Metrics
@@ -37,6 +39,7 @@ class KernelProbes:
     """How many basic blocks have a counter: all, whatever the scope, or none."""
     summary: CodeSummary | None = None
     """Of the original, by those blocks."""
+    proof: SiteProof | None = None
 
     def within(self, selection: Selection) -> tuple[Mapping[int, Site], Mapping[int, Block]]:
         """The sites and blocks in a scope."""
@@ -109,5 +112,8 @@ def instrument(
                 placer.distances,
                 placer.counted_blocks,
                 block_counts.summary_of(originals, made, target, find_file) if made and placer.counted_blocks else None,
+                IrProver(module, kernel).sites(placer.made_from, target.line_size)
+                if Metrics.COUNTS in metrics
+                else None,
             )
     return InstrumentedIr(str(module), instrumented)

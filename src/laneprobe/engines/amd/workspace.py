@@ -1,14 +1,14 @@
 """The workspace on an AMD GPU. The header comes first, then a word for each site and block, and last the samples."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
 
 from laneprobe.arrays import Array
 from laneprobe.engines.amd import block_counts, counters, pages, samples, visits
-from laneprobe.engines.amd.header import HEADER_WORDS, IrField
+from laneprobe.engines.amd.header import HEADER_WORDS, KNOWN, IrField
 from laneprobe.engines.amd.rewrite import KernelProbes
 from laneprobe.engines.gpu.analysed import TraceReader
 from laneprobe.engines.gpu.workspace import Read, Workspace
@@ -42,9 +42,10 @@ class AmdWorkspace(Workspace):
         grid: tuple[int, int, int] = (1, 1, 1),
         known_ranks: Mapping[int, int] | None = None,
         analysed: TraceReader | None = None,
+        known_sites: Container[int] = (),
     ) -> None:
         """Only samples that outrank the known ones are read."""
-        self._given, self._known_ranks = list(tensors), known_ranks or {}
+        self._given, self._known_ranks, self._known_sites = list(tensors), known_ranks or {}, known_sites
         super().__init__(metrics, self._given, page_size, analysed)
         self._kernel, self._target, self._selection, self._threads = kernel, target, selection, threads
         self._followed = samples.followed_fields(followed_blocks(grid, selection.blocks), math.prod(threads))
@@ -62,7 +63,8 @@ class AmdWorkspace(Workspace):
 
     def _own_opening(self, address: int) -> list[int]:
         sites, blocks, words = self._kernel.sites, self._kernel.blocks, super()._own_opening(address)
-        in_scope = [at in self._sites for at in sites] + [at in self._blocks for at in blocks]
+        in_scope = [KNOWN if at in self._known_sites else at in self._sites for at in sites]
+        in_scope += [at in self._blocks for at in blocks]
         words[HEADER_WORDS : self._tensor_list] = map(int, in_scope)
         places = {IrField.SITES: HEADER_WORDS, IrField.BLOCKS: HEADER_WORDS + len(sites)}
         places |= {IrField.COUNTERS: self._counters, IrField.SAMPLES: self._samples}

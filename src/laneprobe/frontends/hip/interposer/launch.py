@@ -219,6 +219,11 @@ class HipLaunch(NativeLaunch):
             if is_declared(symbol):
                 yield Tensor(demangled(symbol), start, size)
 
+    def parameters(self) -> Sequence[bytes] | None:
+        """The grid does not show a last block that has fewer threads."""
+        is_even = not any(threads % size for threads, size in zip(self._call.threads, self.block, strict=True))
+        return self._values if is_even else None
+
     def inputs(self) -> LaunchInputs:
         self.code()
         return LaunchInputs.of_native(self.tensors(), self._values)
