@@ -30,6 +30,15 @@ def wait_patiently(has_ended: Callable[[], object]) -> None:
         time.sleep(waited / 16)
 
 
+def drain(device: Device, stream: int) -> bool:
+    """Waits patiently for all that is in a stream. False if that does not end."""
+    event = device.record(stream, is_timed=False)
+    wait_patiently(has_ended := partial(device.has_happened, event))
+    is_idle = has_ended()
+    device.release(event, is_timed=False)
+    return is_idle
+
+
 class LaunchQueue(Generic[_Pending, _Outcome]):
     """Launches that are under way, oldest first. Not thread-safe."""
 

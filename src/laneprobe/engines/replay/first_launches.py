@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from laneprobe.engines.base import Launch
 from laneprobe.engines.gpu.device import Device
-from laneprobe.engines.gpu.launches import wait_patiently
+from laneprobe.engines.gpu.launches import drain
 from laneprobe.engines.sink import EngineSession
 from laneprobe.errors import cause_of
 from laneprobe.measurements.checks import Check, CheckName
@@ -40,7 +39,8 @@ def replay_if_first(
         from laneprobe.engines.replay.replayer import replay
 
         with device.beside_captures():
-            if not _drain(device, launch.stream):
+            # The stream's earlier work writes the launch's inputs.
+            if not drain(device, launch.stream):
                 return _not_made(_BUSY)
             attempts.left = 0
             results = replay(launch.on_host(), device, arguments, session.settings)
@@ -53,15 +53,6 @@ def replay_if_first(
         # Such a kernel may well hang the GPU.
         session.recorder.results(dispatch, session.settings.analyzers, results, only=Metrics.FAULTS)
     return results
-
-
-def _drain(device: Device, stream: int) -> bool:
-    """Waits for the stream's earlier work, which writes the launch's inputs. False if that does not end."""
-    event = device.record(stream, is_timed=False)
-    wait_patiently(has_ended := partial(device.has_happened, event))
-    is_idle = has_ended()
-    device.release(event, is_timed=False)
-    return is_idle
 
 
 def _not_made(obstacle: str) -> Results:
