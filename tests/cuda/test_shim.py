@@ -1,13 +1,16 @@
 """The shim and its helper against a mock of the driver, which shows what was launched and runs nothing."""
 
 import os
+import re
 
 import pytest
-from nvcc import USUAL, built, gcc
+from nvcc import PROGRAMS, USUAL, built, gcc
 from support import PYTHON, laneprobe
 
 import laneprobe as api
 from laneprobe.engines.nvidia.device import helpers_ptx
+from laneprobe.notes import PAUSED
+from laneprobe.profiles.shards import UNFINISHED
 
 LOOKS_UP = """
 import ctypes, sys
@@ -82,6 +85,26 @@ def test_the_note_of_a_refused_launch_says_whether_it_ran(mock, tmp_path, more, 
     done = run(mock, tmp_path, "-i", "--", PYTHON, "-c", LOOKS_UP, images()[0], MOCK_REFUSES_TWINS="1", **more)
     assert [line.split()[0] for line in done.launches] == ran
     assert done.notes == [f"{start}: cuLaunchKernel failed: too many resources"]
+
+
+def test_a_plan_gives_way_to_whatever_changes_a_launch(mock, tmp_path):
+    done = run(mock, tmp_path, "-i", "--", PYTHON, PROGRAMS / "interruptions.py", images()[0], LANEPROBE_PROBE_ALL="1")
+    stages = re.findall(r"((?:.* threads, .*\n)*)(.*): (\d+) (\d+)\n", done.stdout)
+    seen = {
+        name: (" ".join(re.findall("twin|bare", ran)), int(status), int(trips)) for ran, name, status, trips in stages
+    }
+    asked, planned = ("twin", 0, 1), ("twin", 0, 0)
+    assert seen == {
+        **dict.fromkeys(("cold", "allowed", "other stream", "resumed", "loaded again", "reset"), asked),
+        **dict.fromkeys(("warm", "allowed again", "not captured", "warm again"), planned),
+        **dict.fromkeys(("captured", "no copy", "paused"), ("bare", 0, 1)),
+        **dict.fromkeys(("fork", "still paused"), ("bare", 0, 0)),
+        "threads": (" ".join(["twin"] * 200), 0, 0),
+        "too large": ("", 1, 1),
+    }
+    notes = [note.partition(":")[0] for note in done.notes if note != UNFINISHED]
+    assert len(done.notes) == 215 and notes[0] == "it did not run" and "CUDA graph" in notes[1]
+    assert notes[2:] == ["it ran uninstrumented, because with probes", PAUSED, PAUSED]
 
 
 @pytest.mark.parametrize(("first", "last", "listed"), [("", "twin", 6), ("import torch", "bare", 4)])

@@ -10,6 +10,7 @@ import hipcc
 import pytest
 from amd_comparison import compare_counts, compare_faults
 from same_measurements import check_same_measurements
+from same_with_plans import with_and_without_plans
 from sample_checks import assert_samples_are_in_trace
 from support import ANALYZERS, PROGRAMS, PYTHON, ROOT, analyse, laneprobe, line_of, measure, total
 
@@ -17,6 +18,7 @@ from laneprobe import load
 from laneprobe.reports.completeness import why_incomplete
 
 MAIN, TURNS, COUNTING = (PROGRAMS / "swapped" / f"{name}.hip" for name in ("main", "turns", "counting"))
+WARM = ROOT / "tests/cuda/programs/warm.cu"
 CARD = {"LANEPROBE_EMULATED_CARD": "gfx942"}
 MEASURED = {"step": 8, "from_module": 8, "from_library": 2}
 
@@ -175,6 +177,23 @@ def test_patterns_count_as_on_the_emulator(tmp_path, tmp_path_factory):
         next(one for one in wrong[5]["accesses"] if one["memory_space"] == space)[field] += 1
         assert len(compare_counts(wrong, emulated.records).differences) == 1
     assert compare_counts(emulated.records[1:], emulated.records).differences
+
+
+@pytest.mark.parametrize(
+    ("analyzer", "ending", "status"), [("MemoryAnalysis", "ABORTS", -6), ("Sanitize", "FAULTY", 1)]
+)
+def test_warm_launches_need_no_round_trip(tmp_path, tmp_path_factory, analyzer, ending, status):
+    def build_warm(folder):
+        flags = ["-O2", "-g", "-w", WARM, "-no-hip-rt", *hip_programs.linking(), "-o", "warm"]
+        cc(*hipcc.compiler(folder, "gfx942"), *flags, cwd=folder)
+
+    command = "-a", analyzer, "--", hip_programs.built_together(tmp_path_factory, "warm", build_warm) / "warm"
+    planned, asked = with_and_without_plans(tmp_path, *command, env=CARD | {ending: "1"}, status=status)
+    assert planned.round_trips == "0" and int(asked.round_trips) >= 36
+    assert sum(dispatch.measured for dispatch in planned.profile.dispatches()) == 75
+    assert [fault.kind for fault in planned.profile.faults()] == ["inf", "out-of-bounds"] * (ending == "FAULTY")
+    first, second = ([(sample.site, sample.tensor) for sample in run.profile.samples()] for run in (planned, asked))
+    assert first == second
 
 
 def test_the_comparison_command_tells_of_a_failure():

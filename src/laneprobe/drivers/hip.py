@@ -1,6 +1,7 @@
 """The calls of the HIP runtime that laneprobe makes, as hip_runtime_api.h declares them."""
 
 import ctypes
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
 NOT_READY = 600
 TO_DEVICE, TO_HOST = 1, 2
 _RELAXED_CAPTURE = 2
-_DEFAULT_STREAMS = 0, 1, 2
+_PER_THREAD_STREAM = 2
+_DEFAULT_STREAMS = 0, 1, _PER_THREAD_STREAM
 
 Argument = int | bytes | bytearray
 """A number is passed as a whole word, and bytes by their address. A `bytearray` also gets what the call wrote."""
@@ -45,6 +47,14 @@ class Runtime(ABC):
     @abstractmethod
     def host_address(self, mapped: "Array") -> int:
         """Where the runtime finds memory from `mapped_words`, or 0 if it cannot."""
+
+    def thread(self) -> int:
+        """The one that the calls are made on."""
+        return threading.get_ident()
+
+    def queue_of(self, stream: int) -> tuple[int, int]:
+        """A key that is equal for launches that run one after the other."""
+        return stream, self.thread() if stream == _PER_THREAD_STREAM else 0
 
     def check(self, name: str, status: int) -> None:
         if status:

@@ -11,7 +11,7 @@
 #include <wchar.h>
 
 typedef uint64_t word;
-struct thing { char name[200]; const char *image; int is_twin; };
+struct thing { char name[200]; const char *image; int is_twin, most_shared; };
 
 void (*mock_launch)(const char *image, const char *name, int *sizes, void **values);
 char *(*mock_variable)(const char *image, const char *name, size_t *size);
@@ -38,6 +38,7 @@ int cuModuleLoadDataEx(struct thing **out, const char *ptx) {
 int cuLaunchKernel(struct thing *f, int x, int y, int z, int w, int h, int d, int shared, word stream, void **values, void **extra) {
   if (mock_launch) return mock_launch(f->image, f->name, (int[]){x, y, z, w, h, d, shared}, values), 0;
   if (!strncmp(f->name, "laneprobe_", 10)) return 0;
+  if (shared > 48 << 10 && shared > f->most_shared) return 1;
   if (getenv(f->is_twin ? "MOCK_REFUSES_TWINS" : "MOCK_REFUSES_ORIGINALS")) return 701;
   char step = values ? *(char *)values[0] : *(char *)extra[1];
   printf("%s %s, %d threads, step %d\n", f->is_twin ? "twin" : "bare", f->name, w, step);
@@ -46,8 +47,11 @@ int cuLaunchKernel(struct thing *f, int x, int y, int z, int w, int h, int d, in
 
 int cuFuncGetAttribute(int *out, int which, struct thing *f) {
   if (which == 1 && mock_shared_bytes) return *out = mock_shared_bytes(f->image, f->name), 0;
-  return *out = which == 0 ? 1024 : which == 5 ? 90 : 0, 0;
+  return *out = which == 0 ? 1024 : which == 5 ? 90 : which == 8 ? f->most_shared : 0, 0;
 }
+
+int cuFuncSetAttribute(struct thing *f, int which, int value) { return f->most_shared = value, 0; }
+static int is_captured(word stream) { return stream == 99 || getenv("MOCK_CAPTURES"); }
 
 int cuGetProcAddress(const char *name, void **found, int version) {
   char newer[100];
@@ -72,8 +76,8 @@ int cuKernelGetName(char **out, struct thing *f) { return *out = f->name, 0; }
 int cuModuleGetFunction(struct thing **out, struct thing *module, char *name) { return make(out, name, module); }
 int cuLibraryGetKernel(struct thing **out, struct thing *library, char *name) { return make(out, name, library); }
 int cuKernelGetFunction(struct thing **out, struct thing *kernel) { return make(out, kernel->name, kernel); }
-int cuStreamIsCapturing(word stream, int *out) { return *out = stream == 99, 0; }
-int cuStreamGetCaptureInfo_v2(word stream, int *out, word *id) { return *id = *out = stream == 99, 0; }
+int cuStreamIsCapturing(word stream, int *out) { return *out = is_captured(stream), 0; }
+int cuStreamGetCaptureInfo_v2(word stream, int *out, word *id) { return *id = *out = is_captured(stream), 0; }
 int cuStreamGetCtx(word stream, word *out) { return *out = 1, 0; }
 int cuCtxGetCurrent(word *out) { return *out = 1, 0; }
 int cuFuncGetModule(struct thing **out, struct thing *f) { return make(out, "", f); }

@@ -30,6 +30,7 @@ class HipDevice(Device):
         """Sizes and addresses."""
         self._lent: dict[int, int] = {}
         """Sizes by address."""
+        self._of_queues: dict[tuple[int, int], tuple[int, int]] = {}
 
     @cached_property
     def _marker(self) -> int:
@@ -70,9 +71,20 @@ class HipDevice(Device):
         first = int.from_bytes(start, "little")
         return range(first, first + int.from_bytes(size, "little"))
 
+    def memory_of(self, stream: int, size: int) -> int:
+        """Memory that the launches of one stream share. Freeing what is too small would wait for the GPU."""
+        room, address = self._of_queues.get(queue := self._runtime.queue_of(stream), (0, 0))
+        if room < size:
+            room, address = self._of_queues[queue] = 2 * size, self.allocate(2 * size)
+        return address
+
     def pin(self, path: Path, words: Array) -> int:
+        return self.reach(words, str(path))
+
+    def reach(self, words: Array, name: str = "the memory for its results") -> int:
+        """As `pin`, for a file that may have no path."""
         if not (address := self._runtime.host_address(words)):
-            raise DriverError(f"the program cannot map {path}")
+            raise DriverError(f"the program cannot map {name}")
         self._runtime.call("hipHostRegister", address, words.nbytes, _PORTABLE_AND_MAPPED)
         return self._runtime.get("hipHostGetDevicePointer", address, 0)
 

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from itertools import count
 
 from laneprobe.drivers.hip import LocalRuntime, Runtime
+from laneprobe.engines.amd import recipes
 from laneprobe.engines.amd.checks.anchors import unanchored
 from laneprobe.engines.amd.checks.kernel import NO_VALUES, TritonFacts, add_checks
 from laneprobe.engines.amd.checks.memory import ROWS, KernelChecks
@@ -19,15 +20,17 @@ from laneprobe.engines.gpu.analysed import OF_PERFORMANCE, AnalysedLaunch, Sampl
 from laneprobe.engines.gpu.engine import GpuContext, GpuEngine
 from laneprobe.engines.gpu.kernel import GpuKernel
 from laneprobe.engines.gpu.sanitizer.fault_table import Launched, add_faults
+from laneprobe.engines.gpu.workspace import Read
 from laneprobe.engines.kernel_code import CheckedLlvm, LlvmCode, PrebuiltCode
 from laneprobe.engines.known import KnownLaunch, may_know
+from laneprobe.engines.recipe import Recipe
 from laneprobe.engines.replay.first_launches import add_replayed, replay_if_first
-from laneprobe.engines.sink import EngineSession, EngineSettings, Plan
+from laneprobe.engines.sink import EngineSession, EngineSettings, KernelKey, Plan
 from laneprobe.errors import DriverError, LaneprobeError
 from laneprobe.measurements.cache_model import TracedLaunch
 from laneprobe.measurements.checks import made
 from laneprobe.measurements.contention import SampledGrids
-from laneprobe.measurements.faults import POISON
+from laneprobe.measurements.faults import POISON, Argument
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.pages import Tensor
 from laneprobe.measurements.results import KnownCounts, Results
@@ -128,6 +131,9 @@ class FaultTables:
     def _add_faults(self, checks: KernelChecks, launched: Launched, memory: tuple[int, int], results: Results) -> None:
         rows = self._device.copy_out(memory[1] + ROWS, checks.rows_size) if checks.rows_size else b""
         self._spare.append(memory)
+        self.add_rows(checks, launched, rows, results)
+
+    def add_rows(self, checks: KernelChecks, launched: Launched, rows: bytes, results: Results) -> None:
         results.checks = checks.fault_table.checks + made("uninitialized-global") * self._settings.uninitialized
         add_faults(results, checks.faults(rows, launched), launched, self._settings.selection)
 
@@ -136,21 +142,21 @@ class AmdGpu(GpuContext):
     def __init__(self, session: EngineSession, device: HipDevice, number: int) -> None:
         super().__init__(session, device, number)
         self.device, self._fault_tables, self._count = device, FaultTables(session.settings, device), 0
+        self._was_replayed = False
+        """The latest launch, so that its kernel's next may be too."""
 
     def measure(
         self, dispatch: int, code: PrebuiltCode, plan: Plan, launch: Launch, known: KnownLaunch | None = None
     ) -> None:
         """Runs an instrumented launch. It may raise after `launch.start`, as it also records what has arrived."""
-        metrics, settings, recorder = self.session.metrics, self.session.settings, self.session.recorder
-        if launch.is_repeat:
-            metrics &= ~OF_PERFORMANCE
+        metrics = self._metrics_of(launch)
         info, kernel, checks, add_own_faults = launch.kernel, code.description, 0, None
         replayed = None
         if Metrics.FAULTS in metrics:
             arguments = launch.bounds(dispatch, kernel.checks.fault_table.written)
             replayed = replay_if_first(self.session, self.device, dispatch, launch, arguments)
-            launched = Launched(arguments, launch.grid, code.shared_bytes + launch.shared_bytes)
-            checks, add_own_faults = self._fault_tables.prepare(kernel.checks, launched)
+            checks, add_own_faults = self._fault_tables.prepare(kernel.checks, _launched(code, launch, arguments))
+            self._was_replayed = replayed is not None
         fields = {"CHECKS": checks, **self.log_fields(info, plan)}
         tensors = list(launch.tensors()) if metrics & (Metrics.COUNTS | Metrics.PAGES) else []
         analysed: TraceReader | None = None
@@ -158,32 +164,82 @@ class AmdGpu(GpuContext):
             analysed = analysed_launch(code, plan, launch, tensors)
         elif self._samples_atomics(code, plan, launch):
             metrics, analysed = metrics | Metrics.CONTENTION, SampledAtomics(tensors)
-        number, notes = recorder.number_of(info), [code.note]
-        notes += [NO_VALUES] * any(missed.reason == NO_VALUES for missed in plan.unmeasured)
-        about = launch.block, tensors, settings.page_size, launch.grid, recorder.sample_ranks(number), analysed
-        workspace = AmdWorkspace(
-            kernel, info.target, metrics, settings.selection, *about, known.layout if known else ()
-        )
+        workspace = self._workspace(code, launch, metrics, known, tensors, analysed)
 
         def complete(results: Results) -> None:
-            results.partial = "; ".join(filter(None, (results.partial, *notes))) or None
-            if known:
-                results.known = KnownCounts(known.first, tuple(site for site in plan.sites if site not in known.layout))
+            self._complete(dispatch, info, code, plan, known, results)
             if add_own_faults:
                 add_own_faults(results)
                 add_replayed(results, replayed)
-            if results.samples:
-                recorder.samples(number, results.samples, dispatch)
 
         self._count += 1
         ahead = _MOST_PENDING if metrics == Metrics.COUNTS and self._count > _AWAITED_LAUNCHES else 0
         self.run(dispatch, workspace, fields, launch.stream, partial(launch.start, code.function), complete, ahead)
+
+    def recipe(self, code: PrebuiltCode, plan: Plan, launch: Launch, known: KnownLaunch | None) -> Recipe | None:
+        """For later launches like the latest, if they only count and check."""
+        metrics, checks, settings = self._metrics_of(launch), code.description.checks, self.session.settings
+        if metrics not in Metrics.COUNTS | Metrics.FAULTS or self._was_replayed:
+            return None
+
+        def record(dispatch: int, first: int, later: Launch, read: Read, rows: bytes) -> None:
+            results = self._workspace(code, later, metrics, known, list(later.tensors())).decode(read)
+            self._complete(dispatch, later.kernel, code, plan, known and known._replace(first=first), results)
+            if Metrics.FAULTS in metrics:
+                self._fault_tables.add_rows(checks, _launched(code, later, later.bounds(dispatch, ())), rows, results)
+            self.session.recorder.results(dispatch, settings.analyzers, results)
+
+        checked = None
+        if Metrics.FAULTS in metrics:
+            checked = recipes.CheckedPart(
+                checks, checks.late_opening(_launched(code, launch, ()), settings.uninitialized)
+            )
+        workspace = self._workspace(code, launch, metrics, known)
+        return recipes.recipe_for(code.function, self.device, launch.stream, workspace, checked, record)
+
+    def _metrics_of(self, launch: Launch) -> Metrics:
+        return self.session.metrics & ~OF_PERFORMANCE if launch.is_repeat else self.session.metrics
+
+    def _workspace(
+        self,
+        code: PrebuiltCode,
+        launch: Launch,
+        metrics: Metrics,
+        known: KnownLaunch | None,
+        tensors: Sequence[Tensor] = (),
+        analysed: TraceReader | None = None,
+    ) -> AmdWorkspace:
+        settings, recorder, info = self.session.settings, self.session.recorder, launch.kernel
+        ranks, known_sites = recorder.sample_ranks(recorder.number_of(info)), known.layout if known else ()
+        about = launch.block, tensors, settings.page_size, launch.grid, ranks, analysed, known_sites
+        return AmdWorkspace(code.description, info.target, metrics, settings.selection, *about)
+
+    def _complete(
+        self,
+        dispatch: int,
+        kernel: KernelKey,
+        code: PrebuiltCode,
+        plan: Plan,
+        known: KnownLaunch | None,
+        results: Results,
+    ) -> None:
+        """Gives decoded results their notes, and records their samples."""
+        notes = [code.note, *[NO_VALUES] * any(missed.reason == NO_VALUES for missed in plan.unmeasured)]
+        results.partial = "; ".join(filter(None, (results.partial, *notes))) or None
+        if known:
+            results.known = KnownCounts(known.first, tuple(site for site in plan.sites if site not in known.layout))
+        if results.samples:
+            self.session.recorder.samples(self.session.recorder.number_of(kernel), results.samples, dispatch)
 
     def _samples_atomics(self, code: PrebuiltCode, plan: Plan, launch: Launch) -> bool:
         is_wanted = self.session.metrics & (Metrics.COUNTS | Metrics.TRAFFIC) == Metrics.COUNTS
         if not (is_wanted and code.built(SampledGrids, SampledGrids).takes(launch.grid)):
             return False
         return any(site.operation.is_global_atomic for site in plan.sites.values())
+
+
+def _launched(code: PrebuiltCode, launch: Launch, arguments: Sequence[Argument | None]) -> Launched:
+    return Launched(arguments, launch.grid, code.shared_bytes + launch.shared_bytes)
 
 
 class AmdEngine(GpuEngine[AmdGpu]):
@@ -265,6 +321,10 @@ class AmdKernel(GpuKernel):
 
     def _probe_all(self, dispatch: int, launch: Launch) -> None:
         self._engine.gpu(launch.device or 0).measure(dispatch, self._code, self.plan, launch)
+
+    def _recipe(self, launch: Launch, known: KnownLaunch | None) -> Recipe | None:
+        with self._engine.using(launch) as gpu:
+            return gpu.recipe(self._code, self.plan, launch, known)
 
     def _for_varying_sites(self, first: int, launch: Launch) -> KnownLaunch:
         return KnownLaunch(first, self._code.function, self._proof.fixed)

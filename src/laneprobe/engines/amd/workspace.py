@@ -61,6 +61,11 @@ class AmdWorkspace(Workspace):
         self._samples = self.size
         self.size += samples.BUFFER_WORDS * counted
 
+    @property
+    def counter_span(self) -> slice:
+        """Two launches with the same words there have the same counts, and samples of the same ranks."""
+        return slice(self._counters, self._cells)
+
     def _own_opening(self, address: int) -> list[int]:
         sites, blocks, words = self._kernel.sites, self._kernel.blocks, super()._own_opening(address)
         in_scope = [KNOWN if at in self._known_sites else at in self._sites for at in sites]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from laneprobe.engines.gpu.sanitizer.fault_table import MOST_POINTERS, ROW_BYTES, ROW_WORDS, FaultTable, Launched, Stray
+from laneprobe.engines.recipe import Value
 from laneprobe.measurements.faults import Argument, Fault
 from laneprobe.measurements.sites import Location, Unmeasured
 
@@ -68,6 +69,11 @@ class KernelChecks(NamedTuple):
         table = self.fault_table
         words = *launched.grid[:2], launched.shared_bytes, finds_poison, len(table.rows), *table.bounds(launched)
         return np.array(words, np.uint64).tobytes()
+
+    def late_opening(self, launched: Launched, finds_poison: bool) -> list[Value]:
+        """For a recipe, whose launches each bring their own bounds."""
+        fields = memoryview(self.opening(launched._replace(arguments=[]), finds_poison)).cast("Q")
+        return [*fields, *self.fault_table.late_bounds(len(self.parameters))]
 
     def faults(self, rows: bytes, launched: Launched) -> list[Fault]:
         words = np.frombuffer(rows, np.uint64).reshape(-1, ROW_WORDS)

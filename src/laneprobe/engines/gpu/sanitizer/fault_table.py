@@ -10,6 +10,7 @@ from math import prod
 from typing import Literal, NamedTuple
 
 from laneprobe.engines.gpu.sanitizer.formats import Format
+from laneprobe.engines.recipe import Late
 from laneprobe.errors import LaneprobeError
 from laneprobe.isa.demangler import demangled
 from laneprobe.measurements import views
@@ -124,6 +125,13 @@ class FaultTable:
             view = (own := arguments[slot]) and own.view
             words += [0] * (place - len(words)) + (view or _ANY_ADDRESS).words
         return words
+
+    def late_bounds(self, slots: int) -> list[Late]:
+        """The bounds of the first slots, for a recipe. A native program has no views."""
+        pairs = (
+            (Late("start", slot, otherwise=NOWHERE), Late("end", slot, otherwise=EVERYWHERE)) for slot in range(slots)
+        )
+        return [word for pair in pairs for word in pair]
 
     def row(self, meaning: Stray | Stored) -> int:
         if len(self.rows) == MOST_ROWS and meaning not in self.rows:

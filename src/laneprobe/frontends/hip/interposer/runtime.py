@@ -48,6 +48,9 @@ class RemoteRuntime(Runtime):
         """The program maps the file too, since only its own memory can be registered."""
         return self.program.map_too(mapped)
 
+    def thread(self) -> int:
+        return self.program.call("pthread_self")
+
     def load_module(self, image: bytes) -> int:
         """The image gets anonymous pages, as ROCm 6 opens any file behind them. HIP may read them until the unload."""
         access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
