@@ -22,6 +22,7 @@ BY_CHOICE = frozenset((
 ))  # fmt: skip
 """The user's own filters left the launch out, or it did nothing."""
 
+NOT_RUN, RESULTS_LOST = "it did not run: {}", "its results were lost: {}"
 NOT_IN_GRAPHS = "it was captured into a CUDA graph, whose replays only MemoryAnalysis and Sanitize measure"
 ONLY_IN_GRAPHS = "it had not run with this shape before a CUDA graph captured it, and replays are only timed"
 IN_HIP_GRAPH = "it was captured into a HIP graph, whose replays are not measured on AMD cards"

@@ -11,6 +11,8 @@ import triton
 import triton.language as tl
 
 from laneprobe.engines.gpu.kernel import GpuKernel
+from laneprobe.engines.known import probes_all
+from laneprobe.frontends.triton.warm_launches import WarmLaunches
 
 
 @triton.jit(do_not_specialize=["n", "stride"], do_not_specialize_on_alignment=["x_ptr", "out_ptr"])
@@ -30,6 +32,8 @@ def ragged_gather(x_ptr, index_ptr, length_ptr, out_ptr):
 
 def count_full_launches():
     counts = Counter()
+    if probes_all():
+        WarmLaunches.run = lambda *_: False
     for kind in GpuKernel.__subclasses__():
 
         def probe_all(kernel, dispatch, launch, usual=kind._probe_all):

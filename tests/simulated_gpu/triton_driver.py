@@ -30,6 +30,8 @@ class Launcher:
         self.launch(x, y, z, stream, function, False, False, 0, 0, *rest)
 
     def launch(self, x, y, z, stream, function, cooperative, dependent, scratch, counters, *rest):
+        if rest[2] is not None:
+            rest[2](rest[1])
         given = [(kind, value) for kind, value in zip(self._kinds, rest[4:], strict=True) if kind != "constexpr"]
         given += [("u64", scratch or 0), ("u64", counters)]
         packed = [

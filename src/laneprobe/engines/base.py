@@ -20,9 +20,6 @@ from laneprobe.measurements.pages import Bystander, Tensor
 from laneprobe.targets.model import Target
 from laneprobe.targets.names import find_target
 
-Start = Callable[[Grid, int, tuple[Any, ...]], None]
-"""Starts an instrumented kernel on the default stream, given its grid, its workspace and its arguments."""
-
 
 class LaunchInputs(NamedTuple):
     """What may make two launches of one kernel and grid take different times."""
@@ -131,11 +128,11 @@ class Launch(ABC):
 
 
 class FastPath(NamedTuple):
-    """How later launches of a kernel can skip the session: on the default stream, when no filter has to see them."""
+    """How later launches with a key can be counted without a `Launch`, on its stream and outside captures."""
 
     function: int
-    run: Callable[[Start, Callable[[Grid], int], Grid, tuple[Any, ...]], int]
-    """Takes what starts the function, what numbers a launch, a grid and arguments. Gives the dispatch."""
+    run: Callable[[int, Callable[[int], None]], None]
+    """Takes the dispatch, and what starts the function with a workspace. It fails only after that start."""
 
 
 class InstrumentedKernel(ABC):
@@ -154,7 +151,8 @@ class InstrumentedKernel(ABC):
         """How to measure later launches like one that it has just started, if that needs no engine."""
         return None
 
-    def fast_path(self) -> FastPath | None:
+    def fast_path(self, launch: Launch) -> FastPath | None:
+        """For a launch that it has just measured, and whose counts are not all known."""
         return None
 
 

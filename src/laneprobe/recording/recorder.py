@@ -110,12 +110,11 @@ class Recorder:
                 self._finders.popitem(last=False)
             return dispatch
 
-    def dispatcher(self, kernel: KernelInfo) -> Callable[[tuple[int, int, int]], int]:
-        """A quicker `dispatch`, for one kernel."""
-        with self._lock:
-            number, add = self._number(kernel), self._shard.add_dispatch
+    def dispatcher(self, kernel: KernelInfo, grid: tuple[int, int, int]) -> Callable[[], int]:
+        """A quicker `dispatch`, for launches of one kernel and grid that can have no faults."""
+        number, add = self.number_of(kernel), self._shard.add_dispatch
 
-        def dispatch(grid: tuple[int, int, int]) -> int:
+        def dispatch() -> int:
             with self._lock:
                 return add(number, grid)
 

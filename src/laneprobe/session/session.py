@@ -37,8 +37,6 @@ from laneprobe.session.shapes import LaunchShapes, StandIn, shape_of
 from laneprobe.session.timing import RepeatTimer, Tracer
 from laneprobe.targets.names import find_target
 
-_NOT_RUN = "it did not run: {}"
-
 Repeater = Callable[[Grid, LaunchInputs], bool]
 """Counts a launch that needs neither probes nor events, and says whether it did. The frontend then starts it."""
 
@@ -217,7 +215,7 @@ class Session:
             if not (launch.has_started or launch.was_refused):
                 self.engine.run(launch)
         except Exception as refusal:
-            note = _NOT_RUN.format(refusal)
+            note = notes.NOT_RUN.format(refusal)
             # A remote program makes its call again, and so gets the runtime's own error.
             if not launch.is_remote:
                 raise
@@ -388,9 +386,9 @@ def _failure_note(launch: Launch, error: Exception, is_numbered: bool) -> tuple[
         # Such as Triton's complaint about an argument's type.
         return f"the launch failed: {cause}", True
     if launch.was_refused:
-        return _NOT_RUN.format(cause), not launch.is_remote
+        return notes.NOT_RUN.format(cause), not launch.is_remote
     if launch.has_started:
-        return f"its results were lost: {cause}", False
+        return notes.RESULTS_LOST.format(cause), False
     if is_numbered:
         return f"it ran uninstrumented, because with probes: {cause}", False
     return cause if launch.is_remote else f"it ran uninstrumented, because {cause}", False

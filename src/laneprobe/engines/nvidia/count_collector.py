@@ -10,19 +10,17 @@ all, and the others name its dispatch in the place of the sector size.
 """
 
 import struct
-import threading
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from laneprobe.drivers import cuda
-from laneprobe.engines.base import Start
 from laneprobe.engines.gpu.engine import SHARED_MEMORY
 from laneprobe.engines.nvidia import sample_collector
 from laneprobe.engines.nvidia.counters import FIELDS, decode
 from laneprobe.engines.nvidia.device import MOST_JOBS, SITE_BYTES, DeviceCounters, Job
-from laneprobe.engines.sink import EngineSession, Grid, ResultSink
+from laneprobe.engines.sink import EngineSession, ResultSink
 from laneprobe.errors import DriverError, LaneprobeError
 from laneprobe.measurements.mapped import mapped_words
 from laneprobe.measurements.metrics import Metrics
@@ -244,11 +242,11 @@ class CountCollector:
 class Backlog:
     """Launches on a GPU's default stream, each with rows of its own, so that one kernel can collect many of them.
 
-    A kernel to collect each would cost a host-bound training step a third of its time.
+    A kernel to collect each would double what such a launch costs the host. Not thread-safe.
     """
 
-    def __init__(self, collector: CountCollector, counters: DeviceCounters, lock: threading.RLock) -> None:
-        self._counts, self._counters, self._lock = collector, counters, lock
+    def __init__(self, collector: CountCollector, counters: DeviceCounters) -> None:
+        self._counts, self._counters = collector, counters
         self._first = self._next = counters.allocate(SITE_BYTES * _BACKLOG_SITES)
         self._end = self._first + SITE_BYTES * _BACKLOG_SITES
         self.launches: list[_Ran] = []
@@ -257,23 +255,18 @@ class Backlog:
     def takes(layout: ResultLayout) -> bool:
         return layout.sites <= _BACKLOG_SITES
 
-    def run(
-        self, layout: ResultLayout, start: Start, note: Callable[[Grid], int], grid: Grid, values: tuple[Any, ...]
-    ) -> int:
-        """`note` records the launch and gives its number, as this does."""
+    def run(self, dispatch: int, layout: ResultLayout, start: Callable[[int], None]) -> None:
         size = SITE_BYTES * layout.sites
-        with self._lock:
-            if self._next + size > self._end or len(self.launches) == MOST_JOBS:
-                self.collect()
-            rows, self._next = self._next, self._next + size
-            # The rows must be cleared even if Ctrl-C comes between the launch and its record.
-            self.launches.append((0, layout, rows))
-            start(grid, rows, values)
-            self.launches[-1] = (dispatch := note(grid)), layout, rows
-        return dispatch
+        if self._next + size > self._end or len(self.launches) == MOST_JOBS:
+            self.collect()
+        rows, self._next = self._next, self._next + size
+        # The rows must be cleared even if Ctrl-C comes just after the launch.
+        self.launches.append((0, layout, rows))
+        start(rows)
+        self.launches[-1] = dispatch, layout, rows
 
     def collect(self) -> None:
-        """Queues the launches' sums. Needs the lock held, and the GPU's context current."""
+        """Queues the launches' sums. Needs the GPU's context current."""
         launches, self.launches, self._next = self.launches, [], self._first
         self._counts.collect(self._counters, 0, launches)
 

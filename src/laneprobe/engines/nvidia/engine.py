@@ -320,14 +320,22 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
         gpu = self._gpus[launch.device or 0]
         return replay_if_first(self.session, gpu.device, dispatch, launch, arguments)
 
-    def backlog(self, device: int) -> Backlog | None:
-        """The GPU's backlog, once the program has made many launches."""
+    def count_again(
+        self, layout: ResultLayout, device: int, stream: int, dispatch: int, start: Callable[[int], None]
+    ) -> None:
+        """A quicker `count`, for a layout that it has had on this stream."""
         with self._lock:
-            gpu = self._gpus[device]
-            if not gpu.backlog and gpu.is_prepared and self._counts and self._counts.is_busy:
-                gpu.backlog = Backlog(self._counts, gpu.counters, self._lock)
-                self._keep_up()
-            return gpu.backlog
+            gpu, counts = self._gpus[device], self._counts
+            assert counts is not None
+            if not (stream or gpu.backlog) and counts.is_busy:
+                # It needs device memory of its own.
+                with suppress(LaneprobeError):
+                    gpu.backlog = Backlog(counts, gpu.counters)
+                    self._keep_up()
+            if gpu.backlog and not stream and Backlog.takes(layout):
+                gpu.backlog.run(dispatch, layout, start)
+            else:
+                counts.run(dispatch, layout, gpu.counters, stream, 0, start)
 
     def _keep_up(self) -> None:
         """Starts a thread that collects results, as the program's next launch may never come."""
@@ -462,18 +470,12 @@ class NvidiaKernel(GpuKernel):
         recipe = recipes.counting(self._engine.session, gpu.device, gpu.counters, launch, handle, layout)
         return recipe._replace(is_for_any_grid=not analysis.may_sample_atomics(launch))
 
-    def fast_path(self) -> FastPath | None:
+    def fast_path(self, launch: Launch) -> FastPath | None:
         _, copy, function, layout = self.build
-        # Performance has to see the shape of each launch.
-        skips_session = self._engine.session.takes_all and not self._engine.session.metrics & OF_PERFORMANCE
-        if (
-            function
-            and layout
-            and not copy.fault_table
-            and self.known is None
-            and skips_session
-            and Backlog.takes(layout)
-        ):
-            backlog = self._engine.backlog(self._device)
-            return FastPath(function.handle, partial(backlog.run, layout)) if backlog else None
-        return None
+        if launch.known:
+            _, handle, layout = launch.known
+        elif function and layout and not copy.fault_table and self.known is None:
+            handle = function.handle
+        else:
+            return None
+        return FastPath(handle, partial(self._engine.count_again, layout, self._device, launch.stream))

@@ -11,10 +11,11 @@ import triton
 from laneprobe.drivers.hip import LocalRuntime
 from laneprobe.engines.kernel_code import AmdgcnCode, LlvmCode
 from laneprobe.errors import UsageError
+from laneprobe.frontends.torch.capture import captured
 from laneprobe.frontends.triton.amd_backend import Backend
 from laneprobe.frontends.triton.checked_code import checked_llvm
 from laneprobe.frontends.triton.launcher import GpuLauncher
-from laneprobe.frontends.triton.tensor_arguments import Pointers
+from laneprobe.session.modes import mode
 from laneprobe.session.session import Session
 from laneprobe.session.settings import Settings
 from laneprobe.targets.model import Target
@@ -37,7 +38,10 @@ class AmdLauncher(GpuLauncher):
     def __init__(self, session: Session, kernel: Any, original: Any, specialization: Mapping[str, str]) -> None:
         super().__init__(session, kernel, original, specialization, _target(kernel.metadata.target))
         self._kernel, self._shared_bytes = kernel, kernel.metadata.shared
-        self._pointers = Pointers(kernel)
+
+    def __call__(self, *launch: Any) -> None:
+        if mode.uninstrumented or not captured(self, *launch):
+            super().__call__(*launch)
 
     def _describe_code(self) -> LlvmCode:
         cache = self._session.settings.cache_folder("probed")

@@ -64,8 +64,11 @@ def install(settings: Settings, session: Session | None = None) -> None:
     else:
         from laneprobe.frontends.triton import nvidia_launcher
 
-        nvidia_launcher.skip_idle_hooks()
         launcher = nvidia_launcher.NvidiaLauncher
+    if settings.gpu_vendor:
+        from laneprobe.frontends.triton.launcher import skip_idle_hooks
+
+        skip_idle_hooks()
     if (settings.gpu_vendor or session.engine.target.vendor) == "nvidia" and session.metrics & Metrics.SITES:
         from laneprobe.frontends.triton.assembler import assemble_beside_triton
 

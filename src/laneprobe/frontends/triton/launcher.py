@@ -7,16 +7,17 @@ address of their workspace from it, so an instrumented copy has the signature of
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import triton
+from triton.compiler.compiler import CompiledKernel
 
-from laneprobe.engines.base import InstrumentedKernel, Launch, LaunchInputs
+from laneprobe.engines.base import Launch, LaunchInputs
 from laneprobe.engines.host_launch import HostLaunch
 from laneprobe.engines.kernel_code import KernelCode
 from laneprobe.errors import LaneprobeError
-from laneprobe.frontends.torch.capture import captured
+from laneprobe.frontends.patches import patch
 from laneprobe.frontends.torch.origins import origin_of
 from laneprobe.frontends.triton.arguments import DeviceArguments
 from laneprobe.frontends.triton.launch_inputs import InputReader
@@ -25,6 +26,7 @@ from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.stores import Stores
 from laneprobe.frontends.triton.tensor_arguments import HeldTensor, Pointers, tensor_arguments
 from laneprobe.frontends.triton.variants.recipe_writer import RecipeWriter
+from laneprobe.frontends.triton.warm_launches import Start, Values, WarmLaunches, Where
 from laneprobe.measurements.faults import Argument
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.pages import Tensor
@@ -37,10 +39,34 @@ VALUES = 4
 """The kernel's values follow its metadata, the launch's, and two hooks."""
 
 
+def has_hooks(enter: Any, leave: Any) -> bool:
+    """Anything but an empty chain counts as one."""
+    return bool(getattr(enter, "calls", enter) or getattr(leave, "calls", leave))
+
+
+def skip_idle_hooks() -> None:
+    """Triton describes every launch for its hooks, even with none set. Saving that pays for part of our own work."""
+    describe, hooks = CompiledKernel.launch_metadata, triton.knobs.runtime
+
+    def describe_if_wanted(kernel: Any, *launch: Any) -> Any:
+        if has_hooks(hooks.launch_enter_hook, hooks.launch_exit_hook):
+            return describe(kernel, *launch)
+        if kernel.module is None:
+            kernel._init_handles()
+        return None
+
+    patch(CompiledKernel, "launch_metadata", describe_if_wanted)
+
+
+def _parameter_bytes(signature: Mapping[str, Any], metadata: Any, values: Values) -> Sequence[bytes]:
+    """No count depends on the bytes of a tensor map."""
+    maps = [lambda descriptor: b"" for _ in getattr(metadata, "tensordesc_meta", None) or ()]
+    return DeviceArguments(signature, values, maps).encoded
+
+
 class GpuLauncher:
     """A subclass describes the code for its vendor, and starts an instrumented copy."""
 
-    _pointers: Pointers
     _repeat: Repeater | None = None
 
     def __init__(
@@ -54,7 +80,9 @@ class GpuLauncher:
         self._source = getattr(getattr(kernel.src, "fn", None), "src", "")
         self._name, self._specialization, self._target = kernel.name, specialization, target
         self._write_recipe, self._stores = RecipeWriter(kernel, target, session.settings), Stores(kernel, session)
-        self._is_checked = Metrics.FAULTS in session.metrics
+        self._is_checked, self._pointers = Metrics.FAULTS in session.metrics, Pointers(kernel)
+        self._encode = partial(_parameter_bytes, self._signature, kernel.metadata)
+        self._warm = WarmLaunches(session, self._signature, self._encode, self._pointers)
 
     @cached_property
     def _info(self) -> KernelInfo:
@@ -66,32 +94,49 @@ class GpuLauncher:
         """Libraries that launch kernels themselves read the launcher's fields."""
         return getattr(object.__getattribute__(self, "_original"), name)
 
-    def __call__(self, x: int, y: int, z: int, stream: int, function: int, *rest: Any) -> None:
-        if not mode.uninstrumented and captured(self, x, y, z, stream, function, *rest):
-            return
-        if mode.uninstrumented or (self._repeat and self._is_counted(x, y, z, stream, rest)):
-            self._original(x, y, z, stream, function, *rest)
-        else:
-            self._launch(x, y, z, stream, function, rest)
+    def __call__(
+        self,
+        x: int,
+        y: int,
+        z: int,
+        stream: int,
+        function: int,
+        packed: Any,
+        about: Any,
+        enter: Any,
+        leave: Any,
+        *values: Any,
+    ) -> None:
+        # PyTorch keeps this launcher, so its trials come here too.
+        if mode.uninstrumented or (self._repeat and self._is_counted(x, y, z, stream, values)):
+            self._original(x, y, z, stream, function, packed, about, enter, leave, *values)
+        elif has_hooks(enter, leave) or not self._warm.run((x, y, z, stream), values):
+            self._launch((x, y, z, stream), function, (packed, about, enter, leave, *values))
 
-    def _is_counted(self, x: int, y: int, z: int, stream: int, rest: tuple[Any, ...]) -> bool:
+    def _is_counted(self, x: int, y: int, z: int, stream: int, values: Values) -> bool:
         """Whether Performance's fast path has counted the launch, which then needs only to be started."""
         if stream or not (self._repeat and x > 0 and y > 0 and z > 0):
             return False
         try:
-            return self._repeat((int(x) * self._cluster_size, int(y), int(z)), self._read_inputs(rest[VALUES:]))
+            return self._repeat((int(x) * self._cluster_size, int(y), int(z)), self._read_inputs(values))
         except (TypeError, ValueError, IndexError):
             return False
 
-    def _launch(
-        self, x: int, y: int, z: int, stream: int, function: int, rest: tuple[Any, ...]
-    ) -> InstrumentedKernel | None:
+    def _launch(self, where: Where, function: int, rest: tuple[Any, ...]) -> None:
+        x, y, z, stream = where
         grid = (int(x) * self._cluster_size, int(y), int(z)) if x > 0 and y > 0 and z > 0 else (0, 0, 0)
         self._repeat = self._repeat or self._session.repeater(self._info, self._block)
-        where = self._info, grid, self._block, 0, stream or 0, self._device
-        return self._session.launch(
-            _TritonLaunch(*where, launcher=self, where=(x, y, z, stream), own=function, rest=rest)
-        )
+        shape = self._info, grid, self._block, 0, stream or 0, self._device
+        launch = _TritonLaunch(*shape, launcher=self, where=where, own=function, rest=rest)
+        if kernel := self._session.launch(launch):
+            self._warm.learn(launch, kernel, where, rest[VALUES:], partial(self._starter, where, function, rest[0]))
+
+    def _starter(self, where: Where, own: int, packed: Any, function: int) -> Start:
+        """What starts an instrumented function, or with 0 the original, without hooks."""
+        idle = packed, None, None, None
+        if function:
+            return lambda workspace, values: self._start_instrumented(where, function, (*idle, *values), workspace)
+        return lambda _, values: self._original(*where, own, *idle, *values)
 
     @cached_property
     def _code(self) -> KernelCode:
@@ -141,8 +186,7 @@ class GpuLauncher:
 @dataclass(eq=False, kw_only=True)
 class _TritonLaunch(Launch):
     launcher: GpuLauncher
-    where: tuple[int, ...]
-    """The grid and the stream, as Triton gave them."""
+    where: Where
     own: int
     """The original's function."""
     rest: tuple[Any, ...]
@@ -157,9 +201,7 @@ class _TritonLaunch(Launch):
         return tensor_arguments(self.launcher._signature, self.rest[VALUES:])
 
     def parameters(self) -> Sequence[bytes]:
-        """No count depends on the bytes of a tensor map."""
-        maps = [lambda descriptor: b"" for _ in getattr(self.launcher._metadata, "tensordesc_meta", None) or ()]
-        return DeviceArguments(self.launcher._signature, self.rest[VALUES:], maps).encoded
+        return self.launcher._encode(self.rest[VALUES:])
 
     def inputs(self) -> LaunchInputs:
         return self.launcher._read_inputs(self.rest[VALUES:])

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cache, reduce
 from operator import getitem
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 from laneprobe.frontends.torch.outputs import note_input, watched
 from laneprobe.frontends.torch.values.link import Link
@@ -41,8 +40,12 @@ class _History:
     """PyTorch's count of its own writes to the tensor until `writer`."""
 
 
-_histories: WeakKeyDictionary[Any, _History] = WeakKeyDictionary()
-"""By storage."""
+def history_of(storage: Any) -> _History:
+    """It is an attribute of the storage, since a table of weak references costs several times as much."""
+    history: _History | None = getattr(storage, "_laneprobe_history", None)
+    if history is None:
+        history = storage._laneprobe_history = _History()
+    return history
 
 
 class HeldTensor(NamedTuple):
@@ -104,7 +107,7 @@ def hold(name: str, value: Any, may_wrap: bool = True) -> HeldTensor | None:
     """Describes a tensor, a reinterpreted tensor, a tensor descriptor, or any object with `data_ptr` and `nbytes`."""
     if hasattr(value, "untyped_storage"):
         storage, version = value.untyped_storage(), 0 if value.is_inference() else value._version
-        start, history = storage.data_ptr(), _histories.get(storage) or _histories.setdefault(storage, _History())
+        start, history = storage.data_ptr(), history_of(storage)
         # An autotuner's trial is undone, so it is no part of the history.
         history = replace(history) if mode.trial else history
         about = _dtype_name(value.dtype), tuple(value.shape), value.element_size(), value.data_ptr()
@@ -203,25 +206,25 @@ class Pointers:
     """The pointers among a kernel's parameters, as Sanitize's checks take them."""
 
     def __init__(self, kernel: Any) -> None:
-        self._name, self._parameters = kernel.name, list(pointer_parameters(kernel))
+        self.kernel_name, self.parameters = kernel.name, list(pointer_parameters(kernel))
         self.never_wrap = without_narrow_products(kernel)
-        self.names = [pointer.name for pointer in self._parameters]
-        self.types = [Pointer(pointer.dtype, pointer.element_size) for pointer in self._parameters]
+        self.names = [pointer.name for pointer in self.parameters]
+        self.types = [Pointer(pointer.dtype, pointer.element_size) for pointer in self.parameters]
         """It becomes a new list when a launch passes a view for one that had none, and the checks must follow."""
         self._unused = _unused(kernel)
-        self._strides = [at for at, name in enumerate(kernel.src.signature) if "stride" in str(name).lower()]
+        self.strides = [at for at, name in enumerate(kernel.src.signature) if "stride" in str(name).lower()]
         # Inductor indexes a buffer by the layout that it has planned, whatever tensor stands for the buffer.
-        self._has_views = not _GENERATED.match(kernel.name)
+        self.has_views = not _GENERATED.match(kernel.name)
 
     def hold(self, values: Sequence[Any]) -> list[HeldTensor | None]:
         """The argument of each slot, for one launch."""
         held = [
             hold(name, reduce(getitem, path, values), name not in self.never_wrap)
-            for name, path, _, _ in self._parameters
+            for name, path, _, _ in self.parameters
         ]
-        if self._has_views and any(own and own.is_part for own in held):
+        if self.has_views and any(own and own.is_part for own in held):
             given = [own for own in held if own and own.tensor is not None]
-            strides = foreign_strides((values[at] for at in self._strides), [own.tensor for own in given])
+            strides = foreign_strides((values[at] for at in self.strides), [own.tensor for own in given])
             held = [self._with_view(own, given, strides) if own and own.is_part else own for own in held]
             for slot, own in enumerate(held):
                 if own and own.argument.view and not (pointer := self.types[slot]).is_view:
@@ -241,5 +244,7 @@ class Pointers:
         self, dispatch: int, held: Sequence[HeldTensor | None], written: Iterable[int]
     ) -> list[Argument | None]:
         """Gives the argument of each slot. Of the `written` slots, those after the parameters' are no tensors."""
-        note_launch(held, (held[slot] for slot in written if slot < len(held)), EarlierLaunch(self._name, dispatch))
+        note_launch(
+            held, (held[slot] for slot in written if slot < len(held)), EarlierLaunch(self.kernel_name, dispatch)
+        )
         return [own and own.argument for own in held]
