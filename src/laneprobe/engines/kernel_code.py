@@ -76,6 +76,8 @@ class UndefinedSources(NamedTuple):
     sources: Sequence[UndefinedSource]
     compile: Callable[[], EditedCode]
     """The copy's first argument has a bit for each source that is perturbed, and from `CHOICE_BITS` on their `Fill`."""
+    possible: Callable[[tuple[int, int, int], Sequence[bytes]], list[int]]
+    """Given a launch's grid and arguments, the numbers of the sources that may have an undefined value in it."""
 
 
 class CheckedAmdgcn(NamedTuple):

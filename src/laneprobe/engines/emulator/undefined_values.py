@@ -10,7 +10,7 @@ from laneprobe.engines.emulator.launch import LaunchContext
 from laneprobe.engines.emulator.measurer import Measurer, Observations
 from laneprobe.engines.emulator.reruns import Reruns, Trial
 from laneprobe.engines.emulator.undefined_reads import UndefinedReads
-from laneprobe.engines.kernel_code import CHOICE_BITS, Fill, KernelCode
+from laneprobe.engines.kernel_code import CHOICE_BITS, Fill, KernelCode, UndefinedSources
 from laneprobe.errors import LaneprobeError
 from laneprobe.measurements.checks import Check, made
 from laneprobe.measurements.effects import Effect
@@ -26,25 +26,29 @@ class UndefinedValueCheck:
         self._code, self._original = code, original
 
     def __call__(self, reruns: Reruns, outcome: Outcome) -> None:
+        code, shape = self._code, reruns.job.shape
         try:
-            sources, edited = self._code.built(UndefinedValueCheck, self._build)
+            (found,) = code.built(UndefinedValueCheck, lambda: (code.find_undefined(),))
+            rest = found.possible(shape.grid, shape.arguments) if found else []
+            edited = code.built(EditedKernel, partial(self._build, found)) if found and rest else None
         except LaneprobeError as error:
             outcome.checks.append(Check("undefined-values", obstacle=str(error)))
             return
         outcome.checks += made("undefined-values")
-        if edited:
-            _add(outcome, self._faults(reruns, sources, edited), self._original.session.settings.selection)
+        if found and edited:
+            _add(outcome, self._faults(reruns, found.sources, rest, edited), self._original.session.settings.selection)
 
-    def _build(self) -> tuple[Sequence[UndefinedSource], EditedKernel | None]:
-        found = self._code.find_undefined()
-        return (found.sources, EditedKernel(found.compile(), self._original)) if found else ((), None)
+    def _build(self, found: UndefinedSources) -> EditedKernel:
+        return EditedKernel(found.compile(), self._original)
 
     @staticmethod
-    def _faults(reruns: Reruns, sources: Sequence[UndefinedSource], edited: EditedKernel) -> Iterator[UndefinedValue]:
+    def _faults(
+        reruns: Reruns, sources: Sequence[UndefinedSource], rest: list[int], edited: EditedKernel
+    ) -> Iterator[UndefinedValue]:
         def perturb(fill: Fill, chosen: Collection[int]) -> Trial:
             return edited.trial(reruns.job.shape, sum(1 << number for number in chosen) | fill << CHOICE_BITS)
 
-        rest, baseline = list(range(len(sources))), perturb(Fill.LIKELY, ())
+        baseline = perturb(Fill.LIKELY, ())
         # The compiler may have dropped what poison leads to, so the launch itself is then no baseline.
         had_zeros = not any(source.origin == "poison" or source.is_stale for source in sources)
         if had_zeros and reruns.is_harmless(baseline, perturb(Fill.LIKELY, rest)):

@@ -2,15 +2,17 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from laneprobe.engines.kernel_code import CHOICE_BITS, UndefinedSources
+from laneprobe.engines.sink import Grid
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.triton.edited_kernel import CHOICE, compile_edited
 from laneprobe.frontends.triton.ir_text import source_stage
 from laneprobe.frontends.triton.ir_tree import IrTree, Operation, Value
+from laneprobe.frontends.triton.mask_ranges import MaskRanges
 from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.undefined_flow import ZEROS, Trace, escaping_traces, is_poison, is_undefined_load
 from laneprobe.measurements.sites import Location
@@ -84,7 +86,19 @@ def undefined_sources(kernel: Any) -> UndefinedSources | None:
     if len(places) > CHOICE_BITS:
         raise LaneprobeError(f"it has over {CHOICE_BITS} places with undefined values")
     sources = [_add_choice(tree, number, *place) for number, place in enumerate(places.items())]
-    return UndefinedSources(sources, partial(compile_edited, kernel, "\n".join(tree.lines))) if sources else None
+    possible = partial(_possible, tree.module, [{trace.source for trace in traces} for traces in places.values()])
+    compile_copy = partial(compile_edited, kernel, "\n".join(tree.lines))
+    return UndefinedSources(sources, compile_copy, possible) if sources else None
+
+
+def _possible(module: Operation, places: list[set[Operation]], grid: Grid, arguments: Sequence[bytes]) -> list[int]:
+    ranges = MaskRanges(module, grid, arguments)
+
+    def is_defined(source: Operation) -> bool:
+        is_load = is_undefined_load(source) and not any(map(is_poison, source.operands))
+        return is_load and ranges.is_always_true(source.operands[1])
+
+    return [number for number, sources in enumerate(places) if not all(map(is_defined, sources))]
 
 
 def _stale_loads(asm: Mapping[str, str], files: SourceFiles) -> set[Location]:

@@ -82,6 +82,30 @@ INLINE u32 take_tags(const Detector *detector, const Block *block, u16 *tags, u3
     return found;
 }
 
+/* The tags of some bytes that lie in one stretch. `place` counts from the storage's first stretch. */
+INLINE u16 *tags_for(Detector *detector, Stretch *stretch, u64 place, u32 bytes, u16 own) {
+    const u32 shift = __builtin_ctz(place | bytes | PAGE_BYTES);
+    if (__builtin_expect(!stretch->tags | (shift < stretch->shift), 0)) split_tags(detector, stretch, shift);
+    stretch->halves |= 1 << own / HALF;
+    return stretch->tags + (place % STRETCH_BYTES >> stretch->shift);
+}
+
+/* Finds the tag of each lane, if their stretches are ready and give each just one. All then miss the cache at once. */
+INLINE bool find_single_tags(const Stretch *stretches, u64 origin, Lanes lanes, u64 chosen, u32 width, u16 own,
+                             u16 **tags) {
+    const u32 shift = __builtin_ctz(width);
+    if (__builtin_popcountll(lanes.follows) > LANES / 4 || width & (width - 1)) return false;
+    u64 wrong = 0;
+    EACH_BIT (lane, chosen) {
+        const u64 place = lanes.addresses[lane] - origin;
+        const Stretch *stretch = &stretches[place >> STRETCH_BITS];
+        wrong |= (place & (width - 1)) | (stretch->shift ^ shift) | (~stretch->halves >> own / HALF & 1);
+        __builtin_prefetch(
+            tags[lane] = (u16 *)((uintptr_t)stretch->tags + (place % STRETCH_BYTES >> shift) * sizeof(u16)), 1);
+    }
+    return !wrong;
+}
+
 INLINE u32 take_runs(Detector *detector, const Storage *storage, Lanes lanes, u64 firsts, u32 width, const u32 role,
                      const Wave *wave) {
     const u16 own = wave->tag;
@@ -89,24 +113,18 @@ INLINE u32 take_runs(Detector *detector, const Storage *storage, Lanes lanes, u6
     Stretch *stretches = storage->stretches;
     const u64 origin = storage->start & -(u64)STRETCH_BYTES;
     u32 found = 0;
-    if (__builtin_popcountll(firsts) > 2)
-        EACH_BIT (lane, firsts) {
-            const u64 place = lanes.addresses[lane] - origin;
-            const Stretch *stretch = &stretches[place >> STRETCH_BITS];
-            __builtin_prefetch(
-                (void *)((uintptr_t)stretch->tags + (place % STRETCH_BYTES >> stretch->shift) * sizeof(u16)), 1);
-        }
+    u16 *singles[LANES];
+    if (find_single_tags(stretches, origin, lanes, firsts | lanes.follows, width, own, singles)) {
+        EACH_BIT (lane, firsts | lanes.follows) found |= take_tag(detector, block, singles[lane], role, own);
+        return found;
+    }
     EACH_BIT (lane, firsts) {
         u64 place = lanes.addresses[lane] - origin;
         for (u32 rest = width * (1 + __builtin_ctzll(~(lanes.follows >> lane >> 1))), bytes; rest;
              rest -= bytes, place += bytes) {
             Stretch *stretch = &stretches[place >> STRETCH_BITS];
-            const u32 offset = place % STRETCH_BYTES;
-            bytes = LEAST(rest, STRETCH_BYTES - offset);
-            const u32 shift = __builtin_ctz(offset | bytes | PAGE_BYTES);
-            if (__builtin_expect(!stretch->tags | (shift < stretch->shift), 0)) split_tags(detector, stretch, shift);
-            stretch->halves |= 1 << own / HALF;
-            u16 *tags = stretch->tags + (offset >> stretch->shift);
+            bytes = LEAST(rest, STRETCH_BYTES - place % STRETCH_BYTES);
+            u16 *tags = tags_for(detector, stretch, place, bytes, own);
             const u32 count = bytes >> stretch->shift;
             found |= count == 1 ? take_tag(detector, block, tags, role, own)
                                 : take_tags(detector, block, tags, count, role, own);
