@@ -1,23 +1,28 @@
-"""Runs a program as it is, and with all probes in every launch."""
+"""Compares a run as it is with one that has all probes in every launch."""
 
-from support import analyse
+from collections import Counter
 
-from laneprobe import load
-
-
-def with_and_without_knowing(folder, *command, env=None):
-    """The two finished processes, once their profiles have shown the same counts for every dispatch."""
-    runs = []
-    for probes_all in "01":
-        saved, variables = folder / f"{probes_all}.laneprobe", (env or {}) | {"LANEPROBE_PROBE_ALL": probes_all}
-        runs.append(done := analyse(folder, "-o", saved, *command, env=variables))
-        done.profile = load(saved)
-    known, probed = (
-        list(map(described, [run.profile] * len(own), own)) for run in runs for own in [list(run.profile.dispatches())]
-    )
-    assert known == probed and any(counts for *_, counts in known)
-    return runs
+from laneprobe.engines.amd.engine import AmdKernel
+from laneprobe.engines.nvidia.engine import NvidiaKernel
 
 
-def described(profile, dispatch):
-    return dispatch.kernel.name, dispatch.grid, dispatch.count, dispatch.note, profile.site_counts(dispatch)
+def counts_by_dispatch(profile):
+    return [
+        (dispatch.kernel.name, dispatch.grid, dispatch.count, dispatch.note, profile.site_counts(dispatch))
+        for dispatch in profile.dispatches()
+    ]
+
+
+def count_known_launches(patch=setattr):
+    """A counter of the launches from now on that had all probes, by kernel, and the kernels' proofs."""
+    full, proofs = Counter(), {}
+    for kind in NvidiaKernel, AmdKernel:
+
+        def probe_all(kernel, dispatch, launch, usual=kind._probe_all):
+            full[launch.kernel.name] += 1
+            if kernel._proof.fixed or kernel._proof.varying:
+                proofs[launch.kernel.name] = kernel._proof
+            usual(kernel, dispatch, launch)
+
+        patch(kind, "_probe_all", probe_all)
+    return full, proofs

@@ -1,20 +1,39 @@
 """Launches whose counts are known give the profile that probing all of them gives."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
-from same_counts import with_and_without_knowing
-from support import PROGRAMS, PYTHON
+from same_counts import counts_by_dispatch
+from support import PROGRAMS, PYTHON, laneprobe
+
+from laneprobe import load
+
+
+def halves(items):
+    return items[: len(items) // 2], items[len(items) // 2 :]
 
 
 @pytest.mark.parametrize("gpu", ["nvidia", "amd", pytest.param("real", marks=pytest.mark.gpu)])
-def test_triton_launches_with_a_known_key_have_the_same_report(gpu, request, tmp_path):
-    command, variables = ["--engine", "gpu", "--", PYTHON], {}
+def test_triton_launches_with_a_known_key_have_the_same_counts_and_samples(gpu, request, tmp_path):
+    command, variables, saved = ["--engine", "gpu", "--", PYTHON], {}, tmp_path / "run.laneprobe"
     if gpu == "nvidia":
         command, variables = ["--", PYTHON, "-m", "simulated_gpu"], request.getfixturevalue("simulating")
     elif gpu == "amd":
         variables = {"LANEPROBE_EMULATED_CARD": "gfx942"}
-    known, probed = with_and_without_knowing(tmp_path, *command, PROGRAMS / "known_launches.py", env=variables)
-    digest = probed.stdout.split()[0]
-    assert known.stdout.split()[:3] == [digest, "5", "2"] and probed.stdout.split()[1:3] == ["21", "5"]
-    assert [record["accesses"] for record in known.records] == [record["accesses"] for record in probed.records]
-    patterns = [[(found.tensor, found.pattern) for found in run.profile.findings()] for run in (known, probed)]
-    assert patterns[0] == patterns[1]
+    done = laneprobe("-a", "MemoryAnalysis", "-o", saved, *command, PROGRAMS / "known_launches.py", gpu, env=variables)
+    digest, (unknown, captured) = done.stdout[:64], (0, 0) if gpu == "amd" else (2, 4)
+    expected = [f"{digest} {5 + unknown} 2", f"{digest} {21 + captured} {5 + captured}"]
+    assert done.stdout.splitlines()[:2] == expected, done.stdout + done.stderr
+    known, probed = halves(counts_by_dispatch(load(saved)))
+    assert known == probed and all(counts for *_, counts in known)
+    with closing(sqlite3.connect(saved)) as database:
+        # Which of several equally bad accesses a GPU samples is left to chance.
+        sampled = "site, used, ideal, tensor" if gpu == "real" else "site, used, ideal, tensor, addresses"
+        for query in (
+            "SELECT tally FROM dispatches ORDER BY id",
+            f"SELECT {sampled} FROM samples ORDER BY kernel, site",
+            "SELECT site, executions FROM trails ORDER BY kernel, site",
+        ):
+            known, probed = halves(database.execute(query).fetchall())
+            assert known == probed != [], query

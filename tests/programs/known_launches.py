@@ -1,18 +1,27 @@
-"""Launches kernels again and again with other data, alignments, scalars and aliases.
+"""Launches kernels with other data, alignments, scalars and aliases: first as usual, and then with all probes.
 
-It prints a digest of their outputs, and for each kernel how many launches had all probes.
+python known_launches.py nvidia|amd|real
+
+Each time it prints a digest of their outputs, and how many launches of each kernel had all probes. On NVIDIA it ends
+in a crash.
 """
 
 import hashlib
-from collections import Counter
+import os
+import signal
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+from unittest.mock import patch
 
 import torch
 import triton
 import triton.language as tl
 
-from laneprobe.engines.gpu.kernel import GpuKernel
-from laneprobe.engines.known import probes_all
-from laneprobe.frontends.triton.warm_launches import WarmLaunches
+sys.path.append(str(Path(__file__).parents[1]))
+from same_counts import count_known_launches
+
+GPU, CAPTURING_STREAM = sys.argv[1], 99
 
 
 @triton.jit(do_not_specialize=["n", "stride"], do_not_specialize_on_alignment=["x_ptr", "out_ptr"])
@@ -25,23 +34,22 @@ def scale(x_ptr, out_ptr, factor, n, stride):
 def ragged_gather(x_ptr, index_ptr, length_ptr, out_ptr):
     row, at = tl.program_id(0), tl.arange(0, 128)
     total = tl.zeros([128], tl.float32)
-    for step in range(tl.load(length_ptr + row)):
+    for step in tl.range(tl.load(length_ptr + row), loop_unroll_factor=1):
         total += tl.load(x_ptr + tl.load(index_ptr + step * 128 + at))
     tl.store(out_ptr + row * 128 + at, total)
 
 
-def count_full_launches():
-    counts = Counter()
-    if probes_all():
-        WarmLaunches.run = lambda *_: False
-    for kind in GpuKernel.__subclasses__():
-
-        def probe_all(kernel, dispatch, launch, usual=kind._probe_all):
-            counts[launch.kernel.name] += 1
-            usual(kernel, dispatch, launch)
-
-        kind._probe_all = probe_all
-    return counts
+@contextmanager
+def replayed():
+    """Captures the launches into a graph, and replays it. The simulated GPU runs them once, as they are captured."""
+    if GPU == "real":
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            yield
+        for _ in range(3):
+            graph.replay()
+    else:
+        with patch.object(triton.runtime.driver.active, "get_current_stream", lambda device: CAPTURING_STREAM):
+            yield
 
 
 def aligned(count):
@@ -50,12 +58,8 @@ def aligned(count):
     return room[-room.data_ptr() % 256 // 4 :][:count]
 
 
-def main():
-    torch.manual_seed(0)
-    digest, x, other, out = hashlib.sha256(), aligned(4096), aligned(4096), aligned(4096)
-    x.copy_(torch.rand(4096))
-    scale[(1,)](x, other, 1.0, 1, 1)
-    counts = count_full_launches()
+def launch_all(x, other, out, index, lengths):
+    """Yields after each launch that has ended."""
     for step in range(3):
         # Five keys: the factor, the tensor and a shift by whole lines do not matter.
         for source, blocks, n, stride in (
@@ -67,17 +71,32 @@ def main():
             (x, 2, 256, 3),
             (x, 1, 256, 1),
         ):
-            scale[(blocks,)](source, out, 1.5 + step, n, stride)
-            digest.update(out.cpu().numpy().tobytes())
-    index, lengths = (aligned(count).view(torch.int32) for count in (512, 2))
+            yield scale[(blocks,)](source, out, 1.5 + step, n, stride)
     # Two keys. The indices grow worse, and the last launch is like the first.
     for shift, stride, rows in (0, 1, (1, 2)), (0, 2, (0, 0)), (3, 2, (4, 1)), (3, 7, (1, 0)), (64, 1, (1, 2)):
         index.copy_(torch.arange(512) * stride)
         lengths.copy_(torch.tensor(rows))
-        ragged_gather[(2,)](x, index, lengths, out[shift:])
+        yield ragged_gather[(2,)](x, index, lengths, out[shift:])
+    if GPU != "amd":
+        with replayed():
+            # A key that is first seen in a graph stays unknown.
+            for stride in 1, 3, 5, 5:
+                scale[(2,)](x, out, 2.0, 256, stride)
+                ragged_gather[(2,)](x, index, lengths, out)
+
+
+x, other, out = (aligned(4096) for _ in range(3))
+index, lengths = (aligned(count).view(torch.int32) for count in (512, 2))
+x.copy_(torch.rand(4096))
+full, _ = count_known_launches()
+for os.environ["LANEPROBE_PROBE_ALL"] in "01":
+    digest = hashlib.sha256()
+    for anew in scale.device_caches, ragged_gather.device_caches, full:
+        anew.clear()
+    out.zero_()
+    for _ in launch_all(x, other, out, index, lengths):
         digest.update(out.cpu().numpy().tobytes())
-    print(digest.hexdigest(), counts["scale"], counts["ragged_gather"])
-
-
-if __name__ == "__main__":
-    main()
+    print(digest.hexdigest(), full["scale"], full["ragged_gather"], flush=True)
+if GPU != "amd":
+    torch.cuda.synchronize()
+    os.kill(os.getpid(), signal.SIGKILL)
