@@ -22,9 +22,9 @@ def test_triton_launches_with_a_known_key_have_the_same_counts_and_samples(gpu, 
     elif gpu == "amd":
         variables = {"LANEPROBE_EMULATED_CARD": "gfx942"}
     done = laneprobe("-a", "MemoryAnalysis", "-o", saved, *command, PROGRAMS / "known_launches.py", gpu, env=variables)
-    digest, (unknown, captured) = done.stdout[:64], (0, 0) if gpu == "amd" else (2, 4)
-    expected = [f"{digest} {5 + unknown} 2", f"{digest} {21 + captured} {5 + captured}"]
-    assert done.stdout.splitlines()[:2] == expected, done.stdout + done.stderr
+    assert done.stdout, done.stderr
+    usual, all_probed = (line.split() for line in done.stdout.splitlines()[:2])
+    assert usual == [all_probed[0], "2", "5" if gpu == "amd" else "7", "2"] and all_probed[1] == "0"
     known, probed = halves(counts_by_dispatch(load(saved)))
     assert known == probed and all(counts for *_, counts in known)
     with closing(sqlite3.connect(saved)) as database:

@@ -2,8 +2,8 @@
 
 python known_launches.py nvidia|amd|real
 
-Each time it prints a digest of their outputs, and how many launches of each kernel had all probes. On NVIDIA it ends
-in a crash.
+Each time it prints a digest of their outputs, how many kernels used a proof, and how many launches of each took all
+probes from the engine. On NVIDIA it ends in a crash.
 """
 
 import hashlib
@@ -88,15 +88,15 @@ def launch_all(x, other, out, index, lengths):
 x, other, out = (aligned(4096) for _ in range(3))
 index, lengths = (aligned(count).view(torch.int32) for count in (512, 2))
 x.copy_(torch.rand(4096))
-full, _ = count_known_launches()
+full, proofs = count_known_launches()
 for os.environ["LANEPROBE_PROBE_ALL"] in "01":
     digest = hashlib.sha256()
-    for anew in scale.device_caches, ragged_gather.device_caches, full:
+    for anew in scale.device_caches, ragged_gather.device_caches, full, proofs:
         anew.clear()
     out.zero_()
     for _ in launch_all(x, other, out, index, lengths):
         digest.update(out.cpu().numpy().tobytes())
-    print(digest.hexdigest(), full["scale"], full["ragged_gather"], flush=True)
+    print(digest.hexdigest(), len(proofs), full["scale"], full["ragged_gather"], flush=True)
 if GPU != "amd":
     torch.cuda.synchronize()
     os.kill(os.getpid(), signal.SIGKILL)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from laneprobe.engines.gpu.dependence import DATA, FIXED, Definition, Dependence, ParameterBits, Prover, SiteProof
 from laneprobe.engines.ptx.accesses import PtxAccess, Stretch
+from laneprobe.engines.ptx.exchanges import Exchanges
 from laneprobe.isa.control_flow import EXIT, ControlFlow, Jump
 from laneprobe.isa.graphs import reachable
 from laneprobe.isa.nvidia.excerpt import ADDRESSES
@@ -124,6 +125,7 @@ class PtxProver(Prover):
         self._diverges, may_exit = diverges, _callers_of_exit(defined)
         self._bodies = {function.name: FunctionBody(function, may_exit) for function in defined}
         self._kernel = next(function for function in defined if function.kind == "entry")
+        self._exchanges = Exchanges(self._kernel)
         self.parameters = ParameterBits(declared_size(text)[0] for text in self._kernel.declarations)
 
     def operand(self, function: PtxFunction, statement: Statement, name: str) -> Dependence:
@@ -222,6 +224,14 @@ class PtxProver(Prover):
             return [Definition([_Value(callee, callee.function.scope, callee.results[statement.writes.index(result)])])]
         if statement.verb in ("ld", "st") and statement.space in ("param", "const"):
             return [self._of_parameter_access(body, at, result)]
+        # In code that diverges, the thread that was to store a value may have exited.
+        if (
+            statement.verb == "ld"
+            and statement.space == "shared"
+            and body.function is self._kernel
+            and not self._diverges
+        ):
+            return self._of_exchange(body, at, result)
         if not _PURE.match(opcode):
             return [Definition(given=DATA)]
         bits = body.function.register_bits(result)
@@ -238,6 +248,15 @@ class PtxProver(Prover):
         if is_scalar and opcode in ("and.b32", "and.b64") and (mask := literal(operands[1])) is not None:
             return [Definition(reads(operands[0]), mask=mask % (1 << int(opcode[-2:])))]
         return [Definition(mixed=reads(*operands))]
+
+    def _of_exchange(self, body: FunctionBody, at: int, result: str) -> list[Definition]:
+        found, address = [], _Read(body, at, body.statements[at].reads[0])
+        for store, name, is_whole in self._exchanges.stores_read(at, result) or ():
+            value, place = _Read(body, store, name), _Read(body, store, body.statements[store].reads[0])
+            others = [address, place, *body.conditions(store)]
+            is_word = is_whole and body.statements[at].opcode.endswith("64")
+            found.append(Definition([value], mixed=others) if is_word else Definition(mixed=[value, *others]))
+        return found or [Definition(given=DATA)]
 
     def _of_parameter_access(self, body: FunctionBody, at: int, result: str) -> Definition:
         function, statement = body.function, body.statements[at]
