@@ -259,7 +259,7 @@ static int take_steps(const struct launch *launch, const Plan *plan) {
 }
 
 /* Gives the plan that the launch followed, if any. */
-static const Plan *follow_plan(const struct launch *launch) {
+static const Plan *follow_plan(const struct launch *launch, int *lacks_room) {
   const KeyForm *form = NULL;
   const Plan *first = find_plan(launch, &form), *plan = first;
   if (!plan) return NULL;
@@ -270,7 +270,7 @@ static const Plan *follow_plan(const struct launch *launch) {
   word extent_bytes = form->pointer_count * sizeof(Extent), range_bytes = launch->ranges[1] ? strlen(launch->ranges) : 0;
   word before_area = (sizeof(Entry) + form->argument_bytes + extent_bytes + range_bytes + AREA_ALIGNMENT - 1) & -AREA_ALIGNMENT;
   Entry *entry = reserve_entry(before_area + plan->area_bytes);
-  if (!entry) return NULL;
+  if ((*lacks_room = !entry)) return NULL;
   struct timespec now;
   clock_gettime(CLOCK_REALTIME, &now);
   *entry = (Entry){before_area + plan->area_bytes, plan->number, now.tv_sec * 1000000000ull + now.tv_nsec, ++plans.tickets,
@@ -321,20 +321,20 @@ word laneprobe_offer_plan(const KeyForm *form, const Plan *plan) {
 /* Answers as the helper does, which it asks unless the launch has a plan. With no `launch`, the call can have none. */
 static int64_t launch_or_ask(const char *name, const word *words, struct launch *launch, int *has_asked) {
   static char ranges[MOST_RANGE_BYTES];
-  int error = errno;
+  int error = errno, lacks_room = 0;
   channel_enter();
   forget_outdated_plans();
   if (launch && !(launch->grid[0] && launch->grid[1] && launch->grid[2] && channel.state <= CHANNEL_OPEN && locate(launch)))
     launch = NULL;
   if (launch) launch->ranges = current_ranges();
-  const Plan *plan = launch && plans.used ? follow_plan(launch) : NULL;
+  const Plan *plan = launch && plans.used ? follow_plan(launch, &lacks_room) : NULL;
   int64_t answer = plan && plan->step_count ? ANSWER_LAUNCHED : ANSWER_RUN_ORIGINAL;
   if ((*has_asked = !plan)) {
     if (launch) launch->ranges = strcpy(ranges, launch->ranges);
     word asked[CHANNEL_WORDS];
     memcpy(asked, words, sizeof asked);
     /* The last word tells the helper whether to offer a plan. */
-    asked[CHANNEL_WORDS - 1] = (word)(plans.asked = launch);
+    asked[CHANNEL_WORDS - 1] = (word)(plans.asked = lacks_room ? NULL : launch);
     answer = channel_exchange(HELPER, name, asked);
     plans.asked = NULL;
   }
