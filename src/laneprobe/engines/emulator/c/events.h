@@ -35,3 +35,13 @@ INLINE u64 *event_addresses(const Events *events, const Event *event) {
 INLINE u32 *event_values(const Events *events, const Event *event, u32 word) {
     return events->values + ((event - events->rows) * VALUE_WORDS + word) * LANES;
 }
+
+/* These two are functions so that the compiler knows that the rows lie apart, and copies them as vectors. */
+static inline void put_addresses(u64 *restrict addresses, u64 base, const u32 *restrict offsets, u32 stack) {
+    if (stack) EACH_LANE addresses[lane] = base + (offsets[lane] - lane * stack);
+    else EACH_LANE addresses[lane] = base + offsets[lane];
+}
+
+static inline void put_values(u32 *restrict words, const u32 *restrict given, u32 shift) {
+    EACH_LANE words[lane] = given[lane] >> shift;
+}

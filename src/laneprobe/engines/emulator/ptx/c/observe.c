@@ -52,7 +52,7 @@ static void report(Warp *warp, const Op *op, u32 space, i32 site, const LaneOffs
     if (!(event = emit_plain(warp, op, &own, lanes->active))) return;
     u64 *addresses = event_addresses(origin->observer->events, event);
     if (lanes->exact) memcpy(addresses, lanes->exact, LANES * sizeof(u64));
-    else EACH_LANE addresses[lane] = lanes->base + lanes->offsets[lane];
+    else put_addresses(addresses, lanes->base, lanes->offsets, 0);
     add_values(warp, op, origin->observer->events, event);
 }
 

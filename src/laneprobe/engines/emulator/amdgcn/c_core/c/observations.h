@@ -24,11 +24,10 @@ static void emit_accesses(Machine *machine, const Op *op, u32 which) {
         const Access *access = &machine->accesses[which * machine->size + position];
         const Event *event = access->counted ? emit(origin_at(machine, position), &model, access->active) : NULL;
         if (!event) continue;
-        u64 *addresses = event_addresses(events, event);
-        EACH_LANE addresses[lane] = access->address + (access->offsets[lane] - lane * stack);
+        put_addresses(event_addresses(events, event), access->address, access->offsets, stack);
         const Wave wave = wave_at(machine, position);
         for (u32 word = 0; model.has_values && 4 * word < model.width; word++)
-            EACH_LANE event_values(events, event, word)[lane] = vector_at(&wave, stored + word)[lane] >> op->results[0].shift;
+            put_values(event_values(events, event, word), vector_at(&wave, stored + word), op->results[0].shift);
     }
 }
 
