@@ -23,6 +23,7 @@ BY_CHOICE = frozenset((
 """The user's own filters left the launch out, or it did nothing."""
 
 NOT_RUN, RESULTS_LOST = "it did not run: {}", "its results were lost: {}"
+MAY_NOT_HAVE_RUN = "its counts are those of an earlier launch, and it may not have run, as the GPU had a fault"
 NOT_IN_GRAPHS = "it was captured into a CUDA graph, whose replays only MemoryAnalysis and Sanitize measure"
 ONLY_IN_GRAPHS = "it had not run with this shape before a CUDA graph captured it, and replays are only timed"
 IN_HIP_GRAPH = "it was captured into a HIP graph, whose replays are not measured on AMD cards"

@@ -5,7 +5,8 @@ from made_profiles import GRID, MadeRun
 from laneprobe import load
 from laneprobe.measurements.checks import Check
 from laneprobe.measurements.counters import Counts
-from laneprobe.measurements.results import Results
+from laneprobe.measurements.results import KnownCounts, Results
+from laneprobe.notes import MAY_NOT_HAVE_RUN
 from laneprobe.profiles.shards import UNFINISHED
 
 
@@ -36,3 +37,34 @@ def test_a_launch_gets_the_results_of_an_earlier_one_whenever_those_arrive(tmp_p
         assert (facts(lost)[-1], facts(unfinished)[-1]) == ("no memory", UNFINISHED)
         assert all(facts(number) == facts(known[number]) for number in list(known)[::499])
         assert [dispatch.id for dispatch in profile.dispatches() if dispatch.ranges] == [in_range]
+
+
+def test_a_launch_with_some_probes_takes_its_other_counts_from_the_first_at_every_replay(tmp_path):
+    run = MadeRun(tmp_path, ("MemoryAnalysis",), "h100")
+    recorder, kernel = run.recorder, run.kernel("k")
+    first = run.launch(kernel, [("ld.global.b32", range(0, 4096, 128)), ("ld.global.b32", range(0, 128, 4))])
+    lost, idle, replayed, orphan = (recorder.dispatch(kernel, GRID) for _ in range(4))
+    recorder.results(idle, run.analyzers, Results({}, known=KnownCounts(first, (1,))))
+    recorder.results(replayed, run.analyzers, Results({1: Counts(3, 7, 7, 224, 0)}, known=KnownCounts(first, (1,))), 3)
+    recorder.results(orphan, run.analyzers, Results({}, known=KnownCounts(lost, (1,))))
+    with load(run.finish()) as profile:
+        used = [
+            {site: counts[1] for site, counts in profile.site_counts(profile.dispatch(number)).items()}
+            for number in (first, idle, replayed, orphan)
+        ]
+        assert used == [{0: 32, 1: 4}, {0: 32}, {0: 96, 1: 7}, {}] and profile.dispatch(orphan).note == UNFINISHED
+
+
+def test_after_a_fault_on_the_gpu_launches_that_sent_nothing_back_may_not_have_run(tmp_path):
+    run = MadeRun(tmp_path, ("MemoryAnalysis",), "h100")
+    recorder, kernel = run.recorder, run.kernel("k")
+    first = run.launch(kernel, [("ld.global.b32", range(0, 128, 4))])
+    recorder.again(first)
+    arrived, queued, _ = (recorder.dispatch(kernel, GRID) for _ in range(3))
+    recorder.same_results([(queued, first)], have_run=False)
+    recorder.again(first)
+    recorder.gpu_fault()
+    recorder.same_results([(arrived, first)])
+    with load(run.finish()) as profile:
+        notes = [dispatch.note for dispatch in profile.dispatches()]
+        assert notes == [None, None, None, MAY_NOT_HAVE_RUN, UNFINISHED, MAY_NOT_HAVE_RUN]

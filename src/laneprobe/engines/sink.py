@@ -46,8 +46,11 @@ class ResultSink(Protocol):
     ) -> None:
         """The results of a dispatch, which replace earlier ones. With `only`, other measurements were not taken."""
 
-    def same_results(self, pairs: Sequence[tuple[int, int]]) -> None:
+    def same_results(self, pairs: Sequence[tuple[int, int]], have_run: bool = True) -> None:
         """Dispatches, each with an earlier one that has exactly the same results, now or later."""
+
+    def gpu_fault(self) -> None:
+        """A GPU has stopped at a fault, so launches that were queued may not have run."""
 
     def times(self, dispatch: int, start_ns: int, end_ns: int) -> None:
         """The start and end of a dispatch on the host's clock."""

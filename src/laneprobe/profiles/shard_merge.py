@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from laneprobe.notes import MAY_NOT_HAVE_RUN
 from laneprobe.profiles import known_counts, shards
 from laneprobe.profiles.schema import BY_DISPATCH, BY_SITE
 
@@ -14,6 +15,7 @@ _REPEAT = "INSERT INTO dispatches VALUES (?, ?, ?, 1, ?, ?, ?, ?, NULL, NULL, '[
 _TIMED = "UPDATE dispatches SET analyzers = '[]', start_ns = ?2, end_ns = ?3, note = NULL WHERE id = ?1"
 _MEASURED = "UPDATE dispatches SET (analyzers, tally, note, count) = (?2, ?3, ?4, ?5) WHERE id = ?1"
 _REVISED = "REPLACE INTO revised SELECT ?1, ?2, ?3, ?4, ?5 WHERE NOT EXISTS (SELECT 1 FROM dispatches WHERE id = ?1)"
+_DOUBTED = "UPDATE dispatches SET note = ? WHERE process = ? AND id > ? AND tally NOT NULL"
 _TEMPORARY = (
     "same (dispatch INTEGER PRIMARY KEY, earlier INTEGER)",
     "known (time_ns INTEGER, dispatch INTEGER PRIMARY KEY, earlier INTEGER)",
@@ -52,6 +54,8 @@ class ShardMerge:
         self._database, self._partial = database, list[known_counts.PartialTally]()
         self._batch: dict[str, list[Sequence[Any]]] = {_DISPATCH: [], _REPEAT: [], _TIMED: [], _MEASURED: []}
         """Rows by statement. The statements run in this order, so that a dispatch is there before its results."""
+        self._faulted: dict[int, int] = {}
+        """The processes whose GPU had a fault, each with its last dispatch that is known to have run."""
         self.lists: dict[str, set[str]] = {}
         """The items for the lists in the table `run`."""
         self.targets: dict[str, list[Any]] = {}
@@ -66,10 +70,12 @@ class ShardMerge:
         for statement in _COPYING:
             self._database.execute(statement)
         known_counts.complete(self._database, self._partial)
+        self._database.executemany(_DOUBTED, [(MAY_NOT_HAVE_RUN, *row) for row in self._faulted.items()])
 
     def _merge_shard(self, process: int, records: Iterable[list[Any]]) -> None:
         kernels = self._database.execute("SELECT coalesce(max(id), 0) FROM kernels").fetchone()[0]
         rank, late_faults, batch = None, [], self._batch
+        last_run, has_faulted = 0, False
         for number, (kind, first, *rest) in enumerate(records, 1):
             match kind:
                 case "dispatch":
@@ -77,6 +83,7 @@ class ShardMerge:
                     batch[_DISPATCH].append((first, process, kernels + rest[0], *rest[1:5], note, rank))
                 case "measured":
                     batch[_MEASURED].append((first, *rest))
+                    last_run = max(last_run, first)
                 case "memory_counts":
                     self._add(kind, [(first, *row) for row in rest[0]])
                 case "dispatch_checks":
@@ -90,6 +97,9 @@ class ShardMerge:
                     batch[_TIMED].append((first, *rest))
                 case "same":
                     self._add(kind, first, "REPLACE")
+                    last_run = max(last_run, max(first)[0] * all(rest))
+                case "gpu_fault":
+                    has_faulted = True
                 case "partial":
                     self._partial.append(known_counts.PartialTally(first, *rest))
                 case "shape":
@@ -123,6 +133,8 @@ class ShardMerge:
                     self._add(table, [(first, *row) for row in rest[0]])
             if not number % _BATCH_RECORDS:
                 self._flush()
+        if has_faulted:
+            self._faulted[process] = last_run
         for dispatch, row in late_faults:
             self._add_unwritten(dispatch, row)
         self._flush()

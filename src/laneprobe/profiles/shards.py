@@ -240,8 +240,11 @@ class ShardWriter:
         names, reason = _analyzers_field(*analyzers), _encode(note) if note else "null"
         self._append(f'\n["measured",{dispatch},{names},{shared},{reason},{count}]'.encode())
 
-    def set_same(self, pairs: Rows) -> None:
-        self._write("same", pairs)
+    def set_same(self, pairs: Rows, have_run: bool) -> None:
+        self._write("same", pairs, have_run)
+
+    def set_gpu_fault(self) -> None:
+        self._write("gpu_fault", True)
 
     def set_times(self, dispatch: int, start_ns: int, end_ns: int) -> None:
         self._write("timed", dispatch, start_ns, end_ns)

@@ -293,11 +293,16 @@ class Recorder:
         with self._lock:
             return next((kernel for kernel, first in self._sampled_since.items() if first == dispatch), None)
 
-    def same_results(self, pairs: Sequence[tuple[int, int]]) -> None:
+    def same_results(self, pairs: Sequence[tuple[int, int]], have_run: bool = True) -> None:
         """Launches that only counted, each with an earlier one that gives exactly the same, now or later."""
         if pairs:
             with self._lock:
-                self._shard.set_same(pairs)
+                self._shard.set_same(pairs, have_run)
+
+    def gpu_fault(self) -> None:
+        """Casts doubt on the launches that were only queued after the last that is known to have run."""
+        with self._lock:
+            self._shard.set_gpu_fault()
 
     def times(self, dispatch: int, start_ns: int, end_ns: int) -> None:
         with self._lock:

@@ -335,5 +335,5 @@ class AmdKernel(GpuKernel):
             gpu.measure(dispatch, self._code, self.plan, launch, known)
         else:
             launch.start()
-            gpu.session.recorder.same_results([(dispatch, known.first)])
+            gpu.session.recorder.same_results([(dispatch, known.first)], have_run=False)
             gpu.record()

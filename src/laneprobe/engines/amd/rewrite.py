@@ -12,7 +12,7 @@ from laneprobe.engines.amd.matching import BlockGraph, MatchedAccess
 from laneprobe.engines.amd.placement import Placer
 from laneprobe.engines.gpu.dependence import SiteProof
 from laneprobe.isa.line_directives import FindFile
-from laneprobe.isa.llvm.ir import IrInstruction, IrModule
+from laneprobe.isa.llvm.ir import IrFunction, IrInstruction, IrModule
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.selection import Selection
 from laneprobe.measurements.sites import Block, Site, Unmeasured
@@ -112,8 +112,14 @@ def instrument(
                 placer.distances,
                 placer.counted_blocks,
                 block_counts.summary_of(originals, made, target, find_file) if made and placer.counted_blocks else None,
-                IrProver(module, kernel).sites(placer.made_from, target.line_size)
-                if Metrics.COUNTS in metrics
-                else None,
+                _proof(module, kernel, placer, target) if Metrics.COUNTS in metrics else None,
             )
     return InstrumentedIr(str(module), instrumented)
+
+
+def _proof(module: IrModule, kernel: IrFunction, placer: Placer, target: Target) -> SiteProof | None:
+    """None for a kernel with a type or a form that the reader of the IR does not know."""
+    try:
+        return IrProver(module, kernel).sites(placer.made_from, target.line_size)
+    except (LookupError, ValueError):
+        return None

@@ -266,6 +266,8 @@ class PtxProver(Prover):
             stored = [_Read(body, at, name) for name in NAME.findall(statement.operands[1])]
             return Definition(stored) if is_word else Definition(mixed=stored)
         results = parts(statement.operands[0])
+        if ".v" in statement.opcode and len(results) == 1:
+            return Definition(given=DATA)
         if results[0] in statement.writes and (place := constant_place(function, statement, results[0])):
             name, offset = place[0], place[1] + size * results.index(result)
             if statement.space == "param":
