@@ -31,3 +31,11 @@ def test_filters_choose_the_same_launches(run):
     measured = [dispatch for dispatch in planned.profile.dispatches() if dispatch.measured]
     assert Counter(dispatch.kernel.name[:5] for dispatch in measured) == {"advan": 6, "halve": 6}
     assert planned.round_trips == "3"
+
+
+def test_performance_gives_each_launch_the_same_analysed_one(run):
+    runs = run("-a", "Performance", "--kernels", "scatter|halve", ROUNDS="60")
+    planned, asked = (
+        [(shape.dispatch_id, shape.count, shape.timed_count) for shape in run.profile.shape_launches()] for run in runs
+    )
+    assert planned == asked and sum(count for _, count, _ in planned) == 120 and runs[0].round_trips == "0"

@@ -19,7 +19,8 @@ class Late(NamedTuple):
     """A word that is known only at each launch."""
 
     source: Literal["area", "values", "ticket", "grid_x", "grid_y", "shared_bytes", "call", "start", "end"]
-    """`area` is the address that the GPU has for it. `start` and `end` are bounds, as `Launch.bounds` gives them."""
+    """`area` is the address that the GPU has for it, `values` that of the arguments, and `ticket` a count of launches
+    under `TICKET_MASK`. `start` and `end` are bounds, as `Launch.bounds` gives them."""
     which: int = 0
     """The pointer's slot, or the word of the program's call."""
     addend: int = 0
@@ -66,7 +67,7 @@ class Recipe(NamedTuple):
     """And for any amount of dynamic shared memory."""
     needs_pointers: bool = False
     """The reader or the calls need the allocations that the arguments point into."""
-    known: "Known | None" = None
+    known: "Known | Screened | None" = None
 
 
 class Known(NamedTuple):
@@ -78,6 +79,14 @@ class Known(NamedTuple):
     """The first dispatch with the key of the launch that the recipe was made from."""
     recipe: Recipe | None
     """None if the engine has to see it. With no area, it has all the results of the first."""
+
+
+class Screened(NamedTuple):
+    """How to run a launch whose key is that of a `ScreenedLaunch`. The engine sees those keys again that come often."""
+
+    masks: Mapping[int, int]
+    recipe: Recipe | None
+    """For the key of the launch that the recipe was made from, if that was screened."""
 
 
 class EarlierResults:

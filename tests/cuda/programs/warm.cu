@@ -11,7 +11,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-constexpr int N = 128, ROUNDS = 12, COLD_ROUNDS = 6, FAULTY_ROUND = 9;
+constexpr int N = 128, WARM_ROUNDS = 6, FAULTY_ROUND = 9;
 struct View { int size; float *first, *end; };
 __device__ float offsets[N];
 
@@ -51,10 +51,10 @@ int main() {
   gpu(StreamCreate)(&stream);
   gpu(Malloc)(&now, 4 * N), gpu(Malloc)(&next, 4 * N), gpu(Malloc)(&sums, 4 * N), gpu(Malloc)(&places, 4 * N);
   fill<<<1, N>>>(now), fill<<<1, N>>>(next), fill<<<1, N>>>(sums);
-  long cold = 0;
-  for (int round = 0; round < ROUNDS; round++) {
+  long cold = 0, rounds = atoi(getenv("ROUNDS") ?: "12");
+  for (int round = 0; round < rounds; round++) {
     bool is_faulty = round == FAULTY_ROUND && getenv("FAULTY");
-    if (round == COLD_ROUNDS) cold = round_trips();
+    if (round == rounds - WARM_ROUNDS) cold = round_trips();
     char label[16];
     snprintf(label, sizeof label, "round %d", round);
     push(0, label);
@@ -65,7 +65,7 @@ int main() {
     scatter<<<1, N>>>(places, round);
     gather<<<1, N>>>(next, places, scratch);
     pop(0);
-    strided<<<1, 16>>>(scratch + round, sums, is_faulty ? 9 : round % 8);
+    strided<<<1, 16>>>(scratch + round % 12, sums, is_faulty ? 9 : round % 8);
     halve<<<1, 32, 0, stream>>>({20 + round % 2, sums, sums + N});
     gpu(Memcpy)(results, sums, sizeof results, gpu(MemcpyDeviceToHost));
     gpu(DeviceSynchronize)(), gpu(Free)(scratch);

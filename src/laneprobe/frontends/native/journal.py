@@ -28,7 +28,7 @@ from laneprobe.toolchain.c_structs import read_header
 C = read_header(C_FOLDER / "plan_layout.h")
 RING_BYTES = 16 << 20
 _HEADER_BYTES = ctypes.sizeof(C.Journal)
-_ENTRY, _EXTENT = struct.Struct("2I2Q6I"), struct.Struct("3Q")
+_ENTRY, _EXTENT = struct.Struct("2IQ6I"), struct.Struct("3Q")
 _LAUNCHES_PER_BATCH = 1024
 
 _Waiting = tuple[int, int, int, memoryview, Callable[[], Launch]]
@@ -121,7 +121,7 @@ class Journal:
             if (position := self._position) == end:
                 return
             start = position % RING_BYTES
-            size, number, time_ns, _, x, y, z, shared_bytes, key, range_bytes = _ENTRY.unpack_from(ring, start)
+            size, number, time_ns, x, y, z, shared_bytes, key, range_bytes = _ENTRY.unpack_from(ring, start)
             self._position += size
             if not number:
                 continue

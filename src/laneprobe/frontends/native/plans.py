@@ -9,7 +9,7 @@ from ctypes import c_uint64
 from itertools import count
 
 from laneprobe.arrays import Array
-from laneprobe.engines.recipe import Call, Late, Recipe, Value
+from laneprobe.engines.recipe import Call, Known, Late, Recipe, Screened, Value
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.native.allocations import Allocations
 from laneprobe.frontends.native.channel import WORDS
@@ -26,6 +26,8 @@ SWITCH = "LANEPROBE_LAUNCH_PLANS"
 _MEMORY_BYTES = 16 << 20
 _MOST_ARGUMENT_BYTES, _AREA_ALIGNMENT = 4096, 64
 """As in `c/plans.h`."""
+_PATIENCE = 1 << 24
+"""The threads that a key has run when a round trip, which may get it screened, costs little beside them."""
 _BUSY_SECONDS, _IDLE_SECONDS = 0.001, 0.02
 _SOURCES = {
     "area": C.SOURCE_AREA,
@@ -153,13 +155,20 @@ class Plans:
         plan = self._plan(journal, launch, repetition, signature, recipe)
         for limit, (counter, until) in zip(plan.limits, repetition.limits, strict=False):
             limit.counter, limit.until = ctypes.addressof(counter), until
-        if known := recipe and recipe.known:
-            plan.known_form = self._form(signature, known.masks, {"keys_grid": True})
-            if known.recipe:
-                later = self._plan(journal, launch, repetition, signature, known.recipe, is_for_known=True)
-                plan.when_known = self._memory.put(later)
-        key = self._program.call("laneprobe_offer_plan", self._form(signature, masks, fields), self._memory.put(plan))
-        if known and key:
+        known, later = recipe and recipe.known, 0
+        if known and known.recipe:
+            later = self._memory.put(
+                self._plan(journal, launch, repetition, signature, known.recipe, isinstance(known, Known))
+            )
+        if isinstance(known, Known):
+            plan.known_form, plan.when_known, later = self._form(signature, known.masks, {"keys_grid": True}), later, 0
+        elif isinstance(known, Screened):
+            by_place = {"keys_grid": True, "keys_pointers": C.POINTERS_RELATIVE}
+            plan.known_form, plan.patience = self._form(signature, known.masks, by_place), _PATIENCE
+        form = self._form(signature, masks, fields)
+        if (key := self._program.call("laneprobe_offer_plan", form, self._memory.put(plan), later)) and isinstance(
+            known, Known
+        ):
             journal.first_with_key[key] = known.first
 
     def _form(self, signature: Signature, masks: Mapping[int, int], fields: Mapping[str, int]) -> int:
@@ -207,14 +216,15 @@ class Plans:
         memory, area, patches = self._memory, recipe.area, list[_Patch]()
         if area and area.size > RING_BYTES // 8:
             raise LaneprobeError("its results do not fit the journal")
-        if area and area.size and area.pin not in self._pinned:
-            self._pinned[area.pin] = area.pin(journal.words)
 
         def resolve(late: Late) -> int | tuple[int, int]:
             if late.source in ("start", "end"):
                 return self._bound(late, signature)
-            base = self._pinned[area.pin] if area and late.source == "area" else 0
-            return _SOURCES[late.source] + late.which, base + late.addend
+            if not (area and late.source == "area"):
+                return _SOURCES[late.source] + late.which, late.addend
+            if area.pin not in self._pinned:
+                self._pinned[area.pin] = area.pin(journal.words)
+            return C.SOURCE_AREA, self._pinned[area.pin] + late.addend
 
         before = [*(launch.preparations(recipe.function) if recipe.function else ()), *recipe.before]
         calls = [*before, launch.planned_call(recipe.function) if recipe.function else Call("", ()), *recipe.after]

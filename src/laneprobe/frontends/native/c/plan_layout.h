@@ -53,16 +53,19 @@ typedef struct Plan {
   const u64 *opening;
   u64 opening_bytes, area_bytes;
   Limit limits[2];
-  /* Later launches that have the same key of this form as one that followed this plan follow that plan instead. */
+  /* Each launch also gets a *known key* of this form. If an earlier one had that, it follows the plan that was offered for
+     that very key, or else `when_known`. With neither, the helper is asked whenever the key's work has doubled, once that
+     has reached `patience`. */
   const KeyForm *known_form;
   const struct Plan *when_known;
+  u64 patience;
 } Plan;
 
 /* A launch in the journal. Its arguments, its extents and its ranges follow, and its area comes last.
    One of plan 0 only fills the end of the ring. */
 typedef struct {
   u32 size, plan;
-  u64 time_ns, ticket;
+  u64 time_ns;
   u32 grid[3], shared_bytes, known_key, range_bytes;
 } Entry;
 

@@ -15,6 +15,8 @@ typedef uint64_t u64;
 
 enum { MOST_ARGUMENT_BYTES = 4096, MOST_WORDS = MOST_ARGUMENT_BYTES / 8, MOST_RANGE_BYTES = 1 << 17, AREA_ALIGNMENT = 64 };
 enum { BUCKETS = 1 << 14, TABLE_WORDS = 1 << 21, PER_THREAD = 2, BUFFER_POINTER = 1, BUFFER_SIZE = 2 };
+/* Work counts threads, and so many more for each launch. Tickets are as in engines/base.py. */
+enum { WORK_OF_LAUNCH = 1 << 16, TICKET_MASK = (1 << 22) - 1 };
 
 /* A launch, whichever call made it. */
 struct launch {
@@ -66,7 +68,8 @@ const char *(*laneprobe_range_source)(uint32_t thread);
 
 struct node {
   struct node *next;
-  word value, size, key[];
+  const Plan *plan; /* Only a known key has this and its work. */
+  word work, value, size, key[];
 };
 
 static struct {
@@ -113,16 +116,17 @@ static word key_value(void) {
 }
 
 /* A full table starts anew. */
-static void key_set(word value) {
+static struct node *key_set(word value) {
   struct node *node = key_node(), **bucket = key_bucket();
   word words = sizeof *node / 8 + plans.key_size;
-  if (!node && plans.used + words > TABLE_WORDS) return drop_plans();
+  if (!node && plans.used + words > TABLE_WORDS) return drop_plans(), NULL;
   if (!node) {
     node = (struct node *)(plans.table + plans.used), plans.used += words;
-    node->next = *bucket, node->size = plans.key_size, *bucket = node;
+    *node = (struct node){.next = *bucket, .size = plans.key_size}, *bucket = node;
     memcpy(node->key, plans.key, 8 * plans.key_size);
   }
   node->value = value;
+  return node;
 }
 
 static word argument_at(word offset, word size) {
@@ -159,7 +163,7 @@ static void key_pointer(const KeyForm *form, word at) {
   if (form->keys_pointers == POINTERS_FOUND || !extent.end) return;
   while (plans.extents[first].start != extent.start) first++;
   key_word(address - extent.start), key_word(extent.end - address);
-  key_word(form->keys_pointers == POINTERS_EXACT ? address : first);
+  key_word(form->keys_pointers == POINTERS_EXACT || !extent.identity ? address : first);
 }
 
 static void key_scale(Parameter parameter) {
@@ -183,16 +187,20 @@ static void key_of_form(const struct launch *launch, word index) {
   key_start(0, launch->kernel), key_word(launch->context), key_word(index);
 }
 
+static void key_call(const struct launch *launch) {
+  key_word((word)launch->real), key_word(launch->stream), key_word(launch->stream == PER_THREAD ? (word)pthread_self() : 0);
+}
+
 static void key_of_plan(const struct launch *launch, const KeyForm *form) {
-  key_start((word)form, launch->kernel), key_word(launch->context), key_word((word)launch->real);
-  key_word(launch->stream), key_word(launch->stream == PER_THREAD ? (word)pthread_self() : 0);
-  key_inputs(launch, form);
+  key_start((word)form, launch->kernel), key_word(launch->context), key_call(launch), key_inputs(launch, form);
   /* The first character says whether capture is paused. */
   key_bytes(launch->ranges, form->keys_ranges ? strlen(launch->ranges) : 1);
 }
 
+/* A key that may get a plan of its own holds for one stream, as plans do. */
 static void key_of_known(const struct launch *launch, const Plan *plan) {
   key_start(1, (word)plan->known_form), key_word(launch->kernel), key_word(launch->context);
+  if (plan->patience) key_call(launch);
   key_inputs(launch, plan->known_form);
 }
 
@@ -234,11 +242,11 @@ static Entry *reserve_entry(word size) {
   return (Entry *)(journal + 1);
 }
 
-static void apply_patches(const struct launch *launch, const KeyForm *form, const Plan *plan, word area, word ticket) {
+static void apply_patches(const struct launch *launch, const KeyForm *form, const Plan *plan, word area) {
   static void *values[MOST_ARGUMENT_BYTES + 1];
   for (word at = 0; at < form->parameter_count; at++) values[at] = plans.arguments + form->parameters[at].offset;
   values[form->parameter_count] = (void *)plan->argument;
-  const word own[SOURCE_CALL] = {area, (word)values, ticket, launch->grid[0], launch->grid[1], launch->shared_bytes};
+  const word own[SOURCE_CALL] = {area, (word)values, ++plans.tickets & TICKET_MASK, launch->grid[0], launch->grid[1], launch->shared_bytes};
   for (const Patch *patch = plan->patches; patch < plan->patches + plan->patch_count; patch++) {
     word source = patch->source, in_call = source - SOURCE_CALL, in_extents = in_call - CHANNEL_WORDS;
     word value = source < SOURCE_CALL ? own[source] : in_call < CHANNEL_WORDS ? launch->words[in_call] : ((word *)plans.extents)[in_extents];
@@ -258,14 +266,26 @@ static int take_steps(const struct launch *launch, const Plan *plan) {
   return 1;
 }
 
+static word work_of(const struct launch *launch) {
+  word threads = 1;
+  for (int axis = 0; axis < 3; axis++) threads *= (word)launch->grid[axis] * launch->block[axis];
+  return (threads >> 40 ? 1ull << 40 : threads) + WORK_OF_LAUNCH;
+}
+
+/* The plan for a launch with a known key, or null if the helper is to see it. */
+static const Plan *plan_when_known(const struct launch *launch, const Plan *plan, struct node *known) {
+  if (known->plan || plan->when_known) return known->plan ? known->plan : plan->when_known;
+  word before = known->work, now = known->work += work_of(launch);
+  return !plan->patience || (now >= plan->patience && (before ^ now) > before) ? NULL : plan;
+}
+
 /* Gives the plan that the launch followed, if any. */
 static const Plan *follow_plan(const struct launch *launch, int *lacks_room) {
   const KeyForm *form = NULL;
   const Plan *first = find_plan(launch, &form), *plan = first;
   if (!plan) return NULL;
-  word known_key = 0;
-  if (first->known_form) key_of_known(launch, first), known_key = key_value();
-  if (known_key && !(plan = first->when_known)) return NULL;
+  struct node *known = first->known_form ? (key_of_known(launch, first), key_node()) : NULL;
+  if (known && !(plan = plan_when_known(launch, first, known))) return NULL;
 
   word extent_bytes = form->pointer_count * sizeof(Extent), range_bytes = launch->ranges[1] ? strlen(launch->ranges) : 0;
   word before_area = (sizeof(Entry) + form->argument_bytes + extent_bytes + range_bytes + AREA_ALIGNMENT - 1) & -AREA_ALIGNMENT;
@@ -273,15 +293,15 @@ static const Plan *follow_plan(const struct launch *launch, int *lacks_room) {
   if ((*lacks_room = !entry)) return NULL;
   struct timespec now;
   clock_gettime(CLOCK_REALTIME, &now);
-  *entry = (Entry){before_area + plan->area_bytes, plan->number, now.tv_sec * 1000000000ull + now.tv_nsec, ++plans.tickets,
-                   {launch->grid[0], launch->grid[1], launch->grid[2]}, launch->shared_bytes, known_key, range_bytes};
+  *entry = (Entry){before_area + plan->area_bytes, plan->number, now.tv_sec * 1000000000ull + now.tv_nsec,
+                   {launch->grid[0], launch->grid[1], launch->grid[2]}, launch->shared_bytes, known ? known->value : 0, range_bytes};
   char *area = (char *)entry + before_area;
   memcpy(mempcpy(mempcpy(entry + 1, plans.arguments, form->argument_bytes), plans.extents, extent_bytes), launch->ranges, range_bytes);
-  apply_patches(launch, form, plan, area - (char *)plans.journal, entry->ticket);
+  apply_patches(launch, form, plan, area - (char *)plans.journal);
   if (plan->opening_bytes) memcpy(area, plan->opening, plan->opening_bytes);
   if (!take_steps(launch, plan)) return NULL;
 
-  if (first->known_form && !known_key) key_set(entry->known_key = ++plans.known_keys);
+  if (first->known_form && !known && (known = key_set(entry->known_key = ++plans.known_keys))) known->work = work_of(launch);
   for (const Limit *limit = first->limits; limit < first->limits + 2; limit++)
     if (limit->counter) ++*limit->counter;
   __atomic_store_n(&plans.journal->written, plans.journal->written + entry->size, __ATOMIC_RELEASE);
@@ -303,19 +323,20 @@ void laneprobe_set_journal(Journal *journal) { plans.journal = journal; }
 
 void laneprobe_drop_plans(void) { drop_plans(), plans.asked = NULL; }
 
-/* A plan for the launches like the one that is being asked about. Gives the number of that one's known key, or 0. */
-word laneprobe_offer_plan(const KeyForm *form, const Plan *plan) {
+/* A plan for the launches like the one that is being asked about, and perhaps one for its known key alone.
+   Gives the number of that key, or 0. */
+word laneprobe_offer_plan(const KeyForm *form, const Plan *plan, const Plan *for_key) {
   struct launch *launch = plans.asked;
   /* Another thread may have paused capture since. */
   if (!launch || strcmp(launch->ranges, current_ranges()) || !read_arguments(launch, form)) return 0;
-  word index = 0, known_key;
+  word index = 0;
   while (key_of_form(launch, index), key_value() && key_value() != (word)form) index++;
   key_set((word)form);
   key_of_plan(launch, form), key_set((word)plan);
   if (!plan->known_form) return 0;
   key_of_known(launch, plan);
-  if (!(known_key = key_value())) key_set(known_key = ++plans.known_keys);
-  return known_key;
+  struct node *known = key_node() ? key_node() : key_set(++plans.known_keys);
+  return known ? (known->plan = for_key, known->value) : 0;
 }
 
 /* Answers as the helper does, which it asks unless the launch has a plan. With no `launch`, the call can have none. */
