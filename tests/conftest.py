@@ -26,6 +26,7 @@ def own_caches(tmp_path_factory):
         # Text reports then break no phrase that a test looks for.
         patch.setenv("COLUMNS", "1000")
         patch.setenv("OMP_NUM_THREADS", "1")
+        patch.setenv("LANEPROBE_THREADS", os.environ.get("LANEPROBE_THREADS") or "1")
         for name in ("INSTRUMENTATION_SCOPE", "INSTRUMENTATION_SCOPE_FILE"):
             patch.delenv(name, raising=False)
         with fork_server.serving():

@@ -38,18 +38,26 @@ class Card:
         assembly = self._launch(session, kernel, grid, arguments, options)
         return *found, assembly
 
-    def _launch(self, session, kernel, grid, arguments, options):
+    def launcher(self, session, kernel, arguments, **options):
+        """Gives a function of a grid and all of the kernel's arguments, and the assembly."""
         from laneprobe.frontends.triton.hooks import emulator_driver
 
         (driver := emulator_driver(session.engine.target)).install(session.settings)
         kernel.device_caches.clear()
         triton.compiler.compiler.max_shared_mem.cache_clear()
-        compiled = kernel.warmup(*arguments, grid=grid, **options)
+        compiled = kernel.warmup(*arguments, grid=(1,), **options)
         compiled._init_handles()
-        values = [*arguments, *(options[name] for name in kernel.arg_names[len(arguments) :])]
         launch = driver.launcher(session, compiled, None, {})
-        launch(*(*grid, 1, 1)[:3], 0, 0, None, None, None, None, *values)
-        return compiled.asm.get("amdgcn") or compiled.asm["ptx"]
+
+        def start(grid, *values):
+            launch(*(*grid, 1, 1)[:3], 0, 0, None, None, None, None, *values)
+
+        return start, compiled.asm.get("amdgcn") or compiled.asm["ptx"]
+
+    def _launch(self, session, kernel, grid, arguments, options):
+        start, assembly = self.launcher(session, kernel, arguments, **options)
+        start(grid, *arguments, *(options[name] for name in kernel.arg_names[len(arguments) :]))
+        return assembly
 
 
 @triton.jit

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from laneprobe.cores import emulator_threads
 from laneprobe.drivers.cuda import first_gpu
 from laneprobe.engines.registry import engine_for
 from laneprobe.errors import UsageError, say
@@ -25,6 +26,8 @@ def emulated_target(name: str | None) -> str:
         raise UsageError(f"cannot emulate the target {name!r}: the emulator runs {known}")
     if target.vendor == "nvidia" and not c_compiler():
         raise UsageError(f"emulating {target.name} needs a C compiler, and there is no cc, gcc or clang on PATH")
+    # A bad number is refused before the program starts.
+    emulator_threads()
     return target.name
 
 

@@ -1,13 +1,13 @@
 """A launch's memory, blocks and measurements, as the structs of `c/machine_layout.h`."""
 
 import ctypes
+from collections.abc import Collection
 from functools import cache
 
 import numpy as np
 
 from laneprobe.arrays import Array
 from laneprobe.engines.emulator.c_layout import C
-from laneprobe.engines.emulator.executable import Executable
 from laneprobe.engines.emulator.launch import BlockBatch, LaunchContext
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.host_launch import Region
@@ -74,8 +74,11 @@ def _bank_rule(rule: BankRule, pass_bytes: int) -> int:
 class CObserver:
     """The `Observer` at `address`, into which C measures one launch."""
 
-    def __init__(self, kernel: Executable, context: LaunchContext, waves_per_block: int) -> None:
-        self._context, sites = context, len(kernel.sites)
+    def __init__(
+        self, target: Target, sites: int, blocks: Collection[int], context: LaunchContext, waves_per_block: int
+    ) -> None:
+        """`blocks` has the numbers of the basic blocks whose visits are observed."""
+        self._context = context
         measured_sites = np.zeros(sites, bool)
         measured_sites[list(context.measured_sites)] = True
         costs = min(1 << (sites * waves_per_block).bit_length(), _MOST_COSTS)
@@ -85,11 +88,14 @@ class CObserver:
         if sampler := context.counts and context.counts.sampler:
             arrays |= {name: getattr(sampler, name) for name in ("ranks", "worst", "trail_lengths", "trails")}
         if context.visits is not None:
-            arrays["visits"] = np.zeros((max(kernel.blocks, default=0) + 1, 2), np.int64)
+            arrays["visits"] = np.zeros((max(blocks, default=0) + 1, 2), np.int64)
         if context.executed is not None:
             arrays["executed"] = np.zeros(len(context.executed) + 1, np.int64)
+        words = {f"{name}_words": arrays[name].size for name in ("visits", "executed") if name in arrays}
+        self.sizes = {"sites": sites, "wave_size": target.wave_size, **words}
+        """Those of its arrays, as a thread's `Job` names them."""
         self._struct = struct = C.Observer(**{name: address_of(array) for name, array in arrays.items()})
-        struct.cost_count, struct.line_size, struct.waves_per_block = costs, kernel.target.line_size, waves_per_block
+        struct.cost_count, struct.line_size, struct.waves_per_block = costs, target.line_size, waves_per_block
         struct.events = context.events and context.events.address
         self.address = ctypes.addressof(struct)
 

@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from laneprobe.engines.emulator.block_queue import Spans
+from laneprobe.engines.emulator.c_bridge import CObserver
 from laneprobe.engines.emulator.grid import GridRun, Runner
 from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
 from laneprobe.engines.emulator.progress import Progress
+from laneprobe.engines.emulator.threads.policy import KernelHistory
 from laneprobe.engines.events import ListedInstruction
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.engines.sink import Grid
@@ -33,6 +35,7 @@ class Executable(ABC):
         self.summary: CodeSummary | None = None
         """It has one if it was loaded to count its instructions."""
         self.uses: Uses | None = None
+        self._history = KernelHistory()
 
     @abstractmethod
     def prepare(self, launch: GridLaunch, context: LaunchContext, step_limit: int) -> Runner:
@@ -50,6 +53,9 @@ class Executable(ABC):
         """The launch's, unless the code requires its own."""
         return launch.cluster
 
+    def observer(self, context: LaunchContext, waves_per_block: int) -> CObserver:
+        return CObserver(self.target, len(self.sites), self.blocks, context, waves_per_block)
+
     def run(self, launch: GridLaunch, context: LaunchContext, step_limit: int, measured_blocks: Spans = ()) -> None:
         """Runs the grid or its sample, or raises `KernelFault`. `step_limit` bounds the instructions of any wave."""
         if not launch.blocks:
@@ -59,7 +65,7 @@ class Executable(ABC):
             runner = self.prepare(launch, context, step_limit)
             context.progress = progress = Progress(self.name, runner.blocks)
             try:
-                GridRun(runner, launch, context, measured_blocks).run()
+                GridRun(runner, launch, context, measured_blocks, self._history).run()
             finally:
                 runner.close()
                 progress.clear()

@@ -1,7 +1,8 @@
 """Runs a grid in batches of blocks, and stops a launch that can make no progress.
 
 One batch runs after another. While a batch waits on memory, later blocks start beside it, as on the GPU. Time passes in
-rounds, and between two rounds a batch is checked for a state that it has had before.
+rounds, and between two rounds a batch is checked for a state that it has had before. Whenever no batch is running,
+threads may take the next blocks.
 """
 
 import math
@@ -16,6 +17,8 @@ from laneprobe.engines.emulator.block_queue import BlockQueue, Spans
 from laneprobe.engines.emulator.c_layout import C
 from laneprobe.engines.emulator.launch import BlockBatch, GridLaunch, LaunchContext
 from laneprobe.engines.emulator.memory import AddressSpace
+from laneprobe.engines.emulator.threads.policy import KernelHistory, ThreadPolicy
+from laneprobe.engines.emulator.threads.pool import ThreadModel
 from laneprobe.engines.events import model_event
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.targets.model import Target
@@ -79,8 +82,9 @@ class Runner(ABC):
     may_wait_for_host = False
     """The program runs on meanwhile, and can write the kernel's memory."""
 
-    def __init__(self, target: Target, launch: GridLaunch, block_bytes: int) -> None:
-        """`block_bytes` is the host memory that a running block takes."""
+    def __init__(self, target: Target, launch: GridLaunch, block_bytes: int, code_length: int) -> None:
+        """`block_bytes` is the host memory that a running block takes, and `code_length` is in instructions."""
+        self.code_length = code_length
         self.blocks = launch.sample.size if launch.sample else launch.blocks
         self.waves_per_block = waves = waves_of(target, launch)
         cluster = math.prod(launch.cluster)
@@ -93,6 +97,10 @@ class Runner(ABC):
     @abstractmethod
     def start(self, queue: BlockQueue, is_alone: bool) -> RunningBatch:
         """Takes the next blocks. Unless it `is_alone`, earlier ones may be waiting for all that a GPU would hold."""
+
+    @abstractmethod
+    def thread_model(self) -> ThreadModel | None:
+        """What threads need to run the next blocks, if they can. No batch is running."""
 
     def retire(self, batch: RunningBatch) -> None:  # noqa: B027
         """Takes back a finished batch, whose memory may serve a later one."""
@@ -109,14 +117,19 @@ def waves_of(target: Target, launch: GridLaunch) -> int:
 class GridRun:
     """One launch. `spans` bound the blocks that are measured, along each axis."""
 
-    def __init__(self, runner: Runner, launch: GridLaunch, context: LaunchContext, spans: Spans) -> None:
+    def __init__(
+        self, runner: Runner, launch: GridLaunch, context: LaunchContext, spans: Spans, history: KernelHistory
+    ) -> None:
         self._runner, self._launch, self._context = runner, launch, context
         self._queue, self._host_wait = BlockQueue(launch, runner.waves_per_block, spans), (-1, 0.0)
         self._running: list[RunningBatch] = []
+        self._policy = ThreadPolicy(history, self._queue, runner.waves_per_block, runner.code_length, context)
 
     def run(self) -> None:
         runner, running, queue = self._runner, self._running, self._queue
         while running or queue.left:
+            if not running and self._threads_finish():
+                break
             can_start = queue.left and len(running) < runner.most_batches
             if can_start and all(batch.waiting or batch.stuck for batch in running):
                 running.append(runner.start(queue, is_alone=not running))
@@ -136,6 +149,14 @@ class GridRun:
                 self._context.memory.watching = False
             if self._context.progress:
                 self._context.progress.finished_blocks = queue.started - sum(batch.blocks.count for batch in running)
+        self._policy.finish()
+
+    def _threads_finish(self) -> bool:
+        """Lets threads run the next blocks, if that is worth trying. True if none are left."""
+        threads = 1 if self._launch.cooperative or self._launch.is_replay else self._policy.threads()
+        if threads > 1 and (model := self._runner.thread_model()):
+            self._policy.run(model, threads)
+        return not self._queue.left
 
     def _announce(self, kind: int, batch: RunningBatch) -> None:
         if (events := self._context.events) and kind in events.kinds and not batch.announces_blocks:

@@ -23,6 +23,7 @@ from laneprobe.engines.emulator.block_queue import BlockQueue, Spans
 from laneprobe.engines.emulator.executable import Executable
 from laneprobe.engines.emulator.grid import Runner, RunningBatch, waves_of
 from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
+from laneprobe.engines.emulator.threads.pool import ThreadModel
 from laneprobe.engines.events import ListedInstruction
 from laneprobe.engines.kernel_faults import KernelFault
 from laneprobe.isa.amd.instruction import Instruction
@@ -111,7 +112,8 @@ class _Runner(Runner):
         scratch += launch.stack * descriptor.get("uses_dynamic_stack", 0)
         self._scratch_size = -(-scratch // 16) * 16
         lane_bytes = 4 * len(program.vector_registers) + self._scratch_size
-        super().__init__(target, launch, self._lds_size + waves_of(target, launch) * LANES * lane_bytes)
+        block_bytes = self._lds_size + waves_of(target, launch) * LANES * lane_bytes
+        super().__init__(target, launch, block_bytes, len(program.instructions))
         self._spare: list[Batch] = []
         context.memory.add(self._startup.regions(context.events, context.logs_hidden_arguments))
         batch_waves = self.batch_blocks * self.waves_per_block
@@ -139,12 +141,21 @@ class _Runner(Runner):
             return self._core.scheduler(batch, waves, self._step_limit)
         return Scheduler(batch, self._runs, waves, self._step_limit)
 
+    def thread_model(self) -> ThreadModel | None:
+        """A kernel that publishes its writes to a running host gets none, as the host might see one that is undone."""
+        if not self._groups or self._groups.needs_numpy:
+            return None
+        publishes = (instruction.mnemonic == "buffer_wbl2" for instruction in self._runs.program.instructions)
+        return None if self.may_wait_for_host and any(publishes) else self._groups.thread_model()
+
     def retire(self, batch: RunningBatch) -> None:
         assert isinstance(batch, Scheduler)
         if batch is not self._groups:
             self._spare.append(batch.batch)
 
     def close(self) -> None:
+        if self._groups:
+            self._groups.hand_over_flags()
         if self._core:
             self._core.hand_over_counts()
 

@@ -18,6 +18,8 @@
         fesetenv(&programs), outcome;                \
     })
 
+#include "worker.h"
+
 #include "regions.h"
 #include "costs.h"
 #include "events.h"

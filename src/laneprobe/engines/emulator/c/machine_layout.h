@@ -6,6 +6,9 @@ typedef struct {
     u64 start, size, device_address, counted;
     u8 *data;
     u8 *backup, *saved; /* as in memory.py, if writes are to be undone */
+    /* Only a thread's own copy has these. threads/c/footprints.h sets them. */
+    void *worker;
+    u8 use, is_input, is_mixed;
 } Region;
 
 typedef struct {

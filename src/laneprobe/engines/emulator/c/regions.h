@@ -14,11 +14,28 @@ static inline Region *find_region(const Regions *regions, u64 address, u64 size)
     return inside < region->size && size <= region->size - inside ? region : NULL;
 }
 
-/* As `Backup.save`. Call it before writing `size` bytes at `offset` in a region. */
+enum { JOURNAL_CHUNK = 1 << 14 };
+
+/* As `Backup.save`. */
 static inline void save_before_write(const Region *region, u64 offset, u64 size) {
-    enum { CHUNK = 1 << 14 };
-    for (u64 at = offset / CHUNK * CHUNK; region->backup && at < offset + size; at += CHUNK) {
-        if (!region->saved[at / CHUNK]) memcpy(region->backup + at, region->data + at, LEAST(CHUNK, region->size - at));
-        region->saved[at / CHUNK] = true;
+    for (u64 at = offset - offset % JOURNAL_CHUNK; region->backup && at < offset + size; at += JOURNAL_CHUNK) {
+        if (region->saved[at / JOURNAL_CHUNK]) continue;
+        memcpy(region->backup + at, region->data + at, LEAST(JOURNAL_CHUNK, region->size - at));
+        __atomic_store_n(&region->saved[at / JOURNAL_CHUNK], true, __ATOMIC_RELEASE);
     }
 }
+
+/* The thread that must be told of an access, if any. */
+INLINE Worker *watcher_of(const Region *region, u32 direction) {
+    return direction == READS && region->is_input ? NULL : region->worker;
+}
+
+/* Call it before any access to `size` bytes at `offset` in a region. Scattered lanes go to the watcher's `note_lanes`. */
+INLINE void before_access(Region *region, u64 offset, u64 size, u32 direction) {
+    Worker *worker = watcher_of(region, direction);
+    if (worker) worker->note_bytes(region, offset, size, direction);
+    else if (direction != READS) save_before_write(region, offset, size);
+}
+
+/* Whether atomics on the region are put off, if nobody reads their results. */
+INLINE bool defers(const Region *region) { return region->worker && !region->is_mixed; }

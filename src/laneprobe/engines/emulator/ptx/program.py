@@ -22,7 +22,7 @@ _UNCOUNTED = ("observe", "enter")
 
 class Program:
     def __init__(self, module: Module, name: str, cache: Path) -> None:
-        self.module, self.name = module, name
+        self.module, self.name, self.cache = module, name, cache
         sources = [module.sources[callee] for callee in reachable([name], self._callable)]
         self._functions = {source.name: FunctionCode(module, source) for source in sources}
         self.kernel = self._functions[name]

@@ -9,7 +9,7 @@ import numpy as np
 
 from laneprobe.arrays import Array
 from laneprobe.engines.emulator.block_queue import BlockQueue
-from laneprobe.engines.emulator.c_bridge import CObserver, RegionTable, c_blocks
+from laneprobe.engines.emulator.c_bridge import RegionTable, c_blocks
 from laneprobe.engines.emulator.executable import Executable, fault_at, over_step_limit
 from laneprobe.engines.emulator.grid import Runner, RunningBatch, waves_of
 from laneprobe.engines.emulator.grid_barrier import as_grid_barrier
@@ -20,6 +20,7 @@ from laneprobe.engines.emulator.ptx.module import SHARED_START
 from laneprobe.engines.emulator.ptx.program import Program
 from laneprobe.engines.emulator.ptx.system_calls import SystemCalls, frame_of
 from laneprobe.engines.emulator.ptx.undefined_reads import UndefinedTable
+from laneprobe.engines.emulator.threads.pool import ThreadModel
 from laneprobe.engines.host_launch import Region
 from laneprobe.engines.kernel_faults import IllegalAddress, KernelFault, MisalignedAddress, Trap, WildAccess
 from laneprobe.isa.demangler import demangled
@@ -81,12 +82,12 @@ class PtxRunner(Runner):
             "free": 4,
         }
         """The bytes that a block takes of each of a batch's arrays."""
-        super().__init__(target, launch, sum(self.sizes.values()))
+        super().__init__(target, launch, sum(self.sizes.values()), len(program.ops))
         if launch.cooperative:
             self.most_batches = -(-self.blocks // self.batch_blocks)
             self._add_grid_workspace()
         context.memory.add(program.module.regions)
-        self.regions, self._observer = RegionTable(context.memory), CObserver(kernel, context, warps)
+        self.regions, self._observer = RegionTable(context.memory), kernel.observer(context, warps)
         struct.regions, struct.observer = self.regions.address, self._observer.address
         self.system_calls = SystemCalls(program, context, self.regions)
         self._spare: list[dict[str, Array]] = []
@@ -99,6 +100,13 @@ class PtxRunner(Runner):
             self._spare.append({name: aligned_bytes(size * self.batch_blocks) for name, size in self.sizes.items()})
         # Threads may have run the start of a batch. That must not change which blocks are resident together.
         return _PtxBatch(self, queue.take(self.batch_blocks - queue.started % self.batch_blocks), self._spare.pop())
+
+    def thread_model(self) -> ThreadModel | None:
+        """Ranges and perturbed reads are recorded in the order in which they come."""
+        if self.struct.largest_beyond or self.struct.undefined:
+            return None
+        program, unit = self.program, self.struct.cluster_size
+        return ThreadModel(program.core, program.cache, self.struct, self.regions, self._observer, unit)
 
     def retire(self, batch: RunningBatch) -> None:
         assert isinstance(batch, _PtxBatch)

@@ -5,10 +5,14 @@ what threads share out. Blocks that wait for others, and code that needs numpy, 
 """
 
 import ctypes
+import threading
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from laneprobe.engines.emulator.amdgcn.c_core.code import CoreCode
 from laneprobe.engines.emulator.amdgcn.c_core.launch import CoreLaunch, CoreScheduler
 from laneprobe.engines.emulator.amdgcn.c_core.library import C
 from laneprobe.engines.emulator.amdgcn.startup import Startup
@@ -16,10 +20,12 @@ from laneprobe.engines.emulator.amdgcn.waves import Batch
 from laneprobe.engines.emulator.c_bridge import c_blocks
 from laneprobe.engines.emulator.grid import RepeatWatch
 from laneprobe.engines.emulator.launch import BlockBatch
+from laneprobe.engines.emulator.threads.pool import ThreadModel
 from laneprobe.toolchain.c_structs import address_of
 
 GROUP_WAVES = 8
 """About so many make a group."""
+_TRANSLATOR = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 
 
 class GroupScheduler(CoreScheduler):
@@ -49,6 +55,14 @@ class GroupScheduler(CoreScheduler):
         self._assigned = self._watched = -1
         return self
 
+    def thread_model(self) -> ThreadModel:
+        launch, library = self._launch, self._launch.code.library
+        self._translator = _TRANSLATOR(partial(_translate, launch.code, threading.Lock()))
+        self._machine.translate = ctypes.cast(self._translator, ctypes.c_void_p)
+        launch.regions.refresh()
+        parts = self._machine, launch.regions, launch.observer, self.group_blocks
+        return ThreadModel(library.functions, library.folder, *parts)
+
     def advance(self) -> None:
         super().advance()
         if self._watched != self._machine.group_first:
@@ -70,3 +84,10 @@ class GroupScheduler(CoreScheduler):
         if self._assigned != (first := self._machine.group_first):
             self._assigned = first
             self.batch.assign(self.blocks.part(first, self.group_blocks))
+
+
+def _translate(code: CoreCode, lock: threading.Lock, start: int) -> None:
+    """For a thread of C's. After an error its blocks run in order, and meet the error again."""
+    with lock, suppress(Exception), np.errstate(all="ignore"):
+        if not code.table[start]:
+            code.translate(start)

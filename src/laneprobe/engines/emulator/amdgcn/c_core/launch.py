@@ -11,7 +11,7 @@ from laneprobe.engines.emulator.amdgcn.scheduler import LOOPS_PER_ROUND, Schedul
 from laneprobe.engines.emulator.amdgcn.steps.control import END
 from laneprobe.engines.emulator.amdgcn.steps.transfer import unmeasured_scratch
 from laneprobe.engines.emulator.amdgcn.waves import Batch, Cohort
-from laneprobe.engines.emulator.c_bridge import CObserver, RegionTable, c_blocks, room_for
+from laneprobe.engines.emulator.c_bridge import RegionTable, c_blocks, room_for
 from laneprobe.engines.emulator.executable import Executable
 from laneprobe.engines.emulator.launch import LaunchContext
 from laneprobe.engines.kernel_faults import Suspicion, Trap
@@ -27,17 +27,18 @@ class CoreLaunch:
         self, kernel: Executable, code: CoreCode, context: LaunchContext, batch_waves: int, waves_per_block: int
     ) -> None:
         self.code, self._context = code, context
-        self.regions, self._observer = RegionTable(context.memory), CObserver(kernel, context, waves_per_block)
+        self.regions, self.observer = RegionTable(context.memory), kernel.observer(context, waves_per_block)
         self._arrays = {
             "runs": code.table,
             "accesses": room_for(C.Access, 2 * batch_waves),
             "known_gaps": np.zeros(len(code.table), np.uint8),
         }
         self._template = C.Machine(**{name: address_of(array) for name, array in self._arrays.items()})
-        self._template.regions, self._template.observer = self.regions.address, self._observer.address
+        self._template.regions, self._template.observer = self.regions.address, self.observer.address
         self._template.perturbs_inactive = bool(context.undefined.perturbs)
         self._template.watches_ranges = context.ranges is not None
         self._template.loops_per_round, self._template.end = LOOPS_PER_ROUND, END
+        self._template.code_length = len(code.table)
 
     def scheduler(self, batch: Batch, waves: int, step_limit: int) -> Scheduler:
         machine = self.machine()
@@ -53,7 +54,7 @@ class CoreLaunch:
         instructions = self.code.runs.program.instructions
         in_scratch = np.flatnonzero(self._arrays["known_gaps"] == C.SCRATCH_GAP).tolist()
         self._context.unmeasured.update(unmeasured_scratch(instructions[index]) for index in in_scratch)
-        self._observer.hand_over()
+        self.observer.hand_over()
 
 
 class CoreScheduler(Scheduler):
@@ -102,9 +103,12 @@ class CoreScheduler(Scheduler):
                 raise Suspicion
             elif status in (C.DECLINED, C.ASKS_WAY, C.OVER_LIMIT):
                 self._step_in(status)
-        context.undefined.is_suspect |= bool(machine.may_read_inactive)
-        context.has_overflowed |= bool(machine.has_overflowed)
+        self.hand_over_flags()
         self._last_loop, self.waiting = machine.last_loop, bool(machine.waiting)
+
+    def hand_over_flags(self) -> None:
+        self.batch.context.undefined.is_suspect |= bool(self._machine.may_read_inactive)
+        self.batch.context.has_overflowed |= bool(self._machine.has_overflowed)
 
     def _step_in(self, status: int) -> None:
         machine = self._machine

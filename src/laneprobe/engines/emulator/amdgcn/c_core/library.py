@@ -12,7 +12,8 @@ C = read_header(SOURCES / "layout.h", c_layout.C)
 
 
 class Library:
-    def __init__(self, library: ctypes.CDLL) -> None:
+    def __init__(self, library: ctypes.CDLL, folder: Path) -> None:
+        self.functions, self.folder = library, folder
         self.start, self.advance = library.start, library.advance
         self.advance.argtypes = [ctypes.c_void_p]
         self.scalar_functions = _numbers(library, "scalar_names")
@@ -27,4 +28,4 @@ def _numbers(library: ctypes.CDLL, symbol: str) -> dict[str, int]:
 
 def load(folder: Path) -> Library:
     """Loads the C core from the cache in `folder`. Raises `BuildError`."""
-    return Library(load_c(SOURCES / "emulator.c", folder, c_layout.C_OPTIONS))
+    return Library(load_c(SOURCES / "emulator.c", folder, c_layout.C_OPTIONS), folder)

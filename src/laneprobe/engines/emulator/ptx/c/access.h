@@ -57,12 +57,12 @@ static __attribute__((unused)) int resolve_bytes(Warp *warp, int lane, u32 space
     Launch *launch = warp->launch;
     if (space == GENERIC) space = space_of(address);
     if (space == GLOBAL) {
-        const Region *region = find_region(launch->regions, address, size);
+        Region *region = find_region(launch->regions, address, size);
         if (!region) {
             launch->detail = address;
             return fail(warp, WILD_ADDRESS, lane, "%s %llu bytes", direction == READS ? "reads" : "writes", (unsigned long long)size);
         }
-        if (direction != READS) save_before_write(region, address - region->start, size);
+        before_access(region, address - region->start, size, direction);
         launch->version += direction == WRITES;
         *pointer = region->data + (address - region->start);
         return NEXT;
@@ -110,7 +110,7 @@ static __attribute__((unused)) int resolve(Warp *warp, Access *restrict access, 
     const u32 space = access->space == GENERIC ? space_of(first) : access->space, lanes = access->lanes;
     u64 start = access->space == GENERIC ? WINDOW(space) : 0, size = launch->parameter_bytes, stride = 0;
     u8 *memory = launch->parameters;
-    const Region *region = NULL;
+    Region *region = NULL;
     if (space == GLOBAL) {
         if (!(region = find_region(launch->regions, first, access->width))) return resolve_each(warp, access, direction);
         start = region->start, size = region->size, memory = region->data;
@@ -126,10 +126,13 @@ static __attribute__((unused)) int resolve(Warp *warp, Access *restrict access, 
     if (wrong) return resolve_each(warp, access, direction);
     if (space == SHARED && direction == WRITES && launch->tracks_shared) EACH_OF(lanes) memset(access->pointers[lane] + size, 1, access->width);
     if (stride) EACH_OF(lanes) access->pointers[lane] += lane * stride;
-    if (region && direction != READS) {
-        if (region->backup) EACH_OF(lanes) save_before_write(region, addresses[lane] - start, access->width);
-        launch->version += direction == WRITES;
-    }
+    if (!region) return NEXT;
+    if (watcher_of(region, direction)) {
+        u64 offsets[LANES];
+        EACH_LANE offsets[lane] = addresses[lane] - start;
+        watcher_of(region, direction)->note_lanes(region, offsets, lanes, access->width, direction);
+    } else if (direction != READS && region->backup) EACH_OF(lanes) save_before_write(region, addresses[lane] - start, access->width);
+    launch->version += direction == WRITES;
     return NEXT;
 }
 

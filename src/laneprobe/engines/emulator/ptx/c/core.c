@@ -10,3 +10,4 @@
 #include "moves.h"
 #include "scheduler.h"
 #include "special_registers.h"
+#include "threads.h"

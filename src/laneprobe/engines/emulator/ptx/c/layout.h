@@ -68,6 +68,7 @@ typedef struct {
     u32 environment[32];
     u64 step_limit, instructions;
     u64 version, watching; /* as in memory.py */
+    u64 is_on_thread;      /* it is a copy, as in threads.h */
     u64 changes;           /* grows whenever a warp does something that another may be waiting for */
     /* Results beyond the range of fp16 or fp8, as in number_range.py. The arrays go by op, and may be missing. */
     u32 has_overflowed;

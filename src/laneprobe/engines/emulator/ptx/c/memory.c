@@ -48,9 +48,9 @@ static __attribute__((noinline)) u8 *start_of_run(Warp *warp, const Op *op, u32 
     u64 wrong = address & (width - 1), expected = base[0];
     if (base[LANES - 1] - base[0] != (LANES - 1) * width) return NULL;
     EACH_LANE wrong |= base[lane] ^ expected, expected += width;
-    const Region *region = wrong ? NULL : find_region(warp->launch->regions, address, LANES * width);
+    Region *region = wrong ? NULL : find_region(warp->launch->regions, address, LANES * width);
     if (!region) return NULL;
-    if (!loads) save_before_write(region, address - region->start, LANES * width), warp->launch->version++;
+    before_access(region, address - region->start, LANES * width, loads ? READS : WRITES), warp->launch->version += !loads;
     u8 *start = region->data + (address - region->start);
     for (u32 at = 0; at < LANES * width; at += LINE) __builtin_prefetch((void *)((uintptr_t)start + AHEAD + at));
     return start;

@@ -82,7 +82,9 @@ def read_and_write(instruction: Instruction) -> None:
     address, values = _address(instruction, operands[0]), instruction.sources(operands[1], kind)
     if update == "cas":
         values += instruction.sources(operands[2], kind)
-    results = [] if returned == "_" else instruction.results(returned, kind)
+    function, written = instruction.function, instruction.statement.writes
+    is_read = any(name in function.source.readers or name in function.passed_registers for name in written)
+    results = instruction.results(returned, kind) if returned != "_" and is_read else []
     is_bitwise = update not in ("min", "max") and kind[0] in "su"
     name = f"{update}_{f'b{BITS[kind]}' if is_bitwise else kind}"
     instruction.emit(name, *address, len(parts(operands[1])), len(results), *results, *values)

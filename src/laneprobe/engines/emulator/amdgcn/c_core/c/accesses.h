@@ -18,15 +18,16 @@ static i64 memory(Machine *machine, const Op *op) {
         for (i64 position = 0; position < machine->size; position++) {
             Wave wave = wave_at(machine, position);
             const Access *access = which ? &seconds[position] : &firsts[position];
-            if (writes_global && access->active)
-                save_before_write(access->region, access->start - access->region->data, access->size);
+            const bool is_put_off = is_deferred(transfer, access);
+            if (transfer->addressing < LDS && !is_put_off) before_global(access, transfer->width, writes_global ? WRITES : READS);
             if (transfer->leaves_gap == SCRATCH_GAP && access->active) machine->known_gaps[op->index] = SCRATCH_GAP;
             if (machine->screen) screen_access(machine, op, &wave, which, access, &seconds[position]);
             if (transfer->action == LOAD_TO_LDS) {
                 Words words;
                 gather(&wave, access, transfer, words[0], LANES);
                 scatter(&seconds[position], MOST(transfer->width, 4), words[0], LANES);
-            } else if (transfer->action == UPDATE) update(&wave, op, access);
+            } else if (is_put_off) defer_update(&wave, transfer, access);
+            else if (transfer->action == UPDATE) update(&wave, op, access);
             else if (transfer->action == STORE) store(&wave, op, which, access);
             else load(&wave, op, which, access);
             if (machine->screen && writes_global) screen_global(machine, op, &wave, access, true);
@@ -45,7 +46,7 @@ static i64 scalar_load(Machine *machine, const Op *op) {
             uniform_value(&wave, &op->sources[0]) + uniform_value(&wave, &op->sources[1]) + transfer->offsets[0];
         if (machine->screen && address & 3) return 0;
         if (!in_region(machine, access, address & ~(u64)3, transfer->width)) return 0;
-        access->active = 1;
+        access->active = 1, before_access(access->region, access->start - access->region->data, transfer->width, READS);
         if (access->counted) write_lanes(access->offsets, ZEROS, ALL_LANES);
     }
     observe_accesses(machine, op);

@@ -27,3 +27,4 @@ enum { LANES = 64 };
 #include "accesses.h"
 #include "groups.h"
 #include "scheduler.h"
+#include "threads.h"

@@ -144,7 +144,8 @@ typedef struct {
     Observer *observer;
     Access *accesses;
     u8 *known_gaps;
-    i64 step_limit, loops_per_round, end, watching;
+    void *translate; /* what a thread calls for a run that is missing */
+    i64 code_length, step_limit, loops_per_round, end, watching;
     i64 version, instructions, has_overflowed;
     i64 watches_ranges; /* then numpy takes each wave that has a result out of range, or may read a wide half */
     i64 may_read_inactive, perturbs_inactive; /* as in undefined_reads.py; numpy does the perturbing */

@@ -152,12 +152,13 @@ INLINE u64 operand_of(const Wave *wave, const Transfer *transfer, int which, u64
     return vector_at(wave, index)[lane] | (transfer->width == 8 ? (u64)vector_at(wave, index + 1)[lane] << 32 : 0);
 }
 
-INLINE u64 updated(const Wave *wave, const Transfer *transfer, u64 lane, u64 old) {
-    const u64 value = operand_of(wave, transfer, 0, lane), sign = (u64)transfer->is_signed << (8 * transfer->width - 1);
-    switch (transfer->update) {
+/* `swapped` is what a compare-and-swap stores. */
+INLINE u64 updated(u32 update, u32 width, bool is_signed, u64 old, u64 value, u64 swapped) {
+    const u64 sign = (u64)is_signed << (8 * width - 1);
+    switch (update) {
     case ADD: return old + value;
     case ADD_FLOAT:
-        if (transfer->width == 4) return float_bits(as_float(old) + as_float(value));
+        if (width == 4) return float_bits(as_float(old) + as_float(value));
         return double_bits(as_double(old) + as_double(value));
     case SUBTRACT: return old - value;
     case MIN: return (value ^ sign) < (old ^ sign) ? value : old;
@@ -166,7 +167,50 @@ INLINE u64 updated(const Wave *wave, const Transfer *transfer, u64 lane, u64 old
     case OR: return old | value;
     case XOR: return old ^ value;
     case SWAP: return value;
-    default: return old == value ? operand_of(wave, transfer, 1, lane) : old;
+    default: return old == value ? swapped : old;
+    }
+}
+
+INLINE void write_cell(u8 *cell, u32 width, u64 value) {
+    if (width == 8) memcpy(cell, &value, 8);
+    else memcpy(cell, &(u32){value}, 4);
+}
+
+INLINE void apply_each(const Update *updates, u32 count, u32 update, u32 width, bool is_signed) {
+    for (const Update *at = updates; at < updates + count; at++)
+        write_cell(at->cell, width, updated(update, width, is_signed, read_cell(at->cell, width), at->value, 0));
+}
+
+/* `how` has the update, the width and whether it is signed, in a byte each. */
+static void apply_updates(const Update *updates, u32 count, u32 how) {
+    if ((u16)how == (ADD | 4 << 8)) apply_each(updates, count, ADD, 4, false);
+    else if ((u16)how == (ADD_FLOAT | 4 << 8)) apply_each(updates, count, ADD_FLOAT, 4, false);
+    else apply_each(updates, count, (u8)how, (u8)(how >> 8), how >> 16);
+}
+
+INLINE bool is_deferred(const Transfer *transfer, const Access *access) {
+    return transfer->action == UPDATE && !transfer->returns && transfer->update != SWAP_IF_EQUAL &&
+           transfer->addressing < LDS && access->active && defers(access->region);
+}
+
+static void defer_update(const Wave *wave, const Transfer *transfer, const Access *access) {
+    Update updates[LANES], *update = updates;
+    EACH_ACTIVE_LANE(access) *update++ = (Update){access->start + access->offsets[lane], operand_of(wave, transfer, 0, lane)};
+    const u32 how = transfer->update | transfer->width << 8 | transfer->is_signed << 16;
+    watcher_of(access->region, WRITES)->defer(access->region, apply_updates, how, updates, update - updates);
+}
+
+/* Call it before an access to global memory touches that. */
+INLINE void before_global(const Access *access, u32 width, u32 direction) {
+    if (!access->active) return;
+    Region *region = access->region;
+    Worker *worker = watcher_of(region, direction);
+    const u64 start = access->start - region->data;
+    if (!worker || (access->size == LANES * width && is_contiguous(access, width))) before_access(region, start, access->size, direction);
+    else {
+        u64 offsets[LANES];
+        EACH_LANE offsets[lane] = start + access->offsets[lane];
+        worker->note_lanes(region, offsets, access->active, width, direction);
     }
 }
 
@@ -175,10 +219,10 @@ static void update(const Wave *wave, const Op *op, const Access *access) {
     u32 found[2][LANES] = {{0}};
     EACH_ACTIVE_LANE(access) {
         u8 *cell = access->start + access->offsets[lane];
-        u64 old = read_cell(cell, transfer->width), new = updated(wave, transfer, lane, old);
+        const u64 old = read_cell(cell, transfer->width), value = operand_of(wave, transfer, 0, lane);
+        const u64 swapped = transfer->update == SWAP_IF_EQUAL ? operand_of(wave, transfer, 1, lane) : 0;
         found[0][lane] = old, found[1][lane] = old >> 32;
-        if (transfer->width == 8) memcpy(cell, &new, 8);
-        else memcpy(cell, &(u32){new}, 4);
+        write_cell(cell, transfer->width, updated(transfer->update, transfer->width, transfer->is_signed, old, value, swapped));
     }
     for (u32 word = 0; transfer->returns && word < transfer->width / 4; word++)
         write_lanes(vector_at(wave, op->results[0].index + word), found[word], wave->exec);
@@ -187,6 +231,7 @@ static void update(const Wave *wave, const Op *op, const Access *access) {
 /* Not if an address is misaligned, which is a fault, or if two NaNs could meet, of which either may be kept. */
 static bool may_update(const Wave *wave, const Transfer *transfer, Access *access) {
     u32 wrong = 0;
+    if (transfer->returns && transfer->addressing < LDS) before_global(access, transfer->width, WRITES);
     EACH_ACTIVE_LANE(access) {
         wrong |= (access->inside + access->offsets[lane]) & (transfer->width - 1);
         if (transfer->update == ADD_FLOAT) {

@@ -119,7 +119,7 @@ static __attribute__((noinline)) int run_round(Machine *machine) {
             if (!pick_cohort(machine) && !(starts_next_group(machine) && pick_cohort(machine))) return ROUND_OVER;
             machine->phase = ENTERING;
         }
-        const Run *run = machine->runs[machine->place];
+        const Run *run = __atomic_load_n(&machine->runs[machine->place], __ATOMIC_ACQUIRE);
         if (!run) return UNTRANSLATED;
         if (machine->phase == ENTERING) {
             if (run->polls) EACH_POSITION machine->polled_version[machine->cohort[position]] = machine->version;

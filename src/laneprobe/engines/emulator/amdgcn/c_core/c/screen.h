@@ -107,6 +107,8 @@ static void screen_global(Machine *machine, const Op *op, const Wave *wave, cons
     screen->suspects |= access->region->start == screen->arguments_start;
     extent->written |= wrote;
     if (!access->region->counted || !(wrote ? extent->exponents : screen->uninitialized)) return;
+    /* An atomic whose cells are read here cannot be put off. */
+    if (is_deferred(&op->transfer, access)) before_global(access, width, READS);
     Words words;
     BY_WIDTH(width, gather_width, access, words[0], LANES);
     if (wrote) screen->suspects |= width % extent->unit || holds_non_finite(extent, access, width, words);

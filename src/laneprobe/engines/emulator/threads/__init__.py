@@ -1,0 +1,1 @@
+"""Runs the blocks of a launch on threads, with the results of one."""
