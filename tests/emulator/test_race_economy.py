@@ -43,7 +43,7 @@ def access(draw, wave, space, direction, start, stride=0):
     return Step(wave, fields, start + width * np.array(places), stride, draw.choice([64, 64, 20]))
 
 
-def clean_block(draw):
+def clean_block(draw, updates):
     """It reads one storage, changes another in place and updates the third. Waves pass their slices on at barriers."""
     steps = []
     for phase in range(3):
@@ -53,7 +53,7 @@ def clean_block(draw):
             work += [access(draw, wave, C.SHARED_SPACE, C.READS if phase == 1 else C.WRITES, own) for _ in range(2)]
             work += [access(draw, wave, C.GLOBAL_SPACE, C.WRITES - phase % 2, 2 * STORAGE + own, WAVES * SLICE)]
         work += [access(draw, 0, C.GLOBAL_SPACE, C.READS, STORAGE)]
-        work += [access(draw, 1, C.GLOBAL_SPACE, C.READS_AND_WRITES, 3 * STORAGE)] * (3 * (phase == 2))
+        work += [access(draw, 1, C.GLOBAL_SPACE, C.READS_AND_WRITES, 3 * STORAGE)] * (updates * (phase == 2))
         steps += draw.sample(work, len(work)) + [Step(wave, BARRIER) for wave in range(WAVES)]
     return [step._replace(fields=step.fields | {"instruction": at}) for at, step in enumerate(steps)]
 
@@ -68,6 +68,10 @@ def mutated(draw, steps):
     other = step._replace(wave=(step.wave + 1) % WAVES, has_equal_values=draw.random() < 0.5)
     reader = other._replace(fields=step.fields | {"kind": C.ACCESS_EVENT, "direction": C.READS, "instruction": 97})
     handover = [Step(own.wave, flag, np.full(64, 8000), lanes=1) for own in (step, other)]
+    if draw.random() < 0.5:
+        word = np.full(64, 3 * STORAGE + 8000)
+        giving, taking = (flag | {"space": C.GLOBAL_SPACE, "is_discarded": is_first} for is_first in (True, False))
+        handover = [Step(step.wave, giving, word, lanes=1), Step(other.wave, taking, word, lanes=1)]
     named = [Step(own.wave, BARRIER | {"id": 1, "count": 2 * 64}) for own in (step, other)]
     replacements = [
         *([step, reader], [reader, step], [step, *handover, reader], [*handover, step, reader], [step, *named, reader]),
@@ -115,7 +119,7 @@ def whole(steps, blocks):
 
 def random_launch(draw):
     """Its last two blocks run side by side, and one of them is changed."""
-    steps = clean_block(draw)
+    steps = clean_block(draw, updates=draw.choice([0, 3]))
     script = whole(steps, range(WARM)) + whole(steps, range(WARM, BLOCKS - 2))
     last = [whole(steps, [BLOCKS - 2]), whole(mutated(draw, steps), [BLOCKS - 1])]
     turns = [at for at, own in enumerate(last) for _ in own]

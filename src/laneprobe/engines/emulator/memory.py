@@ -1,5 +1,6 @@
 """Global memory: the regions that a kernel may touch, and a journal that undoes a launch's writes."""
 
+import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -13,6 +14,8 @@ from laneprobe.isa.amd.program import CODE_BASE, RUNTIME_BASE
 
 _CHUNK = 1 << 14
 _WORD = 4
+_LARGE = 16 << 20
+_spare_rooms: dict[int, Array] = {}
 _NEARBY, _JUST_MISSED, _NEAR_NULL = 1 << 32, 1 << 12, 1 << 12
 
 NO_HEAP, NO_PRINTF_BUFFER = RUNTIME_BASE + (2 << 32), RUNTIME_BASE + (3 << 32)
@@ -37,7 +40,7 @@ class Backup:
     """The earlier bytes of one region. Each chunk is copied before its first write."""
 
     def __init__(self, data: Array) -> None:
-        self._data, self.kept = data, np.empty_like(data)
+        self._data, self.kept = data, _room_for(self, len(data))
         self.saved = np.zeros(-(-len(data) // _CHUNK), bool)
 
     def save(self, start: int, end: int) -> None:
@@ -58,6 +61,17 @@ class Backup:
                 self._data[chunk], self.kept[chunk] = self.kept[chunk], self._data[chunk].copy()
             else:
                 self._data[chunk] = self.kept[chunk]
+
+
+def _room_for(backup: Backup, size: int) -> Array:
+    """Fresh pages take longer to get than to fill, so a large backup's memory serves the next of its size."""
+    if size < _LARGE:
+        return np.empty(size, np.uint8)
+    if (room := _spare_rooms.pop(size, None)) is None:
+        _spare_rooms.clear()
+        room = np.empty(size, np.uint8)
+    weakref.finalize(backup, _spare_rooms.__setitem__, size, room)
+    return room
 
 
 class Journal:

@@ -48,6 +48,15 @@ static void leave_patterns(Detector *detector, Block *block) {
     catch_up(detector, block), block->pattern = NO_PATTERN;
 }
 
+/* Before an atomic or volatile access. One that only releases orders nothing in a launch where no wave takes a flag, so
+   there a block may stay on its path. A replay would then be too late for a flag to cover it. */
+static void pass_atomic(Detector *detector, Block *block, const Event *event) {
+    detector->has_taken_flags |= event->direction != WRITES && !event->is_discarded;
+    if (detector->has_taken_flags && detector->has_passed_release) admit_wrong_guess(detector);
+    if (detector->has_taken_flags || event->space != GLOBAL_SPACE) leave_patterns(detector, block);
+    else detector->has_passed_release |= block->pattern != NO_PATTERN;
+}
+
 /* An asynchronous access may outlast a barrier, and another block of a cluster may not wait at it. */
 static void restart_patterns(Detector *detector, Block *block) {
     const bool may_follow = detector->values[true].are_dropped && detector->cluster_size == 1 && !block->has_copied;

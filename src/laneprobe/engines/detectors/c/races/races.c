@@ -56,7 +56,8 @@ static void read_memory_event(Detector *detector, Wave *wave, const Events *even
     const u64 *addresses = events->addresses + row * LANES;
     const bool is_copy = event->kind == COPY_EVENT;
     Block *block = wave->block;
-    if (!is_plain(event) || event->mechanism) leave_patterns(detector, block), block->has_copied |= is_copy;
+    if (event->mechanism) leave_patterns(detector, block), block->has_copied |= is_copy;
+    else if (!is_plain(event)) pass_atomic(detector, block, event);
     if (event->space == GLOBAL_SPACE) {
         Storage *storage = note_storage(detector, event, addresses);
         if (!storage || storage->way != NOT_AT_ALL || !is_plain(event))
