@@ -5,7 +5,7 @@ An engine executes launches for one target: on a GPU, or on the emulator. A fron
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +19,33 @@ from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.pages import Bystander, Tensor
 from laneprobe.targets.model import Target
 from laneprobe.targets.names import find_target
+
+FindArguments = Callable[[], Sequence[Argument | None]]
+TICKET_MASK = (1 << 22) - 1
+"""A ticket is the dispatch under this mask. A frontend that counts launches by itself adds `OWN_TICKETS` to that."""
+GRAPH_TICKETS, OWN_TICKETS = 1 << 22, 1 << 23
+
+
+class ScreenedLaunch(NamedTuple):
+    """How to check later launches with one kernel and nothing else, outside captures.
+
+    They must have this launch's stream and shape, and its arguments under the `masks`. Each pointer must lie as far
+    from the ends of its storage and its view, and share its storage with the same others.
+    """
+
+    function: int
+    word: int
+    """Plus a ticket, it is the function's extra argument."""
+    like: int
+    """A clean dispatch, whose results such a launch has unless the engine replaces them."""
+    masks: Mapping[int, int]
+    """As `KnownLaunches` has them."""
+    arguments: Sequence[Argument | None]
+    """This launch's, by slot."""
+    written: Collection[int]
+    """The slots that the kernel stores to."""
+    expect: Callable[[int, int, FindArguments], None]
+    """Takes each launch's ticket and dispatch, and what gives its `bounds` if it faults. That must hold no tensor."""
 
 
 class LaunchInputs(NamedTuple):
@@ -65,6 +92,8 @@ class Launch(ABC):
     """Why the session left it out before it had a number, as it would a later one like it."""
     known: KnownLaunch | None = None
     """Once it is measured: how later launches with its key can run, if that is settled."""
+    screened: ScreenedLaunch | None = None
+    """The same under Sanitize."""
     is_remote: ClassVar[bool] = False
     """It was intercepted in another process, which makes its own call after all unless the kernel `has_started`."""
 

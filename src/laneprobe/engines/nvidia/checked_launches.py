@@ -12,7 +12,7 @@ from laneprobe.drivers import cuda
 from laneprobe.engines.gpu.sanitizer import fault_table
 from laneprobe.engines.gpu.sanitizer.fault_table import ROW_BYTES, ROW_WORDS
 from laneprobe.engines.nvidia.header import PtxField
-from laneprobe.engines.ptx.checks.writer import BOUNDS, HEADER_END, ROWS
+from laneprobe.engines.ptx.checks.writer import BOUNDS, HEADER_END, ROWS, TURN
 from laneprobe.isa.nvidia.ptx_writer import Code
 from laneprobe.measurements.mapped import mapped_words
 
@@ -64,6 +64,7 @@ def _poster() -> str:
     code.place(done)
     code.line("bar.sync", 0)
     code.line("ret", when=code.flag("setp.ne.u32", thread, 0))
+    code.line("st.global.u32", f"[{memory}+{TURN}]", 0)
     launches = code.wide("ld.volatile.global.u64", f"[{entry}]")
     code.line("st.volatile.global.u64", f"[{entry}]", code.wide("add.u64", launches, 1))
     return code.kernel("laneprobe_post_checks", "memory", "rows", "entry")
@@ -112,6 +113,13 @@ class CheckedLaunches:
         self._allocate = allocate
         self._memories: dict[Hashable, tuple[int, int]] = {}
 
+    def memory(self, queue: tuple[int, ...], rows: int) -> int:
+        """The address of the checks' memory, with so many empty rows. The launches of one queue share it."""
+        memory, room = self._memories.get(queue, (0, -1))
+        if room < rows:
+            memory, room = self._memories[queue] = self._allocate(ROWS + 2 * rows * ROW_BYTES), 2 * rows
+        return memory
+
     def run(
         self,
         queue: tuple[int, ...],
@@ -122,12 +130,14 @@ class CheckedLaunches:
         counters: int = 0,
     ) -> None:
         """`queue` starts with the stream. `launch` gets the `counters` of other analyzers, or a stand-in."""
-        memory, room = self._memories.get(queue, (0, -1))
-        if room < rows:
-            memory, room = self._memories[queue] = self._allocate(ROWS + 2 * rows * ROW_BYTES), 2 * rows
+        memory = self.memory(queue, rows)
         counters = counters or memory + HEADER_END
         self._open(1, queue[0], memory, counters, len(bounds) // 2, *bounds)
         try:
             launch(counters)
         finally:
             self._post(1, queue[0], memory, rows, entry.address)
+
+    def count(self, queue: tuple[int, ...], entry: Entry) -> None:
+        """Adds 1 to the entry's launches, behind a kernel that posts its own rows."""
+        self._post(1, queue[0], self.memory(queue, 0), 0, entry.address)

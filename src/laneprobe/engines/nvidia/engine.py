@@ -13,10 +13,11 @@ from itertools import count
 from typing import NamedTuple
 
 from laneprobe.drivers import cuda
-from laneprobe.engines.base import FastPath, InstrumentedKernel, Launch
+from laneprobe.engines.base import TICKET_MASK, FastPath, FindArguments, InstrumentedKernel, Launch, ScreenedLaunch
 from laneprobe.engines.gpu.analysed import OF_PERFORMANCE
 from laneprobe.engines.gpu.engine import GpuContext, GpuEngine
 from laneprobe.engines.gpu.kernel import GpuKernel
+from laneprobe.engines.gpu.launches import drain
 from laneprobe.engines.gpu.sanitizer.fault_table import Launched
 from laneprobe.engines.kernel_code import LoadedFunction, PtxCode
 from laneprobe.engines.known import KnownLaunch, may_know
@@ -42,13 +43,14 @@ from laneprobe.engines.nvidia.rewrite import (
 )
 from laneprobe.engines.nvidia.sample_collector import Names, SampleCollector
 from laneprobe.engines.nvidia.samples import SampleLayout
+from laneprobe.engines.nvidia.screened_launches import Headers, ScreenedKernel, may_screen
 from laneprobe.engines.nvidia.stream_delay import StreamDelay
 from laneprobe.engines.nvidia.workspace import NvidiaWorkspace
 from laneprobe.engines.ptx.machine_code import as_assembled
 from laneprobe.engines.recipe import Recipe
 from laneprobe.engines.replay.first_launches import replay_if_first
 from laneprobe.engines.sink import EngineSession, KernelKey, Plan, ResultSink
-from laneprobe.errors import LaneprobeError, StoppedAtFault, say
+from laneprobe.errors import DriverError, LaneprobeError, StoppedAtFault, say
 from laneprobe.measurements.faults import POISON, Argument
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.results import Results
@@ -101,6 +103,7 @@ class NvidiaGpu(GpuContext):
 
     is_prepared = False
     backlog: Backlog | None = None
+    headers: Headers | None = None
 
     def __init__(self, session: EngineSession, number: int) -> None:
         self.device = CudaDevice(number)
@@ -304,16 +307,52 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
         """Runs a launch under Sanitize. With other analyzers, this is their `start`, and gets their `counters`."""
         device, stream, capture = launch.device or 0, launch.stream, launch.capture or 0
         with self._lock:
-            if self._faults is None:
-                self._faults = FaultCollector(self.session)
-                self._keep_up()
+            faults = self._collect_faults()
             checked, queue = self._gpus[device].checked, cuda.queue_of(stream, capture)
             cuda.enter_context(device)
-            entry = self._faults.expect(dispatch, check, capture > 0, is_alone=not counters)
+            entry = faults.expect(dispatch, check, capture > 0, is_alone=not counters)
             table = check.fault_table
             checked.run(queue, len(table.rows), table.bounds(check.launched), entry, start, counters)
             if not (counters or capture):
-                self._faults.keep_up()
+                faults.keep_up()
+
+    def _collect_faults(self) -> FaultCollector:
+        if self._faults is None:
+            self._faults = FaultCollector(self.session)
+            self._keep_up()
+        return self._faults
+
+    def header_word(self, launch: Launch, rows: int, bounds: tuple[int, ...]) -> int:
+        """The extra argument of a screened launch, but for its ticket."""
+        with self._lock:
+            gpu = self._gpus[launch.device or 0]
+            if not gpu.headers:
+                gpu.headers = Headers(gpu.device)
+                self._collect_faults().logs.append(gpu.headers.log)
+            memory = gpu.checked.memory(cuda.queue_of(launch.stream, launch.capture or 0), rows)
+            return gpu.headers.word(memory, bounds)
+
+    def expect_screened(self, check: Check) -> Callable[[int, int, FindArguments], None]:
+        return partial(self._collect_faults().expect_screened, check)
+
+    def run_screened(self, dispatch: int, check: Check, launch: Launch, screened: ScreenedLaunch) -> None:
+        """Once the first launches are over, it lets the frontend run later ones by itself."""
+        with self._lock:
+            faults, gpu = self._collect_faults(), self._gpus[launch.device or 0]
+            if launch.capture:
+                entry, ticket = faults.expect_in_graph(dispatch, check)
+                launch.start(screened.function, screened.word + ticket)
+                gpu.checked.count(cuda.queue_of(launch.stream, launch.capture), entry)
+                return
+            launch.start(screened.function, screened.word + (ticket := dispatch & TICKET_MASK))
+            self.session.recorder.same_results([(dispatch, screened.like)])
+            screened.expect(ticket, dispatch, lambda: screened.arguments)
+            if faults.awaits:
+                with suppress(DriverError), cuda.beside_captures():
+                    drain(gpu.device, launch.stream)
+            else:
+                launch.screened = screened
+            faults.keep_up()
 
     def replay(self, dispatch: int, launch: Launch, arguments: Sequence[Argument | None]) -> Results | None:
         """What the detectors make of a kernel's first launch."""
@@ -420,6 +459,8 @@ class NvidiaKernel(GpuKernel):
         self._engine, self._device, self.build, self.plan = engine, first.device or 0, build, build.plan
         self._shared_bytes, self._only_checks = first.code().shared_bytes, engine.session.metrics == Metrics.FAULTS
         self._has_listed_unmeasured = False
+        table = build.copy.fault_table if self._only_checks and may_screen(engine.session) else None
+        self._screened = table and ScreenedKernel(first.code(), table)
         super().__init__(build.copy.proof if may_know(engine.session, build.copy.metrics) else None)
 
     def _for_varying_sites(self, first: int, launch: Launch) -> KnownLaunch:
@@ -451,6 +492,9 @@ class NvidiaKernel(GpuKernel):
             shared = self._shared_bytes + launch.shared_bytes, launch.shared_bytes
             arguments = launch.bounds(dispatch, table.written)
             check = Check(table, Launched(arguments, launch.grid, *shared), engine.replay(dispatch, launch, arguments))
+            if self._screened and all(arguments):
+                self._check_or_screen(self._screened, dispatch, check, launch, start)
+                return
             start = partial(engine.check, dispatch, check, launch, start)
             if self._only_checks or (launch.capture and not layout):
                 start(0)
@@ -459,6 +503,33 @@ class NvidiaKernel(GpuKernel):
             engine.count(dispatch, layout, launch, start)
         else:
             engine.measure(dispatch, self.build, launch, start)
+
+    def _check_or_screen(
+        self, kernel: ScreenedKernel, dispatch: int, check: Check, launch: Launch, start: Callable[[int], None]
+    ) -> None:
+        """Should anything fail that a screened launch needs, it has the whole checks."""
+        engine, table, described = self._engine, check.fault_table, kernel.describe(launch, check.launched)
+        like, word = kernel.find_clean(described, bool(launch.capture)), 0
+        if not check.replayed and (like or (launch.capture and like is not None)):
+            cuda.enter_context(self._device)
+            with suppress(LaneprobeError, RuntimeError), cuda.beside_captures():
+                screen = kernel.build(launch, check.launched)
+                word = engine.header_word(launch, len(table.rows), described.bounds)
+        if not word:
+            check = check._replace(when_clean=partial(kernel.note_clean, described, check.replayed is not None))
+            engine.check(dispatch, check, launch, start)
+            return
+        launch.prepare(screen.function)
+        if screen.is_alone:
+
+            def start_both(counters: int) -> None:
+                launch.start(screen.function, word)
+                start(counters)
+
+            engine.check(dispatch, check, launch, start_both)
+        else:
+            about = kernel.masks, check.launched.arguments, table.written, engine.expect_screened(check)
+            engine.run_screened(dispatch, check, launch, ScreenedLaunch(screen.function, word, like or 0, *about))
 
     def _recipe(self, launch: Launch, known: KnownLaunch | None) -> Recipe | None:
         _, copy, function, layout = self.build

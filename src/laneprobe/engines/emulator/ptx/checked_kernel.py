@@ -30,7 +30,7 @@ from laneprobe.engines.kernel_faults import KernelFault, WildAccess
 from laneprobe.engines.ptx.accesses import ASYNCHRONOUS
 from laneprobe.engines.ptx.checks.module import ModuleChecks
 from laneprobe.engines.ptx.checks.pointers import VARIABLE
-from laneprobe.engines.ptx.checks.writer import BOUNDS, ROWS
+from laneprobe.engines.ptx.checks.writer import BOUNDS, ROWS, StoppingWriter, Writer
 from laneprobe.engines.ptx.registers import CHECKS, COUNTERS, leave_out_other_blocks
 from laneprobe.errors import LaneprobeError
 from laneprobe.isa.demangler import demangled
@@ -101,7 +101,8 @@ class _CheckedCopy:
             facts = facts._replace(pointers=pointers, places={**facts.places, **slots})
         # The code must know the memory's address before the rows are counted.
         checks, memory = ModuleChecks(code.text, functions, facts, target), aligned_bytes(ROWS + ROW_BYTES * MOST_ROWS)
-        edits = checks.edits(partial(_find_memory, memory.ctypes.data, self._settings.selection), screens)
+        find_memory = partial(_find_memory, memory.ctypes.data, self._settings.selection)
+        edits = checks.edits(find_memory, StoppingWriter if screens else Writer)
         self._table, self._memory = checks.table, memory[: ROWS + ROW_BYTES * len(checks.table.rows)]
         text = edited(code.text, edits)
         checked = parse(text, code.find_file)

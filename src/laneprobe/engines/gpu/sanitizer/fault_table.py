@@ -81,6 +81,10 @@ class Stored(NamedTuple):
     origin: Origin
 
 
+UNTRACED = Stored("nan", Origin(Location(), "untraced"))
+"""The row that counts what a screen suspected, and the whole checks then did not meet. It is no fault."""
+
+
 class Launched(NamedTuple):
     """The facts of one launch that turn rows into faults."""
 
@@ -142,9 +146,12 @@ class FaultTable:
         """The number of a store, for a row's `STORE`."""
         return self._stores.setdefault((location, only_slot(slots)), len(self._stores))
 
+    def has_untraced(self, rows: Sequence[Sequence[int]]) -> bool:
+        return UNTRACED in self.rows and rows[self.rows[UNTRACED]][0] > 0
+
     def faults(self, rows: Sequence[Sequence[int]], launched: Launched) -> Iterator[Fault]:
         for meaning, (count, first, lowest, highest, *operands) in zip(self.rows, rows, strict=False):
-            if count:
+            if count and meaning is not UNTRACED:
                 lane, lowest = _lane(_complement(first), launched.grid), _complement(lowest)
                 if isinstance(meaning, Stray):
                     yield _bad_access(meaning, count, lane, lowest - SIGN, highest - SIGN, launched)

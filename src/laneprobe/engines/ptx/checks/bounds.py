@@ -99,6 +99,12 @@ class BoundsChecks:
         if lacks_bounds(origins):
             self.unmeasured.append(Unmeasured(statement.location, statement.opcode, NO_ARGUMENT))
         self._table.written.update(slots if access.operation.direction != "read" else ())
+        if statement.start in writer.proved:
+            _, address, active = capture(code, self._function, self._target, [access])
+            happens = active or code.flag("setp.eq.u32", 0, 0)
+            readable = code.wide("selp.b64", address, CHECKS, happens)
+            writer.insert(statement.start)
+            return Checked(access, slots, happens, readable)
         number = code.word("mov.b32", number) if isinstance(number, str) else number
 
         def of_slot(bits: int, value: Callable[[int | None], object]) -> str:
@@ -127,11 +133,14 @@ class BoundsChecks:
             if slot in self._table.views
         }
         if writer.screens:
+            writer.suspect(any_fault)
             for slot, is_own in viewed.items():
-                any_fault = code.flag("or.pred", any_fault, self._leaves_view(slot, access, address, is_own))
-            writer.stop_if(any_fault, statement.start)
+                writer.suspect(self._leaves_view(slot, access, address, is_own))
+        if not writer.suppresses:
+            writer.insert(statement.start)
             return Checked(access, slots, happens, readable)
-        self._divert(access, test.is_bad)
+        is_muted = writer.is_muted if access.operation.direction != "read" else None
+        self._divert(access, code.flag("or.pred", test.is_bad, is_muted) if is_muted else test.is_bad)
         pointers = [self._table.pointers[slot] for slot in slots]
         size = min(((_element(access) if own.is_untyped else own).element_size for own in pointers), default=4)
         data = self._copy_data(access)
@@ -139,30 +148,31 @@ class BoundsChecks:
 
         done = code.new_label()
         code.line("bra", done, when=f"!{any_fault}")
-        has_slot = code.flag("setp.ne.u32", number, 0)
-        self._report(test, access.operation.width, row_of, has_slot)
-        if poisoned:
-            self._report_poison(poisoned, address, row_of("uninitialized"), has_slot)
+        if writer.reports:
+            has_slot = code.flag("setp.ne.u32", number, 0)
+            self._report(test, access.operation.width, row_of, has_slot)
+            if poisoned:
+                self._report_poison(poisoned, address, row_of("uninitialized"), has_slot)
         if statement.verb == "atom" and access.probe_after is statement:
             for name in filter(self._function.register_bits, statement.writes):
                 code.line(f"mov.b{self._function.register_bits(name)}", name, 0, when=test.is_bad)
-        elif access.operation.width > size:
+        elif access.operation.width > size and statement.start not in writer.replaced:
             self._finish_partly(access, test, size, data)
         code.place(done)
         writer.insert(access.probe_after.end)
-        for slot, is_own in viewed.items():
+        for slot, is_own in viewed.items() if writer.reports else ():
             self._check_view(slot, access, site, address, is_own)
         return Checked(access, slots, happens, readable)
 
     def _leaves_view(self, slot: int, access: PtxAccess, address: str, happens: str) -> str:
-        view = self._writer.view(self._table.views[slot])
+        view = self._writer.view(slot, self._table.views[slot])
         return self._code.flag("and.pred", views.is_outside(self._code, view, address, access.operation.width), happens)
 
     def _check_view(self, slot: int, access: PtxAccess, site: Site, address: str, happens: str) -> None:
         code, width, done = self._code, access.operation.width, self._code.new_label()
         code.line("bra", done, when=f"!{self._leaves_view(slot, access, address, happens)}")
         unit = gcd(self._table.pointers[slot].element_size, width)
-        span = views.outside_span(code, self._writer.view(self._table.views[slot]), address, width, unit)
+        span = views.outside_span(code, self._writer.view(slot, self._table.views[slot]), address, width, unit)
         is_fault = code.flag("setp.ge.u64", span.size, width if views.is_whole_word(self._function, access) else 1)
         self._add_to_row(is_fault, str(self._table.row(Stray("outside-view", site, slot))), *span)
         code.place(done)
@@ -172,6 +182,8 @@ class BoundsChecks:
         code, statement, width = self._code, access.statement, access.operation.width
         if (array := arrays.of(access.base)) is None:
             self.unmeasured.append(Unmeasured(statement.location, statement.opcode, _NO_ARRAY))
+            return
+        if statement.start in self._writer.proved:
             return
         _, address, active = capture(code, self._function, self._target, [access])
         base, size = code.word("mov.u32", array.symbol), code.word("mov.u32", array.size or "%dynamic_smem_size")
@@ -184,6 +196,8 @@ class BoundsChecks:
 
     def check_local(self, access: PtxAccess, array: CheckedArray) -> None:
         code, statement, size = self._code, access.statement, array.size or 0
+        if statement.start in self._writer.proved:
+            return
         frame = GENERIC_FRAME if access.is_generic else LOCAL_FRAME
         address = code.word("cvt.u32.u64", wide_address(code, self._function, access))
         offset = code.word("sub.s32", address, start := code.word("cvt.u32.u64", frame))
@@ -202,7 +216,9 @@ class BoundsChecks:
         """Suppresses and reports the lanes that fail a test of 32 bits."""
         code, statement, width = self._code, access.statement, access.operation.width
         if self._writer.screens:
-            self._writer.stop_if(test.is_bad, statement.start)
+            self._writer.suspect(test.is_bad)
+        if not self._writer.suppresses:
+            self._writer.insert(statement.start)
             return
         # A matrix access needs the whole warp, and a new guard could keep a product from its sum.
         may_guard = "matrix" not in statement.opcode and (statement.guard or access.probe_after is statement)
@@ -214,6 +230,8 @@ class BoundsChecks:
         else:
             self._redirect(access, code.word("selp.b32", harmless, address, test.is_bad))
         self._writer.insert(statement.start)
+        if not self._writer.reports:
+            return
 
         done = code.new_label()
         code.line("bra", done, when=f"!{test.is_bad}")
@@ -305,6 +323,8 @@ class BoundsChecks:
         step, done = bits[0].bits // 8, code.new_label()
         is_partial = code.flag("setp.ge.and.s64", test.address, test.start, test.is_bad)
         is_partial = code.flag("setp.lt.and.s64", test.address, test.end, is_partial)
+        if self._writer.is_muted and not is_load:
+            is_partial = code.flag("and.pred", is_partial, f"!{self._writer.is_muted}")
         code.line("bra", done, when=f"!{code.flag('and.pred', is_partial, f'!{test.is_misaligned}')}")
         room = code.word("cvt.u32.u64", code.wide("sub.s64", test.end, test.address))
         for at, register in enumerate(registers):

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from laneprobe.engines.gpu.sanitizer.fault_table import FaultTable
+from laneprobe.engines.gpu.sanitizer.fault_table import UNTRACED, FaultTable
 from laneprobe.engines.gpu.sanitizer.flow import Rule
 from laneprobe.engines.kernel_code import PtxFacts
 from laneprobe.engines.ptx.accesses import PtxAccess, SiteFinder
 from laneprobe.engines.ptx.checks.bounds import BoundsChecks, Checked
 from laneprobe.engines.ptx.checks.flows import Flows
+from laneprobe.engines.ptx.checks.follower import FollowerWriter, is_long
 from laneprobe.engines.ptx.checks.local_arrays import local_accesses
 from laneprobe.engines.ptx.checks.pointers import ArrayOrigins, Provenance, follow_pointers, shared_arrays
 from laneprobe.engines.ptx.checks.steps import plain_step
@@ -30,6 +32,16 @@ def _lies_elsewhere(access: PtxAccess, pointers: Provenance, arrays: ArrayOrigin
     return min(pointers.of(access.base), default=-1) >= 0
 
 
+class FunctionChecks(NamedTuple):
+    """The checks of one function. Its writer has the insertions and the opening."""
+
+    redirections: dict[int, Edit]
+    """What takes the place of an access, by the start of its statement."""
+    checked: Mapping[int, Checked]
+    """Its accesses to global memory, in the same way."""
+    uses_cells: bool
+
+
 class ModuleChecks:
     def __init__(self, ptx: str, functions: Sequence[PtxFunction], request: PtxFacts, target: Target) -> None:
         self.table = FaultTable(request.pointers)
@@ -40,51 +52,63 @@ class ModuleChecks:
         self._functions = [function for function in functions if function.body_end]
         self._ptx, self._request, self._target = ptx, request, target
         self._arrays = shared_arrays(without_comments(ptx))
+        self._survey, self._in_arrays = SiteFinder(target, Selection()), Counter[tuple[Location, str]]()
+        self._origins = follow_pointers(self._functions, len(request.pointers), request.places)
 
-    def edits(self, find_memory: Callable[[Code, PtxFunction], None], screens: bool = False) -> list[Edit]:
+    def edits(
+        self, find_memory: Callable[[Code, PtxFunction], None], new_writer: type[Writer] | None = None
+    ) -> list[Edit]:
         """Fills `table` and `unmeasured`. No scope narrows it, since a fault's cause and its store may lie apart.
 
         `find_memory` writes the start of each function, after which the registers `CHECKS` and `COUNTERS` must be set.
+        Without `new_writer`, they are a GPU's whole checks, whose table a screened kernel shares.
         """
-        survey = SiteFinder(self._target, Selection())
-        origins = follow_pointers(self._functions, len(self._request.pointers), self._request.places)
+        if new_writer is None:
+            new_writer = FollowerWriter if is_long(self._functions) else Writer
+            self.table.row(UNTRACED)
         edits: list[Edit] = []
-        in_arrays = Counter[tuple[Location, str]]()
         for function in self._functions:
-            writer, own = Writer(screens), origins[function.name]
+            writer = new_writer()
             find_memory(writer.opening, function)
-            bounds, checked = BoundsChecks(writer, self.table, function, own, self._target), {}
-            arrays = ArrayOrigins(function, self._arrays)
-            # Triton's only arrays are those of math functions.
-            body = "" if self._request.places is None else self._ptx[function.body_start : function.body_end]
-            local = local_accesses(body, function)
-            for access, array in local.values():
-                bounds.check_local(access, array)
-                in_arrays[access.statement.location, access.statement.opcode] += 1
-            accesses = (access for stretch in survey.stretches(function) for access in stretch.accesses)
-            for access in sorted(accesses, key=lambda access: access.statement.start):
-                site = survey.sites[access.site]
-                if access.is_generic and (access.statement.start in local or _lies_elsewhere(access, own, arrays)):
-                    continue
-                if access.operation.space == "global":
-                    checked[access.statement.start] = bounds.check_global(access, site, self._request.finds_poison)
-                else:
-                    bounds.check_shared(access, site, arrays)
-            own.add_companions(writer)
-            self.unmeasured += bounds.unmeasured
-            _restore_lines(function, self._request)
-            flows = Flows(function, {start: check.slots for start, check in checked.items()}, self._request)
-            if screens:
-                for check in checked.values():
-                    screen_store(writer, function, flows, check)
-            else:
-                self._trace(writer, function, flows, checked)
-            opening = writer.code.declarations() + writer.opening.declarations() + writer.opening.take()
-            edits.append(Edit(function.body_start, function.body_start, opening))
-            edits += [*writer.edits, *bounds.redirections.values()]
-        lacking = Counter((missed.location, missed.instruction) for missed in survey.unmeasured) - in_arrays
-        self.unmeasured += (missed for missed in survey.unmeasured if (missed.location, missed.instruction) in lacking)
+            writer.begin()
+            redirections = self.check(function, writer).redirections
+            writer.finish(function, self.table)
+            edits.append(Edit(function.body_start, function.body_start, writer.declared_opening()))
+            edits += [*writer.edits, *redirections.values()]
+        missing = self._survey.unmeasured
+        lacking = Counter((missed.location, missed.instruction) for missed in missing) - self._in_arrays
+        self.unmeasured += (missed for missed in missing if (missed.location, missed.instruction) in lacking)
         return edits
+
+    def check(self, function: PtxFunction, writer: Writer) -> FunctionChecks:
+        """Writes the checks of one function, once."""
+        own, survey, checked = self._origins[function.name], self._survey, {}
+        bounds = BoundsChecks(writer, self.table, function, own, self._target)
+        arrays = ArrayOrigins(function, self._arrays)
+        # Triton's only arrays are those of math functions.
+        body = "" if self._request.places is None else self._ptx[function.body_start : function.body_end]
+        local = local_accesses(body, function)
+        for access, array in local.values():
+            bounds.check_local(access, array)
+            self._in_arrays[access.statement.location, access.statement.opcode] += 1
+        accesses = (access for stretch in survey.stretches(function) for access in stretch.accesses)
+        for access in sorted(accesses, key=lambda access: access.statement.start):
+            site = survey.sites[access.site]
+            if access.is_generic and (access.statement.start in local or _lies_elsewhere(access, own, arrays)):
+                continue
+            if access.operation.space == "global":
+                checked[access.statement.start] = bounds.check_global(access, site, self._request.finds_poison)
+            else:
+                bounds.check_shared(access, site, arrays)
+        own.add_companions(writer)
+        self.unmeasured += bounds.unmeasured
+        _restore_lines(function, self._request)
+        flows = Flows(function, {start: check.slots for start, check in checked.items()}, self._request)
+        for check in checked.values() if writer.screens else ():
+            screen_store(writer, function, flows, check)
+        if writer.reports:
+            self._trace(writer, function, flows, checked)
+        return FunctionChecks(bounds.redirections, checked, flows.fills_cells)
 
     def _trace(self, writer: Writer, function: PtxFunction, flows: Flows, checked: Mapping[int, Checked]) -> None:
         if len(self._functions) > 1:

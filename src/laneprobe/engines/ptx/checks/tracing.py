@@ -23,6 +23,7 @@ from laneprobe.isa.nvidia.ptx import NAME, PtxFunction, Statement, literal, part
 
 _ACTIONS_PER_RUN = 48
 """The values of all of them stay in registers until its end."""
+_BOTH_HALVES = 0x10001
 _HANDS_OVER = re.compile(r"(bar|barrier|mbarrier|wgmma|tcgen05)\b")
 
 
@@ -134,15 +135,22 @@ def write_run(writer: Writer, run: Run, lasting: Collection[str], clear: Callabl
 
 
 def _any_bad(writer: Writer, watched: Iterable[Watched]) -> str:
-    code, sizes = writer.code, dict[Format, list[str]]()
+    code, sizes, carries = writer.code, dict[Format, list[str]](), list[str]()
     for register, bits, format in dict.fromkeys(watched):
-        sizes.setdefault(format, []).extend(
-            magnitude(code, element, format) for element in elements(code, register, bits, format)
-        )
-    flags = (
+        if (bits, format.bits) == (32, 16):
+            # Only an exponent of all ones carries into its sign, so both halves are tested at once.
+            exponents = code.word("and.b32", register, _BOTH_HALVES * format.least_bad)
+            carries.append(code.word("add.u32", exponents, _BOTH_HALVES * (format.sign - format.least_bad)))
+        else:
+            own = (magnitude(code, element, format) for element in elements(code, register, bits, format))
+            sizes.setdefault(format, []).extend(own)
+    flags = [
         code.flag("setp.ge.u32", reduce(lambda a, b: code.word("max.u32", a, b), own), format.least_bad)
         for format, own in sizes.items()
-    )
+    ]
+    if carries:
+        signs = code.word("and.b32", reduce(lambda a, b: code.word("or.b32", a, b), carries), _BOTH_HALVES << 15)
+        flags.append(code.flag("setp.ne.b32", signs, 0))
     return reduce(lambda a, b: code.flag("or.pred", a, b), flags)
 
 
@@ -176,13 +184,14 @@ def _gives_a_term(statement: Statement, format: Format) -> bool:
 
 
 def screen_store(writer: Writer, function: PtxFunction, flows: Flows, checked: Checked) -> None:
-    """Stops the launch if the access writes a float that is not finite. Without one, tracing would find nothing."""
+    """Suspects an access that writes a float that is not finite. Without one, tracing would find nothing."""
     code, statement = writer.code, checked.access.statement
     if checked.access.operation.direction == "read" or not (format := _stored_format(flows, checked)):
         return
 
-    def stop_if_bad(values: Iterable[Watched], place: int) -> None:
-        writer.stop_if(code.flag("and.pred", _any_bad(writer, values), checked.happens), place)
+    def suspect_if_bad(values: Iterable[Watched], place: int) -> None:
+        writer.suspect(code.flag("and.pred", _any_bad(writer, values), checked.happens))
+        writer.insert(place)
 
     kind, values = types_of(statement.opcode)[-1], []
     if kind.bits >= format.bits:
@@ -190,13 +199,13 @@ def screen_store(writer: Writer, function: PtxFunction, flows: Flows, checked: C
             bits = function.register_bits(operand) or max(kind.bits, 16)
             source = operand if (pattern := literal(operand)) is None else pattern % (1 << bits)
             values.append(Watched(code.sized(bits, f"mov.b{bits}", source), bits, format))
-        stop_if_bad(values, statement.start)
+        suspect_if_bad(values, statement.start)
     if _gives_a_term(statement, format):
         sums = [
             value._replace(register=code.sized(value.bits, f"add.rn.{kind.name}", old, value.register))
             for old, value in zip(parts(statement.operands[0]), values, strict=True)
         ]
-        stop_if_bad(sums, statement.end)
+        suspect_if_bad(sums, statement.end)
 
 
 class Tracer:

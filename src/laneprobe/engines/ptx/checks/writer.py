@@ -1,10 +1,12 @@
 """Collects the PTX that the checks add to one function, and writes their accesses to the fault table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 from laneprobe.engines.gpu.sanitizer import fault_table
+from laneprobe.engines.gpu.sanitizer.fault_table import FaultTable
 from laneprobe.engines.ptx.registers import CHECKS, COUNTERS
+from laneprobe.isa.nvidia.ptx import PtxFunction
 from laneprobe.isa.nvidia.ptx_writer import Code, Edit
 from laneprobe.measurements import views
 
@@ -13,6 +15,9 @@ ZEROS, BOUNDS, DUMPS, CELLS = 0, 64, 4096, 12288
 
 Suppressed loads read `ZEROS`, and suppressed stores go to their SM's dump.
 """
+REPORTERS = BOUNDS + 16 * fault_table.MOST_POINTERS
+TURN = REPORTERS + 4
+"""Two words after the bounds, which `screened.py` explains. Each launch leaves them 0."""
 HEADER_END = DUMPS
 DUMP_COUNT = 128
 CELL_COUNT, CELL_BYTES = 8192, 16
@@ -20,16 +25,30 @@ ROWS = CELLS + CELL_COUNT * CELL_BYTES
 
 
 class Writer:
-    def __init__(self, screens: bool = False) -> None:
-        """Checks that only *screen* a launch stop it at anything that may be a fault, and report nothing."""
-        self.screens = screens
+    """Writes the whole checks. A subclass may leave parts of them out."""
+
+    screens = False
+    """The checks call `suspect` at anything that may be a fault."""
+    suppresses = True
+    """They keep a stray access from doing harm."""
+    reports = True
+    """They trace NaNs, and fill the fault table."""
+    is_muted: str | None = None
+    """A predicate under which no store reaches the program's memory."""
+    proved: Collection[int] = ()
+    """The accesses that are known to stay in bounds, by the starts of their statements."""
+    replaced: Collection[int] = ()
+    """Those that will not reach their memory, as the caller puts other statements in their place."""
+
+    def __init__(self) -> None:
         self.code, self.opening = Code("lpc"), Code("lpo")
         """`opening` runs once, as the function starts."""
         self.edits: list[Edit] = []
         self.may_predicate = True
         """To `ptxas` a guarded access is a branch. Where none may stand, an unwanted one goes to the dump."""
         self._first: str | None = None
-        self._bounds: dict[int, tuple[str, str]] = {}
+        self._bounds: dict[int, list[str]] = {}
+        self._views: dict[int, list[str]] = {}
 
     def insert(self, place: int) -> None:
         """Put what was written since the last call there."""
@@ -37,21 +56,43 @@ class Writer:
         if (text := self.code.take()).strip():
             self.edits.append(Edit(place, place, text))
 
-    def stop_if(self, condition: str, place: int) -> None:
-        """Stops the launch by a misaligned store. A `trap` would end straight code, and so undo fused products."""
-        self.code.line("st.global.u32", f"[{CHECKS}+1]", 0, when=condition)
-        self.insert(place)
+    def begin(self) -> None:
+        """Adds to the opening, once that has set `CHECKS`."""
+
+    def finish(self, function: PtxFunction, table: FaultTable) -> None:
+        """Adds what follows all other checks."""
+
+    def suspect(self, condition: str) -> None:
+        """It must not branch, since that would undo fused products."""
+        raise NotImplementedError
 
     def bounds(self, slot: int) -> tuple[str, str]:
         """The start and the end of a pointer's storage. Compare them as signed."""
         if slot not in self._bounds:
-            start, end = self._bounds[slot] = self.opening.register("b64"), self.opening.register("b64")
-            self.opening.line("ld.global.v2.u64", f"{{{start}, {end}}}", f"[{CHECKS}+{BOUNDS + 16 * slot}]")
-        return self._bounds[slot]
+            self._bounds[slot] = self._read_bounds(slot, 2 * slot, 2, 2)
+        start, end = self._bounds[slot]
+        return start, end
 
-    def view(self, place: int) -> list[str]:
-        """The words of a view, which follow the slots' bounds in pairs like theirs."""
-        return [word for pair in range(views.WORDS // 2) for word in self.bounds(place // 2 + pair)]
+    def view(self, slot: int, place: int) -> list[str]:
+        """The words of a slot's view, which lie at a place among the bounds."""
+        if slot not in self._views:
+            self._views[slot] = self._read_bounds(slot, place, views.WORDS, 1)
+        return self._views[slot]
+
+    def _read_bounds(self, slot: int, first: int, count: int, addresses: int) -> list[str]:
+        """Some of the words of `FaultTable.bounds`, of which so many at the start are addresses."""
+        return self._read_pairs(CHECKS, first, count)
+
+    def _read_pairs(self, memory: str, first: int, count: int) -> list[str]:
+        words = [self.opening.register("b64") for _ in range(count)]
+        for at in range(0, count, 2):
+            pair = f"{{{words[at]}, {words[at + 1]}}}"
+            self.opening.line("ld.global.v2.u64", pair, f"[{memory}+{BOUNDS + 8 * (first + at)}]")
+        return words
+
+    def declared_opening(self) -> str:
+        """The text that goes before the function's first statement."""
+        return self.code.declarations() + self.opening.declarations() + self.opening.take()
 
     @cached_property
     def zero(self) -> str:
@@ -98,3 +139,13 @@ class Writer:
         ]
         is_wanted = self.code.flag("setp.ne.and.u64", COUNTERS, 0, condition)
         self.when(is_wanted, self.row(row), [("red.global.add.u64", fault_table.COUNT, count), *raised])
+
+
+class StoppingWriter(Writer):
+    """Writes checks that only stop the launch at anything that may be a fault, for the emulator."""
+
+    screens, suppresses, reports = True, False, False
+
+    def suspect(self, condition: str) -> None:
+        """A misaligned store stops it. A `trap` would end straight code."""
+        self.code.line("st.global.u32", f"[{CHECKS}+1]", 0, when=condition)

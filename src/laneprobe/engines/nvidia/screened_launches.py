@@ -1,0 +1,177 @@
+"""Which launches of a checked kernel may run it screened, and the builds and the headers that they need.
+
+Once a kernel has been launched a few times, its launches get a *key*: all that can change whether an access that
+depends on no data strays. A key's launches have the whole checks until one has been found clean.
+"""
+
+import math
+import struct
+from collections import deque
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import NamedTuple
+
+from laneprobe.engines.base import Launch
+from laneprobe.engines.gpu.sanitizer.fault_table import FaultTable, Launched
+from laneprobe.engines.kernel_code import PtxCode
+from laneprobe.engines.known import KnownLaunches, probes_all
+from laneprobe.engines.nvidia.analysis import resident_blocks
+from laneprobe.engines.nvidia.device import CudaDevice
+from laneprobe.engines.nvidia.fault_log import FaultLog
+from laneprobe.engines.nvidia.rewrite import register_limit, with_register_limit
+from laneprobe.engines.ptx.checks.follower import is_long
+from laneprobe.engines.ptx.checks.screen_proof import ScreenProof, overlapping_slots
+from laneprobe.engines.ptx.checks.screened import (
+    ADDRESS_SHIFT,
+    HEADER_ALIGNMENT,
+    HeaderField,
+    screen_alone,
+    screened,
+)
+from laneprobe.engines.ptx.checks.writer import BOUNDS
+from laneprobe.engines.sink import EngineSession, Grid
+from laneprobe.errors import LaneprobeError
+from laneprobe.isa.nvidia.ptx import parse
+
+LAUNCHES_BEFORE_KEYS = 4
+"""A kernel that is launched less often is not worth a second build."""
+_MOST_KEYS = 1024
+_CHUNK_BYTES, _MOST_CHUNKS = 1 << 20, 32
+
+
+def may_screen(session: EngineSession) -> bool:
+    """A filter of blocks hides faults from a launch's results, and unwritten memory may be met by any load."""
+    settings = session.settings
+    needs_all = any(settings.selection.blocks) or settings.uninitialized or settings.dispatches == "random"
+    return not (needs_all or probes_all())
+
+
+class Screen(NamedTuple):
+    function: int
+    is_alone: bool
+    """It has no second body, so the whole checks have to follow it."""
+
+
+class Headers:
+    """The headers of one GPU's screened launches, which stay as long as it does, and its log."""
+
+    def __init__(self, device: CudaDevice) -> None:
+        self._device, self.log, self._cursor = device, FaultLog(), device.allocate_cleared(8)
+        self._addresses: dict[bytes, int] = {}
+        self._chunks, self._free = 0, range(0)
+
+    def word(self, memory: int, bounds: tuple[int, ...]) -> int:
+        """The last argument of a launch with these bounds and this memory for its checks, but for its ticket."""
+        fields = {HeaderField.MEMORY: memory, HeaderField.LOG: self.log.address, HeaderField.CURSOR: self._cursor}
+        header = struct.pack(f"<{len(fields)}Q", *map(fields.get, HeaderField)).ljust(BOUNDS, b"\0")
+        header += struct.pack(f"<{len(bounds)}Q", *(word % (1 << 64) for word in bounds))
+        if header not in self._addresses:
+            address = self._take(len(header) + -len(header) % HEADER_ALIGNMENT)
+            self._device.copy_in(address, header)
+            self._addresses[header] = address
+        return self._addresses[header] << ADDRESS_SHIFT
+
+    def _take(self, size: int) -> int:
+        if len(self._free) < size and self._chunks < _MOST_CHUNKS:
+            start = self._device.allocate(_CHUNK_BYTES)
+            self._chunks, self._free = self._chunks + 1, range(start + -start % HEADER_ALIGNMENT, start + _CHUNK_BYTES)
+        if len(self._free) < size or self._free.stop >> 64 - ADDRESS_SHIFT:
+            raise LaneprobeError("there is no room for another header")
+        address, self._free = self._free.start, self._free[size:]
+        return address
+
+
+def relative_bounds(table: FaultTable, launched: Launched) -> tuple[int, ...]:
+    """`FaultTable.bounds`, with each address as a distance from its pointer. Every pointer must have bounds."""
+    words = table.bounds(launched)
+    for slot, argument in enumerate(launched.arguments):
+        assert argument is not None
+        for at in (2 * slot, 2 * slot + 1, *([table.views[slot]] if slot in table.views else [])):
+            words[at] -= argument.address
+        if slot in table.views and not argument.view:
+            # This view is all memory, which must give the same words wherever the pointer lies.
+            words[table.views[slot]] = argument.start - argument.address
+    return tuple(words)
+
+
+class Described(NamedTuple):
+    """All that a launch's key is taken from."""
+
+    grid: Grid
+    block: Grid
+    shared_bytes: int
+    parameters: Sequence[bytes] | None
+    bounds: tuple[int, ...]
+
+
+class ScreenedKernel:
+    """The keys and the screened builds of one checked kernel."""
+
+    def __init__(self, code: PtxCode, table: FaultTable) -> None:
+        self._code, self._table = code, table
+        self._launches, self._is_long = 0, False
+        self._clean: dict[Hashable, int] = {}
+        self._without_keys: deque[tuple[Described, int]] = deque(maxlen=_MOST_KEYS)
+
+    @cached_property
+    def proof(self) -> ScreenProof | None:
+        with suppress(LaneprobeError):
+            self._is_long = is_long(functions := parse(self._code.text, None))
+            return ScreenProof(functions, self._code.facts(), self._code.diverges)
+        return None
+
+    @property
+    def masks(self) -> Mapping[int, int]:
+        return self.proof.masks if self.proof else {}
+
+    def describe(self, launch: Launch, launched: Launched) -> Described:
+        bounds = relative_bounds(self._table, launched)
+        return Described(launch.grid, launch.block, launch.shared_bytes, launch.parameters(), bounds)
+
+    def note_clean(self, described: Described, is_first: bool, dispatch: int) -> None:
+        """The whole checks have found nothing in a launch. A first one has results that no other shares."""
+        self._without_keys.append((described, 0 if is_first else dispatch))
+
+    def find_clean(self, described: Described, is_captured: bool) -> int | None:
+        """A clean dispatch with the launch's key, 0 if only the first launch was one, or None."""
+        self._launches += 1
+        if (self._launches <= LAUNCHES_BEFORE_KEYS and not is_captured) or not self.proof:
+            return None
+        keys = KnownLaunches(self.proof.masks)
+
+        def key_of(launch: Described) -> Hashable | None:
+            return (own := keys.key(*launch[:4])) and (own, launch.bounds)
+
+        while self._without_keys:
+            earlier, dispatch = self._without_keys.popleft()
+            if len(self._clean) >= _MOST_KEYS:
+                self._clean.pop(next(iter(self._clean)), None)
+            if (key := key_of(earlier)) and not self._clean.get(key):
+                self._clean[key] = dispatch
+        return self._clean.get(key_of(described))
+
+    def build(self, launch: Launch, launched: Launched) -> Screen:
+        """Raises `LaneprobeError` or `RuntimeError` if there can be none for the launch."""
+        overlapping = overlapping_slots((own.start, own.end) for own in launched.arguments if own)
+        threads, blocks = math.prod(launch.block), resident_blocks(launch)
+        return self._code.built((Screen, overlapping, threads, blocks), partial(self._build, launch, overlapping))
+
+    def _build(self, launch: Launch, overlapping: Collection[tuple[int, int]]) -> Screen:
+        code, proof, threads = self._code, self.proof, math.prod(launch.block)
+        assert proof is not None
+        kept, parts = proof.kept_loads(overlapping), (code, launch.kernel.target, self._table, proof)
+        if is_alone := self._is_long and kept == frozenset():
+            ptx = screen_alone(*parts)
+        else:
+            kept = kept if proof.stay_together else None
+            if self._is_long and kept is None:
+                raise LaneprobeError("it would gain too little for the time that it takes to assemble")
+            ptx = screened(*parts, kept)
+        # As many blocks must fit as of the original, though a second body spills, and if they wait for each other.
+        is_limited = kept is not None or code.is_cooperative or proof.polls
+        ptx = with_register_limit(ptx, register_limit(threads, resident_blocks(launch) if is_limited else 1))
+        function = code.built(ptx, partial(code.load, ptx))
+        if function.most_threads < threads:
+            raise LaneprobeError("it needs too many registers")
+        return Screen(function.handle, is_alone)

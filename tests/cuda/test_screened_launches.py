@@ -1,0 +1,40 @@
+"""Screened launches under Sanitize, against the whole checks in every launch."""
+
+from collections import Counter
+
+import pytest
+from support import PROGRAMS, PYTHON, measure
+
+
+def both_ways(folder, command, variables):
+    """The run with screens, once its output and its records are seen to equal those of the run without."""
+    whole, screened = (
+        measure(folder, ["Sanitize"], "--", *command, status=1, env=variables | {"LANEPROBE_PROBE_ALL": probes_all})
+        for probes_all in "10"
+    )
+    assert screened.stdout == whole.stdout
+    assert comparable(screened) == comparable(whole)
+    return screened
+
+
+def comparable(done):
+    fields = "kernel", "dispatch_id", "incomplete", "faults", "checks"
+    return [list(map(record.get, fields)) for record in done.records["Sanitize"]]
+
+
+@pytest.mark.parametrize("is_real", [False, pytest.param(True, marks=pytest.mark.gpu)], ids=["simulated", "real"])
+def test_late_faults_of_triton_kernels(is_real, request, tmp_path):
+    start, variables = ((), {}) if is_real else (("-m", "simulated_gpu"), request.getfixturevalue("simulating"))
+    done = both_ways(tmp_path, [PYTHON, *start, PROGRAMS / "late_faults.py", "warm"], variables)
+    builds = Counter(line for line in done.stderr.splitlines() if line.startswith("built"))
+    assert builds == {"built screened 1": 5, "built screened 0": 1, "built screen_alone 0": 1}
+    found = Counter(
+        (record["kernel"], fault["kind"]) for record in done.records["Sanitize"] for fault in record["faults"]
+    )
+    # Each faulty launch is made twice.
+    assert {place: count // 2 for place, count in found.items()} == {
+        ("root", "nan"): 3, ("root", "inf"): 1, ("root", "out-of-bounds"): 3, ("root", "outside-view"): 1,
+        ("normalize", "nan"): 2, ("normalize", "inf"): 1, ("repeated_log", "nan"): 2,
+        ("scatter", "out-of-bounds"): 4, ("scatter", "inf"): 1, ("scatter", "nan"): 1,
+        ("long_gather", "nan"): 1, ("long_gather", "inf"): 1, ("long_gather", "out-of-bounds"): 1,
+    }  # fmt: skip
