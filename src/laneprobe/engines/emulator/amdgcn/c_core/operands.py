@@ -83,4 +83,13 @@ def vector_op(
         for at, given in enumerate(sources, side * _SOURCES_TO_A_SIDE):
             op.sources[at] = given
     op.results[: len(results)] = results
+    op.is_direct = _is_direct(sides, results)
     return op
+
+
+def _is_direct(sides: Sequence[Sequence[Struct]], results: Sequence[Struct]) -> bool:
+    """Whether each result fills its registers as it is, and the second side reads none that the first writes."""
+    if any(each.form not in (C.WORD, C.PAIR) or each.bits or each.flushes or each.clamps for each in results):
+        return False
+    read_later = (given for sources in sides[1:] for given in sources if given.file == C.VECTOR)
+    return not any(given.index == results[0].index or given.form == C.PAIR for given in read_later)

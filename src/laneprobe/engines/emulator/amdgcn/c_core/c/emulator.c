@@ -7,7 +7,7 @@
 #include <math.h>
 
 #if defined(__F16C__) && defined(__AVX2__)
-#define HAS_HALF_INSTRUCTIONS
+#define HAS_AVX2
 #include <immintrin.h>
 #endif
 

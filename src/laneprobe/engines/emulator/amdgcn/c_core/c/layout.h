@@ -97,6 +97,7 @@ typedef struct {
     u32 table; /* whatever number the function takes beside its sources */
     u32 is_watched; /* it is a shuffle that may read an inactive lane */
     u32 sets_nonzero, flag_count, flags_to[2];
+    u32 is_direct;      /* its function may write the registers themselves, when all lanes are enabled */
     u32 flags_overflow; /* its function's flags are the lanes whose values are out of range */
     void *in_scratch, *in_lds; /* the ops for a flat or buffer access that proves to go there */
     Event *event;              /* the model of its events, if they are wanted */

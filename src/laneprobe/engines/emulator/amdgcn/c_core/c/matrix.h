@@ -5,7 +5,7 @@ enum { MOST_FACTOR_REGISTERS = 8, ROWS_TO_A_LANE = 4 };
 
 /* The low halves of a register, and then its high halves. */
 INLINE void widen_both_halves(float *restrict values, const u32 *words) {
-#ifdef HAS_HALF_INSTRUCTIONS
+#ifdef HAS_AVX2
     const __m256i apart =
         _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
     for (int lane = 0; lane < LANES; lane += 8) {
@@ -49,7 +49,7 @@ static u32 decode_factor(const Wave *wave, const Op *op, int which, float *restr
 
 /* An exact product may be fused with its sum, which then has the same bits. */
 INLINE void accumulate(Floats8 *sums, float a, const float *b, bool is_exact) {
-#if defined(HAS_HALF_INSTRUCTIONS) && defined(__FMA__)
+#if defined(HAS_AVX2) && defined(__FMA__)
     if (is_exact) *sums = _mm256_fmadd_ps(_mm256_set1_ps(a), *(const Floats8 *)b, *sums);
     else
 #endif

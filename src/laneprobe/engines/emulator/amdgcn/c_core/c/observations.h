@@ -1,7 +1,5 @@
 /* Hands a cohort's accesses, visits and other events to the observer, as `Cohort` in waves.py does. */
 
-#define EACH_POSITION for (i64 position = 0; position < machine->size; position++)
-
 INLINE const Origin *origin_at(const Machine *machine, i64 position) {
     return &machine->origins[machine->cohort[position]];
 }

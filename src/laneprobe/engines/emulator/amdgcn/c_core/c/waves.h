@@ -3,6 +3,10 @@
 enum { M0 = 124, EXEC = 126, SCC = 128, MODE = 129 };
 enum { KEEP_F32_DENORMAL_INPUTS = 1 << 4, KEEP_F32_DENORMAL_OUTPUTS = 1 << 5, CLAMP_F16_OVERFLOW = 1 << 23 };
 
+enum { MOST_WAVES = 8 };
+
+#define EACH_POSITION for (i64 position = 0; position < machine->size; position++)
+#define EACH_EIGHT _Pragma("GCC unroll 8") for (int lane = 0; lane < LANES; lane += 8)
 #define ALL_LANES (~(u64)0)
 #define SIGN 0x80000000u
 
@@ -10,9 +14,18 @@ typedef u32 Words4 __attribute__((vector_size(16), aligned(1)));
 typedef u32 Words8 __attribute__((vector_size(32), aligned(1)));
 typedef float Floats8 __attribute__((vector_size(32), aligned(1)));
 
+INLINE bool is_zero(const Words8 *words) {
+#ifdef HAS_AVX2
+    return _mm256_testz_si256((__m256i)*words, (__m256i)*words);
+#else
+    return !memcmp(words, &(Words8){0}, sizeof *words);
+#endif
+}
+
+/* One wave, or `count` in consecutive rows that agree on EXEC and MODE. A register's lanes then follow one another. */
 typedef struct {
     u32 *vectors, *scalars;
-    i64 row, waves, register_words;
+    i64 row, count, waves, register_words;
     u64 exec;
 } Wave;
 
@@ -31,8 +44,29 @@ INLINE void set_pair(const Wave *wave, u32 index, u64 value) {
 INLINE Wave wave_at(const Machine *machine, i64 position) {
     i64 row = machine->cohort[position];
     Wave wave = {
-        machine->vectors + row * LANES, machine->scalars + row, row, machine->waves, machine->register_words, 0};
+        machine->vectors + row * LANES, machine->scalars + row, row, 1, machine->waves, machine->register_words, 0};
     wave.exec = pair_at(&wave, EXEC);
+    return wave;
+}
+
+/* The same, with as many of the next waves as can go with it. */
+INLINE Wave waves_at(const Machine *machine, i64 position) {
+    Wave wave = wave_at(machine, position);
+    const i64 most = LEAST(machine->size - position, MOST_WAVES), *rows = machine->cohort + position;
+    const u32 *low = scalar_at(&wave, EXEC), *high = scalar_at(&wave, EXEC + 1), *mode = scalar_at(&wave, MODE);
+    if (most == MOST_WAVES && rows[most - 1] == wave.row + most - 1) {
+        const Words8 differs = (*(Words8 *)low ^ *low) | (*(Words8 *)high ^ *high) | (*(Words8 *)mode ^ *mode);
+        if (is_zero(&differs)) return wave.count = most, wave;
+    }
+    for (i64 at = 1; at < most && rows[at] == wave.row + at; at++, wave.count++)
+        if ((low[at] ^ *low) | (high[at] ^ *high) | (mode[at] ^ *mode)) break;
+    return wave;
+}
+
+/* The one that is `at` rows after the first. */
+INLINE Wave one_of(const Wave *waves, i64 at) {
+    Wave wave = *waves;
+    wave.vectors += at * LANES, wave.scalars += at, wave.row += at, wave.count = 1;
     return wave;
 }
 
@@ -56,12 +90,24 @@ INLINE void unpack_lanes(u32 *restrict flags, u64 mask) {
 }
 
 INLINE u64 pack_lanes(const u32 *flags) {
+#ifdef HAS_AVX2
+    __m256i zeros[8];
+    EACH_EIGHT zeros[lane / 8] = (__m256i)(*(const Words8 *)(flags + lane) == 0);
+    u64 mask = 0;
+    _Pragma("GCC unroll 2") for (int at = 0; at < 8; at += 4) {
+        const __m256i low = _mm256_packs_epi32(zeros[at], zeros[at + 1]), high = _mm256_packs_epi32(zeros[at + 2], zeros[at + 3]);
+        const __m256i bytes = _mm256_permutevar8x32_epi32(_mm256_packs_epi16(low, high), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+        mask |= (u64)(u32)_mm256_movemask_epi8(bytes) << 8 * at;
+    }
+    return ~mask;
+#else
     u32 low = 0, high = 0;
     for (int lane = 0; lane < 32; lane++) {
         low |= (flags[lane] ? ~0u : 0) & BIT[lane];
         high |= (flags[lane + 32] ? ~0u : 0) & BIT[lane];
     }
     return low | (u64)high << 32;
+#endif
 }
 
 static void blend_lanes(u32 *restrict to, const u32 *restrict words, u64 lanes) {
@@ -72,10 +118,10 @@ static void blend_lanes(u32 *restrict to, const u32 *restrict words, u64 lanes) 
 
 INLINE void write_lanes(u32 *restrict to, const u32 *restrict words, u64 lanes) {
     if (lanes != ALL_LANES) blend_lanes(to, words, lanes);
-    else
-        _Pragma("GCC unroll 8") for (int lane = 0; lane < LANES; lane += 8) * (Words8 *)(to + lane) =
-            *(const Words8 *)(words + lane);
+    else EACH_EIGHT *(Words8 *)(to + lane) = *(const Words8 *)(words + lane);
 }
+
+INLINE void fill_lanes(u32 *to, u32 word) { EACH_EIGHT *(Words8 *)(to + lane) = (Words8){0} + word; }
 
 #define REINTERPRETATION(name, To, From)       \
     INLINE To name(From given) {               \
