@@ -15,11 +15,13 @@ typedef int64_t i64;
 #define INLINE static inline __attribute__((always_inline))
 #define EACH_LANE for (int lane = 0; lane < LANES; lane++)
 #define EVERY_LANE (~(u64)0 >> (64 - LANES))
-/* Before a loop in which no trip reads what another writes. */
+/* Before a loop in which no trip reads what another writes, and before one over lanes that is to be straight code. */
 #ifdef __clang__
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#define UNROLLED
 #else
 #define INDEPENDENT _Pragma("GCC ivdep")
+#define UNROLLED _Pragma("GCC unroll 8")
 #endif
 #define LEAST(a, b) ((a) < (b) ? (a) : (b))
 #define MOST(a, b) ((a) > (b) ? (a) : (b))

@@ -44,7 +44,8 @@ class Batch:
         self.waves_per_block = waves_per_block
         self.size = blocks * waves_per_block
         self.vectors = _vector_registers(self.size)
-        self.scalars = np.zeros((SCALAR_REGISTERS, self.size), np.uint32)
+        # C reads the words of eight waves at once, so it may look past the last register.
+        self.scalars = np.zeros((SCALAR_REGISTERS + 8, self.size), np.uint32)[:SCALAR_REGISTERS]
         self.lds_size = lds_size
         self.lds = np.zeros(blocks * lds_size, np.uint8)
         self.lds_starts = (np.arange(self.size, dtype=np.uint32) // waves_per_block * lds_size)[:, None]

@@ -2,11 +2,16 @@
 
 /* Puts each value at its rank, with no branch to mispredict. The holes that repeats leave are filled afterwards. */
 static inline void sort_addresses(i32 *addresses, int count) {
-    i32 ranks[LANES] = {0}, sorted[LANES] = {0};
-    for (int other = 0; other < count; other++) EACH_LANE ranks[lane] += addresses[other] < addresses[lane];
+    typedef i32 Integers8 __attribute__((vector_size(32), aligned(1)));
+    i32 ranks[LANES], sorted[LANES] = {0};
+    for (Integers8 *own = (Integers8 *)addresses; own < (Integers8 *)(addresses + count); own += 4) {
+        Integers8 below[4] = {0};
+        for (int other = 0; other < count; other++) EACH_OF_FOUR below[at] -= addresses[other] < own[at];
+        EACH_OF_FOUR((Integers8 *)ranks)[own - (Integers8 *)addresses + at] = below[at];
+    }
     for (int at = 0; at < count; at++) sorted[ranks[at]] = addresses[at];
     addresses[0] = sorted[0];
-    for (int at = 1; at < count; at++) addresses[at] = MOST(sorted[at], addresses[at - 1]);
+    for (int at = 1, highest = sorted[0]; at < LANES; at++) addresses[at] = highest = MOST(sorted[at], highest);
 }
 
 /* A test for scattered lanes that spares the sort. It may miss: each line signs a slot, and none may be overwritten. */
@@ -22,27 +27,46 @@ static inline bool has_line_each(const i32 *addresses, int count, i32 width, int
     return !(clashes | straddles);
 }
 
-static inline void cost_lines(Cost *cost, i32 width, i32 line_size) {
-    const int shift = __builtin_ctz(line_size);
-    i32 addresses[LANES], count = LANES, falls = 0;
+/* Sets the lines and the bytes that any lanes use. */
+static inline void cost_scattered(Cost *cost, i32 width, int shift) {
+    i32 room[2 * LANES], *addresses = room + LANES, count = LANES, falls = 0;
     EACH_LANE addresses[lane] = cost->offsets[lane] + cost->skew;
     if (cost->active != EVERY_LANE) {
         count = 0;
         for (u64 rest = cost->active; rest; rest &= rest - 1) addresses[count++] = addresses[__builtin_ctzll(rest)];
     }
-    for (int at = 1; at < count; at++) falls |= addresses[at] < addresses[at - 1];
+    /* The loops below take all lanes. An address that repeats the one before adds nothing. */
+    addresses[-1] = addresses[0];
+    for (int at = count; at < LANES; at++) addresses[at] = addresses[count - 1];
+    EACH_LANE falls |= addresses[lane] < addresses[lane - 1];
     i32 used = count, bytes = count * width;
     if (!falls || !has_line_each(addresses, count, width, shift)) {
-        if (falls) sort_addresses(addresses, count);
+        if (falls) sort_addresses(addresses, count), addresses[-1] = addresses[0];
         used = ((addresses[0] + width - 1) >> shift) - (addresses[0] >> shift) + 1, bytes = width;
-        for (int at = 1; at < count; at++) {
-            i32 counted_to = MOST((addresses[at - 1] + width - 1) >> shift, (addresses[at] >> shift) - 1);
-            used += ((addresses[at] + width - 1) >> shift) - counted_to;
-            bytes += LEAST(addresses[at] - addresses[at - 1], width);
+        EACH_LANE {
+            i32 counted_to = MOST((addresses[lane - 1] + width - 1) >> shift, (addresses[lane] >> shift) - 1);
+            used += ((addresses[lane] + width - 1) >> shift) - counted_to;
+            bytes += LEAST(addresses[lane] - addresses[lane - 1], width);
         }
     }
-    cost->used = used, cost->bytes = bytes, cost->misaligned = 0;
-    cost->ideal = LEAST(used, (count * width + line_size - 1) >> shift);
+    cost->used = used, cost->bytes = bytes;
+}
+
+/* Whether the active lanes are the first `count`, each right after the one before. */
+INLINE bool is_one_range(const Cost *cost, u32 count, u32 width) {
+    if (count == LANES) return rises_by(cost->offsets, width);
+    if (cost->active & (cost->active + 1)) return false;
+    u32 differs = 0;
+    EACH_LANE differs |= (cost->offsets[lane] ^ (cost->offsets[0] + lane * width)) & -(lane < (i32)count);
+    return !differs;
+}
+
+static inline void cost_lines(Cost *cost, i32 width, i32 line_size) {
+    const u32 shift = __builtin_ctz(line_size), count = __builtin_popcountll(cost->active), bytes = count * width;
+    const u32 first = cost->offsets[0] + cost->skew;
+    if (is_one_range(cost, count, width)) cost->used = ((first + bytes - 1) >> shift) - (first >> shift) + 1, cost->bytes = bytes;
+    else cost_scattered(cost, width, shift);
+    cost->ideal = LEAST(cost->used, (bytes + line_size - 1) >> shift), cost->misaligned = 0;
 }
 
 /* The most slots that are wanted from one bank. An idle lane has -1. */

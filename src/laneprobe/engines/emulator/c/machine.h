@@ -20,6 +20,7 @@
 
 #include "worker.h"
 
+#include "vectors.h"
 #include "regions.h"
 #include "costs.h"
 #include "events.h"

@@ -57,10 +57,10 @@ static inline void count_access(const Origin *origin, i32 site, u32 width, const
     observer->observed = true;
     if (!observer->counts) return;
     Cost *cost = &observer->costs[(site * observer->waves_per_block + origin->wave) & (observer->cost_count - 1)];
-    u32 skew = lanes->base & ((rule ? 4 * rule->banks : observer->line_size) - 1), differs = 0;
-    EACH_LANE differs |= cost->offsets[lane] ^ lanes->offsets[lane];
-    if (differs || cost->site != (u32)site || cost->active != lanes->active || cost->skew != skew) {
-        memcpy(cost->offsets, lanes->offsets, LANES * sizeof(u32));
+    u32 skew = lanes->base & ((rule ? 4 * rule->banks : observer->line_size) - 1);
+    if (cost->site != (u32)site || cost->active != lanes->active || cost->skew != skew ||
+        !are_lanes_equal(cost->offsets, lanes->offsets)) {
+        EACH_EIGHT EIGHT(cost->offsets + lane) = EIGHT(lanes->offsets + lane);
         cost->site = site, cost->active = lanes->active, cost->skew = skew;
         if (rule) cost_passes(cost, width, rule);
         else cost_lines(cost, width, observer->line_size);

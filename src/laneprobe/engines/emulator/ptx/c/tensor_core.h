@@ -34,14 +34,9 @@ typedef union {
 #define VECTOR __attribute__((vector_size(32), aligned(4), may_alias))
 typedef float Reals VECTOR;
 typedef i32 Wholes VECTOR;
-typedef u32 Bits VECTOR;
+typedef Words8 Bits;
 typedef i16 Shorts VECTOR;
 
-#ifdef __clang__
-#define SHUFFLED(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SHUFFLED(a, b, ...) __builtin_shuffle(a, b, (Bits){__VA_ARGS__})
-#endif
 #define CHOSEN(mask, then, otherwise) (((mask) & (then)) | (~(mask) & (otherwise)))
 #define LARGER(a, b) CHOSEN((a) > (b), a, b)
 
@@ -277,16 +272,6 @@ static void multiply_sparse(const Product *product, const Rows *rows, const u32 
         for (int column = 0; column < COLUMNS; column++) sums[column][row] = all[column][row];
     }
 }
-
-/* Transposes the 4 by 4 words in the low halves of four vectors, and those in the high halves. */
-INLINE void transpose_halves(Bits v[4]) {
-    const Bits a = SHUFFLED(v[0], v[1], 0, 8, 1, 9, 4, 12, 5, 13), b = SHUFFLED(v[0], v[1], 2, 10, 3, 11, 6, 14, 7, 15);
-    const Bits c = SHUFFLED(v[2], v[3], 0, 8, 1, 9, 4, 12, 5, 13), d = SHUFFLED(v[2], v[3], 2, 10, 3, 11, 6, 14, 7, 15);
-    v[0] = SHUFFLED(a, c, 0, 1, 8, 9, 4, 5, 12, 13), v[1] = SHUFFLED(a, c, 2, 3, 10, 11, 6, 7, 14, 15);
-    v[2] = SHUFFLED(b, d, 0, 1, 8, 9, 4, 5, 12, 13), v[3] = SHUFFLED(b, d, 2, 3, 10, 11, 6, 7, 14, 15);
-}
-
-#define EACH_OF_FOUR _Pragma("GCC unroll 4") for (int at = 0; at < 4; at++)
 
 /* In a fragment's register, lane 4g + t holds the t-th word of the g-th row of a tile. This lays the four words of
    each row `step` apart, with the rows side by side. */

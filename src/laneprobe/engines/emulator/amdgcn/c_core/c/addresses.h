@@ -8,15 +8,17 @@ enum { SHARED_APERTURE = 0x10000, PRIVATE_APERTURE = 0x20000 };
 #define WIDEST_SPAN 0x7FFF0000u
 
 /* Makes the offsets relative to the lowest of an active lane, which it gives. `span` becomes the highest then. */
-static u32 rebase(Access *access, u32 *span) {
+static u32 rebase(Access *access, u32 width, u32 *span) {
     u32 *offsets = access->offsets, lowest = ~0u, highest = 0;
     if (access->active != ALL_LANES) {
         u32 flags[LANES], first = offsets[__builtin_ctzll(access->active)];
         unpack_lanes(flags, access->active);
         EACH_LANE offsets[lane] = choose(flags[lane], offsets[lane], first);
     }
-    EACH_LANE lowest = LEAST(lowest, offsets[lane]), highest = MOST(highest, offsets[lane]);
-    EACH_LANE offsets[lane] -= lowest;
+    if ((access->is_adjacent = access->active == ALL_LANES && rises_by(offsets, width)))
+        lowest = offsets[0], highest = offsets[LANES - 1];
+    else UNROLLED EACH_LANE lowest = LEAST(lowest, offsets[lane]), highest = MOST(highest, offsets[lane]);
+    EACH_EIGHT EIGHT(offsets + lane) -= lowest;
     *span = highest - lowest;
     return lowest;
 }
@@ -33,14 +35,16 @@ static bool in_region(const Machine *machine, Access *access, u64 address, u64 s
 
 static bool in_global(const Machine *machine, Access *access, u64 base, u32 width) {
     if (!access->active) return true;
-    u32 span, lowest = rebase(access, &span);
-    return span < WIDEST_SPAN && in_region(machine, access, base + lowest, (u64)span + width);
+    u32 span, lowest = rebase(access, width, &span);
+    if (span >= WIDEST_SPAN || !in_region(machine, access, base + lowest, (u64)span + width)) return false;
+    if (span <= LANES * width) prefetch_ahead(access->start, span + width);
+    return true;
 }
 
 /* Accepts the access if it lies within `size` bytes of LDS or scratch. */
 static bool in_own(Access *access, u8 *memory, u64 size, u32 width) {
     if (!access->active) return true;
-    u32 span, lowest = rebase(access, &span);
+    u32 span, lowest = rebase(access, width, &span);
     if ((u64)lowest + span + width > size) return false;
     access->start = memory + lowest, access->address = access->inside = lowest, access->counted = true;
     access->size = (u64)span + width;
@@ -56,6 +60,7 @@ static bool in_scratch(const Machine *machine, const Wave *wave, Access *access,
     const u32 size = machine->scratch_size;
     if (!in_own(access, machine->scratch + wave->row * LANES * size, size, width)) return false;
     EACH_LANE access->offsets[lane] += lane * size;
+    access->is_adjacent = false;
     return true;
 }
 
@@ -63,14 +68,15 @@ static bool in_buffer(const Machine *machine, const Wave *wave, const Op *op, Ac
     const u32 descriptor = op->sources[1].index, size = *scalar_at(wave, descriptor + 2), width = op->transfer.width;
     const u32 *offsets = access->offsets;
     if (*scalar_at(wave, descriptor + 3) & PER_LANE_DESCRIPTOR) return false;
-    u32 highest = 0;
-    EACH_LANE highest = MOST(highest, offsets[lane]);
-    if ((u64)highest + width > size) {
-        u32 inside[LANES], wrong[LANES], is_unbounded = size >= UNBOUNDED;
+    Words8 beyond = {0};
+    EACH_EIGHT beyond |= (Words8)(EIGHT(offsets + lane) > size - width);
+    if (size < width || !is_zero(&beyond)) {
+        const u32 is_unbounded = -(size >= UNBOUNDED);
+        u32 inside[LANES], wrong[LANES];
         EACH_LANE {
-            inside[lane] = offsets[lane] < size;
-            u32 is_stray = is_unbounded & (offsets[lane] - MASKED_OFFSET >= MASKED_SPAN);
-            wrong[lane] = inside[lane] ? size - offsets[lane] < width : is_stray;
+            const u32 is_stray = is_unbounded & -(offsets[lane] - MASKED_OFFSET >= MASKED_SPAN);
+            inside[lane] = -(offsets[lane] < size);
+            wrong[lane] = choose(inside[lane], -(size - offsets[lane] < width), is_stray);
         }
         if (pack_lanes(wrong) & wave->exec) return false;
         access->active &= pack_lanes(inside);
@@ -117,16 +123,16 @@ static const Op *op_for_cohort(const Machine *machine, const Op *op) {
 }
 
 /* Finds the wave's first or second address. */
-static bool locate(const Machine *machine, const Wave *wave, const Op *op, u32 which, Access *restrict access) {
+static bool locate(const Machine *machine, const Wave *wave, const Op *op, u32 which, Access *access) {
     const Transfer *transfer = &op->transfer;
     access->active = wave->exec;
     if (transfer->addressing == GLOBAL) return at_pointers(machine, wave, op, access);
-    u32 spare[LANES], added = transfer->addressing == GLOBAL_FROM_BASE ? 0 : transfer->offsets[which];
+    u32 added = transfer->addressing == GLOBAL_FROM_BASE ? 0 : transfer->offsets[which];
     if (transfer->in_descriptor)
         added += (*scalar_at(wave, op->sources[1].index) + (u32)uniform_value(wave, &op->sources[2])) / LANES;
     else if (transfer->addressing == SCRATCH) added += uniform_value(wave, &op->sources[1]);
-    const u32 *given = fetch_word(wave, &op->sources[0], 0, spare);
-    EACH_LANE access->offsets[lane] = given[lane] + added;
+    const u32 *given = fetch_word(wave, &op->sources[0], 0, access->offsets);
+    EACH_EIGHT EIGHT(access->offsets + lane) = EIGHT(given + lane) + added;
     switch (transfer->addressing) {
     case BUFFER: return in_buffer(machine, wave, op, access);
     case LDS: return in_lds(machine, wave, access, transfer->width);

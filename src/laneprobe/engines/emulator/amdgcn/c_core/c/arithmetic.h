@@ -31,15 +31,18 @@ INLINE u32 permute_bytes(u32 high, u32 low, u32 selectors) {
            selected_byte(high, low, selectors >> 16) << 16 | selected_byte(high, low, selectors >> 24) << 24;
 }
 
-/* The same, much faster, when all lanes have the same selectors and none of them selects a sign. */
-INLINE u32 byte_alike(u32 high, u32 low, u32 selectors, int at) {
-    u32 selector = selectors >> at & 0xFF, byte = choose(-(selector >> 2 & 1), high, low) >> 8 * (selector & 3);
-    return (byte << at & (selector < 8) * (0xFFu << at)) | (selector > 12) * (0xFFu << at);
-}
-
-INLINE u32 permute_alike(u32 high, u32 low, u32 selectors) {
-    return byte_alike(high, low, selectors, 0) | byte_alike(high, low, selectors, 8) |
-           byte_alike(high, low, selectors, 16) | byte_alike(high, low, selectors, 24);
+/* The same for eight lanes that have the same selectors, of which none selects a sign. */
+INLINE void permute_eight(u32 *results, const u32 *highs, const u32 *lows, u32 selectors) {
+#ifdef HAS_AVX2
+    typedef signed char Bytes __attribute__((vector_size(32)));
+    const Bytes given = (Bytes)((Words8){0} + selectors), kind = given & ~3;
+    const Bytes picks = (given & 3) + (Bytes)((Words8){0, 4, 8, 12, 0, 4, 8, 12} * 0x01010101);
+    const Bytes low = (Bytes)_mm256_shuffle_epi8((__m256i)EIGHT(lows), (__m256i)(picks | (kind != 0)));
+    const Bytes high = (Bytes)_mm256_shuffle_epi8((__m256i)EIGHT(highs), (__m256i)(picks | (kind != 4)));
+    EIGHT(results) = (Words8)(low | high | (given > 12) | (given < 0));
+#else
+    for (int lane = 0; lane < 8; lane++) results[lane] = permute_bytes(highs[lane], lows[lane], selectors);
+#endif
 }
 
 INLINE bool selects_sign(u32 selectors) {
@@ -76,21 +79,24 @@ INLINE float round_to_odd(double value) {
 
 #define TURN 6.283185307179586
 
+#ifdef __FP_FAST_FMA
+#define TIMES_PLUS fma
+#else
+#define TIMES_PLUS(a, b, c) ((a) * (b) + (c))
+#endif
+
 /* Within a few units of a double's last place, by Taylor's series. Unlike the C library's, it takes many lanes at once.
  */
 INLINE double power_of_two(float exponent) {
-    const float bounded = exponent < -200 ? -200 : exponent > 200 ? 200 : exponent, whole = rintf(bounded);
-    const double x = (bounded - whole) * 0.6931471805599453, square = x * x, fourth = square * square;
-    const double first = 1 + x + square * (1.0 / 2 + x * (1.0 / 6));
-    const double second = 1.0 / 24 + x * (1.0 / 120) + square * (1.0 / 720 + x * (1.0 / 5040));
-    const double third = 1.0 / 40320 + x * (1.0 / 362880) + square * (1.0 / 3628800 + x * (1.0 / 39916800));
-    const double scale = as_double(double_bits(whole + (0x1p52 + 1023)) << 52);
-    return (first + fourth * (second + fourth * (third + fourth * (1.0 / 479001600)))) * scale;
-}
-
-/* numpy's double may differ from ours in its last bits. Where that could change the float, numpy must decide. */
-INLINE u32 rounds_either_way(double value) {
-    return float_bits(value * (1 - 0x1p-46)) != float_bits(value * (1 + 0x1p-46));
+    const u32 bits = float_bits(exponent);
+    const float bounded = as_float(choose(-(fabsf(exponent) > 200), (bits & SIGN) | float_bits(200), bits));
+    const double shifter = 0x1.8p52 + 1023, shifted = bounded + shifter;
+    const double x = (bounded - (shifted - shifter)) * 0.6931471805599453, square = x * x, fourth = square * square;
+#define CUBIC(a, b, c, d) TIMES_PLUS(square, TIMES_PLUS(x, 1.0 / d, 1.0 / c), TIMES_PLUS(x, 1.0 / b, 1.0 / a))
+    const double tail = TIMES_PLUS(fourth, 1.0 / 479001600, CUBIC(40320, 362880, 3628800, 39916800));
+    const double sum = TIMES_PLUS(fourth, TIMES_PLUS(fourth, tail, CUBIC(24, 120, 720, 5040)), CUBIC(1, 1, 2, 6));
+#undef CUBIC
+    return sum * as_double(double_bits(shifted) << 52);
 }
 
 INLINE u32 narrow_bfloat(u32 bits) {
@@ -156,6 +162,12 @@ INLINE float division_scaled(float value, float denominator, float numerator) {
     scaled = choose(-(below == 0), up, scaled);
     scaled = choose(-is_huge_quotient(denominator, numerator), choose(-is_denominator, up, plain), scaled);
     return as_float(scaled | -((denominator == 0) | (numerator == 0)));
+}
+
+/* Whether both lie so near 1 that a division scales nothing. The numerator may be 0. */
+INLINE u32 needs_no_scaling(float denominator, float numerator) {
+    const float below = fabsf(denominator), above = fabsf(numerator);
+    return (below >= 0x1p-40f) & (below < 0x1p40f) & ((above >= 0x1p-50f) | (above == 0)) & (above < 0x1p50f);
 }
 
 /* Whether a division of doubles needs no scaling. */

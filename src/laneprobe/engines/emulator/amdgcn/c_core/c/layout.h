@@ -127,6 +127,7 @@ typedef struct {
     u64 active;
     Region *region; /* of global memory */
     u64 size;       /* of the bytes from `start` that the lanes lie in */
+    u32 is_adjacent; /* all lanes are active, each right after the one before */
     u32 counted, inside; /* `inside` has the low bits of the distance from the region's start */
 } Access;
 

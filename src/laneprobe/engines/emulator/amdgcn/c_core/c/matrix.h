@@ -47,50 +47,68 @@ static u32 decode_factor(const Wave *wave, const Op *op, int which, float *restr
     return product->registers * to_a_word;
 }
 
-/* An exact product may be fused with its sum, which then has the same bits. */
-INLINE void accumulate(Floats8 *sums, float a, const float *b, bool is_exact) {
+/* The widest vector of floats that the processor has. */
+#ifdef __AVX512F__
+enum { WIDTH = 16 };
+#define FUSED(a, b, c) _mm512_fmadd_ps(_mm512_set1_ps(a), b, c)
+#else
+enum { WIDTH = 8 };
 #if defined(HAS_AVX2) && defined(__FMA__)
-    if (is_exact) *sums = _mm256_fmadd_ps(_mm256_set1_ps(a), *(const Floats8 *)b, *sums);
-    else
+#define FUSED(a, b, c) _mm256_fmadd_ps(_mm256_set1_ps(a), b, c)
+#else
+#define FUSED(a, b, c) ((a) * (b) + (c))
 #endif
-        *sums += a * *(const Floats8 *)b;
-}
+#endif
+typedef float Floats __attribute__((vector_size(4 * WIDTH), aligned(1)));
+typedef i32 Integers __attribute__((vector_size(4 * WIDTH), aligned(1)));
 
-INLINE void finish(u32 *to, const u32 *addend, const Floats8 *sums, bool is_integer) {
-    typedef i32 Integers8 __attribute__((vector_size(32)));
-    const Floats8 total = *sums + *(const Floats8 *)addend;
-    const Words8 is_nan = (Words8)(total != total);
-    if (is_integer) *(Words8 *)to = (Words8) __builtin_convertvector(*sums, Integers8) + *(const Words8 *)addend;
-    else *(Words8 *)to = ((Words8)total & ~is_nan) | (is_nan & float_result(NAN));
-}
+/* Four rows, which are four registers, by one or two vectors of columns. That many sums fit the host's registers. */
+#define FOR_SUM(number, ...) if (number < ROWS_TO_A_LANE * vectors) { const u32 at = number; __VA_ARGS__; }
+#define FOUR_SUMS(n, ...) FOR_SUM(n, __VA_ARGS__) FOR_SUM(n + 1, __VA_ARGS__) FOR_SUM(n + 2, __VA_ARGS__) FOR_SUM(n + 3, __VA_ARGS__)
+#define EACH_SUM(...) { FOUR_SUMS(0, __VA_ARGS__) FOUR_SUMS(4, __VA_ARGS__) }
+#define A_OF_SUM a[at / vectors]
+#define B_OF_SUM (*(const Floats *)OF_SUM(b, 0))
+#define OF_SUM(first, step) ((first) + at / vectors * (step) + at % vectors * WIDTH)
 
-/* Four rows, which are four registers, by sixteen columns. That many sums fit the host's registers. */
-#define ROWS(each) each(0) each(1) each(2) each(3)
-#define START(row) Floats8 left##row = a[row] * *(const Floats8 *)b, right##row = a[row] * *(const Floats8 *)(b + 8);
-#define ACCUMULATE(row) accumulate(&left##row, a[row], b, is_exact), accumulate(&right##row, a[row], b + 8, is_exact);
-#define FINISH(row)                                                                          \
-    finish(to + row * step, addend + row * addend_step, &left##row, op->product.is_integer); \
-    finish(to + row * step + 8, addend + row * addend_step + 8, &right##row, op->product.is_integer);
-
-INLINE void multiply(const Wave *wave, const Op *op, const float *rows, const float *columns, u32 held, u32 side,
+/* An exact product may be fused with its sum, which then has the same bits. Gives whether any result may be a NaN. */
+INLINE bool multiply(const Wave *wave, const Op *op, const float *rows, const float *columns, u32 held, u32 side,
                      bool is_exact) {
-    const u32 groups = LANES / side;
+    const u32 groups = LANES / side, vectors = side > WIDTH ? 2 : 1;
     const i64 step = wave->register_words, addend_step = op->sources[2].file == VECTOR ? step : 0;
-    u32 spare[LANES];
+    const bool is_integer = op->product.is_integer;
+    u32 spare[LANES], *results = vector_at(wave, op->results[0].index);
     const u32 *addends = fetch_word(wave, &op->sources[2], 0, spare);
+    Floats all = {0};
     for (u32 quad = 0; quad < side / ROWS_TO_A_LANE; quad++) {
-        for (u32 column = 0; column < side; column += 16) {
+        for (u32 column = 0; column < side; column += vectors * WIDTH) {
             const u32 first = quad / groups * ROWS_TO_A_LANE, lane = quad % groups * side + column;
-            const float *a = rows + quad * ROWS_TO_A_LANE, *b = columns + column;
+            const float *a = rows + quad * ROWS_TO_A_LANE, *b = columns + column, *last = b + (held * groups - 1) * side;
             const u32 *addend = addends + first * addend_step + lane;
-            u32 *to = vector_at(wave, op->results[0].index + first) + lane;
-            ROWS(START)
-            for (u32 k = 1; k < held * groups; k++) {
+            u32 *to = results + first * step + lane;
+            Floats sums[2 * ROWS_TO_A_LANE] = {0};
+            EACH_SUM(sums[at] = A_OF_SUM * B_OF_SUM)
+            while (b < last) {
                 a += side, b += side;
-                ROWS(ACCUMULATE)
+                if (is_exact) EACH_SUM(sums[at] = FUSED(A_OF_SUM, B_OF_SUM, sums[at]))
+                else EACH_SUM(sums[at] += A_OF_SUM * B_OF_SUM)
             }
-            ROWS(FINISH)
+            if (is_exact && is_integer) {
+                EACH_SUM(*(Integers *)OF_SUM(to, step) =
+                             __builtin_convertvector(sums[at], Integers) + *(const Integers *)OF_SUM(addend, addend_step))
+                continue;
+            }
+            EACH_SUM(*(Floats *)OF_SUM(to, step) = sums[at] += *(const Floats *)OF_SUM(addend, addend_step))
+            all += (sums[0] + sums[1]) + (sums[2] + sums[3]) + (vectors > 1 ? (sums[4] + sums[5]) + (sums[6] + sums[7]) : (Floats){0});
         }
+    }
+    const Integers is_nan = all != all;
+    return !is_zero((const Words8 *)&is_nan) || !is_zero((const Words8 *)&is_nan + WIDTH / 16);
+}
+
+static void unify_nans(const Wave *wave, u32 first, u32 count) {
+    for (u32 index = first; index < first + count; index++) {
+        u32 *words = vector_at(wave, index);
+        EACH_LANE words[lane] = float_result(as_float(words[lane]));
     }
 }
 
@@ -107,7 +125,10 @@ static void multiply_blocks(const Wave *wave, const Op *op, const float *a, cons
                 const Floats8 products = factors * *(const Floats8 *)(b + k * LANES + lane);
                 sums = k ? sums + products : products;
             }
-            finish(vector_at(wave, op->results[0].index + row) + lane, addend + lane, &sums, op->product.is_integer);
+            typedef i32 Integers8 __attribute__((vector_size(32)));
+            EIGHT(vector_at(wave, op->results[0].index + row) + lane) =
+                op->product.is_integer ? (Words8) __builtin_convertvector(sums, Integers8) + EIGHT(addend + lane)
+                                       : (Words8)(sums + *(const Floats8 *)(addend + lane));
         }
     }
 }
@@ -156,10 +177,13 @@ static i64 matrix(Machine *machine, const Op *op) {
         decode_factor(&wave, op, 0, a);
         const u32 held = decode_factor(&wave, op, 1, b);
         if (machine->watches_ranges && op->product.format == F16 && any_nan(a, b, held * LANES)) return position;
-        if (op->product.side == 4) multiply_blocks(&wave, op, a, b, held);
-        else if (op->product.side == 32)
-            is_exact ? multiply(&wave, op, a, b, held, 32, true) : multiply(&wave, op, a, b, held, 32, false);
-        else is_exact ? multiply(&wave, op, a, b, held, 16, true) : multiply(&wave, op, a, b, held, 16, false);
+        const u32 side = op->product.side;
+        bool may_be_nan = !op->product.is_integer;
+        if (side == 4) multiply_blocks(&wave, op, a, b, held);
+        else if (side == 32)
+            may_be_nan = is_exact ? multiply(&wave, op, a, b, held, 32, true) : multiply(&wave, op, a, b, held, 32, false);
+        else may_be_nan = is_exact ? multiply(&wave, op, a, b, held, 16, true) : multiply(&wave, op, a, b, held, 16, false);
+        if (may_be_nan) unify_nans(&wave, op->results[0].index, MOST(side * side / LANES, ROWS_TO_A_LANE));
     }
     return machine->size;
 }

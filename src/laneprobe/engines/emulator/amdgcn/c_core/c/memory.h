@@ -2,14 +2,6 @@
 
 enum { MOST_WORDS = 4 };
 typedef u32 Words[MOST_WORDS][LANES];
-typedef u64 LoosePair __attribute__((aligned(1)));
-typedef u64 Pairs2 __attribute__((vector_size(16)));
-
-#ifdef __clang__
-#define SHUFFLED __builtin_shufflevector
-#else
-#define SHUFFLED(a, b, ...) __builtin_shuffle(a, b, (Words4){__VA_ARGS__})
-#endif
 
 /* Lets the compiler make a version for each width. */
 #define BY_WIDTH(width, function, ...)         \
@@ -22,15 +14,8 @@ typedef u64 Pairs2 __attribute__((vector_size(16)));
     default: function(16, __VA_ARGS__);        \
     }
 #define EACH_WORD(width) _Pragma("GCC unroll 4") for (u32 word = 0; word < ((width) + 3) / 4; word++)
-#define EACH_OF_FOUR _Pragma("GCC unroll 4") for (int at = 0; at < 4; at++)
 #define EACH_ACTIVE_LANE(access) \
     for (u64 rest = (access)->active, lane; rest && (lane = __builtin_ctzll(rest), true); rest &= rest - 1)
-
-INLINE bool is_contiguous(const Access *access, u32 width) {
-    u32 differs = 0;
-    EACH_LANE differs |= access->offsets[lane] ^ lane * width;
-    return !differs && access->active == ALL_LANES;
-}
 
 INLINE u32 read_word(const u8 *from, u32 width) {
     u32 word;
@@ -40,32 +25,14 @@ INLINE u32 read_word(const u8 *from, u32 width) {
     return memcpy(&word, from, 4), word;
 }
 
-/* From four lanes' words to four words' lanes, or back. */
-INLINE void transpose_four(Words4 *rows) {
-    const Words4 a = rows[0], b = rows[1], c = rows[2], d = rows[3];
-    const Words4 ab_low = SHUFFLED(a, b, 0, 4, 1, 5), ab_high = SHUFFLED(a, b, 2, 6, 3, 7);
-    const Words4 cd_low = SHUFFLED(c, d, 0, 4, 1, 5), cd_high = SHUFFLED(c, d, 2, 6, 3, 7);
-    rows[0] = SHUFFLED(ab_low, cd_low, 0, 1, 4, 5), rows[1] = SHUFFLED(ab_low, cd_low, 2, 3, 6, 7);
-    rows[2] = SHUFFLED(ab_high, cd_high, 0, 1, 4, 5), rows[3] = SHUFFLED(ab_high, cd_high, 2, 3, 6, 7);
-}
-
-INLINE Words4 read_words(const u8 *from, u32 width) {
-    if (width == 16) return *(const Words4 *)from;
-    if (width == 8) return (Words4)(Pairs2){*(const LoosePair *)from, 0};
-    return (Words4){read_word(from, 4), read_word(from + 4, 4), read_word(from + 8, 4), 0};
-}
-
 /* A lane's words lie `step` words apart, in registers or elsewhere. */
-INLINE void gather_width(u32 width, const Access *access, u32 *restrict words, i64 step) {
+INLINE void gather_width(u32 width, const Access *restrict access, u32 *restrict words, i64 step) {
     const u8 *from = access->start;
-    if (width > 4) {
-        for (int lane = 0; lane < LANES; lane += 4) {
-            Words4 four[4];
-            EACH_OF_FOUR four[at] = read_words(from + access->offsets[lane + at], width);
-            transpose_four(four);
-            EACH_WORD(width) *(Words4 *)(words + word * step + lane) = four[word];
-        }
-    } else if (is_contiguous(access, width)) EACH_LANE words[lane] = read_word(from + lane * width, width);
+    u32 *const registers[] = {words, words + step, words + 2 * step, words + 3 * step};
+    if (width == 12) EACH_LANE EACH_WORD(width) registers[word][lane] = read_word(from + access->offsets[lane] + 4 * word, 4);
+    else if (width > 4 && access->is_adjacent) load_words(width / 4, from, NULL, registers);
+    else if (width > 4) load_words(width / 4, from, access->offsets, registers);
+    else if (access->is_adjacent) EACH_LANE words[lane] = read_word(from + lane * width, width);
     else _Pragma("GCC unroll 8") EACH_LANE words[lane] = read_word(from + access->offsets[lane], width);
 }
 
@@ -88,19 +55,14 @@ INLINE void write_word(u8 *to, u32 word, u32 width) {
     else memcpy(to, &word, 4);
 }
 
-INLINE void scatter_width(u32 width, const Access *access, const u32 *restrict words, i64 step) {
+INLINE void scatter_width(u32 width, const Access *restrict access, const u32 *restrict words, i64 step) {
     u8 *to = access->start;
-    if (access->active != ALL_LANES) {
+    u32 *const registers[] = {(u32 *)words, (u32 *)words + step, (u32 *)words + 2 * step, (u32 *)words + 3 * step};
+    if (access->active != ALL_LANES || width == 12) {
         EACH_ACTIVE_LANE(access)
-            EACH_WORD(width) write_word(to + access->offsets[lane] + 4 * word, words[word * step + lane], width);
-    } else if (width > 4) {
-        for (int lane = 0; lane < LANES; lane += 4) {
-            Words4 four[4] = {{0}};
-            EACH_WORD(width) four[word] = *(const Words4 *)(words + word * step + lane);
-            transpose_four(four);
-            EACH_OF_FOUR memcpy(to + access->offsets[lane + at], &four[at], width);
-        }
-    } else if (is_contiguous(access, width)) EACH_LANE write_word(to + lane * width, words[lane], width);
+            EACH_WORD(width) write_word(to + access->offsets[lane] + 4 * word, registers[word][lane], width);
+    } else if (width > 4) store_words(width / 4, to, access->offsets, registers);
+    else if (access->is_adjacent) EACH_LANE write_word(to + lane * width, words[lane], width);
     else _Pragma("GCC unroll 8") EACH_LANE write_word(to + access->offsets[lane], words[lane], width);
 }
 
@@ -206,7 +168,7 @@ INLINE void before_global(const Access *access, u32 width, u32 direction) {
     Region *region = access->region;
     Worker *worker = watcher_of(region, direction);
     const u64 start = access->start - region->data;
-    if (!worker || (access->size == LANES * width && is_contiguous(access, width))) before_access(region, start, access->size, direction);
+    if (!worker || access->is_adjacent) before_access(region, start, access->size, direction);
     else {
         u64 offsets[LANES];
         EACH_LANE offsets[lane] = start + access->offsets[lane];

@@ -47,21 +47,47 @@ const char *scalar_names(void) {
         ;
 }
 
-static i64 scalar_alu(Machine *machine, const Op *op) {
-    for (i64 position = 0; position < machine->size; position++) {
-        Wave wave = wave_at(machine, position);
-        u64 in[3] = {0}, out[3];
-        for (u32 at = 0; at < op->source_count; at++) {
-            const Source *source = &op->sources[at];
-            u64 value = uniform_value(&wave, source);
-            in[at] = source->form == HALF ? (u16)value : source->form == SIGNED_HALF ? (u32)(int16_t)value : value;
-        }
-        SCALAR_FUNCTIONS[op->function](out, in[0], in[1], in[2]);
-        for (u32 at = 0; at < op->result_count; at++) {
-            if (op->results[at].form == PAIR) set_pair(&wave, op->results[at].index, out[at]);
-            else *scalar_at(&wave, op->results[at].index) = out[at] = (u32)out[at];
-        }
-        if (op->sets_nonzero) *scalar_at(&wave, SCC) = out[0] != 0;
+INLINE u64 scalar_value(const Wave *wave, const Source *source) {
+    const u64 value = uniform_value(wave, source);
+    return source->form < HALF ? value : source->form == HALF ? (u16)value : (u32)(int16_t)value;
+}
+
+/* Writes a word for each of the waves. */
+INLINE void set_scalars(const Wave *waves, u32 index, u32 word) {
+    u32 *to = scalar_at(waves, index);
+    if (waves->count == MOST_WAVES) EIGHT(to) = (Words8){0} + word;
+    else if (waves->count == 4) *(Words4 *)to = (Words4){0} + word;
+    else _Pragma("GCC unroll 1") for (i64 at = 0; at < waves->count; at++) to[at] = word;
+}
+
+INLINE u32 with_same_sources(const Wave *wave, const Op *op) {
+    return with_same_value(wave, op->sources) & with_same_value(wave, op->sources + 1) & with_same_value(wave, op->sources + 2);
+}
+
+INLINE void compute_scalars(const Wave *waves, const Op *op) {
+    const Source *sources = op->sources;
+    u64 out[3];
+    SCALAR_FUNCTIONS[op->function](out, scalar_value(waves, sources), scalar_value(waves, sources + 1), scalar_value(waves, sources + 2));
+    for (u32 at = 0; at < op->result_count; at++) {
+        const Result *result = &op->results[at];
+        set_scalars(waves, result->index, out[at]);
+        if (result->form == PAIR) set_scalars(waves, result->index + 1, out[at] >> 32);
+        else out[at] = (u32)out[at];
+    }
+    if (op->sets_nonzero) set_scalars(waves, SCC, out[0] != 0);
+}
+
+/* Neighbouring waves mostly have the same sources, above all those of a block, and then share one result. */
+static i64 scalar_alu(Machine *machine, const Op *restrict op) {
+    Wave waves = wave_in_row(machine, 0);
+    if (is_whole(machine) && holds_for_all(machine, with_same_sources(&waves, op))) {
+        waves.count = machine->size;
+        return compute_scalars(&waves, op), machine->size;
+    }
+    for (i64 position = 0; position < machine->size; position += waves.count) {
+        waves = wave_at(machine, position);
+        waves.count = __builtin_ctz(~(with_same_sources(&waves, op) & in_next_rows(machine, position)));
+        compute_scalars(&waves, op);
     }
     return machine->size;
 }

@@ -16,7 +16,7 @@ void *copy_for_thread(const Machine *model, Worker *worker) {
     const GroupStart *start = model->start;
     const u64 waves = model->waves, registers = start->cleared_count ? start->cleared[start->cleared_count - 1] + 1 : 1;
 #define OWN(member, count) (machine->member = worker->take(worker, (count) * sizeof *machine->member))
-    OWN(vectors, registers * model->register_words), OWN(scalars, start->scalar_count * waves);
+    OWN(vectors, registers * model->register_words), OWN(scalars, start->scalar_count * waves + MOST_WAVES);
     OWN(lds, waves / model->waves_per_block * model->lds_size), OWN(scratch, waves * LANES * model->scratch_size);
     OWN(accesses, 2 * waves), OWN(origins, waves), OWN(cohort, waves), OWN(following, waves), OWN(known_gaps, model->code_length);
     OWN(places, waves), OWN(steps, waves), OWN(loops, waves), OWN(polled_version, waves), OWN(at_barrier, waves);

@@ -1,11 +1,13 @@
 /* The vector ALU: fetches an instruction's sources, applies its opcode to 64 lanes, and places the results.
  *
  * In vector_opcodes.h, the sources are a, b, c and d as words; sa, sb and sc with a sign; x, y and z as floats; A, B
- * and C in 64 bits; X, Y and Z as doubles. A lane mask arrives as all ones or zero. The result is R, or is given to
+ * and C in 64 bits; X, Y and Z as doubles. `first_c` is the first
+ * lane's c. A lane mask arrives as all ones or zero. The result is R, or is given to
  * FLOAT, WIDE or DOUBLE, and FLAG is the lane's bit of a mask. Whatever an opcode does not name is compiled away.
  *
  * An OPCODE may be given a source's own register for its result. A BUFFERED one never is, so it may read OF_LANE another
- * lane's source, and DECLINE_IF a condition holds in any lane, which leaves the waves to numpy.
+ * lane's source, and DECLINE_IF a condition holds in any lane, which leaves the waves to numpy. A SHORTCUT takes the
+ * usual values of the opcode on the next line, to which it declines the others.
  */
 
 #include "arithmetic.h"
@@ -36,10 +38,12 @@ INLINE u32 is_beyond(float value, float limit) { return (fabsf(value) >= limit) 
 #define WHEN_BUFFERED(value) ({ _Static_assert(is_buffered, "the opcode must be BUFFERED"); value; })
 #define DECLINE_IF(condition) declines |= WHEN_BUFFERED(condition)
 #define OF_LANE(source, other) WHEN_BUFFERED(LOW(source)[other])
-#define APPROXIMATE(value)  \
-    double close = (value); \
-    FLOAT(close);           \
-    DECLINE_IF(rounds_either_way(close))
+/* numpy's double may differ from ours in its last bits. Where that could change the float, numpy must decide. */
+#define APPROXIMATE(value)                                            \
+    const double close = (value);                                     \
+    const float below = close * (1 - 0x1p-46), above = close * (1 + 0x1p-46); \
+    FLOAT(below);                                                     \
+    DECLINE_IF(float_bits(below) ^ float_bits(above))
 #define WIDENED (as_float(format->values[a]) * scale_of(b))
 #define NARROWED(value) narrow_code(format, (value) / scale_of(c), in.mode & CLAMP_F16_OVERFLOW, table)
 #define NARROW_BOTH(low, high)                              \
@@ -50,14 +54,17 @@ INLINE u32 is_beyond(float value, float limit) { return (fabsf(value) >= limit) 
 #define MAYBE __attribute__((unused))
 #define LOW(at) (in.low[at] + wave * in.steps[at])
 #define JOIN_WORDS(at) (LOW(at)[lane] | (u64)in.high[at][wave * in.steps[at] + lane] << 32)
-#define OPCODE(...) FUNCTION(false, __VA_ARGS__)
-#define BUFFERED(...) FUNCTION(true, __VA_ARGS__)
-#define FUNCTION(buffers, names, ...)                                                                            \
+#define OPCODE(...) FUNCTION(IN_PLACE, __VA_ARGS__)
+#define BUFFERED(...) FUNCTION(IN_BUFFER, __VA_ARGS__)
+#define SHORTCUT(...) FUNCTION(BEFORE_NEXT, __VA_ARGS__)
+enum { IN_PLACE, IN_BUFFER, BEFORE_NEXT };
+#define FUNCTION(kind, names, ...) \
     static u32 NAMED(vector_, __LINE__)(const Operands *restrict given, const NarrowFormat *restrict format) {  \
-        enum { is_buffered = buffers };                                                                          \
+        enum { is_buffered = kind != IN_PLACE };                                                                         \
         const Operands in = *given;                                                                              \
         MAYBE u32 declines = 0, table = in.table, *to_low = in.to_low, *to_high = in.to_high, *to_flags = in.to_flags; \
         for (i64 wave = 0; wave < in.count; wave++, to_low += LANES, to_high += LANES, to_flags += LANES) {      \
+            MAYBE const u32 first_c = *LOW(2); \
             INDEPENDENT EACH_LANE {                                                                              \
                 MAYBE u32 a = LOW(0)[lane], b = LOW(1)[lane], c = LOW(2)[lane], d = LOW(3)[lane];                \
                 MAYBE i32 sa = a, sb = b, sc = c;                                                                \
@@ -75,9 +82,9 @@ INLINE u32 is_beyond(float value, float limit) { return (fabsf(value) >= limit) 
 
 static const struct {
     u32 (*apply)(const Operands *, const NarrowFormat *);
-    bool is_buffered;
+    u32 kind;
 } VECTOR_FUNCTIONS[] = {
-#define FUNCTION(buffers, names, ...) {NAMED(vector_, __LINE__), buffers},
+#define FUNCTION(kind, names, ...) {NAMED(vector_, __LINE__), kind},
 #include "vector_opcodes.h"
 #undef FUNCTION
 };
@@ -85,7 +92,7 @@ static const struct {
 /* A line for each function, with the mnemonics that it serves. */
 const char *vector_names(void) {
     return
-#define FUNCTION(buffers, names, ...) names "\n"
+#define FUNCTION(kind, names, ...) names "\n"
 #include "vector_opcodes.h"
 #undef FUNCTION
         ;
@@ -121,7 +128,7 @@ static const u32 *modified(const Wave *wave, const Source *source, const u32 *wo
 }
 
 /* One word of a source in each lane of one wave: the register itself, or `spare` once that is filled. */
-INLINE const u32 *fetch_word(const Wave *wave, const Source *source, u32 word, u32 *restrict spare) {
+INLINE const u32 *fetch_word(const Wave *wave, const Source *source, u32 word, u32 *spare) {
     if (source->file == VECTOR) return vector_at(wave, source->index + word);
     fill_lanes(spare, uniform_value(wave, source) >> 32 * word);
     return spare;
@@ -129,16 +136,7 @@ INLINE const u32 *fetch_word(const Wave *wave, const Source *source, u32 word, u
 
 /* Spreads a constant or a scalar register over the lanes. Gives the number of waves done, which is 1 if all agree. */
 static i64 spread(const Wave *waves, const Source *source, Values *spare) {
-    u32 differs = 0;
-    if (source->file == SCALAR) {
-        const u32 *low = scalar_at(waves, source->index);
-        const u32 *high = source->form == PAIR || source->form == FLAGS ? low + waves->waves : low;
-        if (waves->count == MOST_WAVES) {
-            const Words8 each = (*(Words8 *)low ^ *low) | (*(Words8 *)high ^ *high);
-            differs = !is_zero(&each);
-        } else for (i64 at = 1; at < waves->count && !differs; at++) differs = (low[at] ^ *low) | (high[at] ^ *high);
-    }
-    const i64 count = differs ? waves->count : 1;
+    const i64 count = ~with_same_value(waves, source) & ((1u << waves->count) - 1) ? waves->count : 1;
     for (i64 at = 0; at < count; at++) {
         const Wave wave = one_of(waves, at);
         const u64 value = uniform_value(&wave, source);
@@ -258,7 +256,7 @@ static bool reads_nan_half(const Op *op, u32 side, const Operands *in) {
 static i64 vector_alu(Machine *machine, const Op *op) {
     Values spare[4], out[2], flags;
     Operands in;
-    const bool may_be_direct = op->is_direct && !VECTOR_FUNCTIONS[op->function].is_buffered && !machine->watches_ranges;
+    const bool may_be_direct = op->is_direct && VECTOR_FUNCTIONS[op->function].kind == IN_PLACE && !machine->watches_ranges;
     for (int at = 0; at < 4; at++) in.low[at] = in.high[at] = ZEROS, in.steps[at] = 0;
     in.table = op->table, in.to_flags = flags.low;
     for (i64 position = 0; position < machine->size; position += in.count) {
@@ -276,7 +274,8 @@ static i64 vector_alu(Machine *machine, const Op *op) {
                 fetch(&waves, &op->sources[4 * side + at], &in, at, &spare[at]);
             in.side = side, in.to_low = is_direct ? vector_at(&waves, op->results[side].index) : out[side].low;
             in.to_high = is_direct ? in.to_low + waves.register_words : out[side].high;
-            if (VECTOR_FUNCTIONS[op->function].apply(&in, op->format)) return position;
+            for (u32 function = op->function; VECTOR_FUNCTIONS[function].apply(&in, op->format); function++)
+                if (VECTOR_FUNCTIONS[function].kind != BEFORE_NEXT) return position;
             if (!side && op->flags_overflow) overflows = flags_any(flags.low, in.count, lanes);
             if (op->results[side].form == FLOAT_HALF) overflows |= overflows_half(&out[side], in.count, lanes);
             if (machine->watches_ranges && (overflows || reads_nan_half(op, side, &in))) return position;

@@ -6,23 +6,12 @@ enum { KEEP_F32_DENORMAL_INPUTS = 1 << 4, KEEP_F32_DENORMAL_OUTPUTS = 1 << 5, CL
 enum { MOST_WAVES = 8 };
 
 #define EACH_POSITION for (i64 position = 0; position < machine->size; position++)
-#define EACH_EIGHT _Pragma("GCC unroll 8") for (int lane = 0; lane < LANES; lane += 8)
 #define ALL_LANES (~(u64)0)
 #define SIGN 0x80000000u
 
-typedef u32 Words4 __attribute__((vector_size(16), aligned(1)));
-typedef u32 Words8 __attribute__((vector_size(32), aligned(1)));
 typedef float Floats8 __attribute__((vector_size(32), aligned(1)));
 
-INLINE bool is_zero(const Words8 *words) {
-#ifdef HAS_AVX2
-    return _mm256_testz_si256((__m256i)*words, (__m256i)*words);
-#else
-    return !memcmp(words, &(Words8){0}, sizeof *words);
-#endif
-}
-
-/* One wave, or `count` in consecutive rows that agree on EXEC and MODE. A register's lanes then follow one another. */
+/* One wave, or `count` in consecutive rows that an op treats alike. A register's lanes then follow one another. */
 typedef struct {
     u32 *vectors, *scalars;
     i64 row, count, waves, register_words;
@@ -40,27 +29,59 @@ INLINE void set_pair(const Wave *wave, u32 index, u64 value) {
     *scalar_at(wave, index + 1) = value >> 32;
 }
 
-/* The wave at a position in the running cohort. */
-INLINE Wave wave_at(const Machine *machine, i64 position) {
-    i64 row = machine->cohort[position];
+INLINE Wave wave_in_row(const Machine *machine, i64 row) {
     Wave wave = {
         machine->vectors + row * LANES, machine->scalars + row, row, 1, machine->waves, machine->register_words, 0};
     wave.exec = pair_at(&wave, EXEC);
     return wave;
 }
 
-/* The same, with as many of the next waves as can go with it. */
+/* The wave at a position in the running cohort. */
+INLINE Wave wave_at(const Machine *machine, i64 position) { return wave_in_row(machine, machine->cohort[position]); }
+
+/* These give a bit for a wave and each of the next seven. Here, those that the cohort has in consecutive rows. */
+INLINE u32 in_next_rows(const Machine *machine, i64 position) {
+    const i64 *rows = machine->cohort + position;
+    i64 count = LEAST(machine->size - position, MOST_WAVES);
+    while (rows[count - 1] != rows[0] + count - 1) count--;
+    return (1u << count) - 1;
+}
+
+/* Those rows that have the wave's word in a scalar register. Beyond the batch it reads the next register. */
+INLINE u32 with_same_word(const Wave *wave, u32 index) {
+    const u32 *words = scalar_at(wave, index);
+#ifdef HAS_AVX2
+    return _mm256_movemask_ps((__m256)(EIGHT(words) == *words));
+#else
+    u32 alike = 0;
+    for (int at = 0; at < MOST_WAVES; at++) alike |= (words[at] == *words) << at;
+    return alike;
+#endif
+}
+
+INLINE u32 with_same_value(const Wave *wave, const Source *source) {
+    if (source->file == CONSTANT) return ~0u;
+    const bool is_pair = source->form == PAIR || source->form == FLAGS;
+    return with_same_word(wave, source->index) & (is_pair ? with_same_word(wave, source->index + 1) : ~0u);
+}
+
+/* Whether the cohort is a whole small batch. Then its rows need no looking up, which is the usual case. */
+INLINE bool is_whole(const Machine *machine) { return machine->size == machine->waves && machine->size <= MOST_WAVES; }
+
+INLINE bool holds_for_all(const Machine *machine, u32 alike) { return !(~alike << (32 - machine->size)); }
+
+INLINE u32 with_same_mode(const Wave *wave) {
+    return with_same_word(wave, EXEC) & with_same_word(wave, EXEC + 1) & with_same_word(wave, MODE);
+}
+
+/* The wave at a position, with as many of the next as agree with it on EXEC and MODE. */
 INLINE Wave waves_at(const Machine *machine, i64 position) {
-    Wave wave = wave_at(machine, position);
-    const i64 most = LEAST(machine->size - position, MOST_WAVES), *rows = machine->cohort + position;
-    const u32 *low = scalar_at(&wave, EXEC), *high = scalar_at(&wave, EXEC + 1), *mode = scalar_at(&wave, MODE);
-    if (most == MOST_WAVES && rows[most - 1] == wave.row + most - 1) {
-        const Words8 differs = (*(Words8 *)low ^ *low) | (*(Words8 *)high ^ *high) | (*(Words8 *)mode ^ *mode);
-        if (is_zero(&differs)) return wave.count = most, wave;
-    }
-    for (i64 at = 1; at < most && rows[at] == wave.row + at; at++, wave.count++)
-        if ((low[at] ^ *low) | (high[at] ^ *high) | (mode[at] ^ *mode)) break;
-    return wave;
+    Wave waves = wave_in_row(machine, 0);
+    if (__builtin_expect(is_whole(machine) && holds_for_all(machine, with_same_mode(&waves)) && !position, 1))
+        return waves.count = machine->size, waves;
+    waves = wave_at(machine, position);
+    waves.count = __builtin_ctz(~(with_same_mode(&waves) & in_next_rows(machine, position)));
+    return waves;
 }
 
 /* The one that is `at` rows after the first. */
