@@ -1,5 +1,6 @@
-"""The emulator's speed and memory, with MemoryAnalysis on. Runs under laneprobe."""
+"""The emulator's speed, scaling and memory. Runs under laneprobe."""
 
+import os
 import resource
 import sys
 import time
@@ -9,6 +10,8 @@ import torch
 import triton
 import triton.language as tl
 
+from laneprobe.cores import THREADS_VARIABLE, usable_cores
+from laneprobe.session import shapes
 from laneprobe.session.session import Session
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "workloads"))
@@ -100,10 +103,13 @@ def few_waves():
     return {"stream": stream_case, "recurrence": recurrence_case, "deep_dot": dot_case, "row_by_row": rows_case}
 
 
+def large_launches():
+    return suite.cases("cpu", full=True) | {"matmul": lambda: matmul(1024), "attention": lambda: attention(8, 1024)}
+
+
 def speed(names):
-    large = suite.cases("cpu", full=True) | {"matmul": lambda: matmul(1024), "attention": lambda: attention(8, 1024)}
     print(f"Triton {triton.__version__}, CPU time, best of {REPEATS} launches after a first that compiles")
-    for title, cases in (("large launches", large), ("four waves", few_waves())):
+    for title, cases in (("large launches", large_launches()), ("four waves", few_waves())):
         if chosen := {name: case for name, case in cases.items() if name in names or not names}:
             table(title, chosen)
 
@@ -118,6 +124,33 @@ def table(title, cases):
         print(f"{name:<14}{ran[-1]:>19,}{first:>9.2f}{best:>8.2f}{ran[-1] / best / 1e6:>7.1f}", flush=True)
         instructions, elapsed = instructions + ran[-1], elapsed + best
     print(f"{'all':<14}{instructions:>19,}{'':>9}{elapsed:>8.2f}{instructions / elapsed / 1e6:>7.1f}")
+
+
+def wall_seconds(launch, threads):
+    os.environ[THREADS_VARIABLE] = str(threads)
+    start = time.perf_counter()
+    launch()
+    return time.perf_counter() - start
+
+
+def scaling(names):
+    """How many times as fast as one thread two are, and one for each core. Performance analyses every launch."""
+    shapes.KernelShapes.stand_in = lambda *arguments: None
+    counts, rows = sorted({2, max(usable_cores(), 2)}), {}
+    print(f"Wall time, best of {REPEATS} launches after a first that compiles")
+    print(f"{'':<14}{'1 thread, s':>12}" + "".join(f"{f'{count} threads':>12}" for count in counts))
+
+    def show(name, alone, *others):
+        print(f"{name:<14}{alone:>12.3f}" + "".join(f"{alone / other:>12.2f}" for other in others), flush=True)
+
+    for name, case in large_launches().items():
+        if name in names or not names:
+            launch, out, expected = case()
+            wall_seconds(launch, counts[-1])
+            rows[name] = [min(wall_seconds(launch, count) for _ in range(REPEATS)) for count in (1, *counts)]
+            torch.testing.assert_close(out.float(), expected.float(), rtol=2e-2, atol=2e-2)
+            show(name, *rows[name])
+    show("all", *map(sum, zip(*rows.values(), strict=True)))
 
 
 def first_results(_):
@@ -164,4 +197,4 @@ def memory(_):
         print(f"peak memory beyond the tensors after {name}: {(peak - tensors) / MIB:,.0f} MiB", flush=True)
 
 
-{"speed": speed, "first": first_results, "memory": memory}[sys.argv[1]](sys.argv[2:])
+{"speed": speed, "scaling": scaling, "first": first_results, "memory": memory}[sys.argv[1]](sys.argv[2:])

@@ -1,12 +1,14 @@
 """laneprobe's benchmarks.
 
-    python benchmarks/run.py [emulator] [emulator-nvidia] [emulator-sanitize] [emulator-trace] [encoder] [dispatches]
-                             [help] [html] [gpu] [gpu-trace] [gpu-training] [gpu-performance] [gpu-suite]
-                             [gpu-advice] [gpu-cuda] [gpu-operations] [gpu-sanitizers] [gpu-models] [gpu-models-nvidia]
+    python benchmarks/run.py [emulator] [emulator-nvidia] [emulator-threads] [emulator-sanitize] [emulator-trace]
+                             [encoder] [dispatches] [help] [html] [gpu] [gpu-trace] [gpu-training] [gpu-performance]
+                             [gpu-suite] [gpu-advice] [gpu-cuda] [gpu-operations] [gpu-sanitizers] [gpu-models]
+                             [gpu-models-nvidia]
 
 With no name it runs the emulator's, and the GPU's if there is a GPU. Each part runs in a process of its own.
 """
 
+import itertools
 import os
 import statistics
 import subprocess
@@ -25,7 +27,7 @@ import training
 from laneprobe.drivers.cuda import first_gpu
 
 HERE = Path(__file__).parent
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "LANEPROBE_THREADS"), "1")
 TRACES = [("strided", 100 << 20), ("strided", 4000 << 20), ("scattered", 2000 << 20)]
 LANEPROBE = [sys.executable, "-m", "laneprobe", "-a", "MemoryAnalysis", "-l", os.devnull]
 
@@ -48,6 +50,13 @@ def emulator_nvidia():
         emulator("h100", ["speed", "memory"], LANEPROBE_CACHE_DIR=cache)
 
 
+def emulator_threads():
+    for analyzer, target in itertools.product(("MemoryAnalysis", "Sanitize", "Performance"), ("gfx942", "h100")):
+        print(f"{analyzer} on {target}", flush=True)
+        command = *LANEPROBE[:3], "-a", analyzer, "-l", os.devnull, "--target", target, "--", sys.executable
+        subprocess.run([*command, HERE / "emulator.py", "scaling"], env=os.environ | ONE_THREAD, check=True)
+
+
 def help_time():
     seconds = []
     for _ in range(21):
@@ -65,6 +74,7 @@ if __name__ == "__main__":
     parts = {
         "emulator": lambda: emulator("gfx942", ["speed", "memory"]),
         "emulator-nvidia": emulator_nvidia,
+        "emulator-threads": emulator_threads,
         "emulator-sanitize": lambda: sanitize.measure(ONE_THREAD),
         "emulator-trace": lambda: traces.measure(
             "emulator", [(pattern, 100 << 20) for pattern in ("strided", "scattered")]

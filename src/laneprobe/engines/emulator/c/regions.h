@@ -18,10 +18,14 @@ enum { JOURNAL_CHUNK = 1 << 14 };
 
 /* As `Backup.save`. */
 static inline void save_before_write(const Region *region, u64 offset, u64 size) {
-    for (u64 at = offset - offset % JOURNAL_CHUNK; region->backup && at < offset + size; at += JOURNAL_CHUNK) {
-        if (region->saved[at / JOURNAL_CHUNK]) continue;
+    if (!region->backup || !size) return;
+    u8 *flag = region->saved + offset / JOURNAL_CHUNK, *const end = region->saved + (offset + size - 1) / JOURNAL_CHUNK + 1;
+    if (flag + 1 == end && *flag) return;
+    /* Scattered lanes may span thousands of chunks. */
+    for (; flag < end && (flag = memchr(flag, 0, end - flag)); flag++) {
+        const u64 at = (flag - region->saved) * JOURNAL_CHUNK;
         memcpy(region->backup + at, region->data + at, LEAST(JOURNAL_CHUNK, region->size - at));
-        __atomic_store_n(&region->saved[at / JOURNAL_CHUNK], true, __ATOMIC_RELEASE);
+        __atomic_store_n(flag, true, __ATOMIC_RELEASE);
     }
 }
 

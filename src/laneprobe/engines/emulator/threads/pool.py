@@ -133,6 +133,10 @@ def _memory(size: int) -> mmap.mmap | None:
     with suppress(IndexError):
         if len(memory := _spare_memory.pop()) >= size:
             return memory
+    try:
+        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except OSError:
+        return None
     with suppress(OSError):
-        return mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-    return None
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
