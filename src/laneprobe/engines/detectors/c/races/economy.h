@@ -27,7 +27,7 @@ static void guess(Detector *detector) {
             continue;
         if (!storage->is_written) choose_way(detector, storage, NOT_AT_ALL);
         else if (storage->way == BY_BOTH)
-            choose_way(detector, storage, detector->has_observed ? BY_HISTORIES : BY_OWNERS);
+            choose_way(detector, storage, detector->has_far_order ? BY_HISTORIES : BY_OWNERS);
     }
     for (StoredValues *values = detector->values; values < detector->values + 2; values++)
         values->are_dropped |= !values->have_met && values->stores >= FEWEST_STORES;

@@ -193,7 +193,7 @@ typedef struct {
     u32 pooled, grid_trees[2];
     u64 pooled_from, pooled_to;
     i64 join_credit;
-    bool has_far_order, has_observed;         /* the latter for global memory */
+    bool has_far_order;
     bool has_taken_flags, has_passed_release; /* see patterns.h */
     StoredValues values[2];                   /* of global and of shared memory */
     Block *blocks[TABLE];

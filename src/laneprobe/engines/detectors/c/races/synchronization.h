@@ -52,7 +52,7 @@ static void arrive_far(Detector *detector, Wave *wave, u32 trees[2], u32 *arriva
 
 static void leave_far(Detector *detector, Wave *wave, u32 tree) {
     join_tree(detector, &wave->clock.tree, tree), join_tree(detector, &wave->block->acquired, tree);
-    detector->has_far_order = detector->has_observed = true, tick(detector, wave);
+    detector->has_far_order = true, tick(detector, wave);
 }
 
 /* Mbarriers */
@@ -143,8 +143,7 @@ static void observe(Detector *detector, Wave *wave, const Event *event, const u6
         if (detector->pooled_from <= address && address <= detector->pooled_to)
             join_tree(detector, &wave->clock.tree, detector->pooled);
     }
-    block->has_observed |= is_global, detector->has_observed |= is_global;
-    detector->has_far_order |= wave->clock.tree != 0;
+    block->has_observed |= is_global, detector->has_far_order |= wave->clock.tree != 0;
     if (acquires(event->order) && reaches_far) join_tree(detector, &block->acquired, wave->clock.tree);
     if (acquires(event->order) || memcmp(&before, &wave->clock, sizeof before)) tick(detector, wave);
 }
