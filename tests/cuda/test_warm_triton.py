@@ -1,7 +1,7 @@
 """Triton launches that skip the session give the profile that they would through it."""
 
 import pytest
-from same_counts import described
+from same_counts import counts_by_dispatch
 from support import PROGRAMS, PYTHON, analyse
 
 from laneprobe import load, notes
@@ -17,7 +17,10 @@ def test_warm_launches_are_recorded_as_cold_ones_are(gpu, request, tmp_path):
         variables = request.getfixturevalue("simulating")
     done = analyse(tmp_path, "-o", saved := tmp_path / "run.laneprobe", *program, env=variables)
     with load(saved) as profile:
-        launches = [(*described(profile, dispatch), dispatch.ranges) for dispatch in profile.dispatches()]
+        launches = [
+            (*own, dispatch.ranges)
+            for own, dispatch in zip(counts_by_dispatch(profile), profile.dispatches(), strict=True)
+        ]
     warm, cold = launches[:147], launches[147:]
     assert warm == cold
     assert [launch[3] for launch in warm if launch[3]] == [notes.PAUSED] * 3

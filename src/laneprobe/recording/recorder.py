@@ -105,10 +105,13 @@ class Recorder:
             )
             if not self._counts_trials and names.TRIAL in kernel.specialization:
                 self._uncounted.add(dispatch)
-            self._finders[dispatch] = kernel.find_passage, kernel.origin
-            if len(self._finders) > _AWAITED_DISPATCHES:
-                self._finders.popitem(last=False)
+            self._await_faults(dispatch, kernel)
             return dispatch
+
+    def _await_faults(self, dispatch: int, kernel: KernelInfo) -> None:
+        self._finders[dispatch] = kernel.find_passage, kernel.origin
+        if len(self._finders) > _AWAITED_DISPATCHES:
+            self._finders.popitem(last=False)
 
     def dispatcher(self, kernel: KernelInfo, grid: tuple[int, int, int]) -> Callable[[], int]:
         """A quicker `dispatch`, for launches of one kernel and grid that can have no faults."""
@@ -120,13 +123,17 @@ class Recorder:
 
         return dispatch
 
-    def again(self, earlier: int, time_ns: int = 0) -> int:
+    def again(self, earlier: int, time_ns: int = 0, checked: KernelInfo | None = None) -> int:
         """Notes a launch with the kernel, the grid and the results of an earlier dispatch, and gives its number.
 
         Those results may be yet to arrive, and hold only counts and checks. The launch was made now, or at `time_ns`.
+        If it is of a `checked` kernel, results with faults may still replace them.
         """
         with self._lock:
-            return self._shard.add_known(earlier, time_ns or time.time_ns())
+            dispatch = self._shard.add_known(earlier, time_ns or time.time_ns())
+            if checked:
+                self._await_faults(dispatch, checked)
+            return dispatch
 
     def shape(self, dispatch: int, kernel: KernelInfo, shape: LaunchShape) -> None:
         """Makes a launch the one that is analysed for its shape."""

@@ -15,11 +15,12 @@ from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from laneprobe import notes
-from laneprobe.engines.base import InstrumentedKernel, Launch
+from laneprobe.engines.base import TICKET_MASK, InstrumentedKernel, Launch, ScreenedLaunch
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.triton.tensor_arguments import Pointers
-from laneprobe.frontends.triton.tensor_layouts import LayoutReader
+from laneprobe.frontends.triton.tensor_layouts import LayoutReader, Storages
 from laneprobe.measurements.metrics import Metrics
+from laneprobe.recording.recorder import Recorder
 from laneprobe.session.modes import mode
 from laneprobe.session.session import Session
 
@@ -148,7 +149,8 @@ class WarmLaunches:
             return
         if not (entry := self._entry(launch, kernel, starter)):
             return
-        masks, table = {} if kernel.known is None else kernel.known.masks, self._table
+        proved, table = launch.screened or kernel.known, self._table
+        masks = {} if proved is None else proved.masks
         try:
             if not table or table.masks != masks or len(table.entries) >= _MOST_KEYS:
                 table = _Table(masks, self._reader_for(masks), {})
@@ -163,7 +165,7 @@ class WarmLaunches:
     def _entry(self, launch: Launch, kernel: InstrumentedKernel, starter: Callable[[int], Start]) -> _Entry | None:
         recorder = self._session.recorder
         if self._layouts:
-            return None
+            return launch.screened and _screened_entry(launch, launch.screened, self._layouts, recorder, starter)
         if (known := launch.known) and not known.function:
             return _Entry(partial(recorder.again, known.first), starter(0))
         if path := kernel.fast_path(launch):
@@ -174,6 +176,20 @@ class WarmLaunches:
                 lambda start, values, dispatch, _: run(dispatch, lambda workspace: start(workspace, values)),
             )
         return None
+
+
+def _screened_entry(
+    launch: Launch, screened: ScreenedLaunch, layouts: LayoutReader, recorder: Recorder, starter: Callable[[int], Start]
+) -> _Entry:
+    word, expect, first = screened.word, screened.expect, [*filter(None, screened.arguments)]
+    # The slots after the parameters' are no tensors.
+    written = [slot for slot in screened.written if slot < len(first)]
+
+    def run(start: Start, values: Values, dispatch: int, storages: Storages) -> None:
+        expect(ticket := dispatch & TICKET_MASK, dispatch, layouts.note_launch(dispatch, storages, written, first))
+        start(word + ticket, values)
+
+    return _Entry(partial(recorder.again, screened.like, 0, launch.kernel), starter(screened.function), run)
 
 
 _all = WeakSet[WarmLaunches]()

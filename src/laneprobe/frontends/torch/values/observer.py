@@ -6,9 +6,10 @@ import os
 import re
 import sys
 import threading
+from array import array
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from ctypes import byref, c_char_p, c_uint64, c_void_p, py_object
+from ctypes import byref, c_char_p, c_uint64, py_object
 from functools import cache, cached_property, partial
 from pathlib import Path
 from types import CodeType
@@ -174,9 +175,8 @@ class Observer:
 
     def note_launch(self, dispatch: int, given: Sequence[Any], written: Sequence[Any]) -> None:
         """Notes the storages of a checked launch."""
-        addresses = [storage._cdata for storage in (*given, *written)]
-        array = (c_void_p * len(addresses))(*addresses)
-        self._library.laneprobe_note_launch(c_uint64(dispatch), array, len(addresses), len(given))
+        addresses = array("Q", [storage._cdata for storage in (*given, *written)])
+        self._library.laneprobe_note_launch(c_uint64(dispatch), addresses.tobytes(), len(addresses), len(given))
 
     def own_faults(self, dispatch: int, faults: Sequence[Fault]) -> Sequence[Fault]:
         """The faults of a launch that has ended, and with it the scans before it."""
