@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 from nvcc import PROGRAMS
 from same_with_plans import with_and_without_plans
+from support import line_of
 
 WARM = PROGRAMS / "warm.cu"
 
@@ -24,6 +25,13 @@ def test_counts_need_no_round_trip_and_survive_a_crash(run, probes_all):
     assert (planned.round_trips, asked.round_trips) == ("0", "42")
     assert sum(dispatch.measured for dispatch in planned.profile.dispatches()) == 75
     assert list(planned.profile.dispatches())[-3].ranges == ("round 11",)
+
+
+def test_checks_need_no_round_trip_and_name_a_warm_launchs_faults(run):
+    planned, _ = run("-a", "Sanitize", FAULTY="1", status=1)
+    found = [(fault.kind, fault.place.frame.line) for fault in planned.profile.faults()]
+    assert found == [(kind, line_of(WARM, f"fault: {kind}")) for kind in ("inf", "out-of-bounds")]
+    assert planned.round_trips == "0"
 
 
 def test_filters_choose_the_same_launches(run):

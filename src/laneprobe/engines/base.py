@@ -234,6 +234,9 @@ class Engine(ABC):
     def poll(self, wait: bool = False) -> None:  # noqa: B027
         """Records the results that have arrived. With `wait`, it first waits for all that are under way."""
 
+    def record_posted(self) -> None:  # noqa: B027
+        """Records the faults that lie in the host's memory. It makes no call of the GPU's runtime."""
+
     def reset(self) -> None:  # noqa: B027
         """Records all results and forgets the current device, which the program is about to reset."""
 

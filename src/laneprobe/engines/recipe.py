@@ -18,11 +18,11 @@ _REMEMBERED_BYTES = 1 << 20
 class Late(NamedTuple):
     """A word that is known only at each launch."""
 
-    source: Literal["area", "values", "ticket", "grid_x", "grid_y", "shared_bytes", "call", "start", "end"]
-    """`area` is the address that the GPU has for it, `values` that of the arguments, and `ticket` a count of launches
-    under `TICKET_MASK`. `start` and `end` are bounds, as `Launch.bounds` gives them."""
+    source: Literal["area", "values", "ticket", "call", "start", "end"]
+    """`area` is the address that the GPU has for it, `values` that of the function's or the follower's arguments, and
+    `ticket` a count of launches under `TICKET_MASK`. `start` and `end` are bounds, as `Launch.bounds` gives them."""
     which: int = 0
-    """The pointer's slot, or the word of the program's call."""
+    """The pointer's slot, the word of the program's call, or 1 for the follower."""
     addend: int = 0
     otherwise: int = 0
     """The bound of a pointer that lies in no allocation."""
@@ -48,8 +48,8 @@ class Area(NamedTuple):
     opening: Sequence[Value]
     """Its first words. The others start as anything."""
     size: int
-    pin: Callable[[Array], int]
-    """Gives the GPU's address of the memory that areas are taken from."""
+    pin: Callable[[Array], int] | None
+    """Gives the GPU's address of the memory that areas are taken from. None if the GPU writes nothing there."""
     read: Reader
 
 
@@ -63,6 +63,8 @@ class Recipe(NamedTuple):
     before: Sequence[Call] = ()
     after: Sequence[Call] = ()
     area: Area | None = None
+    follower: int = 0
+    """A function to start next in the same way. Its extra argument is the second word of `argument`."""
     is_for_any_grid: bool = True
     """And for any amount of dynamic shared memory."""
     needs_pointers: bool = False

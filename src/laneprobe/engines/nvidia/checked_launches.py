@@ -108,8 +108,8 @@ class CheckedLaunches:
 
     def __init__(self, module: c_void_p, allocate: Callable[[int], int]) -> None:
         """`module` holds `helper_kernels`, and `allocate` gives cleared memory."""
-        self._open = cuda.SmallKernel(module, "laneprobe_open_checks", _THREADS)
-        self._post = cuda.SmallKernel(module, "laneprobe_post_checks", _THREADS)
+        self.opener = cuda.SmallKernel(module, "laneprobe_open_checks", _THREADS)
+        self.poster = cuda.SmallKernel(module, "laneprobe_post_checks", _THREADS)
         self._allocate = allocate
         self._memories: dict[Hashable, tuple[int, int]] = {}
 
@@ -132,12 +132,12 @@ class CheckedLaunches:
         """`queue` starts with the stream. `launch` gets the `counters` of other analyzers, or a stand-in."""
         memory = self.memory(queue, rows)
         counters = counters or memory + HEADER_END
-        self._open(1, queue[0], memory, counters, len(bounds) // 2, *bounds)
+        self.opener(1, queue[0], memory, counters, len(bounds) // 2, *bounds)
         try:
             launch(counters)
         finally:
-            self._post(1, queue[0], memory, rows, entry.address)
+            self.poster(1, queue[0], memory, rows, entry.address)
 
     def count(self, queue: tuple[int, ...], entry: Entry) -> None:
         """Adds 1 to the entry's launches, behind a kernel that posts its own rows."""
-        self._post(1, queue[0], self.memory(queue, 0), 0, entry.address)
+        self.poster(1, queue[0], self.memory(queue, 0), 0, entry.address)

@@ -21,8 +21,9 @@ from laneprobe.engines.gpu.launches import drain
 from laneprobe.engines.gpu.sanitizer.fault_table import Launched
 from laneprobe.engines.kernel_code import LoadedFunction, PtxCode
 from laneprobe.engines.known import KnownLaunch, may_know
-from laneprobe.engines.nvidia import analysis, pages, recipes
+from laneprobe.engines.nvidia import analysis, checked_recipes, pages, recipes
 from laneprobe.engines.nvidia.checked_launches import CheckedLaunches
+from laneprobe.engines.nvidia.checked_recipes import CheckedLaunch
 from laneprobe.engines.nvidia.count_collector import (
     IN_GRAPHS,
     Backlog,
@@ -47,7 +48,7 @@ from laneprobe.engines.nvidia.screened_launches import Headers, ScreenedKernel, 
 from laneprobe.engines.nvidia.stream_delay import StreamDelay
 from laneprobe.engines.nvidia.workspace import NvidiaWorkspace
 from laneprobe.engines.ptx.machine_code import as_assembled
-from laneprobe.engines.recipe import Recipe
+from laneprobe.engines.recipe import Recipe, Screened
 from laneprobe.engines.replay.first_launches import replay_if_first
 from laneprobe.engines.sink import EngineSession, KernelKey, Plan, ResultSink
 from laneprobe.errors import DriverError, LaneprobeError, StoppedAtFault, say
@@ -244,8 +245,11 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
                 with cuda.within(gpu.device.context) as is_there, cuda.beside_captures():
                     if is_there:
                         gpu.record(may_stop=True)
-            if self._faults:
-                self._faults.record()
+            self.record_posted()
+
+    def record_posted(self) -> None:
+        if self._faults:
+            self._faults.record()
 
     def reset(self) -> None:
         """The contexts that stay are set up afresh."""
@@ -392,8 +396,7 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
 
     def _record_checks(self) -> None:
         try:
-            if self._faults:
-                self._faults.record()
+            self.record_posted()
         except StoppedAtFault as stop:
             # A program that only replays graphs makes no launch at which to raise it.
             say(f"stopped at a fault: {stop}")
@@ -459,6 +462,7 @@ class NvidiaKernel(GpuKernel):
         self._engine, self._device, self.build, self.plan = engine, first.device or 0, build, build.plan
         self._shared_bytes, self._only_checks = first.code().shared_bytes, engine.session.metrics == Metrics.FAULTS
         self._has_listed_unmeasured = False
+        self._latest: CheckedLaunch | None = None
         table = build.copy.fault_table if self._only_checks and may_screen(engine.session) else None
         self._screened = table and ScreenedKernel(first.code(), table)
         super().__init__(build.copy.proof if may_know(engine.session, build.copy.metrics) else None)
@@ -492,6 +496,7 @@ class NvidiaKernel(GpuKernel):
             shared = self._shared_bytes + launch.shared_bytes, launch.shared_bytes
             arguments = launch.bounds(dispatch, table.written)
             check = Check(table, Launched(arguments, launch.grid, *shared), engine.replay(dispatch, launch, arguments))
+            self._latest = CheckedLaunch(check)
             if self._screened and all(arguments):
                 self._check_or_screen(self._screened, dispatch, check, launch, start)
                 return
@@ -520,6 +525,7 @@ class NvidiaKernel(GpuKernel):
             engine.check(dispatch, check, launch, start)
             return
         launch.prepare(screen.function)
+        self._latest = CheckedLaunch(check, screen, word, like or 0)
         if screen.is_alone:
 
             def start_both(counters: int) -> None:
@@ -533,6 +539,8 @@ class NvidiaKernel(GpuKernel):
 
     def _recipe(self, launch: Launch, known: KnownLaunch | None) -> Recipe | None:
         _, copy, function, layout = self.build
+        if function and self._latest and self._only_checks:
+            return self._checked_recipe(launch, function.handle, self._latest)
         if not (function and layout) or copy.fault_table:
             return None
         handle, layout = (known.function, known.layout) if known else (function.handle, layout)
@@ -540,6 +548,20 @@ class NvidiaKernel(GpuKernel):
         launch.prepare(handle)
         recipe = recipes.counting(self._engine.session, gpu.device, gpu.counters, launch, handle, layout)
         return recipe._replace(is_for_any_grid=not analysis.may_sample_atomics(launch))
+
+    def _checked_recipe(self, launch: Launch, function: int, latest: CheckedLaunch) -> Recipe | None:
+        """None while the engine has to see the kernel's launches, to replay or to screen them."""
+        engine, gpu = self._engine, self._engine.gpu(self._device)
+        screened = self._screened if all(latest.check.launched.arguments) else None
+        if latest.check.replayed or (screened and not screened.has_keys):
+            return None
+        whole = checked_recipes.with_whole_checks(
+            engine.session, gpu.device, gpu.checked, launch.stream, function, latest.check
+        )
+        if not (screened and screened.proof):
+            return whole
+        for_key = checked_recipes.screened(engine.expect_screened(latest.check), whole, latest)
+        return whole._replace(known=Screened(screened.masks, for_key))
 
     def fast_path(self, launch: Launch) -> FastPath | None:
         _, copy, function, layout = self.build

@@ -125,6 +125,11 @@ class ScreenedKernel:
     def masks(self) -> Mapping[int, int]:
         return self.proof.masks if self.proof else {}
 
+    @property
+    def has_keys(self) -> bool:
+        """Whether launches with a clean key are screened by now, if any are."""
+        return self._launches > LAUNCHES_BEFORE_KEYS
+
     def describe(self, launch: Launch, launched: Launched) -> Described:
         bounds = relative_bounds(self._table, launched)
         return Described(launch.grid, launch.block, launch.shared_bytes, launch.parameters(), bounds)

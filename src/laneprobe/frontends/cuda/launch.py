@@ -161,9 +161,9 @@ class CudaLaunch(NativeLaunch):
         words = [(word.position, word.offset) for word in loaded.words if word.position < len(parameters)]
         return Signature(parameters, words, self._pointers, self._words)
 
-    def planned_call(self, function: int) -> Call:
+    def planned_call(self, function: int, values: Late) -> Call:
         words = [Late("call", at) for at in range(9)]
-        return Call(self._call.call, self._call.words_for(words, function, Late("values")))
+        return Call(self._call.call, self._call.words_for(words, function, values))
 
     def preparations(self, function: int) -> Sequence[Call]:
         return [Call(*copy) for copy in self._loaded.constant_copies(function, self.stream)]

@@ -21,8 +21,8 @@ from laneprobe.frontends.native.launch import NativeLaunch, Signature
 from laneprobe.measurements.faults import Argument, EarlierLaunch
 from laneprobe.measurements.mapped import mapped_words
 from laneprobe.measurements.pages import Tensor
-from laneprobe.recording.recorder import Recorder
 from laneprobe.session.repetition import Repetition
+from laneprobe.session.session import Session
 from laneprobe.toolchain.c_structs import read_header
 
 C = read_header(C_FOLDER / "plan_layout.h")
@@ -85,9 +85,11 @@ class JournaledLaunch(Launch):
 
 
 class Journal:
-    def __init__(self, recorder: Recorder, allocations: Allocations, labels_of: Callable[[bytes], tuple[str, ...]]):
+    def __init__(self, session: Session, allocations: Allocations, labels_of: Callable[[bytes], tuple[str, ...]]):
         """`labels_of` reads what the tracker of ranges says of a thread. Raises `OSError`."""
-        self._recorder, self._allocations, self._labels_of = recorder, allocations, labels_of
+        self._recorder, self._allocations, self._labels_of = session.recorder, allocations, labels_of
+        # Only a call of the program's can stop it at a fault.
+        self._record_posted = (lambda: None) if session.settings.stop_at_fault else session.engine.record_posted
         self.words = mapped_words(None, (_HEADER_BYTES + RING_BYTES) // 8)
         self.header, self._ring = C.Journal.from_buffer(self.words), self.words.data.cast("B")[_HEADER_BYTES:]
         self.header.ring_bytes, self._position = RING_BYTES, 0
@@ -95,11 +97,11 @@ class Journal:
         self.first_with_key: dict[int, int] = {}
         """The first dispatch of each known key, by the number that the program gave that."""
         self._unfinished: dict[FollowedPlan, None] = {}
-        self._same: list[tuple[int, int]] = []
 
     def read(self) -> bool:
         """Records the new launches, and the results that have arrived. Gives whether there may soon be more."""
         if (end := self.header.written) == self._position and not self._unfinished:
+            self._record_posted()
             return False
         while True:
             self._read_launches(end)
@@ -159,14 +161,14 @@ class Journal:
         return dispatch
 
     def _read_results(self) -> None:
-        same = []
         for plan in self._unfinished:
             assert plan.area
-            waiting, read = plan.waiting, plan.area.read
+            waiting, read, same = plan.waiting, plan.area.read, []
             while waiting and (earlier := read(*waiting[0][1:])) is not None:
                 dispatch = waiting.popleft()[1]
                 if earlier:
                     same.append((dispatch, earlier))
-        self._recorder.same_results(same)
+            self._recorder.same_results(same, have_run=bool(plan.area.pin))
+        self._record_posted()
         self._unfinished = {plan: None for plan in self._unfinished if plan.waiting}
         self.header.freed = min((plan.waiting[0][0] for plan in self._unfinished), default=self._position)

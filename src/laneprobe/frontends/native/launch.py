@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from laneprobe.engines.base import Launch
-from laneprobe.engines.recipe import Call
+from laneprobe.engines.recipe import Call, Late
 from laneprobe.frontends.native.allocations import Allocation, PointerPlace
 from laneprobe.measurements.pages import Tensor
 
@@ -37,7 +37,7 @@ class NativeLaunch(Launch):
         """The tensors of a launch of this kernel with other arguments."""
 
     @abstractmethod
-    def planned_call(self, function: int) -> Call:
+    def planned_call(self, function: int, values: Late) -> Call:
         """The call that starts an instrumented function in place of a later launch like this one."""
 
     def preparations(self, function: int) -> Sequence[Call]:

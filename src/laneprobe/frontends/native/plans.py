@@ -29,15 +29,7 @@ _MOST_ARGUMENT_BYTES, _AREA_ALIGNMENT = 4096, 64
 _PATIENCE = 1 << 24
 """The threads that a key has run when a round trip, which may get it screened, costs little beside them."""
 _BUSY_SECONDS, _IDLE_SECONDS = 0.001, 0.02
-_SOURCES = {
-    "area": C.SOURCE_AREA,
-    "values": C.SOURCE_VALUES,
-    "ticket": C.SOURCE_TICKET,
-    "grid_x": C.SOURCE_GRID_X,
-    "grid_y": C.SOURCE_GRID_Y,
-    "shared_bytes": C.SOURCE_SHARED_BYTES,
-    "call": C.SOURCE_CALL,
-}
+_SOURCES = {"values": C.SOURCE_VALUES, "ticket": C.SOURCE_TICKET, "call": C.SOURCE_CALL}
 
 _Patch = tuple[int, int, int]
 
@@ -126,7 +118,7 @@ class Plans:
 
     def _open(self) -> Journal:
         ranges = RangeFilter((), False)
-        journal = Journal(self._session.recorder, self._allocations, lambda text: ranges.position_of(text).ranges)
+        journal = Journal(self._session, self._allocations, lambda text: ranges.position_of(text).ranges)
         self._memory = _PlanMemory(self._program)
         if not (address := self._program.map_too(journal.words)):
             raise MemoryError
@@ -220,14 +212,16 @@ class Plans:
         def resolve(late: Late) -> int | tuple[int, int]:
             if late.source in ("start", "end"):
                 return self._bound(late, signature)
-            if not (area and late.source == "area"):
+            if not (area and area.pin and late.source == "area"):
                 return _SOURCES[late.source] + late.which, late.addend
             if area.pin not in self._pinned:
                 self._pinned[area.pin] = area.pin(journal.words)
             return C.SOURCE_AREA, self._pinned[area.pin] + late.addend
 
-        before = [*(launch.preparations(recipe.function) if recipe.function else ()), *recipe.before]
-        calls = [*before, launch.planned_call(recipe.function) if recipe.function else Call("", ()), *recipe.after]
+        functions = [*filter(None, (recipe.function, recipe.follower))]
+        before = [*(call for function in functions for call in launch.preparations(function)), *recipe.before]
+        launches = [launch.planned_call(function, Late("values", at)) for at, function in enumerate(functions)]
+        calls = [*before, *(launches or [Call("", ())]), *recipe.after]
         steps = [
             value
             for name, words in calls

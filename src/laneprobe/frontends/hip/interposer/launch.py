@@ -199,10 +199,10 @@ class HipLaunch(NativeLaunch):
             words |= {(at, offset) for at, (_, size) in enumerate(parameters) for offset in range(0, size - 7, 8)}
         return Signature(parameters, sorted(words), slots, self._values)
 
-    def planned_call(self, function: int) -> recipe.Call:
+    def planned_call(self, function: int, values: recipe.Late) -> recipe.Call:
         """It holds for one grid."""
         name, words = call_for(self._call, function, 0)
-        return recipe.Call(name, [*words[:9], recipe.Late("values"), *words[10:]])
+        return recipe.Call(name, [*words[:9], values, *words[10:]])
 
     def tensors(self) -> Iterator[Tensor]:
         return self.tensors_in(self._values, self._helper.allocation_around)

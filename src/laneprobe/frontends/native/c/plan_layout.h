@@ -3,7 +3,7 @@
    Both lie in memory that the two share. plans.h follows the plans, and Python reads these structs from this file. */
 
 /* What a patch takes its value from. The words of the program's call follow the last, and then each pointer's Extent. */
-enum { SOURCE_AREA, SOURCE_VALUES, SOURCE_TICKET, SOURCE_GRID_X, SOURCE_GRID_Y, SOURCE_SHARED_BYTES, SOURCE_CALL };
+enum { SOURCE_AREA, SOURCE_VALUES, SOURCE_FOLLOWERS_VALUES, SOURCE_TICKET, SOURCE_CALL };
 
 /* What a key holds of each pointer: nothing, whether it lies in an allocation, where in it, or the allocation too. */
 enum { POINTERS_IGNORED, POINTERS_FOUND, POINTERS_RELATIVE, POINTERS_EXACT };
@@ -48,7 +48,7 @@ typedef struct Plan {
   const Step *steps; /* None if the launch is only to be noted. */
   const Patch *patches;
   u64 step_count, launching_step, patch_count;
-  u64 argument; /* The address of the instrumented kernel's extra argument. */
+  u64 argument; /* The address of the instrumented kernel's extra argument. That of a second one follows. */
   /* Each launch gets an area in the journal, which its GPU can reach. The area starts as a copy of the opening. */
   const u64 *opening;
   u64 opening_bytes, area_bytes;

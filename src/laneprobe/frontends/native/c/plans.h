@@ -243,10 +243,12 @@ static Entry *reserve_entry(word size) {
 }
 
 static void apply_patches(const struct launch *launch, const KeyForm *form, const Plan *plan, word area) {
-  static void *values[MOST_ARGUMENT_BYTES + 1];
-  for (word at = 0; at < form->parameter_count; at++) values[at] = plans.arguments + form->parameters[at].offset;
-  values[form->parameter_count] = (void *)plan->argument;
-  const word own[SOURCE_CALL] = {area, (word)values, ++plans.tickets & TICKET_MASK, launch->grid[0], launch->grid[1], launch->shared_bytes};
+  static void *values[2][MOST_ARGUMENT_BYTES + 1];
+  for (int which = 0; which < 2; which++) {
+    for (word at = 0; at < form->parameter_count; at++) values[which][at] = plans.arguments + form->parameters[at].offset;
+    values[which][form->parameter_count] = (word *)plan->argument + which;
+  }
+  const word own[SOURCE_CALL] = {area, (word)values[0], (word)values[1], ++plans.tickets & TICKET_MASK};
   for (const Patch *patch = plan->patches; patch < plan->patches + plan->patch_count; patch++) {
     word source = patch->source, in_call = source - SOURCE_CALL, in_extents = in_call - CHANNEL_WORDS;
     word value = source < SOURCE_CALL ? own[source] : in_call < CHANNEL_WORDS ? launch->words[in_call] : ((word *)plans.extents)[in_extents];
