@@ -174,7 +174,7 @@ static void follow_storages(Record &record) {
     }
 }
 
-static void scan(OperatorCall &call, const std::vector<Tensor *> &tensors, Scans::Kind kind) {
+static void scan(OperatorCall &call, const std::vector<Tensor *> &tensors, Scans::Kind kind, unsigned late = 0) {
     Record &record = *call.record;
     if (tensors.empty() || record.coverage != CHECKED) return;
     bool counts_ones = call.called->rules & COUNTS_ONES && kind != Scans::RAISING_ALARM;
@@ -187,7 +187,7 @@ static void scan(OperatorCall &call, const std::vector<Tensor *> &tensors, Scans
     int device = tensors[0]->device.index();
     if (!has_asked[device].exchange(true)) ask_python("si", "prepare", device);
     if (record.scans.launched.empty()) record.coverage = record.scans.open(tensors[0]->device);
-    if (record.coverage == CHECKED && !record.scans.add(tensors, kind, record.number, counts_ones))
+    if (record.coverage == CHECKED && !record.scans.add(tensors, kind, record.number, counts_ones, late))
         record.coverage = NOT_QUEUED;
 }
 
@@ -220,9 +220,13 @@ static bool scan_after(OperatorCall &call) {
             scan_on_host(input, false);
     Word bytes = 0;
     for (Tensor *input : inputs) bytes += input->bytes;
-    if (bytes < SMALL_BYTES && checked_type != c10::kCPU && !(rules & COUNTS_ONES)) {
+    // One block is slow to scan large inputs. So it gets them only from an operator that has never needed that.
+    bool may_be_late = outputs.size() + inputs.size() <= SPANS;
+    if (std::lock_guard guard(lock); call.called->has_given_any) may_be_late = false;
+    if ((bytes < SMALL_BYTES || may_be_late) && checked_type != c10::kCPU && !(rules & COUNTS_ONES)) {
         outputs.insert(outputs.end(), inputs.begin(), inputs.end());
-        return scan(call, outputs, Scans::ALWAYS), true;
+        if (bytes < SMALL_BYTES) return scan(call, outputs, Scans::ALWAYS), true;
+        return scan(call, outputs, Scans::RAISING_ALARM, inputs.size()), true;
     }
     scan(call, outputs, Scans::RAISING_ALARM);
     return scan(call, inputs, Scans::ON_ALARM), true;

@@ -9,6 +9,7 @@ struct Operator {
     bool has_schema = false;
     long rules = 0;
     std::vector<Parameter> parameters;
+    mutable bool has_given_any = false;  // A NaN or an infinity. `lock` guards it.
 };
 
 // The operation that made a node of the backward pass.
@@ -115,6 +116,8 @@ static bool advance() {
         const std::vector<Scan> &scans = waiting.front()->scans.launched;
         if (!std::all_of(scans.begin(), scans.end(), [](const Scan &scan) { return scan.has_finished(); })) break;
         for (const Scan &scan : scans) scan.collect();
+        for (const Tensor &output : waiting.front()->outputs)
+            if (output.holds_any()) waiting.front()->called->has_given_any = true;
         if (matters(*waiting.front())) ready.push_back(json_of(*waiting.front()));
     }
     return !ready.empty();

@@ -9,7 +9,7 @@
 
 typedef unsigned long long Word;
 
-enum { MOST_AXES = 5, SPANS = 8, SLOTS = 4096, THREADS = 256 };
+enum { MOST_AXES = 5, SPANS = 8, SLOTS = 4096, THREADS = 256, LOADS_AT_ONCE = 4 };
 
 // The words of a tally. The counts are summed, and the rest are maxima. A place is 1 more than a distance in bytes
 // from the span's start, and a first place is stored inverted, so that all zeros is an empty tally.
@@ -42,6 +42,7 @@ struct Job {
     Word serial;
     unsigned slot, alarm_slot, raises_alarm, needs_alarm;
     Span spans[SPANS];
+    unsigned late_spans;  // They follow the grid's own. The last block scans them, if those hold something.
 };
 
 struct alignas(16) Vector {
@@ -86,18 +87,34 @@ SCAN_FUNCTION bool has_vectors(const Span &span) {
     return span.strides[0] == span.format.width && steps % sizeof(Vector) == 0;
 }
 
+SCAN_FUNCTION unsigned suspects_in(Vector vector, const Format &format) {
+    unsigned suspects = 0;
+    for (int word = 0; word < 4; word++) suspects |= (vector.words[word] & format.exponents) + format.carries;
+    return suspects & format.signs;
+}
+
+// Whether a thread's share of some adjacent vectors is certain to hold nothing. It has several loads under way at once,
+// and starts at the end, since what was written last is still in the cache.
+SCAN_FUNCTION bool is_share_finite(const Span &span, Word vectors, Word thread, Word threads) {
+    unsigned suspects = 0;
+    for (Word at = thread; at < vectors; at += LOADS_AT_ONCE * threads)
+        for (int load = 0; load < LOADS_AT_ONCE; load++) {
+            Word own = at + load * threads < vectors ? at + load * threads : at;
+            suspects |= suspects_in(((const Vector *)span.start)[vectors - 1 - own], span.format);
+        }
+    return !suspects;
+}
+
 // Adds one thread's share of a span to its tally.
 SCAN_FUNCTION void tally_share(const Span &span, Word thread, Word threads, Word *tally) {
     const Format &format = span.format;
     if (!span.count) return;
     Word per_vector = sizeof(Vector) / format.width;
     Word vectors = has_vectors(span) && !format.odd_nan && !format.one ? span.count / per_vector : 0;
-    for (Word at = thread; at < vectors; at += threads) {
-        Word offset = span.axes == 1 ? at * sizeof(Vector) : offset_of(span, at * per_vector);
-        Vector vector = *(const Vector *)(span.start + offset);
-        unsigned suspects = 0;
-        for (int word = 0; word < 4; word++) suspects |= (vector.words[word] & format.exponents) + format.carries;
-        if (suspects & format.signs)
+    bool is_finite = span.axes == 1 && is_share_finite(span, vectors, thread, threads);
+    for (Word at = thread; at < vectors && !is_finite; at += threads) {
+        Word offset = offset_of(span, (vectors - 1 - at) * per_vector);
+        if (suspects_in(*(const Vector *)(span.start + offset), format))
             for (Word byte = 0; byte < sizeof(Vector); byte += format.width) tally_element(span, offset + byte, tally);
     }
     for (Word element = vectors * per_vector + thread; element < span.count; element += threads)
@@ -139,7 +156,16 @@ extern "C" __global__ void __launch_bounds__(THREADS) laneprobe_scan(const Job j
     __syncthreads();
     if (!is_last) return;
     __threadfence();
-    if (thread < gridDim.y * TALLY_WORDS) {
+    if (job.late_spans && *(volatile Word *)&slots[job.alarm_slot].alarm == job.serial) {
+        for (unsigned span = gridDim.y; span < gridDim.y + job.late_spans; span++) {
+            Word late[TALLY_WORDS] = {};
+            tally_share(job.spans[span], thread, THREADS, late);
+            for (int word = 0; word < TALLY_WORDS; word++) combine(slot.tallies[span], word, late[word]);
+        }
+        __threadfence();
+    }
+    __syncthreads();
+    if (thread < (gridDim.y + job.late_spans) * TALLY_WORDS) {
         unsigned span = thread / TALLY_WORDS, word = thread % TALLY_WORDS;
         if (Word value = atomicExch(&slot.tallies[span][word], 0ull)) {
             posted.tallies[span][word] = value;

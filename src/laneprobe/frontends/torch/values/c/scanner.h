@@ -59,22 +59,22 @@ class Scans {
         return stream && (scanner->gpu.is_capturing(stream, &is_capturing) || is_capturing) ? IN_GRAPH : CHECKED;
     }
 
-    // Whether all were queued.
-    bool add(const std::vector<Tensor *> &tensors, Kind kind, Word serial, bool counts_ones) {
+    // Whether all were queued. If its last tensors are `late`, the list must fit into one launch.
+    bool add(const std::vector<Tensor *> &tensors, Kind kind, Word serial, bool counts_ones, unsigned late) {
         for (size_t first = 0; first < tensors.size(); first += SPANS) {
             Scan scan{scanner};
-            Job job{scanner->gpu.posted_on_device, serial, 0, 0, kind == RAISING_ALARM, kind == ON_ALARM};
+            Job job{scanner->gpu.posted_on_device, serial, 0, 0, kind == RAISING_ALARM, kind == ON_ALARM, {}, late};
             Word bytes = 0;
             for (size_t at = first; at < tensors.size() && at < first + SPANS; at++) {
                 tensors[at]->is_scanned = (job.spans[at - first] = span_of(*tensors[at], counts_ones)).count;
                 scan.tensors.push_back(tensors[at]);
-                bytes = larger(bytes, tensors[at]->bytes);
+                if (at + late < tensors.size()) bytes = larger(bytes, tensors[at]->bytes);
             }
             if (std::lock_guard guard(lock); scanner->free_slots.empty()) return false;
             else job.slot = scan.slot = scanner->free_slots.back(), scanner->free_slots.pop_back();
             job.alarm_slot = launched.empty() ? job.slot : launched[0].slot;
             Word blocks = std::min<Word>(bytes / BLOCK_BYTES + 1, kind == ON_ALARM ? MOST_WAITING_BLOCKS : MOST_BLOCKS);
-            if (!start(job, blocks, scan.tensors.size())) {
+            if (!start(job, blocks, scan.tensors.size() - late)) {
                 std::lock_guard guard(lock);
                 return scanner->free_slots.push_back(scan.slot), false;
             }
