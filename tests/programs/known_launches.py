@@ -3,24 +3,29 @@
 python known_launches.py nvidia|amd|real
 
 Each time it prints a digest of their outputs, how many kernels used a proof, and how many launches of each took all
-probes from the engine. On NVIDIA it ends in a crash.
+probes from the engine. On NVIDIA it ends in a crash. LANEPROBE_SEEDS=1000-1019 adds random kernels.
 """
 
 import hashlib
 import os
+import runpy
 import signal
 import sys
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
 
 sys.path.append(str(Path(__file__).parents[1]))
+from random_kernels import random_kernel
 from same_counts import count_known_launches
 
+FIRST, *_, LAST = 2 * [int(end) for end in (os.environ.get("LANEPROBE_SEEDS") or "1-0").split("-")]
 GPU, CAPTURING_STREAM = sys.argv[1], 99
 
 
@@ -85,6 +90,23 @@ def launch_all(x, other, out, index, lengths):
                 ragged_gather[(2,)](x, index, lengths, out)
 
 
+def launch_random(seed, room):
+    """Each launch has the kernel's data in another order, and one has it at other addresses."""
+    kernel, draws = random_kernel(seed, "amd" if GPU == "amd" else "nvidia"), np.random.default_rng(seed)
+    (path := Path(folder.name, f"seed_{seed}.py")).write_text(kernel.finish()[0])
+    function = runpy.run_path(str(path))["kernel"]
+    for start in 0, 0, 16, 256:
+        values = []
+        for value in kernel.arguments.values():
+            if isinstance(value, np.ndarray):
+                data = torch.from_numpy(draws.permutation(value.ravel()).view(np.uint8))
+                value = room[start : start + len(data)].copy_(data).view(getattr(torch, value.dtype.name))
+                start += len(data) + -len(data) % 256
+            values.append(value)
+        function[kernel.shape[:1]](*values, **kernel.options)
+
+
+folder, room = tempfile.TemporaryDirectory(), aligned(1 << 21).view(torch.uint8)
 x, other, out = (aligned(4096) for _ in range(3))
 index, lengths = (aligned(count).view(torch.int32) for count in (512, 2))
 x.copy_(torch.rand(4096))
@@ -97,6 +119,9 @@ for os.environ["LANEPROBE_PROBE_ALL"] in "01":
     for _ in launch_all(x, other, out, index, lengths):
         digest.update(out.cpu().numpy().tobytes())
     print(digest.hexdigest(), len(proofs), full["scale"], full["ragged_gather"], flush=True)
+    for seed in range(FIRST, LAST + 1):
+        launch_random(seed, room)
+folder.cleanup()
 if GPU != "amd":
     torch.cuda.synchronize()
     os.kill(os.getpid(), signal.SIGKILL)
