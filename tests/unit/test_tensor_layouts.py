@@ -1,12 +1,13 @@
 """A warm launch under Sanitize describes its tensors as a launch through the session would."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 from laneprobe.frontends.triton.tensor_arguments import Pointers
-from laneprobe.frontends.triton.tensor_layouts import LayoutReader
+from laneprobe.frontends.triton.tensor_layouts import LayoutReader, described
 
 SIGNATURE = {"x": "*fp32", "pair": ("*fp32", "i32"), "row_stride": "i32"}
 
@@ -39,12 +40,12 @@ def test_equal_keys_mean_equal_arguments_but_for_addresses_and_histories(pointer
     for number, (first, later) in enumerate(zip(launches(), launches(), strict=True)):
         reader.read(first, key := [])
         keys.add(tuple(key))
-        described, writers = pointers.note_launch(10 * number, pointers.hold(first), [1]), []
+        arguments, writers = pointers.note_launch(10 * number, pointers.hold(first), [1]), []
         for dispatch in range(10 * number + 1, 10 * number + 4):
             if dispatch % 10 == 3:
                 later[1][0].add_(1)
             expected, storages = [held.argument for held in pointers.hold(later)], reader.read(later, own := [])
-            describe = reader.note_launch(dispatch, storages, [1], described)
+            describe = reader.note_launch(dispatch, storages, [1], partial(described, arguments))
             assert own == key and describe() == expected
             writers.append(expected[1].writer)
         # PyTorch has written to the tensor before the last.

@@ -88,14 +88,14 @@ class ProfileBuilder:
     def add_times(self, rows: Iterable[Sequence[int]]) -> None:
         """Takes the id, the start and the end of dispatches."""
         with self.writing(), self._transaction():
-            change = "UPDATE dispatches SET start_ns = ?2, end_ns = ?3 WHERE id = ?1 AND analyzers NOT NULL"
-            self._database.executemany(change, rows)
+            change = "UPDATE dispatches SET start_ns = ?, end_ns = ? WHERE id = ? AND analyzers NOT NULL"
+            self._database.executemany(change, ((*times, dispatch) for dispatch, *times in rows))
 
     def add_replays(self, rows: Iterable[Sequence[int]]) -> None:
         """Takes the id of each dispatch that a graph captured, the number of its replays, and their nanoseconds."""
         with self.writing(), self._transaction():
-            change = "count = ?2, start_ns = submitted_ns, end_ns = submitted_ns + ?3"
-            self._database.executemany(f"UPDATE dispatches SET {change} WHERE id = ?1", rows)
+            change = "UPDATE dispatches SET count = ?, start_ns = submitted_ns, end_ns = submitted_ns + ? WHERE id = ?"
+            self._database.executemany(change, ((*sums, dispatch) for dispatch, *sums in rows))
 
     def stop_counting(self, process: int, since_ns: int) -> None:
         """Takes a process's later uninstrumented launches from the launch shapes that had been timed by then."""

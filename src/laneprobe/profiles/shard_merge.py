@@ -12,14 +12,14 @@ from laneprobe.profiles.schema import BY_DISPATCH, BY_SITE
 _BATCH_RECORDS = 4096
 _DISPATCH = "INSERT INTO dispatches VALUES (?, ?, ?, 1, ?, ?, ?, ?, NULL, NULL, NULL, NULL, ?, ?)"
 _REPEAT = "INSERT INTO dispatches VALUES (?, ?, ?, 1, ?, ?, ?, ?, NULL, NULL, '[]', NULL, NULL, ?)"
-_TIMED = "UPDATE dispatches SET analyzers = '[]', start_ns = ?2, end_ns = ?3, note = NULL WHERE id = ?1"
-_MEASURED = "UPDATE dispatches SET (analyzers, tally, note, count) = (?2, ?3, ?4, ?5) WHERE id = ?1"
-_REVISED = "REPLACE INTO revised SELECT ?1, ?2, ?3, ?4, ?5 WHERE NOT EXISTS (SELECT 1 FROM dispatches WHERE id = ?1)"
+_TIMED = "UPDATE dispatches SET analyzers = '[]', start_ns = ?, end_ns = ?, note = NULL WHERE id = ?"
+_MEASURED = "UPDATE dispatches SET (analyzers, tally, note, count) = (?, ?, ?, ?) WHERE id = ?"
+_REVISED = "REPLACE INTO revised SELECT ?, ?, ?, ?, ? AS number WHERE number NOT IN (SELECT id FROM dispatches)"
 _DOUBTED = "UPDATE dispatches SET note = ? WHERE process = ? AND id > ? AND tally NOT NULL"
 _TEMPORARY = (
     "same (dispatch INTEGER PRIMARY KEY, earlier INTEGER)",
     "known (time_ns INTEGER, dispatch INTEGER PRIMARY KEY, earlier INTEGER)",
-    "revised (dispatch INTEGER PRIMARY KEY, analyzers TEXT, tally INTEGER, note TEXT, count INTEGER)",
+    "revised (analyzers TEXT, tally INTEGER, note TEXT, count INTEGER, dispatch INTEGER PRIMARY KEY)",
 )
 _COPYING = (
     # An earlier dispatch may itself have turned out the same as a third.
@@ -65,8 +65,7 @@ class ShardMerge:
             self._database.execute(f"CREATE TEMP TABLE {table}")
         for process, records in shards.read_all(folder):
             self._merge_shard(process, records)
-        known = "INSERT OR IGNORE INTO known SELECT ?1, ?2, ?3 WHERE ?1 AND ?2"
-        self._database.executemany(known, shards.known_launches(folder))
+        self._database.executemany("INSERT OR IGNORE INTO known VALUES (?, ?, ?)", shards.known_launches(folder))
         for statement in _COPYING:
             self._database.execute(statement)
         known_counts.complete(self._database, self._partial)
@@ -82,7 +81,7 @@ class ShardMerge:
                     note = rest[5] or shards.UNFINISHED
                     batch[_DISPATCH].append((first, process, kernels + rest[0], *rest[1:5], note, rank))
                 case "measured":
-                    batch[_MEASURED].append((first, *rest))
+                    batch[_MEASURED].append((*rest, first))
                     last_run = max(last_run, first)
                 case "memory_counts":
                     self._add(kind, [(first, *row) for row in rest[0]])
@@ -94,7 +93,7 @@ class ShardMerge:
                     batch[_REPEAT].append((first, process, kernels + rest[0], *rest[1:5], rank))
                     self._add("dispatch_shapes", [(first, *rest[5:])])
                 case "timed":
-                    batch[_TIMED].append((first, *rest))
+                    batch[_TIMED].append((*rest, first))
                 case "same":
                     self._add(kind, first, "REPLACE")
                     last_run = max(last_run, max(first)[0] * all(rest))

@@ -290,11 +290,11 @@ def was_cut_short(folder: Path) -> bool:
 
 
 def known_launches(folder: Path) -> Iterator[tuple[int, ...]]:
-    """The time, the dispatch and the earlier dispatch of each, among records that are all 0."""
+    """The time, the dispatch and the earlier dispatch of each."""
     for path in folder.glob(f"*{_KNOWN_SUFFIX}"):
         with path.open("rb") as file:
             while len(window := file.read(_WINDOW_BYTES)) == _WINDOW_BYTES:
-                yield from _KNOWN.iter_unpack(window)
+                yield from filter(all, _KNOWN.iter_unpack(window))
 
 
 def read_all(folder: Path) -> Iterator[tuple[int, Iterator[list[Any]]]]:

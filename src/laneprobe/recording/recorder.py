@@ -6,6 +6,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -54,6 +55,11 @@ class KernelInfo:
     origin: records.Origin | None = None
     find_maker: Callable[[Site], Maker] | None = None
     find_passage: sources.FindPassage = sources.read_passage
+
+    @cached_property
+    def finders(self) -> tuple[sources.FindPassage, records.Origin | None]:
+        """What a fault needs of it. One tuple serves all dispatches."""
+        return self.find_passage, self.origin
 
 
 class Recorder:
@@ -109,7 +115,7 @@ class Recorder:
             return dispatch
 
     def _await_faults(self, dispatch: int, kernel: KernelInfo) -> None:
-        self._finders[dispatch] = kernel.find_passage, kernel.origin
+        self._finders[dispatch] = kernel.finders
         if len(self._finders) > _AWAITED_DISPATCHES:
             self._finders.popitem(last=False)
 

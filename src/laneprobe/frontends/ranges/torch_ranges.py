@@ -8,6 +8,13 @@ from typing import Any
 from laneprobe.frontends.patches import patch, replacing
 from laneprobe.frontends.ranges.tracker import NVTX, Tracker, label_of, running_tracker
 
+
+class _Thread(threading.local):
+    is_waiting = False
+    """Asking for the thread's id instead would be a system call at each launch."""
+
+
+_own = _Thread()
 _waiting: list[int] = []
 """The threads that are in `backward` or `grad`."""
 waiting_listeners: list[Callable[[int], object]] = []
@@ -77,11 +84,13 @@ def follow_backward() -> None:
             if _is_in_backward():
                 return original(*arguments, **named)
             _waiting.append(thread := threading.get_native_id())
+            _own.is_waiting = True
             _tell_waiting()
             try:
                 return original(*arguments, **named)
             finally:
                 _waiting.remove(thread)
+                _own.is_waiting = False
                 _tell_waiting()
 
 
@@ -98,4 +107,4 @@ def _is_in_backward() -> bool:
 def served_thread() -> int:
     """The thread whose `backward` this one is running, or 0. With several at once, there is no telling."""
     waiting = _waiting[:]
-    return waiting[0] if len(waiting) == 1 and waiting[0] != threading.get_native_id() and _is_in_backward() else 0
+    return waiting[0] if len(waiting) == 1 and _is_in_backward() and not _own.is_waiting else 0

@@ -1,8 +1,9 @@
 """A warm launch's tensors under Sanitize. Its key holds their layouts, and only a fault has them described."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial, reduce
+from functools import reduce
 from operator import getitem
+from types import MethodType
 from typing import Any
 
 from laneprobe.frontends.torch.values.link import Link
@@ -11,6 +12,7 @@ from laneprobe.measurements.faults import Argument, EarlierLaunch
 
 Storages = list[tuple[Any, int, int]]
 """For each pointer: its tensor's storage, the start of that, and PyTorch's count of writes to the tensor."""
+Describe = Callable[[Sequence[Any]], list[Argument]]
 
 
 class LayoutReader:
@@ -39,11 +41,11 @@ class LayoutReader:
         return storages
 
     def note_launch(
-        self, dispatch: int, storages: Storages, written: Sequence[int], first: Sequence[Argument]
+        self, dispatch: int, storages: Storages, written: Sequence[int], describe: Describe
     ) -> Callable[[], list[Argument]]:
         """Adds the launch to its storages' histories, and gives what describes its arguments as they were before.
 
-        `first` has those of a launch with the same layouts. The result holds no tensor.
+        `describe` is `described` for a launch with the same layouts. The result holds no tensor.
         """
         launch, histories, before = EarlierLaunch(self._name, dispatch), [], list[Any]()
         for storage, start, version in storages:
@@ -55,10 +57,12 @@ class LayoutReader:
             histories[slot].writer, histories[slot].version = launch, storages[slot][2]
         if Link.observer:
             Link.observer.note_launch(dispatch, [own[0] for own in storages], [storages[slot][0] for slot in written])
-        return partial(_described, first, before)
+        # Thousands are kept, and a `partial` would give the garbage collector three times the objects.
+        return MethodType(describe, tuple(before))
 
 
-def _described(first: Sequence[Argument], before: Sequence[Any]) -> list[Argument]:
+def described(first: Sequence[Argument], before: Sequence[Any]) -> list[Argument]:
+    """One launch's arguments, with another's start, writer and previous launch for each."""
     return list(map(_moved, first, before[::3], before[1::3], before[2::3]))
 
 

@@ -18,7 +18,7 @@ from laneprobe import notes
 from laneprobe.engines.base import TICKET_MASK, InstrumentedKernel, Launch, ScreenedLaunch
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.triton.tensor_arguments import Pointers
-from laneprobe.frontends.triton.tensor_layouts import LayoutReader, Storages
+from laneprobe.frontends.triton.tensor_layouts import LayoutReader, Storages, described
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.recording.recorder import Recorder
 from laneprobe.session.modes import mode
@@ -184,9 +184,10 @@ def _screened_entry(
     word, expect, first = screened.word, screened.expect, [*filter(None, screened.arguments)]
     # The slots after the parameters' are no tensors.
     written = [slot for slot in screened.written if slot < len(first)]
+    describe = partial(described, first)
 
     def run(start: Start, values: Values, dispatch: int, storages: Storages) -> None:
-        expect(ticket := dispatch & TICKET_MASK, dispatch, layouts.note_launch(dispatch, storages, written, first))
+        expect(ticket := dispatch & TICKET_MASK, dispatch, layouts.note_launch(dispatch, storages, written, describe))
         start(word + ticket, values)
 
     return _Entry(partial(recorder.again, screened.like, 0, launch.kernel), starter(screened.function), run)
