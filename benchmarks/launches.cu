@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <vector>
 
-constexpr int CALLS = 1000, N = 1 << 14;
+constexpr int CALLS = 1000, NODES = 20, N = 1 << 14;
 __constant__ float factor;
 
 __global__ void advance(const float* in, float* out, float time) { out[threadIdx.x] = in[threadIdx.x] + time; }
@@ -49,5 +49,11 @@ int main() {
   measure("and_copy", [&](int at) { same(at), cudaMemcpy(&result, buffers[1], 4, cudaMemcpyDeviceToHost); });
   measure("and_fill", [&](int at) { cudaMemsetAsync(buffers[1], 0, 128), same(at); });
   measure("and_malloc", [&](int) { cudaMallocAsync(&block, 128, 0), row<<<1, 32>>>(block, 0), cudaFreeAsync(block, 0); });
+  cudaGraph_t graph;
+  cudaGraphExec_t replay;
+  cudaStreamBeginCapture(streams[0], cudaStreamCaptureModeGlobal);
+  for (int at = 0; at < NODES; at++) advance<<<1, 32, 0, streams[0]>>>(buffers[at % 2], buffers[1 - at % 2], at);
+  cudaStreamEndCapture(streams[0], &graph), cudaGraphInstantiate(&replay, graph);
+  measure("graph_node", [&](int at) { at % NODES || cudaGraphLaunch(replay, streams[0]); });
   return cudaDeviceSynchronize();
 }

@@ -62,13 +62,19 @@ def sanitizers():
 
 
 def cuda():
+    tools = {"original": [], "MemoryAnalysis": under("MemoryAnalysis"), "Sanitize": under("Sanitize")}
+    tools["all probed"] = ["env", "LANEPROBE_PROBE_ALL=1", *under("MemoryAnalysis")]
+    cuda_table("kernels.cu", "10 launches", tools)
+    cuda_table("launches.cu", "1,000 calls", tools | {"Performance": under("Performance")})
+
+
+def cuda_table(source, each_round, tools):
     with tempfile.TemporaryDirectory() as folder:
-        program = f"{folder}/kernels"
-        run(["nvcc", "-O2", "-lineinfo", "-arch=sm_90", Path(__file__).with_name("kernels.cu"), "-o", program])
-        tools = {"original": [], **{name: under(name) for name in ("MemoryAnalysis", "Sanitize")}}
+        program = f"{folder}/program"
+        run(["nvcc", "-O2", "-lineinfo", "-arch=sm_90", Path(__file__).with_name(source), "-o", program])
         texts = [subprocess.check_output([*tool, program], text=True) for tool in tools.values()]
-    print("kernels.cu, microseconds, median of 7 rounds of 10 launches")
-    print(f"{'':<12}" + "".join(f"{name:>22}" for name in tools))
+    print(f"{source}, microseconds, median of 7 rounds of {each_round}")
+    print(f"{'':<16}" + "".join(f"{name:>20}" for name in tools))
     for lines in zip(*map(str.splitlines, texts), strict=True):
         times = [float(line.split()[1]) for line in lines]
-        print(f"{lines[0].split()[0]:<12}" + "".join(f"{one:>14.1f}{one / times[0]:>8.2f}" for one in times))
+        print(f"{lines[0].split()[0]:<16}" + "".join(f"{taken:>12.1f}{taken / times[0]:>8.2f}" for taken in times))

@@ -60,8 +60,8 @@ int main() {
     push(0, label);
     float* scratch;
     gpu(Malloc)(&scratch, 4 * N);
-    advance<<<2, N / 2>>>(now, scratch, is_faulty ? 0 : round + 1);
-    advance<<<1 + round % 2, N / 2>>>(now, next, round + 2);
+    advance<<<2, N / 2>>>(now, scratch, round + 1);
+    advance<<<1 + round % 2, N / 2>>>(now, next, is_faulty ? 0 : round + 2);
     scatter<<<1, N>>>(places, round);
     gather<<<1, N>>>(next, places, scratch);
     pop(0);

@@ -3,15 +3,14 @@
 import struct
 from collections.abc import Callable
 from ctypes import c_ubyte, c_void_p
-from functools import cached_property
 
 from laneprobe.drivers import cuda
-from laneprobe.engines.base import Launch
+from laneprobe.engines.recipe import Call
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.cuda.driver.layouts import STRUCTURES
-from laneprobe.frontends.cuda.launch import CLUSTER, COOPERATIVE, CudaLaunchCall, packed_configuration, read_launch
+from laneprobe.frontends.cuda.launch import CLUSTER, COOPERATIVE, configuration_of
+from laneprobe.frontends.cuda.remote_driver import RemoteLink
 from laneprobe.frontends.native.graph_copy import GraphRuntime, KernelNode
-from laneprobe.frontends.native.process import Process
 from laneprobe.recording.recorder import KernelInfo
 
 _PARAMETERS, _DEVICE_UPDATABLE = STRUCTURES["CUDA_KERNEL_NODE_PARAMS"], 13
@@ -23,17 +22,19 @@ class CudaGraphRuntime(GraphRuntime):
 
     def __init__(
         self,
-        program: Process,
+        link: RemoteLink,
         known_handle: Callable[[int, int], int],
         info: Callable[[int], KernelInfo],
-        describe: Callable[[CudaLaunchCall], Launch],
     ) -> None:
         """`known_handle` gives the handle under which the helper knows a node's function and kernel."""
-        self._program, self._known_handle, self._info, self._describe = program, known_handle, info, describe
+        self._link, self._known_handle, self._info = link, known_handle, info
 
     def status(self, name: str, *arguments: int | bytearray) -> int:
         passed = [c_void_p(it) if isinstance(it, int) else (c_ubyte * len(it)).from_buffer(it) for it in arguments]
         return cuda.status_of(_SYMBOLS.get(name, name), *passed)
+
+    def function(self, name: str) -> int:
+        return self._link.address_of(name)
 
     def edges(self, graph: int) -> list[tuple[int, ...]]:
         """An edge's data can only let a node start earlier, so it is not needed."""
@@ -66,17 +67,9 @@ class CudaGraphRuntime(GraphRuntime):
     def info(self, kernel: KernelNode) -> KernelInfo:
         return self._info(kernel.function)
 
-    @cached_property
-    def _configuration(self) -> int:
-        return self._program.share(1)
-
-    def launch(self, kernel: KernelNode, stream: int) -> Launch:
-        if kernel.context not in (0, self.number("StreamGetCtx", stream)):
+    def launch(self, kernel: KernelNode, stream: int) -> Call:
+        if kernel.context and kernel.context != self.number("StreamGetCtx", stream):
             raise LaneprobeError("its graph was launched in a stream of another GPU or context")
-        call = CudaLaunchCall(
-            "cuLaunchKernelEx", (), kernel.function, kernel.grid, kernel.block, kernel.shared_bytes, stream,
-            kernel.is_cooperative, cluster=kernel.cluster,
-        )  # fmt: skip
-        self._program.write(self._configuration, packed_configuration(call, self._configuration))
-        words = self._configuration, kernel.function, kernel.values, kernel.extra
-        return self._describe(read_launch(self._program, call.call, words))
+        return Call(
+            "cuLaunchKernelEx", [configuration_of(kernel, stream), kernel.function, kernel.values, kernel.extra]
+        )

@@ -38,7 +38,7 @@ class CudaHelper(GpuHelper[CudaImage]):
         self._library_kernels: set[int] = set()
         self._has_xla = False
         self._graph_runtime = CudaGraphRuntime(
-            program, self._known_handle, lambda handle: self._kernel_at(handle).info, self._describe
+            self._link, self._known_handle, lambda handle: self._kernel_at(handle).info
         )
 
     def answer(self, name: str, words: Words) -> int:
@@ -51,12 +51,7 @@ class CudaHelper(GpuHelper[CudaImage]):
             self._reset()
         return answer
 
-    def _function(self, name: str) -> int:
-        return self._link.address_of(name)
-
     def _launch(self, name: str, words: Words) -> bool:
-        if name.startswith("cuGraphLaunch"):
-            return self.graphs.replay(words[0], words[1] or cuda.PER_THREAD_STREAM * name.endswith("_ptsz"))
         call = read_launch(self.program, name, words)
         if self._has_xla and is_autotuning(self._symbol_of(call.kernel), self.session.watch.position().ranges):
             say_once("the trials of XLA's autotuning run as they are, and are left out of the report")

@@ -12,13 +12,14 @@ from laneprobe.drivers.cuda import PER_THREAD_STREAM
 from laneprobe.engines.base import LaunchInputs
 from laneprobe.engines.host_launch import HostLaunch
 from laneprobe.engines.kernel_code import PtxCode
-from laneprobe.engines.recipe import Call, Late
+from laneprobe.engines.recipe import Call, Late, Value
 from laneprobe.engines.sink import Grid
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.cuda.arguments import Word
 from laneprobe.frontends.cuda.images import CudaImage
 from laneprobe.frontends.cuda.loaded_kernel import LoadedKernel
 from laneprobe.frontends.cuda.tensor_maps import TensorMaps
+from laneprobe.frontends.native.graph_copy import KernelNode
 from laneprobe.frontends.native.helper import GpuHelper, NativeKernel
 from laneprobe.frontends.native.launch import FindAllocation, NativeLaunch, Signature
 from laneprobe.frontends.native.process import Process
@@ -86,13 +87,12 @@ def read_launch(program: Process, call: str, words: Sequence[int]) -> CudaLaunch
     return CudaLaunchCall(call, words, kernel, *shape, stream, is_cooperative, values, extra, cluster)
 
 
-def packed_configuration(call: CudaLaunchCall, address: int) -> bytes:
-    """A `CUlaunchConfig` that is to lie at an address, and its attributes after it."""
-    attributes = [_ATTRIBUTE.pack(COOPERATIVE, 1, 0, 0)] * call.is_cooperative
-    attributes += [_ATTRIBUTE.pack(CLUSTER, *call.cluster)] if call.cluster else []
-    start = _CONFIG.size + -_CONFIG.size % 8
-    fields = *call.grid, *call.block, call.dynamic_bytes, call.stream, address + start, len(attributes)
-    return _CONFIG.pack(*fields).ljust(start, b"\0") + b"".join(attributes)
+def configuration_of(kernel: KernelNode, stream: int) -> list[Value]:
+    """The words of a `CUlaunchConfig` for a graph's node."""
+    attributes = [_ATTRIBUTE.pack(COOPERATIVE, 1, 0, 0)] * kernel.is_cooperative
+    attributes += [_ATTRIBUTE.pack(CLUSTER, *kernel.cluster)] if kernel.cluster else []
+    sizes = memoryview(struct.pack("<7I4x", *kernel.grid, *kernel.block, kernel.shared_bytes)).cast("Q")
+    return [*sizes, stream, [*memoryview(b"".join(attributes)).cast("Q")], len(attributes)]
 
 
 def argument_values(program: Process, launch: CudaLaunchCall, parameters: Sequence[PtxParameter]) -> list[bytes]:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from laneprobe.engines.base import Launch
+from laneprobe.engines.recipe import Call
 from laneprobe.engines.sink import Grid
 from laneprobe.errors import DriverError, LaneprobeError
 from laneprobe.frontends.native.graph_order import serial_order
@@ -49,6 +49,10 @@ class GraphRuntime(ABC):
     def status(self, name: str, *arguments: int | bytearray) -> int: ...
 
     @abstractmethod
+    def function(self, name: str) -> int:
+        """The address of the runtime's own function in the program."""
+
+    @abstractmethod
     def edges(self, graph: int) -> list[tuple[int, ...]]:
         """Pairs of a node and one that depends on it."""
 
@@ -59,7 +63,7 @@ class GraphRuntime(ABC):
     def info(self, kernel: KernelNode) -> KernelInfo: ...
 
     @abstractmethod
-    def launch(self, kernel: KernelNode, stream: int) -> Launch:
+    def launch(self, kernel: KernelNode, stream: int) -> Call:
         """An ordinary launch that does the same. Raises `LaneprobeError` if there is none."""
 
     def call(self, name: str, *arguments: int | bytearray) -> None:

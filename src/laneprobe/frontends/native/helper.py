@@ -29,6 +29,7 @@ from laneprobe.session.repetition import repetition_of
 from laneprobe.session.session import Session
 
 RUN_ORIGINAL, LAUNCHED, STOP = range(3)
+_PER_THREAD_STREAM = 2
 _SPARE_BYTES = 256
 """`MARGIN` in `c/interposing.h`."""
 _GRAPH_MEMORY = "reads of unwritten memory that a graph allocates, which --uninitialized cannot fill"
@@ -55,7 +56,7 @@ class GpuHelper(ABC, Generic[_Binary]):
     def __init__(self, program: Process, session: Session) -> None:
         self.program, self.session, self._memory = program, session, ProgramMemory()
         self.bounds = Allocations(self.allocation_at)
-        self.plans = Plans(program, session, self.bounds, self._function)
+        self.plans = Plans(program, session, self.bounds, lambda name: self._graph_runtime.function(name))
         self._has_new_variables = False
         self._kernels: dict[tuple[_Binary | None, int | str], NativeKernel[_Binary]] = {}
 
@@ -65,10 +66,6 @@ class GpuHelper(ABC, Generic[_Binary]):
             channel.serve(self.answer, self.plans.read_journal)
         finally:
             self.plans.settle()
-
-    @abstractmethod
-    def _function(self, name: str) -> int:
-        """The address of one of the runtime's own functions in the program."""
 
     def note_variables(self, binary: _Binary | None, variables: Iterable[tuple[int, int]]) -> None:
         """Takes the address and the size of each."""
@@ -131,7 +128,7 @@ class GpuHelper(ABC, Generic[_Binary]):
     @cached_property
     def graphs(self) -> GraphReplays:
         python = "it is a Python program's" * self._is_python
-        return GraphReplays(self._graph_runtime, self.session, lambda: python or self._graph_obstacle)
+        return GraphReplays(self._graph_runtime, self.program, self.session, lambda: python or self._graph_obstacle)
 
     @cached_property
     def _is_python(self) -> bool:
@@ -155,6 +152,10 @@ class GpuHelper(ABC, Generic[_Binary]):
 
     def answer(self, name: str, words: Words) -> int:
         try:
+            if "GraphLaunch" in name:
+                return self.graphs.replay(words[0], words[1] or _PER_THREAD_STREAM * name.endswith(("_ptsz", "_spt")))
+            if name == "step_failed":
+                return LAUNCHED if self.graphs.make_up_for(*words[:3]) else RUN_ORIGINAL
             if "Launch" in name:
                 has_started = self._launch(name, words)
                 self._share_variables()

@@ -3,19 +3,19 @@
 import ctypes
 import mmap
 import os
-import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from ctypes import c_uint64
 from itertools import count
 
 from laneprobe.arrays import Array
-from laneprobe.engines.recipe import Call, Known, Late, Recipe, Screened, Value
+from laneprobe.engines.recipe import Area, Call, Known, Late, Recipe, Screened
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.native.allocations import Allocations
 from laneprobe.frontends.native.channel import WORDS
 from laneprobe.frontends.native.journal import RING_BYTES, C, FollowedPlan, Journal
 from laneprobe.frontends.native.launch import NativeLaunch, Signature
-from laneprobe.frontends.native.process import WORD_MASK, Process, window
+from laneprobe.frontends.native.process import Process, window
+from laneprobe.frontends.native.shared_words import MemoryFull, SharedWords, packed, step
 from laneprobe.frontends.ranges.watch import RangeFilter
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.session.repetition import Repetition
@@ -30,43 +30,6 @@ _PATIENCE = 1 << 24
 """The threads that a key has run when a round trip, which may get it screened, costs little beside them."""
 _BUSY_SECONDS, _IDLE_SECONDS = 0.001, 0.02
 _SOURCES = {"values": C.SOURCE_VALUES, "ticket": C.SOURCE_TICKET, "call": C.SOURCE_CALL}
-
-_Patch = tuple[int, int, int]
-
-
-class _MemoryFull(Exception):
-    """The plans that are there must make room."""
-
-
-class _PlanMemory:
-    """Memory that the program has at the same address. What is put there stays until `clear`."""
-
-    def __init__(self, program: Process) -> None:
-        self._start = self._free = program.share(_MEMORY_BYTES)
-
-    def clear(self) -> None:
-        self._free = self._start
-
-    def put(self, data: bytes | Struct) -> int:
-        data, address = bytes(data), self._free
-        if address + len(data) + 8 > self._start + _MEMORY_BYTES:
-            raise _MemoryFull
-        self._free += len(data) + -len(data) % 8
-        window(address, len(data))[:] = data
-        return address
-
-    def put_words(self, words: Sequence[int]) -> int:
-        return self.put(struct.pack(f"{len(words)}Q", *(word & WORD_MASK for word in words)))
-
-    def put_values(
-        self, values: Sequence[Value], resolve: Callable[[Late], int | tuple[int, int]], patches: list[_Patch]
-    ) -> int:
-        """`resolve` gives a late word's value, or its source and its addend. Those go into `patches`."""
-        flat = (self.put_values(value, resolve, patches) if isinstance(value, list) else value for value in values)
-        words = [resolve(value) if isinstance(value, Late) else value for value in flat]
-        address = self.put_words([word if isinstance(word, int) else 0 for word in words])
-        patches += [(address + 8 * at, *word) for at, word in enumerate(words) if not isinstance(word, int)]
-        return address
 
 
 class Plans:
@@ -111,7 +74,7 @@ class Plans:
         """A plan for the launches like the one that the program is waiting in. Raises `LaneprobeError`."""
         try:
             self._offer(self._journal or self._open(), launch, repetition)
-        except _MemoryFull:
+        except MemoryFull:
             self.drop()
         except (OSError, MemoryError):
             self.is_on = False
@@ -119,7 +82,7 @@ class Plans:
     def _open(self) -> Journal:
         ranges = RangeFilter((), False)
         journal = Journal(self._session, self._allocations, lambda text: ranges.position_of(text).ranges)
-        self._memory = _PlanMemory(self._program)
+        self._memory = SharedWords(self._program, _MEMORY_BYTES)
         if not (address := self._program.map_too(journal.words)):
             raise MemoryError
         self._program.call("laneprobe_set_journal", address)
@@ -168,8 +131,8 @@ class Plans:
         parameters, words = tuple(signature.parameters), tuple(signature.words)
         if (key := (parameters, words, *masks.items(), *fields.items())) not in self._forms:
             form = C.KeyForm(parameter_count=len(parameters), pointer_count=len(words), **fields)
-            form.parameters = self._memory.put_words([number for parameter in parameters for number in parameter])
-            form.pointers = self._memory.put_words([parameters[at][0] + offset for at, offset in words])
+            form.parameters = self._memory.put_values([number for parameter in parameters for number in parameter])
+            form.pointers = self._memory.put_values([parameters[at][0] + offset for at, offset in words])
             form.argument_bytes = _size_of(signature)
             mask = sum((bits % (1 << 8 * parameters[at][1])) << 8 * parameters[at][0] for at, bits in masks.items())
             form.mask = self._memory.put(mask.to_bytes(form.argument_bytes, "little"))
@@ -205,45 +168,45 @@ class Plans:
     def _add_steps(
         self, plan: Struct, journal: Journal, launch: NativeLaunch, recipe: Recipe, signature: Signature
     ) -> None:
-        memory, area, patches = self._memory, recipe.area, list[_Patch]()
+        memory, area, patches = self._memory, recipe.area, list[int]()
         if area and area.size > RING_BYTES // 8:
             raise LaneprobeError("its results do not fit the journal")
 
-        def resolve(late: Late) -> int | tuple[int, int]:
-            if late.source in ("start", "end"):
-                return self._bound(late, signature)
-            if not (area and area.pin and late.source == "area"):
-                return _SOURCES[late.source] + late.which, late.addend
-            if area.pin not in self._pinned:
-                self._pinned[area.pin] = area.pin(journal.words)
-            return C.SOURCE_AREA, self._pinned[area.pin] + late.addend
+        def put_late(late: Late, address: int) -> None:
+            source, addend = self._source_of(late, signature, area, journal)
+            if source is None:
+                window(address, 8)[:] = packed([addend])
+            else:
+                patches.extend((address, source, addend))
 
         functions = [*filter(None, (recipe.function, recipe.follower))]
         before = [*(call for function in functions for call in launch.preparations(function)), *recipe.before]
         launches = [launch.planned_call(function, Late("values", at)) for at, function in enumerate(functions)]
         calls = [*before, *(launches or [Call("", ())]), *recipe.after]
-        steps = [
-            value
-            for name, words in calls
-            for value in (self._find(name) if name else 0, *words, *[0] * (WORDS - len(words)))
-        ]
-        plan.steps, plan.step_count, plan.launching_step = (
-            memory.put_values(steps, resolve, patches),
-            len(calls),
-            len(before),
-        )
-        plan.argument = memory.put_values(recipe.argument, resolve, patches)
+        steps = (word for name, words in calls for word in step(self._find(name) if name else 0, words))
+        plan.steps, plan.step_count, plan.launching_step = memory.put_values(steps, put_late), len(calls), len(before)
+        plan.argument = memory.put_values(recipe.argument, put_late)
         if area:
-            plan.opening, plan.opening_bytes = memory.put_values(area.opening, resolve, patches), 8 * len(area.opening)
+            plan.opening, plan.opening_bytes = memory.put_values(area.opening, put_late), 8 * len(area.opening)
             plan.area_bytes = area.size + -area.size % _AREA_ALIGNMENT
-        plan.patches, plan.patch_count = memory.put_words([word for patch in patches for word in patch]), len(patches)
+        plan.patches, plan.patch_count = memory.put_values(patches), 8 * len(patches) // ctypes.sizeof(C.Patch)
 
-    def _bound(self, late: Late, signature: Signature) -> int | tuple[int, int]:
+    def _source_of(
+        self, late: Late, signature: Signature, area: Area | None, journal: Journal
+    ) -> tuple[int | None, int]:
+        """The source and the addend of a late word's patch. With no source, the addend is all of it."""
+        if late.source in _SOURCES:
+            return _SOURCES[late.source] + late.which, late.addend
+        if late.source == "area":
+            assert area and area.pin
+            if area.pin not in self._pinned:
+                self._pinned[area.pin] = area.pin(journal.words)
+            return C.SOURCE_AREA, self._pinned[area.pin] + late.addend
         slot, is_end = signature.slots[late.which], late.source == "end"
         if not (extent := self._allocations.extent_of(slot, signature.values)):
-            return late.otherwise
+            return None, late.otherwise
         if slot.position >= len(signature.parameters):
-            return extent.end if is_end else extent.start
+            return None, extent.end if is_end else extent.start
         words = ctypes.sizeof(C.Extent) // 8 * signature.words.index((slot.position, slot.offset))
         return C.SOURCE_CALL + WORDS + words + is_end, late.addend
 

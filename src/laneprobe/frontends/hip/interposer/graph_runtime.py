@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from laneprobe.engines.base import Launch
+from laneprobe.engines.recipe import Call
 from laneprobe.errors import LaneprobeError
-from laneprobe.frontends.hip.interposer.launch import Call, HipLaunchCall, call_for
+from laneprobe.frontends.hip.interposer.launch import HipLaunchCall, call_for
 from laneprobe.frontends.hip.interposer.runtime import RemoteRuntime
 from laneprobe.frontends.hip.runtime.layouts import CONSTANTS, STRUCTURES
 from laneprobe.frontends.native.graph_copy import GraphRuntime, KernelNode
@@ -22,10 +22,9 @@ class HipGraphRuntime(GraphRuntime):
         runtime: RemoteRuntime,
         is_of_module: Callable[[int], bool | None],
         info: Callable[[int], KernelInfo],
-        describe: Callable[[HipLaunchCall, Call], Launch],
     ) -> None:
         """`is_of_module` tells a `hipFunction_t` from a kernel's handle on the host, or gives None."""
-        self._runtime, self._is_of_module, self._info, self._describe = runtime, is_of_module, info, describe
+        self._runtime, self._is_of_module, self._info = runtime, is_of_module, info
         self._cooperative: set[int] = set()
         self._unrepeatable: set[int] = set()
 
@@ -39,6 +38,9 @@ class HipGraphRuntime(GraphRuntime):
 
     def status(self, name: str, *arguments: int | bytearray) -> int:
         return self._runtime.status(name, *arguments)
+
+    def function(self, name: str) -> int:
+        return self._runtime.function(name)
 
     def edges(self, graph: int) -> list[tuple[int, ...]]:
         return self.listed("GraphGetEdges", graph, 2)
@@ -54,7 +56,7 @@ class HipGraphRuntime(GraphRuntime):
     def info(self, kernel: KernelNode) -> KernelInfo:
         return self._info(kernel.function)
 
-    def launch(self, kernel: KernelNode, stream: int) -> Launch:
+    def launch(self, kernel: KernelNode, stream: int) -> Call:
         function, grid, block, shared_bytes, values, extra, is_cooperative, *_ = kernel
         if (is_of_module := self._is_of_module(function)) is None:
             raise LaneprobeError("laneprobe did not see its code being loaded")
@@ -63,7 +65,7 @@ class HipGraphRuntime(GraphRuntime):
         call = HipLaunchCall(function, grid, block, shared_bytes, stream, values, extra, is_cooperative=is_cooperative)
         if is_of_module:
             name, words = call_for(call, function, values)
-            return self._describe(call, (name, (*words[:10], extra)))
+            return Call(name, (*words[:10], extra))
         sizes = grid[0] | grid[1] << 32, grid[2], block[0] | block[1] << 32, block[2]
         name = "hipLaunchCooperativeKernel" if is_cooperative else "hipLaunchKernel"
-        return self._describe(call, (name, (function, *sizes, values, shared_bytes, stream)))
+        return Call(name, (function, *sizes, values, shared_bytes, stream))

@@ -17,8 +17,6 @@ from laneprobe.isa.demangler import demangled
 from laneprobe.session.session import Session
 from laneprobe.session.settings import Settings
 
-_PER_THREAD_STREAM = 2
-
 
 class HipHelper(GpuHelper[GpuBinary]):
     def __init__(self, program: Process, session: Session) -> None:
@@ -35,17 +33,11 @@ class HipHelper(GpuHelper[GpuBinary]):
             self._runtime,
             lambda function: function in self._module_functions if function in self._functions else None,
             lambda function: self._kernel_at(function, "hipGraphLaunch").info,
-            self._describe,
         )
-
-    def _function(self, name: str) -> int:
-        return self._runtime.function(name)
 
     def _launch(self, name: str, words: Words) -> bool:
         while self._orphans:
             self._runtime.status("hipModuleUnload", self._orphans.pop())
-        if name.startswith("hipGraphLaunch"):
-            return self.graphs.replay(words[0], words[1] or _PER_THREAD_STREAM * name.endswith("_spt"))
         has_started = False
         for call in read_launches(self.program, name, words):
             if self._is_for_replays(call.stream):

@@ -7,6 +7,7 @@
 #define NO_STREAM ((word)-1)
 #define AT(address) (*(word *)(address))
 
+/* Any other answer to a launch is the address of a Replay. */
 enum { ANSWER_RUN_ORIGINAL, ANSWER_LAUNCHED, ANSWER_STOP };
 enum { MOST_POSTED = 1 << 16, MARGIN = 256, ALLOCATING_NODE = 10 };
 
@@ -41,11 +42,24 @@ static int64_t ask(const char *name, const word *words) { return heeded(channel_
 /* Only the results of the helper's own launches need the program's help. */
 static int has_results;
 
+static void replay(word graph, const Replay *replay) {
+  for (word at = 0; at < replay->step_count; at++) {
+    const Step *step = &replay->steps[at];
+    channel_is_busy = !step->is_interposed;
+    u32 status = step->function ? run((function)step->function, step->words) : 0;
+    if (status) channel_is_busy = 1, clear_error();
+    channel_is_busy = 0;
+    if ((status || !step->function) && ask("step_failed", WORDS(graph, at, status)) != ANSWER_LAUNCHED) return;
+  }
+}
+
 /* Whether the kernel has started. If not, the program's own call is still to be made. */
 static int offer_launch(const char *name, const word *words, struct launch *launch) {
-  int has_asked, has_started = heeded(launch_or_ask(name, words, launch, &has_asked)) == ANSWER_LAUNCHED;
-  if (has_asked && has_started) __atomic_store_n(&has_results, 1, __ATOMIC_RELAXED);
-  return has_started;
+  int has_asked;
+  int64_t answer = heeded(launch_or_ask(name, words, launch, &has_asked));
+  if (has_asked && answer == ANSWER_LAUNCHED) __atomic_store_n(&has_results, 1, __ATOMIC_RELAXED);
+  if (answer > ANSWER_STOP) replay(words[0], (const Replay *)answer);
+  return answer > ANSWER_RUN_ORIGINAL;
 }
 
 /* After a call that waited for the GPU. What has been measured is then kept even if the program aborts. */

@@ -32,10 +32,18 @@ typedef struct {
   u64 source, addend;
 } Patch;
 
-/* A call of the runtime. With no function, it is the program's own call. */
+/* A call of the runtime. In a plan, one with no function is the program's own call. */
 typedef struct {
-  u64 function, words[16];
+  u64 function;
+  u64 is_interposed; /* The function is ours, and takes the call for the program's. */
+  u64 words[16];
 } Step;
+
+/* The calls that stand for a graph's replay. The helper is told of one that fails or has no function. */
+typedef struct {
+  const Step *steps;
+  u64 step_count;
+} Replay;
 
 /* A plan holds while the counter is below `until`, and adds 1 to it. */
 typedef struct {
