@@ -30,6 +30,8 @@ _RELEASES = {
 _SIZES = 16, 13, 36, 37, 38
 """The attributes for the number of SMs, their clock, the memory's clock and bus width, and the L2's size."""
 OLDEST_CAPABILITY = 80
+KERNEL_FAULTS = frozenset((700, 702, 710, *range(714, 720)))
+"""The errors with which a kernel ends its context, such as an illegal address or a failed assertion."""
 NO_TIMING = 2
 PARAMETER_WORDS = 512
 

@@ -32,7 +32,7 @@ def complete(database: sqlite3.Connection, partial: Sequence[PartialTally]) -> N
         own_sites = set(probed)
         known = [
             (site, *(launches * count for count in counts))
-            for site, *counts in rows.get(source, ())
+            for site, *counts in rows.get(source or 0, ())
             if site not in own_sites
         ]
         new = source and whole.setdefault(tuple(sorted(rows.get(tally, []) + known)), tally)

@@ -93,15 +93,8 @@ class IrProver(Prover):
         opcode, parts, operands = made.opcode, made.parts, self._operands(made)
         if opcode == "phi":
             pairs = [split(split(part, " ")[-1][1:-1]) for part in parts]
-            first, *others = (self._kernel.definitions.get(name) for name, _ in pairs)
-            # LLVM may compute one expression on each way, so that it does not matter which was taken.
-            is_arithmetic = first and _PURE.fullmatch(first.opcode)
-            if (
-                first
-                and is_arithmetic
-                and all(other and (other.opcode, other.parts) == (first.opcode, first.parts) for other in others)
-            ):
-                return self._of_instruction(first)
+            if alike := self._common_expression([name for name, _ in pairs]):
+                return self._of_instruction(alike)
             return [Definition([name], mixed=[self._blocks[label]]) for name, label in pairs]
         if opcode == "load":
             return self._of_load(made)
@@ -127,6 +120,12 @@ class IrProver(Prover):
             if second.number is not None:
                 return [Definition([first], mask=second.number)]
         return [Definition(mixed=operands)]
+
+    def _common_expression(self, names: Sequence[str]) -> IrInstruction | None:
+        """LLVM may compute one expression on each way to a phi, so that it does not matter which was taken."""
+        made = [self._kernel.definitions.get(name) for name in names]
+        texts = {instruction and (instruction.opcode, *instruction.parts) for instruction in made}
+        return made[0] if len(texts) == 1 and made[0] and _PURE.fullmatch(made[0].opcode) else None
 
     def _of_load(self, load: IrInstruction) -> list[Definition]:
         """Only a field of an argument and the launch's sizes are fixed."""

@@ -303,7 +303,7 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
                 counters = self._gpus[launch.device or 0].counters
                 self._counts.add_to_graph(dispatch, first, counters, launch.stream, launch.capture)
             else:
-                self.session.recorder.same_results([(dispatch, first)])
+                self.session.recorder.same_results([(dispatch, first)], have_run=False)
 
     def check(
         self, dispatch: int, check: Check, launch: Launch, start: Callable[[int], None], counters: int = 0
@@ -439,8 +439,11 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
         """Waits for all GPUs, and records their results. One that has faulted gives what it had before."""
         for gpu in self._gpus.values():
             with cuda.within(gpu.device.context) as is_there:
-                if is_there and cuda.status_of("cuCtxSynchronize") == 0:
+                status = cuda.status_of("cuCtxSynchronize") if is_there else None
+                if status == 0:
                     gpu.record()
+                elif status in cuda.KERNEL_FAULTS:
+                    self.session.recorder.gpu_fault()
 
     def _finish(self) -> None:
         with self._lock:

@@ -282,16 +282,15 @@ class PtxProver(Prover):
 
     @cached_property
     def _calls(self) -> dict[str, list[tuple[FunctionBody, int]]]:
-        """The calls of each function. One whose address is taken has none, as not all are known."""
+        """The calls of each function. None are given if one goes through a pointer, as it may reach any."""
         calls: dict[str, list[tuple[FunctionBody, int]]] = {}
-        taken = set()
         for body in self._bodies.values():
             for at, statement in enumerate(body.statements):
                 if statement.callee:
-                    calls.setdefault(statement.callee, []).append((body, at))
                     if body.function.register_type(statement.callee):
-                        taken.update(self._bodies)
-        return {name: own for name, own in calls.items() if name not in taken}
+                        return {}
+                    calls.setdefault(statement.callee, []).append((body, at))
+        return calls
 
     @cached_property
     def _split_blocks(self) -> set[tuple[FunctionBody, int]]:

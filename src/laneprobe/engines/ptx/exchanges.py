@@ -104,11 +104,12 @@ class Exchanges:
         if _SYMBOL.fullmatch(name) and not kernel.register_type(name) and self._array in ("", name):
             self._array = name
             return every * _BASE
-        if len(writers := kernel.writers.get(name, ())) != 1 or writers[0].guard or len(writers[0].writes) != 1:
+        if len(writers := kernel.writers.get(name, [])) != 1 or writers[0].guard or len(writers[0].writes) != 1:
             raise _Unknown
-        opcode, operands = writers[0].opcode, list(map(self._value, writers[0].operands[1:]))
-        if opcode == "shfl.sync.idx.b32" and writers[0].operands[2:4] == ("0", "31"):
-            return operands[0][self._threads & -32]
+        (writer,) = writers
+        opcode, operands = writer.opcode, list(map(self._value, writer.operands[1:]))
+        if opcode == "shfl.sync.idx.b32" and writer.operands[2:4] == ("0", "31"):
+            return np.take(operands[0], self._threads & -32)
         if not (form := _ARITHMETIC.fullmatch(opcode)):
             raise _Unknown
         bases = sum(operand // _BASE for operand in operands)
