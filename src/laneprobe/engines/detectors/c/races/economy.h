@@ -3,7 +3,7 @@
 
    At first a storage has both histories and owners. If the proof by owners fails then, histories go on alone.
    Otherwise, once blocks have ended, owners go on alone, and nothing at all if the storage has only been read. Blocks
-   that read each other's atomics are likely to read each other's data later, so they keep their histories. Stored
+   that synchronise are likely to read each other's data later, so they keep their histories. Stored
    values are dropped unless two stores have met, and with them gone, shared memory can be checked by its patterns. */
 
 enum { FEWEST_ACCESSES = 256, FEWEST_STORES = 1024, FEW_BYTES = 1 << 18 };

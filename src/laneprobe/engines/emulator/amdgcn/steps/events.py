@@ -166,7 +166,8 @@ def with_access_events(step: Step, index: int, context: BindContext) -> Step:
         return step
     roles, modifiers = roles_of(instruction, operation), instruction.modifiers.keys()
     kind, scope = C.ACCESS_EVENT if roles.destination or roles.data else C.COPY_EVENT, _scope_bits(instruction)
-    atomicity = context.atomicity(index)
+    # Only a reader of fences asks what is ordered. For the others, equal instructions must give equal events.
+    atomicity = context.atomicity(index) if C.FENCE_EVENT in context.events else "plain"
     if operation.direction == "read/write":
         # There sc0 and glc only ask for the old value.
         is_system = modifiers & {"sc1", "scc"}
