@@ -6,9 +6,11 @@ import sys
 import pytest
 import torch
 from same_counts import count_known_launches, counts_by_dispatch
-from support import SUITE, WORKLOADS
+from support import PYTHON, SUITE, WORKLOADS, measure, write_program
 
 import laneprobe
+from laneprobe.notes import MAY_NOT_HAVE_RUN
+from laneprobe.profiles.shards import UNFINISHED
 
 pytestmark = pytest.mark.gpu
 
@@ -54,3 +56,24 @@ def test_the_suite_launched_directly_and_in_a_graph(monkeypatch):
             graph.replay()
 
     assert check(work, monkeypatch) < 0.3
+
+
+FAULTING = """
+@triton.jit
+def store(x_ptr, offset):
+    tl.store(x_ptr + offset + tl.arange(0, 128), 1.0)
+
+x = torch.zeros(128, device="cuda")
+for offset in 0, 0, 1 << 42:
+    store[(1,)](x, offset)
+torch.cuda.synchronize()
+"""
+
+
+def test_after_an_illegal_address_known_launches_may_not_have_run(tmp_path):
+    done = measure(tmp_path, ["MemoryAnalysis"], "--", PYTHON, write_program(tmp_path, FAULTING), status=1)
+    assert [dispatch.note for dispatch in laneprobe.load(done.profile).dispatches()] == [
+        None,
+        MAY_NOT_HAVE_RUN,
+        UNFINISHED,
+    ]
