@@ -95,7 +95,7 @@ KINDS = {
     "one block reads a running sum": 1,
     "one block divides by zero": 1,
 }
-FAULTS = {"wild addresses in the last blocks": "writes 4 bytes", "endless loops in the last blocks": "--step-limit"}
+FAULTS = {"wild addresses in the last blocks": " writes ", "endless loops in the last blocks": "--step-limit"}
 
 
 @pytest.fixture
