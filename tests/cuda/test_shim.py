@@ -96,6 +96,7 @@ def test_a_plan_gives_way_to_whatever_changes_a_launch(mock, tmp_path):
     asked, planned = ("twin", 0, 1), ("twin", 0, 0)
     assert seen == {
         **dict.fromkeys(("cold", "allowed", "other stream", "resumed", "loaded again", "reset"), asked),
+        "beside another process": asked,
         **dict.fromkeys(("warm", "allowed again", "not captured", "warm again"), planned),
         **dict.fromkeys(("captured", "no copy", "paused"), ("bare", 0, 1)),
         **dict.fromkeys(("fork", "still paused"), ("bare", 0, 0)),
@@ -103,7 +104,7 @@ def test_a_plan_gives_way_to_whatever_changes_a_launch(mock, tmp_path):
         "too large": ("", 1, 1),
     }
     notes = [note.partition(":")[0] for note in done.notes if note != UNFINISHED]
-    assert len(done.notes) == 215 and notes[0] == "it did not run" and "CUDA graph" in notes[1]
+    assert len(done.notes) == 217 and notes[0] == "it did not run" and "CUDA graph" in notes[1]
     assert notes[2:] == ["it ran uninstrumented, because with probes", PAUSED, PAUSED]
 
 

@@ -5,12 +5,9 @@ for what the GPU is to read and to report. The engine reads that later, with no 
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from laneprobe.arrays import Array
-
-if TYPE_CHECKING:
-    from laneprobe.engines.base import Launch
 
 _REMEMBERED_BYTES = 1 << 20
 
@@ -37,8 +34,8 @@ class Call(NamedTuple):
     words: Sequence[Value]
 
 
-Reader = Callable[[int, int, memoryview, Callable[[], "Launch"]], int | None]
-"""Takes a dispatch, the first with its known key or 0, its area, and a way to describe its launch again.
+Reader = Callable[[int, int, memoryview, Callable[[], Any]], int | None]
+"""Takes a dispatch, the first with its known key or 0, its area, and what gives its `Launch` again.
 
 It gives None while the results have not arrived, an earlier dispatch that had the same, or 0 once it has recorded them.
 """

@@ -83,7 +83,7 @@ class ShardWriter:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._kernels = self._dispatches = 0
+        self._kernels = self._dispatches = self._first_number = 0
         self._tallies: dict[object, int] = {}
         self._paths: dict[tuple[str, ...], int] = {}
         self._check_sets: dict[Rows, int] = {}
@@ -257,6 +257,12 @@ class ShardWriter:
         # A line starts with its newline, so that one appended after a torn record still stands alone.
         self._append(b"\n" + _encode(record).encode())
 
+    def takes_turns(self) -> bool:
+        """Whether ids are still taken singly, and another shard has taken one since the first."""
+        if self._counter is None or not 0 < self._dispatches < _NUMBERED_SINGLY:
+            return False
+        return os.fstat(self._counter).st_size >= self._first_number + self._dispatches
+
     def _take_numbers(self) -> int:
         """Reserves dispatch ids, and gives the first. A busy process takes many, so some may stay unused."""
         count = 1 if self._dispatches < _NUMBERED_SINGLY else _NUMBERS_AT_ONCE
@@ -265,7 +271,7 @@ class ShardWriter:
             if self._counter is not None:
                 count = os.write(self._counter, bytes(count))
                 last = os.lseek(self._counter, 0, os.SEEK_CUR)
-                self._numbers = iter(range(last - count + 1, last + 1))
+                self._numbers, self._first_number = iter(range(last - count + 1, last + 1)), self._first_number or last
         except OSError as error:
             self.give_up(error)
         return next(self._numbers, 0)

@@ -141,6 +141,11 @@ class Recorder:
                 self._await_faults(dispatch, checked)
             return dispatch
 
+    def takes_turns(self) -> bool:
+        """Whether dispatches are numbered one by one, in turns with those of another process."""
+        with self._lock:
+            return self._shard.takes_turns()
+
     def shape(self, dispatch: int, kernel: KernelInfo, shape: LaunchShape) -> None:
         """Makes a launch the one that is analysed for its shape."""
         with self._lock:

@@ -63,6 +63,10 @@ class RangeWatch:
         """The position of the thread that is launching."""
         return OUTSIDE
 
+    def position_in(self, answer: bytes) -> Position:
+        """The position that a tracker of ranges once gave."""
+        return OUTSIDE
+
 
 class Session:
     def __init__(self, settings: Settings, watch: RangeWatch | None = None, pid: int | None = None) -> None:

@@ -5,6 +5,7 @@ After each stage it prints its name, its status and its round trips to the helpe
 
 import ctypes
 import os
+import subprocess
 import sys
 import threading
 from ctypes import byref, c_void_p
@@ -44,6 +45,8 @@ def in_child():
 
 load()
 stage("cold")
+if sys.argv[2:]:
+    sys.exit()
 stage("warm")
 stage("threads", on_threads)
 stage("fork", in_child)
@@ -67,3 +70,5 @@ driver.cuModuleUnload(module), load()
 stage("loaded again")
 driver.cuDevicePrimaryCtxRelease_v2(0)
 stage("reset"), stage("warm again")
+subprocess.run([sys.executable, *sys.argv, "once"], stdout=subprocess.DEVNULL, check=True)
+stage("beside another process")

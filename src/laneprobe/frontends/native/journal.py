@@ -85,11 +85,9 @@ class JournaledLaunch(Launch):
 
 
 class Journal:
-    def __init__(self, session: Session, allocations: Allocations, labels_of: Callable[[bytes], tuple[str, ...]]):
-        """`labels_of` reads what the tracker of ranges says of a thread. Raises `OSError`."""
-        self._recorder, self._allocations, self._labels_of = session.recorder, allocations, labels_of
-        # Only a call of the program's can stop it at a fault.
-        self._record_posted = (lambda: None) if session.settings.stop_at_fault else session.engine.record_posted
+    def __init__(self, session: Session, allocations: Allocations) -> None:
+        """Raises `OSError`."""
+        self._session, self._recorder, self._allocations = session, session.recorder, allocations
         self.words = mapped_words(None, (_HEADER_BYTES + RING_BYTES) // 8)
         self.header, self._ring = C.Journal.from_buffer(self.words), self.words.data.cast("B")[_HEADER_BYTES:]
         self.header.ring_bytes, self._position = RING_BYTES, 0
@@ -100,6 +98,7 @@ class Journal:
 
     def read(self) -> bool:
         """Records the new launches, and the results that have arrived. Gives whether there may soon be more."""
+        self.header.is_closed = self._recorder.takes_turns()
         if (end := self.header.written) == self._position and not self._unfinished:
             self._record_posted()
             return False
@@ -116,6 +115,11 @@ class Journal:
             for plan in self._unfinished:
                 plan.waiting.popleft()
             self._read_results()
+
+    def _record_posted(self) -> None:
+        # Only a call of the program's can stop it at a fault.
+        if not self._session.settings.stop_at_fault:
+            self._session.engine.record_posted()
 
     def _read_launches(self, end: int) -> None:
         ring, recorder, first_with_key = self._ring, self._recorder, self.first_with_key
@@ -136,7 +140,9 @@ class Journal:
             data = start + _ENTRY.size
             ranges = data + plan.argument_bytes + _EXTENT.size * len(plan.signature.words)
             if range_bytes:
-                recorder.ranges(dispatch, self._labels_of(bytes(ring[ranges : ranges + range_bytes])))
+                recorder.ranges(
+                    dispatch, self._session.watch.position_in(bytes(ring[ranges : ranges + range_bytes])).ranges
+                )
             if plan.area:
                 arguments, history = bytes(ring[data:ranges]), {}
                 if plan.has_history:

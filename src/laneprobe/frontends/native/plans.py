@@ -16,7 +16,6 @@ from laneprobe.frontends.native.journal import RING_BYTES, C, FollowedPlan, Jour
 from laneprobe.frontends.native.launch import NativeLaunch, Signature
 from laneprobe.frontends.native.process import Process, window
 from laneprobe.frontends.native.shared_words import MemoryFull, SharedWords, packed, step
-from laneprobe.frontends.ranges.watch import RangeFilter
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.session.repetition import Repetition
 from laneprobe.session.session import Session
@@ -80,8 +79,7 @@ class Plans:
             self.is_on = False
 
     def _open(self) -> Journal:
-        ranges = RangeFilter((), False)
-        journal = Journal(self._session, self._allocations, lambda text: ranges.position_of(text).ranges)
+        journal = Journal(self._session, self._allocations)
         self._memory = SharedWords(self._program, _MEMORY_BYTES)
         if not (address := self._program.map_too(journal.words)):
             raise MemoryError

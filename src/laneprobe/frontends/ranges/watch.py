@@ -58,6 +58,9 @@ class Watch(RangeWatch):
             own = self._ask(waiting) + own[1:]
         return self._position_of(own)
 
+    def position_in(self, answer: bytes) -> Position:
+        return self._position_of(answer)
+
 
 class _Remote:
     """The tracker of a native program. Calls run on the thread that is being served."""

@@ -81,5 +81,6 @@ typedef struct {
 typedef struct {
   u64 written, freed, ring_bytes;
   u64 generation; /* It changes when the program drops its plans. */
-  u64 unused[4];
+  u64 is_closed;  /* Launches must get their numbers at once, to keep their order among those of another process. */
+  u64 unused[3];
 } Journal;

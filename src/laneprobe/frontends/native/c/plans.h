@@ -230,9 +230,10 @@ static const Plan *find_plan(const struct launch *launch, const KeyForm **found_
   }
 }
 
-/* Room at the journal's end, or null if the helper is too far behind. */
+/* Room at the journal's end, or null if it is closed or the helper is too far behind. */
 static Entry *reserve_entry(word size) {
   Journal *journal = plans.journal;
+  if (__atomic_load_n(&journal->is_closed, __ATOMIC_RELAXED)) return NULL;
   word at = journal->written % journal->ring_bytes, rest = journal->ring_bytes - at, skipped = size > rest ? rest : 0;
   if (journal->written + skipped + size - __atomic_load_n(&journal->freed, __ATOMIC_ACQUIRE) > journal->ring_bytes) return NULL;
   Entry *entry = (Entry *)((char *)(journal + 1) + at);
