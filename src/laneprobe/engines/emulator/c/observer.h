@@ -60,7 +60,7 @@ static inline void count_access(const Origin *origin, i32 site, u32 width, const
     u32 skew = lanes->base & ((rule ? 4 * rule->banks : observer->line_size) - 1);
     if (cost->site != (u32)site || cost->active != lanes->active || cost->skew != skew ||
         !are_lanes_equal(cost->offsets, lanes->offsets)) {
-        EACH_EIGHT EIGHT(cost->offsets + lane) = EIGHT(lanes->offsets + lane);
+        copy_words(cost->offsets, lanes->offsets, LANES);
         cost->site = site, cost->active = lanes->active, cost->skew = skew;
         if (rule) cost_passes(cost, width, rule);
         else cost_lines(cost, width, observer->line_size);

@@ -5,6 +5,17 @@
 typedef u32 Words4 __attribute__((vector_size(16), aligned(1)));
 typedef u32 Words8 __attribute__((vector_size(32), aligned(1)));
 
+/* The words in the processor's widest vector, for matrix products. A build is cached for one kind of processor. */
+#ifdef __AVX512BW__
+#define WIDEST 16
+#else
+#define WIDEST 8
+#endif
+
+#ifndef __has_builtin
+#define __has_builtin(name) 0
+#endif
+
 #ifdef __clang__
 #define SHUFFLED(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
@@ -21,6 +32,16 @@ INLINE bool is_zero(const Words8 *words) {
 #else
     return !memcmp(words, &(Words8){0}, sizeof *words);
 #endif
+}
+
+INLINE bool is_widest_zero(const void *vector) {
+    const Words8 any = EIGHT(vector) | EIGHT((const u32 *)vector + WIDEST - 8);
+    return is_zero(&any);
+}
+
+/* `memcpy` may store narrower vectors, and a wide load that soon follows those has to wait for them. */
+INLINE void copy_words(void *to, const void *from, int count) {
+    _Pragma("GCC unroll 8") for (int at = 0; at < count; at += 8) EIGHT((u32 *)to + at) = EIGHT((const u32 *)from + at);
 }
 
 INLINE bool are_lanes_equal(const u32 *these, const u32 *those) {

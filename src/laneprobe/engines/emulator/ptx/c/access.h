@@ -34,6 +34,15 @@ INLINE int require_aligned(Warp *warp, int lane, u64 address, u32 alignment) {
                 (u32)address & (alignment - 1), alignment);
 }
 
+/* Whether each lane's address is `width` after the one before. */
+INLINE bool are_adjacent(const u64 *addresses, u64 width) {
+    if (addresses[LANES - 1] - addresses[0] != (LANES - 1) * width) return false;
+    Pairs4 differs = {0}, expected = (Pairs4){0, width, 2 * width, 3 * width} + addresses[0];
+    _Pragma("GCC unroll 8") for (int lane = 0; lane < LANES; lane += 4, expected += 4 * width)
+        differs |= (Pairs4)EIGHT(addresses + lane) ^ expected;
+    return is_zero((Words8 *)&differs);
+}
+
 /* Starts an access from the address whose operands begin at `index`. */
 INLINE void read_address(const Warp *warp, const Op *op, int index, u32 lanes, u32 width, Access *restrict access) {
     const i64 offset = NUMBER(index + 1);

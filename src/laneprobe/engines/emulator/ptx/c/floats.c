@@ -89,7 +89,7 @@ FLOAT_COMPARISONS(f32, float)
 
 INLINE double power_of_two(float x) {
     const double shifter = 0x1.8p52;
-    float bounded = x > 200 ? 200 : x < -200 ? -200 : x;
+    float bounded = as_float(choose(-(fabsf(x) > 200), (as_word(x) & SIGN) | as_word(200), as_word(x)));
     double shifted = bounded + shifter, y = (bounded - (shifted - shifter)) * M_LN2, square = y * y;
     double even = 1 + square * (1 / 2. + square * (1 / 24. + square * (1 / 720. + square * (1 / 40320.))));
     double odd = y * (1 + square * (1 / 6. + square * (1 / 120. + square * (1 / 5040.))));

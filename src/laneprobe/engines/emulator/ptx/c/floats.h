@@ -62,7 +62,7 @@ typedef void Lanes(void *results, const void *as, const void *bs, const void *cs
                                            c = ((const Source *)cs)[lane];                                             \
             values[lane] = (__VA_ARGS__);                                                                              \
         }                                                                                                              \
-        EACH_LANE((Result *)goal)[lane] = values[lane];                                                                \
+        copy_words(goal, values, sizeof values / 4);                                                                   \
     }                                                                                                                  \
     OP(name) { return run(warp, op, lanes, name##_lanes); }
 

@@ -124,10 +124,10 @@ static int read_lines(Warp *warp, SharedMatrix matrix, u32 lines, u32 half, u32 
     for (int tile = 0; matrix.is_transposed && tile < 2; tile++) {
         // A word takes the same element of two chunks.
         typedef u16 Chunk __attribute__((vector_size(CHUNK), may_alias, aligned(2)));
-        Bits pairs[4];
+        Words8 pairs[4];
         EACH_OF_FOUR {
             const Chunk low = *(const Chunk *)chunks[tile][2 * at], high = *(const Chunk *)chunks[tile][2 * at + 1];
-            pairs[at] = __builtin_convertvector(low, Bits) | __builtin_convertvector(high, Bits) << 16;
+            pairs[at] = __builtin_convertvector(low, Words8) | __builtin_convertvector(high, Words8) << 16;
         }
         transpose_halves(pairs);
         EACH_OF_FOUR memcpy(&words[at][4 * tile], &pairs[at], CHUNK);

@@ -29,30 +29,34 @@ INLINE void transfer_lane(u8 *const *registers, Shape shape, int lane, u8 *point
     }
 }
 
+/* For all lanes, at these offsets, or with none each after the one before. */
+INLINE void transfer_all(u8 *const *registers, Shape shape, u8 *start, const u32 *offsets) {
+    const int width = shape.count * shape.size;
+    if (shape.size == 4 && shape.count > 1)
+        shape.loads ? load_words(shape.count, start, offsets, (u32 **)registers) : store_words(shape.count, start, offsets, (u32 **)registers);
+    else if (offsets) _Pragma("GCC unroll 4") EACH_LANE transfer_lane(registers, shape, lane, start + offsets[lane]);
+    else INDEPENDENT EACH_LANE transfer_lane(registers, shape, lane, start + lane * width);
+}
+
 /* Whether a shared access with a base of 32 bits is right. If so, it has these offsets. */
 static __attribute__((noinline)) bool is_in_shared(const Warp *warp, const Op *op, u32 lanes, u32 width, u32 *restrict offsets) {
     const u32 *base = OPERAND(u32, 0), added = NUMBER(1) - own_shared(warp), last = warp->launch->shared_end - width;
-    u32 wrong = 0;
-    EACH_LANE {
-        offsets[lane] = (base[lane] + added) & -(u32)HAS_LANE(lanes, lane);
-        wrong |= (offsets[lane] > last) | (offsets[lane] & (width - 1));
+    Words8 wrong = {0};
+    EACH_EIGHT {
+        const Words8 eight = EIGHT(offsets + lane) = (EIGHT(base + lane) + added) & HAS_EIGHT(lanes, lane);
+        wrong |= (Words8)(eight > last) | (eight & (width - 1));
     }
-    return !wrong;
+    return is_zero(&wrong);
 }
 
-/* Where a global access starts, if it is right and each lane follows the one before. The next blocks mostly go on from
-   there, so that memory is fetched ahead. */
+/* Where a global access starts, if it is right and each lane follows the one before. */
 static __attribute__((noinline)) u8 *start_of_run(Warp *warp, const Op *op, u32 width, bool loads) {
-    enum { AHEAD = 8192, LINE = 64 };
     const u64 *base = OPERAND(u64, 0), address = base[0] + NUMBER(1);
-    u64 wrong = address & (width - 1), expected = base[0];
-    if (base[LANES - 1] - base[0] != (LANES - 1) * width) return NULL;
-    EACH_LANE wrong |= base[lane] ^ expected, expected += width;
-    Region *region = wrong ? NULL : find_region(warp->launch->regions, address, LANES * width);
+    Region *region = address & (width - 1) || !are_adjacent(base, width) ? NULL : find_region(warp->launch->regions, address, LANES * width);
     if (!region) return NULL;
     before_access(region, address - region->start, LANES * width, loads ? READS : WRITES), warp->launch->version += !loads;
     u8 *start = region->data + (address - region->start);
-    for (u32 at = 0; at < LANES * width; at += LINE) __builtin_prefetch((void *)((uintptr_t)start + AHEAD + at));
+    prefetch_ahead(start, LANES * width);
     return start;
 }
 
@@ -64,12 +68,12 @@ INLINE bool transfer_plainly(Warp *warp, const Op *op, u32 lanes, u8 *const *reg
     if (NUMBER(2) == SHARED && is_in_shared(warp, op, lanes, width, offsets)) {
         if (warp->launch->tracks_shared)
             EACH_OF(lanes) track_shared(warp, op, start + offsets[lane], offsets[lane], width, shape.loads ? READS : WRITES);
-        EACH_OF(lanes) transfer_lane(registers, shape, lane, start + offsets[lane]);
+        if (lanes == ALL_LANES) transfer_all(registers, shape, start, offsets);
+        else EACH_OF(lanes) transfer_lane(registers, shape, lane, start + offsets[lane]);
         return true;
     }
     if (NUMBER(2) != (GLOBAL | WIDE_BASE) || lanes != ALL_LANES || !(start = start_of_run(warp, op, width, shape.loads))) return false;
-#pragma GCC ivdep
-    EACH_LANE transfer_lane(registers, shape, lane, start + lane * (int)width);
+    transfer_all(registers, shape, start, NULL);
     return true;
 }
 

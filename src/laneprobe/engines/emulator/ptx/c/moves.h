@@ -7,8 +7,8 @@
         return NEXT;                                                                                                   \
     }
 
-CONVERSION(move32, u32, u32, a[lane])
-CONVERSION(move64, u64, u64, a[lane])
+OP(move32) { return write_register(warp->registers + NUMBER(0), OPERAND(u32, 1), 4, lanes), NEXT; }
+OP(move64) { return write_register(warp->registers + NUMBER(0), OPERAND(u64, 1), 8, lanes), NEXT; }
 CONVERSION(narrow, u32, u64, a[lane])
 CONVERSION(widen_unsigned, u64, u32, a[lane])
 CONVERSION(widen_signed, i64, i32, a[lane])

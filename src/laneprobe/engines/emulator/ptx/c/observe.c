@@ -40,13 +40,9 @@ static void add_values(const Warp *warp, const Op *op, const Events *events, Eve
     }
 }
 
-static void report(Warp *warp, const Op *op, u32 space, i32 site, const LaneOffsets *lanes) {
+static __attribute__((noinline)) void emit_access(Warp *warp, const Op *op, u32 space, i32 site, const LaneOffsets *lanes) {
     const Origin *origin = &warp->origin;
     const Event *model = POINTER(Event, MODEL);
-    if (!lanes->active) return;
-    if (origin->is_measured && is_measured_site(origin->observer, site))
-        count_access(origin, site, model->width, space == SHARED_SPACE ? POINTER(BankRule, RULE) : NULL, lanes);
-    if (!wants(origin->observer, model->kind)) return;
     Event own = *model, *event;
     own.space = space, own.site = site;
     if (!(event = emit_plain(warp, op, &own, lanes->active))) return;
@@ -56,6 +52,15 @@ static void report(Warp *warp, const Op *op, u32 space, i32 site, const LaneOffs
     add_values(warp, op, origin->observer->events, event);
 }
 
+static void report(Warp *warp, const Op *op, u32 space, i32 site, const LaneOffsets *lanes) {
+    const Origin *origin = &warp->origin;
+    const Event *model = POINTER(Event, MODEL);
+    if (!lanes->active) return;
+    if (origin->is_measured && is_measured_site(origin->observer, site))
+        count_access(origin, site, model->width, space == SHARED_SPACE ? POINTER(BankRule, RULE) : NULL, lanes);
+    if (wants(origin->observer, model->kind)) emit_access(warp, op, space, site, lanes);
+}
+
 /* The usual global access, with all its lanes near the first and in one region. `added` is still to be added to each. */
 static bool report_in_one_region(Warp *warp, const Op *op, const u64 *addresses, i64 added, u32 lanes) {
     const u64 first = addresses[__builtin_ctz(lanes)];
@@ -63,13 +68,22 @@ static bool report_in_one_region(Warp *warp, const Op *op, const u64 *addresses,
     if (!region) return false;
     const u64 inside = first + added - region->start;
     const u32 lowest = NEAR - LEAST(inside, NEAR), span = NEAR + LEAST(region->size - inside, NEAR) - lowest;
-    u32 offsets[LANES], outside = 0;
-    EACH_LANE {
-        const u64 distance = addresses[lane] - (first - NEAR);
-        const u32 low = distance, high = distance >> 32, mask = -(u32)HAS_LANE(lanes, lane);
-        offsets[lane] = NEAR + ((low - NEAR) & mask), outside |= (high | (low - lowest >= span)) & mask;
+    const u32 width = POINTER(Event, MODEL)->width;
+    u32 offsets[LANES];
+    if (lanes == ALL_LANES && (LANES - 1) * width < region->size - inside && are_adjacent(addresses, width)) {
+        EACH_EIGHT EIGHT(offsets + lane) = (Words8){0, 1, 2, 3, 4, 5, 6, 7} * width + (NEAR + lane * width);
+    } else {
+        Words8 outside = {0};
+        EACH_EIGHT {
+            const Words8 left = (Words8)((Pairs4)EIGHT(addresses + lane) - (first - NEAR));
+            const Words8 right = (Words8)((Pairs4)EIGHT(addresses + lane + 4) - (first - NEAR));
+            const Words8 low = SHUFFLED(left, right, 0, 2, 4, 6, 8, 10, 12, 14), mask = HAS_EIGHT(lanes, lane);
+            const Words8 high = SHUFFLED(left, right, 1, 3, 5, 7, 9, 11, 13, 15);
+            EIGHT(offsets + lane) = NEAR + ((low - NEAR) & mask), outside |= (high | (Words8)(low - lowest >= span)) & mask;
+        }
+        if (!is_zero(&outside)) return false;
+        if (offsets[1] - offsets[0] + 4096 > 8192) EACH_LANE __builtin_prefetch(region->data + inside + offsets[lane] - NEAR);
     }
-    if (outside) return false;
     const LaneOffsets placed = {offsets, region->device_address + inside - NEAR, region->counted ? lanes : 0, NULL};
     report(warp, op, GLOBAL_SPACE, POINTER(Event, MODEL)->site, &placed);
     return true;
@@ -99,23 +113,18 @@ static int report_in_any_regions(Warp *warp, const Op *op, const u64 *addresses,
     return NEXT;
 }
 
-/* Another block's shared memory has no site. */
-static void report_shared(Warp *warp, const Op *op, const u64 *addresses, u32 lanes) {
+/* Another block's shared memory has no site. `added` is still to be added to each address. */
+static void report_shared(Warp *warp, const Op *op, const u32 *addresses, u32 added, u32 lanes) {
     u32 given[LANES], offsets[LANES];
-    EACH_LANE given[lane] = (u32)addresses[lane] ^ own_shared(warp);
-    const u32 elsewhere = lanes & LANES_WHERE(given[lane] >> RANK_SHIFT), own = lanes & ~elsewhere;
+    Words8 ranks = {0};
+    EACH_EIGHT ranks |= (EIGHT(given + lane) = (EIGHT(addresses + lane) + added) ^ own_shared(warp)) >> RANK_SHIFT;
+    const u32 elsewhere = is_zero(&ranks) ? 0 : lanes & LANES_WHERE(given[lane] >> RANK_SHIFT), own = lanes & ~elsewhere;
     if (own) {
         const u32 first = given[__builtin_ctz(own)];
-        EACH_LANE offsets[lane] = (HAS_LANE(own, lane) ? given[lane] - first : 0) + NEAR;
+        EACH_EIGHT EIGHT(offsets + lane) = ((EIGHT(given + lane) - first) & HAS_EIGHT(own, lane)) + NEAR;
         report(warp, op, SHARED_SPACE, NUMBER(SHARED_SITE), &(LaneOffsets){offsets, (u64)first - NEAR, own, NULL});
     }
-    report(warp, op, SHARED_SPACE, -1, &(LaneOffsets){given, 0, elsewhere, NULL});
-}
-
-static void report_local(Warp *warp, const Op *op, const u64 *addresses, u32 lanes) {
-    u32 offsets[LANES];
-    EACH_LANE offsets[lane] = addresses[lane];
-    report(warp, op, LOCAL_SPACE, -1, &(LaneOffsets){offsets, 0, lanes, NULL});
+    if (elsewhere) report(warp, op, SHARED_SPACE, -1, &(LaneOffsets){given, 0, elsewhere, NULL});
 }
 
 INLINE u32 lanes_in(const Access *access, u32 space) {
@@ -130,6 +139,8 @@ OP(observe_access) {
     BEGIN;
     const bool is_plain = NUMBER(ADDRESS + 2) == (GLOBAL | WIDE_BASE) && !NUMBER(ALIGNMENT);
     if (is_plain && report_in_one_region(warp, op, OPERAND(u64, ADDRESS), NUMBER(ADDRESS + 1), lanes)) return NEXT;
+    if (NUMBER(ADDRESS + 2) == SHARED && !NUMBER(ALIGNMENT))
+        return report_shared(warp, op, OPERAND(u32, ADDRESS), NUMBER(ADDRESS + 1), lanes), NEXT;
     Access access;
     read_address(warp, op, ADDRESS, lanes, 0, &access);
     if (NUMBER(ALIGNMENT)) EACH_LANE access.addresses[lane] &= -(u64)NUMBER(ALIGNMENT);
@@ -138,8 +149,10 @@ OP(observe_access) {
         const int status = report_in_any_regions(warp, op, access.addresses, global);
         if (status) return status;
     }
-    if (shared) report_shared(warp, op, access.addresses, shared);
-    if (local) report_local(warp, op, access.addresses, local);
+    u32 offsets[LANES];
+    EACH_LANE offsets[lane] = access.addresses[lane];
+    if (shared) report_shared(warp, op, offsets, 0, shared);
+    report(warp, op, LOCAL_SPACE, -1, &(LaneOffsets){offsets, 0, local, NULL});
     return NEXT;
 }
 

@@ -52,27 +52,29 @@ static const u32 LANE_BITS[LANES] = {
 /* Whether a lane is in a mask, in a form that compilers vectorise. */
 #define HAS_LANE(mask, lane) (((mask) & LANE_BITS[lane]) != 0)
 
+/* All ones for each of eight lanes that is in it. */
+#define HAS_EIGHT(mask, lane) ((Words8)(((mask) & EIGHT(LANE_BITS + (lane))) == EIGHT(LANE_BITS + (lane))))
+
 /* These two are the same code for every op, so they are kept out of line. */
-static __attribute__((noinline, unused)) void blend32(u32 *restrict goal, const u32 *restrict values, u32 lanes) {
-    EACH_LANE goal[lane] ^= (goal[lane] ^ values[lane]) & -(u32)HAS_LANE(lanes, lane);
+static __attribute__((noinline, unused)) void blend32(u32 *goal, const u32 *values, u32 lanes) {
+    INDEPENDENT EACH_LANE goal[lane] ^= (goal[lane] ^ values[lane]) & -(u32)HAS_LANE(lanes, lane);
 }
 
-static __attribute__((noinline, unused)) void blend64(u64 *restrict goal, const u64 *restrict values, u32 lanes) {
-    EACH_LANE goal[lane] ^= (goal[lane] ^ values[lane]) & -(u64)HAS_LANE(lanes, lane);
+static __attribute__((noinline, unused)) void blend64(u64 *goal, const u64 *values, u32 lanes) {
+    INDEPENDENT EACH_LANE goal[lane] ^= (goal[lane] ^ values[lane]) & -(u64)HAS_LANE(lanes, lane);
 }
 
 /* Copies 32 values of 4 or 8 bytes to the given lanes of a register. */
 INLINE void write_register(void *goal, const void *values, int size, u32 lanes) {
     if (__builtin_expect(lanes != ALL_LANES, 0)) size == 4 ? blend32(goal, values, lanes) : blend64(goal, values, lanes);
-    else if (size == 4) EACH_LANE((u32 *)goal)[lane] = ((const u32 *)values)[lane];
-    else EACH_LANE((u64 *)goal)[lane] = ((const u64 *)values)[lane];
+    else copy_words(goal, values, size * LANES / 4);
 }
 
 /* Sets a result from an expression of `lane`, which is evaluated for idle lanes too. `type` has 4 or 8 bytes. */
 #define WRITE(type, index, ...)                                                                                        \
     do {                                                                                                               \
         type written[LANES];                                                                                           \
-        EACH_LANE written[lane] = (__VA_ARGS__);                                                                       \
+        UNROLLED EACH_LANE written[lane] = (__VA_ARGS__);                                                              \
         write_register(warp->registers + NUMBER(index), written, sizeof(type), lanes);                                 \
     } while (0)
 

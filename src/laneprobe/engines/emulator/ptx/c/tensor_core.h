@@ -30,15 +30,23 @@ typedef union {
     i32 whole;
 } Value;
 
-/* Eight rows side by side. A comparison gives -1 where it holds. */
-#define VECTOR __attribute__((vector_size(32), aligned(4), may_alias))
+/* A slice of the rows, side by side. A comparison gives -1 where it holds. */
+#define VECTOR __attribute__((vector_size(4 * WIDEST), aligned(4), may_alias))
 typedef float Reals VECTOR;
 typedef i32 Wholes VECTOR;
-typedef Words8 Bits;
+typedef u32 Bits VECTOR;
 typedef i16 Shorts VECTOR;
+enum { SLICES = ROWS / WIDEST };
 
 #define CHOSEN(mask, then, otherwise) (((mask) & (then)) | (~(mask) & (otherwise)))
+/* Of two Shorts. GCC does not find the instruction by itself. */
+#if WIDEST == 16 && __has_builtin(__builtin_ia32_pmaxsw512_mask)
+#define LARGER(a, b) __builtin_ia32_pmaxsw512_mask(a, b, (Shorts){0}, -1)
+#elif WIDEST == 8 && defined(__AVX2__) && __has_builtin(__builtin_ia32_pmaxsw256)
+#define LARGER(a, b) __builtin_ia32_pmaxsw256(a, b)
+#else
 #define LARGER(a, b) CHOSEN((a) > (b), a, b)
+#endif
 
 /* A, taken apart once for all columns. A part is an element's place in its word. Two parts make a pair, whose
    exponents share a word. */
@@ -59,10 +67,23 @@ typedef Value Sums[COLUMNS][ROWS];
 
 /* Compilers vectorise a short loop well only if they have not unrolled it. */
 #define EACH_ROW _Pragma("GCC unroll 1") for (int row = 0; row < ROWS; row++)
-#define EACH_HALF _Pragma("GCC unroll 2") for (int half = 0; half < 2; half++)
+#define EACH_SLICE _Pragma("GCC unroll 2") for (int slice = 0; slice < SLICES; slice++)
 
 INLINE int parts_of(int type) {
     return type <= IN_BF16 ? 2 : type == IN_TF32 ? 1 : type == IN_S4 || type == IN_U4 ? 8 : 4;
+}
+
+/* A NaN may come out quiet, which no sum can tell. */
+INLINE void widen_halves(const u32 *restrict words, int shift, int count, float *restrict values) {
+#if defined(__F16C__) && defined(__AVX2__) && __has_builtin(__builtin_ia32_packusdw128) && __has_builtin(__builtin_ia32_vcvtph2ps256)
+    typedef i32 Wholes4 __attribute__((vector_size(16)));
+    for (const Words4 *four = (const Words4 *)words; four < (const Words4 *)(words + count); four += 2, values += 8) {
+        const Wholes4 first = (Wholes4)(four[0] >> shift & 0xFFFF), second = (Wholes4)(four[1] >> shift & 0xFFFF);
+        EIGHT(values) = (Words8)__builtin_ia32_vcvtph2ps256(__builtin_ia32_packusdw128(first, second));
+    }
+#else
+    for (int at = 0; at < (count & -LANES); at++) values[at] = widened(words[at] >> shift, F16);
+#endif
 }
 
 /* One part of each word, as a float or an integer. */
@@ -74,7 +95,7 @@ static void unpack(const Launch *launch, int type, int part, const u32 *restrict
     switch (type) {
     case IN_F16:
         if (launch->widens) EACH_WORD values[at].real = widened_half(words[at] >> shift, true);
-        else EACH_WORD values[at].real = widened(words[at] >> shift, F16);
+        else widen_halves(words, shift, count, &values->real);
         break;
     case IN_E4M3: EACH_WORD values[at].real = widened(words[at] >> shift, E4M3); break;
     case IN_E5M2: EACH_WORD values[at].real = widened(words[at] >> shift, E5M2); break;
@@ -87,17 +108,17 @@ static void unpack(const Launch *launch, int type, int part, const u32 *restrict
 /* From the high halves of two floats in each word. */
 INLINE Shorts exponents_of(Bits high_halves, i16 least) {
     const Shorts magnitudes = (Shorts)high_halves & 0x7FFF, plain = (magnitudes >> 7) - 127;
-    return LARGER(plain, least) + ((magnitudes == 0) & (i16)OF_ZERO) + ((plain == 128) & (i16)OF_NON_FINITE);
+    return (Shorts)LARGER(plain, (Shorts){0} + least) + ((magnitudes == 0) & (i16)OF_ZERO) + ((plain == 128) & (i16)OF_NON_FINITE);
 }
 
 static void unpack_all(const Launch *launch, int type, const u32 *words, int count, Value *values, u32 *exponents) {
     const int parts = parts_of(type), least = type == IN_E4M3 ? -6 : type == IN_F16 || type == IN_E5M2 ? -14 : -126;
     for (int part = 0; part < parts; part++) unpack(launch, type, part, words, count, values + part * count);
     for (int part = 0; type < IN_F32 && part < parts; part += 2) {
-        const Bits *first = (Bits *)(values + part * count), *second = parts > 1 ? first + count / 8 : first;
+        const Bits *first = (Bits *)(values + part * count), *second = parts > 1 ? first + count / WIDEST : first;
         Shorts *pairs = (Shorts *)(exponents + part / 2 * count);
         // The least subnormal tf32 has no bit in its high half.
-        for (int at = 0; at < count / 8; at++)
+        for (int at = 0; at < count / WIDEST; at++)
             pairs[at] = exponents_of(first[at] >> 16 | ((second[at] | (second[at] & 0xE000) << 3) & 0xFFFF0000), least);
     }
 }
@@ -120,6 +141,14 @@ INLINE bool sums_halves(const Product *product) { return product->c_type == IN_F
     for (size_t left = (quads), quad; left && (quad = __builtin_ctz(left), true); left &= left - 1)                    \
         _Pragma("GCC unroll 4") for (size_t part = quad / 2, word = quad % 2 * 4, term = 0; term < 4; term++, word++)
 
+/* The same as straight code, for those of the 16-bit types. */
+#define OF_QUAD(quads, quad, ...)                                                                                      \
+    if ((quads) >> quad & 1)                                                                                           \
+        _Pragma("GCC unroll 4") for (size_t part = quad / 2, word = quad % 2 * 4; word < quad % 2 * 4 + 4; word++) __VA_ARGS__
+#define FOR_TERMS(quads, ...)                                                                                          \
+    OF_QUAD(quads, 0, __VA_ARGS__) OF_QUAD(quads, 1, __VA_ARGS__) OF_QUAD(quads, 2, __VA_ARGS__) OF_QUAD(quads, 3, __VA_ARGS__) \
+    EACH_TERM((quads) & ~15) __VA_ARGS__
+
 /* What is summed at once: the accumulator, and the products of some quads. */
 typedef struct {
     const Rows *rows;
@@ -130,55 +159,54 @@ typedef struct {
 } Terms;
 
 /* The largest exponent among each row's terms. A product's is the sum of its factors'. */
-INLINE void find_tops(Terms terms, size_t column, const Value *sums, Wholes tops[2]) {
+INLINE void find_tops(Terms terms, size_t column, const Value *sums, Wholes tops[SLICES]) {
     enum { FIRST_OF_EACH_PAIR = 0x33 };
-    Shorts top[2];
-    EACH_HALF {
+    Shorts top[SLICES];
+    EACH_SLICE {
         // A sum's low bits count as a subnormal value of their own.
-        const Bits sum = ((const Bits *)sums)[half], low_bits = (sum & 0xFFFF) >> 9 | (sum & 0x7F);
-        top[half] = exponents_of((sum & 0xFFFF0000) | low_bits, terms.is_of_halves ? -14 : -126);
+        const Bits sum = ((const Bits *)sums)[slice], low_bits = (sum & 0xFFFF) >> 9 | (sum & 0x7F);
+        top[slice] = exponents_of((sum & 0xFFFF0000) | low_bits, terms.is_of_halves ? -14 : -126);
     }
-    EACH_TERM(terms.quads & FIRST_OF_EACH_PAIR) EACH_HALF {
+    FOR_TERMS(terms.quads & FIRST_OF_EACH_PAIR, EACH_SLICE {
         const Shorts of_column = (Shorts)((Bits){0} + terms.columns->exponents[part / 2][column][word]);
-        const Shorts exponents = ((Shorts *)terms.rows->exponents[part / 2][word])[half] + of_column;
-        top[half] = LARGER(top[half], exponents);
-    }
-    EACH_HALF tops[half] = (Wholes)LARGER(top[half], (Shorts)((Bits)top[half] << 16)) >> 16;
+        const Shorts exponents = ((Shorts *)terms.rows->exponents[part / 2][word])[slice] + of_column;
+        top[slice] = LARGER(top[slice], exponents);
+    });
+    EACH_SLICE tops[slice] = (Wholes)LARGER(top[slice], (Shorts)((Bits)top[slice] << 16)) >> 16;
 }
 
 /* Sums a column's terms as integers of 32 bits. It gives false, and changes nothing, if floats cannot scale them to
    that or a sum does not fit. A sum of halves is left rounded to odd, so that it can be rounded again. */
-INLINE bool sum_column(Terms terms, size_t column, const Wholes tops[2], Value *sums) {
+INLINE bool sum_column(Terms terms, size_t column, const Wholes tops[SLICES], Value *sums) {
     enum { LOWEST = -100, HIGHEST = 120 };
-    Reals scales[2], results[2];
-    Bits totals[2] = {0};
+    Reals scales[SLICES], results[SLICES];
+    Bits totals[SLICES] = {0};
     Wholes is_extreme = {0};
-    EACH_HALF {
-        const Wholes top = tops[half];
+    EACH_SLICE {
+        const Wholes top = tops[slice];
         is_extreme |= (top > HIGHEST) | ((top < LOWEST) & (top > OF_ZERO / 2));
-        scales[half] = (Reals)((Bits)(127 + terms.fraction_bits - LARGER(top, LOWEST)) << 23);
+        scales[slice] = (Reals)((Bits)(127 + terms.fraction_bits - CHOSEN(top > LOWEST, top, LOWEST)) << 23);
     }
-    EACH_TERM(terms.quads) EACH_HALF {
+    FOR_TERMS(terms.quads, EACH_SLICE {
         const float factor = terms.columns->values[part][column][word].real;
-        const Reals products = ((Reals *)terms.rows->values[part][word])[half] * factor;
-        totals[half] += (Bits)__builtin_convertvector(products * scales[half], Wholes);
-    }
-    EACH_HALF {
-        const Bits addend = (Bits)__builtin_convertvector(((Reals *)sums)[half] * scales[half], Wholes);
-        const Bits total = totals[half] + addend, is_negative = (Bits)((Wholes)total >> 31);
+        const Reals products = ((Reals *)terms.rows->values[part][word])[slice] * factor;
+        totals[slice] += (Bits)__builtin_convertvector(products * scales[slice], Wholes);
+    });
+    EACH_SLICE {
+        const Bits addend = (Bits)__builtin_convertvector(((Reals *)sums)[slice] * scales[slice], Wholes);
+        const Bits total = totals[slice] + addend, is_negative = (Bits)((Wholes)total >> 31);
         const Bits size = (total ^ is_negative) - is_negative;
-        is_extreme |= (Wholes)(((total ^ addend) & (total ^ totals[half])) | size);
+        is_extreme |= (Wholes)(((total ^ addend) & (total ^ totals[slice])) | size);
         // Without the first bit that does not fit, a conversion truncates.
         Bits result = (Bits)__builtin_convertvector((Wholes)(size & ~(size >> 24)), Reals);
         result &= ~0u << (23 - LEAST(terms.fraction_bits, 23));
         if (terms.is_of_halves) result |= ((Bits)__builtin_convertvector((Reals)result, Wholes) != size) & 1;
-        const Reals unit = (Reals)((254u << 23) - (Bits)scales[half]);
-        results[half] = (Reals)(result | is_negative << 31) * unit;
+        const Reals unit = (Reals)((254u << 23) - (Bits)scales[slice]);
+        results[slice] = (Reals)(result | is_negative << 31) * unit;
     }
-    u64 signs[4];
-    memcpy(signs, &is_extreme, sizeof signs);
-    if ((signs[0] | signs[1] | signs[2] | signs[3]) & 0x8000000080000000) return false;
-    EACH_HALF((Reals *)sums)[half] = results[half];
+    is_extreme >>= 31;
+    if (!is_widest_zero(&is_extreme)) return false;
+    EACH_SLICE((Reals *)sums)[slice] = results[slice];
     return true;
 }
 
@@ -197,12 +225,12 @@ static __attribute__((cold)) Value sum_extremes(Terms terms, int row, int column
 
 /* Adds the terms to each sum, with one alignment and one rounding. */
 static void add_terms(Terms terms, Sums sums) {
-    Wholes tops[COLUMNS][2];
+    Wholes tops[COLUMNS][SLICES];
     for (size_t column = 0; column < COLUMNS; column++) find_tops(terms, column, sums[column], tops[column]);
     for (size_t column = 0; column < COLUMNS; column++) {
         Value *sum = sums[column];
         if (sum_column(terms, column, tops[column], sum)) continue;
-        EACH_ROW sum[row] = sum_extremes(terms, row, column, tops[column][row / 8][row % 8], sum[row].real);
+        EACH_ROW sum[row] = sum_extremes(terms, row, column, tops[column][row / WIDEST][row % WIDEST], sum[row].real);
     }
     if (terms.is_of_halves) round_to_halves(terms.rows, sums);
 }
@@ -276,17 +304,17 @@ static void multiply_sparse(const Product *product, const Rows *rows, const u32 
 /* In a fragment's register, lane 4g + t holds the t-th word of the g-th row of a tile. This lays the four words of
    each row `step` apart, with the rows side by side. */
 INLINE void spread(const u32 *fragment, u32 *goal, int step) {
-    Bits v[4];
-    EACH_OF_FOUR v[at] = ((const Bits *)fragment)[at];
+    Words8 v[4];
+    EACH_OF_FOUR v[at] = ((const Words8 *)fragment)[at];
     transpose_halves(v);
-    EACH_OF_FOUR *(Bits *)(goal + at * step) = SHUFFLED(v[at], v[at], 0, 4, 1, 5, 2, 6, 3, 7);
+    EACH_OF_FOUR *(Words8 *)(goal + at * step) = SHUFFLED(v[at], v[at], 0, 4, 1, 5, 2, 6, 3, 7);
 }
 
 INLINE void collect(u32 *fragment, const u32 *source, int step) {
-    Bits v[4];
-    EACH_OF_FOUR v[at] = *(const Bits *)(source + at * step), v[at] = SHUFFLED(v[at], v[at], 0, 2, 4, 6, 1, 3, 5, 7);
+    Words8 v[4];
+    EACH_OF_FOUR v[at] = *(const Words8 *)(source + at * step), v[at] = SHUFFLED(v[at], v[at], 0, 2, 4, 6, 1, 3, 5, 7);
     transpose_halves(v);
-    EACH_OF_FOUR((Bits *)fragment)[at] = v[at];
+    EACH_OF_FOUR((Words8 *)fragment)[at] = v[at];
 }
 
 /* Reads A's words from the four registers that begin at `index`. */

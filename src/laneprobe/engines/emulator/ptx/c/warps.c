@@ -121,8 +121,12 @@ OP(shuffle_bfly) {
         return op_shuffle_any_bfly(warp, op, lanes);
     const u32 *values = OPERAND(u32, 3), step = OPERAND(u32, 4)[0] & 31;
     u32 *results = OPERAND(u32, 1);
-#pragma GCC unroll 32
-    EACH_LANE results[lane] = values[lane ^ step];
+    EACH_EIGHT {
+        Words8 eight = EIGHT(values + (lane ^ (step & 24)));
+        if (step & 4) eight = SHUFFLED(eight, eight, 4, 5, 6, 7, 0, 1, 2, 3);
+        if (step & 2) eight = SHUFFLED(eight, eight, 2, 3, 0, 1, 6, 7, 4, 5);
+        EIGHT(results + lane) = step & 1 ? SHUFFLED(eight, eight, 1, 0, 3, 2, 5, 4, 7, 6) : eight;
+    }
     PREDICATE(2) = ALL_LANES;
     return NEXT;
 }

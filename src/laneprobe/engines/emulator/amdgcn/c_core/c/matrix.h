@@ -47,20 +47,15 @@ static u32 decode_factor(const Wave *wave, const Op *op, int which, float *restr
     return product->registers * to_a_word;
 }
 
-/* The widest vector of floats that the processor has. */
-#ifdef __AVX512F__
-enum { WIDTH = 16 };
+#if WIDEST == 16 && defined(HAS_AVX2)
 #define FUSED(a, b, c) _mm512_fmadd_ps(_mm512_set1_ps(a), b, c)
-#else
-enum { WIDTH = 8 };
-#if defined(HAS_AVX2) && defined(__FMA__)
+#elif defined(HAS_AVX2) && defined(__FMA__)
 #define FUSED(a, b, c) _mm256_fmadd_ps(_mm256_set1_ps(a), b, c)
 #else
 #define FUSED(a, b, c) ((a) * (b) + (c))
 #endif
-#endif
-typedef float Floats __attribute__((vector_size(4 * WIDTH), aligned(1)));
-typedef i32 Integers __attribute__((vector_size(4 * WIDTH), aligned(1)));
+typedef float Floats __attribute__((vector_size(4 * WIDEST), aligned(1)));
+typedef i32 Integers __attribute__((vector_size(4 * WIDEST), aligned(1)));
 
 /* Four rows, which are four registers, by one or two vectors of columns. That many sums fit the host's registers. */
 #define FOR_SUM(number, ...) if (number < ROWS_TO_A_LANE * vectors) { const u32 at = number; __VA_ARGS__; }
@@ -68,19 +63,19 @@ typedef i32 Integers __attribute__((vector_size(4 * WIDTH), aligned(1)));
 #define EACH_SUM(...) { FOUR_SUMS(0, __VA_ARGS__) FOUR_SUMS(4, __VA_ARGS__) }
 #define A_OF_SUM a[at / vectors]
 #define B_OF_SUM (*(const Floats *)OF_SUM(b, 0))
-#define OF_SUM(first, step) ((first) + at / vectors * (step) + at % vectors * WIDTH)
+#define OF_SUM(first, step) ((first) + at / vectors * (step) + at % vectors * WIDEST)
 
 /* An exact product may be fused with its sum, which then has the same bits. Gives whether any result may be a NaN. */
 INLINE bool multiply(const Wave *wave, const Op *op, const float *rows, const float *columns, u32 held, u32 side,
                      bool is_exact) {
-    const u32 groups = LANES / side, vectors = side > WIDTH ? 2 : 1;
+    const u32 groups = LANES / side, vectors = side > WIDEST ? 2 : 1;
     const i64 step = wave->register_words, addend_step = op->sources[2].file == VECTOR ? step : 0;
     const bool is_integer = op->product.is_integer;
     u32 spare[LANES], *results = vector_at(wave, op->results[0].index);
     const u32 *addends = fetch_word(wave, &op->sources[2], 0, spare);
     Floats all = {0};
     for (u32 quad = 0; quad < side / ROWS_TO_A_LANE; quad++) {
-        for (u32 column = 0; column < side; column += vectors * WIDTH) {
+        for (u32 column = 0; column < side; column += vectors * WIDEST) {
             const u32 first = quad / groups * ROWS_TO_A_LANE, lane = quad % groups * side + column;
             const float *a = rows + quad * ROWS_TO_A_LANE, *b = columns + column, *last = b + (held * groups - 1) * side;
             const u32 *addend = addends + first * addend_step + lane;
@@ -102,7 +97,7 @@ INLINE bool multiply(const Wave *wave, const Op *op, const float *rows, const fl
         }
     }
     const Integers is_nan = all != all;
-    return !is_zero((const Words8 *)&is_nan) || !is_zero((const Words8 *)&is_nan + WIDTH / 16);
+    return !is_widest_zero(&is_nan);
 }
 
 static void unify_nans(const Wave *wave, u32 first, u32 count) {

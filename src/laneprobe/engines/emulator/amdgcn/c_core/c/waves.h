@@ -139,10 +139,10 @@ static void blend_lanes(u32 *restrict to, const u32 *restrict words, u64 lanes) 
 
 INLINE void write_lanes(u32 *restrict to, const u32 *restrict words, u64 lanes) {
     if (lanes != ALL_LANES) blend_lanes(to, words, lanes);
-    else EACH_EIGHT *(Words8 *)(to + lane) = *(const Words8 *)(words + lane);
+    else copy_words(to, words, LANES);
 }
 
-INLINE void fill_lanes(u32 *to, u32 word) { EACH_EIGHT *(Words8 *)(to + lane) = (Words8){0} + word; }
+INLINE void fill_lanes(u32 *to, u32 word) { EACH_EIGHT EIGHT(to + lane) = (Words8){0} + word; }
 
 #define REINTERPRETATION(name, To, From)       \
     INLINE To name(From given) {               \
