@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+from nvcc import short
 from support import PROGRAMS, PYTHON, measure
 
 
@@ -38,3 +39,10 @@ def test_late_faults_of_triton_kernels(is_real, request, tmp_path):
         ("scatter", "out-of-bounds"): 4, ("scatter", "inf"): 1, ("scatter", "nan"): 1,
         ("long_gather", "nan"): 1, ("long_gather", "inf"): 1, ("long_gather", "out-of-bounds"): 1,
     }  # fmt: skip
+
+
+def test_late_faults_of_cuda_kernels(card, tmp_path):
+    done = both_ways(tmp_path, card.command("late_faults.cu"), card.variables)
+    records = done.records["Sanitize"]
+    found = Counter((short(record["kernel"]), fault["kind"]) for record in records for fault in record["faults"])
+    assert found == {}

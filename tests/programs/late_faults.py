@@ -65,6 +65,13 @@ def by_data_size_and_scalar():
 
 
 @story
+def with_a_new_scalar_each_time():
+    for shift in range(2, 40):
+        root[(2,)](ones(600), ones(), shift, 2.0)
+    late(root, lambda: (ones(600), ones(), 88, 2.0), lambda: (ones(600), ones(), 89, 2.0))
+
+
+@story
 def in_place_by_its_arguments():
     late(root, lambda: (x := ones(), x, 0, 2.0), lambda: (x := ones(at300=-1), x, 0, 2.0))
 

@@ -21,13 +21,14 @@ from laneprobe.targets.model import Target
 from laneprobe.targets.names import find_target
 
 FindArguments = Callable[[], Sequence[Argument | None]]
+CheckAgain = Callable[[int, Sequence[Argument | None], Callable[[int], None]], None]
 TICKET_MASK = (1 << 22) - 1
 """A ticket is the dispatch under this mask. A frontend that counts launches by itself adds `OWN_TICKETS` to that."""
 GRAPH_TICKETS, OWN_TICKETS = 1 << 22, 1 << 23
 
 
 class ScreenedLaunch(NamedTuple):
-    """How to check later launches with one kernel and nothing else, outside captures.
+    """How to check later launches outside captures: with one kernel and nothing else, unless that is long.
 
     They must have this launch's stream and shape, and its arguments under the `masks`. Each pointer must lie as far
     from the ends of its storage and its view, and share its storage with the same others.
@@ -46,6 +47,12 @@ class ScreenedLaunch(NamedTuple):
     """The slots that the kernel stores to."""
     expect: Callable[[int, int, FindArguments], None]
     """Takes each launch's ticket and dispatch, and what gives its `bounds` if it faults. That must hold no tensor."""
+    follower: int = 0
+    check: CheckAgain | None = None
+    """With a `follower`, this takes the place of `expect`, and there is no ticket.
+
+    It takes the dispatch, the launch's `bounds`, and what starts the function and then, with a word, the follower.
+    """
 
 
 class LaunchInputs(NamedTuple):

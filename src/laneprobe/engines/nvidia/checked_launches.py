@@ -114,10 +114,14 @@ class CheckedLaunches:
         self._memories: dict[Hashable, tuple[int, int]] = {}
 
     def memory(self, queue: tuple[int, ...], rows: int) -> int:
-        """The address of the checks' memory, with so many empty rows. The launches of one queue share it."""
+        """The address of the checks' memory, with so many empty rows. The launches of one queue share it.
+
+        Outside captures it never moves, as a long kernel's screen and its follower must keep the same.
+        """
         memory, room = self._memories.get(queue, (0, -1))
         if room < rows:
-            memory, room = self._memories[queue] = self._allocate(ROWS + 2 * rows * ROW_BYTES), 2 * rows
+            room = 2 * rows if queue[1] else fault_table.MOST_ROWS
+            self._memories[queue] = (memory := self._allocate(ROWS + room * ROW_BYTES)), room
         return memory
 
     def run(

@@ -13,7 +13,15 @@ from itertools import count
 from typing import NamedTuple
 
 from laneprobe.drivers import cuda
-from laneprobe.engines.base import TICKET_MASK, FastPath, FindArguments, InstrumentedKernel, Launch, ScreenedLaunch
+from laneprobe.engines.base import (
+    TICKET_MASK,
+    CheckAgain,
+    FastPath,
+    FindArguments,
+    InstrumentedKernel,
+    Launch,
+    ScreenedLaunch,
+)
 from laneprobe.engines.gpu.analysed import OF_PERFORMANCE
 from laneprobe.engines.gpu.engine import GpuContext, GpuEngine
 from laneprobe.engines.gpu.kernel import GpuKernel
@@ -309,7 +317,28 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
         self, dispatch: int, check: Check, launch: Launch, start: Callable[[int], None], counters: int = 0
     ) -> None:
         """Runs a launch under Sanitize. With other analyzers, this is their `start`, and gets their `counters`."""
-        device, stream, capture = launch.device or 0, launch.stream, launch.capture or 0
+        self._check(dispatch, check, launch.device or 0, launch.stream, launch.capture or 0, start, counters)
+
+    def check_later(self, check: Check, launch: Launch) -> CheckAgain | None:
+        """A `check` for launches like this one that have no `Launch`. None while the first launches are awaited."""
+        device, stream = launch.device or 0, launch.stream
+
+        def check_again(dispatch: int, arguments: Sequence[Argument | None], start: Callable[[int], None]) -> None:
+            own = check._replace(launched=check.launched._replace(arguments=arguments))
+            self._check(dispatch, own, device, stream, 0, start, 0)
+
+        return None if launch.capture or self._collect_faults().awaits else check_again
+
+    def _check(
+        self,
+        dispatch: int,
+        check: Check,
+        device: int,
+        stream: int,
+        capture: int,
+        start: Callable[[int], None],
+        counters: int,
+    ) -> None:
         with self._lock:
             faults = self._collect_faults()
             checked, queue = self._gpus[device].checked, cuda.queue_of(stream, capture)
@@ -326,14 +355,16 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
             self._keep_up()
         return self._faults
 
-    def header_word(self, launch: Launch, rows: int, bounds: tuple[int, ...]) -> int:
+    def header_word(self, launch: Launch, rows: int, bounds: tuple[int, ...], is_alone: bool) -> int:
         """The extra argument of a screened launch, but for its ticket."""
         with self._lock:
             gpu = self._gpus[launch.device or 0]
             if not gpu.headers:
                 gpu.headers = Headers(gpu.device)
                 self._collect_faults().logs.append(gpu.headers.log)
-            memory = gpu.checked.memory(cuda.queue_of(launch.stream, launch.capture or 0), rows)
+            queue = cuda.queue_of(launch.stream, launch.capture or 0)
+            # A warm launch takes no lock, so it may come between another thread's kernel and the posting of its rows.
+            memory = gpu.checked.memory(queue if is_alone or launch.capture else (*queue, 1), rows)
             return gpu.headers.word(memory, bounds)
 
     def expect_screened(self, check: Check) -> Callable[[int, int, FindArguments], None]:
@@ -349,7 +380,7 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
                 gpu.checked.count(cuda.queue_of(launch.stream, launch.capture), entry)
                 return
             launch.start(screened.function, screened.word + (ticket := dispatch & TICKET_MASK))
-            self.session.recorder.same_results([(dispatch, screened.like)])
+            self.session.recorder.same_results([(dispatch, screened.like)], have_run=False)
             screened.expect(ticket, dispatch, lambda: screened.arguments)
             if faults.awaits:
                 with suppress(DriverError), cuda.beside_captures():
@@ -522,13 +553,15 @@ class NvidiaKernel(GpuKernel):
             cuda.enter_context(self._device)
             with suppress(LaneprobeError, RuntimeError), cuda.beside_captures():
                 screen = kernel.build(launch, check.launched)
-                word = engine.header_word(launch, len(table.rows), described.bounds)
+                word = engine.header_word(launch, len(table.rows), described.bounds, screen.is_alone)
         if not word:
             check = check._replace(when_clean=partial(kernel.note_clean, described, check.replayed is not None))
             engine.check(dispatch, check, launch, start)
             return
         launch.prepare(screen.function)
         self._latest = CheckedLaunch(check, screen, word, like or 0)
+        about = kernel.masks, check.launched.arguments, table.written, engine.expect_screened(check)
+        screened = ScreenedLaunch(screen.function, word, like or 0, *about)
         if screen.is_alone:
 
             def start_both(counters: int) -> None:
@@ -536,9 +569,10 @@ class NvidiaKernel(GpuKernel):
                 start(counters)
 
             engine.check(dispatch, check, launch, start_both)
+            if self.build.function and (check_again := engine.check_later(check, launch)):
+                launch.screened = screened._replace(follower=self.build.function.handle, check=check_again)
         else:
-            about = kernel.masks, check.launched.arguments, table.written, engine.expect_screened(check)
-            engine.run_screened(dispatch, check, launch, ScreenedLaunch(screen.function, word, like or 0, *about))
+            engine.run_screened(dispatch, check, launch, screened)
 
     def _recipe(self, launch: Launch, known: KnownLaunch | None) -> Recipe | None:
         _, copy, function, layout = self.build

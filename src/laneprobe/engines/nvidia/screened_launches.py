@@ -37,6 +37,8 @@ from laneprobe.isa.nvidia.ptx import parse
 LAUNCHES_BEFORE_KEYS = 4
 """A kernel that is launched less often is not worth a second build."""
 _MOST_KEYS = 1024
+_MOST_SCALARS = 32
+"""After so many keys that differ only in their scalars, such as a loop's index, a kernel's keys leave those out."""
 _CHUNK_BYTES, _MOST_CHUNKS = 1 << 20, 32
 
 
@@ -110,7 +112,8 @@ class ScreenedKernel:
 
     def __init__(self, code: PtxCode, table: FaultTable) -> None:
         self._code, self._table = code, table
-        self._launches, self._is_long = 0, False
+        self._launches, self._is_long, self._with_scalars = 0, False, True
+        self._scalars: dict[Hashable, set[Hashable]] = {}
         self._clean: dict[Hashable, int] = {}
         self._without_keys: deque[tuple[Described, int]] = deque(maxlen=_MOST_KEYS)
 
@@ -118,7 +121,7 @@ class ScreenedKernel:
     def proof(self) -> ScreenProof | None:
         with suppress(LaneprobeError):
             self._is_long = is_long(functions := parse(self._code.text, None))
-            return ScreenProof(functions, self._code.facts(), self._code.diverges)
+            return ScreenProof(functions, self._code.facts(), self._code.diverges, self._with_scalars)
         return None
 
     @property
@@ -151,16 +154,23 @@ class ScreenedKernel:
         while self._without_keys:
             earlier, dispatch = self._without_keys.popleft()
             if len(self._clean) >= _MOST_KEYS:
-                self._clean.pop(next(iter(self._clean)), None)
+                self._clean.clear()
+                self._scalars.clear()
             if (key := key_of(earlier)) and not self._clean.get(key):
                 self._clean[key] = dispatch
+                (alike := self._scalars.setdefault((earlier[:3], earlier.bounds), set())).add(key)
+                if len(alike) > _MOST_SCALARS and self._with_scalars:
+                    self._with_scalars, self._clean = False, {}
+                    del self.proof
+                    return None
         return self._clean.get(key_of(described))
 
     def build(self, launch: Launch, launched: Launched) -> Screen:
         """Raises `LaneprobeError` or `RuntimeError` if there can be none for the launch."""
         overlapping = overlapping_slots((own.start, own.end) for own in launched.arguments if own)
         threads, blocks = math.prod(launch.block), resident_blocks(launch)
-        return self._code.built((Screen, overlapping, threads, blocks), partial(self._build, launch, overlapping))
+        key = Screen, self._with_scalars, overlapping, threads, blocks
+        return self._code.built(key, partial(self._build, launch, overlapping))
 
     def _build(self, launch: Launch, overlapping: Collection[tuple[int, int]]) -> Screen:
         code, proof, threads = self._code, self.proof, math.prod(launch.block)

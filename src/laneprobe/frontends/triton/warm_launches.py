@@ -190,7 +190,19 @@ def _screened_entry(
         expect(ticket := dispatch & TICKET_MASK, dispatch, layouts.note_launch(dispatch, storages, written, describe))
         start(word + ticket, values)
 
-    return _Entry(partial(recorder.again, screened.like, 0, launch.kernel), starter(screened.function), run)
+    number, start = partial(recorder.again, screened.like, 0, launch.kernel), starter(screened.function)
+    if not (check := screened.check):
+        return _Entry(number, start, run)
+    follow = starter(screened.follower)
+
+    def run_both(start: Start, values: Values, dispatch: int, storages: Storages) -> None:
+        def start_both(workspace: int) -> None:
+            start(word, values)
+            follow(workspace, values)
+
+        check(dispatch, layouts.note_launch(dispatch, storages, written, describe)(), start_both)
+
+    return _Entry(number, start, run_both)
 
 
 _all = WeakSet[WarmLaunches]()

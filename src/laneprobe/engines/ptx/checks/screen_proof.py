@@ -47,7 +47,8 @@ class _BlockProver(PtxProver):
 class ScreenProof:
     """For a module of one function. It raises `LaneprobeError` for any other."""
 
-    def __init__(self, functions: Sequence[PtxFunction], facts: PtxFacts, diverges: bool) -> None:
+    def __init__(self, functions: Sequence[PtxFunction], facts: PtxFacts, diverges: bool, with_scalars: bool) -> None:
+        """Without `with_scalars`, an access that depends on more than the pointers is not proved."""
         function, *others = (function for function in functions if function.body_end)
         if others or any(_OVERLAPS_OTHERS.match(statement.opcode) for statement in function.statements):
             raise LaneprobeError("it calls a function, or may start before the launch ahead of it has ended")
@@ -58,7 +59,8 @@ class ScreenProof:
         self.places = {slot: place for place, slot in places.items()}
         """Where the kernel finds the pointer of each slot."""
         bits = {statement.start: self._deciding_bits(statement) for statement in self._accesses}
-        self.proved = {start for start, own in bits.items() if own >= 0}
+        alignments = sum(map(self._word_of, self.places.values())) * (_WIDEST_ACCESS - 1)
+        self.proved = {start for start, own in bits.items() if own >= 0 and (with_scalars or not own & ~alignments)}
         """The accesses that stray in no launch if they do in none of its key, by the starts of their statements."""
         deciding = 0
         for start in self.proved:
@@ -121,9 +123,14 @@ class ScreenProof:
         origins = self._origins.of(_base(statement))
         if len(origins) != 1 or (place := self.places.get(min(origins))) is None:
             return -1
+        return bits | address.modulo(_WIDEST_ACCESS) if address.words == self._word_of(place) else -1
+
+    def _word_of(self, place: Place) -> int:
+        """A pointer, as `Dependence.words` names it. The address of a variable is the same in all launches."""
         name, offset = place
-        own = 0 if name == ADDRESSES else prover.parameters.read(function.parameters.index(name), offset, 8).words
-        return bits | address.modulo(_WIDEST_ACCESS) if address.words == own else -1
+        if name == ADDRESSES:
+            return 0
+        return self._prover.parameters.read(self._function.parameters.index(name), offset, 8).words
 
 
 def overlapping_slots(extents: Iterable[tuple[int, int]]) -> frozenset[tuple[int, int]]:
