@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pytest
-from nvcc import short
+from nvcc import USUAL, built, short, simulated_program
 from support import PROGRAMS, PYTHON, measure
 
 
@@ -28,21 +28,29 @@ def test_late_faults_of_triton_kernels(is_real, request, tmp_path):
     start, variables = ((), {}) if is_real else (("-m", "simulated_gpu"), request.getfixturevalue("simulating"))
     done = both_ways(tmp_path, [PYTHON, *start, PROGRAMS / "late_faults.py", "warm"], variables)
     builds = Counter(line for line in done.stderr.splitlines() if line.startswith("built"))
-    assert builds == {"built screened 1": 5, "built screened 0": 1, "built screen_alone 0": 1}
+    assert builds == {"built screened 1": 6, "built screened 0": 1, "built screen_alone 0": 1}
     found = Counter(
         (record["kernel"], fault["kind"]) for record in done.records["Sanitize"] for fault in record["faults"]
     )
     # Each faulty launch is made twice.
     assert {place: count // 2 for place, count in found.items()} == {
-        ("root", "nan"): 3, ("root", "inf"): 1, ("root", "out-of-bounds"): 3, ("root", "outside-view"): 1,
+        ("root", "nan"): 3, ("root", "inf"): 1, ("root", "out-of-bounds"): 4, ("root", "outside-view"): 1,
         ("normalize", "nan"): 2, ("normalize", "inf"): 1, ("repeated_log", "nan"): 2,
         ("scatter", "out-of-bounds"): 4, ("scatter", "inf"): 1, ("scatter", "nan"): 1,
         ("long_gather", "nan"): 1, ("long_gather", "inf"): 1, ("long_gather", "out-of-bounds"): 1,
     }  # fmt: skip
 
 
-def test_late_faults_of_cuda_kernels(card, tmp_path):
-    done = both_ways(tmp_path, card.command("late_faults.cu"), card.variables)
+@pytest.mark.parametrize("is_real", [False, pytest.param(True, marks=pytest.mark.gpu)], ids=["simulated", "real"])
+def test_late_faults_of_cuda_kernels(is_real, request, tmp_path):
+    if is_real:
+        done = both_ways(tmp_path, [built("late_faults.cu", options=(*USUAL, "-DWITH_GRAPH"))], {})
+    else:
+        command = simulated_program(request.getfixturevalue("mock"), "late_faults.cu")
+        done = both_ways(tmp_path, command, request.getfixturevalue("simulating"))
     records = done.records["Sanitize"]
     found = Counter((short(record["kernel"]), fault["kind"]) for record in records for fault in record["faults"])
-    assert found == {}
+    assert found == {
+        ("exchange", "inf"): 1, ("exchange", "out-of-bounds"): 1, ("leaves_early", "nan"): 2,
+        ("root", "nan"): 4 + is_real, ("root", "out-of-bounds"): 2,
+    }  # fmt: skip
