@@ -21,6 +21,7 @@ from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.engines.emulator.tracer import TRACED_KINDS, Tracer
 from laneprobe.engines.events import MEMORY_KINDS, EventReader, EventStream
+from laneprobe.engines.gpu.analysed import ATOMICS, LINES
 from laneprobe.engines.gpu.launches import WorkspaceLaunches
 from laneprobe.engines.host_launch import Region
 from laneprobe.isa.amd.assembly import read_assembly
@@ -28,6 +29,7 @@ from laneprobe.measurements.counters import SiteCounters
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.pages import PageCounters, Tensor
 from laneprobe.measurements.selection import Selection
+from laneprobe.measurements.trace import Trace
 from laneprobe.session.settings import Settings
 from laneprobe.targets.names import find_target
 
@@ -177,7 +179,8 @@ class Both:
             own = [*arguments, struct.pack("<Q", header)]
             kernel.run(GridLaunch(grid, block, own, lds), LaunchContext(AddressSpace(hip.regions)), 1 << 24)
 
-        models = SimpleNamespace(blocks=range(copy.counted_blocks), complete=lambda _, *found: kept.extend(found))
+        models = SimpleNamespace(blocks=range(copy.counted_blocks), buffers=(LINES, ATOMICS))
+        models.complete = lambda _, samples, visits: kept.extend([Trace(*samples), visits])
         analysed = models if Metrics.TRAFFIC in metrics else None
         workspace = AmdWorkspace(copy, self.target, metrics, selection, block, tensors, PAGE_SIZE, analysed=analysed)
         launches.run(1, workspace, launches.ring_fields(None, ring) if ring else {}, 0, launch)

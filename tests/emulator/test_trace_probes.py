@@ -12,7 +12,6 @@ from ptxas import assemble, disassemble
 from laneprobe.drivers import cuda
 from laneprobe.engines.gpu.launches import WorkspaceLaunches
 from laneprobe.engines.nvidia import trace as probes
-from laneprobe.engines.nvidia.counters import tags_of
 from laneprobe.engines.nvidia.device import CudaDevice
 from laneprobe.engines.nvidia.rewrite import instrument
 from laneprobe.engines.nvidia.workspace import NvidiaWorkspace
@@ -66,7 +65,7 @@ class Run:
         self.table, self.warps = random_table(seed=divergent, rows=WARPS * ROWS), range(*blocks[0] or [WARPS])
         self.probed = instrument(table_kernel(ROWS, divergent), H100, Selection(SCOPE, blocks), None, METRICS)
         kept = Kept(range(self.probed.counted_blocks), [])
-        space = NvidiaWorkspace(METRICS, tags_of(self.probed.sites), 32, [], [], 4096, None, kept)
+        space = NvidiaWorkspace(METRICS, self.probed.counters, [], [], 4096, None, kept)
         self.base, self.results = execute(self.probed.ptx, self.table, space)
         (self.lines, self.atomics), self.visits = kept.found
 

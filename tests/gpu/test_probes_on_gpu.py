@@ -26,7 +26,7 @@ def test_probes_count_what_the_model_counts_and_keep_the_worst(case, monkeypatch
     import torch
 
     if case == "registers full":
-        monkeypatch.setattr(probes, "_EXECUTIONS_IN_REGISTERS", 3)
+        monkeypatch.setattr(probes, "_MOST_IN_REGISTERS", 3)
     memory = torch.zeros(SPAN + (1 << 32) * (case == "across 4 GiB"), dtype=torch.uint8, device="cuda")
     base = memory.data_ptr()
     if case == "across 4 GiB":
@@ -35,7 +35,7 @@ def test_probes_count_what_the_model_counts_and_keep_the_worst(case, monkeypatch
     selection = Selection((ScopeEntry("table.cu", ((1, len(ACCESSES) + 1),)),))
     probed = instrument(table_kernel(ROWS_PER_WARP, case == "divergent"), H100, selection)
     offsets = torch.from_numpy(table).cuda()
-    rows = torch.zeros(counters.ROWS, counters.FIELDS * len(probed.sites), dtype=torch.int64, device="cuda")
+    rows = torch.zeros(counters.ROWS, probed.counters.words, dtype=torch.int64, device="cuda")
     module = cuda.create("cuModuleLoadData", assemble(probed.ptx))
     function = cuda.create("cuModuleGetFunction", module, b"table")
     found = {}
@@ -46,7 +46,7 @@ def test_probes_count_what_the_model_counts_and_keep_the_worst(case, monkeypatch
     parameters = (ctypes.c_void_p * 3)(*(ctypes.addressof(values) + 8 * at for at in range(3)))
     cuda.call("cuLaunchKernel", function, WARPS, 1, 1, 32, 1, 1, 0, None, parameters, None)
 
-    counted = counters.decode(rows.sum(0).tolist(), counters.tags_of(probed.sites), 32)
+    counted = probed.counters.decode(rows.sum(0).tolist())
     got = [(site.instruction, *counted[at][:4]) for at, site in probed.sites.items()]
     assert got == [
         (site.instruction, *want)

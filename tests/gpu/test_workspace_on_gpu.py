@@ -12,7 +12,6 @@ from ptxas import assemble
 from laneprobe.drivers import cuda
 from laneprobe.engines.gpu import workspace as gpu_workspace
 from laneprobe.engines.gpu.launches import WorkspaceLaunches
-from laneprobe.engines.nvidia.counters import tags_of
 from laneprobe.engines.nvidia.device import CudaDevice, helpers_ptx
 from laneprobe.engines.nvidia.pages import BITMAP_THREADS
 from laneprobe.engines.nvidia.rewrite import instrument
@@ -48,7 +47,7 @@ class Run:
         kernel, awaited = cuda.SmallKernel(module, "table", 32), WorkspaceLaunches(CudaDevice(0))
         count_marks = cuda.SmallKernel(helpers, "laneprobe_count_marks", BITMAP_THREADS)
         space = NvidiaWorkspace(
-            EVERYTHING, tags_of(self.probed.sites), 32, list(self.probed.blocks), self.tensors, PAGE, count_marks
+            EVERYTHING, self.probed.counters, list(self.probed.blocks), self.tensors, PAGE, count_marks
         )
         ring, taken, ended = Ring(None, 32, ring_records), [], threading.Event()
 

@@ -1,13 +1,15 @@
 """The ring of results, with this test in the GPU's place."""
 
 from laneprobe.engines.nvidia.count_collector import Mailbox, ResultLayout, read_entry
+from laneprobe.engines.nvidia.counters import CounterLayout, KnownCost, Tag
 from laneprobe.measurements.counters import Counts
 from laneprobe.measurements.mapped import mapped_words
 
-# Site 0 is global and site 4 shared: executions, used beyond those, used beyond the ideal, bytes in vain.
-FORM = ResultLayout([1, 8], 32)
-SUMS = [2, 3, 6, 1, 4, 0, 100, 0]
-COUNTS = {0: Counts(2, 8, 4, 8 * 32 - 100, 0), 4: Counts(3, 4, 4, 0, 0)}
+# Site 0 is global and site 4 shared: executions, used beyond those, used beyond the ideal, addresses beyond used.
+# Site 4 also ran 5 times at its known cost.
+FORM = ResultLayout(CounterLayout.of(9, [Tag(0, 0, 0, 4, KnownCost()), Tag(4, 1, 8, 0, KnownCost(2, 1))]))
+SUMS = [2, 6, 4, 31, 3, 1, 0, 0, 5, 0, 0, 0]
+COUNTS = {0: Counts(2, 8, 4, 4 * 39, 0), 4: Counts(8, 14, 9, 0, 0)}
 
 
 def post(mailbox, offset, launches=1):
@@ -22,7 +24,7 @@ def arrived(mailbox, **options):
 
 
 def test_results_come_in_order_as_the_ring_wraps():
-    mailbox, received = Mailbox(None, words=2 + 41), []
+    mailbox, received = Mailbox(None, words=2 + 59), []
     for dispatch in range(1, 20, 2):
         first, second = (mailbox.reserve(number, FORM) for number in (dispatch, dispatch + 1))
         assert mailbox.reserve(99, FORM) is None

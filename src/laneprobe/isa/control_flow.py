@@ -1,6 +1,7 @@
 """The control-flow graph of a function, in PTX or in machine code. Instructions go by their index."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -59,6 +60,22 @@ class ControlFlow:
     def later_blocks(self, at: int) -> set[int]:
         """Those that can run after the block of an instruction."""
         return set(reachable(self._next[self.block(at)], self._next.__getitem__))
+
+    def ways_from(self, at: int) -> tuple[set[int], set[int]]:
+        """The blocks that can run before the ways from a branch have met for good, and those in which two can meet."""
+        fork = self.block(at)
+        ends, starts = max(self._below[fork], 0) & ~(1 << fork), self._next[fork]
+        ways = (reachable([start], lambda block: () if ends >> block & 1 else self._next[block]) for start in starts)
+        reached = Counter(block for way in ways for block in way)
+        shared = (block for block, count in reached.items() if count > 1)
+        meetings = {block for block in shared if len(self._previous[block]) > 1 or block in starts}
+        return {block for block in reached if not ends >> block & 1}, meetings
+
+    def live_blocks(self, reads: Collection[int], writes: Collection[int]) -> set[int]:
+        """Those from whose start a way leads to one of the reads, and past none of the writes."""
+        first_writes = {self.block(at): at for at in sorted(writes, reverse=True)}
+        exposed = (self.block(at) for at in reads if at <= first_writes.get(self.block(at), at))
+        return set(reachable(exposed, lambda block: set(self._previous[block]) - first_writes.keys()))
 
     def is_always_after(self, at: int, others: Collection[int]) -> bool:
         """Whether every way to an instruction passes one of the others."""

@@ -11,6 +11,7 @@ from laneprobe.engines.gpu.analysed import AnalysedLaunch, SampledAtomics, Trace
 from laneprobe.engines.kernel_code import PtxCode
 from laneprobe.engines.nvidia.rewrite import InstrumentedPtx
 from laneprobe.engines.ptx.summary import summarize
+from laneprobe.engines.sink import Grid
 from laneprobe.measurements.cache_model import TracedLaunch
 from laneprobe.measurements.contention import SampledGrids
 from laneprobe.measurements.metrics import Metrics
@@ -21,6 +22,7 @@ from laneprobe.targets.model import Target
 from laneprobe.targets.nvidia_properties import RESERVED_SHARED_BYTES
 from laneprobe.targets.occupancy import occupancy
 
+_MOST_SHAPES = 3
 _GLOBAL_ATOMIC = re.compile(r"(?<![\w.$%])(atom|red)\.(?!\S*shared)")
 
 
@@ -34,6 +36,14 @@ def may_sample_atomics(launch: Launch) -> bool:
     """Whether it may trace those of a later launch with another grid."""
     code = launch.code()
     return not code.built(SampledGrids, SampledGrids).is_full and bool(_GLOBAL_ATOMIC.search(code.text))
+
+
+def block_to_build_for(launch: Launch) -> Grid | None:
+    """Each of a kernel's first shapes of block gets a copy of its own, with quicker probes. Later ones share one."""
+    shapes: set[Grid] = launch.code().built(block_to_build_for, set)
+    if len(shapes) < _MOST_SHAPES:
+        shapes.add(launch.block)
+    return launch.block if launch.block in shapes else None
 
 
 def resident_blocks(launch: Launch) -> int:

@@ -1,12 +1,12 @@
 """Collects the counts of launches that need no workspace, without waiting for the GPU.
 
 The GPU writes them to a *mailbox*: a ring in a file in shared memory, which the parent can still read after a crash. An
-entry is 64-bit words: the dispatch, its number of sites, the sector size, the dispatch that has the counts of its other
-sites or 0, a tag for each site, the sums, and last the number of launches in them. The GPU's sums are 1 too high, so
-that 0 means "not yet".
+entry is 64-bit words: the dispatch, the size of its tags, its number of counters, the dispatch that has the counts of
+its other sites or 0, the sites' tags, the sums, and last the number of launches in them. The GPU's sums are 1 too high,
+so that 0 means "not yet".
 
 A captured launch whose counts are all known has an entry with no sites. One such entry counts the graph's replays for
-all, and the others name its dispatch in the place of the sector size.
+all, and the others name its dispatch in the place of the counters.
 """
 
 import struct
@@ -18,8 +18,8 @@ from typing import NamedTuple
 from laneprobe.drivers import cuda
 from laneprobe.engines.gpu.engine import SHARED_MEMORY
 from laneprobe.engines.nvidia import sample_collector
-from laneprobe.engines.nvidia.counters import FIELDS, decode
-from laneprobe.engines.nvidia.device import MOST_JOBS, SITE_BYTES, DeviceCounters, Job
+from laneprobe.engines.nvidia.counters import FIELDS, CounterLayout
+from laneprobe.engines.nvidia.device import MOST_JOBS, DeviceCounters, Job, rows_size
 from laneprobe.engines.sink import EngineSession, ResultSink
 from laneprobe.errors import DriverError, LaneprobeError
 from laneprobe.measurements.mapped import mapped_words
@@ -38,11 +38,11 @@ _CANCELLED = (1 << 64) - 1
 class ResultLayout:
     """The blank mailbox entry of one kernel."""
 
-    def __init__(self, tags: Sequence[int], sector_size: int, first: int = 0) -> None:
-        self.sites, self.size, self.sums = len(tags), _entry_size(len(tags)), _HEADER + len(tags)
-        blank = struct.pack(f"{self.sums}Q", _CANCELLED, len(tags), sector_size, first, *tags).ljust(
-            8 * self.size, b"\0"
-        )
+    def __init__(self, layout: CounterLayout, first: int = 0) -> None:
+        tags = len(layout.tags) // 8
+        self.counters, self.size, self.sums = layout.counters, _entry_size(tags, layout.counters), _HEADER + tags
+        header = struct.pack(f"{_HEADER}Q", _CANCELLED, tags, layout.counters, first)
+        blank = (header + layout.tags).ljust(8 * self.size, b"\0")
         self.words = memoryview(blank).cast("Q")
 
     def entry(self, first: int, sums: bytes) -> bytes:
@@ -52,9 +52,10 @@ class ResultLayout:
 
 def read_entry(entry: bytes) -> tuple[Results, int]:
     """The results and the number of launches, from an entry without its first word."""
-    sites, sector_size, first, *words, launches = memoryview(entry).cast("Q").tolist()
-    counts = decode([max(word - 1, 0) for word in words[sites:]], tags := words[:sites], sector_size)
-    known = KnownCounts(first, tuple(tag // 2 for tag in tags)) if first else None
+    tags, counters, first, *words, launches = memoryview(entry).cast("Q").tolist()
+    layout = CounterLayout(counters, entry[8 * (_HEADER - 1) :][: 8 * tags])
+    counts = layout.decode([max(word - 1, 0) for word in words[tags:]])
+    known = KnownCounts(first, layout.sites) if first else None
     return Results(counts, known=known), max(launches - 1, 0)
 
 
@@ -94,11 +95,11 @@ class Mailbox:
             if (dispatch := ring[start]) == _SKIP:
                 position += len(ring) - start
                 continue
-            sites = ring[start + 1]
-            end = start + _entry_size(sites)
+            tags = ring[start + 1]
+            end = start + _entry_size(tags, ring[start + 2])
             if dispatch != _CANCELLED:
                 entry = ring[start + 1 : end].tobytes()
-                if entry in known or all(memoryview(entry).cast("Q")[_HEADER - 1 + sites :]):
+                if entry in known or all(memoryview(entry).cast("Q")[_HEADER - 1 + tags :]):
                     entries.append((dispatch, entry))
                 elif past_missing:
                     entries.append((dispatch, entry[:-8] + bytes(8)))
@@ -112,8 +113,8 @@ class Mailbox:
         self._ends[_OLDEST] = position
 
 
-def _entry_size(sites: int) -> int:
-    return _HEADER + sites * (1 + FIELDS) + 1
+def _entry_size(tags: int, counters: int) -> int:
+    return _HEADER + tags + FIELDS * counters * bool(tags) + 1
 
 
 _LAUNCH_WORDS, _GRAPH_WORDS = 1 << 19, 1 << 17
@@ -121,7 +122,7 @@ _LAUNCHES, _GRAPHS = "launches", "graphs"
 _LAUNCHES_PER_READING = 64
 _REMEMBERED_ENTRIES = 4096
 _COLLECTED_SINGLY = 1024
-_BACKLOG_SITES = 4096
+_BACKLOG_COUNTERS = 4096
 IN_GRAPHS = Metrics.COUNTS | Metrics.FAULTS
 """What the replays of a CUDA graph can measure."""
 
@@ -159,11 +160,11 @@ class CountCollector:
         """`launch` starts the kernel, given its counters. In a `capture`, every replay adds to the result."""
         if 2 * layout.size > _LAUNCH_WORDS:
             raise LaneprobeError("it has too many sites; narrow it with --instrumentation-scope")
-        rows = counters.rows(cuda.queue_of(stream, capture), layout.sites)
+        rows = counters.rows(cuda.queue_of(stream, capture), layout.counters)
         launch(rows)
         if capture:
             pinned, offset = self._reserve_for_graph(dispatch, layout)
-            counters.collect(stream, [(rows, layout.sites, pinned.address + offset)], adds=True)
+            counters.collect(stream, [(rows, layout.counters, pinned.address + offset)], adds=True)
         else:
             self._singly += 1
             self.collect(counters, stream, [(dispatch, layout, rows)])
@@ -171,8 +172,12 @@ class CountCollector:
     def add_to_graph(self, dispatch: int, first: int, counters: DeviceCounters, stream: int, capture: int) -> None:
         """Gives a launch that was captured without probes the counts of the dispatch `first` at every replay."""
         latest, pinned, counted_by = self._replay_counter
-        if latest != capture or not pinned or not pinned.mailbox.reserve(dispatch, ResultLayout((), counted_by, first)):
-            pinned, offset = self._reserve_for_graph(dispatch, ResultLayout((), 0, first))
+        if (
+            latest != capture
+            or not pinned
+            or not pinned.mailbox.reserve(dispatch, ResultLayout(CounterLayout(counted_by), first))
+        ):
+            pinned, offset = self._reserve_for_graph(dispatch, ResultLayout(CounterLayout(), first))
             counters.collect(stream, [(0, 0, pinned.address + offset)], adds=True)
             self._replay_counter = capture, pinned, dispatch
 
@@ -189,7 +194,7 @@ class CountCollector:
                 jobs.clear()
                 self._wait_for_gpus()
                 self._record_rest()
-            jobs.append((rows, layout.sites, address + offset))
+            jobs.append((rows, layout.counters, address + offset))
         counters.collect(stream, jobs)
         self._unread += len(launches)
         if self._unread >= _LAUNCHES_PER_READING:
@@ -247,16 +252,16 @@ class Backlog:
 
     def __init__(self, collector: CountCollector, counters: DeviceCounters) -> None:
         self._counts, self._counters = collector, counters
-        self._first = self._next = counters.allocate(SITE_BYTES * _BACKLOG_SITES)
-        self._end = self._first + SITE_BYTES * _BACKLOG_SITES
+        self._first = self._next = counters.allocate(rows_size(_BACKLOG_COUNTERS))
+        self._end = self._first + rows_size(_BACKLOG_COUNTERS)
         self.launches: list[_Ran] = []
 
     @staticmethod
     def takes(layout: ResultLayout) -> bool:
-        return layout.sites <= _BACKLOG_SITES
+        return layout.counters <= _BACKLOG_COUNTERS
 
     def run(self, dispatch: int, layout: ResultLayout, start: Callable[[int], None]) -> None:
-        size = SITE_BYTES * layout.sites
+        size = rows_size(layout.counters)
         if self._next + size > self._end or len(self.launches) == MOST_JOBS:
             self.collect()
         rows, self._next = self._next, self._next + size

@@ -14,19 +14,18 @@ from laneprobe.drivers import cuda
 from laneprobe.engines.gpu.device import Device
 from laneprobe.engines.nvidia import pages
 from laneprobe.engines.nvidia.checked_launches import helper_kernels
-from laneprobe.engines.nvidia.counters import FIELDS, ROWS
+from laneprobe.engines.nvidia.counters import FIELDS, LEAST_ROW_WORDS, ROWS, row_words
 from laneprobe.engines.recipe import Call, Value
 from laneprobe.errors import DriverError
 from laneprobe.isa.nvidia.ptx_writer import Code
 
 _THREADS = 64
-_LEAST_SITES = 128
+_LEAST_COUNTERS = 128
 _HEADER_BYTES = 256
 MOST_JOBS = 32
-SITE_BYTES = 8 * FIELDS * ROWS
 
 Job = tuple[int, int, int]
-"""A launch to collect: the address of its rows, its number of sites, and the address of its sums."""
+"""A launch to collect: the address of its rows, its number of counters, and the address of its sums."""
 
 
 class CudaDevice(Device):
@@ -133,21 +132,22 @@ def helpers_ptx() -> str:
 
 
 def _collector() -> str:
-    """A thread per counter sums its column of the rows, and clears it for the next launch. One more counts the launch.
+    """A thread per word sums its column of the rows, and clears it for the next launch. One more counts the launch.
 
     Each posts its sum plus 1 or, if it `adds`, adds its sum to what was posted before. The block's y picks the job.
     """
     code, post = Code(), "$post"
     job = code.wide("mad.wide.u32", code.word("mov.u32", "%ctaid.y"), 24, code.wide("mov.u64", "jobs"))
-    adds, rows, sites, sums = (code.wide("ld.param.u64", f"[{at}]") for at in ("adds", job, f"{job}+8", f"{job}+16"))
-    count = code.wide("mul.lo.u64", sites, FIELDS)
+    adds, rows, counters, sums = (code.wide("ld.param.u64", f"[{at}]") for at in ("adds", job, f"{job}+8", f"{job}+16"))
+    count = code.wide("mul.lo.u64", counters, FIELDS)
     block, thread = code.word("mov.u32", "%ctaid.x"), code.word("mov.u32", "%tid.x")
     column = code.wide("cvt.u64.u32", code.word("mad.lo.u32", block, _THREADS, thread))
     code.line("ret", when=code.flag("setp.gt.u64", column, count))
     own, before, total = code.wide("mad.lo.u64", column, 8, sums), code.wide("mov.u64", 1), code.wide("mov.u64", 1)
     code.line("ld.volatile.global.u64", before, f"[{own}]", when=code.flag("setp.ne.u64", adds, 0))
     code.line("bra", post, when=code.flag("setp.eq.u64", column, count))
-    places = [code.wide("mad.lo.u64", code.wide("mad.lo.u64", count, row, column), 8, rows) for row in range(ROWS)]
+    step = code.wide("max.u64", count, LEAST_ROW_WORDS)
+    places = [code.wide("mad.lo.u64", code.wide("mad.lo.u64", step, row, column), 8, rows) for row in range(ROWS)]
     values = [code.wide("ld.global.u64", f"[{place}]") for place in places]
     code.line("mov.u64", total, reduce(lambda first, second: code.wide("add.u64", first, second), values))
     for place in places:
@@ -164,27 +164,32 @@ class DeviceCounters:
         self.allocate = device.allocate_cleared
         self._rows: dict[Hashable, tuple[int, int]] = {}
 
-    def rows(self, queue: Hashable, sites: int) -> int:
+    def rows(self, queue: Hashable, counters: int) -> int:
         """The address of cleared rows. The launches of one queue run in order, so they can share them."""
         address, room = self._rows.get(queue, (0, 0))
-        if room <= sites:
+        if room <= counters:
             # Freeing the old ones would wait for the device, and a graph may still use them.
-            room = max(2 * sites, _LEAST_SITES)
-            address = self.allocate(_HEADER_BYTES + SITE_BYTES * room) + _HEADER_BYTES
+            room = max(2 * counters, _LEAST_COUNTERS)
+            address = self.allocate(_HEADER_BYTES + rows_size(room)) + _HEADER_BYTES
             self._rows[queue] = address, room
         return address
 
     def collect(self, stream: int, jobs: Sequence[Job], adds: bool = False) -> None:
         """Queue the sums of the rows behind the launches that fill them."""
         if jobs:
-            blocks = _blocks_for(max(sites for _, sites, _ in jobs))
+            blocks = _blocks_for(max(counters for _, counters, _ in jobs))
             self._collect(blocks, stream, adds, *chain.from_iterable(jobs), tiers=len(jobs))
 
-    def collecting(self, stream: int, rows: int, sites: int, sums: Value) -> Call:
+    def collecting(self, stream: int, rows: int, counters: int, sums: Value) -> Call:
         """`collect` of one job, for a recipe."""
-        jobs = [rows, sites, sums, *[0] * 3 * (MOST_JOBS - 1)]
-        return planned_call(self._collect, _blocks_for(sites), stream, [0], jobs)
+        jobs = [rows, counters, sums, *[0] * 3 * (MOST_JOBS - 1)]
+        return planned_call(self._collect, _blocks_for(counters), stream, [0], jobs)
 
 
-def _blocks_for(sites: int) -> int:
-    return FIELDS * sites // _THREADS + 1
+def rows_size(counters: int) -> int:
+    """The bytes of one launch's rows."""
+    return 8 * ROWS * row_words(counters)
+
+
+def _blocks_for(counters: int) -> int:
+    return FIELDS * counters // _THREADS + 1

@@ -40,7 +40,6 @@ from laneprobe.engines.nvidia.count_collector import (
     collect_leftovers,
     shared_path,
 )
-from laneprobe.engines.nvidia.counters import tags_of
 from laneprobe.engines.nvidia.device import CudaDevice, DeviceCounters, helpers_ptx
 from laneprobe.engines.nvidia.fault_collector import Check, FaultCollector
 from laneprobe.engines.nvidia.rewrite import (
@@ -58,7 +57,7 @@ from laneprobe.engines.nvidia.workspace import NvidiaWorkspace
 from laneprobe.engines.ptx.machine_code import as_assembled
 from laneprobe.engines.recipe import Recipe, Screened
 from laneprobe.engines.replay.first_launches import replay_if_first
-from laneprobe.engines.sink import EngineSession, KernelKey, Plan, ResultSink
+from laneprobe.engines.sink import EngineSession, Grid, KernelKey, Plan, ResultSink
 from laneprobe.errors import DriverError, LaneprobeError, StoppedAtFault, say
 from laneprobe.measurements.faults import POISON, Argument
 from laneprobe.measurements.metrics import Metrics
@@ -88,12 +87,14 @@ def build(
     limit: int,
     before_load: Callable[[], None],
     left_out: Collection[int] = (),
+    block: Grid | None = None,
 ) -> KernelBuild:
     """Instruments and loads a kernel. `limit` is the most registers that a thread may have, or 0."""
     facts = code.facts() if Metrics.FAULTS in metrics else None
     match = partial(as_assembled, code.text, target, code.assemble, code.cubin, code.may_differ)
     assembled = code.built(as_assembled, match) if metrics & Metrics.SITES else {}
-    copy = instrument(code.text, target, selection, code.find_file, metrics, facts, code.diverges, assembled, left_out)
+    about = code.find_file, metrics, facts, code.diverges, assembled, left_out, block
+    copy = instrument(code.text, target, selection, *about)
     plan = Plan(copy.sites, copy.blocks, copy.unmeasured, None, copy.checked)
     if not (plan.sites or plan.blocks or plan.checked):
         is_outside = selection.scope and not plan.unmeasured
@@ -103,7 +104,7 @@ def build(
     ptx = keep_occupancy(copy, code.registers, code.is_cooperative)
     function = code.load(with_register_limit(ptx, limit) if limit else ptx)
     only_counts = metrics & ~Metrics.FAULTS == Metrics.COUNTS
-    layout = ResultLayout(tags_of(plan.sites), target.line_size) if only_counts else None
+    layout = ResultLayout(copy.counters) if only_counts else None
     return KernelBuild(plan, copy, function, layout)
 
 
@@ -214,19 +215,21 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
     def _kernel(
         self, launch: Launch, metrics: Metrics, limit: int = 0, left_out: Collection[int] = ()
     ) -> "NvidiaKernel":
-        key = metrics, limit, left_out
+        key = metrics, limit, left_out, analysis.block_to_build_for(launch) if metrics == Metrics.COUNTS else None
         kernel: NvidiaKernel = launch.code().built(key, lambda: self._build(launch, *key))
         function, threads = kernel.build.function, math.prod(launch.block)
         if function and function.most_threads < threads and not limit:
             return self._kernel(launch, metrics, register_limit(threads), left_out)
         return kernel
 
-    def _build(self, launch: Launch, metrics: Metrics, limit: int, left_out: Collection[int]) -> "NvidiaKernel":
+    def _build(
+        self, launch: Launch, metrics: Metrics, limit: int, left_out: Collection[int], block: Grid | None
+    ) -> "NvidiaKernel":
         code, info, device = launch.code(), launch.kernel, launch.device or 0
         cuda.enter_context(device)
         with cuda.beside_captures():
             prepare = partial(self._prepare, device, code.to_image)
-            made = build(code, info.target, self.session.settings.selection, metrics, limit, prepare, left_out)
+            made = build(code, info.target, self.session.settings.selection, metrics, limit, prepare, left_out, block)
             if made.function:
                 samples = made.copy.samples
                 self._take_samples(info, device, made.function.module, samples, code.name_tensors(samples.pointers))
@@ -452,9 +455,8 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
         kernel, device, stream, tensors = launch.kernel, launch.device or 0, launch.stream, list(launch.tensors())
         metrics, page_size, gpu = self.session.metrics, self.session.settings.page_size, self._gpus[device]
         plan, analysed = build.plan, analysis.analysed(launch, build.copy, tensors)
-        tags, sector_size = tags_of(plan.sites), kernel.target.line_size
         workspace = NvidiaWorkspace(
-            metrics, tags, sector_size, list(plan.blocks), tensors, page_size, gpu.count_bits, analysed
+            metrics, build.copy.counters, list(plan.blocks), tensors, page_size, gpu.count_bits, analysed
         )
         cuda.enter_context(device)
         with self._lock, cuda.beside_captures():
@@ -502,9 +504,9 @@ class NvidiaKernel(GpuKernel):
         super().__init__(build.copy.proof if may_know(engine.session, build.copy.metrics) else None)
 
     def _for_varying_sites(self, first: int, launch: Launch) -> KnownLaunch:
-        plan, _, function, _ = self._engine.without_sites(launch, self._proof.fixed)
+        _, copy, function, _ = self._engine.without_sites(launch, self._proof.fixed)
         assert function is not None
-        layout = ResultLayout(tags_of(plan.sites), launch.kernel.target.line_size, first)
+        layout = ResultLayout(copy.counters, first)
         return KnownLaunch(first, function.handle, layout)
 
     def _run_known(self, dispatch: int, known: KnownLaunch, launch: Launch) -> None:

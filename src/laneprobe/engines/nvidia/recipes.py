@@ -19,7 +19,7 @@ def counting(
     layout: ResultLayout,
 ) -> Recipe:
     """The kernel adds to its stream's rows, and a small one then posts their sums to the area, as to a mailbox."""
-    rows, earlier = counters.rows(cuda.queue_of(launch.stream, 0), layout.sites), EarlierResults()
+    rows, earlier = counters.rows(cuda.queue_of(launch.stream, 0), layout.counters), EarlierResults()
     blank: Sequence[int] = [0] * (layout.size - layout.sums)
 
     def read(dispatch: int, first: int, area: memoryview, describe: Callable[[], Launch]) -> int | None:
@@ -30,5 +30,5 @@ def counting(
             session.recorder.results(dispatch, session.settings.analyzers, results)
         return same
 
-    collecting = counters.collecting(launch.stream, rows, layout.sites, Late("area"))
+    collecting = counters.collecting(launch.stream, rows, layout.counters, Late("area"))
     return Recipe(function, [rows], after=[collecting], area=Area(blank, 8 * len(blank), device.reach, read))

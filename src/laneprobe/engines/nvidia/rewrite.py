@@ -10,16 +10,16 @@ from laneprobe.engines.gpu.dependence import SiteProof
 from laneprobe.engines.gpu.sanitizer.fault_table import FaultTable
 from laneprobe.engines.kernel_code import PtxFacts
 from laneprobe.engines.nvidia import logs, pages
+from laneprobe.engines.nvidia.batches import BatchPlan
 from laneprobe.engines.nvidia.block_counts import BlockCounter
 from laneprobe.engines.nvidia.costs import WARP
-from laneprobe.engines.nvidia.counters import FIELDS, ROWS
+from laneprobe.engines.nvidia.counters import ROWS, CounterLayout
 from laneprobe.engines.nvidia.header import PtxField, note_waiting, skip_unmeasured
 from laneprobe.engines.nvidia.probes import Probe, ProbeWriter
 from laneprobe.engines.nvidia.samples import SampleLayout
 from laneprobe.engines.nvidia.trace import TraceWriter
 from laneprobe.engines.nvidia.visits import Stopwatch
 from laneprobe.engines.ptx.accesses import (
-    SITES_PER_BANK,
     AccessGroup,
     Assembled,
     PtxAccess,
@@ -55,7 +55,8 @@ class InstrumentedPtx:
     entry: str
     sites: Mapping[int, Site]
     blocks: Mapping[int, Block]
-    """Both in the order of their counters."""
+    """In the order of their tables."""
+    counters: CounterLayout
     unmeasured: Sequence[Unmeasured]
     polls: bool
     """A loop of the original reads what other blocks may write."""
@@ -82,11 +83,12 @@ def instrument(
     diverges: bool = False,
     assembled: Mapping[int, Assembled] | None = None,
     left_out: Collection[int] = (),
+    block: Sequence[int] | None = None,
 ) -> InstrumentedPtx:
     """The module with probes. Its kernels take the address of the counters in their last parameter.
 
     With a `request`, it has Sanitize's checks too. Code that `diverges` may call a function with part of a warp.
-    The sites that are `left_out` get no probes.
+    The sites that are `left_out` get no probes. With a `block`, the probes are right only for blocks of that shape.
     """
     functions, finder = parse(ptx, find_file), SiteFinder(target, selection, assembled, left_out)
     stretches: dict[str, list[Stretch]] = {}
@@ -98,7 +100,7 @@ def instrument(
             finder.stretches(function, Metrics.TRAFFIC in metrics) if metrics & Metrics.SITES else []
         )
         every = basic_blocks(function) if metrics & (Metrics.BLOCKS | Metrics.WORK) else ()
-        numbered = {number: block for block, number in zip(every, numbers, strict=False)}
+        numbered = {number: own for own, number in zip(every, numbers, strict=False)}
         counted[function.name] = numbered if Metrics.WORK in metrics else {}
         placed[function.name] = {
             number: block
@@ -112,7 +114,8 @@ def instrument(
     )
     passed = [COUNTERS, CHECKS][: 1 + bool(request)]
     insertions: Insertions = []
-    samples = SampleLayout(len(finder.sites), pointers=[name for function in functions for name in function.pointers])
+    plan = BatchPlan(functions, stretches if Metrics.COUNTS in metrics else {}, target, block)
+    samples = SampleLayout(plan.counters, pointers=[name for function in functions for name in function.pointers])
     samples.has_trails = not left_out
     for function in functions:
         if function.name in callees:
@@ -120,9 +123,11 @@ def instrument(
             listed = ", " * bool(function.parameters) + parameter if function.has_list else f"({parameter})"
             insertions.append((function.parameters_end, listed))
         if function.body_end and (function.kind == "entry" or function.name in callees):
-            rewrite = _FunctionRewrite(function, target, samples, list(blocks), metrics, diverges)
-            rewrite.count_blocks(counted[function.name], counted_blocks, len(finder.sites))
-            insertions += rewrite.insertions(stretches[function.name], placed[function.name], callees, selection.blocks)
+            rewrite = _FunctionRewrite(
+                function, target, plan, samples, list(blocks), metrics, diverges, selection.blocks
+            )
+            rewrite.count_blocks(counted[function.name], counted_blocks)
+            insertions += rewrite.insertions(stretches[function.name], placed[function.name], callees)
             insertions += [
                 _pass(ptx, call, ", ".join(passed)) for call in function.statements if call.callee in callees
             ]
@@ -130,7 +135,9 @@ def instrument(
         insertions.append((max((line.end() for line in _HEADING.finditer(ptx)), default=0), samples.declaration()))
     edits = [Edit(place, place, text) for place, text in insertions]
     entry = next((function.name for function in functions if function.kind == "entry"), "")
-    result = InstrumentedPtx(ptx, entry, finder.sites, blocks, finder.unmeasured, any(map(polls, functions)), samples)
+    result = InstrumentedPtx(
+        ptx, entry, finder.sites, blocks, plan.layout, finder.unmeasured, any(map(polls, functions)), samples
+    )
     if metrics == Metrics.COUNTS and not left_out:
         result = replace(result, proof=PtxProver(functions, diverges).sites(stretches, target.line_size))
     if request:
@@ -208,15 +215,18 @@ class _FunctionRewrite:
         self,
         function: PtxFunction,
         target: Target,
+        plan: BatchPlan,
         samples: SampleLayout,
         blocks: Sequence[int],
         metrics: Metrics,
         diverges: bool,
+        spans: Sequence[Span | None],
     ) -> None:
         self._function, self._target, self._metrics, self._code = function, target, metrics, Code()
         # `ptxas` takes a device function that reads an atomic's result for a loop that waits, and lets a warp split.
         self._diverges, self._may_split = diverges, diverges and function.kind == "func"
-        self._probes = ProbeWriter(self._code, function, target, samples, takes_samples=not self._may_split)
+        self._plan, self._spans = plan, spans
+        self._probes = ProbeWriter(self._code, function, target, plan, None if self._may_split else samples, any(spans))
         self._watch = Stopwatch(self._code, blocks) if Metrics.VISITS in metrics else None
         # Counts come first, and a warp that has split would give others.
         is_traced = Metrics.TRAFFIC in metrics or (Metrics.CONTENTION in metrics and not self._may_split)
@@ -226,10 +236,10 @@ class _FunctionRewrite:
         self._insertions: Insertions = []
         self._cold: list[str] = []
 
-    def count_blocks(self, own: Mapping[int, PlacedBlock], blocks: int, sites: int) -> None:
+    def count_blocks(self, own: Mapping[int, PlacedBlock], blocks: int) -> None:
         """Comes before `insertions`. The module has this many counted `blocks`, whose rows follow its sites' rows."""
         if own:
-            self._block_counter = BlockCounter(self._code, blocks, 8 * ROWS * FIELDS * sites)
+            self._block_counter = BlockCounter(self._code, blocks, 8 * ROWS * self._plan.layout.words)
             for number, block in own.items():
                 self._block_counter.enter(number)
                 self._insert(block.start)
@@ -239,7 +249,6 @@ class _FunctionRewrite:
         stretches: Sequence[Stretch],
         blocks: Mapping[int, PlacedBlock],
         callees: Collection[str],
-        spans: Sequence[Span | None],
     ) -> Insertions:
         function, code = self._function, self._code
         for number, block in blocks.items():
@@ -262,7 +271,7 @@ class _FunctionRewrite:
         self._flush_all(None)
         code.line("ret")
         self._insertions.append((function.body_end, code.take() + "".join(self._cold)))
-        prologue = self._prologue(spans)
+        prologue = self._prologue()
         own_register = f"\n\t.reg .b64 {COUNTERS};" * (function.kind == "entry")
         return [(function.body_start, code.declarations() + own_register + prologue), *self._insertions]
 
@@ -291,23 +300,24 @@ class _FunctionRewrite:
         self._insert_untimed(access.probe_after.end, self._code.take())
 
     def _count(self, stretches: Sequence[Stretch]) -> None:
-        ends = {}
+        ends: dict[int, int] = {}
         for stretch in sorted(stretches, key=lambda stretch: stretch.probe_after.end):
             self._probe_stretch(stretch)
-            ends[stretch.accesses[0].number // SITES_PER_BANK] = stretch.probe_after.end
+            for batch in self._plan.batches[stretch.accesses[0].number]:
+                ends |= dict.fromkeys(self._probes.words_of(batch), stretch.probe_after.end)
         for bank, end in sorted(ends.items())[:-1]:
-            # Emptying a bank after its last site frees its registers for the rest of the function.
+            # Emptying a bank after its last batch frees its register for the rest of the function.
             if not self._in_loop(end):
                 self._probes.flush(bank)
                 self._probes.clear(bank)
                 self._insert_untimed(end, self._code.take())
 
     def _probe_stretch(self, stretch: Stretch) -> None:
-        last = stretch.probe_after
-        patterns = [self._capture(alike) for alike in stretch.patterns()]
-        probes = [self._probes.probe(patterns, self._in_loop(last.end))]
+        last, batches = stretch.probe_after, self._plan.batches[stretch.accesses[0].number]
+        groups = [[self._capture(pattern.accesses) for pattern in batch.patterns] for batch in batches]
+        probes = list(map(self._probes.probe, batches, groups))
         if self._tracer and stretch.accesses[0].operation.space == "global":
-            probes += self._tracer.probes(patterns)
+            probes += self._tracer.probes([group for own in groups for group in own])
         probe = Probe("".join(part.hot for part in probes), "".join(part.cold for part in probes))
         if last.depth == 0:
             self._cold.append(probe.cold)
@@ -333,15 +343,13 @@ class _FunctionRewrite:
         if guard:
             self._code.place(past)
 
-    def _prologue(self, spans: Sequence[Span | None]) -> str:
-        code = self._code
+    def _prologue(self) -> str:
+        code, spans = self._code, self._spans
         if self._function.kind == "entry":
             code.line("ld.param.u64", COUNTERS, f"[{self._function.parameters[-1]}]")
             leave_out_other_blocks(code, spans)
-        for bank in self._probes.banks:
-            self._probes.clear(bank)
-        if self._probes.sampler:
-            self._probes.sampler.prologue(spans)
+        if self._plan.counters:
+            self._probes.prologue(spans)
         if self._block_counter:
             self._block_counter.prologue()
         is_traced = self._tracer and self._tracer.has_probes

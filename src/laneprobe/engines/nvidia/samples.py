@@ -3,6 +3,7 @@
 An instrumented module has a variable that outlives launches. It holds each group's *level*: 1 more than the most
 waste so far. The one warp that raises a level writes its lanes into that level's *slot* in pinned host memory, so no
 two executions share a slot. Warps compare with a *hint*, which is a copy of the level that may be out of date.
+A batch whose cost is known has a bit instead, which is set once no hint asks for an execution of that cost.
 No store is volatile: in a loop that has one, `ptxas` may never reconverge a divergent warp.
 """
 
@@ -15,8 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from laneprobe.arrays import Array
-from laneprobe.engines.nvidia.costs import WARP, PtxCost, log2
-from laneprobe.engines.ptx.accesses import SITES_PER_BANK, AccessGroup
+from laneprobe.engines.nvidia.batches import COUNTERS_PER_BANK, Batch
+from laneprobe.engines.nvidia.costs import WARP, PtxCost, lanes_if_all, log2
+from laneprobe.engines.nvidia.counters import FIELDS, KnownCost
+from laneprobe.engines.ptx.accesses import AccessGroup
 from laneprobe.engines.ptx.registers import COUNTERS
 from laneprobe.isa.graphs import reachable
 from laneprobe.isa.nvidia.ptx import PtxFunction, Statement, parts
@@ -40,12 +43,13 @@ VARIABLE = "laneprobe_samples"
 TOP = 64
 """A hint is this less the level. So a hint of 0, as in a module that has no slots, asks for nothing."""
 UNMEASURED, PLAIN, FIRST_FOLLOWED = 0, 1, 2
-"""The kinds of warp. Each has a table in the variable: hints and trail lengths by site, and a count of launches."""
+"""The kinds of warp. Each has a table in the variable: hints and trail lengths by counter, launches, and the bits."""
 LEVELS, MOST_ORIGINS = 32, 4
 SLOT_WORDS = WARP + MOST_ORIGINS
 USED_SHIFT, LANES_SHIFT = 50, 57
 """Each active lane's word also says what the access used, and how many lanes it had, which shows a slot whole."""
 _SLOT_BYTES = 8 * SLOT_WORDS
+_EARLY_HINTS = 3
 
 
 class BasePointer(NamedTuple):
@@ -131,13 +135,13 @@ class SampleBuffer(NamedTuple):
 
 @dataclass
 class SampleLayout:
-    """A module's sample variable, in bytes: the address of the slots, the levels by site, and then the hints."""
+    """A module's sample variable, in bytes: the address of the slots, the levels by counter, and then the tables."""
 
-    sites: int
+    counters: int
     buffers: list[SampleBuffer] = field(default_factory=list)
     origins: list[Sequence[BasePointer]] = field(default_factory=list)
-    counters: list[int] = field(default_factory=list)
-    """Those two are by buffer. A buffer uses the level and the hint of its first site."""
+    owners: list[int] = field(default_factory=list)
+    """Those two are by buffer. A buffer uses the level and the hint of the counter that owns it."""
     words: int = 0
     """Of all the slots."""
     pointers: Sequence[str] = ()
@@ -148,18 +152,18 @@ class SampleLayout:
         """Gives its place among the slots."""
         self.buffers.append(buffer)
         self.origins.append(origins)
-        self.counters.append(counter)
+        self.owners.append(counter)
         self.words += buffer.words
         return 8 * (self.words - buffer.words)
 
     @property
     def row(self) -> int:
-        """The size of a word for each site, in whole banks."""
-        return 4 * WARP * -(-self.sites // WARP)
+        """The size of a word for each counter that a warp may ask for, in whole lines."""
+        return 4 * WARP * -(-(self.counters + COUNTERS_PER_BANK) // WARP)
 
     @property
     def table_size(self) -> int:
-        return 2 * self.row + 4 * WARP
+        return 3 * self.row
 
     def level(self, counter: int) -> int:
         return 4 * (WARP + counter)
@@ -175,7 +179,7 @@ class SampleLayout:
         words = np.zeros(self.table(FIRST_FOLLOWED + FOLLOWED) // 4, np.uint32)
         words[:2].view(np.uint64)[0] = slots
         for kind in range(PLAIN, FIRST_FOLLOWED + FOLLOWED):
-            words[self.table(kind) // 4 :][self.counters] = TOP
+            words[self.table(kind) // 4 :][self.owners] = TOP
             # Only a module's first launch leaves trails.
             words[(self.table(kind) + 2 * self.row) // 4] = not self.has_trails
         return words.tobytes()
@@ -229,7 +233,9 @@ class SampleWriter:
     def __init__(self, code: Code, function: PtxFunction, module: SampleLayout) -> None:
         self._code, self._function, self._layout = code, function, module
         self._hints: dict[int, str] = {}
-        """For some banks, a register in which lane i has the hint of the i-th site."""
+        """By the first counter of some batches, a register in which each lane has the hint of its counter."""
+        self._bits: dict[int, str] = {}
+        """By their number, the words of bits that a warp keeps in registers."""
 
     @cached_property
     def _table(self) -> str:
@@ -246,41 +252,79 @@ class SampleWriter:
             return
         code, places = self._code, self._layout
         code.line("mov.b32", self._table, places.table(PLAIN))
+        (start, middle), plain = self._followed_places("x", spans[0]), code.new_label()
+        block = self._special("ctaid.x")
+        code.line(
+            "bra.uni", plain, when=code.flag("setp.ne.and.u32", block, start, code.flag("setp.ne.u32", block, middle))
+        )
         followed = self._followed(spans)
         for at, is_followed in enumerate(followed):
             code.line("mov.b32", self._table, places.table(FIRST_FOLLOWED + at), when=is_followed)
-        if any(spans):
-            code.line("mov.b32", self._table, places.table(UNMEASURED), when=code.flag("setp.eq.u64", COUNTERS, 0))
-        for bank, register in self._hints.items():
-            code.line("mov.b32", register, self._load_hints(bank))
         if self._function.kind == "entry":
             counts = code.flag("setp.eq.and.u32", self._special("laneid"), 0, code.flag("or.pred", *followed))
             code.line("red.global.inc.u32", f"[{self._in_table()}+{2 * places.row}]", -1, when=counts)
+        code.place(plain)
+        if any(spans):
+            code.line("mov.b32", self._table, places.table(UNMEASURED), when=code.flag("setp.eq.u64", COUNTERS, 0))
+        for first, register in self._hints.items():
+            code.line("mov.b32", register, self._load_hints(first))
+        for word, register in self._bits.items():
+            code.line("ld.global.u32", register, self._place_of_bits(word))
 
-    def hints(self, bank: int, in_loop: bool) -> str:
-        """A load here queues behind the kernel's own, so only a long kernel's straight code saves the register."""
-        if bank not in self._hints and (in_loop or not bank):
-            self._hints[bank] = self._code.register("b32")
-        return self._hints.get(bank) or self._load_hints(bank)
+    def hints(self, batch: Batch) -> str:
+        """A load here queues behind the kernel's own, so loops and the first few batches make it at the start."""
+        first, is_usual = batch.first_counter, batch.known is None
+        if first not in self._hints and is_usual and (batch.in_loop or len(self._hints) < _EARLY_HINTS):
+            self._hints[first] = self._code.register("b32")
+        return self._hints.get(first) or self._load_hints(first)
 
-    def wants(self, fields: Sequence[str], hint: str) -> str:
-        """Whether an execution with these `counters.differences` may belong in a slot."""
-        return self._code.flag("setp.gt.u32", self._code.word("add.u32", self._level(fields), hint), TOP)
+    def wants(self, cost: PtxCost, hint: str) -> str:
+        """Whether an execution with this cost may belong in a slot."""
+        return self._code.flag("setp.gt.u32", self._code.word("add.u32", self._level(cost), hint), TOP)
 
-    def take(self, pattern: AccessGroup, cost: PtxCost, fields: Sequence[str], members: str, rounds: int) -> None:
+    def is_sampled(self, batch: Batch) -> str:
+        """Whether no slot needs an execution of the batch's known cost. Lanes may differ in that."""
+        bits, bit = self._bit_of(batch)
+        return self._code.flag("setp.ne.u32", self._code.word("and.b32", bits, bit), 0)
+
+    def note_if_sampled(self, batch: Batch) -> None:
+        """Sets the batch's bit if its hints allow. A store may undo another warp's bit, which is then set again."""
+        code, (bits, bit) = self._code, self._bit_of(batch)
+        having, done = lanes_if_all(code, self.is_sampled(batch), batch.may_diverge), code.new_label()
+        code.line("bra.uni", done, when=code.flag("setp.eq.u32", having, code.word("activemask.b32")))
+        is_sampled = code.flag("setp.eq.u32", 0, 0)
+        for pattern in batch.patterns:
+            used, ideal, _ = pattern.shape.cost or KnownCost()
+            hint = code.word("ld.global.u32", f"[{self._in_table()}+{4 * pattern.counter}]")
+            is_sampled = code.flag("setp.lt.and.u32", hint, TOP - (used - ideal), is_sampled)
+        code.line("or.b32", bits, bits, bit, when=is_sampled)
+        code.line("st.global.u32", self._place_of_bits((batch.known or 0) // WARP), bits, when=is_sampled)
+        code.place(done)
+
+    def _bit_of(self, batch: Batch) -> tuple[str, int]:
+        word, place = divmod(batch.known or 0, WARP)
+        if word not in self._bits and (batch.in_loop or not word):
+            self._bits[word] = self._code.register("b32")
+        return self._bits.get(word) or self._code.word("ld.global.u32", self._place_of_bits(word)), 1 << place
+
+    def _place_of_bits(self, word: int) -> str:
+        return f"[{self._in_table()}+{2 * self._layout.row + 4 * (1 + word)}]"
+
+    def take(self, batch: Batch, counter: int, pattern: AccessGroup, cost: PtxCost, rounds: int) -> None:
         """Samples any converged lanes that know their cost. Branches keep the registers that it needs few."""
         code, places, first = self._code, self._layout, pattern.accesses[0]
         is_global, lost, done = first.operation.space == "global", code.new_label(), code.new_label()
         origins = self._origins.of(first.base, MOST_ORIGINS) if is_global else []
         sites = [(access.site, access.distance - first.distance) for access in pattern.accesses]
-        start = places.add(SampleBuffer(sites, is_global, rounds), origins, first.number)
-        hint = code.word("ld.global.u32", f"[{self._in_table()}+{4 * first.number}]")
+        start = places.add(SampleBuffer(sites, is_global, rounds), origins, counter)
+        hint = code.word("ld.global.u32", f"[{self._in_table()}+{4 * counter}]")
         # Nothing promises that all lanes load the same, and they must stay together.
-        code.line("bra.uni", done, when="!" + code.flag("vote.sync.any.pred", self.wants(fields, hint), members))
+        wanting = lanes_if_all(code, self.wants(cost, hint), batch.may_diverge)
+        code.line("bra.uni", done, when=code.flag("setp.ne.u32", wanting, members := code.word("activemask.b32")))
 
-        level, lanes = self._level(fields), code.word("popc.b32", cost.lanes)
+        level, lanes = self._level(cost), code.word("popc.b32", cost.lanes)
         head = code.word("mad.lo.u32", lanes, 1 << LANES_SHIFT - USED_SHIFT, cost.used)
-        before = self._once("max", f"{VARIABLE}+{places.level(first.number)}", level, members)
+        before = self._once("max", f"{VARIABLE}+{places.level(counter)}", level, members)
         code.line("sub.u32", hint, TOP, code.word("max.u32", before, level))
         code.line("bra.uni", lost, when=code.flag("setp.ge.u32", before, level))
         slot = self._slot(code.word("shr.u32", code.word("sub.u32", level, 1), log2(rounds)))
@@ -290,20 +334,20 @@ class SampleWriter:
         self._store(pattern, slot, start, head)
         code.place(lost)
         if is_global:
-            self._follow(pattern, start, head, hint, members)
-        code.line("st.global.u32", f"[{self._in_table()}+{4 * first.number}]", hint)
+            self._follow(pattern, counter, start, head, hint, members)
+        code.line("st.global.u32", f"[{self._in_table()}+{4 * counter}]", hint)
         code.place(done)
-        if register := self._hints.get(first.number // SITES_PER_BANK):
-            owns = code.flag("setp.eq.u32", self._special("laneid"), first.number % SITES_PER_BANK)
+        if register := self._hints.get(batch.first_counter):
+            owns = code.flag("setp.eq.u32", self._own_counter(), counter - batch.first_counter)
             code.line("mov.b32", register, hint, when=owns)
 
-    def _follow(self, pattern: AccessGroup, start: int, head: str, hint: str, members: str) -> None:
+    def _follow(self, pattern: AccessGroup, counter: int, start: int, head: str, hint: str, members: str) -> None:
         """Add to a followed warp's trail, in the module's first launch. While that has room, the hint asks for more."""
         code, places, done = self._code, self._layout, self._code.new_label()
         code.line("bra.uni", done, when=code.flag("setp.lt.u32", self._table, places.table(FIRST_FOLLOWED)))
         launches = code.word("ld.global.cg.u32", f"[{self._in_table()}+{2 * places.row}]")
         code.line("bra.uni", done, when=code.flag("vote.sync.any.pred", code.flag("setp.gt.u32", launches, 1), members))
-        length = self._once("inc", f"{self._in_table()}+{places.row + 4 * pattern.accesses[0].number}", -1, members)
+        length = self._once("inc", f"{self._in_table()}+{places.row + 4 * counter}", -1, members)
         code.line("bra.uni", done, when=code.flag("setp.ge.u32", length, TRAIL_LENGTH))
         is_second = code.flag("setp.gt.u32", self._table, places.table(FIRST_FOLLOWED))
         first_slot = code.word("selp.b32", LEVELS + TRAIL_LENGTH, LEVELS, is_second)
@@ -330,16 +374,20 @@ class SampleWriter:
         word = code.wide("mov.b64", f"{{{low}, {high}}}")
         code.line("st.global.wt.u64", f"[{own}+{start}]", word, when=pattern.active)
 
-    def _level(self, fields: Sequence[str]) -> str:
-        return self._code.word("add.u32", fields[0], fields[2])
+    def _level(self, cost: PtxCost) -> str:
+        return self._code.word("add.u32", cost.ran, self._code.word("sub.u32", cost.used, cost.ideal))
 
     def _in_table(self, more: str | int = 0) -> str:
         code = self._code
         return code.wide("mad.wide.u32", code.word("add.u32", self._table, more), 1, code.wide("mov.u64", VARIABLE))
 
-    def _load_hints(self, bank: int) -> str:
-        own = self._in_table(self._code.word("shl.b32", self._special("laneid"), 2))
-        return self._code.word("ld.global.u32", f"[{own}+{4 * SITES_PER_BANK * bank}]")
+    def _own_counter(self) -> str:
+        """The place of this lane's counter, from a batch's first."""
+        return self._code.word("shr.u32", self._special("laneid"), log2(FIELDS))
+
+    def _load_hints(self, first_counter: int) -> str:
+        own = self._in_table(self._code.word("shl.b32", self._own_counter(), 2))
+        return self._code.word("ld.global.u32", f"[{own}+{4 * first_counter}]")
 
     def _followed(self, spans: Sequence[Span | None]) -> tuple[str, str]:
         """Whether this is the first warp of the first measured block, and the middle one of the middle block."""
@@ -350,14 +398,18 @@ class SampleWriter:
         half = code.word("shr.u32", code.word("mad.lo.u32", rows, special("ntid.x"), WARP - 1), log2(2 * WARP))
         first, middle = code.flag("setp.eq.u32", warp, 0), code.flag("setp.eq.u32", warp, half)
         for axis, span in zip("xyz", spans, strict=True):
-            block, ends = special(f"ctaid.{axis}"), special(f"nctaid.{axis}")
-            start, stop = (min(edge, 1 << 31) for edge in span or (0, 0))
-            if span:
-                ends = code.word("sub.u32", code.word("min.u32", ends, stop), start)
+            block, (start, chosen) = special(f"ctaid.{axis}"), self._followed_places(axis, span)
             first = code.flag("setp.eq.and.u32", block, start, first)
-            chosen = code.word("add.u32", code.word("mul.hi.u32", ends, hex(MIDDLE)), start)
             middle = code.flag("setp.eq.and.u32", block, chosen, middle)
         return first, middle
+
+    def _followed_places(self, axis: str, span: Span | None) -> tuple[int, str]:
+        """Where the first and the middle block lie along an axis."""
+        code, ends = self._code, self._special(f"nctaid.{axis}")
+        start, stop = (min(edge, 1 << 31) for edge in span or (0, 0))
+        if span:
+            ends = code.word("sub.u32", code.word("min.u32", ends, stop), start)
+        return start, code.word("add.u32", code.word("mul.hi.u32", ends, hex(MIDDLE)), start)
 
     def _special(self, name: str) -> str:
         return self._code.word("mov.u32", f"%{name}")

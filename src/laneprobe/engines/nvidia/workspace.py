@@ -29,8 +29,7 @@ class NvidiaWorkspace(Workspace):
     def __init__(
         self,
         metrics: Metrics,
-        tags: Sequence[int],
-        sector_size: int,
+        layout: counters.CounterLayout,
         blocks: Sequence[int],
         tensors: Iterable[Tensor],
         page_size: int,
@@ -39,8 +38,8 @@ class NvidiaWorkspace(Workspace):
     ) -> None:
         """`count_bits` is `pages.bitmap_counter`."""
         super().__init__(metrics, tensors, page_size, analysed)
-        self._tags, self._sector_size, self._blocks, self._count_bits = tags, sector_size, blocks, count_bits
-        rows = counters.ROWS * counters.FIELDS * len(tags) * (Metrics.COUNTS in metrics)
+        self._layout, self._blocks, self._count_bits = layout, blocks, count_bits
+        rows = counters.ROWS * layout.words
         self.header = self._tensor_words + trace.HINT_WORDS * bool(analysed) + len(PtxField)
         self._block_rows = self.header + rows
         self._sums = self._block_rows + counters.ROWS * len(analysed.blocks if analysed else ())
@@ -55,8 +54,8 @@ class NvidiaWorkspace(Workspace):
                 raise DriverError("the touched bytes could not be counted")
 
     def _add_counts(self, results: Results, counted: Array, read: Read) -> None:
-        rows = counted[: self._block_rows - self.header].reshape(counters.ROWS, counters.FIELDS * len(self._tags))
-        results.counts = counters.decode(rows.sum(axis=0).tolist(), self._tags, self._sector_size)
+        rows = counted[: self._block_rows - self.header].reshape(counters.ROWS, self._layout.words)
+        results.counts = self._layout.decode(rows.sum(axis=0).tolist())
 
     def _block_counts(self, words: Array) -> Array:
         sums: Array = words[self._block_rows : self._sums].reshape(counters.ROWS, -1).sum(axis=0)

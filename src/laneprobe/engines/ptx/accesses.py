@@ -23,8 +23,8 @@ from laneprobe.measurements.sites import IN_TEXTURE, Site, Unmeasured
 from laneprobe.targets.model import Target
 from laneprobe.targets.operations import Operation, ptx_operation
 
-SITES_PER_BANK = 32
-"""Lane i of a bank's registers counts the bank's i-th site."""
+_GLOBAL_PER_STRETCH = 32
+"""A trace's probe has a bit for each."""
 _PATTERNS_PER_STRETCH = 8
 """Each keeps an address in registers until the probe."""
 _POLL = re.compile(r"(?!.*shared)(atom\.|ld\..*\b(volatile|acquire|relaxed|cv)\b)")
@@ -95,7 +95,7 @@ class Assembled(NamedTuple):
 
 class PtxAccess(NamedTuple):
     number: int
-    """Its place among the counters."""
+    """Its place among the measured sites."""
     site: int
     statement: Statement
     operation: Operation
@@ -124,7 +124,7 @@ class PtxAccess(NamedTuple):
 
 @dataclass
 class Stretch:
-    """Accesses to one space, with no branch between them and within one bank."""
+    """Accesses to one space, with no branch between them."""
 
     accesses: list[PtxAccess]
 
@@ -141,10 +141,8 @@ class Stretch:
 
     def takes(self, access: PtxAccess) -> bool:
         addresses = {other.address_class for other in (*self.accesses, access)}
-        return (
-            self.accesses[0].number // SITES_PER_BANK == access.number // SITES_PER_BANK
-            and len(addresses) <= _PATTERNS_PER_STRETCH
-        )
+        has_room = access.operation.space != "global" or len(self.accesses) < _GLOBAL_PER_STRETCH
+        return has_room and len(addresses) <= _PATTERNS_PER_STRETCH
 
 
 class SiteFinder:
@@ -160,7 +158,7 @@ class SiteFinder:
         """`assembled` is by the start of the statement. Without it, accesses are taken as written."""
         self._assembled, self._left_out = assembled or {}, left_out
         self.sites: dict[int, Site] = {}
-        """In the order of their counters, by numbers that do not depend on the scope."""
+        """By numbers that do not depend on the scope."""
         self._candidates = 0
         self.unmeasured: list[Unmeasured] = []
         self._target, self._selection = target, selection
@@ -328,11 +326,6 @@ class AccessGroup(NamedTuple):
     """64 bits wide for global memory, and 32 for shared."""
     active: str | None
     """None when every lane that runs the access takes part."""
-
-    @property
-    def owners(self) -> int:
-        """The lanes that count these accesses."""
-        return sum(1 << access.number % SITES_PER_BANK for access in self.accesses)
 
     @property
     def width(self) -> int:

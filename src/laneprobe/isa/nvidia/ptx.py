@@ -104,6 +104,12 @@ class PtxFunction:
         """The parameters that are declared as such."""
         return [name for name, text in zip(self.parameters, self.declarations, strict=True) if ".ptr" in text]
 
+    @property
+    def required_block(self) -> tuple[int, ...] | None:
+        """The only shape of block that it can be launched with, if it names one."""
+        found = re.search(r"\.reqntid\b([\d\s,]*)", self.directives)
+        return (*map(int, found[1].split(",")), 1, 1)[:3] if found else None
+
     @cached_property
     def readers(self) -> dict[str, list[Statement]]:
         """The statements that read each register."""
