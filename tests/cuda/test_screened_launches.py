@@ -4,13 +4,13 @@ from collections import Counter
 
 import pytest
 from nvcc import USUAL, built, short, simulated_program
-from support import PROGRAMS, PYTHON, measure
+from support import COUNTS, PROGRAMS, PYTHON, measure
 
 
-def both_ways(folder, command, variables):
+def both_ways(folder, command, variables, analyzers=("Sanitize",)):
     """The run with screens, once its output and its records are seen to equal those of the run without."""
     whole, screened = (
-        measure(folder, ["Sanitize"], "--", *command, status=1, env=variables | {"LANEPROBE_PROBE_ALL": probes_all})
+        measure(folder, analyzers, "--", *command, status=1, env=variables | {"LANEPROBE_PROBE_ALL": probes_all})
         for probes_all in "10"
     )
     assert screened.stdout == whole.stdout
@@ -20,7 +20,9 @@ def both_ways(folder, command, variables):
 
 def comparable(done):
     fields = "kernel", "dispatch_id", "incomplete", "faults", "checks"
-    return [list(map(record.get, fields)) for record in done.records["Sanitize"]]
+    counted = done.records.get("MemoryAnalysis", ())
+    counts = [[list(map(access.get, ("line", *COUNTS))) for access in record["accesses"]] for record in counted]
+    return [list(map(record.get, fields)) for record in done.records["Sanitize"]], counts
 
 
 @pytest.mark.parametrize("is_real", [False, pytest.param(True, marks=pytest.mark.gpu)], ids=["simulated", "real"])
@@ -39,6 +41,15 @@ def test_late_faults_of_triton_kernels(is_real, request, tmp_path):
         ("scatter", "out-of-bounds"): 4, ("scatter", "inf"): 1, ("scatter", "nan"): 1,
         ("long_gather", "nan"): 1, ("long_gather", "inf"): 1, ("long_gather", "out-of-bounds"): 1,
     }  # fmt: skip
+
+
+@pytest.mark.parametrize("is_real", [False, pytest.param(True, marks=pytest.mark.gpu)], ids=["simulated", "real"])
+def test_kernels_with_known_counts_are_screened_beside_memory_analysis(is_real, request, tmp_path):
+    start, variables = ((), {}) if is_real else (("-m", "simulated_gpu"), request.getfixturevalue("simulating"))
+    program = PROGRAMS / "late_faults.py", "warm", "by_data_size_and_scalar", "indices_and_atomics"
+    done = both_ways(tmp_path, [PYTHON, *start, *program], variables, ["MemoryAnalysis", "Sanitize"])
+    assert done.stderr.count("built screened") == 1
+    assert len(done.records["MemoryAnalysis"]) == len(done.records["Sanitize"])
 
 
 @pytest.mark.parametrize("is_real", [False, pytest.param(True, marks=pytest.mark.gpu)], ids=["simulated", "real"])

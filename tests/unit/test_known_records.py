@@ -21,8 +21,10 @@ def test_a_launch_gets_the_results_of_an_earlier_one_whenever_those_arrive(tmp_p
     recorder.same_results([(copy, first)])
     recorder.results(late, run.analyzers, Results({0: Counts(1, 4, 4, 128, 0)}))
     recorder.withdraw(lost, "no memory")
-    faulty = recorder.again(first)
-    recorder.results(faulty, run.analyzers, Results(partial="a fault", checks=[Check("values")]))
+    faulty = recorder.again(first), recorder.dispatch(kernel, GRID)
+    recorder.same_results([(faulty[1], first)])
+    for dispatch in faulty:
+        recorder.results(dispatch, run.analyzers, Results(partial="a fault", checks=[Check("values")]))
     with load(run.finish()) as profile:
 
         def facts(number):
@@ -30,10 +32,10 @@ def test_a_launch_gets_the_results_of_an_earlier_one_whenever_those_arrive(tmp_p
             checks = [use.name for use in profile.checks(dispatch) if use.is_whole]
             return dispatch.grid, [access.used for access in profile.accesses(dispatch)], checks, dispatch.note
 
-        assert len(list(profile.dispatches())) == 7 + len(known)
+        assert len(list(profile.dispatches())) == 8 + len(known)
         assert facts(first) == (GRID, [32], ["bounds"], None) and facts(late)[:2] == ((2, 1, 1), [4])
         assert facts(first)[1:] == facts(copy)[1:] == facts(chained)[1:]
-        assert facts(faulty) == (GRID, [32], ["values"], "a fault")
+        assert facts(faulty[0]) == facts(faulty[1]) == (GRID, [32], ["values"], "a fault")
         assert (facts(lost)[-1], facts(unfinished)[-1]) == ("no memory", UNFINISHED)
         assert all(facts(number) == facts(known[number]) for number in list(known)[::499])
         assert [dispatch.id for dispatch in profile.dispatches() if dispatch.ranges] == [in_range]

@@ -27,9 +27,11 @@ _COPYING = (
     WHERE earlier IN (SELECT dispatch FROM same)""",
     """UPDATE dispatches SET note = (SELECT note FROM withdrawn WHERE dispatch = id)
     WHERE id IN (SELECT dispatch FROM withdrawn) AND analyzers IS NULL""",
+    # A launch has results of its own after all if its checks found a fault. It then takes only the counts.
     """UPDATE dispatches SET (analyzers, tally, note) = (
-        SELECT analyzers, tally, note FROM same JOIN dispatches AS other ON other.id = earlier
-        WHERE dispatch = dispatches.id
+        SELECT coalesce(dispatches.analyzers, other.analyzers), coalesce(dispatches.tally, other.tally),
+            CASE WHEN dispatches.analyzers IS NULL THEN other.note ELSE dispatches.note END
+        FROM same JOIN dispatches AS other ON other.id = earlier WHERE dispatch = dispatches.id
     ) WHERE id IN (SELECT dispatch FROM same)""",
     """INSERT INTO dispatches
     SELECT dispatch, process, kernel, 1, grid_x, grid_y, grid_z, time_ns, NULL, NULL, analyzers, tally, note, rank
@@ -39,7 +41,6 @@ _COPYING = (
         FROM {table} CROSS JOIN dispatch_checks ON dispatch_checks.dispatch = earlier"""
         for table in ("same", "known")
     ),
-    # A known launch has results of its own after all if its checks found a fault.
     """UPDATE dispatches SET (analyzers, tally, note, count) = (
         SELECT analyzers, coalesce(tally, dispatches.tally), note, count FROM revised WHERE dispatch = id
     ) WHERE id IN (SELECT dispatch FROM revised)""",

@@ -499,8 +499,11 @@ class NvidiaKernel(GpuKernel):
         self._shared_bytes, self._only_checks = first.code().shared_bytes, engine.session.metrics == Metrics.FAULTS
         self._has_listed_unmeasured = False
         self._latest: CheckedLaunch | None = None
-        table = build.copy.fault_table if self._only_checks and may_screen(engine.session) else None
-        self._screened = table and ScreenedKernel(first.code(), table)
+        # Beside MemoryAnalysis, a screened launch takes all its counts from the clean one.
+        proof, is_counted = build.copy.proof, engine.session.metrics == Metrics.COUNTS | Metrics.FAULTS
+        counted = proof.masks if is_counted and proof and not proof.varying else None
+        table = build.copy.fault_table if self._only_checks or counted is not None else None
+        self._screened = ScreenedKernel(first.code(), table, counted) if table and may_screen(engine.session) else None
         super().__init__(build.copy.proof if may_know(engine.session, build.copy.metrics) else None)
 
     def _for_varying_sites(self, first: int, launch: Launch) -> KnownLaunch:
@@ -533,7 +536,7 @@ class NvidiaKernel(GpuKernel):
             arguments = launch.bounds(dispatch, table.written)
             check = Check(table, Launched(arguments, launch.grid, *shared), engine.replay(dispatch, launch, arguments))
             self._latest = CheckedLaunch(check)
-            if self._screened and all(arguments):
+            if self._screened and all(arguments) and (self._only_checks or not launch.capture):
                 self._check_or_screen(self._screened, dispatch, check, launch, start)
                 return
             start = partial(engine.check, dispatch, check, launch, start)
@@ -558,7 +561,8 @@ class NvidiaKernel(GpuKernel):
                 word = engine.header_word(launch, len(table.rows), described.bounds, screen.is_alone)
         if not word:
             check = check._replace(when_clean=partial(kernel.note_clean, described, check.replayed is not None))
-            engine.check(dispatch, check, launch, start)
+            checked = partial(engine.check, dispatch, check, launch, start)
+            checked(0) if self._only_checks else engine.measure(dispatch, self.build, launch, checked)
             return
         launch.prepare(screen.function)
         self._latest = CheckedLaunch(check, screen, word, like or 0)

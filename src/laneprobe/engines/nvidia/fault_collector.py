@@ -115,9 +115,10 @@ class FaultCollector:
     def add_to(self, dispatch: int, results: Results) -> None:
         """Adds an ended launch's faults to the other analyzers' results."""
         queued = self._with_others.pop(dispatch)
-        own = queued.results(self._selection, results.partial)
+        # A launch's NaNs are traced through those of the screened launches before it.
+        self.record()
+        _, own = self._read(queued, results.partial)
         results.partial, results.faults, results.checks = own.partial, own.faults, own.checks
-        self._entries.give_back(queued.entry)
 
     def keep_up(self) -> None:
         """Records what has arrived, after a launch that only Sanitize measures."""
@@ -140,7 +141,9 @@ class FaultCollector:
             if is_clean and (first := self._first_clean.setdefault(tuple(results.checks), dispatch)) != dispatch:
                 clean.append((dispatch, first))
                 continue
-            self._recorder.results(dispatch, self._analyzers, results, only=Metrics.FAULTS)
+            self._recorder.results(
+                dispatch, self._analyzers, results, only=None if dispatch in posted else Metrics.FAULTS
+            )
             faulty.append(results)
         self._recorder.same_results(clean)
         if time.monotonic() > self._graphs_read + _GRAPH_READING_SECONDS:
@@ -159,10 +162,10 @@ class FaultCollector:
             # Their launches have been forgotten, so the latest takes the note.
             check, dispatch, _ = next(reversed(self._screened.values()))
             results = check.results(None, self._selection, _LOST)
-            self._recorder.results(dispatch, self._analyzers, results, only=Metrics.FAULTS)
+            self._recorder.results(dispatch, self._analyzers, results)
 
-    def _read(self, queued: _Queued) -> tuple[int, Results]:
-        results = queued.results(self._selection)
+    def _read(self, queued: _Queued, note: str | None = None) -> tuple[int, Results]:
+        results = queued.results(self._selection, note)
         if queued.check.when_clean and not (queued.entry.rows() or results.partial):
             queued.check.when_clean(queued.dispatch)
         self._entries.give_back(queued.entry)

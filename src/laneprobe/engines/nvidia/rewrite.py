@@ -138,7 +138,7 @@ def instrument(
     result = InstrumentedPtx(
         ptx, entry, finder.sites, blocks, plan.layout, finder.unmeasured, any(map(polls, functions)), samples
     )
-    if metrics == Metrics.COUNTS and not left_out:
+    if metrics & ~Metrics.FAULTS == Metrics.COUNTS and not left_out:
         result = replace(result, proof=PtxProver(functions, diverges).sites(stretches, target.line_size))
     if request:
         checks = ModuleChecks(ptx, functions, request, target)

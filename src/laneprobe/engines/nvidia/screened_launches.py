@@ -110,8 +110,9 @@ class Described(NamedTuple):
 class ScreenedKernel:
     """The keys and the screened builds of one checked kernel."""
 
-    def __init__(self, code: PtxCode, table: FaultTable) -> None:
-        self._code, self._table = code, table
+    def __init__(self, code: PtxCode, table: FaultTable, counted: Mapping[int, int] | None = None) -> None:
+        """If it is `counted` too, those are the masks under which its counts are known."""
+        self._code, self._table, self._counted = code, table, counted
         self._launches, self._is_long, self._with_scalars = 0, False, True
         self._scalars: dict[Hashable, set[Hashable]] = {}
         self._clean: dict[Hashable, int] = {}
@@ -121,12 +122,15 @@ class ScreenedKernel:
     def proof(self) -> ScreenProof | None:
         with suppress(LaneprobeError):
             self._is_long = is_long(functions := parse(self._code.text, None))
-            return ScreenProof(functions, self._code.facts(), self._code.diverges, self._with_scalars)
+            # What follows a long kernel's screen would count it a second time.
+            if self._counted is None or not self._is_long:
+                return ScreenProof(functions, self._code.facts(), self._code.diverges, self._with_scalars)
         return None
 
     @property
     def masks(self) -> Mapping[int, int]:
-        return self.proof.masks if self.proof else {}
+        own, counted = self.proof.masks if self.proof else {}, self._counted or {}
+        return {index: own.get(index, 0) | counted.get(index, 0) for index in {**own, **counted}}
 
     @property
     def has_keys(self) -> bool:
@@ -146,7 +150,7 @@ class ScreenedKernel:
         self._launches += 1
         if (self._launches <= LAUNCHES_BEFORE_KEYS and not is_captured) or not self.proof:
             return None
-        keys = KnownLaunches(self.proof.masks)
+        keys = KnownLaunches(self.masks)
 
         def key_of(launch: Described) -> Hashable | None:
             return (own := keys.key(*launch[:4])) and (own, launch.bounds)
