@@ -67,7 +67,10 @@ def help_time():
 
 
 def gpu():
-    subprocess.run([*LANEPROBE, "--engine", "gpu", "--", sys.executable, HERE / "gpu.py"], check=True)
+    for title, probes_all in (("As by default", "0"), ("With every launch probed", "1")):
+        print(title, flush=True)
+        command = [*LANEPROBE, "--engine", "gpu", "--", sys.executable, HERE / "gpu.py"]
+        subprocess.run(command, check=True, env=os.environ | {"LANEPROBE_PROBE_ALL": probes_all})
 
 
 if __name__ == "__main__":

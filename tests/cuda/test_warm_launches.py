@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from nvcc import PROGRAMS
 from same_with_plans import with_and_without_plans
-from support import line_of
+from support import analyse, line_of
 
 WARM = PROGRAMS / "warm.cu"
 
@@ -17,6 +17,12 @@ def run(card, tmp_path):
         return with_and_without_plans(tmp_path, *command, env=card.variables | variables, status=status)
 
     return run
+
+
+def test_each_shape_of_block_has_its_own_counts(card, tmp_path):
+    command, variables = card.command(PROGRAMS / "block_shapes.cu"), card.variables | {"LANEPROBE_PROBE_ALL": "1"}
+    records = analyse(tmp_path, "--", *command, env=variables).records
+    assert [record["accesses"][0]["cache_lines_used"] for record in records] == [4, 4, 4, 8, 16] * 4
 
 
 @pytest.mark.parametrize("probes_all", "01")
