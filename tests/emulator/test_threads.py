@@ -74,7 +74,7 @@ def blocks_of_a_kind(x_ptr, index_ptr, out_ptr, bytes_ptr, words_ptr, kind, odd_
         tl.atomic_add(out_ptr + index % 50, x, sem="relaxed")
         tl.store(words_ptr + at, tl.load(out_ptr + lanes, mask=block == odd_one, other=0).to(tl.int32))
     if kind == 14:
-        tl.store(out_ptr + at, x / (block - odd_one))
+        tl.store(out_ptr + at, (x.to(tl.float64) / (block - odd_one)).to(tl.float32))
 
 
 # How many of the blocks the threads must run, at the least. The others depend on timing.
@@ -93,7 +93,7 @@ KINDS = {
     "wild addresses in the last blocks": 1,
     "endless loops in the last blocks": 1,
     "one block reads a running sum": 1,
-    "one block divides by zero": 1,
+    "one block divides by zero, which AMD's C leaves to numpy": BLOCKS,
 }
 FAULTS = {"wild addresses in the last blocks": " writes ", "endless loops in the last blocks": "--step-limit"}
 

@@ -8,24 +8,25 @@ import ctypes
 import threading
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
+from laneprobe.arrays import Array, Flags
 from laneprobe.engines.emulator.amdgcn.c_core.code import CoreCode
 from laneprobe.engines.emulator.amdgcn.c_core.launch import CoreLaunch, CoreScheduler
 from laneprobe.engines.emulator.amdgcn.c_core.library import C
+from laneprobe.engines.emulator.amdgcn.opcodes import formats
 from laneprobe.engines.emulator.amdgcn.startup import Startup
-from laneprobe.engines.emulator.amdgcn.waves import Batch
+from laneprobe.engines.emulator.amdgcn.waves import Batch, Cohort
 from laneprobe.engines.emulator.c_bridge import c_blocks
 from laneprobe.engines.emulator.grid import RepeatWatch
 from laneprobe.engines.emulator.launch import BlockBatch
 from laneprobe.engines.emulator.threads.pool import ThreadModel
-from laneprobe.toolchain.c_structs import address_of
+from laneprobe.toolchain.c_structs import Struct, address_of
 
 GROUP_WAVES = 8
 """About so many make a group."""
-_TRANSLATOR = ctypes.CFUNCTYPE(None, ctypes.c_int64)
+_ASSIST = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p, ctypes.c_int)
 
 
 class GroupScheduler(CoreScheduler):
@@ -57,8 +58,8 @@ class GroupScheduler(CoreScheduler):
 
     def thread_model(self) -> ThreadModel:
         launch, library = self._launch, self._launch.code.library
-        self._translator = _TRANSLATOR(partial(_translate, launch.code, threading.Lock()))
-        self._machine.translate = ctypes.cast(self._translator, ctypes.c_void_p)
+        self._assist = _ASSIST(_Assistant(launch.code, self.batch))
+        self._machine.assist = ctypes.cast(self._assist, ctypes.c_void_p)
         launch.regions.refresh()
         parts = self._machine, launch.regions, launch.observer, self.group_blocks
         return ThreadModel(library.functions, library.folder, *parts)
@@ -86,8 +87,35 @@ class GroupScheduler(CoreScheduler):
             self.batch.assign(self.blocks.part(first, self.group_blocks))
 
 
-def _translate(code: CoreCode, lock: threading.Lock, start: int) -> None:
-    """For a thread of C's. After an error its blocks run in order, and meet the error again."""
-    with lock, suppress(Exception), np.errstate(all="ignore"):
-        if not code.table[start]:
-            code.translate(start)
+class _Assistant(formats.RangeObserver):
+    """Does for threads what C cannot, one at a time: it translates runs, and does the arithmetic that C declines."""
+
+    def __init__(self, code: CoreCode, batch: Batch) -> None:
+        """`batch` is idle while threads run, and has the shape of theirs."""
+        self._code, self._batch, self._lock = code, batch, threading.Lock()
+
+    def __call__(self, address: int, status: int) -> bool:
+        """After an error the thread's blocks run in order, and meet the error again."""
+        with self._lock, suppress(Exception), np.errstate(all="ignore"), formats.observed(self):
+            self._machine = machine = C.Machine.from_address(address)
+            if status == C.DECLINED:
+                self._step(machine)
+            elif not self._code.table[machine.place]:
+                self._code.translate(machine.place)
+            return True
+        return False
+
+    def replacement(self, name: str, values: Array, beyond: Flags) -> None:
+        self._machine.has_overflowed = True
+
+    def _step(self, machine: Struct) -> None:
+        batch, runs = self._batch, self._code.runs
+        vectors = batch.vectors[: runs.program.vector_registers[-1] + 1]
+        parts = [(address_of(vectors), machine.vectors, len(vectors) * vectors.strides[0])]
+        parts += [(address_of(batch.scalars), machine.scalars, batch.scalars.nbytes)]
+        for own, threads, size in parts:
+            ctypes.memmove(own, threads, size)
+        rows = np.array((ctypes.c_int64 * batch.size).from_address(machine.cohort)[machine.done : machine.size])
+        runs[machine.place].steps[machine.next_op - 1][1](Cohort(batch, rows))
+        for own, threads, size in parts:
+            ctypes.memmove(threads, own, size)

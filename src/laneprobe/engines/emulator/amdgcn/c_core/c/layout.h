@@ -146,7 +146,7 @@ typedef struct {
     Observer *observer;
     Access *accesses;
     u8 *known_gaps;
-    void *translate; /* what a thread calls for a run that is missing */
+    void *assist; /* a thread's way to Python, as in groups.py */
     i64 code_length, step_limit, loops_per_round, end, watching;
     i64 version, instructions, has_overflowed;
     i64 watches_ranges; /* then numpy takes each wave that has a result out of range, or may read a wide half */

@@ -28,13 +28,23 @@ void *copy_for_thread(const Machine *model, Worker *worker) {
     return machine;
 }
 
+/* Whether a declined op works on registers alone. A rounding that is too close to call comes once in a million lanes. */
+static bool is_arithmetic(const Machine *machine) {
+    const Op *op = &machine->runs[machine->place]->ops[machine->next_op - 1];
+    return op->family == VECTOR_ALU && !op->is_watched && !op->event;
+}
+
 bool run_on_thread(Machine *machine, Worker *worker, Blocks *source, i64 first) {
+    /* Python serves one thread at a time, so blocks that need it often are better off in order. */
+    enum { FREE_STEPS = 16, INSTRUCTIONS_PER_STEP = 4096 };
+    bool (*assist)(Machine *, int) = machine->assist;
+    const i64 before = machine->instructions;
     machine->source = source, machine->started = first;
-    for (;; worker->leave_if_stopped(worker)) {
+    for (i64 steps = 0;; worker->leave_if_stopped(worker)) {
         const int status = run_round(machine);
-        if (status == UNTRANSLATED) {
-            ((void (*)(i64))machine->translate)(machine->place);
-            if (!__atomic_load_n(&machine->runs[machine->place], __ATOMIC_ACQUIRE)) return false;
+        if (status == UNTRANSLATED || (status == DECLINED && is_arithmetic(machine))) {
+            steps += status == DECLINED;
+            if (steps > FREE_STEPS + (machine->instructions - before) / INSTRUCTIONS_PER_STEP || !assist(machine, status)) return false;
         } else if (status == ROUND_OVER && !machine->waiting) {
             if (!machine->group_waves) return true;
             memset(machine->loops, 0, machine->waves * sizeof *machine->loops);
