@@ -23,5 +23,5 @@ def with_and_without_plans(folder, *arguments, env=None, status=0):
 
 def described(profile, dispatch):
     about = dispatch.id, dispatch.kernel.name, dispatch.grid, dispatch.analyzers, dispatch.note, dispatch.ranges
-    faults = [fault.message for fault in profile.faults(dispatch)]
+    faults = [(fault.message, fault.previous_dispatch) for fault in profile.faults(dispatch)]
     return about, profile.site_counts(dispatch), faults, profile.checks(dispatch)

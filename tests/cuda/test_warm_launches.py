@@ -36,8 +36,9 @@ def test_counts_need_no_round_trip_and_survive_a_crash(run, probes_all):
 def test_checks_need_no_round_trip_and_name_a_warm_launchs_faults(run):
     planned, _ = run("-a", "Sanitize", FAULTY="1", status=1)
     found = [(fault.kind, fault.place.frame.line) for fault in planned.profile.faults()]
-    assert found == [(kind, line_of(WARM, f"fault: {kind}")) for kind in ("inf", "out-of-bounds")]
-    assert planned.round_trips == "0"
+    assert {(kind, line_of(WARM, f"fault: {kind}")) for kind in ("nan", "out-of-bounds")} <= {*found}
+    assert all(fault.first_dispatch > 3 + 6 * 9 for fault in planned.profile.faults())
+    assert planned.round_trips == "0" and any(fault.previous_dispatch for fault in planned.profile.faults())
 
 
 def test_filters_choose_the_same_launches(run):

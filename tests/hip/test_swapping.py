@@ -191,7 +191,7 @@ def test_warm_launches_need_no_round_trip(tmp_path, tmp_path_factory, analyzer, 
     planned, asked = with_and_without_plans(tmp_path, *command, env=CARD | {ending: "1"}, status=status)
     assert planned.round_trips == "0" and int(asked.round_trips) >= 36
     assert sum(dispatch.measured for dispatch in planned.profile.dispatches()) == 75
-    assert [fault.kind for fault in planned.profile.faults()] == ["inf", "out-of-bounds"] * (ending == "FAULTY")
+    assert {fault.kind for fault in planned.profile.faults()} == ({"nan", "out-of-bounds"} if status == 1 else set())
     first, second = ([(sample.site, sample.tensor) for sample in run.profile.samples()] for run in (planned, asked))
     assert first == second
 

@@ -62,6 +62,8 @@ class Recipe(NamedTuple):
     area: Area | None = None
     follower: int = 0
     """A function to start next in the same way. Its extra argument is the second word of `argument`."""
+    like: int = 0
+    """A dispatch with the same grid, whose results a launch has unless the engine replaces them."""
     is_for_any_grid: bool = True
     """And for any amount of dynamic shared memory."""
     needs_pointers: bool = False

@@ -19,7 +19,7 @@ __global__ void fill(float* out) { out[threadIdx.x] = offsets[threadIdx.x] = thr
 
 __global__ void advance(const float* in, float* out, float time) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
-  out[i] = in[i] / time + offsets[i];  // fault: inf
+  out[i] = in[i] * time / time + offsets[i];  // fault: nan
 }
 
 __global__ void scatter(int* places, int step) { places[threadIdx.x] = threadIdx.x * step % (2 * N); }

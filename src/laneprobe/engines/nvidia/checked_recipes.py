@@ -73,10 +73,10 @@ def screened(expect: Callable[[int, int, FindArguments], None], whole: Recipe, l
 
     def read(dispatch: int, first: int, area: memoryview, describe: Callable[[], Launch]) -> int:
         expect(area.cast("Q")[0], dispatch, partial(_bounds_of, dispatch, describe))
-        return like
+        return 0
 
     area = Area([Late("ticket", addend=OWN_TICKETS)], 8, None, read)
-    return Recipe(screen.function, [Late("ticket", addend=word + OWN_TICKETS)], area=area)
+    return Recipe(screen.function, [Late("ticket", addend=word + OWN_TICKETS)], area=area, like=like)
 
 
 def _bounds_of(dispatch: int, describe: Callable[[], Launch]) -> Sequence[Argument | None]:

@@ -17,8 +17,8 @@ class Allocation(NamedTuple):
     """What tells it from an earlier one at the same address. With None, no history is kept of it."""
 
 
-History = dict[int, tuple[Hashable, EarlierLaunch]]
-"""By an allocation's start: its identity, and the launch that had it last."""
+History = Sequence[tuple[Allocation, EarlierLaunch] | None]
+"""For some allocations, the latest that had the same start, and the launch that had it last."""
 
 
 class PointerPlace(Protocol):
@@ -36,9 +36,9 @@ class PointerPlace(Protocol):
 class Allocations:
     """The bounds of a native kernel's pointers, and the launch that had each allocation last."""
 
-    def __init__(self, find: Callable[[int], Allocation | None], history: History | None = None) -> None:
+    def __init__(self, find: Callable[[int], Allocation | None], history: History = ()) -> None:
         """`find` gives the allocation that holds an address."""
-        self._find, self._history = find, history or {}
+        self._find, self._latest = find, {held[0].start: held for held in history if held}
 
     def extent_of(self, pointer: PointerPlace, values: Sequence[bytes]) -> Allocation | None:
         address = _address(pointer, values)
@@ -47,9 +47,10 @@ class Allocations:
 
     def hand_over(self, allocations: Sequence[Allocation], launch: EarlierLaunch) -> History:
         """Notes that a launch has the allocations, and gives their history before it."""
-        history = self._history
-        before = {start: history[start] for start, _, _ in allocations if start in history}
-        history.update({start: (identity, launch) for start, _, identity in allocations if identity is not None})
+        latest = self._latest
+        before = [latest.get(allocation.start) for allocation in allocations]
+        for allocation in allocations:
+            latest[allocation.start] = allocation, launch
         return before
 
     def arguments(
@@ -57,14 +58,13 @@ class Allocations:
     ) -> list[Argument | None]:
         """The bounds of each pointer. `values` are those of all the kernel's own arguments."""
         extents = [self.extent_of(pointer, values) for pointer in pointers]
-        before = self.hand_over([*filter(None, extents)], launch)
+        before = dict(filter(None, self.hand_over([*filter(None, extents)], launch)))
 
-        def argument(pointer: PointerPlace, start: int, end: int, identity: Hashable) -> Argument:
-            then, previous = before.get(start, (None, None))
-            own = pointer.within(_address(pointer, values), start, end)
-            return own._replace(previous=previous if then == identity else None)
+        def argument(pointer: PointerPlace, extent: Allocation) -> Argument:
+            own = pointer.within(_address(pointer, values), extent.start, extent.end)
+            return own._replace(previous=None if extent.identity is None else before.get(extent))
 
-        return [extent and argument(pointer, *extent) for pointer, extent in zip(pointers, extents, strict=True)]
+        return [extent and argument(pointer, extent) for pointer, extent in zip(pointers, extents, strict=True)]
 
 
 def _address(pointer: PointerPlace, values: Sequence[bytes]) -> int:

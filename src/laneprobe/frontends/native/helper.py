@@ -1,5 +1,6 @@
 """The helper process of a program on a GPU. Each message of `c/interposing.h`, and of its includer, is a method."""
 
+import gc
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -30,6 +31,7 @@ from laneprobe.session.session import Session
 
 RUN_ORIGINAL, LAUNCHED, STOP = range(3)
 _PER_THREAD_STREAM = 2
+_OBJECTS_PER_COLLECTION = 100_000
 _SPARE_BYTES = 256
 """`MARGIN` in `c/interposing.h`."""
 _GRAPH_MEMORY = "reads of unwritten memory that a graph allocates, which --uninitialized cannot fill"
@@ -62,6 +64,8 @@ class GpuHelper(ABC, Generic[_Binary]):
 
     def serve(self, channel: Channel) -> None:
         """Until the program ends. With that gone, there is no runtime to ask."""
+        # The engine keeps objects for thousands of recent launches, and visiting those would triple the cost of each.
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         try:
             channel.serve(self.answer, self.plans.read_journal)
         finally:

@@ -9,7 +9,7 @@ import struct
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from laneprobe.engines.base import Launch
@@ -50,15 +50,21 @@ class FollowedPlan:
     area: Area | None = None
     area_bytes: int = 0
     is_for_known: bool = False
+    like: int = 0
+    """As in its recipe."""
     has_history: bool = False
     """Sanitize names the launch that had an allocation before."""
     waiting: deque[_Waiting] = field(default_factory=deque)
     """The launches whose results have not arrived. They share a stream, so they end in order."""
 
-    def extents(self, data: bytes) -> list[Allocation]:
-        """From the arguments and extents of an entry."""
-        spans = _EXTENT.iter_unpack(data[self.argument_bytes :])
-        return [*(Allocation(start, end, identity or None) for start, end, identity in spans), *self.constants]
+    def __post_init__(self) -> None:
+        self.data_bytes = self.argument_bytes + _EXTENT.size * len(self.signature.words)
+        """Of an entry's arguments and extents."""
+
+
+@lru_cache(maxsize=1024)
+def _allocations_in(extents: bytes) -> Sequence[Allocation]:
+    return [Allocation(start, end, identity or None) for start, end, identity in _EXTENT.iter_unpack(extents)]
 
 
 class JournaledLaunch(Launch):
@@ -67,7 +73,8 @@ class JournaledLaunch(Launch):
     def __init__(self, plan: FollowedPlan, grid: Grid, shared_bytes: int, data: bytes, history: History) -> None:
         first, (parameters, _, _, values) = plan.launch, plan.signature
         super().__init__(first.kernel, grid, first.block, shared_bytes, first.stream, first.device, capture=0)
-        self._plan, self._extents, self._history = plan, plan.extents(data), history
+        self._plan, self._history = plan, history
+        self._extents = [*_allocations_in(data[plan.argument_bytes :]), *plan.constants]
         self._values = [*(data[offset : offset + size] for offset, size in parameters), *values[len(parameters) :]]
 
     def code(self) -> Any:
@@ -78,7 +85,7 @@ class JournaledLaunch(Launch):
 
     def bounds(self, dispatch: int, written: Iterable[int]) -> Sequence[Argument | None]:
         own = EarlierLaunch(self.kernel.name, dispatch)
-        return Allocations(self._find, dict(self._history)).arguments(self._plan.signature.slots, self._values, own)
+        return Allocations(self._find, self._history).arguments(self._plan.signature.slots, self._values, own)
 
     def _find(self, address: int) -> Allocation | None:
         return next((extent for extent in self._extents if extent.start <= address < extent.end), None)
@@ -122,59 +129,65 @@ class Journal:
             self._session.engine.record_posted()
 
     def _read_launches(self, end: int) -> None:
-        ring, recorder, first_with_key = self._ring, self._recorder, self.first_with_key
+        """It runs for every launch, and has to keep up with the program."""
+        ring, position, first_with_key = self._ring, self._position, self.first_with_key
         for _ in range(_LAUNCHES_PER_BATCH):
-            if (position := self._position) == end:
-                return
+            if position == end:
+                break
             start = position % RING_BYTES
             size, number, time_ns, x, y, z, shared_bytes, key, range_bytes = _ENTRY.unpack_from(ring, start)
-            self._position += size
-            if not number:
-                continue
-            plan, first = self.plans[number], 0
-            if plan.is_for_known:
-                first = first_with_key[key]
-            dispatch = self._dispatch(plan, (x, y, z), time_ns, first)
-            if key and not first:
-                first_with_key[key] = dispatch
-            data = start + _ENTRY.size
-            ranges = data + plan.argument_bytes + _EXTENT.size * len(plan.signature.words)
-            if range_bytes:
-                recorder.ranges(
-                    dispatch, self._session.watch.position_in(bytes(ring[ranges : ranges + range_bytes])).ranges
-                )
-            if plan.area:
-                arguments, history = bytes(ring[data:ranges]), {}
-                if plan.has_history:
-                    own = EarlierLaunch(plan.launch.kernel.name, dispatch)
-                    history = self._allocations.hand_over(plan.extents(arguments), own)
-                describe = partial(JournaledLaunch, plan, (x, y, z), shared_bytes, arguments, history)
-                plan.waiting.append(
-                    (position, dispatch, first, ring[start + size - plan.area_bytes : start + size], describe)
-                )
-                self._unfinished[plan] = None
+            if number:
+                plan, grid, data = self.plans[number], (x, y, z), start + _ENTRY.size
+                first = first_with_key[key] if plan.is_for_known else 0
+                dispatch = self._dispatch(plan, grid, time_ns, first)
+                if key and not first:
+                    first_with_key[key] = dispatch
+                if range_bytes:
+                    self._add_ranges(dispatch, bytes(ring[data + plan.data_bytes :][:range_bytes]))
+                if plan.area:
+                    arguments = bytes(ring[data : data + plan.data_bytes])
+                    history = self._hand_over(plan, arguments, dispatch) if plan.has_history else ()
+                    describe = partial(JournaledLaunch, plan, grid, shared_bytes, arguments, history)
+                    area = ring[start + size - plan.area_bytes : start + size]
+                    plan.waiting.append((position, dispatch, first, area, describe))
+                    self._unfinished[plan] = None
+            position += size
+        self._position = position
 
     def _dispatch(self, plan: FollowedPlan, grid: Grid, time_ns: int, first: int) -> int:
-        recorder, (note, _, stand_in, *_) = self._recorder, plan.repetition
-        if first and not plan.area:
+        recorder, kernel, stand_in = self._recorder, plan.launch.kernel, plan.repetition.stand_in
+        if plan.like:
+            dispatch = recorder.again(plan.like, time_ns, kernel)
+        elif first and not plan.area:
             dispatch = recorder.again(first, time_ns)
-        elif stand_in and not (note or plan.area):
-            return recorder.repeat(plan.launch.kernel, grid, *stand_in, time_ns)
+        elif stand_in and not (plan.repetition.note or plan.area):
+            return recorder.repeat(kernel, grid, *stand_in, time_ns)
         else:
-            dispatch = recorder.dispatch(plan.launch.kernel, grid, note, time_ns)
+            dispatch = recorder.dispatch(kernel, grid, plan.repetition.note, time_ns)
         if stand_in:
             recorder.same_shape(dispatch, *stand_in)
         return dispatch
 
+    def _add_ranges(self, dispatch: int, answer: bytes) -> None:
+        self._recorder.ranges(dispatch, self._session.watch.position_in(answer).ranges)
+
+    def _hand_over(self, plan: FollowedPlan, data: bytes, dispatch: int) -> History:
+        own = EarlierLaunch(plan.launch.kernel.name, dispatch)
+        return self._allocations.hand_over(_allocations_in(data[plan.argument_bytes :]), own)
+
     def _read_results(self) -> None:
+        same = []
         for plan in self._unfinished:
             assert plan.area
-            waiting, read, same = plan.waiting, plan.area.read, []
-            while waiting and (earlier := read(*waiting[0][1:])) is not None:
-                dispatch = waiting.popleft()[1]
+            waiting, read = plan.waiting, plan.area.read
+            while waiting:
+                _, dispatch, first, area, describe = waiting[0]
+                if (earlier := read(dispatch, first, area, describe)) is None:
+                    break
+                waiting.popleft()
                 if earlier:
                     same.append((dispatch, earlier))
-            self._recorder.same_results(same, have_run=bool(plan.area.pin))
+        self._recorder.same_results(same)
         self._record_posted()
         self._unfinished = {plan: None for plan in self._unfinished if plan.waiting}
         self.header.freed = min((plan.waiting[0][0] for plan in self._unfinished), default=self._position)

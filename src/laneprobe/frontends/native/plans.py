@@ -151,7 +151,7 @@ class Plans:
             FollowedPlan(launch, repetition, signature, _size_of(signature)),
         )
         if recipe:
-            followed.area, followed.is_for_known = recipe.area, is_for_known
+            followed.area, followed.like, followed.is_for_known = recipe.area, recipe.like, is_for_known
             if Metrics.FAULTS in self._session.metrics:
                 slots = (slot for slot in signature.slots if slot.position >= len(signature.parameters))
                 followed.constants = [
