@@ -30,7 +30,7 @@ def test_late_faults_of_triton_kernels(is_real, request, tmp_path):
     start, variables = ((), {}) if is_real else (("-m", "simulated_gpu"), request.getfixturevalue("simulating"))
     done = both_ways(tmp_path, [PYTHON, *start, PROGRAMS / "late_faults.py", "warm"], variables)
     builds = Counter(line for line in done.stderr.splitlines() if line.startswith("built"))
-    assert builds == {"built screened 1": 6, "built screened 0": 1, "built screen_alone 0": 1}
+    assert builds == {"built screened 1": 6, "built screened 0": 2, "built screen_alone 0": 1}
     found = Counter(
         (record["kernel"], fault["kind"]) for record in done.records["Sanitize"] for fault in record["faults"]
     )
@@ -60,7 +60,9 @@ def test_late_faults_of_cuda_kernels(is_real, request, tmp_path):
         command = simulated_program(request.getfixturevalue("mock"), "late_faults.cu")
         done = both_ways(tmp_path, command, request.getfixturevalue("simulating"))
     records = done.records["Sanitize"]
-    found = Counter((short(record["kernel"]), fault["kind"]) for record in records for fault in record["faults"])
+    found = Counter(
+        (short(record["kernel"]).partition("<")[0], fault["kind"]) for record in records for fault in record["faults"]
+    )
     assert found == {
         ("exchange", "inf"): 1, ("exchange", "out-of-bounds"): 1, ("leaves_early", "nan"): 2,
         ("root", "nan"): 4 + is_real, ("root", "out-of-bounds"): 2,

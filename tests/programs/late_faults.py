@@ -126,8 +126,9 @@ def masked(x_ptr, out_ptr):
 
 
 @story
-def no_faults():
+def deliberate_infinities():
     late(masked, lambda: (ones(), ones()), lambda: (ones(at3=-1, at400=nan), ones()))
+    late(masked, lambda: (ones(600, at3=-1), ones()), lambda: (ones(600, at3=-1, at4=inf), ones()))
 
 
 @triton.jit

@@ -5,7 +5,7 @@
 constexpr int SIZE = 128, BLOCK = 64, CLEAN_LAUNCHES = 70;
 __device__ float table[SIZE];
 
-__global__ void root(const float* in, float* out, int count) {
+template <bool IN_PLACE> __global__ void root(const float* in, float* out, int count) {
   int at = blockIdx.x * BLOCK + threadIdx.x;
   if (at < count) out[at] = sqrtf(in[at]) + table[at];
 }
@@ -56,16 +56,16 @@ int main() {
   cudaMalloc(&in, 4 * SIZE), cudaMalloc(&out, 4 * SIZE), cudaMalloc(&smaller, 4 * SIZE - 8);
   late([] { exchange<<<2, BLOCK>>>(in, 0); });
   late([] { leaves_early<<<2, BLOCK>>>(in, out, 40); });
-  late([] { root<<<2, BLOCK>>>(in, in, SIZE); });
-  late([] { root<<<2, BLOCK>>>(in, smaller, SIZE - 2); });
-  run(1, [] { root<<<2, BLOCK>>>(in, smaller, SIZE - 1); });
-  run(1, [] { root<<<2, BLOCK>>>(in, smaller + 1, SIZE - 2); });
+  late([] { root<true><<<2, BLOCK>>>(in, in, SIZE); });
+  late([] { root<false><<<2, BLOCK>>>(in, smaller, SIZE - 2); });
+  run(1, [] { root<false><<<2, BLOCK>>>(in, smaller, SIZE - 1); });
+  run(1, [] { root<false><<<2, BLOCK>>>(in, smaller + 1, SIZE - 2); });
 #ifdef WITH_GRAPH
   cudaStream_t stream;
   cudaGraph_t graph;
   cudaGraphExec_t replay;
   cudaStreamCreate(&stream), cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
-  root<<<2, BLOCK, 0, stream>>>(in, smaller, SIZE - 2);
+  root<false><<<2, BLOCK, 0, stream>>>(in, smaller, SIZE - 2);
   cudaStreamEndCapture(stream, &graph), cudaGraphInstantiate(&replay, graph, 0);
   for (float changed : {1, -1, 1, -1}) run(changed, [&] { cudaGraphLaunch(replay, stream); });
 #endif

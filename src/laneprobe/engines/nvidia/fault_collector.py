@@ -35,8 +35,8 @@ class Check(NamedTuple):
     fault_table: FaultTable
     launched: Launched
     replayed: Results | None = None
-    when_clean: Callable[[int], None] | None = None
-    """It is called with the dispatch, if that turns out to have no fault of any kind."""
+    when_clean: Callable[[int, bool], None] | None = None
+    """If the launch has no fault of any kind, this is told its dispatch and whether it stored an infinity."""
 
     def results(self, rows: Sequence[Sequence[int]] | None, selection: Selection, note: str | None) -> Results:
         table, launched = self.fault_table, self.launched
@@ -166,8 +166,10 @@ class FaultCollector:
 
     def _read(self, queued: _Queued, note: str | None = None) -> tuple[int, Results]:
         results = queued.results(self._selection, note)
-        if queued.check.when_clean and not (queued.entry.rows() or results.partial):
-            queued.check.when_clean(queued.dispatch)
+        if (when_clean := queued.check.when_clean) and not results.partial:
+            rows = queued.entry.rows()
+            if not rows or queued.check.fault_table.is_clean(rows):
+                when_clean(queued.dispatch, bool(rows))
         self._entries.give_back(queued.entry)
         return queued.dispatch, results
 

@@ -114,6 +114,8 @@ class ScreenedKernel:
         """If it is `counted` too, those are the masks under which its counts are known."""
         self._code, self._table, self._counted = code, table, counted
         self._launches, self._is_long, self._with_scalars = 0, False, True
+        self._stores_masks = False
+        """Then a screen would keep meeting infinities, and one traced body is faster than two."""
         self._scalars: dict[Hashable, set[Hashable]] = {}
         self._clean: dict[Hashable, int] = {}
         self._without_keys: deque[tuple[Described, int]] = deque(maxlen=_MOST_KEYS)
@@ -141,8 +143,9 @@ class ScreenedKernel:
         bounds = relative_bounds(self._table, launched)
         return Described(launch.grid, launch.block, launch.shared_bytes, launch.parameters(), bounds)
 
-    def note_clean(self, described: Described, is_first: bool, dispatch: int) -> None:
+    def note_clean(self, described: Described, is_first: bool, dispatch: int, stored_infinity: bool) -> None:
         """The whole checks have found nothing in a launch. A first one has results that no other shares."""
+        self._stores_masks |= stored_infinity
         self._without_keys.append((described, 0 if is_first else dispatch))
 
     def find_clean(self, described: Described, is_captured: bool) -> int | None:
@@ -173,7 +176,7 @@ class ScreenedKernel:
         """Raises `LaneprobeError` or `RuntimeError` if there can be none for the launch."""
         overlapping = overlapping_slots((own.start, own.end) for own in launched.arguments if own)
         threads, blocks = math.prod(launch.block), resident_blocks(launch)
-        key = Screen, self._with_scalars, overlapping, threads, blocks
+        key = Screen, self._with_scalars, self._stores_masks, overlapping, threads, blocks
         return self._code.built(key, partial(self._build, launch, overlapping))
 
     def _build(self, launch: Launch, overlapping: Collection[tuple[int, int]]) -> Screen:
@@ -183,7 +186,7 @@ class ScreenedKernel:
         if is_alone := self._is_long and kept == frozenset():
             ptx = screen_alone(*parts)
         else:
-            kept = kept if proof.stay_together else None
+            kept = kept if proof.stay_together and not self._stores_masks else None
             if self._is_long and kept is None:
                 raise LaneprobeError("it would gain too little for the time that it takes to assemble")
             ptx = screened(*parts, kept)

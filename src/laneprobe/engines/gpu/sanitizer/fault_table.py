@@ -83,6 +83,8 @@ class Stored(NamedTuple):
 
 UNTRACED = Stored("nan", Origin(Location(), "untraced"))
 """The row that counts what a screen suspected, and the whole checks then did not meet. It is no fault."""
+NOT_FINITE = Stored("inf", Origin(Location(), "any"))
+"""The row that marks a launch in which a stored float was not finite, perhaps on purpose. It is no fault either."""
 
 
 class Launched(NamedTuple):
@@ -149,9 +151,13 @@ class FaultTable:
     def has_untraced(self, rows: Sequence[Sequence[int]]) -> bool:
         return UNTRACED in self.rows and rows[self.rows[UNTRACED]][0] > 0
 
+    def is_clean(self, rows: Sequence[Sequence[int]]) -> bool:
+        """Whether they show no fault, in or out of the scope."""
+        return not any(row[0] for meaning, row in zip(self.rows, rows, strict=False) if meaning != NOT_FINITE)
+
     def faults(self, rows: Sequence[Sequence[int]], launched: Launched) -> Iterator[Fault]:
         for meaning, (count, first, lowest, highest, *operands) in zip(self.rows, rows, strict=False):
-            if count and meaning is not UNTRACED:
+            if count and meaning not in (UNTRACED, NOT_FINITE):
                 lane, lowest = _lane(_complement(first), launched.grid), _complement(lowest)
                 if isinstance(meaning, Stray):
                     yield _bad_access(meaning, count, lane, lowest - SIGN, highest - SIGN, launched)

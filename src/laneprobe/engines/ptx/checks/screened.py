@@ -49,6 +49,8 @@ class HeaderField(IntEnum):
 class _BodyWriter(SuspectWriter):
     """Writes the checks of one body of a screened kernel."""
 
+    marks_not_finite = False
+
     def __init__(self, function: PtxFunction, proof: ScreenProof) -> None:
         super().__init__()
         self.proved, self._places, self._parameter = proof.proved, proof.places, function.parameters[-1]

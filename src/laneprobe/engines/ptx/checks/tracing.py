@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import NamedTuple
 
-from laneprobe.engines.gpu.sanitizer.fault_table import FaultTable, Origin
+from laneprobe.engines.gpu.sanitizer.fault_table import COUNT, NOT_FINITE, FaultTable, Origin
 from laneprobe.engines.gpu.sanitizer.flow import TRACED, Rule, StaticTaint
 from laneprobe.engines.gpu.sanitizer.formats import Format
 from laneprobe.engines.ptx.checks.bounds import Checked
@@ -437,3 +437,6 @@ class Tracer:
         own = elements(self._code, value.register, value.bits, format)[:count]
         for element, taint in zip(own, taints(), strict=False):
             self.taints.report(element, format, taint, checked.happens, store, checked.access.statement.location)
+        if (writer := self._writer).marks_not_finite:
+            is_bad = self._code.flag("and.pred", _any_bad(writer, [Watched(*value[:2], format)]), checked.happens)
+            writer.when(is_bad, writer.row(self._table.row(NOT_FINITE)), [("st.global.u64", COUNT, 1)])

@@ -35,6 +35,8 @@ class Writer:
     """They trace NaNs, and fill the fault table."""
     is_muted: str | None = None
     """A predicate under which no store reaches the program's memory."""
+    marks_not_finite = True
+    """They set the row `NOT_FINITE`."""
     proved: Collection[int] = ()
     """The accesses that are known to stay in bounds, by the starts of their statements."""
     replaced: Collection[int] = ()
