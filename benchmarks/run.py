@@ -1,9 +1,9 @@
 """laneprobe's benchmarks.
 
-    python benchmarks/run.py [emulator] [emulator-nvidia] [emulator-threads] [emulator-sanitize] [emulator-trace]
-                             [encoder] [dispatches] [help] [html] [gpu] [gpu-trace] [gpu-training] [gpu-performance]
-                             [gpu-suite] [gpu-advice] [gpu-cuda] [gpu-operations] [gpu-sanitizers] [gpu-models]
-                             [gpu-models-nvidia]
+    python benchmarks/run.py [emulator] [emulator-nvidia] [emulator-threads] [emulator-analyzers] [emulator-sanitize]
+                             [emulator-trace] [encoder] [dispatches] [help] [html] [gpu] [gpu-trace] [gpu-training]
+                             [gpu-performance] [gpu-suite] [gpu-advice] [gpu-cuda] [gpu-operations] [gpu-sanitizers]
+                             [gpu-models] [gpu-models-nvidia]
 
 With no name it runs the emulator's, and the GPU's if there is a GPU. Each part runs in a process of its own.
 """
@@ -18,6 +18,7 @@ import time
 from pathlib import Path
 
 import advice
+import analyzers
 import dispatches
 import programs
 import sanitize
@@ -78,6 +79,7 @@ if __name__ == "__main__":
         "emulator": lambda: emulator("gfx942", ["speed", "memory"]),
         "emulator-nvidia": emulator_nvidia,
         "emulator-threads": emulator_threads,
+        "emulator-analyzers": lambda: analyzers.measure(ONE_THREAD),
         "emulator-sanitize": lambda: sanitize.measure(ONE_THREAD),
         "emulator-trace": lambda: traces.measure(
             "emulator", [(pattern, 100 << 20) for pattern in ("strided", "scattered")]

@@ -23,6 +23,7 @@ TESTS = {
     ],
     **{source.stem: PTX for source in ROOT.glob("src/laneprobe/engines/emulator/ptx/c/*.c")},
     "threads": ["emulator/test_threads.py::test_clusters_keep_their_events_on_threads", THREADS],
+    "readers": ["emulator/test_compiled_readers.py"],
     "textures": ["cuda/test_textures.py"],
     "races": ["emulator/test_races.py"],
     "waits": ["emulator/test_missing_waits.py::test_ptx", f"emulator/test_missing_waits.py::{TO_ANOTHER_BLOCK}"],

@@ -83,7 +83,7 @@ class EventReader(NamedTuple):
     wants_values: bool = False
 
 
-def _untouched(dtype: DTypeLike, *shape: int) -> Array:
+def untouched(dtype: DTypeLike, *shape: int) -> Array:
     """An array with a row for each event. `np.empty` would ask for huge pages, which are slow to clear."""
     row = np.dtype((dtype, shape))
     return np.frombuffer(mmap.mmap(-1, _CAPACITY * row.itemsize, mmap.MAP_PRIVATE), row)
@@ -102,8 +102,8 @@ class EventStream:
         self.edit: Callable[[EventBatch], None] | None = None
         """It may change the events before the readers get them."""
         self.wants_values = any(reader.wants_values for reader in readers)
-        self._rows, self._addresses = _untouched(EVENT), _untouched(np.int64, lanes)
-        self._values = _untouched(np.uint32, VALUE_WORDS, lanes) if self.wants_values else None
+        self._rows, self._addresses = untouched(EVENT), untouched(np.int64, lanes)
+        self._values = untouched(np.uint32, VALUE_WORDS, lanes) if self.wants_values else None
         self._struct = C.Events(*map(address_of, (self._rows, self._addresses, self._values)), 0, _DUE, _CAPACITY)
         self._struct.lanes, self._struct.kinds = lanes, sum(1 << kind for kind in self.kinds)
         self.address = ctypes.addressof(self._struct)

@@ -155,8 +155,14 @@ class EventLog(NamedTuple):
     def add(self, headers: Array, addresses: Array, logged: Flags) -> None:
         """Writes a record for each header, with the `logged` ones of its row of addresses."""
         headers["dispatch"], headers["addresses"] = self.dispatch, np.count_nonzero(logged, axis=1)
-        records = np.zeros((len(headers), HEADER_WORDS + self.ring.lanes), np.uint64)
+        records = np.empty((len(headers), HEADER_WORDS + self.ring.lanes), np.uint64)
         records[:, :HEADER_WORDS] = headers.view(np.uint64).reshape(-1, HEADER_WORDS) | TAG
-        filled = np.arange(self.ring.lanes) < headers["addresses"][:, None]
-        records[:, HEADER_WORDS:][filled] = addresses[logged].view(np.uint64) | TAG
+        slots, is_partial = records[:, HEADER_WORDS:], headers["addresses"] < self.ring.lanes
+        np.bitwise_or(addresses.view(np.uint64), TAG, out=slots)
+        # The others have their logged addresses first, and then zeros.
+        packed = np.zeros((np.count_nonzero(is_partial), self.ring.lanes), np.uint64)
+        packed[np.arange(self.ring.lanes) < headers["addresses"][is_partial, None]] = slots[is_partial][
+            logged[is_partial]
+        ]
+        slots[is_partial] = packed
         self.ring.put(records)

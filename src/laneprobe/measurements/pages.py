@@ -119,18 +119,15 @@ class PageCounters:
         kept = [at for at, tensor in enumerate(self._tensors) if at in reached or not isinstance(tensor, Bystander)]
         numbers = {at: number for number, at in enumerate(kept)}
         cells = {(page, numbers.get(tensor, -1)): cell for (page, tensor), cell in self._cells.items()}
-        touched = [_touched(self._marks[at]) for at in kept]
+        touched = [self._touched(at) for at in kept]
         return PageCounts(self._page_size, [self._tensors[at] for at in kept], touched, cells)
 
     def _add(self, direction: str, width: int, region: int, addresses: Array) -> None:
         """Odd regions are the tensors, and even ones lie between them."""
         tensor = region // 2 if region % 2 else -1
-        column = DIRECTIONS.index(direction)
         pages, lanes = np.unique(addresses // self._page_size, return_counts=True)
         for page, count in zip(pages.tolist(), lanes.tolist(), strict=True):
-            cell = self._cells.setdefault((page, tensor), [0] * 2 * len(DIRECTIONS))
-            cell[column] += count
-            cell[len(DIRECTIONS) + column] += count * width
+            self._count(page, tensor, direction, count, count * width)
         if tensor >= 0:
             marks, step = self._marks[tensor], min(width & -width, 8)
             words: Array = np.ndarray(len(marks) - step + 1, f"u{step}", marks, strides=(1,))
@@ -138,7 +135,12 @@ class PageCounters:
             for within in range(0, width, step):
                 words[addresses + (within - self._tensors[tensor].start)] |= pattern
 
+    def _count(self, page: int, tensor: int, direction: str, lanes: int, size: int) -> None:
+        cell, column = self._cells.setdefault((page, tensor), [0] * 2 * len(DIRECTIONS)), DIRECTIONS.index(direction)
+        cell[column] += lanes
+        cell[len(DIRECTIONS) + column] += size
 
-def _touched(marks: Array) -> Touched:
-    chunks = [marks[at : at + _CHUNK] for at in range(0, len(marks), _CHUNK)]
-    return Touched(*(sum(int(np.count_nonzero(chunk & mark)) for chunk in chunks) for mark in _MARKS.values()))
+    def _touched(self, tensor: int) -> Touched:
+        marks = self._marks[tensor]
+        chunks = [marks[at : at + _CHUNK] for at in range(0, len(marks), _CHUNK)]
+        return Touched(*(sum(int(np.count_nonzero(chunk & mark)) for chunk in chunks) for mark in _MARKS.values()))

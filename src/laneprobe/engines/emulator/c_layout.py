@@ -11,4 +11,7 @@ _ARITHMETIC = "-ftree-vectorize -ffp-contract=off -fno-math-errno -fno-trapping-
 C_OPTIONS = (*_ARITHMETIC.split(), f"-I{_HEADERS}", f"-I{events.HEADERS}")
 """With these, an instruction set's C can include `machine.h`."""
 
+COMPILED_SWITCH = "LANEPROBE_COMPILED"
+"""With 0 in this variable, numpy does all that it can."""
+
 C = read_header(_HEADERS / "machine_layout.h", events.C)

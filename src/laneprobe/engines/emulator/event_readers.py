@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from laneprobe.engines.emulator.c_layout import C
+from laneprobe.engines.emulator.compiled_readers import CompiledPages
 from laneprobe.engines.emulator.tracer import TRACED_KINDS
 from laneprobe.engines.events import DIRECTION_NAMES, MEMORY_KINDS, EventBatch, EventReader
 from laneprobe.measurements.events import HEADER, EventLog
@@ -21,7 +22,7 @@ def kinds_for(metrics: Metrics) -> frozenset[int]:
 
 
 def page_reader(pages: PageCounters) -> EventReader:
-    return EventReader(partial(_count_pages, pages), MEMORY_KINDS)
+    return EventReader(pages.read if isinstance(pages, CompiledPages) else partial(_count_pages, pages), MEMORY_KINDS)
 
 
 def log_reader(log: EventLog, metrics: Metrics) -> EventReader:

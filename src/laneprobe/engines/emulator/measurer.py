@@ -1,5 +1,6 @@
 """Attaches the measurements that a session wants to an emulated launch, and records what they gather."""
 
+import ctypes
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ import numpy as np
 
 from laneprobe.engines.emulator import sampling
 from laneprobe.engines.emulator.c_layout import C
+from laneprobe.engines.emulator.compiled_readers import CompiledPages, readers_library
 from laneprobe.engines.emulator.event_readers import kinds_for, log_reader, page_reader
 from laneprobe.engines.emulator.executable import Executable
 from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
@@ -150,7 +152,8 @@ class Measurer:
         if Metrics.COUNTS in metrics:
             context.counts = SiteCounters(self.kernel.target, Sampler(len(self.kernel.sites), lanes))
         if Metrics.PAGES in metrics:
-            pages = PageCounters(placed(), session.settings.page_size)
+            shape = placed(), session.settings.page_size
+            pages = CompiledPages(library, lanes, *shape) if (library := self._readers()) else PageCounters(*shape)
             readers.append(page_reader(pages))
         if Metrics.VISITS in metrics:
             context.visits = VisitCounters(plan.blocks)
@@ -159,7 +162,7 @@ class Measurer:
         tracer = None
         if not job.launch.is_repeat and (kinds := self._traced_kinds(job)):
             regions = [(context.memory.device_address(region.start), len(region.data)) for region in job.launch.regions]
-            tracer = Tracer(self.kernel.target, job.shape, regions)
+            tracer = Tracer(self.kernel.target, job.shape, regions, self._readers())
             readers.append(EventReader(tracer.read, kinds))
         if metrics & Metrics.LOGS:
             ring, first_site, first_block = self._log_ends()
@@ -186,6 +189,9 @@ class Measurer:
             return results
 
         return collect
+
+    def _readers(self) -> ctypes.CDLL | None:
+        return readers_library(self.session.settings.cache_folder("emulator"), self.kernel.target.wave_size)
 
     def _traced_kinds(self, job: EmulatedLaunch) -> frozenset[int]:
         """With counts alone, only atomics are traced, in the first launch on each of the kernel's first grids."""

@@ -5,6 +5,7 @@ GPU would have waited for memory: at the first access after a barrier, and at ea
 are started in their order as places become free, and the records are sorted by the time that this gives them.
 """
 
+import ctypes
 import heapq
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -13,6 +14,7 @@ import numpy as np
 
 from laneprobe.arrays import Array
 from laneprobe.engines.emulator.c_layout import C
+from laneprobe.engines.emulator.compiled_readers import LineSampler
 from laneprobe.engines.emulator.launch import GridLaunch
 from laneprobe.engines.events import MEMORY_KINDS, EventBatch
 from laneprobe.measurements import trace
@@ -62,7 +64,9 @@ class _Buffer:
 
 
 class Tracer:
-    def __init__(self, target: Target, launch: GridLaunch, regions: Sequence[tuple[int, int]]) -> None:
+    def __init__(
+        self, target: Target, launch: GridLaunch, regions: Sequence[tuple[int, int]], library: ctypes.CDLL | None = None
+    ) -> None:
         """`regions` has the device address and the size of those that the arguments point to, in their order."""
         self._target, self._launch = target, launch
         self._waves_per_block = -(-launch.threads // target.wave_size)
@@ -71,6 +75,9 @@ class Tracer:
         self._lines, self._atomics = _Buffer(trace.LINE_SEGMENT), _Buffer(trace.ATOMIC_SEGMENT)
         self._random = np.random.default_rng(0)
         self._edges, self._moves = _moves(regions)
+        self._sample = (
+            LineSampler(library, target.wave_size, self._edges, self._moves).sample if library else self._sample_lines
+        )
 
     def read(self, batch: EventBatch) -> None:
         rows = batch.rows
@@ -152,30 +159,29 @@ class Tracer:
         return np.asarray((blocks + start * caches_of(self._target).l2_count) % units)
 
     def _add_lines(self, batch: EventBatch, waves: _Waves) -> None:
-        """Only the first lane of each run on one line is hashed. That of an idle lane gives a record with no words."""
-        lines = batch.addresses.take(waves.rows, axis=0)
-        if self._target.vendor == "amd":
-            # An access need not be aligned there, so it may end in the next line.
-            ends = lines + (batch.rows["width"][waves.rows, None].astype(np.int64) - 1)
-            lines = np.hstack([lines, ends]) if ((lines ^ ends) >= LINE_BYTES).any() else lines
-        lanes, lines = lines.shape[1], lines.ravel()
-        lines >>= LINE_SHIFT
-        begins = np.ones(len(lines), bool)
-        np.not_equal(lines[1:], lines[:-1], out=begins[1:])
-        begins[::lanes] = True
-        runs = np.flatnonzero(begins)
-        events, moved = runs // lanes, self._moved(lines[runs])
-        hashes = np.minimum(trace.line_hash(moved), trace.unit_hash(moved, self._units(waves.numbers)[events]))
-        kept = np.flatnonzero(hashes <= trace.limit(self._lines.level))
-        if not len(kept):
-            return
-        kept = kept[np.unique(events[kept] << SITE_SHIFT | moved[kept], return_index=True)[1]]
-        waves = _Waves(*(column[events[kept]] for column in waves))
-        offsets = batch.addresses[waves.rows] - (lines[runs[kept], None] << LINE_SHIFT)
-        widths = batch.rows["width"][waves.rows, None].astype(np.int64)
-        first, end = np.clip([offsets, offsets + widths + 3], 0, LINE_BYTES) >> 2
-        words = np.bitwise_or.reduce(((1 << end) - (1 << first)) * batch.active(waves.rows), axis=1)
-        self._lines.add(self._timed(batch, waves, moved[kept], words, hashes[kept]).compress(words != 0))
+        events, lines, words, hashes = self._sample(batch, waves.rows, self._units(waves.numbers), self._lines.level)
+        if len(events):
+            self._lines.add(self._timed(batch, _Waves(*(column[events] for column in waves)), lines, words, hashes))
+
+    def _sample_lines(
+        self, batch: EventBatch, rows: Array, units: Array, level: int
+    ) -> tuple[Array, Array, Array, Array]:
+        """As `LineSampler.sample`. An access need not be aligned, so it may end in the next line."""
+        events, lanes = np.nonzero(batch.active(rows))
+        starts, widths = batch.addresses[rows[events], lanes], batch.rows["width"][rows[events]].astype(np.int64)
+        pieces = np.concatenate([np.arange(len(starts)), np.flatnonzero(starts % LINE_BYTES + widths > LINE_BYTES)])
+        lines = (starts[pieces] >> LINE_SHIFT) + (np.arange(len(pieces)) >= len(starts))
+        moved = self._moved(lines)
+        hashes = np.minimum(trace.line_hash(moved), trace.unit_hash(moved, units[events[pieces]]))
+        kept = np.flatnonzero(hashes <= trace.limit(level))
+        pieces, offsets = pieces[kept], starts[pieces[kept]] - (lines[kept] << LINE_SHIFT)
+        first, end = np.clip([offsets, offsets + widths[pieces] + 3], 0, LINE_BYTES) >> 2
+        _, firsts, of_piece = np.unique(
+            events[pieces] << SITE_SHIFT | moved[kept], return_index=True, return_inverse=True
+        )
+        words = np.zeros(len(firsts), np.int64)
+        np.bitwise_or.at(words, of_piece, (1 << end) - (1 << first))
+        return events[pieces[firsts]], moved[kept[firsts]], words, hashes[kept[firsts]]
 
     def _add_atomics(self, batch: EventBatch, waves: _Waves) -> None:
         draws = self._random.integers(1 << 32, size=len(waves.rows)) & -LINE_BYTES

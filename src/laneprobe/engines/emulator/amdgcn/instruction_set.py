@@ -11,6 +11,7 @@ from laneprobe.engines.emulator.amdgcn.checked_kernel import CheckedAmdgcnKernel
 from laneprobe.engines.emulator.amdgcn.kernel import AmdgcnExecutable
 from laneprobe.engines.emulator.amdgcn.number_range import watched_kernel
 from laneprobe.engines.emulator.amdgcn.runs import basic_blocks
+from laneprobe.engines.emulator.c_layout import COMPILED_SWITCH
 from laneprobe.engines.emulator.instruction_set import InstructionSet
 from laneprobe.engines.emulator.launch import GridLaunch
 from laneprobe.engines.emulator.measurer import Measurer, Observations
@@ -21,8 +22,6 @@ from laneprobe.measurements.selection import Selection
 from laneprobe.measurements.sites import Location
 from laneprobe.targets.model import Target
 from laneprobe.toolchain.compiler import BuildError
-
-_COMPILED_SWITCH = "LANEPROBE_COMPILED"
 
 
 class Amdgcn(InstructionSet):
@@ -54,7 +53,7 @@ class Amdgcn(InstructionSet):
 
 def c_core_library(folder: Path) -> Library | None:
     """The emulator's C, if this process can have it."""
-    return None if os.environ.get(_COMPILED_SWITCH) == "0" else _library(folder)
+    return None if os.environ.get(COMPILED_SWITCH) == "0" else _library(folder)
 
 
 @cache
@@ -62,6 +61,6 @@ def _library(folder: Path) -> Library | None:
     try:
         return load(folder)
     except BuildError as error:
-        advice = f"{_COMPILED_SWITCH}=0 chooses that without this message"
+        advice = f"{COMPILED_SWITCH}=0 chooses that without this message"
         say(f"emulating with numpy alone, which is slower, as {error}. {advice}")
         return None
