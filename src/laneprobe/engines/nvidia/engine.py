@@ -14,24 +14,18 @@ from typing import NamedTuple
 
 from laneprobe.drivers import cuda
 from laneprobe.engines.base import (
-    TICKET_MASK,
-    CheckAgain,
     FastPath,
-    FindArguments,
     InstrumentedKernel,
     Launch,
-    ScreenedLaunch,
 )
 from laneprobe.engines.gpu.analysed import OF_PERFORMANCE
 from laneprobe.engines.gpu.engine import GpuContext, GpuEngine
 from laneprobe.engines.gpu.kernel import GpuKernel
-from laneprobe.engines.gpu.launches import drain
-from laneprobe.engines.gpu.sanitizer.fault_table import Launched
 from laneprobe.engines.kernel_code import LoadedFunction, PtxCode
 from laneprobe.engines.known import KnownLaunch, may_know
-from laneprobe.engines.nvidia import analysis, checked_recipes, pages, recipes
+from laneprobe.engines.nvidia import analysis, pages, recipes
 from laneprobe.engines.nvidia.checked_launches import CheckedLaunches
-from laneprobe.engines.nvidia.checked_recipes import CheckedLaunch
+from laneprobe.engines.nvidia.checker import GpuChecker, KernelChecker
 from laneprobe.engines.nvidia.count_collector import (
     IN_GRAPHS,
     Backlog,
@@ -41,7 +35,7 @@ from laneprobe.engines.nvidia.count_collector import (
     shared_path,
 )
 from laneprobe.engines.nvidia.device import CudaDevice, DeviceCounters, helpers_ptx
-from laneprobe.engines.nvidia.fault_collector import Check, FaultCollector
+from laneprobe.engines.nvidia.fault_collector import FaultCollector
 from laneprobe.engines.nvidia.rewrite import (
     InstrumentedPtx,
     instrument,
@@ -51,15 +45,13 @@ from laneprobe.engines.nvidia.rewrite import (
 )
 from laneprobe.engines.nvidia.sample_collector import Names, SampleCollector
 from laneprobe.engines.nvidia.samples import SampleLayout
-from laneprobe.engines.nvidia.screened_launches import Headers, ScreenedKernel, may_screen
 from laneprobe.engines.nvidia.stream_delay import StreamDelay
 from laneprobe.engines.nvidia.workspace import NvidiaWorkspace
 from laneprobe.engines.ptx.machine_code import as_assembled
-from laneprobe.engines.recipe import Recipe, Screened
-from laneprobe.engines.replay.first_launches import replay_if_first
+from laneprobe.engines.recipe import Recipe
 from laneprobe.engines.sink import EngineSession, Grid, KernelKey, Plan, ResultSink
-from laneprobe.errors import DriverError, LaneprobeError, StoppedAtFault, say
-from laneprobe.measurements.faults import POISON, Argument
+from laneprobe.errors import LaneprobeError, StoppedAtFault, say
+from laneprobe.measurements.faults import POISON
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.results import Results
 from laneprobe.measurements.selection import Selection
@@ -113,7 +105,7 @@ class NvidiaGpu(GpuContext):
 
     is_prepared = False
     backlog: Backlog | None = None
-    headers: Headers | None = None
+    checker: GpuChecker | None = None
 
     def __init__(self, session: EngineSession, number: int) -> None:
         self.device = CudaDevice(number)
@@ -316,86 +308,14 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
             else:
                 self.session.recorder.same_results([(dispatch, first)], have_run=False)
 
-    def check(
-        self, dispatch: int, check: Check, launch: Launch, start: Callable[[int], None], counters: int = 0
-    ) -> None:
-        """Runs a launch under Sanitize. With other analyzers, this is their `start`, and gets their `counters`."""
-        self._check(dispatch, check, launch.device or 0, launch.stream, launch.capture or 0, start, counters)
-
-    def check_later(self, check: Check, launch: Launch) -> CheckAgain | None:
-        """A `check` for launches like this one that have no `Launch`. None while the first launches are awaited."""
-        device, stream = launch.device or 0, launch.stream
-
-        def check_again(dispatch: int, arguments: Sequence[Argument | None], start: Callable[[int], None]) -> None:
-            own = check._replace(launched=check.launched._replace(arguments=arguments))
-            self._check(dispatch, own, device, stream, 0, start, 0)
-
-        return None if launch.capture or self._collect_faults().awaits else check_again
-
-    def _check(
-        self,
-        dispatch: int,
-        check: Check,
-        device: int,
-        stream: int,
-        capture: int,
-        start: Callable[[int], None],
-        counters: int,
-    ) -> None:
+    def checker(self, device: int) -> GpuChecker:
+        """What runs a prepared GPU's launches under Sanitize."""
         with self._lock:
-            faults = self._collect_faults()
-            checked, queue = self._gpus[device].checked, cuda.queue_of(stream, capture)
-            cuda.enter_context(device)
-            entry = faults.expect(dispatch, check, capture > 0, is_alone=not counters)
-            table = check.fault_table
-            checked.run(queue, len(table.rows), table.bounds(check.launched), entry, start, counters)
-            if not (counters or capture):
-                faults.keep_up()
-
-    def _collect_faults(self) -> FaultCollector:
-        if self._faults is None:
-            self._faults = FaultCollector(self.session)
-            self._keep_up()
-        return self._faults
-
-    def header_word(self, launch: Launch, rows: int, bounds: tuple[int, ...], is_alone: bool) -> int:
-        """The extra argument of a screened launch, but for its ticket."""
-        with self._lock:
-            gpu = self._gpus[launch.device or 0]
-            if not gpu.headers:
-                gpu.headers = Headers(gpu.device)
-                self._collect_faults().logs.append(gpu.headers.log)
-            queue = cuda.queue_of(launch.stream, launch.capture or 0)
-            # A warm launch takes no lock, so it may come between another thread's kernel and the posting of its rows.
-            memory = gpu.checked.memory(queue if is_alone or launch.capture else (*queue, 1), rows)
-            return gpu.headers.word(memory, bounds)
-
-    def expect_screened(self, check: Check) -> Callable[[int, int, FindArguments], None]:
-        return partial(self._collect_faults().expect_screened, check)
-
-    def run_screened(self, dispatch: int, check: Check, launch: Launch, screened: ScreenedLaunch) -> None:
-        """Once the first launches are over, it lets the frontend run later ones by itself."""
-        with self._lock:
-            faults, gpu = self._collect_faults(), self._gpus[launch.device or 0]
-            if launch.capture:
-                entry, ticket = faults.expect_in_graph(dispatch, check)
-                launch.start(screened.function, screened.word + ticket)
-                gpu.checked.count(cuda.queue_of(launch.stream, launch.capture), entry)
-                return
-            launch.start(screened.function, screened.word + (ticket := dispatch & TICKET_MASK))
-            self.session.recorder.same_results([(dispatch, screened.like)], have_run=False)
-            screened.expect(ticket, dispatch, lambda: screened.arguments)
-            if faults.awaits:
-                with suppress(DriverError), cuda.beside_captures():
-                    drain(gpu.device, launch.stream)
-            else:
-                launch.screened = screened
-            faults.keep_up()
-
-    def replay(self, dispatch: int, launch: Launch, arguments: Sequence[Argument | None]) -> Results | None:
-        """What the detectors make of a kernel's first launch."""
-        gpu = self._gpus[launch.device or 0]
-        return replay_if_first(self.session, gpu.device, dispatch, launch, arguments)
+            if not (gpu := self._gpus[device]).checker:
+                self._faults = self._faults or FaultCollector(self.session)
+                gpu.checker = GpuChecker(device, gpu.device, gpu.checked, self._faults, self._lock)
+                self._keep_up()
+            return gpu.checker
 
     def count_again(
         self, layout: ResultLayout, device: int, stream: int, dispatch: int, start: Callable[[int], None]
@@ -496,14 +416,10 @@ class NvidiaKernel(GpuKernel):
 
     def __init__(self, engine: NvidiaEngine, first: Launch, build: KernelBuild) -> None:
         self._engine, self._device, self.build, self.plan = engine, first.device or 0, build, build.plan
-        self._shared_bytes, self._only_checks = first.code().shared_bytes, engine.session.metrics == Metrics.FAULTS
-        self._has_listed_unmeasured = False
-        self._latest: CheckedLaunch | None = None
-        # Beside MemoryAnalysis, a screened launch takes all its counts from the clean one.
-        proof, is_counted = build.copy.proof, engine.session.metrics == Metrics.COUNTS | Metrics.FAULTS
-        counted = proof.masks if is_counted and proof and not proof.varying else None
-        table = build.copy.fault_table if self._only_checks or counted is not None else None
-        self._screened = ScreenedKernel(first.code(), table, counted) if table and may_screen(engine.session) else None
+        self._has_listed_unmeasured, self._checker = False, None
+        if build.function and (table := build.copy.fault_table):
+            counted = proof.masks if (proof := build.copy.proof) and not proof.varying else None
+            self._checker = KernelChecker(engine.session, first.code(), table, build.function.handle, counted)
         super().__init__(build.copy.proof if may_know(engine.session, build.copy.metrics) else None)
 
     def _for_varying_sites(self, first: int, launch: Launch) -> KnownLaunch:
@@ -520,91 +436,40 @@ class NvidiaKernel(GpuKernel):
             self._engine.repeat(dispatch, known.first, launch)
 
     def _probe_all(self, dispatch: int, launch: Launch) -> None:
-        engine, session, (plan, copy, function, layout) = self._engine, self._engine.session, self.build
+        engine, session, (plan, _, function, layout) = self._engine, self._engine.session, self.build
         if function is None:
             launch.start()
             session.recorder.results(dispatch, session.settings.analyzers, Results())
             return
         launch.prepare(function.handle)
         start: Callable[[int], None] = partial(launch.start, function.handle)
-        if table := copy.fault_table:
+        if self._checker:
             if launch.is_remote and not self._has_listed_unmeasured:
                 # A CUDA C++ kernel has a build for each set of pointer arguments, each with its own list.
                 session.recorder.unmeasured(launch.kernel, plan.unmeasured)
                 self._has_listed_unmeasured = True
-            shared = self._shared_bytes + launch.shared_bytes, launch.shared_bytes
-            arguments = launch.bounds(dispatch, table.written)
-            check = Check(table, Launched(arguments, launch.grid, *shared), engine.replay(dispatch, launch, arguments))
-            self._latest = CheckedLaunch(check)
-            if self._screened and all(arguments) and (self._only_checks or not launch.capture):
-                self._check_or_screen(self._screened, dispatch, check, launch, start)
+            if not (checked := self._checker.launch(engine.checker(self._device), dispatch, launch)):
                 return
-            start = partial(engine.check, dispatch, check, launch, start)
-            if self._only_checks or (launch.capture and not layout):
+            start = checked
+            if session.metrics == Metrics.FAULTS or (launch.capture and not layout):
                 start(0)
                 return
-        if layout and (launch.capture or not table):
+        if layout and (launch.capture or not self._checker):
             engine.count(dispatch, layout, launch, start)
         else:
             engine.measure(dispatch, self.build, launch, start)
 
-    def _check_or_screen(
-        self, kernel: ScreenedKernel, dispatch: int, check: Check, launch: Launch, start: Callable[[int], None]
-    ) -> None:
-        """Should anything fail that a screened launch needs, it has the whole checks."""
-        engine, table, described = self._engine, check.fault_table, kernel.describe(launch, check.launched)
-        like, word = kernel.find_clean(described, bool(launch.capture)), 0
-        if not check.replayed and (like or (launch.capture and like is not None)):
-            cuda.enter_context(self._device)
-            with suppress(LaneprobeError, RuntimeError), cuda.beside_captures():
-                screen = kernel.build(launch, check.launched)
-                word = engine.header_word(launch, len(table.rows), described.bounds, screen.is_alone)
-        if not word:
-            check = check._replace(when_clean=partial(kernel.note_clean, described, check.replayed is not None))
-            checked = partial(engine.check, dispatch, check, launch, start)
-            checked(0) if self._only_checks else engine.measure(dispatch, self.build, launch, checked)
-            return
-        launch.prepare(screen.function)
-        self._latest = CheckedLaunch(check, screen, word, like or 0)
-        about = kernel.masks, check.launched.arguments, table.written, engine.expect_screened(check)
-        screened = ScreenedLaunch(screen.function, word, like or 0, *about)
-        if screen.is_alone:
-
-            def start_both(counters: int) -> None:
-                launch.start(screen.function, word)
-                start(counters)
-
-            engine.check(dispatch, check, launch, start_both)
-            if self.build.function and (check_again := engine.check_later(check, launch)):
-                launch.screened = screened._replace(follower=self.build.function.handle, check=check_again)
-        else:
-            engine.run_screened(dispatch, check, launch, screened)
-
     def _recipe(self, launch: Launch, known: KnownLaunch | None) -> Recipe | None:
-        _, copy, function, layout = self.build
-        if function and self._latest and self._only_checks:
-            return self._checked_recipe(launch, function.handle, self._latest)
-        if not (function and layout) or copy.fault_table:
+        _, _, function, layout = self.build
+        if self._checker:
+            return self._checker.recipe(self._engine.checker(self._device), launch)
+        if not (function and layout):
             return None
         handle, layout = (known.function, known.layout) if known else (function.handle, layout)
         gpu = self._engine.gpu(self._device)
         launch.prepare(handle)
         recipe = recipes.counting(self._engine.session, gpu.device, gpu.counters, launch, handle, layout)
         return recipe._replace(is_for_any_grid=not analysis.may_sample_atomics(launch))
-
-    def _checked_recipe(self, launch: Launch, function: int, latest: CheckedLaunch) -> Recipe | None:
-        """None while the engine has to see the kernel's launches, to replay or to screen them."""
-        engine, gpu = self._engine, self._engine.gpu(self._device)
-        screened = self._screened if all(latest.check.launched.arguments) else None
-        if latest.check.replayed or (screened and not screened.has_keys):
-            return None
-        whole = checked_recipes.with_whole_checks(
-            engine.session, gpu.device, gpu.checked, launch.stream, function, latest.check
-        )
-        if not (screened and screened.proof):
-            return whole
-        for_key = checked_recipes.screened(engine.expect_screened(latest.check), whole, latest)
-        return whole._replace(known=Screened(screened.masks, for_key))
 
     def fast_path(self, launch: Launch) -> FastPath | None:
         _, copy, function, layout = self.build
