@@ -8,11 +8,13 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 
 from laneprobe.engines.gpu.sanitizer.fault_table import COUNT, UNTRACED, FaultTable
+from laneprobe.engines.ptx.checks.steps import DOT
 from laneprobe.engines.ptx.checks.writer import TURN, Writer
 from laneprobe.engines.ptx.registers import CHECKS
 from laneprobe.isa.nvidia.ptx import PtxFunction, Statement
 
-_LONG_STATEMENTS = 1500
+_LONG_STATEMENTS, _PRODUCT_WEIGHT = 6000, 4
+"""A follower costs a microsecond for each wave of blocks. That shows least in a kernel with matrix products."""
 
 
 class Turn(IntEnum):
@@ -38,7 +40,8 @@ class SuspectWriter(Writer):
 def is_long(functions: Sequence[PtxFunction]) -> bool:
     """Whether a module's screen is a kernel of its own. Its whole checks then come from a `FollowerWriter`."""
     kernel, *others = (function for function in functions if function.body_end)
-    return not others and len(kernel.statements) >= _LONG_STATEMENTS
+    has_products = any(DOT.match(statement.opcode) for statement in kernel.statements)
+    return not others and len(kernel.statements) * (_PRODUCT_WEIGHT if has_products else 1) >= _LONG_STATEMENTS
 
 
 class FollowerWriter(SuspectWriter):
