@@ -9,7 +9,7 @@ from laneprobe.engines.emulator.threads.pool import Pool, ThreadModel, pool_libr
 
 INSTRUCTIONS_PER_THREAD = 1 << 15
 """A thread is started for no fewer, which take about a millisecond."""
-_MOST_WITH_EVENTS = 8
+_MOST_WITH_EVENTS = 5
 """The readers of events run on one thread, and cannot keep up with more."""
 _GUESSED_TRIPS = 8
 """Before a kernel's first launch, each instruction is taken to run so often."""

@@ -32,6 +32,8 @@ _FIRST_TASKS, _WINDOW_GROWTH, _MOST_WINDOW_BLOCKS = 4, 16, 1 << 16
 """Each thread has so many tasks in the first window, which is short because it is the likeliest to be undone."""
 _INSTRUCTIONS_PER_PAGE = 16
 """Saving a page of memory takes about as long as so many instructions."""
+_TABLE_BYTES = 2 << 20
+"""The memory starts with a table that later pools use again. The system may take back the rest."""
 _spare_memory: list[mmap.mmap] = []
 """That of the last pool. Fresh pages cost more than a short launch does."""
 os.register_at_fork(after_in_child=_spare_memory.clear)
@@ -86,7 +88,10 @@ class Pool:
             # The threads use `memory` until they have ended.
             if self._pool:
                 library.close_pool(self._pool)
-            _spare_memory[:] = [] if job.has_swollen else [memory]
+            if job.has_swollen:
+                with suppress(OSError):
+                    memory.madvise(mmap.MADV_FREE, _TABLE_BYTES)
+            _spare_memory[:] = [memory]
         return in_order
 
     def _run_windows(self, queue: BlockQueue, block_instructions: float) -> int:

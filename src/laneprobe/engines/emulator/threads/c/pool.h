@@ -5,7 +5,7 @@
 enum { MOST_TASKS = 1 << 13, BUCKETS = 1 << 14, RECENT_PAGES = 1 << 9, PAGE_BYTES = 1 << 12, PAGE_WORDS = PAGE_BYTES / 64 };
 /* What a thread has room for in a window, and how much of that ends the window. A task that needs more runs in order. */
 enum { ARENA_BYTES = 32 << 20, USUAL_PAGE_BYTES = 4 << 20 };
-enum { LOG_LENGTH = 1 << 20, USUAL_LOG_LENGTH = 1 << 18, EVENT_COUNT = 1 << 15, USUAL_EVENT_COUNT = 1 << 12 };
+enum { LOG_LENGTH = 1 << 20, USUAL_LOG_LENGTH = 1 << 18, EVENT_COUNT = 3 << 14, USUAL_EVENT_COUNT = 1 << 12 };
 /* How the launch uses a region. One with several uses is `MIXED` from the next window on. */
 enum { IS_READ = 1, IS_WRITTEN = 2, IS_UPDATED = 4 };
 
@@ -28,7 +28,7 @@ typedef struct {
     Page *first; /* unless it is of an earlier window */
 } Bucket;
 
-/* The start of a job's memory, which later jobs use again. */
+/* The start of a job's memory, which later jobs use again. It lies within pool.py's `_TABLE_BYTES`. */
 typedef struct {
     u32 window;
     Bucket buckets[BUCKETS];
