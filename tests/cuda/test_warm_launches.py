@@ -28,16 +28,17 @@ def test_each_shape_of_block_has_its_own_counts(card, tmp_path):
 @pytest.mark.parametrize("probes_all", "01")
 def test_counts_need_no_round_trip_and_survive_a_crash(run, probes_all):
     planned, asked = run("-a", "MemoryAnalysis", LANEPROBE_PROBE_ALL=probes_all, ABORTS="1", status=-6)
-    assert (planned.round_trips, asked.round_trips) == ("0", "42")
-    assert sum(dispatch.measured for dispatch in planned.profile.dispatches()) == 75
-    assert list(planned.profile.dispatches())[-3].ranges == ("round 11",)
+    assert (planned.round_trips, asked.round_trips) == ("0", "48")
+    assert sum(dispatch.measured for dispatch in planned.profile.dispatches()) == 87
+    assert list(planned.profile.dispatches())[-4].ranges == ("round 11",)
 
 
-def test_checks_need_no_round_trip_and_name_a_warm_launchs_faults(run):
-    planned, _ = run("-a", "Sanitize", FAULTY="1", status=1)
+@pytest.mark.parametrize("more", [[], ["MemoryAnalysis"]])
+def test_checks_need_no_round_trip_and_name_a_warm_launchs_faults(run, more):
+    planned, _ = run("-a", "Sanitize", *more, FAULTY="1", status=1)
     found = [(fault.kind, fault.place.frame.line) for fault in planned.profile.faults()]
     assert {(kind, line_of(WARM, f"fault: {kind}")) for kind in ("nan", "out-of-bounds")} <= {*found}
-    assert all(fault.first_dispatch > 3 + 6 * 9 for fault in planned.profile.faults())
+    assert all(fault.first_dispatch > 3 + 7 * 9 for fault in planned.profile.faults())
     assert planned.round_trips == "0" and any(fault.previous_dispatch for fault in planned.profile.faults())
 
 

@@ -190,7 +190,7 @@ def test_warm_launches_need_no_round_trip(tmp_path, tmp_path_factory, analyzer, 
     command = "-a", analyzer, "--", hip_programs.built_together(tmp_path_factory, "warm", build_warm) / "warm"
     planned, asked = with_and_without_plans(tmp_path, *command, env=CARD | {ending: "1"}, status=status)
     assert planned.round_trips == "0" and int(asked.round_trips) >= 36
-    assert sum(dispatch.measured for dispatch in planned.profile.dispatches()) == 75
+    assert sum(dispatch.measured for dispatch in planned.profile.dispatches()) == 87
     assert {fault.kind for fault in planned.profile.faults()} == ({"nan", "out-of-bounds"} if status == 1 else set())
     first, second = ([(sample.site, sample.tensor) for sample in run.profile.samples()] for run in (planned, asked))
     assert first == second

@@ -22,6 +22,8 @@ __global__ void advance(const float* in, float* out, float time) {
   out[i] = in[i] * time / time + offsets[i];  // fault: nan
 }
 
+__global__ void idle() {}
+
 __global__ void scatter(int* places, int step) { places[threadIdx.x] = threadIdx.x * step % (2 * N); }
 
 __global__ void gather(const float* in, const int* places, float* out) {
@@ -65,6 +67,7 @@ int main() {
     scatter<<<1, N>>>(places, round);
     gather<<<1, N>>>(next, places, scratch);
     pop(0);
+    idle<<<1, 1>>>();
     strided<<<1, 16>>>(scratch + round % 12, sums, is_faulty ? 9 : round % 8);
     halve<<<1, 32, 0, stream>>>({20 + round % 2, sums, sums + N});
     gpu(Memcpy)(results, sums, sizeof results, gpu(MemcpyDeviceToHost));

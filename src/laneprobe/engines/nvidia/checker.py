@@ -8,12 +8,12 @@ from laneprobe.drivers import cuda
 from laneprobe.engines.base import TICKET_MASK, Launch, ScreenedLaunch
 from laneprobe.engines.gpu.launches import drain
 from laneprobe.engines.gpu.sanitizer.fault_table import FaultTable, Launched
-from laneprobe.engines.kernel_code import PtxCode
-from laneprobe.engines.nvidia import checked_recipes
+from laneprobe.engines.nvidia import recipes
 from laneprobe.engines.nvidia.checked_launches import CheckedLaunches
-from laneprobe.engines.nvidia.checked_recipes import CheckedLaunch
+from laneprobe.engines.nvidia.count_collector import ResultLayout
 from laneprobe.engines.nvidia.device import CudaDevice
 from laneprobe.engines.nvidia.fault_collector import Check, FaultCollector
+from laneprobe.engines.nvidia.recipes import CheckedLaunch
 from laneprobe.engines.nvidia.screened_launches import Headers, Screen, ScreenedKernel, may_screen
 from laneprobe.engines.recipe import Recipe, Screened
 from laneprobe.engines.replay.first_launches import replay_if_first
@@ -83,15 +83,16 @@ class KernelChecker:
     """The checked launches of one build."""
 
     def __init__(
-        self, session: EngineSession, code: PtxCode, table: FaultTable, function: int, counted: Mapping[int, int] | None
+        self, session: EngineSession, first: Launch, table: FaultTable, function: int, counted: Mapping[int, int] | None
     ) -> None:
         """`function` has the whole checks. If all the kernel's counts are known, `counted` has their masks."""
-        self._session, self._table, self._function, self._shared_bytes = session, table, function, code.shared_bytes
+        self._session, self._table, self._function = session, table, function
+        self._shared_bytes = first.code().shared_bytes
         self._only_checks = session.metrics == Metrics.FAULTS
         # Beside MemoryAnalysis, a screened launch takes all its counts from the clean one.
         is_counted = session.metrics == Metrics.COUNTS | Metrics.FAULTS and counted is not None
         screens = (self._only_checks or is_counted) and may_screen(session)
-        self._screened = ScreenedKernel(code, table, counted if is_counted else None) if screens else None
+        self._screened = ScreenedKernel(first, table, counted if is_counted else None) if screens else None
         self._latest: CheckedLaunch | None = None
 
     def launch(self, gpu: GpuChecker, dispatch: int, launch: Launch) -> Start | None:
@@ -142,17 +143,15 @@ class KernelChecker:
         if not (capture or gpu.faults.awaits):
             launch.screened = screened
 
-    def recipe(self, gpu: GpuChecker, launch: Launch) -> Recipe | None:
-        """None while the engine has to see the kernel's launches, to replay or to screen them."""
-        if not ((latest := self._latest) and self._only_checks):
+    def recipe(self, gpu: GpuChecker, launch: Launch, others: Recipe, layout: ResultLayout | None) -> Recipe | None:
+        """As `recipes.checked`, or None while the engine has to see the kernel's launches, to replay or screen them."""
+        if not (latest := self._latest):
             return None
         screened = self._screened if all(latest.check.launched.arguments) else None
-        if latest.check.replayed or (screened and not screened.has_keys):
+        if latest.check.replayed or (screened and not (latest.screen or screened.has_settled)):
             return None
-        whole = checked_recipes.with_whole_checks(
-            self._session, gpu.device, gpu.launches, launch.stream, self._function, latest.check
-        )
+        whole = recipes.checked(self._session, gpu.device, gpu.launches, launch.stream, latest.check, others, layout)
         if not (screened and screened.proof):
             return whole
-        for_key = checked_recipes.screened(partial(gpu.faults.expect_screened, latest.check), whole, latest)
+        for_key = recipes.screened(partial(gpu.faults.expect_screened, latest.check), whole, latest)
         return whole._replace(known=Screened(screened.masks, for_key))

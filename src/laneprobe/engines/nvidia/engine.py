@@ -419,7 +419,7 @@ class NvidiaKernel(GpuKernel):
         self._has_listed_unmeasured, self._checker = False, None
         if build.function and (table := build.copy.fault_table):
             counted = proof.masks if (proof := build.copy.proof) and not proof.varying else None
-            self._checker = KernelChecker(engine.session, first.code(), table, build.function.handle, counted)
+            self._checker = KernelChecker(engine.session, first, table, build.function.handle, counted)
         super().__init__(build.copy.proof if may_know(engine.session, build.copy.metrics) else None)
 
     def _for_varying_sites(self, first: int, launch: Launch) -> KnownLaunch:
@@ -460,16 +460,20 @@ class NvidiaKernel(GpuKernel):
             engine.measure(dispatch, self.build, launch, start)
 
     def _recipe(self, launch: Launch, known: KnownLaunch | None) -> Recipe | None:
-        _, _, function, layout = self.build
-        if self._checker:
-            return self._checker.recipe(self._engine.checker(self._device), launch)
-        if not (function and layout):
+        (_, copy, function, layout), session = self.build, self._engine.session
+        if not function:
+            return recipes.unprobed(session)
+        if not (layout or copy.metrics == Metrics.FAULTS):
             return None
-        handle, layout = (known.function, known.layout) if known else (function.handle, layout)
-        gpu = self._engine.gpu(self._device)
-        launch.prepare(handle)
-        recipe = recipes.counting(self._engine.session, gpu.device, gpu.counters, launch, handle, layout)
-        return recipe._replace(is_for_any_grid=not analysis.may_sample_atomics(launch))
+        recipe, gpu = Recipe(function.handle), self._engine.gpu(self._device)
+        if layout:
+            handle, layout = (known.function, known.layout) if known else (function.handle, layout)
+            launch.prepare(handle)
+            recipe = recipes.counted(session, gpu.device, gpu.counters, launch.stream, handle, layout)
+            recipe = recipe._replace(is_for_any_grid=not analysis.may_sample_atomics(launch))
+        if self._checker:
+            return self._checker.recipe(self._engine.checker(self._device), launch, recipe, layout)
+        return recipe
 
     def fast_path(self, launch: Launch) -> FastPath | None:
         _, copy, function, layout = self.build

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from laneprobe.engines.base import Launch
 from laneprobe.engines.gpu.sanitizer.fault_table import FaultTable, Launched
-from laneprobe.engines.kernel_code import PtxCode
 from laneprobe.engines.known import KnownLaunches, probes_all
 from laneprobe.engines.nvidia.analysis import resident_blocks
 from laneprobe.engines.nvidia.device import CudaDevice
@@ -39,6 +38,8 @@ LAUNCHES_BEFORE_KEYS = 4
 _MOST_KEYS = 1024
 _MOST_SCALARS = 32
 """After so many keys that differ only in their scalars, such as a loop's index, a kernel's keys leave those out."""
+_MOST_REMOTE_SCALARS = 2
+"""The engine sees only the first few launches of another process."""
 _CHUNK_BYTES, _MOST_CHUNKS = 1 << 20, 32
 
 
@@ -110,9 +111,10 @@ class Described(NamedTuple):
 class ScreenedKernel:
     """The keys and the screened builds of one checked kernel."""
 
-    def __init__(self, code: PtxCode, table: FaultTable, counted: Mapping[int, int] | None = None) -> None:
+    def __init__(self, first: Launch, table: FaultTable, counted: Mapping[int, int] | None = None) -> None:
         """If it is `counted` too, those are the masks under which its counts are known."""
-        self._code, self._table, self._counted = code, table, counted
+        self._code, self._table, self._counted = first.code(), table, counted
+        self._most_scalars = _MOST_REMOTE_SCALARS if first.is_remote else _MOST_SCALARS
         self._launches, self._is_long, self._with_scalars = 0, False, True
         self._stores_masks = False
         """Then a screen would keep meeting infinities, and one traced body is faster than two."""
@@ -135,9 +137,9 @@ class ScreenedKernel:
         return {index: own.get(index, 0) | counted.get(index, 0) for index in {**own, **counted}}
 
     @property
-    def has_keys(self) -> bool:
-        """Whether launches with a clean key are screened by now, if any are."""
-        return self._launches > LAUNCHES_BEFORE_KEYS
+    def has_settled(self) -> bool:
+        """Whether it has had enough launches to be screened, even if their scalars all differ."""
+        return self._launches > LAUNCHES_BEFORE_KEYS + 1
 
     def describe(self, launch: Launch, launched: Launched) -> Described:
         bounds = relative_bounds(self._table, launched)
@@ -166,7 +168,7 @@ class ScreenedKernel:
             if (key := key_of(earlier)) and not self._clean.get(key):
                 self._clean[key] = dispatch
                 (alike := self._scalars.setdefault((earlier[:3], earlier.bounds), set())).add(key)
-                if len(alike) > _MOST_SCALARS and self._with_scalars:
+                if len(alike) > self._most_scalars and self._with_scalars:
                     self._with_scalars, self._clean = False, {}
                     del self.proof
                     return None
