@@ -65,5 +65,5 @@ def test_late_faults_of_cuda_kernels(is_real, request, tmp_path):
     )
     assert found == {
         ("exchange", "inf"): 1, ("exchange", "out-of-bounds"): 1, ("leaves_early", "nan"): 2,
-        ("root", "nan"): 4 + is_real, ("root", "out-of-bounds"): 2,
+        ("root", "nan"): 4 + 2 * is_real, ("root", "out-of-bounds"): 2,
     }  # fmt: skip

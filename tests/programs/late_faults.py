@@ -161,6 +161,6 @@ screened_launches.screened = noting(screened_launches.screened)
 screened_launches.screen_alone = noting(screened_launches.screen_alone)
 if "warm" in sys.argv:
     sys.argv.remove("warm")
-    fault_collector._AWAITED = 0
+    fault_collector._AWAITED, fault_collector._LAUNCHES_PER_READING = 0, 1
 for name in sys.argv[1:] or STORIES:
     STORIES[name]()

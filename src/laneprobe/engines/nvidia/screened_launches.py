@@ -32,6 +32,7 @@ from laneprobe.engines.ptx.checks.writer import BOUNDS
 from laneprobe.engines.sink import EngineSession, Grid
 from laneprobe.errors import LaneprobeError
 from laneprobe.isa.nvidia.ptx import parse
+from laneprobe.targets.occupancy import occupancy
 
 LAUNCHES_BEFORE_KEYS = 4
 """A kernel that is launched less often is not worth a second build."""
@@ -40,6 +41,8 @@ _MOST_SCALARS = 32
 """After so many keys that differ only in their scalars, such as a loop's index, a kernel's keys leave those out."""
 _MOST_REMOTE_SCALARS = 2
 """The engine sees only the first few launches of another process."""
+_SPARE_REGISTERS, _LEAST_SHARE, _TRACING_THREADS = 6, 0.7, 512
+"""A first body gets more registers if that leaves an SM this share of its blocks. Tracing keeps so many threads."""
 _CHUNK_BYTES, _MOST_CHUNKS = 1 << 20, 32
 
 
@@ -96,6 +99,20 @@ def relative_bounds(table: FaultTable, launched: Launched) -> tuple[int, ...]:
             # This view is all memory, which must give the same words wherever the pointer lies.
             words[table.views[slot]] = argument.start - argument.address
     return tuple(words)
+
+
+def _registers_for(launch: Launch, always_traces: bool, waits_for_blocks: bool) -> int:
+    """The limit for a screened kernel. Left alone, `ptxas` would give the tracing code most of an SM's registers."""
+    code, threads, blocks = launch.code(), math.prod(launch.block), resident_blocks(launch)
+    if waits_for_blocks:
+        return register_limit(threads, blocks)
+    if always_traces:
+        fewest = max(_TRACING_THREADS // threads, 2 if threads <= _TRACING_THREADS else 1)
+        return register_limit(threads, min(blocks, fewest))
+    # With none to spare, the first body spills too.
+    shared_bytes = code.shared_bytes + launch.shared_bytes
+    fewer = occupancy(launch.kernel.target, threads, code.registers + _SPARE_REGISTERS, shared_bytes).blocks
+    return register_limit(threads, fewer if fewer >= _LEAST_SHARE * blocks else blocks)
 
 
 class Described(NamedTuple):
@@ -192,9 +209,7 @@ class ScreenedKernel:
             if self._is_long and kept is None:
                 raise LaneprobeError("it would gain too little for the time that it takes to assemble")
             ptx = screened(*parts, kept)
-        # As many blocks must fit as of the original, though a second body spills, and if they wait for each other.
-        is_limited = kept is not None or code.is_cooperative or proof.polls
-        ptx = with_register_limit(ptx, register_limit(threads, resident_blocks(launch) if is_limited else 1))
+        ptx = with_register_limit(ptx, _registers_for(launch, kept is None, code.is_cooperative or proof.polls))
         function = code.built(ptx, partial(code.load, ptx))
         if function.most_threads < threads:
             raise LaneprobeError("it needs too many registers")
