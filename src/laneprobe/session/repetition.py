@@ -32,15 +32,16 @@ class Repetition(NamedTuple):
     """Their numbers need only have the same scale, unless they are those of an analysed launch."""
     is_by_grid: bool = False
     limits: Sequence[Limit] = ()
-    is_left_out: bool = False
-    """Whatever their arguments are."""
+    is_for_any_arguments: bool = False
+    """They are left out, and their kernel's code need not be read."""
 
 
 def repetition_of(session: Session, launch: Launch, kernel: InstrumentedKernel | None) -> Repetition | None:
     """`kernel` is what `Session.launch` gave. None if the session has to see each launch."""
     settings, note = session.settings, launch.note
     is_left_out = note is not None and bool(note in notes.BY_CHOICE or launch.obstacle())
-    repetition = Repetition(note, is_by_grid=any(settings.selection.blocks), is_left_out=is_left_out)
+    is_unread = is_left_out and note != notes.OUT_OF_SCOPE
+    repetition = Repetition(note, is_by_grid=any(settings.selection.blocks), is_for_any_arguments=is_unread)
     if is_left_out and note not in _AFTER_COUNTING:
         return repetition
     if settings.dispatches == "random" or (settings.stop_at_fault and not note):
@@ -55,6 +56,9 @@ def repetition_of(session: Session, launch: Launch, kernel: InstrumentedKernel |
         repetition = repetition._replace(stand_in=stand_in, is_by_scale=is_by_scale, is_by_grid=True)
         if not session.other_metrics:
             untimed = Limit(session.timer.repeats[stand_in.dispatch], session.timer.next_timed(stand_in))
+            # One that holds for no launch serves only to keep an analysed launch's inputs from going by their scale.
+            if untimed.counter.value == untimed.until and (untimed.until or is_by_scale):
+                return None
             return repetition._replace(note=None, recipe=Recipe(), limits=[*repetition.limits, untimed])
         if stand_in.is_similar:
             return None

@@ -5,6 +5,7 @@ import mmap
 import os
 from collections.abc import Callable, Mapping
 from ctypes import c_uint64
+from functools import partial
 from itertools import count
 
 from laneprobe.arrays import Array
@@ -93,7 +94,7 @@ class Plans:
             for outdated in (self._memory, self._forms, journal.plans, journal.first_with_key):
                 outdated.clear()
         recipe, checks = repetition.recipe, Metrics.FAULTS in self._session.metrics
-        signature = Signature() if repetition.is_left_out else launch.signature()
+        signature = Signature() if repetition.is_for_any_arguments else launch.signature()
         if not (checks or repetition.stand_in or (recipe and recipe.needs_pointers)):
             signature = signature._replace(words=())
         if _size_of(signature) > _MOST_ARGUMENT_BYTES:
@@ -105,23 +106,21 @@ class Plans:
             masks = {} if repetition.is_by_scale else dict.fromkeys(range(len(signature.parameters)), -1)
         elif checks:
             fields["keys_pointers"] = C.POINTERS_FOUND
-        plan = self._plan(journal, launch, repetition, signature, recipe)
+        make_plan = partial(self._plan, journal, launch, repetition, signature)
+        plan = make_plan(recipe)
         for limit, (counter, until) in zip(plan.limits, repetition.limits, strict=False):
             limit.counter, limit.until = ctypes.addressof(counter), until
-        known, later = recipe and recipe.known, 0
-        if known and known.recipe:
-            later = self._memory.put(
-                self._plan(journal, launch, repetition, signature, known.recipe, isinstance(known, Known))
-            )
+        known, for_key = recipe and recipe.known, 0
         if isinstance(known, Known):
-            plan.known_form, plan.when_known, later = self._form(signature, known.masks, {"keys_grid": True}), later, 0
+            plan.known_form = self._form(signature, known.masks, {"keys_grid": True})
+            plan.when_known = known.recipe and self._memory.put(make_plan(known.recipe, is_for_known=True))
         elif isinstance(known, Screened):
             by_place = {"keys_grid": True, "keys_pointers": C.POINTERS_RELATIVE}
             plan.known_form, plan.patience = self._form(signature, known.masks, by_place), _PATIENCE
+            for_key = self._memory.put(make_plan(known.recipe)) if known.recipe else 0
         form = self._form(signature, masks, fields)
-        if (key := self._program.call("laneprobe_offer_plan", form, self._memory.put(plan), later)) and isinstance(
-            known, Known
-        ):
+        key = self._program.call("laneprobe_offer_plan", form, self._memory.put(plan), for_key)
+        if key and isinstance(known, Known):
             journal.first_with_key[key] = known.first
 
     def _form(self, signature: Signature, masks: Mapping[int, int], fields: Mapping[str, int]) -> int:
@@ -146,18 +145,14 @@ class Plans:
         recipe: Recipe | None,
         is_for_known: bool = False,
     ) -> Struct:
-        plan, followed = (
-            C.Plan(number=next(self._numbers)),
-            FollowedPlan(launch, repetition, signature, _size_of(signature)),
-        )
+        plan = C.Plan(number=next(self._numbers))
+        followed = FollowedPlan(launch, repetition, signature, _size_of(signature))
         if recipe:
             followed.area, followed.like, followed.is_for_known = recipe.area, recipe.like, is_for_known
             if Metrics.FAULTS in self._session.metrics:
                 slots = (slot for slot in signature.slots if slot.position >= len(signature.parameters))
-                followed.constants = [
-                    *filter(None, (self._allocations.extent_of(slot, signature.values) for slot in slots))
-                ]
-                followed.has_history = True
+                extents = (self._allocations.extent_of(slot, signature.values) for slot in slots)
+                followed.constants, followed.has_history = [*filter(None, extents)], True
             self._add_steps(plan, journal, launch, recipe, signature)
             followed.area_bytes = plan.area_bytes
         journal.plans[plan.number] = followed
