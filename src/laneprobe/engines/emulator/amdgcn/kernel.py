@@ -119,9 +119,10 @@ class _Runner(Runner):
         batch_waves = self.batch_blocks * self.waves_per_block
         self._core = kernel.code and CoreLaunch(kernel, kernel.code, context, batch_waves, self.waves_per_block)
         self._groups: GroupScheduler | None = None
-        if self._core and not (launch.cooperative or launch.is_replay or context.ranges):
-            group = self._new_batch(min(self.batch_blocks, max(1, GROUP_WAVES // self.waves_per_block)))
-            self._prepare(group)
+        group_blocks = min(self.batch_blocks, max(1, GROUP_WAVES // self.waves_per_block))
+        needs_batches = launch.cooperative or launch.is_replay or context.ranges
+        if self._core and group_blocks < self.blocks and not needs_batches:
+            self._prepare(group := self._new_batch(group_blocks))
             self._groups = GroupScheduler(self._core, group, self._startup, step_limit)
             self.most_batches += 1
         if any(instruction.mnemonic == "s_sendmsg" for instruction in program.instructions):
