@@ -99,6 +99,11 @@ int cuMemGetAddressRange_v2(word *start, word *size, word address) {
   return mock_mapping ? mock_mapping(start, size, address) : 500;
 }
 
+int cuStreamBatchMemOp_v2(word stream, unsigned count, struct { word kind, *address, value, rest[3]; } *writes) {
+  for (unsigned at = 0; at < count; at++) *writes[at].address = writes[at].value;
+  return 0;
+}
+
 #define COPIES(name) int name(void *to, void *from, size_t size) { return memcpy(to, from, size), 0; }
 COPIES(cuMemcpyHtoD_v2) COPIES(cuMemcpyDtoH_v2) COPIES(cuMemcpyHtoDAsync_v2) COPIES(cuMemcpyDtoHAsync_v2)
 COPIES(cuMemcpyDtoDAsync_v2)

@@ -13,12 +13,15 @@ from laneprobe.engines.nvidia.checked_launches import CheckedLaunches, Entry
 from laneprobe.engines.nvidia.count_collector import ResultLayout, read_entry
 from laneprobe.engines.nvidia.device import CudaDevice, DeviceCounters, planned_call
 from laneprobe.engines.nvidia.fault_collector import Check
+from laneprobe.engines.nvidia.header import PtxField
 from laneprobe.engines.nvidia.screened_launches import Screen
-from laneprobe.engines.ptx.checks.writer import HEADER_END
-from laneprobe.engines.recipe import Area, EarlierResults, Late, Recipe, Value
+from laneprobe.engines.ptx.checks.writer import BOUNDS, HEADER_END
+from laneprobe.engines.recipe import Area, Call, EarlierResults, Late, Recipe, Value
 from laneprobe.engines.sink import EngineSession
 from laneprobe.measurements.faults import Argument
 from laneprobe.measurements.results import Results
+
+_WRITE_VALUE_64, _MOST_WRITES = 5, 16
 
 
 class CheckedLaunch(NamedTuple):
@@ -84,13 +87,13 @@ def checked(
 ) -> Recipe:
     """Adds the whole checks to a recipe, which is `counted` if there is a layout.
 
-    One small kernel writes the bounds, and one posts the rows to an `Entry` at the area's end.
+    A call before the launch writes the bounds, and a small kernel posts the rows to an `Entry` at the area's end.
     """
     table, settings, earlier = check.fault_table, session.settings, EarlierResults()
-    memory, slots = launches.memory(cuda.queue_of(stream, 0), len(table.rows)), len(check.launched.arguments)
-    argument, start = others.argument or [memory + HEADER_END], others.area.size if others.area else 0
-    bounds: list[Value] = [*table.late_bounds(slots), *[0] * 2 * (MOST_POINTERS - slots)]
-    opening = planned_call(launches.opener, 1, stream, [memory], [*argument], [slots], bounds)
+    memory = launches.memory(cuda.queue_of(stream, 0), len(table.rows))
+    (counters,), start = others.argument or [memory + HEADER_END], others.area.size if others.area else 0
+    assert isinstance(counters, int)
+    opening = _opening(launches, stream, memory, counters, table.late_bounds(len(check.launched.arguments)))
     posting = planned_call(launches.poster, 1, stream, [memory], [len(table.rows)], [Late("area", addend=start)])
     size = start + ROW_BYTES * (len(table.rows) + 1)
 
@@ -107,7 +110,18 @@ def checked(
         return 0
 
     area = Area([0] * (size // 8), size, device.reach, read)
-    return others._replace(argument=argument, before=[opening], after=[*others.after, posting], area=area)
+    return others._replace(argument=[counters], before=[opening], after=[*others.after, posting], area=area)
+
+
+def _opening(launches: CheckedLaunches, stream: int, memory: int, counters: int, bounds: Sequence[Late]) -> Call:
+    """Does what the opener does. A few writes by the stream itself cost the host far less than that kernel's launch."""
+    if len(bounds) > _MOST_WRITES:
+        padded: list[Value] = [*bounds, *[0] * (2 * MOST_POINTERS - len(bounds))]
+        return planned_call(launches.opener, 1, stream, [memory], [counters], [len(bounds) // 2], padded)
+    writes: dict[int, Value] = {counters + 8 * PtxField.CHECKS: memory}
+    writes |= {memory + BOUNDS + 8 * at: word for at, word in enumerate(bounds)}
+    operations = [word for address, value in writes.items() for word in (_WRITE_VALUE_64, address, value, 0, 0, 0)]
+    return Call("cuStreamBatchMemOp_v2", [stream, len(writes), operations, 0])
 
 
 def screened(expect: Callable[[int, int, FindArguments], None], whole: Recipe, launch: CheckedLaunch) -> Recipe | None:
