@@ -41,7 +41,7 @@ def operations():
 
 def models():
     if has_packages():
-        compare(MODELS, ANALYZERS)
+        compare(MODELS, ANALYZERS, steps=20)
 
 
 def models_under_nvidias_tools():
@@ -56,7 +56,7 @@ def models_under_nvidias_tools():
         if missing := [name for name in tools if not shutil.which(name)]:
             print(f"The comparison needs {' and '.join(missing)} on PATH, from the CUDA toolkit")
         elif has_packages():
-            compare(MODELS, tools, steps=1, turns=3)
+            compare(MODELS, tools, steps=1, turns=3, warm_up=0)
 
 
 def has_packages():
@@ -76,8 +76,12 @@ class Trainer:
         self.started, self.milliseconds = time.time(), []
         self.process = subprocess.Popen(command, env=os.environ | caches, **pipes)
 
-    def wait_until_warm(self):
+    def wait_until_warm(self, steps):
+        """laneprobe looks more closely at a program's first thousand launches."""
         self.cold_seconds = self._answer()[0] - self.started
+        if steps:
+            self.take_turn(steps)
+            self.milliseconds.clear()
 
     def take_turn(self, steps):
         print(steps, file=self.process.stdin)
@@ -91,7 +95,7 @@ class Trainer:
         sys.exit(f"this ended early: {' '.join(map(str, self.process.args))}")
 
 
-def compare(workloads, tools, steps=10, turns=7):
+def compare(workloads, tools, steps=10, turns=7, warm_up=100):
     """All the programs compile side by side. Then they take turns, since the host's speed drifts."""
     with tempfile.TemporaryDirectory() as folder:
         trainers = {
@@ -100,7 +104,7 @@ def compare(workloads, tools, steps=10, turns=7):
             for tool, command in ({"original": []} | tools).items()
         }
         for trainer in trainers.values():
-            trainer.wait_until_warm()
+            trainer.wait_until_warm(warm_up)
         for _ in range(turns):
             for trainer in trainers.values():
                 trainer.take_turn(steps)

@@ -82,7 +82,9 @@ def post(posted, totals, adds):
 
 @pytest.fixture
 def rig(compile_launch, monkeypatch, tmp_path):
-    card, kernel = Card(), compile_launch(lambda: features.increment[(1,)](torch.zeros(256), BLOCK=256))
+    monkeypatch.setenv("LANEPROBE_PROBE_ALL", "1")
+    card, x = Card(), torch.zeros(256)
+    kernel = compile_launch(lambda: features.increment[(1,)](x, BLOCK=256))
     utilities = SimpleNamespace(load_binary=lambda *_: (0, PROBED, 32, 0, 1024))
     monkeypatch.setattr(kernel, "n_regs", 16, raising=False)
     monkeypatch.setattr(triton.runtime.driver, "_active", SimpleNamespace(get_current_device=int, utils=utilities))
@@ -97,7 +99,7 @@ def rig(compile_launch, monkeypatch, tmp_path):
 
     def launch(blocks, stream=0):
         card.launcher = getattr(card, "launcher", None) or NvidiaLauncher(cards.session, kernel, card, {})
-        card.launcher(blocks, 1, 1, stream, BARE, None, None, None, None)
+        card.launcher(blocks, 1, 1, stream, BARE, None, None, None, None, x, 256)
 
     def profile(is_killed=False):
         with cards._lock:
@@ -144,16 +146,17 @@ def test_a_busy_program_has_its_launches_collected_together_and_loses_none(rig, 
         rig.launch(blocks, stream=9 * (at % 100 == 50))
     rig.card.refuses_probes = True
     with pytest.raises(RuntimeError):
-        rig.launch(99)
+        rig.launch(grids[0])
     deadline = time.monotonic() + 30
     while is_killed and rig.card.blocks_in_rows and time.monotonic() < deadline:
         time.sleep(0.05)
     with rig.profile(is_killed) as profile:
         assert loads(profile) == [(1, blocks) for blocks in grids]
+        assert [omission.note[:15] for omission in profile.omissions()] == ["it did not run:"]
     assert rig.card.collectors < 250
 
 
-def test_launches_are_still_counted_with_no_memory_for_the_shortcut(rig, monkeypatch):
+def test_launches_are_still_counted_with_no_memory_for_a_backlog(rig, monkeypatch):
     monkeypatch.setattr(count_collector, "_COLLECTED_SINGLY", 2)
     rig.launch(1)
     rig.card.cuMemAlloc_v2 = lambda result, size: 2
@@ -164,7 +167,7 @@ def test_launches_are_still_counted_with_no_memory_for_the_shortcut(rig, monkeyp
     assert rig.card.collectors == 3
 
 
-def test_the_shortcut_passes_what_tritons_launcher_would(rig):
+def test_a_direct_launch_passes_what_tritons_launcher_would(rig):
     from triton.backends.nvidia.driver import CudaLauncher
 
     seen, stock = [], object.__new__(CudaLauncher)
@@ -175,7 +178,7 @@ def test_the_shortcut_passes_what_tritons_launcher_would(rig):
     stock.launch = lambda *arguments: seen.append(arguments)
     launcher = CountersLauncher(stock)
     launcher((4, 5, 6, 0), PROBED, ("packed", None, None, None, "x", "y"), 1234)
-    launcher.shortcut(PROBED, "packed")((4, 5, 6), 1234, ("x", "y"))
+    launcher.direct((4, 5, 6, 0), PROBED, "packed")(1234, ("x", "y"))
     assert seen[0] == seen[1] and 1234 in seen[0]
 
 

@@ -1,5 +1,7 @@
 """Launches that are recorded as having the results of earlier ones."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from made_profiles import GRID, MadeRun
 
 from laneprobe import load
@@ -70,3 +72,12 @@ def test_after_a_fault_on_the_gpu_launches_that_sent_nothing_back_may_not_have_r
     with load(run.finish()) as profile:
         notes = [dispatch.note for dispatch in profile.dispatches()]
         assert notes == [None, None, None, MAY_NOT_HAVE_RUN, UNFINISHED, MAY_NOT_HAVE_RUN]
+
+
+def test_threads_record_known_launches_side_by_side_and_lose_none(tmp_path):
+    run = MadeRun(tmp_path, target="h100")
+    again = run.recorder.follower(first := run.launch(run.kernel("k"), [("ld.global.b32", range(0, 128, 4))]))
+    with ThreadPoolExecutor(4) as pool:
+        numbers = {number for own in pool.map(lambda _: [again() for _ in range(5000)], range(4)) for number in own}
+    with load(run.finish()) as profile:
+        assert len(numbers - {0, first}) == 20_000 and [*profile.measured_dispatches().values()] == [20_001]

@@ -12,6 +12,7 @@ import json
 import mmap
 import os
 import struct
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -45,7 +46,7 @@ class _MappedFile:
     def __init__(self, path: Path, on_error: Callable[[OSError], None]) -> None:
         self._path, self._on_error = path, on_error
         self._file: int | None = None
-        self._window, self._is_closed = mmap.mmap(-1, 1), False
+        self.window, self._is_closed = mmap.mmap(-1, 1), False
 
     def open(self) -> int:
         if self._file is None:
@@ -54,13 +55,13 @@ class _MappedFile:
 
     def close(self) -> None:
         file, self._file, self._is_closed = self._file, None, True
-        self._window.close()
+        self.window.close()
         if file is not None:
             os.close(file)
 
     def append(self, record: bytes) -> None:
         try:
-            self._window.write(record)
+            self.window.write(record)
         except ValueError:
             if not self._is_closed:
                 self._append_in_new_window(record)
@@ -71,11 +72,11 @@ class _MappedFile:
             start = -(-os.fstat(file).st_size // _WINDOW_BYTES) * _WINDOW_BYTES
             # Taking the space now turns a full disk into an error, where a later write would get SIGBUS.
             os.posix_fallocate(file, start, size)
-            self._window = mmap.mmap(file, size, offset=start)
+            self.window = mmap.mmap(file, size, offset=start)
         except OSError as error:
             self._on_error(error)
         else:
-            self._window.write(record)
+            self.window.write(record)
 
 
 class ShardWriter:
@@ -89,6 +90,7 @@ class ShardWriter:
         self._check_sets: dict[Rows, int] = {}
         self._numbers: Iterator[int] = iter(())
         self._counter: int | None = None
+        self._growing = threading.RLock()
         self._lines, self._known = (_MappedFile(own, self.give_up) for own in (path, path.with_suffix(_KNOWN_SUFFIX)))
         self._append = self._lines.append
         try:
@@ -162,10 +164,15 @@ class ShardWriter:
         self._append(f'\n["dispatch",{dispatch},{kernel},{x},{y},{z},{time_ns or time.time_ns()},{reason}]'.encode())
         return dispatch
 
-    def add_known(self, earlier: int, time_ns: int) -> int:
-        """Records a known launch, and gives its id."""
+    def add_known(self, earlier: int, time_ns: int = 0) -> int:
+        """Records a known launch, and gives its id. Unlike the other methods, it needs no lock of the caller's."""
         dispatch = next(self._numbers, 0) or self._take_numbers()
-        self._known.append(_KNOWN.pack(time_ns, dispatch, earlier))
+        record = _KNOWN.pack(time_ns or time.time_ns(), dispatch, earlier)
+        try:
+            self._known.window.write(record)
+        except ValueError:
+            with self._growing:
+                self._known.append(record)
         return dispatch
 
     def set_ranges(self, dispatch: int, labels: tuple[str, ...]) -> None:
@@ -268,13 +275,15 @@ class ShardWriter:
         count = 1 if self._dispatches < _NUMBERED_SINGLY else _NUMBERS_AT_ONCE
         self._dispatches += count
         try:
-            if self._counter is not None:
-                count = os.write(self._counter, bytes(count))
-                last = os.lseek(self._counter, 0, os.SEEK_CUR)
-                self._numbers, self._first_number = iter(range(last - count + 1, last + 1)), self._first_number or last
+            with self._growing:
+                if self._counter is not None:
+                    count = os.write(self._counter, bytes(count))
+                    last = os.lseek(self._counter, 0, os.SEEK_CUR)
+                    self._numbers = iter(range(last - count + 2, last + 1))
+                    return last - count + 1
         except OSError as error:
             self.give_up(error)
-        return next(self._numbers, 0)
+        return 0
 
 
 @cache

@@ -2,11 +2,10 @@
 
 import json
 import threading
-import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -136,7 +135,7 @@ class Recorder:
         If it is of a `checked` kernel, results with faults may still replace them.
         """
         with self._lock:
-            dispatch = self._shard.add_known(earlier, time_ns or time.time_ns())
+            dispatch = self._shard.add_known(earlier, time_ns)
             if checked:
                 self._await_faults(dispatch, checked)
             return dispatch
@@ -145,6 +144,10 @@ class Recorder:
         """Whether dispatches are numbered one by one, in turns with those of another process."""
         with self._lock:
             return self._shard.takes_turns()
+
+    def follower(self, earlier: int) -> Callable[[], int]:
+        """A quicker `again`, for launches that can have no faults."""
+        return partial(self._shard.add_known, earlier)
 
     def shape(self, dispatch: int, kernel: KernelInfo, shape: LaunchShape) -> None:
         """Makes a launch the one that is analysed for its shape."""
@@ -252,8 +255,8 @@ class Recorder:
             if results.checks:
                 self._shard.set_checks(dispatch, tuple(results.checks))
             tally = None if results.counts is None else tables.tally(results.counts)
-            partial = "; ".join(filter(None, (results.partial, self._lack))) or None
-            self._shard.set_measured(dispatch, analyzers, tally, partial, launches, results.known)
+            note = "; ".join(filter(None, (results.partial, self._lack))) or None
+            self._shard.set_measured(dispatch, analyzers, tally, note, launches, results.known)
 
     def host_checks(self, checks: Sequence[Check]) -> None:
         """States checks that the process made outside launches. Call it once, when the first has been made."""

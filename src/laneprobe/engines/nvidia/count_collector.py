@@ -145,7 +145,7 @@ class CountCollector:
         self._graphs: list[_Pinned] = []
         self._replay_counter: tuple[int, _Pinned | None, int] = 0, None, 0
         """The latest capture that has one, with its mailbox and its dispatch."""
-        self._unread = self._singly = 0
+        self._unread = 0
         self._first_with: dict[bytes, int] = {}
 
     def run(
@@ -166,7 +166,6 @@ class CountCollector:
             pinned, offset = self._reserve_for_graph(dispatch, layout)
             counters.collect(stream, [(rows, layout.counters, pinned.address + offset)], adds=True)
         else:
-            self._singly += 1
             self.collect(counters, stream, [(dispatch, layout, rows)])
 
     def add_to_graph(self, dispatch: int, first: int, counters: DeviceCounters, stream: int, capture: int) -> None:
@@ -180,11 +179,6 @@ class CountCollector:
             pinned, offset = self._reserve_for_graph(dispatch, ResultLayout(CounterLayout(), first))
             counters.collect(stream, [(0, 0, pinned.address + offset)], adds=True)
             self._replay_counter = capture, pinned, dispatch
-
-    @property
-    def is_busy(self) -> bool:
-        """Whether a backlog pays. A short program would gain nothing, and risk its last results in a crash."""
-        return self._singly >= _COLLECTED_SINGLY
 
     def collect(self, counters: DeviceCounters, stream: int, launches: Sequence[_Ran]) -> None:
         (mailbox, address), jobs = self._launches, list[Job]()
@@ -255,6 +249,11 @@ class Backlog:
         self._first = self._next = counters.allocate(rows_size(_BACKLOG_COUNTERS))
         self._end = self._first + rows_size(_BACKLOG_COUNTERS)
         self.launches: list[_Ran] = []
+
+    @staticmethod
+    def pays_at(dispatch: int) -> bool:
+        """A short program would gain nothing, and risk its last results in a crash."""
+        return dispatch > _COLLECTED_SINGLY
 
     @staticmethod
     def takes(layout: ResultLayout) -> bool:

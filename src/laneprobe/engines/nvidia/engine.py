@@ -324,7 +324,7 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
         with self._lock:
             gpu, counts = self._gpus[device], self._counts
             assert counts is not None
-            if not (stream or gpu.backlog) and counts.is_busy:
+            if not (stream or gpu.backlog) and Backlog.pays_at(dispatch):
                 # It needs device memory of its own.
                 with suppress(LaneprobeError):
                     gpu.backlog = Backlog(counts, gpu.counters)

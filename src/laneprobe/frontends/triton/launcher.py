@@ -39,17 +39,14 @@ VALUES = 4
 """The kernel's values follow its metadata, the launch's, and two hooks."""
 
 
-def has_hooks(enter: Any, leave: Any) -> bool:
-    """Anything but an empty chain counts as one."""
-    return bool(getattr(enter, "calls", enter) or getattr(leave, "calls", leave))
-
-
 def skip_idle_hooks() -> None:
     """Triton describes every launch for its hooks, even with none set. Saving that pays for part of our own work."""
     describe, hooks = CompiledKernel.launch_metadata, triton.knobs.runtime
 
     def describe_if_wanted(kernel: Any, *launch: Any) -> Any:
-        if has_hooks(hooks.launch_enter_hook, hooks.launch_exit_hook):
+        enter, leave = hooks.launch_enter_hook, hooks.launch_exit_hook
+        # A hook is anything but an empty chain.
+        if getattr(enter, "calls", enter) or getattr(leave, "calls", leave):
             return describe(kernel, *launch)
         if kernel.module is None:
             kernel._init_handles()
@@ -110,7 +107,11 @@ class GpuLauncher:
         # PyTorch keeps this launcher, so its trials come here too.
         if mode.uninstrumented or (self._repeat and self._is_counted(x, y, z, stream, values)):
             self._original(x, y, z, stream, function, packed, about, enter, leave, *values)
-        elif has_hooks(enter, leave) or not self._warm.run((x, y, z, stream), values):
+        elif (
+            getattr(enter, "calls", enter)
+            or getattr(leave, "calls", leave)
+            or not self._warm.run((x, y, z, stream), values)
+        ):
             self._launch((x, y, z, stream), function, (packed, about, enter, leave, *values))
 
     def _is_counted(self, x: int, y: int, z: int, stream: int, values: Values) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from laneprobe.drivers import cuda
 from laneprobe.engines.kernel_code import HostPtx, LoadedFunction, PtxCode
 from laneprobe.errors import LaneprobeError
-from laneprobe.frontends.triton.launcher import VALUES, GpuLauncher, has_hooks
+from laneprobe.frontends.triton.launcher import GpuLauncher
 from laneprobe.frontends.triton.ptx_code import ptx_fields
 from laneprobe.frontends.triton.tensor_maps import map_encoders
 from laneprobe.frontends.triton.warm_launches import Start, Where
@@ -28,9 +28,8 @@ class CountersLauncher:
         self._counters = 0
 
     def __call__(self, where: tuple[int, ...], function: int, rest: tuple[Any, ...], counters: int) -> None:
-        self._counters, (packed, about, enter, leave) = counters, rest[:VALUES]
-        hooks = (enter, leave) if has_hooks(enter, leave) else (None, None)
-        self._launcher(*where, function, packed, about, *hooks, *rest[VALUES:])
+        self._counters = counters
+        self._launcher(*where, function, *rest)
 
     def _with_counters(self, *arguments: Any) -> None:
         at = -4 if self._is_bundled else 8

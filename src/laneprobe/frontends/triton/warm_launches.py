@@ -27,7 +27,9 @@ from laneprobe.session.session import Session
 _MOST_KEYS = 1024
 _PER_THREAD_STREAM = 2
 """In CUDA and in HIP, it is another stream in each thread."""
-_float_bytes = struct.Struct("d").pack
+_TERMS = {"*": "values[{:d}].data_ptr() & {:d}", "f": "bytes_of(values[{:d}])"}
+_TERMS |= dict.fromkeys("iu", "index(values[{:d}]) & {:d}")
+"""A parameter's part of the key, by the first letter of its type."""
 
 Values = tuple[Any, ...]
 Where = tuple[int, int, int, int]
@@ -59,20 +61,11 @@ def argument_reader(
 
         return read_encoded
     wanted = [(*parameters[number], mask) for number, mask in masks.items()]
-    pointers = [(at, mask) for at, kind, mask in wanted if kind[0] == "*"]
-    integers = [(at, mask) for at, kind, mask in wanted if kind[0] in "iu"]
-    floats = [at for at, kind, _ in wanted if kind[0] not in "*iu"]
-
-    def read(values: Values) -> list[Hashable]:
-        key: list[Hashable] = []
-        for at, mask in pointers:
-            key.append(values[at].data_ptr() & mask)
-        for at, mask in integers:
-            key.append(index(values[at]) & mask)
-        for at in floats:
-            key.append(_float_bytes(values[at]))
-        return key
-
+    # Written out as one expression, it takes half the time of a loop.
+    terms = (_TERMS.get(kind[0], _TERMS["f"]).format(at, mask) for at, kind, mask in wanted)
+    read: Callable[[Values], list[Hashable]] = eval(
+        f"lambda values: [{', '.join(terms)}]", {"index": index, "bytes_of": struct.Struct("d").pack}
+    )
     return read
 
 
@@ -167,7 +160,7 @@ class WarmLaunches:
         if self._layouts:
             return launch.screened and _screened_entry(launch, launch.screened, self._layouts, recorder, starter)
         if (known := launch.known) and not known.function:
-            return _Entry(partial(recorder.again, known.first), starter(0))
+            return _Entry(recorder.follower(known.first), starter(0))
         if path := kernel.fast_path(launch):
             run = path.run
             return _Entry(
