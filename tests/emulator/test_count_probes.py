@@ -83,17 +83,52 @@ def in_order(by_site):
     return [value for _, value in sorted(by_site.items())]
 
 
-@pytest.mark.parametrize("seed", range(int(FIRST), int(LAST or FIRST) + 1))
-@pytest.mark.parametrize("execute", [on_emulator, pytest.param(on_gpu, marks=pytest.mark.gpu)], ids=["emulator", "gpu"])
-def test_probes_count_what_the_emulator_counts_and_keep_the_worst(execute, seed, monkeypatch):
-    if seed % 4 == 3:
-        monkeypatch.setattr(probes, "_MOST_IN_REGISTERS", 2)
-    ptx, block = random_kernel(seed)
+def check_against_emulator(execute, ptx, block):
     probed = instrument(ptx, H100, Selection(), diverges=True, block=block)
     rows = np.zeros((len(LAUNCHES), ROWS, probed.counters.words), np.int64)
     worst = samples.decode(execute(probed, block, rows), probed.samples.buffers).worst
     counts = [in_order(probed.counters.decode(sums)) for sums in rows.sum(axis=1).tolist()]
     assert (counts, [sample.used - sample.ideal for sample in in_order(worst)]) == by_emulator(ptx, block)
+
+
+EXECUTORS = on_emulator, pytest.param(on_gpu, marks=pytest.mark.gpu)
+
+
+@pytest.mark.parametrize("seed", range(int(FIRST), int(LAST or FIRST) + 1))
+@pytest.mark.parametrize("execute", EXECUTORS, ids=["emulator", "gpu"])
+def test_probes_count_what_the_emulator_counts_and_keep_the_worst(execute, seed, monkeypatch):
+    if seed % 4 == 3:
+        monkeypatch.setattr(probes, "_MOST_IN_REGISTERS", 2)
+    check_against_emulator(execute, *random_kernel(seed))
+
+
+ROWS_OF_VECTORS = """
+.version 8.0\n.target sm_90\n.address_size 64
+.visible .entry k(.param .u64 source, .param .u64 goal, .param .u64 number, .param .u64 counters) {{
+.reg .b32 %r<8>; .reg .b64 %d<2>;
+ld.param.u64 %d0, [goal]; ld.param.u32 %r0, [number]; mov.u32 %r1, %tid.x; mov.u32 %r2, %tid.y; mov.u32 %r3, %ctaid.x;
+{}
+mad.wide.u32 %d1, %r4, 16, %d0; st.global.v4.b32 [%d1], {{%r0, %r0, %r0, %r0}};
+ret; }}"""
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        "mad.lo.u32 %r4, %r2, %r0, %r1;",
+        "mul.lo.u32 %r5, %r3, 2; mad.lo.u32 %r4, %r2, %r5, %r1;",
+        "mul.lo.u32 %r5, %r2, 16; mad.lo.u32 %r4, %r1, %r3, %r5;",
+    ],
+    ids=["rows of any length", "rows that overlap", "lanes with gaps"],
+)
+@pytest.mark.parametrize("execute", EXECUTORS, ids=["emulator", "gpu"])
+def test_a_guess_of_whole_sectors_is_counted_only_where_it_holds(execute, index):
+    check_against_emulator(execute, ROWS_OF_VECTORS.format(index), (4, 32, 1))
+
+
+def test_a_guess_does_not_count_a_generic_access_to_shared_memory_as_global():
+    to_shared = ".shared .align 32 .b8 tile[512]; cvta.shared.u64 %d0, tile; mov.u32 %r4, %r1;"
+    check_against_emulator(on_emulator, ROWS_OF_VECTORS.format(to_shared).replace("st.global", "st"), (32, 1, 1))
 
 
 def known_sectors(statements, block=(64, 1, 1)):

@@ -36,6 +36,8 @@ class LaneShape(NamedTuple):
     """Any lanes at any address have that cost, which is one sector or pass."""
     step: int | None = None
     """In global memory, the bytes from each lane to the next. It is a sector's size if no two lanes can share one."""
+    is_guess: bool = False
+    """Nothing is known, but accesses this wide nearly always fill their sectors. The probe checks that."""
 
 
 @dataclass
@@ -52,7 +54,8 @@ class Pattern:
 
     @property
     def is_conditional(self) -> bool:
-        return bool(self.accesses[0].guards or self.accesses[0].source_size)
+        first = self.accesses[0]
+        return bool(first.guards or first.source_size or first.is_generic)
 
 
 @dataclass
@@ -124,7 +127,10 @@ class BatchPlan:
             may_diverge = not lanes or lanes.may_diverge(bisect_left(starts, place))
             kinds: dict[Hashable, list[Pattern]] = {}
             for accesses in stretch.patterns():
-                pattern = Pattern(accesses, self._shape(accesses[0], lanes) if lanes else LaneShape())
+                shape = self._shape(accesses[0], lanes) if lanes else LaneShape()
+                if shape == LaneShape() and function.kind == "entry":
+                    shape = self._guess(accesses[0].operation)
+                pattern = Pattern(accesses, shape)
                 kinds.setdefault(_kind(pattern, may_diverge), []).append(pattern)
             self.batches[stretch.accesses[0].number] = [
                 Batch(patterns[at : at + COUNTERS_PER_BANK], in_loop, may_diverge)
@@ -140,6 +146,11 @@ class BatchPlan:
             self._shapes[key] = _shape_of(offsets, self._target, access.operation, lanes.threads)
         return self._shapes[key]
 
+    def _guess(self, operation: Operation) -> LaneShape:
+        if operation.space == "global" and 2 * operation.width == self._target.line_size:
+            return LaneShape(KnownCost(WARP // 2, WARP // 2, WARP), is_guess=True)
+        return LaneShape()
+
     def _tags(self, batch: Batch) -> Iterator[Tag]:
         word = self.known_words + (batch.known or 0)
         for pattern in batch.patterns:
@@ -153,7 +164,7 @@ def _kind(pattern: Pattern, may_diverge: bool) -> Hashable:
     """Equal for patterns that one test should settle."""
     if pattern.shape.is_single and (pattern.is_conditional or may_diverge):
         return pattern.accesses[0].lanes_class[:2]
-    return bool(pattern.shape.cost) and ("known", pattern.is_conditional)
+    return bool(pattern.shape.cost) and ("known", pattern.is_conditional, pattern.shape.is_guess)
 
 
 def _shape_of(offsets: Array, target: Target, operation: Operation, threads: int) -> LaneShape:

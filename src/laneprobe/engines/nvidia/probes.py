@@ -1,6 +1,6 @@
 """The probe of a batch of accesses. It tries three ways to count, each slower and more general than the one before.
 
-1. If the batch's cost is known, it checks what that cost rests on, and counts one execution.
+1. If the batch's cost is known or guessed, it checks what that cost rests on, and counts one execution.
 2. A whole warp reduces each pattern to a few lane masks, hands those to the four lanes of its counter, and works out
    all costs at once. That settles a global access whose addresses do not fall from lane to lane, and a shared one in
    which no two lanes of a group meet in a bank.
@@ -77,15 +77,15 @@ class ProbeWriter:
         ]
         slow, done, hot = code.new_label(), code.new_label(), ""
         if batch.known is not None:
-            self._count_known(batch, captured, general := code.new_label())
+            holds = self._count_known(batch, captured, general := code.new_label())
             code.place(done)
             hot = code.take()
             code.place(general)
         unsettled = code.word("mov.b32", ALL_LANES)
         if not batch.is_single:
             code.line("bra.uni", slow, when=code.flag("setp.ne.u32", code.word("activemask.b32"), ALL_LANES))
-        if self._sampler and batch.known is not None:
-            self._sampler.note_if_sampled(batch)
+        if batch.known is not None:
+            self._note_if_sampled(batch, holds)
         if not batch.is_single:
             self._count_together(batch, captured, unsettled, slow)
             if hot:
@@ -127,8 +127,11 @@ class ProbeWriter:
             self.banks[word] = self._code.register("b32")
         return self.banks[word]
 
-    def _count_known(self, batch: Batch, captured: Sequence[_Captured], general: str) -> None:
-        """Each lane of a bank counts one batch. Where a divergent warp lacks that lane, its lowest adds to memory."""
+    def _count_known(self, batch: Batch, captured: Sequence[_Captured], general: str) -> list[str]:
+        """Each lane of a bank counts one batch. Where a divergent warp lacks that lane, its lowest adds to memory.
+
+        It gives the conditions that every lane must meet for the known cost to hold.
+        """
         assert batch.known is not None and self._sampler
         code, word, owner = self._code, self.words_of(batch)[0], batch.known % WARP
         bank, members, is_sampled = self._bank(word), code.word("activemask.b32"), self._sampler.is_sampled(batch)
@@ -137,15 +140,48 @@ class ProbeWriter:
         if batch.is_single and guards:
             ran = code.word("min.u32", code.word("vote.sync.ballot.b32", guards[0], members), 1)
             is_sampled, guards = code.flag("setp.eq.or.u32", ran, 0, is_sampled), []
-        conditions = [is_sampled, *guards, *self._alignments(captured)]
-        conditions += [code.flag("setp.lt.u32", bank, _MOST_IN_REGISTERS)] if batch.in_loop else []
+        holds = self._all([*guards, *self._alignments(captured), *self._whole_sectors(captured, members)])
+        has_room = [code.flag("setp.lt.u32", bank, _MOST_IN_REGISTERS)] if batch.in_loop else []
         takes_parts = batch.is_single and batch.may_diverge
-        lanes = costs.lanes_if_all(code, reduce(partial(code.flag, "and.pred"), conditions), batch.may_diverge)
+        lanes = costs.lanes_if_all(code, *self._all([is_sampled, *holds, *has_room]), batch.may_diverge)
         code.line("bra.uni", general, when=code.flag("setp.ne.u32", lanes, members if takes_parts else ALL_LANES))
         code.line("add.u32", bank, bank, ran, when=code.flag("setp.eq.u32", self._special("laneid"), owner))
         if takes_parts:
             ahead = code.word("and.b32", members, code.word("or.b32", self._special("lanemask_lt"), 1 << owner))
             self._add_to_memory(word + owner, 0, code.word("selp.b32", ran, 0, code.flag("setp.eq.u32", ahead, 0)))
+        return holds
+
+    def _note_if_sampled(self, batch: Batch, holds: Sequence[str]) -> None:
+        """Only a warp that had the known cost looks, as the others may be all that there ever are."""
+        assert self._sampler
+        code, past = self._code, self._code.new_label()
+        for condition in holds:
+            code.line("bra.uni", past, when="!" + code.flag("vote.sync.all.pred", condition, ALL_LANES))
+        self._sampler.note_if_sampled(batch)
+        code.place(past)
+
+    def _all(self, conditions: Sequence[str]) -> list[str]:
+        """The conditions as one, if there are any."""
+        return [reduce(partial(self._code.flag, "and.pred"), conditions)] if conditions else []
+
+    def _whole_sectors(self, captured: Sequence[_Captured], members: str) -> list[str]:
+        """The conditions under which a guessed cost holds: each two lanes fill a sector, which no others share."""
+        code, size = self._code, self._target.line_size
+        if not captured[0].pattern.shape.is_guess:
+            return []
+        lane, rises = self._special("laneid"), []
+        starts, lows, highs = (code.word("mov.b32", 0) for _ in range(3))
+        for own in captured:
+            low, high = code.halves(own.group.address)
+            last_low, last_high = (code.word("shfl.sync.up.b32", half, 1, 0, members) for half in (low, high))
+            rises.append(code.flag("setp.gt.u32", low, last_low))
+            starts = code.word("or.b32", starts, low)
+            lows = code.word("or.b32", lows, code.word("xor.b32", low, last_low))
+            highs = code.word("or.b32", highs, code.word("xor.b32", high, last_high))
+        is_second = code.flag("setp.ne.u32", code.word("and.b32", lane, 1), 0)
+        astray = code.word("or.b32", code.word("xor.b32", lows, size // 2), highs)
+        astray = code.word("selp.b32", astray, code.word("and.b32", starts, size - 1), is_second)
+        return [code.flag("setp.eq.u32", astray, 0), code.flag("setp.eq.or.u32", lane, 0, *self._all(rises))]
 
     def _alignments(self, captured: Sequence[_Captured]) -> list[str]:
         """The condition, if there is any, that the first lane's addresses are aligned as the known costs need."""
@@ -236,7 +272,11 @@ class ProbeWriter:
             return (0, 0) if shape.is_single else (ALL_LANES, ALL_LANES)
         low, high = code.halves(own.group.address)
         if shape.step:
-            ends = code.flag("setp.ge.u32", code.word("and.b32", low, size - 1), size - shape.step)
+            last = size - shape.step
+            if shape.step.bit_count() == 1:
+                ends = code.flag("setp.eq.u32", code.word("and.b32", code.word("not.b32", low), last), 0)
+            else:
+                ends = code.flag("setp.ge.u32", code.word("and.b32", low, size - 1), last)
             return code.word("vote.sync.ballot.b32", ends, ALL_LANES), ALL_LANES
         next_low, next_high = (code.word("shfl.sync.down.b32", half, 1, WARP - 1, ALL_LANES) for half in (low, high))
         far = code.flag("setp.ne.u32", high, next_high)

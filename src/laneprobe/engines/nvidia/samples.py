@@ -290,8 +290,6 @@ class SampleWriter:
     def note_if_sampled(self, batch: Batch) -> None:
         """Sets the batch's bit if its hints allow. A store may undo another warp's bit, which is then set again."""
         code, (bits, bit) = self._code, self._bit_of(batch)
-        having, done = lanes_if_all(code, self.is_sampled(batch), batch.may_diverge), code.new_label()
-        code.line("bra.uni", done, when=code.flag("setp.eq.u32", having, code.word("activemask.b32")))
         is_sampled = code.flag("setp.eq.u32", 0, 0)
         for pattern in batch.patterns:
             used, ideal, _ = pattern.shape.cost or KnownCost()
@@ -299,7 +297,6 @@ class SampleWriter:
             is_sampled = code.flag("setp.lt.and.u32", hint, TOP - (used - ideal), is_sampled)
         code.line("or.b32", bits, bits, bit, when=is_sampled)
         code.line("st.global.u32", self._place_of_bits((batch.known or 0) // WARP), bits, when=is_sampled)
-        code.place(done)
 
     def _bit_of(self, batch: Batch) -> tuple[str, int]:
         word, place = divmod(batch.known or 0, WARP)
