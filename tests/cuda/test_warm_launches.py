@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pytest
-from nvcc import PROGRAMS
+from nvcc import PROGRAMS, built
 from same_with_plans import with_and_without_plans
 from support import analyse, line_of
 
@@ -40,6 +40,15 @@ def test_checks_need_no_round_trip_and_name_a_warm_launchs_faults(run, more):
     assert {(kind, line_of(WARM, f"fault: {kind}")) for kind in ("nan", "out-of-bounds")} <= {*found}
     assert all(fault.first_dispatch > 3 + 7 * 9 for fault in planned.profile.faults())
     assert planned.round_trips == "0" and any(fault.previous_dispatch for fault in planned.profile.faults())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("analyzer", ["MemoryAnalysis", "Sanitize"])
+def test_each_kind_of_launch_has_a_plan_on_each_thread_and_after_a_reset(tmp_path, analyzer):
+    command = "-a", analyzer, "--", built("warm_kinds.cu"), "100"
+    planned, asked = with_and_without_plans(tmp_path, *command, is_ordered=False)
+    assert sum(dispatch.measured for dispatch in planned.profile.dispatches()) == 2600
+    assert int(planned.round_trips) < 260 and int(asked.round_trips) > 2600
 
 
 def test_filters_choose_the_same_launches(run):
