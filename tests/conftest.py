@@ -60,8 +60,9 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def frozen_imports():
-    """The garbage collector need not look at the imported libraries again until the end."""
+    """The garbage collector need not look at the imported libraries again, nor often at anything else."""
     gc.freeze()
+    gc.set_threshold(100_000, 20, 100)
     yield
     gc.unfreeze()
 

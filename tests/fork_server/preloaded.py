@@ -86,6 +86,7 @@ class Interpreter:
             finalizer.atexit = False
         # Otherwise each fork's first collection would copy every page.
         gc.freeze()
+        gc.set_threshold(100_000, 20, 100)
         gc.enable()
 
     def exec_unless_it_fits(self, arguments, environment):
