@@ -280,6 +280,7 @@ class ShardWriter:
                     count = os.write(self._counter, bytes(count))
                     last = os.lseek(self._counter, 0, os.SEEK_CUR)
                     self._numbers = iter(range(last - count + 2, last + 1))
+                    self._first_number = self._first_number or last
                     return last - count + 1
         except OSError as error:
             self.give_up(error)

@@ -99,7 +99,8 @@ int cuMemGetAddressRange_v2(word *start, word *size, word address) {
   return mock_mapping ? mock_mapping(start, size, address) : 500;
 }
 
-int cuStreamBatchMemOp_v2(word stream, unsigned count, struct { word kind, *address, value, rest[3]; } *writes) {
+struct write { word kind, *address, value, rest[3]; };
+int cuStreamBatchMemOp_v2(word stream, unsigned count, struct write *writes) {
   for (unsigned at = 0; at < count; at++) *writes[at].address = writes[at].value;
   return 0;
 }
