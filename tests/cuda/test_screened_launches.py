@@ -55,7 +55,7 @@ def test_kernels_with_known_counts_are_screened_beside_memory_analysis(is_real, 
 @pytest.mark.parametrize("is_real", [False, pytest.param(True, marks=pytest.mark.gpu)], ids=["simulated", "real"])
 def test_late_faults_of_cuda_kernels(is_real, request, tmp_path):
     if is_real:
-        done = both_ways(tmp_path, [built("late_faults.cu", options=(*USUAL, "-DWITH_GRAPH"))], {})
+        done = both_ways(tmp_path, [built("late_faults.cu", options=(*USUAL, "-DWITH_GRAPH", "-DCLEAN_LAUNCHES=300"))], {})
     else:
         command = simulated_program(request.getfixturevalue("mock"), "late_faults.cu")
         done = both_ways(tmp_path, command, request.getfixturevalue("simulating"))

@@ -13,7 +13,7 @@ import triton.language as tl
 from laneprobe.engines.nvidia import fault_collector, screened_launches
 from laneprobe.engines.ptx.checks import follower
 
-CLEAN_LAUNCHES, WIDTH = 7, 256
+CLEAN_LAUNCHES, WIDTH = 5, 256
 nan, inf = float("nan"), float("inf")
 STORIES = {}
 
@@ -31,8 +31,8 @@ def ones(size=2 * WIDTH, dtype=torch.float32, **changed):
 
 
 def late(kernel, clean, *faulty):
-    """Each of `clean` and `faulty` gives a launch's arguments. A clean launch follows each faulty one."""
-    for make in [clean] * CLEAN_LAUNCHES + [make for own in faulty for make in (own, own, clean)]:
+    """Each of `clean` and `faulty` gives a launch's arguments. Each faulty launch is made twice."""
+    for make in [clean] * CLEAN_LAUNCHES + [make for own in faulty for make in (own, own)] + [clean]:
         kernel[(2,)](*(arguments := make()))
         stored = (argument.cpu().view(torch.uint8).numpy() for argument in arguments if torch.is_tensor(argument))
         print(kernel.__name__, [zlib.crc32(data) for data in stored])
@@ -66,9 +66,11 @@ def by_data_size_and_scalar():
 
 @story
 def with_a_new_scalar_each_time():
-    for shift in range(2, 40):
+    usual, screened_launches._MOST_SCALARS = screened_launches._MOST_SCALARS, 4
+    for shift in range(2, 9):
         root[(2,)](ones(600), ones(), shift, 2.0)
     late(root, lambda: (ones(600), ones(), 88, 2.0), lambda: (ones(600), ones(), 89, 2.0))
+    screened_launches._MOST_SCALARS = usual
 
 
 @story

@@ -2,7 +2,10 @@
 #include <cstdio>
 #include <cstring>
 
-constexpr int SIZE = 128, BLOCK = 64, CLEAN_LAUNCHES = 70;
+#ifndef CLEAN_LAUNCHES
+#define CLEAN_LAUNCHES 6
+#endif
+constexpr int SIZE = 128, BLOCK = 64;
 __device__ float table[SIZE];
 
 template <bool IN_PLACE> __global__ void root(const float* in, float* out, int count) {
