@@ -75,6 +75,9 @@ def blocks_of_a_kind(x_ptr, index_ptr, out_ptr, bytes_ptr, words_ptr, kind, odd_
         tl.store(words_ptr + at, tl.load(out_ptr + lanes, mask=block == odd_one, other=0).to(tl.int32))
     if kind == 14:
         tl.store(out_ptr + at, (x.to(tl.float64) / (block - odd_one)).to(tl.float32))
+    if kind == 15:
+        tl.atomic_add(words_ptr + index % 50, at, sem="relaxed")
+        tl.atomic_add(words_ptr + index % 9 + 16384, at, sem="relaxed")
 
 
 # How many of the blocks the threads must run, at the least. The others depend on timing.
@@ -94,6 +97,7 @@ KINDS = {
     "endless loops in the last blocks": 1,
     "one block reads a running sum": 1,
     "one block divides by zero, which AMD's C leaves to numpy": BLOCKS,
+    "integer sums, some in cells 64 KiB apart": BLOCKS,
 }
 FAULTS = {"wild addresses in the last blocks": " writes ", "endless loops in the last blocks": "--step-limit"}
 
@@ -149,7 +153,7 @@ def test_nothing_depends_on_the_number_of_threads(target, analyzers, card_of, th
     session.recorder.number_of = lambda kernel: 0
     torch.manual_seed(0)
     x, index = torch.randn(SIZE) * 10 ** torch.randint(5, (SIZE,)), torch.randint(SIZE, (SIZE,), dtype=torch.int32)
-    outputs = [torch.zeros(SIZE, dtype=dtype) for dtype in (torch.float32, torch.int8, torch.int32)]
+    outputs = [torch.zeros(2 * SIZE, dtype=dtype) for dtype in (torch.float32, torch.int8, torch.int32)]
     launch, _ = card_of(target).launcher(
         session, blocks_of_a_kind, (x, index, *outputs, 2, ODD_ONE), WIDTH=WIDTH, num_warps=2
     )

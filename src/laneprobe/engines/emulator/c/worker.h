@@ -8,7 +8,9 @@ typedef struct {
     u64 value;
 } Update;
 
-/* Performs atomics that were put off. `how` is the instruction set's own. */
+/* Performs atomics that were put off. `how` has 16 bits of the instruction set's own. `defer` also takes `COMMUTES`,
+ * if the operation is commutative and associative, so that two values for one cell can be combined beforehand. */
+enum { COMMUTES = 1 << 16 };
 typedef void (*Apply)(const Update *updates, u32 count, u32 how);
 
 typedef struct Worker Worker;
@@ -21,7 +23,7 @@ struct Worker {
     void (*note_bytes)(Region *, u64 offset, u64 size, u32 direction);
     void (*note_lanes)(Region *, const u64 *offsets, u64 lanes, u32 width, u32 direction);
     /* Puts off atomics whose results nobody reads, so that they are applied in the order of the blocks. */
-    void (*defer)(Region *, Apply apply, u32 how, const Update *updates, u32 count);
+    void (*defer)(Region *, Apply apply, u32 how, Update *updates, u32 count);
     /* Call it now and then in a long loop. */
     void (*leave_if_stopped)(Worker *);
 };

@@ -25,7 +25,7 @@ INLINE void write_lane(u8 *registers, int size, int lane, u128 value) {
 }
 
 /* On a thread, puts off an op with no results whose lanes all lie in one region. False if it has done nothing. */
-static __attribute__((noinline)) bool is_deferred(Warp *warp, const Op *op, u32 lanes, u32 size, Apply apply) {
+static __attribute__((noinline)) bool is_deferred(Warp *warp, const Op *op, u32 lanes, u32 size, Apply apply, u32 how) {
     enum { MOST_ELEMENTS = 8 };
     const u32 elements = NUMBER(ELEMENTS), width = elements * size;
     if (size > sizeof(u64) || elements > MOST_ELEMENTS || op->count != FIRST_RESULT + elements) return false;
@@ -40,12 +40,13 @@ static __attribute__((noinline)) bool is_deferred(Warp *warp, const Op *op, u32 
         for (u32 at = 0; at < elements; at++)
             *update++ = (Update){region->data + offset + at * size, read_lane(OPERAND(u8, FIRST_RESULT + at), size, lane)};
     }
-    watcher_of(region, WRITES)->defer(region, apply, 0, updates, update - updates);
+    watcher_of(region, WRITES)->defer(region, apply, how, updates, update - updates);
     return true;
 }
 
 /* The expression gives what memory holds next, from `old`, from the value `b` and for `cas` from the value `c`. */
-#define UPDATE(name, type, expression)                                                                                 \
+#define UPDATE(name, type, expression) UPDATE_THAT(0, name, type, expression)
+#define UPDATE_THAT(traits, name, type, expression)                                                                     \
     INLINE type updated_##name(type old, type b, type c, bool is_global) { return (expression); }                      \
     static void apply_##name(const Update *updates, u32 count, u32 how) {                                              \
         for (const Update *update = updates; update < updates + count; update++)                                       \
@@ -53,7 +54,7 @@ static __attribute__((noinline)) bool is_deferred(Warp *warp, const Op *op, u32 
     }                                                                                                                  \
     OP(name) {                                                                                                         \
         const int elements = NUMBER(ELEMENTS), results = NUMBER(RESULT_COUNT), first = FIRST_RESULT + results;         \
-        if (!results && warp->launch->is_on_thread && is_deferred(warp, op, lanes, sizeof(type), apply_##name))        \
+        if (!results && warp->launch->is_on_thread && is_deferred(warp, op, lanes, sizeof(type), apply_##name, traits)) \
             return NEXT;                                                                                               \
         Access access;                                                                                                 \
         const int status = reach(warp, op, 0, lanes, elements * sizeof(type), READS_AND_WRITES, &access);              \
@@ -72,14 +73,14 @@ static __attribute__((noinline)) bool is_deferred(Warp *warp, const Op *op, u32 
     }
 
 #define INTEGER_UPDATES(bits)                                                                                          \
-    UPDATE(add_b##bits, u##bits, old + b)                                                                              \
-    UPDATE(and_b##bits, u##bits, old & b)                                                                              \
-    UPDATE(or_b##bits, u##bits, old | b)                                                                               \
-    UPDATE(xor_b##bits, u##bits, old ^ b)                                                                              \
-    UPDATE(min_u##bits, u##bits, LEAST(old, b))                                                                        \
-    UPDATE(max_u##bits, u##bits, MOST(old, b))                                                                         \
-    UPDATE(min_s##bits, i##bits, LEAST(old, b))                                                                        \
-    UPDATE(max_s##bits, i##bits, MOST(old, b))
+    UPDATE_THAT(COMMUTES, add_b##bits, u##bits, old + b)                                                               \
+    UPDATE_THAT(COMMUTES, and_b##bits, u##bits, old & b)                                                               \
+    UPDATE_THAT(COMMUTES, or_b##bits, u##bits, old | b)                                                                \
+    UPDATE_THAT(COMMUTES, xor_b##bits, u##bits, old ^ b)                                                               \
+    UPDATE_THAT(COMMUTES, min_u##bits, u##bits, LEAST(old, b))                                                         \
+    UPDATE_THAT(COMMUTES, max_u##bits, u##bits, MOST(old, b))                                                          \
+    UPDATE_THAT(COMMUTES, min_s##bits, i##bits, LEAST(old, b))                                                         \
+    UPDATE_THAT(COMMUTES, max_s##bits, i##bits, MOST(old, b))
 
 #define EXCHANGES(bits)                                                                                                \
     UPDATE(exch_b##bits, u##bits, b)                                                                                   \

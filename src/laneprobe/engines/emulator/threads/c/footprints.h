@@ -98,10 +98,49 @@ static void note_lanes(Region *region, const u64 *offsets, u64 lanes, u32 width,
     mark(region, start, end, direction != READS);
 }
 
-static void defer(Region *region, Apply apply, u32 how, const Update *updates, u32 count) {
-    Thread *thread = region->worker;
-    note_use(region, IS_UPDATED);
+/* Appends an entry to the log, and gives the room for its updates. */
+static Update *log_entry(Thread *thread, Apply apply, u32 how, u32 count) {
     if (count >= thread->logs[thread->pool->turn] + LOG_LENGTH - thread->log_end) give_up(thread, IN_ORDER);
+    memcpy(thread->log_end, &(LogEntry){apply, how, count}, sizeof(LogEntry));
+    return (thread->log_end += 1 + count) - count;
+}
+
+static bool is_combined(const Region *region, Apply apply, u32 how) {
+    Pool *pool = ((Thread *)region->worker)->pool;
+    if (!(how & COMMUTES) || pool->earlier_uses[number_of(region)] & IS_UPDATED) return false;
+    u64 operation = (u64)(uintptr_t)apply << 16 | (u16)how, first = LOADED(pool->combining);
+    if (!first && __atomic_compare_exchange_n(&pool->combining, &first, operation, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) return true;
+    return first == operation;
+}
+
+/* Folds updates into the thread's table, and gives the number of those that it has no room for. They stay in `updates`. */
+static u32 combine(Thread *thread, Apply apply, u32 how, Update *updates, u32 count) {
+    Update folded[count];
+    u32 folds = 0, left = 0;
+    if (!thread->combined) thread->combined = take(&thread->worker, COMBINED_CELLS * sizeof(Update));
+    for (u32 at = 0; at < count; at++) {
+        Update *slot = &thread->combined[(uintptr_t)updates[at].cell / 4 % COMBINED_CELLS];
+        if (slot->cell == updates[at].cell) folded[folds++] = (Update){(u8 *)&slot->value, updates[at].value};
+        else if (!slot->cell) *slot = updates[at];
+        else updates[left++] = updates[at];
+    }
+    apply(folded, folds, how);
+    return left;
+}
+
+/* After a thread's last task. */
+static void log_combined(Thread *thread) {
+    const u64 operation = LOADED(thread->pool->combining);
+    u32 count = 0;
+    for (u32 at = 0; at < COMBINED_CELLS; at++)
+        if (thread->combined[at].cell) thread->combined[count++] = thread->combined[at];
+    memcpy(log_entry(thread, (Apply)(uintptr_t)(operation >> 16), (u16)operation, count), thread->combined, count * sizeof(Update));
+}
+
+static void defer(Region *region, Apply apply, u32 how, Update *updates, u32 count) {
+    Thread *thread = region->worker;
+    const bool combines = is_combined(region, apply, how);
+    note_use(region, combines ? IS_COMBINED : IS_UPDATED);
     for (u32 at = 0; region->backup && at < count; at++) {
         /* A cell lies in two chunks if its region is not aligned. */
         const u64 first = updates[at].cell - region->data, last = LEAST(first + sizeof(u64), region->size) - 1;
@@ -111,9 +150,8 @@ static void defer(Region *region, Apply apply, u32 how, const Update *updates, u
             save_before_write(region, offset, 1), unlock(bucket);
         }
     }
-    memcpy(thread->log_end, &(LogEntry){apply, how, count}, sizeof(LogEntry));
-    memcpy(thread->log_end + 1, updates, count * sizeof *updates);
-    thread->log_end += 1 + count;
+    if (combines) count = combine(thread, apply, (u16)how, updates, count);
+    if (count) memcpy(log_entry(thread, apply, (u16)how, count), updates, count * sizeof *updates);
 }
 
 static bool have_conflict(const Page *a, const Page *b) {

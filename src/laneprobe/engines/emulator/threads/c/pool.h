@@ -6,8 +6,10 @@ enum { MOST_TASKS = 1 << 13, BUCKETS = 1 << 14, RECENT_PAGES = 1 << 9, PAGE_BYTE
 /* What a thread has room for in a window, and how much of that ends the window. A task that needs more runs in order. */
 enum { ARENA_BYTES = 32 << 20, USUAL_PAGE_BYTES = 4 << 20 };
 enum { LOG_LENGTH = 1 << 20, USUAL_LOG_LENGTH = 1 << 18, EVENT_COUNT = 3 << 14, USUAL_EVENT_COUNT = 1 << 12 };
-/* How the launch uses a region. One with several uses is `MIXED` from the next window on. */
-enum { IS_READ = 1, IS_WRITTEN = 2, IS_UPDATED = 4 };
+/* How the launch uses a region. From the next window on, one with several uses is *mixed*. If those are the last two,
+ * its atomics are merely no longer combined. */
+enum { IS_READ = 1, IS_WRITTEN = 2, IS_UPDATED = 4, IS_COMBINED = 8 };
+enum { COMBINED_CELLS = 1 << 14 };
 
 typedef struct Thread Thread;
 typedef struct Pool Pool;
@@ -59,6 +61,7 @@ struct Thread {
     /* Windows take turns with these, as the last one's are still being read. */
     Events events[2];
     Update *logs[2], *log_end;
+    Update *combined; /* a table by cell, once this window has needed it */
     i64 *known_ranks, *ranked_at; /* for each site, its rank after the last task, and the task that reached that */
 } __attribute__((aligned(128)));
 
@@ -67,7 +70,8 @@ struct Pool {
     PageTable *table;
     Thread *threads;
     i64 started_threads;
-    u8 *uses, *is_mixed; /* by region */
+    u8 *uses, *earlier_uses; /* by region: so far, and before the latest window that was undone */
+    u64 combining;           /* the first commuting operation, which alone is combined */
     pthread_mutex_t mutex;
     pthread_cond_t has_work, is_done;
     i64 windows, busy_threads;

@@ -21,8 +21,10 @@ static void copy_launch(Thread *thread) {
     Worker *worker = &thread->worker;
     thread->free = thread->arena;
     worker->regions = (Regions){copy_of(worker, job->regions->rows, job->regions->count * sizeof(Region)), job->regions->count};
-    for (i64 at = 0; at < worker->regions.count; at++)
-        worker->regions.rows[at].worker = worker, worker->regions.rows[at].is_mixed = thread->pool->is_mixed[at];
+    for (i64 at = 0; at < worker->regions.count; at++) {
+        const u32 uses = thread->pool->earlier_uses[at];
+        worker->regions.rows[at].worker = worker, worker->regions.rows[at].is_mixed = (uses & (uses - 1)) != 0;
+    }
     copy_observer(thread);
     thread->copy = ((CopyForThread)job->copy_for_thread)(job->model, worker);
     thread->pages_start = thread->free;
@@ -33,24 +35,26 @@ static void run_tasks(Thread *thread) {
     const Job *job = pool->job;
     Events *events = &thread->events[pool->turn];
     if (!thread->copy) copy_launch(thread);
-    thread->free = thread->pages_start, memset(thread->recent, 0, sizeof thread->recent);
+    thread->free = thread->pages_start, thread->combined = NULL, memset(thread->recent, 0, sizeof thread->recent);
     thread->log_end = thread->logs[pool->turn], events->count = events->has_overflowed = 0;
     if (thread->worker.observer.events) thread->worker.observer.events = events;
+    Task *task = NULL;
     while (!LOADED(pool->is_full)) {
         const i64 number = __atomic_fetch_add(&pool->next_task, 1, __ATOMIC_RELAXED), first = job->first + number * job->task_blocks;
         if (first >= job->end || number >= MOST_TASKS) break;
-        Task task = {events, events->count, 0, thread->log_end, NULL};
+        *(task = &pool->tasks[pool->turn][number]) = (Task){events, events->count, 0, thread->log_end, NULL};
         Blocks source = *job->source;
         source.count = LEAST(first + job->task_blocks, job->end);
         leave_if_stopped(&thread->worker);
         if (!((RunOnThread)job->run_on_thread)(thread->copy, &thread->worker, &source, first) || events->has_overflowed)
             give_up(thread, IN_ORDER);
-        task.end_event = events->count, task.end_update = thread->log_end, pool->tasks[pool->turn][number] = task;
+        task->end_event = events->count, task->end_update = thread->log_end;
         note_new_ranks(thread, number);
         if (thread->free - thread->pages_start > USUAL_PAGE_BYTES || events->count > USUAL_EVENT_COUNT ||
             thread->log_end - thread->logs[pool->turn] > USUAL_LOG_LENGTH)
             STORE(pool->is_full, true);
     }
+    if (thread->combined) log_combined(thread), task->end_update = thread->log_end;
     check_pages(thread);
 }
 
@@ -102,8 +106,8 @@ Pool *open_pool(Job *job) {
     Pool *pool = aligned_alloc(128, bytes + -bytes % 128);
     if (!pool) return NULL;
     pool->job = job, pool->threads = (Thread *)(pool + 1), pool->uses = (u8 *)(pool->threads + job->threads);
-    memset(pool->threads, 0, bytes - sizeof *pool), pool->is_mixed = pool->uses + regions;
-    pool->started_threads = pool->windows = pool->busy_threads = pool->turn = 0, pool->is_open = pool->is_closing = false;
+    memset(pool->threads, 0, bytes - sizeof *pool), pool->earlier_uses = pool->uses + regions;
+    pool->started_threads = pool->windows = pool->busy_threads = pool->combining = pool->turn = 0, pool->is_open = pool->is_closing = false;
     pool->replayed = pool->replay_end = NULL;
     pthread_mutex_init(&pool->mutex, NULL), pthread_cond_init(&pool->has_work, NULL), pthread_cond_init(&pool->is_done, NULL);
     u8 *free = job->memory;
@@ -173,7 +177,10 @@ u32 end_window(Pool *pool) {
         job->saved_pages += thread->saved_pages, thread->saved_pages = 0, thread->latest = NULL;
     }
     if (!is_kept) {
-        for (i64 at = 0; at < job->regions->count; at++) pool->is_mixed[at] = (pool->uses[at] & (pool->uses[at] - 1)) != 0;
+        for (i64 at = 0; at < job->regions->count; at++) {
+            if (pool->uses[at] == (IS_UPDATED | IS_COMBINED)) pool->uses[at] = IS_UPDATED;
+            pool->earlier_uses[at] = pool->uses[at];
+        }
         return pool->outcome;
     }
     const i64 tasks = LEAST(LEAST(pool->next_task, MOST_TASKS), (job->end - job->first - 1) / job->task_blocks + 1);

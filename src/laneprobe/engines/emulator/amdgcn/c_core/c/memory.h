@@ -143,11 +143,11 @@ INLINE void apply_each(const Update *updates, u32 count, u32 update, u32 width, 
         write_cell(at->cell, width, updated(update, width, is_signed, read_cell(at->cell, width), at->value, 0));
 }
 
-/* `how` has the update, the width and whether it is signed, in a byte each. */
+/* `how` has the update, the width and whether it is signed, in four bits each. */
 static void apply_updates(const Update *updates, u32 count, u32 how) {
-    if ((u16)how == (ADD | 4 << 8)) apply_each(updates, count, ADD, 4, false);
-    else if ((u16)how == (ADD_FLOAT | 4 << 8)) apply_each(updates, count, ADD_FLOAT, 4, false);
-    else apply_each(updates, count, (u8)how, (u8)(how >> 8), how >> 16);
+    if ((u8)how == (ADD | 4 << 4)) apply_each(updates, count, ADD, 4, false);
+    else if ((u8)how == (ADD_FLOAT | 4 << 4)) apply_each(updates, count, ADD_FLOAT, 4, false);
+    else apply_each(updates, count, how & 15, how >> 4 & 15, how >> 8);
 }
 
 INLINE bool is_deferred(const Transfer *transfer, const Access *access) {
@@ -158,7 +158,8 @@ INLINE bool is_deferred(const Transfer *transfer, const Access *access) {
 static void defer_update(const Wave *wave, const Transfer *transfer, const Access *access) {
     Update updates[LANES], *update = updates;
     EACH_ACTIVE_LANE(access) *update++ = (Update){access->start + access->offsets[lane], operand_of(wave, transfer, 0, lane)};
-    const u32 how = transfer->update | transfer->width << 8 | transfer->is_signed << 16;
+    const bool commutes = transfer->update != ADD_FLOAT && transfer->update != SUBTRACT && transfer->update != SWAP;
+    const u32 how = transfer->update | transfer->width << 4 | transfer->is_signed << 8 | commutes * COMMUTES;
     watcher_of(access->region, WRITES)->defer(access->region, apply_updates, how, updates, update - updates);
 }
 
