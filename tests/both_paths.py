@@ -59,11 +59,12 @@ class State:
 
 
 class Comparison:
-    def __init__(self, code, target="gfx950", step_limit=100_000):
-        """Statements are separated by `;`."""
+    def __init__(self, code, target="gfx950", step_limit=100_000, has_any_mode=True):
+        """Statements are separated by `;`. Without `has_any_mode`, a state must have the usual MODE."""
         program = read_assembly("k:\n" + code.replace(";", "\n") + "\ns_endpgm\n.amdhsa_kernel k\n", "k")
         # As if the kernel could change its MODE, so that a state may have any.
-        program = replace(program, descriptor={"float_denorm_mode_32": 0, "fp16_overflow": 1})
+        flags = {"float_denorm_mode_32": 0, "fp16_overflow": 1} if has_any_mode else {"float_denorm_mode_32": 3}
+        program = replace(program, descriptor=flags)
         self.kernel, self.step_limit = (
             AmdgcnExecutable(program, find_target(target), lambda block: True, library(), _KINDS_IN_C),
             step_limit,

@@ -145,7 +145,7 @@ def test_every_function_in_c_is_reached_from_the_list(taken):
     for family, functions in ((C.SCALAR_ALU, library().scalar_functions), (C.VECTOR_ALU, library().vector_functions)):
         reached = {op_of(text, target).function for target, text in taken[family]}
         assert reached == set(functions.values())
-    special = ("compare_", "swap_rows", "ds_bpermute", "permute_alike", "clamped_", "widen_", "narrow_")
+    special = ("compare_", "swap_rows", "ds_", "permute_alike", "clamped_", "widen_", "narrow_")
     names = [*library().scalar_functions, *library().vector_functions]
     assert [name for name in names if name not in SCALAR | VECTOR and not name.startswith(special)] == []
 
@@ -190,6 +190,38 @@ def test_functions_that_c_computes_in_its_own_way_round_alike(name):
     comparison = Comparison(";".join(f"v_{name}_f32 v{at}, v{at}" for at in range(len(state.v))))
     assert comparison.differences(state) == []
     assert comparison.waves_by_numpy.total() < state.v[:, :, 0].size / 10
+
+
+def test_shortcuts_give_what_the_whole_opcode_gives():
+    """A shortcut takes only waves whose lanes all suit it, so each register has one exponent, around its limits."""
+    exponents = np.array([-127, -126, -51, -50, -41, -40, -32, -31, 0, 39, 40, 49, 50, 127])
+    state, count = filled(0, ordinary), len(exponents)
+    state.v[:count] = state.v[:count] & 0x807FFFFF | (exponents[:, None, None] + 127 << 23)
+    state.v[count], state.v[20:27] = 0, np.int32([-150, -127, -126, 0, 127, 128, 300]).view("u4")[:, None, None]
+    state.s[106:108] = 0
+    for first in range(count + 1):
+        code = [
+            f"v_div_scale_f32 v{40 + at}, s[{2 * at}:{2 * at + 1}], v{at}, v{first}, v{at}" for at in range(count + 1)
+        ]
+        code += [f"v_ldexp_f32 v{40 + at}, v{first}, v{at}" for at in range(20, 27)]
+        code += [f"v_div_fmas_f32 v{70 + at}, v{first}, v{at}, v1" for at in range(count)]
+        comparison = Comparison(";".join(code), has_any_mode=False)
+        assert comparison.differences(state) == [] and not comparison.waves_by_numpy
+
+
+@pytest.mark.parametrize("waves", [8, 12])
+def test_waves_that_go_together_may_overwrite_their_sources(waves):
+    """Their scalars agree in all waves, in each block, or in none."""
+    state = filled(5, ordinary, waves)
+    state.s[20:22], state.s[22:24] = state.s[20:22, :1], state.s[22:24, ::2].repeat(2, axis=1)
+    code = """v_pk_mul_f32 v[0:1], v[0:1], v[2:3] op_sel:[1,0] op_sel_hi:[0,1]; v_pk_add_f32 v[4:5], v[4:5], s[22:23]
+        v_swap_b32 v6, v7; v_lshlrev_b64 v[9:10], 3, v[8:9]; v_add_co_u32 v11, s[30:31], v11, v12
+        v_sub_f32 v13, -s20, v13; v_sub_f32 v14, |s24|, v14; v_cndmask_b32 v15, v15, v16, s[22:23]; v_exp_f32 v17, v17
+        v_perm_b32 v18, v18, v19, s23; ds_bpermute_b32 v20, v21, v20; ds_permute_b32 v22, v23, v22
+        v_add_f32_dpp v24, v24, v24 row_shr:1; v_mov_b32_dpp v25, v25 wave_shr:1; v_mad_u64_u32 v[26:27], vcc, v27, v26, v[26:27]
+        s_add_u32 s20, s20, s21; s_and_b64 s[22:23], s[22:23], s[20:21]; s_lshl_b32 s24, s24, s22
+        v_cmpx_lt_u32 vcc, v28, v29; v_add_u32 v28, s24, v28"""
+    assert Comparison(code, has_any_mode=False).differences(state) == []
 
 
 def test_a_fused_denormal_is_rounded_once():

@@ -139,7 +139,7 @@ def translate_alu(instruction: Instruction, context: BindContext, library: Libra
     if name in _SINGLE_LANE:
         return _single_lane(instruction)
     vector = _Vector(instruction, context, library)
-    if name in ("ds_bpermute_b32", "ds_swizzle_b32", "v_swap_b32") or re.fullmatch(r"v_permlane\d+_swap_b32", name):
+    if re.fullmatch(r"(ds_b?permute|ds_swizzle|v_swap|v_permlane\d+_swap)_b32", name):
         return vector.across_lanes()
     if name.startswith("v_pk_"):
         return vector.packed()
@@ -223,7 +223,7 @@ class _Vector:
         instruction, name = self._instruction, self._instruction.mnemonic
         first, second, *_ = sources = [source(operand, "u32") for operand in instruction.operands]
         results = [result(operand, "vector", "u32") for operand in instruction.operands]
-        if name == "ds_bpermute_b32":
+        if name.endswith("permute_b32"):
             return self._op(name, [sources[1:]], results[:1], instruction.number("offset"))
         if name == "v_swap_b32":
             return self._op("v_mov_b32", [[second], [first]], results)
@@ -260,6 +260,8 @@ def _outcomes(comparison: str) -> int:
 def _shuffle(sources: Array, written: Flags, reads_zero: bool) -> int:
     found = C.Shuffle(written=int.from_bytes(pack_lanes(written).tobytes(), "little"), reads_zero=reads_zero)
     found.sources[:] = sources.tolist()
+    rows = [{source & -16 for source in found.sources[at : at + 8]} - {LANES} or {0} for at in range(0, LANES, 8)]
+    found.rows[:] = [min(row) if len(row) == 1 else LANES for row in rows]
     return pinned(found)
 
 

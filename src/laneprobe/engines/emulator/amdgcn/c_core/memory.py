@@ -136,7 +136,9 @@ def _vector_memory(op: Struct, instruction: Instruction, operation: Operation, c
 def _update(op: Struct, mnemonic: str, destination: Operand | None, data: list[Operand]) -> None:
     transfer = op.transfer
     atomic, words = find_atomic(mnemonic, transfer.width), transfer.width // 4
-    if atomic.dtype.kind == "f":
+    if "pk_add" in mnemonic:
+        transfer.update = C.ADD_BFLOATS if mnemonic.endswith("bf16") else C.ADD_HALVES
+    elif atomic.dtype.kind == "f":
         require(atomic.update is np.add)
         transfer.update = C.ADD_FLOAT
     elif atomic.update in _UPDATES:

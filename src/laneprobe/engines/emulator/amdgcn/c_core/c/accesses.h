@@ -3,7 +3,7 @@
 static i64 memory(Machine *machine, const Op *op) {
     const Transfer *transfer = &op->transfer;
     const bool writes_global = transfer->action >= STORE && transfer->addressing < LDS;
-    if (machine->watching && writes_global) return 0;
+    if ((machine->watching && writes_global) || (machine->watches_ranges && transfer->update == ADD_HALVES)) return 0;
     Access *firsts = machine->accesses, *seconds = firsts + machine->size;
     for (i64 position = 0; position < machine->size; position++) {
         Wave wave = wave_at(machine, position);
@@ -27,7 +27,7 @@ static i64 memory(Machine *machine, const Op *op) {
                 gather(&wave, access, transfer, words[0], LANES);
                 scatter(&seconds[position], MOST(transfer->width, 4), words[0], LANES);
             } else if (is_put_off) defer_update(&wave, transfer, access);
-            else if (transfer->action == UPDATE) update(&wave, op, access);
+            else if (transfer->action == UPDATE) update(machine, &wave, op, access);
             else if (transfer->action == STORE) store(&wave, op, which, access);
             else load(&wave, op, which, access);
             if (machine->screen && writes_global) screen_global(machine, op, &wave, access, true);

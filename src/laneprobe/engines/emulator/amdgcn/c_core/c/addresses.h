@@ -101,8 +101,7 @@ static bool at_pointers(const Machine *machine, const Wave *wave, const Op *op, 
 }
 
 /* The op for the memory that the whole cohort reaches. If its lanes go to several, this one declines. */
-static const Op *op_for_cohort(const Machine *machine, const Op *op) {
-    if (!op->in_scratch && !op->in_lds) return op;
+static __attribute__((noinline)) const Op *op_for_memory(const Machine *machine, const Op *op) {
     u64 any = 0, outside_scratch = 0, outside_lds = 0;
     for (i64 position = 0; position < machine->size && !(outside_scratch && outside_lds); position++) {
         const Wave wave = wave_at(machine, position);
@@ -120,6 +119,10 @@ static const Op *op_for_cohort(const Machine *machine, const Op *op) {
     }
     if (!outside_scratch && op->in_scratch) return op->in_scratch;
     return any && !outside_lds && op->in_lds ? op->in_lds : op;
+}
+
+INLINE const Op *op_for_cohort(const Machine *machine, const Op *op) {
+    return op->in_scratch || op->in_lds ? op_for_memory(machine, op) : op;
 }
 
 /* Finds the wave's first or second address. */

@@ -50,6 +50,12 @@ INLINE bool selects_sign(u32 selectors) {
     return (others - 0x01010101) & ~others & 0x80808080;
 }
 
+/* Each lane sends its value to the lane at its address. The last sender wins, and a lane with none gets 0. */
+static void send_lanes(u32 *results, const u32 *addresses, const u32 *values, u32 offset) {
+    fill_lanes(results, 0);
+    EACH_LANE results[(addresses[lane] + offset) / 4 % LANES] = values[lane];
+}
+
 /* The bit that `v_cmp_class` tests, for a value whose sign is the top bit of the word. */
 INLINE u32 float_class(u32 bits, int fraction_bits) {
     i32 magnitude = bits & ~SIGN, infinity = ~SIGN >> fraction_bits << fraction_bits;

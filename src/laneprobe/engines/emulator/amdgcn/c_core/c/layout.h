@@ -17,7 +17,7 @@ enum { UNUSED_PRESERVE, UNUSED_PAD, UNUSED_SEXT };
 enum { BUFFER, GLOBAL, GLOBAL_FROM_BASE, LDS, SCRATCH };
 enum { NO_GAP, SCRATCH_GAP };
 enum { LOAD, LOAD_TRANSPOSED, LOAD_TO_LDS, STORE, UPDATE };
-enum { ADD, ADD_FLOAT, SUBTRACT, MIN, MAX, AND, OR, XOR, SWAP, SWAP_IF_EQUAL };
+enum { ADD, ADD_FLOAT, ADD_HALVES, ADD_BFLOATS, SUBTRACT, MIN, MAX, AND, OR, XOR, SWAP, SWAP_IF_EQUAL };
 enum { F32, XF32, F16, BF16, BYTES, F64 };
 
 typedef struct {
@@ -36,7 +36,8 @@ typedef struct {
 } Result;
 
 typedef struct {
-    u8 sources[64]; /* 64 for a lane that has none */
+    u32 sources[64]; /* 64 for a lane that has none */
+    u32 rows[8];     /* for each eight lanes, the first of 16 that hold all their sources, or else 64 */
     u64 written;
     u32 reads_zero; /* otherwise a lane whose source is disabled is not written */
 } Shuffle;

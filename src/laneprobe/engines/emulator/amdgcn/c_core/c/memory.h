@@ -114,6 +114,13 @@ INLINE u64 operand_of(const Wave *wave, const Transfer *transfer, int which, u64
     return vector_at(wave, index)[lane] | (transfer->width == 8 ? (u64)vector_at(wave, index + 1)[lane] << 32 : 0);
 }
 
+/* Of the low 16 bits. A NaN in the cell keeps its payload. */
+INLINE u32 sum_of_halves(u32 old, u32 value) {
+    return is_nan(HALF_OF(old)) ? (u16)old | 0x200 : narrow_half(float_bits(HALF_OF(old) + HALF_OF(value)));
+}
+
+INLINE u32 sum_of_bfloats(u32 old, u32 value) { return narrow_bfloat(float_bits(as_float(old << 16) + as_float(value << 16))); }
+
 /* `swapped` is what a compare-and-swap stores. */
 INLINE u64 updated(u32 update, u32 width, bool is_signed, u64 old, u64 value, u64 swapped) {
     const u64 sign = (u64)is_signed << (8 * width - 1);
@@ -122,6 +129,8 @@ INLINE u64 updated(u32 update, u32 width, bool is_signed, u64 old, u64 value, u6
     case ADD_FLOAT:
         if (width == 4) return float_bits(as_float(old) + as_float(value));
         return double_bits(as_double(old) + as_double(value));
+    case ADD_HALVES: return sum_of_halves(old, value) | sum_of_halves(old >> 16, value >> 16) << 16;
+    case ADD_BFLOATS: return sum_of_bfloats(old, value) | sum_of_bfloats(old >> 16, value >> 16) << 16;
     case SUBTRACT: return old - value;
     case MIN: return (value ^ sign) < (old ^ sign) ? value : old;
     case MAX: return (value ^ sign) > (old ^ sign) ? value : old;
@@ -150,9 +159,10 @@ static void apply_updates(const Update *updates, u32 count, u32 how) {
     else apply_each(updates, count, how & 15, how >> 4 & 15, how >> 8);
 }
 
+/* A sum of halves may overflow, which its launch must hear of. */
 INLINE bool is_deferred(const Transfer *transfer, const Access *access) {
     return transfer->action == UPDATE && !transfer->returns && transfer->update != SWAP_IF_EQUAL &&
-           transfer->addressing < LDS && access->active && defers(access->region);
+           transfer->update != ADD_HALVES && transfer->addressing < LDS && access->active && defers(access->region);
 }
 
 static void defer_update(const Wave *wave, const Transfer *transfer, const Access *access) {
@@ -177,13 +187,15 @@ INLINE void before_global(const Access *access, u32 width, u32 direction) {
     }
 }
 
-static void update(const Wave *wave, const Op *op, const Access *access) {
+static void update(Machine *machine, const Wave *wave, const Op *op, const Access *access) {
     const Transfer *transfer = &op->transfer;
     u32 found[2][LANES] = {{0}};
     EACH_ACTIVE_LANE(access) {
         u8 *cell = access->start + access->offsets[lane];
         const u64 old = read_cell(cell, transfer->width), value = operand_of(wave, transfer, 0, lane);
         const u64 swapped = transfer->update == SWAP_IF_EQUAL ? operand_of(wave, transfer, 1, lane) : 0;
+        for (u32 shift = 0; transfer->update == ADD_HALVES && shift < 32; shift += 16)
+            machine->has_overflowed |= is_beyond(HALF_OF(old >> shift) + HALF_OF(value >> shift), HALF_LIMIT);
         found[0][lane] = old, found[1][lane] = old >> 32;
         write_cell(cell, transfer->width, updated(transfer->update, transfer->width, transfer->is_signed, old, value, swapped));
     }
@@ -197,10 +209,10 @@ static bool may_update(const Wave *wave, const Transfer *transfer, Access *acces
     if (transfer->returns && transfer->addressing < LDS) before_global(access, transfer->width, WRITES);
     EACH_ACTIVE_LANE(access) {
         wrong |= (access->inside + access->offsets[lane]) & (transfer->width - 1);
-        if (transfer->update == ADD_FLOAT) {
-            u64 value = operand_of(wave, transfer, 0, lane);
-            wrong |= transfer->width == 4 ? isnan(as_float(value)) : isnan(as_double(value));
-        }
+        const u64 value = operand_of(wave, transfer, 0, lane), infinity = transfer->update == ADD_HALVES ? 0x7C00 : 0x7F80;
+        if (transfer->update == ADD_FLOAT) wrong |= transfer->width == 4 ? isnan(as_float(value)) : isnan(as_double(value));
+        if (transfer->update == ADD_HALVES || transfer->update == ADD_BFLOATS)
+            wrong |= (value & 0x7FFF) > infinity || (value >> 16 & 0x7FFF) > infinity;
         if (transfer->returns) access->before[lane] = read_cell(access->start + access->offsets[lane], transfer->width);
     }
     return !wrong;

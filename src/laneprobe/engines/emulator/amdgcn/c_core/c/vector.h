@@ -39,16 +39,16 @@ INLINE u32 is_beyond(float value, float limit) { return (fabsf(value) >= limit) 
 #define DECLINE_IF(condition) declines |= WHEN_BUFFERED(condition)
 #define OF_LANE(source, other) WHEN_BUFFERED(LOW(source)[other])
 /* numpy's double may differ from ours in its last bits. Where that could change the float, numpy must decide. */
-#define APPROXIMATE(value)                                            \
-    const double close = (value);                                     \
-    const float below = close * (1 - 0x1p-46), above = close * (1 + 0x1p-46); \
-    FLOAT(below);                                                     \
+#define APPROXIMATE(value)                                                                                             \
+    const double close = (value);                                                                                      \
+    const float below = close * (1 - 0x1p-46), above = close * (1 + 0x1p-46);                                          \
+    FLOAT(below);                                                                                                      \
     DECLINE_IF(float_bits(below) ^ float_bits(above))
 #define WIDENED (as_float(format->values[a]) * scale_of(b))
 #define NARROWED(value) narrow_code(format, (value) / scale_of(c), in.mode & CLAMP_F16_OVERFLOW, table)
-#define NARROW_BOTH(low, high)                              \
-    R = NARROWED(low) | NARROWED(high) << format->bits; \
-    FLAG = is_beyond((low) / scale_of(c), format->limit) | is_beyond((high) / scale_of(c), format->limit); \
+#define NARROW_BOTH(low, high)                                                                                         \
+    R = NARROWED(low) | NARROWED(high) << format->bits;                                                                \
+    FLAG = is_beyond((low) / scale_of(c), format->limit) | is_beyond((high) / scale_of(c), format->limit);             \
     DECLINE_IF(is_nan(low) | is_nan(high) | is_nan(scale_of(c)))
 #define ANY_NAN ((x != x) | (y != y) | (z != z))
 #define MAYBE __attribute__((unused))
@@ -58,23 +58,23 @@ INLINE u32 is_beyond(float value, float limit) { return (fabsf(value) >= limit) 
 #define BUFFERED(...) FUNCTION(IN_BUFFER, __VA_ARGS__)
 #define SHORTCUT(...) FUNCTION(BEFORE_NEXT, __VA_ARGS__)
 enum { IN_PLACE, IN_BUFFER, BEFORE_NEXT };
-#define FUNCTION(kind, names, ...) \
-    static u32 NAMED(vector_, __LINE__)(const Operands *restrict given, const NarrowFormat *restrict format) {  \
-        enum { is_buffered = kind != IN_PLACE };                                                                         \
-        const Operands in = *given;                                                                              \
+#define FUNCTION(kind, names, ...)                                                                                     \
+    static u32 NAMED(vector_, __LINE__)(const Operands *restrict given, const NarrowFormat *restrict format) {         \
+        enum { is_buffered = kind != IN_PLACE };                                                                       \
+        const Operands in = *given;                                                                                    \
         MAYBE u32 declines = 0, table = in.table, *to_low = in.to_low, *to_high = in.to_high, *to_flags = in.to_flags; \
-        for (i64 wave = 0; wave < in.count; wave++, to_low += LANES, to_high += LANES, to_flags += LANES) {      \
-            MAYBE const u32 first_c = *LOW(2); \
-            INDEPENDENT EACH_LANE {                                                                              \
-                MAYBE u32 a = LOW(0)[lane], b = LOW(1)[lane], c = LOW(2)[lane], d = LOW(3)[lane];                \
-                MAYBE i32 sa = a, sb = b, sc = c;                                                                \
-                MAYBE float x = as_float(a), y = as_float(b), z = as_float(c);                                   \
-                MAYBE u64 A = JOIN_WORDS(0), B = JOIN_WORDS(1), C = JOIN_WORDS(2), wide;                         \
-                MAYBE double X = as_double(A), Y = as_double(B), Z = as_double(C);                               \
-                __VA_ARGS__;                                                                                     \
-            }                                                                                                    \
-        }                                                                                                        \
-        return declines;                                                                                         \
+        for (i64 wave = 0; wave < in.count; wave++, to_low += LANES, to_high += LANES, to_flags += LANES) {            \
+            MAYBE const u32 first_c = *LOW(2);                                                                         \
+            INDEPENDENT EACH_LANE {                                                                                    \
+                MAYBE u32 a = LOW(0)[lane], b = LOW(1)[lane], c = LOW(2)[lane], d = LOW(3)[lane];                      \
+                MAYBE i32 sa = a, sb = b, sc = c;                                                                      \
+                MAYBE float x = as_float(a), y = as_float(b), z = as_float(c);                                         \
+                MAYBE u64 A = JOIN_WORDS(0), B = JOIN_WORDS(1), C = JOIN_WORDS(2), wide;                               \
+                MAYBE double X = as_double(A), Y = as_double(B), Z = as_double(C);                                     \
+                __VA_ARGS__;                                                                                           \
+            }                                                                                                          \
+        }                                                                                                              \
+        return declines;                                                                                               \
     }
 #include "vector_opcodes.h"
 #undef FUNCTION
@@ -150,41 +150,37 @@ static i64 spread(const Wave *waves, const Source *source, Values *spare) {
 INLINE void fetch(const Wave *waves, const Source *source, Operands *in, u32 at, Values *spare) {
     const bool is_vector = source->file == VECTOR;
     const i64 count = is_vector ? waves->count : spread(waves, source, spare);
-    in->low[at] = is_vector ? vector_at(waves, source->index) : spare->low;
-    in->high[at] = is_vector ? in->low[at] + waves->register_words : spare->high;
-    in->steps[at] = count > 1 ? LANES : 0;
-    if (source->form == FLAGS || !is_modified(source)) return;
-    if (source->form == PAIR) in->high[at] = modified(waves, source, in->high[at], spare->high, count);
-    else in->low[at] = modified(waves, source, in->low[at], spare->low, count);
+    const u32 *low = is_vector ? vector_at(waves, source->index) : spare->low, *high = low;
+    if (source->form == PAIR) {
+        high = is_vector ? low + waves->register_words : spare->high;
+        if (is_modified(source)) high = modified(waves, source, high, spare->high, count);
+    } else if (source->form != FLAGS && is_modified(source)) high = low = modified(waves, source, low, spare->low, count);
+    in->low[at] = low, in->high[at] = high, in->steps[at] = count > 1 ? LANES : 0;
 }
 
 /* Fills `words` from other lanes of a register, and gives the lanes that take the instruction's result. */
 static u64 shuffle_lanes(const Wave *waves, const Shuffle *shuffle, u32 index, u32 *restrict words) {
-    const u32 *given = vector_at(waves, index);
+    const u32 *given = vector_at(waves, index), *sources = shuffle->sources;
     u64 served = ALL_LANES;
-    u32 sources[LANES], flags[LANES];
-    EACH_LANE sources[lane] = shuffle->sources[lane] % LANES, flags[lane] = -(shuffle->sources[lane] < LANES);
+    u32 flags[LANES];
     if (waves->exec != ALL_LANES) {
         served = 0;
-        EACH_LANE served |= (waves->exec >> sources[lane] & 1) << lane;
-        unpack_lanes(flags, served & pack_lanes(flags));
+        EACH_LANE served |= (waves->exec >> sources[lane] % LANES & 1) << lane;
     }
-    EACH_EIGHT {
-        const u32 *from = sources + lane, *row = given + (from[7] & ~15);
-        const Words8 picks = *(const Words8 *)from, kept = *(const Words8 *)(flags + lane), far = (picks ^ from[7]) & kept & ~15;
-        const bool is_in_one_row = is_zero(&far);
-        for (i64 at = 0; at < waves->count * LANES; at += LANES) {
-            Words8 *to = (Words8 *)(words + at + lane);
+    unpack_lanes(flags, served);
+    for (int lane = 0; lane < LANES; lane += 8) {
+        const Words8 picks = EIGHT(sources + lane), kept = EIGHT(flags + lane) & (Words8)(picks != LANES);
+        const u32 row = shuffle->rows[lane / 8];
+        i64 at = 0;
 #ifdef HAS_AVX2
-            if (is_in_one_row) {
-                const __m256 low = _mm256_permutevar8x32_ps(*(const Floats8 *)(row + at), (__m256i)picks);
-                const __m256 high = _mm256_permutevar8x32_ps(*(const Floats8 *)(row + at + 8), (__m256i)picks);
-                *to = (Words8)_mm256_blendv_ps(low, high, (__m256)(picks << 28)) & kept;
-                continue;
-            }
-#endif
-            _Pragma("GCC unroll 8") for (int each = 0; each < 8; each++) words[at + lane + each] = given[at + from[each]] & flags[lane + each];
+        for (; row < LANES && at < waves->count * LANES; at += LANES) {
+            const __m256 low = _mm256_permutevar8x32_ps((__m256)EIGHT(given + at + row), (__m256i)picks);
+            const __m256 high = _mm256_permutevar8x32_ps((__m256)EIGHT(given + at + row + 8), (__m256i)picks);
+            EIGHT(words + at + lane) = (Words8)_mm256_blendv_ps(low, high, (__m256)(picks << 28)) & kept;
         }
+#endif
+        for (; at < waves->count * LANES; at += LANES)
+            for (int each = 0; each < 8; each++) words[at + lane + each] = given[at + picks[each] % LANES] & kept[each];
     }
     return shuffle->written & waves->exec & (shuffle->reads_zero ? ALL_LANES : served);
 }
@@ -265,7 +261,8 @@ static i64 vector_alu(Machine *machine, const Op *op) {
         in.count = waves.count, in.mode = *scalar_at(&waves, MODE);
         if (op->shuffle) {
             lanes = shuffle_lanes(&waves, op->shuffle, op->sources[0].index, spare[0].low);
-            in.low[0] = modified(&waves, &op->sources[0], spare[0].low, spare[0].low, in.count), in.steps[0] = LANES;
+            in.high[0] = in.low[0] = modified(&waves, &op->sources[0], spare[0].low, spare[0].low, in.count);
+            in.steps[0] = LANES;
         }
         const bool is_direct = may_be_direct && lanes == ALL_LANES;
         bool overflows = false;

@@ -7,6 +7,7 @@ OPCODE("v_mov_b32 v_accvgpr_read_b32 v_accvgpr_write_b32 v_accvgpr_mov_b32", R =
 OPCODE("v_mov_b64", WIDE(A))
 OPCODE("v_cndmask_b32", R = (a & ~c) | (b & c))
 BUFFERED("ds_bpermute_b32", u32 from = (a + table) >> 2 & 63; R = OF_LANE(1, from) & -(in.exec >> from & 1))
+BUFFERED("ds_permute_b32", send_lanes(&R, LOW(0), LOW(1), table); DECLINE_IF(in.exec != ALL_LANES); lane = LANES)
 BUFFERED("swap_rows", R = !!(lane & table) == in.side ? a : OF_LANE(1, lane ^ table))
 
 OPCODE("v_add_u32 v_add_i32 v_add_u16 v_add_i16", R = a + b)
