@@ -218,7 +218,8 @@ def test_waves_that_go_together_may_overwrite_their_sources(waves):
         v_swap_b32 v6, v7; v_lshlrev_b64 v[9:10], 3, v[8:9]; v_add_co_u32 v11, s[30:31], v11, v12
         v_sub_f32 v13, -s20, v13; v_sub_f32 v14, |s24|, v14; v_cndmask_b32 v15, v15, v16, s[22:23]; v_exp_f32 v17, v17
         v_perm_b32 v18, v18, v19, s23; ds_bpermute_b32 v20, v21, v20; ds_permute_b32 v22, v23, v22
-        v_add_f32_dpp v24, v24, v24 row_shr:1; v_mov_b32_dpp v25, v25 wave_shr:1; v_mad_u64_u32 v[26:27], vcc, v27, v26, v[26:27]
+        v_add_f32_dpp v24, v24, v24 row_shr:1; v_mov_b32_dpp v25, v25 wave_shr:1
+        v_mad_u64_u32 v[26:27], vcc, v27, v26, v[26:27]
         s_add_u32 s20, s20, s21; s_and_b64 s[22:23], s[22:23], s[20:21]; s_lshl_b32 s24, s24, s22
         v_cmpx_lt_u32 vcc, v28, v29; v_add_u32 v28, s24, v28"""
     assert Comparison(code, has_any_mode=False).differences(state) == []
