@@ -9,6 +9,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from detected import detect_amdgcn
 from ptx_emulation import load_ptx, observe_ptx, run_ptx
 from support import laneprobe
 
@@ -225,6 +226,20 @@ def test_clusters_keep_their_events_on_threads(threaded, monkeypatch):
         return words.tolist(), rows.tobytes(), values.tobytes()
 
     assert events(1) == events(5) and threaded == [600]
+
+
+@pytest.mark.parametrize(("stride", "races"), [(512, False), (256, True)])
+def test_amds_groups_have_their_races_and_their_sums_on_threads(stride, races, threaded, monkeypatch):
+    def outcome(threads):
+        monkeypatch.setenv("LANEPROBE_THREADS", str(threads))
+        words, sums = np.arange(128 * 100, dtype=np.uint32), np.zeros(128, np.uint32)
+        body = f"""
+            s_mul_i32 s3, s2, {stride}; v_add_u32 v2, s3, v1; global_load_dword v3, v2, s[4:5]; s_waitcnt vmcnt(0);
+            v_mad_u32_u24 v3, v3, 3, s2; global_store_dword v2, v3, s[4:5]; global_atomic_add v1, v3, s[6:7] sc1;"""
+        faults = detect_amdgcn(body, words, sums, blocks=100)
+        return words.tolist(), sums.tolist(), [fault.locations for fault in faults]
+
+    assert (expected := outcome(1)) == outcome(5) and bool(expected[2]) == races and (races or threaded == [100])
 
 
 def test_ctrl_c_undoes_the_running_window_and_a_fork_can_use_threads(threaded, monkeypatch):
