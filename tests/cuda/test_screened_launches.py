@@ -6,6 +6,8 @@ import pytest
 from nvcc import USUAL, built, short, simulated_program
 from support import COUNTS, PROGRAMS, PYTHON, measure
 
+from laneprobe.engines.nvidia import fault_log
+
 
 def both_ways(folder, command, variables, analyzers=("Sanitize",)):
     """The run with screens, once its output and its records are seen to equal those of the run without."""
@@ -55,7 +57,9 @@ def test_kernels_with_known_counts_are_screened_beside_memory_analysis(is_real, 
 @pytest.mark.parametrize("is_real", [False, pytest.param(True, marks=pytest.mark.gpu)], ids=["simulated", "real"])
 def test_late_faults_of_cuda_kernels(is_real, request, tmp_path):
     if is_real:
-        done = both_ways(tmp_path, [built("late_faults.cu", options=(*USUAL, "-DWITH_GRAPH", "-DCLEAN_LAUNCHES=300"))], {})
+        done = both_ways(
+            tmp_path, [built("late_faults.cu", options=(*USUAL, "-DWITH_GRAPH", "-DCLEAN_LAUNCHES=300"))], {}
+        )
     else:
         command = simulated_program(request.getfixturevalue("mock"), "late_faults.cu")
         done = both_ways(tmp_path, command, request.getfixturevalue("simulating"))
@@ -67,3 +71,21 @@ def test_late_faults_of_cuda_kernels(is_real, request, tmp_path):
         ("exchange", "inf"): 1, ("exchange", "out-of-bounds"): 1, ("leaves_early", "nan"): 2,
         ("root", "nan"): 4 + 2 * is_real, ("root", "out-of-bounds"): 2,
     }  # fmt: skip
+
+
+def test_a_nan_that_does_not_come_again_leaves_its_launch_incomplete(mock, simulating, tmp_path):
+    command, variables = simulated_program(mock, "late_faults.cu"), simulating | {"UNREPEATABLE": "1"}
+    records = measure(tmp_path, ["Sanitize"], "--", *command, status=1, env=variables).records["Sanitize"]
+    assert [at for at, record in enumerate(records) if "was not traced" in (record["incomplete"] or "")] == [6, 10]
+
+
+def test_a_log_that_was_overwritten_says_so(monkeypatch):
+    memory = []
+    monkeypatch.setattr(fault_log, "LOG_RECORDS", 4)
+    monkeypatch.setattr(fault_log.cuda, "pin", memory.append)
+    monkeypatch.setattr(fault_log.cuda, "device_address", id)
+    log, launches = fault_log.FaultLog(), {}
+    for number in range(6):
+        memory[0].reshape(4, -1)[number % 4, :6] = number + 1, number // 2, 0, 10, number, 1
+    assert list(log.read_into(launches)) == [1, 1, 2, 2]
+    assert [(rows.has_lost, rows.table(1)[0][:2]) for rows in launches.values()] == [(True, [20, 3]), (False, [20, 5])]

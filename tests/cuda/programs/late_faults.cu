@@ -1,6 +1,6 @@
 // Kernels that run clean until they are screened, and then have faults. It prints a digest of all that they stored.
 #include <cstdio>
-#include <cstring>
+#include <cstdlib>
 
 #ifndef CLEAN_LAUNCHES
 #define CLEAN_LAUNCHES 6
@@ -31,6 +31,14 @@ __global__ void leaves_early(const float* in, float* out, int count) {
   out[blockIdx.x * BLOCK + threadIdx.x] = tile[count - 1 - threadIdx.x];
 }
 
+// A second run of its block finds in shared memory what the first has left there.
+__global__ void reads_before_writing(const float* in, float* out) {
+  __shared__ volatile float tile[BLOCK];
+  float divisor = tile[threadIdx.x];
+  tile[threadIdx.x] = 2;
+  out[threadIdx.x] = in[BLOCK + threadIdx.x] < 0 && divisor != 2 ? __int_as_float(0x7FC00000) : 1;
+}
+
 float *in, *out, *smaller;
 
 template <typename Launch> void run(float changed, Launch launch) {
@@ -57,6 +65,7 @@ template <typename Launch> void late(Launch launch) {
 
 int main() {
   cudaMalloc(&in, 4 * SIZE), cudaMalloc(&out, 4 * SIZE), cudaMalloc(&smaller, 4 * SIZE - 8);
+  if (getenv("UNREPEATABLE")) return late([] { reads_before_writing<<<1, BLOCK>>>(in, out); }), 0;
   late([] { exchange<<<2, BLOCK>>>(in, 0); });
   late([] { leaves_early<<<2, BLOCK>>>(in, out, 40); });
   late([] { root<true><<<2, BLOCK>>>(in, in, SIZE); });
