@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import cache, reduce
 from operator import getitem
 from typing import Any, NamedTuple
 
 from laneprobe.frontends.torch.outputs import note_input, watched
+from laneprobe.frontends.torch.values.histories import History, kept_in_python, packed, unpacked
 from laneprobe.frontends.torch.values.link import Link
 from laneprobe.frontends.triton.ir_text import VALUE, source_stage
 from laneprobe.frontends.triton.views import allowed_view, foreign_strides, view_of
@@ -32,29 +32,13 @@ _PASSING_ON = ("arith.", "tt.addptr", "tt.splat", "tt.broadcast", "tt.expand_dim
 _REGION_ARGUMENT = re.compile(r"(%[\w.$-]+) = ")
 
 
-@dataclass(slots=True)
-class _History:
-    previous: EarlierLaunch | None = None
-    writer: EarlierLaunch | None = None
-    version: int = 0
-    """PyTorch's count of its own writes to the tensor until `writer`."""
-
-
-def history_of(storage: Any) -> _History:
-    """It is an attribute of the storage, since a table of weak references costs several times as much."""
-    history: _History | None = getattr(storage, "_laneprobe_history", None)
-    if history is None:
-        history = storage._laneprobe_history = _History()
-    return history
-
-
 class HeldTensor(NamedTuple):
     """An argument, with what keeps its storage alive. For the time of a launch only."""
 
     argument: Argument
     storage: Any = None
     version: int = 0
-    history: _History | None = None
+    history: History | None = None
     tensor: Any = None
     """PyTorch's, unless a descriptor stands between it and the kernel."""
     is_part: bool = False
@@ -90,14 +74,14 @@ def pointer_parameters(kernel: Any, with_tensor_maps: bool = False) -> Iterator[
 def note_launch(
     given: Iterable[HeldTensor | None], written: Iterable[HeldTensor | None], launch: EarlierLaunch | None
 ) -> None:
-    read, changed = [], []
+    read, changed, word = [], [], packed(launch)
     for held in given:
         if held and held.history:
-            held.history.previous = launch
+            held.history.previous = word
             read.append(held.storage)
     for held in written:
         if held and held.history:
-            held.history.writer, held.history.version = launch, held.version
+            held.history.writer, held.history.version = word, held.version
             changed.append(held.storage)
     if Link.observer and launch and not mode.trial:
         Link.observer.note_launch(launch.dispatch, read, changed)
@@ -107,14 +91,14 @@ def hold(name: str, value: Any, may_wrap: bool = True) -> HeldTensor | None:
     """Describes a tensor, a reinterpreted tensor, a tensor descriptor, or any object with `data_ptr` and `nbytes`."""
     if hasattr(value, "untyped_storage"):
         storage, version = value.untyped_storage(), 0 if value.is_inference() else value._version
-        start, history = storage.data_ptr(), history_of(storage)
+        start, history = storage.data_ptr(), (Link.observer.history_of if Link.observer else kept_in_python)(storage)
         # An autotuner's trial is undone, so it is no part of the history.
-        history = replace(history) if mode.trial else history
+        history = History.from_buffer_copy(history) if mode.trial else history
         about = _dtype_name(value.dtype), tuple(value.shape), value.element_size(), value.data_ptr()
-        known = history.writer if history.version == version else None
+        earlier = unpacked(history.writer if history.version == version else 0), unpacked(history.previous)
         strides = None if value.is_contiguous() else tuple(value.stride())
         size = storage.nbytes()
-        argument = Argument(name, *about, start, start + size, known, history.previous, strides, may_wrap)
+        argument = Argument(name, *about, start, start + size, *earlier, strides, may_wrap)
         if watched:
             argument = argument._replace(left_by=note_input(storage))
         return HeldTensor(argument, storage, version, history, value, strides is not None or value.nbytes != size)

@@ -1,79 +1,70 @@
-"""A warm launch's tensors under Sanitize. Its key holds their layouts, and only a fault has them described."""
+"""A warm launch's tensors under Sanitize. Its key holds their layouts, and only a fault has them described.
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import reduce
+The observer of PyTorch's operations reads the tensors, in `c/launches.h`. Without it, no checked launch is warm.
+"""
+
+import struct
+from collections.abc import Callable, Collection, Hashable, Sequence
+from functools import partial, reduce
 from operator import getitem
 from types import MethodType
 from typing import Any
 
-from laneprobe.frontends.torch.values.link import Link
-from laneprobe.frontends.triton.tensor_arguments import Pointers, history_of
-from laneprobe.measurements.faults import Argument, EarlierLaunch
+from laneprobe.engines.base import FindArguments
+from laneprobe.frontends.torch.values.histories import NAME_BITS, name_number, unpacked
+from laneprobe.frontends.torch.values.link import LaunchListener
+from laneprobe.frontends.triton.tensor_arguments import Pointers
+from laneprobe.measurements.faults import Argument
 
-Storages = list[tuple[Any, int, int]]
-"""For each pointer: its tensor's storage, the start of that, and PyTorch's count of writes to the tensor."""
-Describe = Callable[[Sequence[Any]], list[Argument]]
+Tensors = tuple[Any, ...]
 
 
 class LayoutReader:
     """Launches with equal layouts have equal `Argument`s, but for the storages' addresses and histories."""
 
-    def __init__(self, pointers: Pointers) -> None:
-        self._name, self._strides = pointers.kernel_name, pointers.strides if pointers.has_views else ()
-        self._paths = [(pointer.path[0], pointer.path[1:]) for pointer in pointers.parameters]
+    def __init__(self, pointers: Pointers, observer: LaunchListener) -> None:
+        self._name, self._observer = name_number(pointers.kernel_name), observer
+        self._strides = pointers.strides if pointers.has_views else ()
+        self._paths = [pointer.path for pointer in pointers.parameters]
 
-    def read(self, values: Sequence[Any], key: list[Hashable]) -> Storages:
-        """Adds the layouts to a key. Raises `AttributeError` if a pointer is no tensor of PyTorch's."""
-        storages, starts = [], []
-        for at, within in self._paths:
-            tensor = reduce(getitem, within, values[at]) if within else values[at]
-            storage = tensor.untyped_storage()
-            starts.append(start := storage.data_ptr())
-            storages.append((storage, start, 0 if tensor.is_inference() else tensor._version))
-            key += starts.index(start), tensor.data_ptr() - start, storage.nbytes()
-            key += tensor.dtype, tensor.shape, tensor.stride()
-            if self._strides:
-                # With such arguments, a view may stand for the tensor that it was taken from.
-                base = tensor._base
-                key.append(None if base is None else (base.data_ptr() - start, base.dtype, base.shape, base.stride()))
-        for at in self._strides:
-            key.append(values[at] if isinstance(values[at], int) else None)
-        return storages
+    def read(self, values: Sequence[Any], key: list[Hashable]) -> Tensors:
+        """Adds the layouts to a key. Raises `TypeError` if a pointer is no plain tensor of PyTorch's."""
+        tensors = tuple([reduce(getitem, path, values) for path in self._paths])
+        key.append(self._observer.read_layouts(tensors))
+        if self._strides:
+            # With such arguments, a view may stand for the tensor that it was taken from.
+            bases = tuple([tensor if tensor._base is None else tensor._base for tensor in tensors])
+            key += (
+                self._observer.read_layouts(bases),
+                *(values[at] for at in self._strides if isinstance(values[at], int)),
+            )
+        return tensors
 
-    def note_launch(
-        self, dispatch: int, storages: Storages, written: Sequence[int], describe: Describe
-    ) -> Callable[[], list[Argument]]:
-        """Adds the launch to its storages' histories, and gives what describes its arguments as they were before.
+    def noter(self, first: Sequence[Argument], written: Collection[int]) -> Callable[[int, Tensors], FindArguments]:
+        """For launches with the layouts of these arguments: what adds one to its storages' histories.
 
-        `describe` is `described` for a launch with the same layouts. The result holds no tensor.
+        That gives what describes the launch's arguments as they were before, and holds no tensor.
         """
-        launch, histories, before = EarlierLaunch(self._name, dispatch), [], list[Any]()
-        for storage, start, version in storages:
-            histories.append(history := history_of(storage))
-            before += start, history.writer if history.version == version else None, history.previous
-        for history in histories:
-            history.previous = launch
-        for slot in written:
-            histories[slot].writer, histories[slot].version = launch, storages[slot][2]
-        if Link.observer:
-            Link.observer.note_launch(dispatch, [own[0] for own in storages], [storages[slot][0] for slot in written])
+        name, note_tensors, describe = self._name, self._observer.note_tensors, partial(_described, first)
+        is_written = bytes(slot in written for slot in range(len(first)))
         # Thousands are kept, and a `partial` would give the garbage collector three times the objects.
-        return MethodType(describe, tuple(before))
+        return lambda dispatch, tensors: MethodType(
+            describe, note_tensors(tensors, is_written, dispatch << NAME_BITS | name)
+        )
 
 
-def described(first: Sequence[Argument], before: Sequence[Any]) -> list[Argument]:
-    """One launch's arguments, with another's start, writer and previous launch for each."""
-    return list(map(_moved, first, before[::3], before[1::3], before[2::3]))
+def _described(first: Sequence[Argument], before: bytes) -> list[Argument]:
+    return [_moved(argument, *words) for argument, words in zip(first, struct.iter_unpack("3Q", before), strict=True)]
 
 
-def _moved(argument: Argument, start: int, writer: EarlierLaunch | None, previous: EarlierLaunch | None) -> Argument:
+def _moved(argument: Argument, start: int, writer: int, previous: int) -> Argument:
     distance, view = start - argument.start, argument.view
     return argument._replace(
         address=argument.address + distance,
         start=start,
         end=argument.end + distance,
-        writer=writer,
-        previous=previous,
+        writer=unpacked(writer),
+        previous=unpacked(previous),
         view=view and view._replace(start=view.start + distance),
         siblings=tuple((name, own._replace(start=own.start + distance)) for name, own in argument.siblings),
     )

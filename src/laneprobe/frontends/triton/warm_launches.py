@@ -17,8 +17,9 @@ from weakref import WeakSet
 from laneprobe import notes
 from laneprobe.engines.base import TICKET_MASK, InstrumentedKernel, Launch, ScreenedLaunch
 from laneprobe.errors import LaneprobeError
+from laneprobe.frontends.torch.values.link import Link
 from laneprobe.frontends.triton.tensor_arguments import Pointers
-from laneprobe.frontends.triton.tensor_layouts import LayoutReader, Storages, described
+from laneprobe.frontends.triton.tensor_layouts import LayoutReader, Tensors
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.recording.recorder import Recorder
 from laneprobe.session.modes import mode
@@ -43,7 +44,7 @@ class _Entry(NamedTuple):
     """Records a launch, and gives its dispatch."""
     start: Start
     run: Callable[[Start, Values, int, Any], None] | None = None
-    """Takes the dispatch and the storages too. Without it, the kernel needs only to be started."""
+    """Takes the dispatch and the tensors too. Without it, the kernel needs only to be started."""
 
 
 def argument_reader(
@@ -89,7 +90,7 @@ class WarmLaunches:
     ) -> None:
         self._session, self._ranges_matter = session, session.watch.matters
         self._reader_for = partial(argument_reader, signature, encode)
-        self._layouts = LayoutReader(pointers) if Metrics.FAULTS in session.metrics else None
+        self._layouts = LayoutReader(pointers, Link.observer) if Link.observer else None
         self._table: _Table | None = None
         _all.add(self)
 
@@ -102,7 +103,7 @@ class WarmLaunches:
             return False
         try:
             key = table.read(values)
-            storages = self._layouts and self._layouts.read(values, key)
+            tensors = self._layouts and self._layouts.read(values, key)
             number, start, run = table.entries[(where, *key)]
         except Exception:
             # The key is new, or a value is not what it was. The session takes both.
@@ -119,7 +120,7 @@ class WarmLaunches:
             session.recorder.ranges(dispatch, ranges)
         try:
             if run:
-                run(start, values, dispatch, storages)
+                run(start, values, dispatch, tensors)
             else:
                 start(0, values)
         except LaneprobeError as error:
@@ -157,8 +158,9 @@ class WarmLaunches:
 
     def _entry(self, launch: Launch, kernel: InstrumentedKernel, starter: Callable[[int], Start]) -> _Entry | None:
         recorder = self._session.recorder
-        if self._layouts:
-            return launch.screened and _screened_entry(launch, launch.screened, self._layouts, recorder, starter)
+        if Metrics.FAULTS in self._session.metrics:
+            screened, layouts = launch.screened, self._layouts
+            return _screened_entry(launch, screened, layouts, recorder, starter) if screened and layouts else None
         if (known := launch.known) and not known.function:
             return _Entry(recorder.follower(known.first), starter(0))
         if path := kernel.fast_path(launch):
@@ -174,13 +176,11 @@ class WarmLaunches:
 def _screened_entry(
     launch: Launch, screened: ScreenedLaunch, layouts: LayoutReader, recorder: Recorder, starter: Callable[[int], Start]
 ) -> _Entry:
-    word, expect, first = screened.word, screened.expect, [*filter(None, screened.arguments)]
-    # The slots after the parameters' are no tensors.
-    written = [slot for slot in screened.written if slot < len(first)]
-    describe = partial(described, first)
+    word, expect = screened.word, screened.expect
+    note = layouts.noter([*filter(None, screened.arguments)], screened.written)
 
-    def run(start: Start, values: Values, dispatch: int, storages: Storages) -> None:
-        expect(ticket := dispatch & TICKET_MASK, dispatch, layouts.note_launch(dispatch, storages, written, describe))
+    def run(start: Start, values: Values, dispatch: int, tensors: Tensors) -> None:
+        expect(ticket := dispatch & TICKET_MASK, dispatch, note(dispatch, tensors))
         start(word + ticket, values)
 
     number, start = partial(recorder.again, screened.like, 0, launch.kernel), starter(screened.function)
@@ -188,12 +188,12 @@ def _screened_entry(
         return _Entry(number, start, run)
     follow = starter(screened.follower)
 
-    def run_both(start: Start, values: Values, dispatch: int, storages: Storages) -> None:
+    def run_both(start: Start, values: Values, dispatch: int, tensors: Tensors) -> None:
         def start_both(workspace: int) -> None:
             start(word, values)
             follow(workspace, values)
 
-        check(dispatch, layouts.note_launch(dispatch, storages, written, describe)(), start_both)
+        check(dispatch, note(dispatch, tensors)(), start_both)
 
     return _Entry(number, start, run_both)
 

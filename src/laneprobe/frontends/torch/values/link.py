@@ -1,14 +1,19 @@
 """Joins the observer of PyTorch's operations and the session of Triton's launches. Either may be missing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from laneprobe.frontends.patches import patch
+from laneprobe.frontends.torch.values.histories import History
 from laneprobe.measurements.faults import Fault
 from laneprobe.session.session import Session
 
 
 class LaunchListener(Protocol):
+    read_layouts: Callable[[tuple[Any, ...]], bytes]
+    note_tensors: Callable[[tuple[Any, ...], bytes, int], bytes]
+
+    def history_of(self, storage: Any) -> History: ...
     def pause_on_host(self, is_paused: bool, /) -> int: ...
     def read_by_host(self, tensor: Any) -> None: ...
     def note_launch(self, dispatch: int, given: Sequence[Any], written: Sequence[Any]) -> None: ...

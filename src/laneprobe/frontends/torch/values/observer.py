@@ -9,7 +9,7 @@ import threading
 from array import array
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from ctypes import byref, c_char_p, c_uint64, py_object
+from ctypes import byref, c_char_p, c_uint64, c_void_p, py_object
 from functools import cache, cached_property, partial
 from pathlib import Path
 from types import CodeType
@@ -24,6 +24,7 @@ from laneprobe.frontends.torch import outputs
 from laneprobe.frontends.torch.operator_reads import reads_of
 from laneprobe.frontends.torch.unwritten import UnwrittenReads
 from laneprobe.frontends.torch.values import gpus, records, stacks
+from laneprobe.frontends.torch.values.histories import History
 from laneprobe.frontends.torch.values.lineage import Lineage
 from laneprobe.frontends.torch.values.link import Link
 from laneprobe.frontends.torch.values.operators import Rule, rules_of
@@ -70,6 +71,10 @@ def _library(cache_folder: Path) -> ctypes.PyDLL:
     ]
     library = ctypes.PyDLL(load_c(Path(__file__).parent / "c" / "observer.cpp", cache_folder, options)._name)
     library.laneprobe_next_record.restype = c_char_p
+    library.laneprobe_history.restype, library.laneprobe_history.argtypes = c_void_p, [c_void_p]
+    library.laneprobe_read_layouts.restype = library.laneprobe_note_tensors.restype = py_object
+    library.laneprobe_read_layouts.argtypes = [py_object, py_object]
+    library.laneprobe_note_tensors.argtypes = [py_object, py_object, c_char_p, c_uint64]
     return library
 
 
@@ -88,6 +93,8 @@ class Observer:
         self._is_on_gpus, self._is_open = not settings.is_emulated, True
         self._unwritten = UnwrittenReads(stacks.current_location, settings.is_emulated)
         self.read_by_host = self._unwritten.read_by_host
+        self.read_layouts: Callable[..., bytes] = partial(library.laneprobe_read_layouts, torch.Tensor)
+        self.note_tensors: Callable[..., bytes] = partial(library.laneprobe_note_tensors, torch.Tensor)
         self._ranges: dict[tuple[str, ...], int] = {(): 0}
         self._devices: set[int] = set()
         self._start()
@@ -172,6 +179,10 @@ class Observer:
             raise stop.with_traceback(None)
 
     # What the Triton frontend tells.
+
+    def history_of(self, storage: Any) -> History:
+        """It lasts as long as the storage."""
+        return History.from_address(self._library.laneprobe_history(storage._cdata))
 
     def note_launch(self, dispatch: int, given: Sequence[Any], written: Sequence[Any]) -> None:
         """Notes the storages of a checked launch."""

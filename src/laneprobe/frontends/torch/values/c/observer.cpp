@@ -37,6 +37,7 @@ enum Rule {
 #include "scanner.h"
 #include "records.h"
 #include "listener.h"
+#include "launches.h"
 
 enum { FORWARDS = 1 << 18, SMALL_BYTES = 1 << 18 };
 
@@ -47,7 +48,6 @@ static at::CallbackHandle callback;
 static std::atomic<bool> is_open, has_stated[COVERAGES], has_asked[MOST_DEVICES];
 static auto &operators = *new std::unordered_map<std::string, Operator>;
 static Forward forwards[FORWARDS];
-static Word latest_launch;  // Its serial number.
 
 // The node of the backward pass that a thread is in, or was in last: its gradients are summed after it has returned.
 struct Node {
@@ -361,24 +361,6 @@ void laneprobe_add_gpu(int device, const Gpu *gpu) {
 }
 
 Word laneprobe_posted_bytes() { return SLOTS * sizeof(Slot); }
-
-// Notes a checked kernel's launch. It writes to the storages that follow the first `reads`.
-void laneprobe_note_launch(Word dispatch, c10::StorageImpl **given, int count, int reads) {
-    std::unique_ptr<Record> record(new Record{Record::LAUNCH, dispatch});
-    std::lock_guard guard(lock);
-    latest_launch = ++serials;
-    for (int at = 0; at < count; at++) {
-        const c10::DataPtr &memory = given[at]->_mutable_data_ptr_no_checks();
-        Tensor tensor{
-            "", -1, at < reads ? READ : WRITTEN, c10::kByte, memory.device(), nullptr, (const char *)memory.get()};
-        Storage &storage = *(tensor.storage = storage_of(given[at]));
-        if (at >= reads)
-            storage.unwritten = 0, storage.writer = dispatch, storage.maker = "", storage.written_at = latest_launch;
-        (at < reads ? record->inputs : record->outputs).push_back(std::move(tensor));
-    }
-    waiting.push_back(std::move(record));
-    advance();
-}
 
 // The JSON of the next record that is ready, or null. It lasts until the next call.
 const char *laneprobe_next_record() {

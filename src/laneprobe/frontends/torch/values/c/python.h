@@ -11,6 +11,12 @@ void Py_IncRef(void *), Py_DecRef(void *);
 void *PyObject_CallFunction(void *, const char *, ...);
 long PyLong_AsLong(void *);
 void PyErr_Fetch(void **, void **, void **), PyErr_Restore(void *, void *, void *);
+long PyTuple_Size(void *);
+void *PyTuple_GetItem(void *, long), *PyObject_GetAttr(void *, void *), *PyLong_AsVoidPtr(void *);
+void *PyUnicode_InternFromString(const char *), *PyBytes_FromStringAndSize(const char *, long);
+int PyObject_IsInstance(void *, void *);
+void PyErr_SetString(void *, const char *);
+extern void *PyExc_TypeError;
 int Py_AddPendingCall(int (*)(void *), void *);
 }
 

@@ -1,6 +1,11 @@
 // What the observer keeps of a tensor and of its storage. It keeps neither alive.
 
-// `lock` guards all that changes in it.
+// histories.py explains it. The GIL guards it.
+struct History {
+    Word previous, writer, version;
+};
+
+// `lock` guards all else that changes in it.
 struct Storage {
     c10::weak_intrusive_ptr<c10::StorageImpl> reference;
     Word number;  // The serial number at which it was first seen.
@@ -10,6 +15,7 @@ struct Storage {
     Word writer = 0;  // The dispatch that last wrote to it, unless an operation has since.
     Word written_at = 0;  // The serial number at that time.
     const char *maker = "";  // The operator that last wrote to it.
+    History history = {};
 };
 
 enum Use { READ = 1, WRITTEN = 2 };
