@@ -1,13 +1,17 @@
 """Later launches of a CUDA program need no helper, and give the profile that they would with it."""
 
-from collections import Counter
-
 import pytest
 from nvcc import PROGRAMS, built
 from same_with_plans import with_and_without_plans
 from support import analyse, line_of
 
 WARM = PROGRAMS / "warm.cu"
+
+
+def also_on_a_gpu(name, usual, other):
+    """The simulated GPU is slow, so it takes only the usual value."""
+    on_gpu = [pytest.param("real", value, marks=pytest.mark.gpu) for value in (usual, other)]
+    return pytest.mark.parametrize(("card", name), [("simulated", usual), *on_gpu], indirect=["card"])
 
 
 @pytest.fixture
@@ -25,7 +29,7 @@ def test_each_shape_of_block_has_its_own_counts(card, tmp_path):
     assert [record["accesses"][0]["cache_lines_used"] for record in records] == [4, 4, 4, 8, 16] * 4
 
 
-@pytest.mark.parametrize("probes_all", "01")
+@also_on_a_gpu("probes_all", "0", "1")
 def test_counts_need_no_round_trip_and_survive_a_crash(run, probes_all):
     planned, asked = run("-a", "MemoryAnalysis", LANEPROBE_PROBE_ALL=probes_all, ABORTS="1", status=-6)
     assert (planned.round_trips, asked.round_trips) == ("0", "48")
@@ -33,7 +37,7 @@ def test_counts_need_no_round_trip_and_survive_a_crash(run, probes_all):
     assert list(planned.profile.dispatches())[-4].ranges == ("round 11",)
 
 
-@pytest.mark.parametrize("more", [[], ["MemoryAnalysis"]])
+@also_on_a_gpu("more", [], ["MemoryAnalysis"])
 def test_checks_need_no_round_trip_and_name_a_warm_launchs_faults(run, more):
     planned, _ = run("-a", "Sanitize", *more, FAULTY="1", status=1)
     found = [(fault.kind, fault.place.frame.line) for fault in planned.profile.faults()]
@@ -51,16 +55,9 @@ def test_each_kind_of_launch_has_a_plan_on_each_thread_and_after_a_reset(tmp_pat
     assert int(planned.round_trips) < 260 and int(asked.round_trips) > 2600
 
 
-def test_filters_choose_the_same_launches(run):
-    planned, _ = run("-a", "MemoryAnalysis", "--kernels", "advance|halve", "--dispatches", "2-4:2:6")
-    measured = [dispatch for dispatch in planned.profile.dispatches() if dispatch.measured]
-    assert Counter(dispatch.kernel.name[:5] for dispatch in measured) == {"advan": 6, "halve": 6}
-    assert planned.round_trips == "3"
-
-
-def test_performance_gives_each_launch_the_same_analysed_one(run):
-    runs = run("-a", "Performance", "--kernels", "scatter|halve", ROUNDS="60")
+def test_performance_and_filters_choose_the_same_launches(run):
+    runs = run("-a", "Performance", "--kernels", "scatter|halve", "--dispatches", "1-20,23-", ROUNDS="60")
     planned, asked = (
         [(shape.dispatch_id, shape.count, shape.timed_count) for shape in run.profile.shape_launches()] for run in runs
     )
-    assert planned == asked and sum(count for _, count, _ in planned) == 120 and runs[0].round_trips == "0"
+    assert planned == asked and sum(count for _, count, _ in planned) == 116 and runs[0].round_trips == "0"

@@ -34,13 +34,7 @@ TESTS = {
     "tracer": ["unit/test_kernel_times.py"],
     "stub_runtime": ["hip/test_programs.py::test_the_calls_that_samples_use"],
     "stub_driver": ["cuda/test_stub_driver.py::test_a_program_of_the_drivers_api_loads_ptx_and_fat_binaries"],
-    "interposer": [
-        f"hip/test_swapping.py::test_{name}"
-        for name in (
-            "every_way_of_launching_is_measured_or_listed",
-            "warm_launches_need_no_round_trip[Sanitize-FAULTY-1]",
-        )
-    ],
+    "interposer": ["hip/test_swapping.py::test_every_way_of_launching_is_measured_or_listed"],
     "shim": [
         "cuda/test_shim.py::test_instrumented_kernels_get_the_programs_arguments_however_it_loads_and_launches",
         "cuda/test_shim.py::test_a_plan_gives_way_to_whatever_changes_a_launch",

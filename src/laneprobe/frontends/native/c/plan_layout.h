@@ -24,7 +24,7 @@ typedef struct {
   const u8 *mask;      /* The bits of the arguments that are in the key. */
   u64 parameter_count, pointer_count, argument_bytes;
   u64 keys_grid, keys_ranges, keys_pointers;
-  u64 keys_scales; /* The key has the power of two of each number. It yields to a key of any other form. */
+  u64 keys_scales; /* The key has the power of two of each number. It yields to one that has the numbers themselves. */
 } KeyForm;
 
 typedef struct {

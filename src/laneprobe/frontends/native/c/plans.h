@@ -222,7 +222,7 @@ static const Plan *find_plan(const struct launch *launch, const KeyForm **found_
     if (!read_arguments(launch, form)) continue;
     key_of_plan(launch, form);
     if (!(plan = (const Plan *)key_value())) continue;
-    has_closer |= !form->keys_scales;
+    has_closer |= form->keys_pointers == POINTERS_EXACT && !form->keys_scales;
     if (is_spent(plan)) continue;
     *found_form = form;
     if (!form->keys_scales) return plan;
