@@ -178,7 +178,7 @@ static int copy_box(Copy *copy) {
         if (loads && inside) memcpy(part, global, inside);
         if (loads && map.type >= AS_TF32) round_to_tf32((u32 *)part, inside / 4);
         for (u32 at = 0; at < row_bytes; at += CHUNK) {
-            const u32 chunk = swizzled(shared_address + row * pitch + at, span, 0);
+            const u32 chunk = SWIZZLED((u32)(shared_address + row * pitch + at), (u32)span, 0);
             u8 *place = shared + (chunk - shared_address), *own = (u8 *)line + at;
             memcpy(loads ? place : own, loads ? own : place, CHUNK);
             if (row_bytes < pitch) report_range(warp, SHARED, chunk, CHUNK);

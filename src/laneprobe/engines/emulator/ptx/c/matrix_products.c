@@ -108,31 +108,30 @@ static int read_lines(Warp *warp, SharedMatrix matrix, u32 lines, u32 half, u32 
                       u32 words[restrict 8][WORDS]) {
     const u8 *shared = warp->block->shared;
     const u32 last = warp->launch->shared_end - CHUNK;
-    const u8 *chunks[2][8];
+    Words8 addresses[2];
     for (int tile = 0; tile < 2; tile++) {
-        const u32 first = tile_address(&matrix, lines, 2 * half + tile);
-        for (int at = 0; at < 8; at++) {
-            const u32 address = swizzled(first + at * matrix.span, matrix.span, matrix.base_offset) & 0x3FFFF;
-            if (address > last)
-                return resolve_bytes(warp, -1, SHARED, own_shared(warp) + address, CHUNK, READS, (u8 **)chunks);
-            if (reported >> at & 1) observe_range(&warp->origin, SHARED_SPACE, address, CHUNK);
-            chunks[tile][at] = shared + address;
+        const Words8 plain = tile_address(&matrix, lines, 2 * half + tile) + (Words8){0, 1, 2, 3, 4, 5, 6, 7} * matrix.span;
+        const Words8 outside = (Words8)((addresses[tile] = SWIZZLED(plain, matrix.span, matrix.base_offset) & 0x3FFFF) > last);
+        for (int at = 0; (reported || !is_zero(&outside)) && at < 8; at++) {
+            if (outside[at]) return resolve_bytes(warp, -1, SHARED, own_shared(warp) + addresses[tile][at], CHUNK, READS, (u8 **)&shared);
+            if (reported >> at & 1) observe_range(&warp->origin, SHARED_SPACE, addresses[tile][at], CHUNK);
         }
     }
-    for (int at = 0; !matrix.is_transposed && at < 8; at++)
-        memcpy(words[at], chunks[0][at], CHUNK), memcpy(words[at] + 4, chunks[1][at], CHUNK);
-    for (int tile = 0; matrix.is_transposed && tile < 2; tile++) {
-        // A word takes the same element of two chunks.
-        typedef u16 Chunk __attribute__((vector_size(CHUNK), may_alias, aligned(2)));
-        Words8 pairs[4];
-        EACH_OF_FOUR {
-            const Chunk low = *(const Chunk *)chunks[tile][2 * at], high = *(const Chunk *)chunks[tile][2 * at + 1];
-            pairs[at] = __builtin_convertvector(low, Words8) | __builtin_convertvector(high, Words8) << 16;
-        }
-        transpose_halves(pairs);
-        EACH_OF_FOUR memcpy(&words[at][4 * tile], &pairs[at], CHUNK);
-        EACH_OF_FOUR memcpy(&words[at + 4][4 * tile], (u32 *)&pairs[at] + 4, CHUNK);
+#define CHUNK_AT(tile, at) (*(const Quad *)(shared + addresses[tile][at]))
+    if (!matrix.is_transposed) {
+        _Pragma("GCC unroll 8") for (int at = 0; at < 8; at++) EIGHT(words[at]) = (Words8)(Quads2){CHUNK_AT(0, at), CHUNK_AT(1, at)};
+        return NEXT;
     }
+    // A word takes the same element of two chunks. The even lines' are in the low halves of the chunks' words.
+    Words8 even[4], odd[4];
+    EACH_OF_FOUR {
+        const Words8 low = (Words8)(Quads2){CHUNK_AT(0, 2 * at), CHUNK_AT(1, 2 * at)};
+        const Words8 high = (Words8)(Quads2){CHUNK_AT(0, 2 * at + 1), CHUNK_AT(1, 2 * at + 1)};
+        even[at] = (low & 0xFFFF) | high << 16, odd[at] = low >> 16 | (high & 0xFFFF0000);
+    }
+#undef CHUNK_AT
+    transpose_halves(even), transpose_halves(odd);
+    EACH_OF_FOUR EIGHT(words[2 * at]) = even[at], EIGHT(words[2 * at + 1]) = odd[at];
     return NEXT;
 }
 

@@ -10,6 +10,7 @@ enum { MODEL, CONDITION = 2, ID, COUNT, OWN };
 enum { ADDRESS = OWN, RULE = ADDRESS + ADDRESS_OPERANDS, SHARED_SITE = RULE + 2, USED_LANES, ALIGNMENT, SIZE, ELEMENT, VALUES };
 /* Lanes that lie within this distance of the first are counted as they are. */
 enum { NEAR = 1 << 29 };
+enum { PAGE = 4096 };
 
 #define POINTER(type, index) ((type *)((u32)NUMBER(index) | (uintptr_t)(u32)NUMBER((index) + 1) << 32))
 #define UNIFORM(index) (OPERAND(u32, index)[__builtin_ctz(lanes)])
@@ -82,7 +83,8 @@ static bool report_in_one_region(Warp *warp, const Op *op, const u64 *addresses,
             EIGHT(offsets + lane) = NEAR + ((low - NEAR) & mask), outside |= (high | (Words8)(low - lowest >= span)) & mask;
         }
         if (!is_zero(&outside)) return false;
-        if (offsets[1] - offsets[0] + 4096 > 8192) EACH_LANE __builtin_prefetch(region->data + inside + offsets[lane] - NEAR);
+        /* Scattered lanes miss the host's caches, and can do so while their cost is worked out. */
+        if (offsets[1] - offsets[0] + PAGE > 2 * PAGE) EACH_LANE __builtin_prefetch(region->data + (inside + offsets[lane] - NEAR));
     }
     const LaneOffsets placed = {offsets, region->device_address + inside - NEAR, region->counted ? lanes : 0, NULL};
     report(warp, op, GLOBAL_SPACE, POINTER(Event, MODEL)->site, &placed);

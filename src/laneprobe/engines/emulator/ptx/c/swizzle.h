@@ -4,6 +4,4 @@ enum { CHUNK = 16 };
 
 /* The chunks in each `span` of 32, 64 or 128 bytes change places, by the address's line of 128 bytes. A span of one
    chunk is no swizzle. The pattern starts `base_offset` lines into each 1,024 bytes. */
-INLINE u32 swizzled(u32 address, u32 span, u32 base_offset) {
-    return address ^ (((address >> 7) - base_offset) * CHUNK & (span - 1));
-}
+#define SWIZZLED(address, span, base_offset) ((address) ^ ((((address) >> 7) - (base_offset)) * CHUNK & ((span) - 1)))

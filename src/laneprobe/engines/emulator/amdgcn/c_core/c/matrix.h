@@ -62,7 +62,15 @@ typedef i32 Integers __attribute__((vector_size(4 * WIDEST), aligned(1)));
 #define FOUR_SUMS(n, ...) FOR_SUM(n, __VA_ARGS__) FOR_SUM(n + 1, __VA_ARGS__) FOR_SUM(n + 2, __VA_ARGS__) FOR_SUM(n + 3, __VA_ARGS__)
 #define EACH_SUM(...) { FOUR_SUMS(0, __VA_ARGS__) FOUR_SUMS(4, __VA_ARGS__) }
 #define A_OF_SUM a[at / vectors]
-#define B_OF_SUM (*(const Floats *)OF_SUM(b, 0))
+#define B_OF_SUM (at % vectors ? right : left)
+
+/* GCC would load it again for each product, and the loads would then be the limit. */
+INLINE void load_once(Floats *to, const float *from) {
+    *to = *(const Floats *)from;
+#ifdef HAS_AVX2
+    __asm__("" : "+v"(*to));
+#endif
+}
 #define OF_SUM(first, step) ((first) + at / vectors * (step) + at % vectors * WIDEST)
 
 /* An exact product may be fused with its sum, which then has the same bits. Gives whether any result may be a NaN. */
@@ -80,10 +88,12 @@ INLINE bool multiply(const Wave *wave, const Op *op, const float *rows, const fl
             const float *a = rows + quad * ROWS_TO_A_LANE, *b = columns + column, *last = b + (held * groups - 1) * side;
             const u32 *addend = addends + first * addend_step + lane;
             u32 *to = results + first * step + lane;
-            Floats sums[2 * ROWS_TO_A_LANE] = {0};
+            Floats sums[2 * ROWS_TO_A_LANE] = {0}, left, right;
+            load_once(&left, b), load_once(&right, b + (vectors - 1) * WIDEST);
             EACH_SUM(sums[at] = A_OF_SUM * B_OF_SUM)
             while (b < last) {
                 a += side, b += side;
+                load_once(&left, b), load_once(&right, b + (vectors - 1) * WIDEST);
                 if (is_exact) EACH_SUM(sums[at] = FUSED(A_OF_SUM, B_OF_SUM, sums[at]))
                 else EACH_SUM(sums[at] += A_OF_SUM * B_OF_SUM)
             }
