@@ -3,7 +3,6 @@
 import os
 import sys
 import tempfile
-import time
 from itertools import cycle, islice
 
 from traces import run_with_peak
@@ -38,15 +37,19 @@ def record(dispatches, measured):
         session.recorder.again(first)
 
 
+def cpu_seconds():
+    return os.times().children_user + os.times().children_system
+
+
 def measure():
     print(f"Recording, merging, saving and reporting dispatches of {SITES} sites")
-    print(f"{'dispatches':>11}{'different':>11}{'seconds':>9}{'us each':>9}{'peak MiB':>10}")
+    print(f"{'dispatches':>11}{'different':>11}{'CPU s':>9}{'us each':>9}{'peak MiB':>10}")
     for dispatches, measured in (1_000_000, 100), (100_000, 100_000), (1_000_000, 1_000_000):
         with tempfile.TemporaryDirectory() as folder:
-            flags, started = ["--engine", "emulator", "-i", "-l", os.devnull, "-o", f"{folder}/saved"], time.time()
+            flags, started = ["--engine", "emulator", "-i", "-l", os.devnull, "-o", f"{folder}/saved"], cpu_seconds()
             program = [sys.executable, __file__, str(dispatches), str(measured)]
             peak = run_with_peak([sys.executable, "-m", "laneprobe", *flags, "--", *program])
-            seconds = time.time() - started
+            seconds = cpu_seconds() - started
         print(f"{dispatches:>11,}{measured:>11,}{seconds:>9.1f}{seconds / dispatches * 1e6:>9.0f}{peak >> 20:>10,}")
 
 
