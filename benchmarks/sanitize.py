@@ -57,7 +57,7 @@ def cases():
         tl.store(out_ptr + at, x / tl.sum(x), mask=columns < width)
 
     def unpadded():
-        """Its masked lanes would reach the sum, so only a rerun shows that it has none."""
+        """Its masked lanes would reach the sum, but the width leaves it none."""
         x, out = (torch.rand(1 << 14, 1024) for _ in range(2))
         return lambda: share[(len(x),)](x, out, 1024, BLOCK=1024)
 

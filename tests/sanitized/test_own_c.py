@@ -25,7 +25,7 @@ TESTS = {
     "threads": ["emulator/test_threads.py::test_clusters_keep_their_events_on_threads", THREADS],
     "readers": ["emulator/test_compiled_readers.py"],
     "textures": ["cuda/test_textures.py"],
-    "races": ["emulator/test_races.py"],
+    "races": ["emulator/test_races.py", "emulator/test_race_economy.py::test_random_launches[gfx942-True]"],
     "waits": ["emulator/test_missing_waits.py::test_ptx", f"emulator/test_missing_waits.py::{TO_ANOTHER_BLOCK}"],
     "arrays": ["hip/test_hip_arrays.py::test_an_overrun_names_its_array_and_its_index[emulator]"],
     "barriers": ["emulator/test_divergent_barriers.py"],
