@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from laneprobe.engines.detectors.base import WatchedLaunch
 from laneprobe.engines.detectors.detection import Detection
+from laneprobe.engines.emulator.block_queue import Spans
 from laneprobe.engines.emulator.executable import Executable
-from laneprobe.engines.emulator.grid import Spans
 from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
 from laneprobe.engines.emulator.memory import AddressSpace
 from laneprobe.measurements.faults import Argument
@@ -26,8 +27,8 @@ def detecting(
     """Watches what runs in `context` meanwhile. The kernel must have been loaded for `detected_kinds`."""
     placed = [_placed(argument, context.memory) for argument in arguments if argument]
     shape = launch.grid, launch.threads, kernel.cluster_of(launch), kernel.shared_addresses(launch)
-    rest = placed, cache, kernel.arrays, kernel.uses, may_guess, blocks
-    detection = Detection(WatchedLaunch(kernel.target, kernel.instructions, *shape, *rest))
+    watched = WatchedLaunch(kernel.target, kernel.instructions, *shape, placed, cache, kernel.arrays, kernel.uses)
+    detection = Detection(replace(watched, may_guess=may_guess, blocks=blocks))
     context.events = detection.events
     try:
         yield detection

@@ -15,9 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from laneprobe.arrays import Array, Flags
+from laneprobe.engines.emulator.block_queue import Spans
 from laneprobe.engines.emulator.c_layout import C
 from laneprobe.engines.emulator.executable import Executable
-from laneprobe.engines.emulator.grid import Spans
 from laneprobe.engines.emulator.launch import GridLaunch, LaunchContext
 from laneprobe.engines.emulator.measurer import EmulatedLaunch, Observations
 from laneprobe.engines.emulator.memory import Chunk, Journal
