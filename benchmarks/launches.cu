@@ -24,7 +24,7 @@ void measure(const char* name, Call call) {
     microseconds = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count() / CALLS;
   }
   std::sort(rounds.begin(), rounds.end());
-  std::printf("%s %f\n", name, rounds[3]);
+  std::printf("%s %f\n", name, rounds[3]), std::fflush(stdout);
 }
 
 int main() {
@@ -45,8 +45,6 @@ int main() {
   measure("constant", [&](int) { scale<<<1, 32>>>(buffers[1]); });
   measure("and_attribute", [&](int at) { cudaFuncSetAttribute(advance, cudaFuncAttributeMaxDynamicSharedMemorySize, 1 << 16), same(at); });
   measure("and_event", [&](int at) { same(at), cudaEventRecord(event); });
-  measure("and_wait", [&](int at) { same(at), cudaDeviceSynchronize(); });
-  measure("and_copy", [&](int at) { same(at), cudaMemcpy(&result, buffers[1], 4, cudaMemcpyDeviceToHost); });
   measure("and_fill", [&](int at) { cudaMemsetAsync(buffers[1], 0, 128), same(at); });
   measure("and_malloc", [&](int) { cudaMallocAsync(&block, 128, 0), row<<<1, 32>>>(block, 0), cudaFreeAsync(block, 0); });
   cudaGraph_t graph;
@@ -55,5 +53,7 @@ int main() {
   for (int at = 0; at < NODES; at++) advance<<<1, 32, 0, streams[0]>>>(buffers[at % 2], buffers[1 - at % 2], at);
   cudaStreamEndCapture(streams[0], &graph), cudaGraphInstantiate(&replay, graph);
   measure("graph_node", [&](int at) { at % NODES || cudaGraphLaunch(replay, streams[0]); });
+  measure("and_wait", [&](int at) { same(at), cudaDeviceSynchronize(); });
+  measure("and_copy", [&](int at) { same(at), cudaMemcpy(&result, buffers[1], 4, cudaMemcpyDeviceToHost); });
   return cudaDeviceSynchronize();
 }

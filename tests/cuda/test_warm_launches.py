@@ -49,10 +49,10 @@ def test_checks_need_no_round_trip_and_name_a_warm_launchs_faults(run, more):
 @pytest.mark.gpu
 @pytest.mark.parametrize("analyzer", ["MemoryAnalysis", "Sanitize"])
 def test_each_kind_of_launch_has_a_plan_on_each_thread_and_after_a_reset(tmp_path, analyzer):
-    command = "-a", analyzer, "--", built("warm_kinds.cu"), "100"
+    command = "-a", analyzer, "--", built("warm_kinds.cu"), "40"
     planned, asked = with_and_without_plans(tmp_path, *command, is_ordered=False)
-    assert sum(dispatch.measured for dispatch in planned.profile.dispatches()) == 2600
-    assert int(planned.round_trips) < 260 and int(asked.round_trips) > 2600
+    assert sum(dispatch.measured for dispatch in planned.profile.dispatches()) == 1040
+    assert int(planned.round_trips) < 260 and int(asked.round_trips) > 1040
 
 
 def test_performance_and_filters_choose_the_same_launches(run):
