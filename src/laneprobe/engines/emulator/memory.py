@@ -103,10 +103,10 @@ class Journal:
                 found[address] = Chunk(address, live, earlier.written if earlier and is_same else live.copy())
         return found
 
-    def redo(self) -> None:
-        """Applies the writes again, after `undo(for_now=True)`."""
+    def redo(self, exchanges: bool = False) -> None:
+        """Applies the writes again, after `undo(for_now=True)`. If it `exchanges`, they can be undone again."""
         for backup in self._backups.values():
-            backup.restore(exchanges=False)
+            backup.restore(exchanges)
 
 
 class Piece(NamedTuple):

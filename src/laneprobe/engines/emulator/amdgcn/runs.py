@@ -156,7 +156,7 @@ class Runs(dict[int, Run]):
             index,
             leave or (lambda waves: index + 1),
             ends_at_barrier=instruction.mnemonic == "s_barrier",
-            polls=any(map(_polls, whole)),
+            polls=any(map(polls, whole)),
             fails=fails,
             indexes_registers=any(instruction.mnemonic == "s_set_gpr_idx_on" for instruction in whole),
         )
@@ -179,7 +179,7 @@ def _raising(trap: Trap) -> Exit:
     return leave
 
 
-def _polls(instruction: Instruction) -> bool:
+def polls(instruction: Instruction) -> bool:
     name = instruction.mnemonic
     coherent = bool({"glc", "sc0", "sc1"} & instruction.modifiers.keys())
     return (

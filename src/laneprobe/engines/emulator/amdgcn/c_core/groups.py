@@ -111,8 +111,8 @@ class _Assistant(formats.RangeObserver):
     def _step(self, machine: Struct) -> None:
         batch, runs = self._batch, self._code.runs
         vectors = batch.vectors[: runs.program.vector_registers[-1] + 1]
-        parts = [(address_of(vectors), machine.vectors, len(vectors) * vectors.strides[0])]
-        parts += [(address_of(batch.scalars), machine.scalars, batch.scalars.nbytes)]
+        parts = [(vectors.ctypes.data, machine.vectors, len(vectors) * vectors.strides[0])]
+        parts += [(batch.scalars.ctypes.data, machine.scalars, batch.scalars.nbytes)]
         for own, threads, size in parts:
             ctypes.memmove(own, threads, size)
         rows = np.array((ctypes.c_int64 * batch.size).from_address(machine.cohort)[machine.done : machine.size])

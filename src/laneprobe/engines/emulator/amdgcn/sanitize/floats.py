@@ -156,20 +156,21 @@ class Product:
             return
         words = {register: words_of(waves, register) for register in {key // 4 for key in self._read}} | kept
         factors = [self._summary(waves, shadow, words, at) for at in (0, 1)]
-        taints: dict[int, Array] = {}
-        for at, (cell, result) in enumerate(zip(self._results, results, strict=True)):
-            addend = Cell.of(self._addend, self._kind, at * size_of(self._kind))
-            sources = [
-                Number(addend.value(words.__getitem__), shadow.get(waves, addend.bytes[-1]) if addend.bytes else NONE)
-            ]
-            doubts = shadow.doubts(waves, addend.bytes)
-            for (value, given, doubtful), lines in zip(factors, self._lines, strict=True):
-                sources.append(Number(value[:, lines[at]], given[:, lines[at]]))
-                doubts = np.maximum(doubts, doubtful[:, lines[at]])
-            taints |= dict.fromkeys(cell.bytes, doubts)
-            taints[cell.bytes[-1]] = np.maximum(doubts, blame(tracker.causes, self._cause, result, sources, None, ()))
-        for key, byte_taints in taints.items():
-            shadow.put(waves, key, byte_taints, None)
+        # All of a lane's results are judged at once, along a first axis.
+        addends = [Cell.of(self._addend, self._kind, at * size_of(self._kind)) for at in range(len(results))]
+        stacked = partial(_stacked, (waves.size, LANES))
+        values = stacked([addend.value(words.__getitem__) for addend in addends])
+        held = stacked([shadow.get(waves, addend.bytes[-1]) if addend.bytes else NONE for addend in addends])
+        sources, doubts = [Number(values, held)], stacked([shadow.doubts(waves, addend.bytes) for addend in addends])
+        for summary, lines in zip(factors, self._lines, strict=True):
+            value, given, doubtful = (part[:, lines].swapaxes(0, 1) for part in summary)
+            sources, doubts = [*sources, Number(value, given)], np.maximum(doubts, doubtful)
+        tops = np.maximum(doubts, blame(tracker.causes, self._cause, stacked(results), sources, None, ()))
+        has_doubts = doubts.any()
+        for at, cell in enumerate(self._results):
+            for key in cell.bytes[:-1]:
+                shadow.put(waves, key, doubts[at] if has_doubts else NONE, None)
+            shadow.put(waves, cell.bytes[-1], tops[at], None)
 
     def _summary(self, waves: Cohort, shadow: Shadow, words: dict[int, Array], at: int) -> tuple[Array, Array, Array]:
         """For each row of A or column of B: a NaN if it has one, else an infinity or 0; its taint; any doubt."""
@@ -190,6 +191,13 @@ class Product:
         value = np.where(nans, np.nan, np.where(infinities, np.inf, 0))
         doubts = by_line([shadow.doubts(waves, bytes_of(operand.index, operand.count))])
         return value, np.where(nans, nans, infinities), doubts
+
+
+def _stacked(shape: tuple[int, int], arrays: list[Array]) -> Array:
+    stack = np.empty((len(arrays), *shape), arrays[0].dtype)
+    for at, array in enumerate(arrays):
+        stack[at] = array
+    return stack
 
 
 def _cells(operand: Operand, name: str) -> list[Cell]:

@@ -22,7 +22,7 @@ from laneprobe.engines.emulator.amdgcn.sanitize.taints import (
     CauseTable,
     only,
 )
-from laneprobe.engines.emulator.amdgcn.sanitize.tracker import REFERENCES, Charge, tracker_of
+from laneprobe.engines.emulator.amdgcn.sanitize.tracker import MOST_THREADS, REFERENCES, Charge, tracker_of
 from laneprobe.engines.emulator.amdgcn.startup import ARGUMENTS_BASE
 from laneprobe.engines.emulator.memory import Piece
 from laneprobe.isa.amd.program import CODE_BASE
@@ -71,6 +71,10 @@ def _judge(
         return suspects
     tracker, taints = tracker_of(touch.waves), taints[:, tops]
     is_nan = suspects & np.isnan(values)
+    if tracker.findings.weights and (is_own := suspects & ~(is_nan & (only(taints, LOADED) != 0))).any():
+        tracker.findings.originating_blocks.update(
+            np.unique(touch.culprits[is_own.any(axis=1)] // MOST_THREADS).tolist()
+        )
     if (untainted := is_nan & ((taints < GUESSED) | (only(taints, DROPPED + GUESSED, POINTER) != 0))).any():
         # A constant has the usual bits, and anything else was put together by integer code.
         usual = values[untainted].astype(np.float32).view(np.uint32) & 0x7FFFFFFF == 0x7FC00000

@@ -1,6 +1,7 @@
 """Prepares the quick look that the C core takes at a launch, in c_core/c/screen.h."""
 
 import ctypes
+import math
 import re
 from collections.abc import Iterator
 
@@ -9,7 +10,7 @@ import numpy as np
 from laneprobe.arrays import Array
 from laneprobe.engines.emulator.amdgcn.c_core.code import CoreCode
 from laneprobe.engines.emulator.amdgcn.c_core.library import C, Library
-from laneprobe.engines.emulator.amdgcn.cells import DTYPES, FORMATS, SCALARS
+from laneprobe.engines.emulator.amdgcn.cells import DTYPES, FORMATS, SCALARS, registers_of
 from laneprobe.engines.emulator.amdgcn.effects import LANE_MOVES, Effects, Use, describe, effects_of, parts_of
 from laneprobe.engines.emulator.amdgcn.runs import Run, Runs
 from laneprobe.engines.emulator.amdgcn.sanitize.lineage import NAN_CODES
@@ -19,10 +20,10 @@ from laneprobe.engines.emulator.amdgcn.startup import ARGUMENTS_BASE, preloaded
 from laneprobe.engines.emulator.amdgcn.steps.events import Announcement, RegisterEvent
 from laneprobe.engines.emulator.amdgcn.steps.vector import VECTOR
 from laneprobe.engines.emulator.amdgcn.waves import LANES, Batch, Step
-from laneprobe.isa.amd.instruction import SCALAR_REGISTERS, Instruction
+from laneprobe.isa.amd.instruction import EXEC, SCALAR_REGISTERS, SCC, Instruction
 from laneprobe.isa.amd.program import Program
 from laneprobe.measurements.views import View
-from laneprobe.toolchain.c_structs import Struct
+from laneprobe.toolchain.c_structs import Struct, address_of
 
 TAGS = 255
 """A tag is an argument's position plus 1. The last means several, and its extent holds nothing."""
@@ -56,6 +57,7 @@ class ScreenedCode(CoreCode):
         op.transfer.leaves_gap = False
         if transfer is None:
             flows = list(_flows(instruction, self.runs.context.target.name))
+            op.steering, op.steering_words = _steering(instruction)
             if index in self._references:
                 flows[0].reference = self._references[index]
         else:
@@ -71,6 +73,19 @@ class ScreenedCode(CoreCode):
         op.transfer.leaves_gap = C.NO_GAP
         op.flow_count *= op.transfer.action != C.LOAD
         return super()._for_other_memory(op)
+
+
+def _steering(instruction: Instruction) -> tuple[int, int]:
+    """The registers that decide which values an instruction passes on, or which lanes run: the first, and how many."""
+    name, operands = instruction.mnemonic, instruction.operands
+    if effects_of(instruction).writes_exec:
+        return SCALARS + EXEC, 2
+    if name.startswith(("s_cselect", "s_cmov")):
+        return SCALARS + SCC, 1
+    if name.endswith("permute_b32") or name.startswith(("v_cndmask", "v_readlane", "v_writelane", "v_perm_b32")):
+        registers = registers_of(operands[1 if name.startswith("ds_") else -1])
+        return registers.start, len(registers)
+    return 0, 0
 
 
 def _flows(instruction: Instruction, target: str) -> Iterator[Struct]:
@@ -114,8 +129,12 @@ def _sources(instruction: Instruction, effects: Effects, result: Use) -> list[in
 class FaultScreen:
     """The C core's quick check of one launch, which passes it only if it cannot have a fault."""
 
-    def __init__(self, inquiry: Inquiry, untyped: tuple[str | None, int]) -> None:
-        """`untyped` is the format and unit by which memory of no known type is screened."""
+    def __init__(self, inquiry: Inquiry, untyped: tuple[str | None, int], marks_blocks: bool) -> None:
+        """`untyped` is the format and unit by which memory of no known type is screened.
+
+        If it `marks_blocks`, one that stores a NaN or an infinity gets a signature, and does not stop the launch.
+        """
+        self.signatures = np.zeros(math.prod(inquiry.grid), np.uint64) if marks_blocks else None
         self._inquiry, self._taints = inquiry, inquiry.argument_taints()
         self._extents = (C.Extent * (TAGS + 1))(_extent(0, _ALL, *untyped))
         owners = [inquiry.variables.at(address) for address in inquiry.variables.references.values()]
@@ -142,6 +161,10 @@ class FaultScreen:
     def written(self) -> set[int]:
         return {at for at, argument in self._inquiry.pointers.items() if argument and self._extents[at + 1].written}
 
+    @property
+    def has_marked(self) -> bool:
+        return bool(np.frombuffer(self._extents, C.Extent)["has_non_finite"].any())
+
     def start(self, batch: Batch) -> None:
         inquiry = self._inquiry
         if batch.tracker is None:
@@ -164,6 +187,11 @@ class FaultScreen:
         screen = C.Screen(registers=_SPARE + 1, **{name: array.ctypes.data for name, array in arrays.items()})
         screen.extents, screen.arguments_start = ctypes.addressof(self._extents), ARGUMENTS_BASE
         screen.shared_bytes, screen.uninitialized = inquiry.shared_bytes, inquiry.uninitialized
+        screen.suspect_blocks, screen.grid[:] = address_of(self.signatures), inquiry.grid[:2]
+        # Only a type tells which loaded values are NaNs.
+        screen.may_sign = not inquiry.program.has_image and not any(
+            own and own.is_untyped for own in inquiry.pointers.values()
+        )
         batch.tracker, batch.screen = (screen, arrays), ctypes.addressof(screen)
 
 

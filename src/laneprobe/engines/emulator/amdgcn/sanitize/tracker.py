@@ -41,6 +41,10 @@ class Findings:
         """The arguments to which this launch has written a NaN that they did not hold."""
         self.has_suppressed = False
         """An access was kept from happening, whether or not the filters let it be reported."""
+        self.weights: tuple[Array, Array] | None = None
+        """The sorted blocks that run, and for how many blocks the values that each stores count."""
+        self.originating_blocks: set[int] = set()
+        """Those that stored something else that is not finite than a NaN that they had loaded."""
 
     @property
     def faults(self) -> list[Fault]:
@@ -81,7 +85,11 @@ class Findings:
             return
         at, key = culprits[kept].argmin(), (kind, cause, store, argument)
         first, shown = int(culprits[kept][at]), cause._replace(operands=tuple(operands[kept][at].tolist()))
-        fault = BadValue(kind, shown, store, int(kept.sum()), self._lane(first), argument)
+        count = kept.sum()
+        if self.weights:
+            blocks, weights = self.weights
+            count = weights[blocks.searchsorted(culprits[kept] // MOST_THREADS)].sum()
+        fault = BadValue(kind, shown, store, int(count), self._lane(first), argument)
         earlier, old = self._found.get(key, (first, replace(fault, count=0)))
         self._found[key] = (
             min(first, earlier),

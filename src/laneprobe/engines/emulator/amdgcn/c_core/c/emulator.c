@@ -23,6 +23,7 @@ enum { LANES = 64 };
 #include "addresses.h"
 #include "memory.h"
 #include "observations.h"
+#include "suspects.h"
 #include "screen.h"
 #include "accesses.h"
 #include "groups.h"

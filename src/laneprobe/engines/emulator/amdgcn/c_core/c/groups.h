@@ -55,6 +55,7 @@ static bool starts_next_group(Machine *machine) {
     }
     for (i64 row = 0; row < machine->group_waves; row += machine->waves_per_block)
         announce_block(&machine->origins[row], BLOCK_END_EVENT);
+    if (machine->screen) sign_suspects(machine);
     machine->group_waves = 0;
     if (machine->needs_numpy || machine->started == machine->source->count) return false;
     return start_group(machine), true;

@@ -77,7 +77,7 @@ typedef struct {
 /* An argument's storage, and the bits by which a word of it shows a NaN or an infinity. */
 typedef struct {
     u64 start, end; /* of its view, if it has one */
-    u32 unit, exponents, flips, signs, ones, carries, written;
+    u32 unit, exponents, flips, signs, ones, carries, written, has_non_finite;
     u64 periods[2], insides[2]; /* of the view's levels, or 0 */
 } Extent;
 
@@ -88,6 +88,9 @@ typedef struct {
     u8 *written_lds; /* all ones for each byte that has been written */
     u64 arguments_start, shared_bytes;
     u32 registers, uninitialized, suspects;
+    /* As in suspects.h. With no `suspect_blocks`, a value that is not finite stops the launch. */
+    u64 *suspect_blocks, grid[2], hashes[16];
+    u32 may_sign, will_sign, signs;
     u8 stores_tags[2]; /* scratch has, and LDS has */
 } Screen;
 
@@ -109,6 +112,7 @@ typedef struct {
     Transfer transfer;
     Product product;
     Flow *flows;
+    u32 steering, steering_words; /* the registers by which it selects values or lanes */
     u32 flow_count, pointer, needs_screen; /* `pointer` is the register with the upper word of its address */
 } Op;
 

@@ -123,6 +123,7 @@ static __attribute__((noinline)) int run_round(Machine *machine) {
         if (!run) return UNTRANSLATED;
         if (machine->phase == ENTERING) {
             if (run->polls) EACH_POSITION machine->polled_version[machine->cohort[position]] = machine->version;
+            if (machine->screen && machine->screen->signs) EACH_POSITION mix(&machine->screen->hashes[machine->cohort[position]], machine->place);
             machine->next_op = 0, machine->phase = STEPPING;
         }
         if (machine->phase == STEPPING) {

@@ -1,10 +1,10 @@
-/* Sanitize's quick look at a launch. It names no fault: if there may be one, sanitize/ runs the launch again.
- * So it may suspect too much, but never too little. sanitize/screen.py prepares what it reads.
+/* Sanitize's quick look at a launch. It names no fault: if there may be one, sanitize/ runs the launch again,
+ * or its suspect blocks. So it may suspect too much, but never too little. sanitize/screen.py prepares what it reads.
  *
  * A register's tag says which argument it may be derived from. Whatever is made from a tagged register is tagged.
  */
 
-enum { SCALARS = 512, SEVERAL = 255, POISON = 0x7FF57FF5, LAST_EPOCH = 0xFFFF };
+enum { SEVERAL = 255, POISON = 0x7FF57FF5, LAST_EPOCH = 0xFFFF };
 
 INLINE u8 merged(u8 a, u8 b) { return a && b && a != b ? SEVERAL : a | b; }
 
@@ -55,18 +55,13 @@ static void follow(Machine *machine, const Flow *flow) {
     is_tagged[flow->goal] = any;
 }
 
-/* Whether any active lane's memory holds a NaN or an infinity. Adding 1 to a full exponent carries into the sign. */
+/* Whether any active lane's memory holds a NaN or an infinity. */
 static bool holds_non_finite(const Extent *extent, const Access *access, u32 width, Words words) {
     u32 flags[LANES], found = 0;
     unpack_lanes(flags, access->active);
-    for (u32 word = extent->unit == 8; 4 * word < width; word += 1 + (extent->unit == 8)) {
-        EACH_LANE {
-            const u32 given = words[word][lane];
-            const u32 carried = ((given ^ extent->flips) & extent->exponents) + extent->ones;
-            found |= carried & (given | ~extent->signs) & flags[lane];
-        }
-    }
-    return found & extent->carries;
+    for (u32 word = extent->unit == 8; 4 * word < width; word += 1 + (extent->unit == 8))
+        EACH_LANE found |= non_finite(extent, words[word][lane]) & flags[lane];
+    return found;
 }
 
 static bool holds_poison(const Extent *extent, u32 width, u32 word) {
@@ -106,13 +101,20 @@ static void screen_global(Machine *machine, const Op *op, const Wave *wave, cons
     Extent *extent = extent_of(machine, op, wave->row, access, access->active);
     screen->suspects |= access->region->start == screen->arguments_start;
     extent->written |= wrote;
-    if (!access->region->counted || !(wrote ? extent->exponents : screen->uninitialized)) return;
+    if (!access->region->counted || !(wrote ? extent->exponents : screen->uninitialized || screen->signs)) return;
     /* An atomic whose cells are read here cannot be put off. */
     if (is_deferred(&op->transfer, access)) before_global(access, width, READS);
     Words words;
     BY_WIDTH(width, gather_width, access, words[0], LANES);
-    if (wrote) screen->suspects |= width % extent->unit || holds_non_finite(extent, access, width, words);
-    else EACH_WORD(width) EACH_LANE screen->suspects |= holds_poison(extent, width, words[word][lane]);
+    for (u32 word = extent->unit == 8; screen->signs && 4 * word < width; word += 1 + (extent->unit == 8))
+        mix_values(&screen->hashes[wave->row], extent, words[word], access->active);
+    if (screen->signs) mix(&screen->hashes[wave->row], (u64)op->index << 8 | (extent - screen->extents));
+    if (!wrote && screen->uninitialized) EACH_WORD(width) EACH_LANE screen->suspects |= holds_poison(extent, width, words[word][lane]);
+    if (!wrote) return;
+    screen->suspects |= width % extent->unit;
+    if (!holds_non_finite(extent, access, width, words)) return;
+    if (screen->suspect_blocks) mark_suspect(machine, wave->row, extent);
+    else screen->suspects = true;
 }
 
 static void screen_scalar_load(Machine *machine, const Op *op, const Wave *wave, const Access *access) {
@@ -124,6 +126,8 @@ static void screen_scalar_load(Machine *machine, const Op *op, const Wave *wave,
         const u8 tag = is_argument ? screen->argument_tags[access->inside / 4 + word] : 0;
         if ((screen->is_tagged[goal] |= tag != 0)) memset(tags_of(machine, wave->row, goal), tag, LANES);
         screen->suspects |= screen->uninitialized && holds_poison(extent, 4, read_word(access->start + 4 * word, 4));
+        if (screen->signs && non_finite(extent, read_word(access->start + 4 * word, 4)))
+            mix(&screen->hashes[wave->row], (u64)(op->index * 16 + word) << 32 | read_word(access->start + 4 * word, 4));
     }
 }
 
@@ -169,6 +173,11 @@ static void carry_tags(Machine *machine, const Op *op, const Wave *wave, u32 whi
 static void screen_access(Machine *machine, const Op *op, const Wave *wave, u32 which, const Access *access,
                           const Access *landing) {
     const Transfer *transfer = &op->transfer;
+    if (machine->screen->signs && (transfer->addressing >= LDS || transfer->action == LOAD_TO_LDS)) {
+        const Access *own = transfer->addressing >= LDS ? access : landing;
+        u64 *hash = &machine->screen->hashes[wave->row];
+        if (own->active) mix_lanes(hash, own->offsets, own->active), mix(hash, own->inside);
+    }
     if (transfer->addressing >= LDS) carry_tags(machine, op, wave, which, access);
     else if (transfer->action != STORE) screen_global(machine, op, wave, access, false);
     if (transfer->action == LOAD_TO_LDS) screen_lds(machine, landing, STORE, MOST(transfer->width, 4));
@@ -179,5 +188,6 @@ static void screen_access(Machine *machine, const Op *op, const Wave *wave, u32 
 static bool passes_screen(Machine *machine, const Op *op) {
     if (op->needs_screen && machine->done < machine->size) return false;
     for (u32 at = 0; at < op->flow_count; at++) follow(machine, &op->flows[at]);
+    if (machine->screen->signs && op->steering_words) mix_steering(machine, op->steering, op->steering_words);
     return !machine->screen->suspects;
 }

@@ -56,7 +56,10 @@ i64 hand_over(Machine *model, Machine *machine) {
     const i64 instructions = machine->instructions;
     model->has_overflowed |= machine->has_overflowed, model->may_read_inactive |= machine->may_read_inactive;
     for (i64 at = 0; at < model->code_length; at++) model->known_gaps[at] |= machine->known_gaps[at];
-    for (u32 tag = 0; model->screen && tag <= SEVERAL; tag++) model->screen->extents[tag].written |= machine->screen->extents[tag].written;
+    for (u32 tag = 0; model->screen && tag <= SEVERAL; tag++) {
+        Extent *total = &model->screen->extents[tag], *own = &machine->screen->extents[tag];
+        total->written |= own->written, total->has_non_finite |= own->has_non_finite;
+    }
     machine->instructions = 0;
     return instructions;
 }
