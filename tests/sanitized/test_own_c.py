@@ -10,7 +10,7 @@ from support import PYTHON, ROOT
 OPCODES, SMALL = "emulator/test_compiled_opcodes.py", "unit/test_small_libraries.py"
 RANGES, FLOOD = "hip/test_native_ranges.py", "test_a_flood_of_ranges_and_a_kill_lose_no_dispatchs_ranges"
 TO_ANOTHER_BLOCK = "test_a_store_to_another_block_completes_at_that_blocks_mbarrier"
-THREADS = "emulator/test_threads.py::test_nothing_depends_on_the_number_of_threads[measured-gfx942]"
+THREADS = "clusters_keep_their_events", "amds_groups_have_their_races_and_their_sums"
 PTX = [
     "differential/test_instructions.py::test_results_are_those_that_an_h100_gave",
     *(f"emulator/test_ptx_{topic}.py" for topic in ("core", "calls", "counts", "tensor_cores")),
@@ -22,7 +22,7 @@ TESTS = {
         "emulator/test_sanitized_assembly.py",
     ],
     **{source.stem: PTX for source in ROOT.glob("src/laneprobe/engines/emulator/ptx/c/*.c")},
-    "threads": ["emulator/test_threads.py::test_clusters_keep_their_events_on_threads", THREADS],
+    "threads": [f"emulator/test_threads.py::test_{name}_on_threads" for name in THREADS],
     "readers": ["emulator/test_compiled_readers.py"],
     "textures": ["cuda/test_textures.py"],
     "races": ["emulator/test_races.py", "emulator/test_race_economy.py::test_random_launches[gfx942-True]"],
