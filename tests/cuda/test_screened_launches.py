@@ -73,6 +73,14 @@ def test_late_faults_of_cuda_kernels(is_real, request, tmp_path):
     }  # fmt: skip
 
 
+@pytest.mark.gpu
+def test_late_faults_in_the_replays_of_a_graph(tmp_path):
+    done = both_ways(tmp_path, [PYTHON, PROGRAMS / "late_faults.py", "in_graphs"], {})
+    assert "built screened 1" in done.stderr and "built screen_alone" in done.stderr
+    replayed = done.records["Sanitize"][2:]
+    assert [(record["dispatch_count"], record["faults"][0]["count"]) for record in replayed] == [(5, 2), (5, 1024)]
+
+
 def test_a_nan_that_does_not_come_again_leaves_its_launch_incomplete(mock, simulating, tmp_path):
     command, variables = simulated_program(mock, "late_faults.cu"), simulating | {"UNREPEATABLE": "1"}
     records = measure(tmp_path, ["Sanitize"], "--", *command, status=1, env=variables).records["Sanitize"]

@@ -150,6 +150,26 @@ def a_long_kernel():
     follower._LONG_STATEMENTS = usual
 
 
+def in_graphs():
+    """As under `torch.compile`, one launch comes before the capture."""
+    x, index, visits = ones(), ones(dtype=torch.int32), ones(dtype=torch.int32)
+    roots, logs, graph = ones(), ones(), torch.cuda.CUDAGraph()
+
+    def launch():
+        follower._LONG_STATEMENTS = 1 << 20
+        root[(2,)](x, roots, 0, 2.0)
+        follower._LONG_STATEMENTS = 0
+        long_gather[(2,)](x, index, logs, visits)
+
+    launch()
+    with torch.cuda.graph(graph):
+        launch()
+    for value in (1, -1, 1, -1, 1):
+        x[1] = value
+        graph.replay()
+        print(roots.sum().item(), logs.sum().item(), visits.sum().item())
+
+
 def noting(build):
     def build_noted(code, *parts):
         ptx = build(code, *parts)
@@ -165,4 +185,4 @@ if "warm" in sys.argv:
     sys.argv.remove("warm")
     fault_collector._AWAITED, fault_collector._LAUNCHES_PER_READING = 0, 1
 for name in sys.argv[1:] or STORIES:
-    STORIES[name]()
+    (STORIES.get(name) or globals()[name])()
