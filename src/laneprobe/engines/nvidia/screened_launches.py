@@ -196,7 +196,8 @@ class ScreenedKernel:
         overlapping = overlapping_slots((own.start, own.end) for own in launched.arguments if own)
         threads, blocks = math.prod(launch.block), resident_blocks(launch)
         key = Screen, self._with_scalars, self._stores_masks, overlapping, threads, blocks
-        return self._code.built(key, partial(self._build, launch, overlapping))
+        screen: Screen = self._code.built(key, partial(self._build, launch, overlapping))
+        return screen
 
     def _build(self, launch: Launch, overlapping: Collection[tuple[int, int]]) -> Screen:
         code, proof, threads = self._code, self.proof, math.prod(launch.block)
