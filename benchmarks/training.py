@@ -41,7 +41,7 @@ def operations():
 
 def models():
     if has_packages():
-        compare(MODELS, ANALYZERS, steps=20)
+        compare(MODELS, ANALYZERS, steps=15)
 
 
 def models_under_nvidias_tools():
@@ -95,7 +95,7 @@ class Trainer:
         sys.exit(f"this ended early: {' '.join(map(str, self.process.args))}")
 
 
-def compare(workloads, tools, steps=10, turns=7, warm_up=100):
+def compare(workloads, tools, steps=10, turns=7, warm_up=50):
     """All the programs compile side by side. Then they take turns, since the host's speed drifts."""
     with tempfile.TemporaryDirectory() as folder:
         trainers = {

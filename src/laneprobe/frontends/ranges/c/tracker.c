@@ -53,7 +53,7 @@ struct thread {
   char *answer;
 };
 
-/* Python reads it before each launch, so that a program with no ranges makes no call. */
+/* The open ranges, and 1 more after any pause or resume. While it is 0, a launch need not ask for its ranges. */
 int laneprobe_ranges_in_use;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -108,7 +108,7 @@ static struct range *enter_range(struct thread *thread, uintptr_t source, const 
   range->thread = thread, range->source = source, range->size = size, range->outer = thread->innermost;
   memcpy(range->label, label ? label : "", size);
   *(range->outer ? &range->outer->inner : &thread->outermost) = thread->innermost = range;
-  thread->count++, laneprobe_ranges_in_use = 1;
+  thread->count++, laneprobe_ranges_in_use++;
   range->entry = timeline_add(KIND_RANGE, thread->id, range->label, size, now_ns());
   return range;
 }
@@ -121,6 +121,7 @@ static void leave_range(struct range *range) {
     *(range->inner ? &range->inner->outer : &thread->innermost) = range->outer;
     thread->count--;
   }
+  laneprobe_ranges_in_use--;
   free(range);
 }
 
@@ -194,7 +195,8 @@ void laneprobe_range_name_thread(uint32_t thread, const char *name) {
 }
 
 static void set_state(uint32_t id, enum state state) {
-  laneprobe_ranges_in_use = 1;
+  static int has_set_any;
+  laneprobe_ranges_in_use += !has_set_any, has_set_any = 1;
   if (id) thread_of(id, 1)->state = state;
   else process_state = state;
   for (struct thread *thread = id ? NULL : threads; thread; thread = thread->next) thread->state = UNTOUCHED;
