@@ -29,7 +29,7 @@ class LayoutReader:
 
     def read(self, values: Sequence[Any], key: list[Hashable]) -> Tensors:
         """Adds the layouts to a key. Raises `TypeError` if a pointer is no plain tensor of PyTorch's."""
-        tensors = tuple([reduce(getitem, path, values) for path in self._paths])
+        tensors: Tensors = tuple([reduce(getitem, path, values) for path in self._paths])
         key.append(self._observer.read_layouts(tensors))
         if self._strides:
             # With such arguments, a view may stand for the tensor that it was taken from.
