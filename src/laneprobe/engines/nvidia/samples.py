@@ -267,7 +267,7 @@ class SampleWriter:
         if any(spans):
             code.line("mov.b32", self._table, places.table(UNMEASURED), when=code.flag("setp.eq.u64", COUNTERS, 0))
         for first, register in self._hints.items():
-            code.line("mov.b32", register, self._load_hints(first))
+            code.line("mov.b32", register, self.load_hints(first, self._special("laneid")))
         for word, register in self._bits.items():
             code.line("ld.global.u32", register, self._place_of_bits(word))
 
@@ -276,7 +276,12 @@ class SampleWriter:
         first, is_usual = batch.first_counter, batch.known is None
         if first not in self._hints and is_usual and (batch.in_loop or len(self._hints) < _EARLY_HINTS):
             self._hints[first] = self._code.register("b32")
-        return self._hints.get(first) or self._load_hints(first)
+        return self._hints.get(first) or self.load_hints(first, self._special("laneid"))
+
+    def load_hints(self, first_counter: int, place: str) -> str:
+        """Those of the counters from this one on, each in the lanes that have its fields by their `place`."""
+        own = self._in_table(self._code.word("shl.b32", self._code.word("shr.u32", place, log2(FIELDS)), 2))
+        return self._code.word("ld.global.u32", f"[{own}+{4 * first_counter}]")
 
     def wants(self, cost: PtxCost, hint: str) -> str:
         """Whether an execution with this cost may belong in a slot."""
@@ -335,7 +340,11 @@ class SampleWriter:
         code.line("st.global.u32", f"[{self._in_table()}+{4 * counter}]", hint)
         code.place(done)
         if register := self._hints.get(batch.first_counter):
-            owns = code.flag("setp.eq.u32", self._own_counter(), counter - batch.first_counter)
+            owns = code.flag(
+                "setp.eq.u32",
+                code.word("shr.u32", self._special("laneid"), log2(FIELDS)),
+                counter - batch.first_counter,
+            )
             code.line("mov.b32", register, hint, when=owns)
 
     def _follow(self, pattern: AccessGroup, counter: int, start: int, head: str, hint: str, members: str) -> None:
@@ -377,14 +386,6 @@ class SampleWriter:
     def _in_table(self, more: str | int = 0) -> str:
         code = self._code
         return code.wide("mad.wide.u32", code.word("add.u32", self._table, more), 1, code.wide("mov.u64", VARIABLE))
-
-    def _own_counter(self) -> str:
-        """The place of this lane's counter, from a batch's first."""
-        return self._code.word("shr.u32", self._special("laneid"), log2(FIELDS))
-
-    def _load_hints(self, first_counter: int) -> str:
-        own = self._in_table(self._code.word("shl.b32", self._own_counter(), 2))
-        return self._code.word("ld.global.u32", f"[{own}+{4 * first_counter}]")
 
     def _followed(self, spans: Sequence[Span | None]) -> tuple[str, str]:
         """Whether this is the first warp of the first measured block, and the middle one of the middle block."""
