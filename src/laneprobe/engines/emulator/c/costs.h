@@ -2,12 +2,14 @@
 
 /* Puts each value at its rank, with no branch to mispredict. The holes that repeats leave are filled afterwards. */
 static inline void sort_addresses(i32 *addresses, int count) {
-    typedef i32 Integers8 __attribute__((vector_size(32), aligned(1)));
+    enum { STEP = LEAST(WIDEST, 8) };
+    typedef i32 Integers __attribute__((vector_size(4 * STEP), aligned(1)));
     i32 ranks[LANES], sorted[LANES] = {0};
-    for (Integers8 *own = (Integers8 *)addresses; own < (Integers8 *)(addresses + count); own += 4) {
-        Integers8 below[4] = {0};
-        for (int other = 0; other < count; other++) EACH_OF_FOUR below[at] -= addresses[other] < own[at];
-        EACH_OF_FOUR((Integers8 *)ranks)[own - (Integers8 *)addresses + at] = below[at];
+    for (int first = 0; first < count; first += 4 * STEP) {
+        Integers below[4] = {0};
+        for (int other = 0; other < count; other++)
+            EACH_OF_FOUR below[at] -= addresses[other] < ((const Integers *)(addresses + first))[at];
+        EACH_OF_FOUR((Integers *)(ranks + first))[at] = below[at];
     }
     for (int at = 0; at < count; at++) sorted[ranks[at]] = addresses[at];
     addresses[0] = sorted[0];

@@ -2,14 +2,17 @@
  * is wider than the processor's, so all of this works anywhere.
  */
 
+typedef u64 Pair __attribute__((aligned(1)));
 typedef u32 Words4 __attribute__((vector_size(16), aligned(1)));
 typedef u32 Words8 __attribute__((vector_size(32), aligned(1)));
 
 /* The words in the processor's widest vector, for matrix products. A build is cached for one kind of processor. */
 #ifdef __AVX512BW__
 #define WIDEST 16
-#else
+#elif defined(__AVX2__)
 #define WIDEST 8
+#else
+#define WIDEST 4
 #endif
 
 #ifndef __has_builtin
@@ -25,18 +28,31 @@ typedef u32 Words8 __attribute__((vector_size(32), aligned(1)));
 #define EACH_EIGHT _Pragma("GCC unroll 8") for (int lane = 0; lane < LANES; lane += 8)
 #define EIGHT(words) (*(Words8 *)(words))
 
+/* All ones in each of eight words that is above a limit. GCC would compare a split vector word by word, so there it is
+ * the borrow of a subtraction. */
+#if WIDEST > 4
+#define ABOVE(words, limit) ((Words8)((words) > (limit)))
+#else
+#define ABOVE(words, limit) (-(((~(limit) & (words)) | (~((limit) ^ (words)) & ((limit) - (words)))) >> 31))
+#endif
+
 INLINE bool is_zero(const Words8 *words) {
 #ifdef __AVX__
     typedef long long Longs4 __attribute__((vector_size(32)));
     return __builtin_ia32_ptestz256((Longs4)*words, (Longs4)*words);
 #else
-    return !memcmp(words, &(Words8){0}, sizeof *words);
+    const Pair *pairs = (const Pair *)words;
+    return !(pairs[0] | pairs[1] | pairs[2] | pairs[3]);
 #endif
 }
 
 INLINE bool is_widest_zero(const void *vector) {
+#if WIDEST == 4
+    return !(((const Pair *)vector)[0] | ((const Pair *)vector)[1]);
+#else
     const Words8 any = EIGHT(vector) | EIGHT((const u32 *)vector + WIDEST - 8);
     return is_zero(&any);
+#endif
 }
 
 /* `memcpy` may store narrower vectors, and a wide load that soon follows those has to wait for them. */
@@ -67,14 +83,15 @@ INLINE void transpose_halves(Words8 *v) {
 }
 
 typedef unsigned __int128 Quad __attribute__((aligned(1)));
-typedef u64 Pair __attribute__((aligned(1)));
 typedef unsigned __int128 Quads2 __attribute__((vector_size(32)));
 typedef u64 Pairs4 __attribute__((vector_size(32)));
 
 /* Every lane loads 2 or 4 words from its offset, each into a register of its own. With no offsets, lanes are adjacent. */
 #define PLACE(type, other) (*(type *)(start + (offsets ? offsets[lane + (other)] : (lane + (other)) * sizeof(type))))
+#define WORD_AT (start + (offsets ? offsets[lane] : 4 * count * lane) + 4 * at)
 INLINE void load_words(int count, const u8 *start, const u32 *offsets, u32 *const *registers) {
-    _Pragma("GCC unroll 1") for (i64 lane = 0; lane < LANES; lane += 8) {
+    if (WIDEST == 4) INDEPENDENT EACH_LANE EACH_OF_FOUR if (at < count) memcpy(registers[at] + lane, WORD_AT, 4);
+    _Pragma("GCC unroll 1") for (i64 lane = 0; WIDEST > 4 && lane < LANES; lane += 8) {
         Words8 v[4];
         if (count == 4) {
             EACH_OF_FOUR v[at] = (Words8)(Quads2){PLACE(Quad, at), PLACE(Quad, at + 4)};
@@ -96,7 +113,8 @@ INLINE void load_words(int count, const u8 *start, const u32 *offsets, u32 *cons
 
 /* The inverse. Lanes store in their order, so the last one wins an address. */
 INLINE void store_words(int count, u8 *start, const u32 *offsets, u32 *const *registers) {
-    _Pragma("GCC unroll 1") for (i64 lane = 0; lane < LANES; lane += 8) {
+    if (WIDEST == 4) EACH_LANE EACH_OF_FOUR if (at < count) memcpy(WORD_AT, registers[at] + lane, 4);
+    _Pragma("GCC unroll 1") for (i64 lane = 0; WIDEST > 4 && lane < LANES; lane += 8) {
         Words8 v[4];
         EACH_OF_FOUR v[at] = EIGHT(registers[at % count] + lane);
         if (count == 4) {
@@ -112,6 +130,7 @@ INLINE void store_words(int count, u8 *start, const u32 *offsets, u32 *const *re
     }
 }
 #undef PLACE
+#undef WORD_AT
 
 /* For adjacent lanes in global memory. The next blocks mostly go on from there. */
 INLINE void prefetch_ahead(const u8 *start, u32 bytes) {

@@ -111,7 +111,8 @@ static int read_lines(Warp *warp, SharedMatrix matrix, u32 lines, u32 half, u32 
     Words8 addresses[2];
     for (int tile = 0; tile < 2; tile++) {
         const Words8 plain = tile_address(&matrix, lines, 2 * half + tile) + (Words8){0, 1, 2, 3, 4, 5, 6, 7} * matrix.span;
-        const Words8 outside = (Words8)((addresses[tile] = SWIZZLED(plain, matrix.span, matrix.base_offset) & 0x3FFFF) > last);
+        addresses[tile] = SWIZZLED(plain, matrix.span, matrix.base_offset) & 0x3FFFF;
+        const Words8 outside = ABOVE(addresses[tile], last);
         for (int at = 0; (reported || !is_zero(&outside)) && at < 8; at++) {
             if (outside[at]) return resolve_bytes(warp, -1, SHARED, own_shared(warp) + addresses[tile][at], CHUNK, READS, (u8 **)&shared);
             if (reported >> at & 1) observe_range(&warp->origin, SHARED_SPACE, addresses[tile][at], CHUNK);

@@ -44,7 +44,7 @@ static __attribute__((noinline)) bool is_in_shared(const Warp *warp, const Op *o
     Words8 wrong = {0};
     EACH_EIGHT {
         const Words8 eight = EIGHT(offsets + lane) = (EIGHT(base + lane) + added) & HAS_EIGHT(lanes, lane);
-        wrong |= (Words8)(eight > last) | (eight & (width - 1));
+        wrong |= ABOVE(eight, last) | (eight & (width - 1));
     }
     return is_zero(&wrong);
 }

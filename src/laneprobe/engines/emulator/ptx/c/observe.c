@@ -80,7 +80,7 @@ static bool report_in_one_region(Warp *warp, const Op *op, const u64 *addresses,
             const Words8 right = (Words8)((Pairs4)EIGHT(addresses + lane + 4) - (first - NEAR));
             const Words8 low = SHUFFLED(left, right, 0, 2, 4, 6, 8, 10, 12, 14), mask = HAS_EIGHT(lanes, lane);
             const Words8 high = SHUFFLED(left, right, 1, 3, 5, 7, 9, 11, 13, 15);
-            EIGHT(offsets + lane) = NEAR + ((low - NEAR) & mask), outside |= (high | (Words8)(low - lowest >= span)) & mask;
+            EIGHT(offsets + lane) = NEAR + ((low - NEAR) & mask), outside |= (high | ABOVE(low - lowest, span - 1)) & mask;
         }
         if (!is_zero(&outside)) return false;
         /* Scattered lanes miss the host's caches, and can do so while their cost is worked out. */

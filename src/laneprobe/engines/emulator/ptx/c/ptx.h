@@ -53,7 +53,7 @@ static const u32 LANE_BITS[LANES] = {
 #define HAS_LANE(mask, lane) (((mask) & LANE_BITS[lane]) != 0)
 
 /* All ones for each of eight lanes that is in it. */
-#define HAS_EIGHT(mask, lane) ((Words8)(((mask) & EIGHT(LANE_BITS + (lane))) == EIGHT(LANE_BITS + (lane))))
+#define HAS_EIGHT(mask, lane) ABOVE((mask) & EIGHT(LANE_BITS + (lane)), 0u)
 
 /* These two are the same code for every op, so they are kept out of line. */
 static __attribute__((noinline, unused)) void blend32(u32 *goal, const u32 *values, u32 lanes) {

@@ -67,7 +67,7 @@ typedef Value Sums[COLUMNS][ROWS];
 
 /* Compilers vectorise a short loop well only if they have not unrolled it. */
 #define EACH_ROW _Pragma("GCC unroll 1") for (int row = 0; row < ROWS; row++)
-#define EACH_SLICE _Pragma("GCC unroll 2") for (int slice = 0; slice < SLICES; slice++)
+#define EACH_SLICE _Pragma("GCC unroll 4") for (int slice = 0; slice < SLICES; slice++)
 
 INLINE int parts_of(int type) {
     return type <= IN_BF16 ? 2 : type == IN_TF32 ? 1 : type == IN_S4 || type == IN_U4 ? 8 : 4;

@@ -69,7 +69,7 @@ static bool in_buffer(const Machine *machine, const Wave *wave, const Op *op, Ac
     const u32 *offsets = access->offsets;
     if (*scalar_at(wave, descriptor + 3) & PER_LANE_DESCRIPTOR) return false;
     Words8 beyond = {0};
-    EACH_EIGHT beyond |= (Words8)(EIGHT(offsets + lane) > size - width);
+    EACH_EIGHT beyond |= ABOVE(EIGHT(offsets + lane), size - width);
     if (size < width || !is_zero(&beyond)) {
         const u32 is_unbounded = -(size >= UNBOUNDED);
         u32 inside[LANES], wrong[LANES];

@@ -169,7 +169,7 @@ static u64 shuffle_lanes(const Wave *waves, const Shuffle *shuffle, u32 index, u
     }
     unpack_lanes(flags, served);
     for (int lane = 0; lane < LANES; lane += 8) {
-        const Words8 picks = EIGHT(sources + lane), kept = EIGHT(flags + lane) & (Words8)(picks != LANES);
+        const Words8 picks = EIGHT(sources + lane), kept = EIGHT(flags + lane) & ~ABOVE(picks, LANES - 1u);
         const u32 row = shuffle->rows[lane / 8];
         i64 at = 0;
 #ifdef HAS_AVX2
