@@ -1,7 +1,10 @@
 """The errors that laneprobe explains in one line, and how it speaks to the user."""
 
+import os
 import sys
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 
 class LaneprobeError(Exception):
@@ -46,6 +49,18 @@ def printable(text: str) -> str:
 def say(message: str) -> None:
     """Write one line to stderr, where laneprobe's own messages go."""
     to_stderr(f"laneprobe: {message}")
+
+
+@contextmanager
+def saying_if_slow(message: str, seconds: float = 3) -> Iterator[None]:
+    """Tells someone at a terminal what they are waiting for."""
+    notice = threading.Timer(seconds, say, [message])
+    if os.isatty(2):
+        notice.start()
+    try:
+        yield
+    finally:
+        notice.cancel()
 
 
 def to_stderr(line: str) -> bool:

@@ -158,8 +158,8 @@ print(x.unique().tolist())
 def refuse(*_):
     raise RuntimeError("too many resources")
 
-from laneprobe.engines.nvidia import engine
-DeviceCounters.rows = engine.instrument = fail
+from laneprobe.engines.nvidia import builds
+DeviceCounters.rows = builds.instrument = fail
 for warps in (4, 2):
     kernel = double.warmup(x, grid=(1,), num_warps=warps)
     kernel.run._original = refuse
@@ -177,3 +177,39 @@ def test_a_kernel_runs_once_whether_measuring_fails_before_or_after_its_start(si
     notes = [dispatch.note for dispatch in load(tmp_path / "run.laneprobe").dispatches()]
     assert notes[:2] == ["it ran uninstrumented, because with probes: no memory", "its results were lost: no memory"]
     assert notes[2:] == ["it did not run: too many resources"] * 2
+
+
+AHEAD = """
+import threading, time
+from laneprobe.frontends.triton import ptx_code
+from laneprobe.toolchain import background
+
+background.usable_cores, usual, ahead = lambda: 2, ptx_code.assemble, set()
+
+def assemble(ptx, **options):
+    if threading.current_thread().daemon:
+        ahead.add(ptx)
+    elif "triton_poi_gather" in ptx:
+        print("ready" if ptx in ahead else "late")
+    return usual(ptx, **options)
+
+@triton.jit
+def triton_poi_gather(x_ptr, index_ptr, out_ptr):
+    at = tl.arange(0, 128)
+    tl.store(out_ptr + at, tl.load(x_ptr + tl.load(index_ptr + at)))
+
+ptx_code.assemble = assemble
+given = [torch.ones(128, dtype=dtype, device="cuda") for dtype in (torch.float32, torch.int32, torch.float32)]
+triton_poi_gather.warmup(*given, grid=(1,)).run
+for _ in range(6):
+    while background._workers._threads:
+        time.sleep(0.01)
+    triton_poi_gather[(1,)](*given)
+"""
+
+
+@pytest.mark.parametrize(("analyzer", "builds"), [("MemoryAnalysis", 3), ("Sanitize", 2)])
+def test_a_kernel_that_was_loaded_early_finds_its_builds_ready(simulating, tmp_path, analyzer, builds):
+    command = PYTHON, "-m", "simulated_gpu", write_program(tmp_path, AHEAD)
+    done = laneprobe("-a", analyzer, "-l", tmp_path / "report", "--", *command, env=simulating)
+    assert done.stdout.split() == ["ready"] * builds, done.stderr

@@ -138,13 +138,14 @@ def test_a_long_kernel_is_assembled_again_while_triton_compiles_it(monkeypatch, 
     monkeypatch.setattr(assembler, "_LONG_LINES", 10)
     monkeypatch.setattr(assembler, "cached", lambda _, *rest: cached(tmp_path, *rest))
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    run, assembled = subprocess.run, []
+    monkeypatch.setattr(assembler, "in_background", lambda job: job())
+    start, assembled = subprocess.Popen, []
 
     def noting(command, **options):
         assembled.extend(word for word in command if str(word).endswith(".ptx"))
-        return run(command, **options)
+        return start(command, **options)
 
-    monkeypatch.setattr(subprocess, "run", noting)
+    monkeypatch.setattr(subprocess, "Popen", noting)
     with api.profile(target="h100") as profile:
         x = torch.zeros(64, device="cuda")
         every_other.warmup(x, x, 32, num_warps=1, grid=(1,))

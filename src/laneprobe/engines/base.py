@@ -55,6 +55,9 @@ class ScreenedLaunch(NamedTuple):
     """
 
 
+INSTRUMENTING = "instrumenting {}; later runs take it from the cache"
+
+
 class LaunchInputs(NamedTuple):
     """What may make two launches of one kernel and grid take different times."""
 
@@ -222,6 +225,9 @@ class Engine(ABC):
     @abstractmethod
     def instrument(self, launch: Launch) -> InstrumentedKernel:
         """The launch's kernel with the probes that the session wants. It is built once for each `Launch.code`."""
+
+    def expect(self, describe: Callable[[], Any], target: Target, block: Grid) -> None:  # noqa: B027
+        """A kernel may be launched soon. `describe` gives its code anew, for another thread to start on."""
 
     @abstractmethod
     def time(self, dispatch: int, launch: Launch) -> None:

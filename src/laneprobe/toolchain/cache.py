@@ -12,11 +12,13 @@ import pwd
 import shutil
 import stat
 import tempfile
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from laneprobe.errors import say
 
@@ -27,6 +29,8 @@ _PARTS = ("emulator", "hip", "native", "probed", "ranges", "triton")
 _say_once = cache(say)
 _temporary: dict[int, Path] = {}
 """By the process that made it, so that a forked child does not remove its parent's."""
+_making = WeakValueDictionary[tuple[int, Path], "threading.RLock"]()
+"""A lock for each file that a thread of this process is making."""
 
 
 def others_can_write(path: Path) -> bool:
@@ -79,13 +83,14 @@ def digest_of(key: str) -> str:
 def cached(folder: Path, key: str, suffix: str, make: Callable[[], bytes]) -> bytes:
     """A file's content, made if missing. No process sees half a file, and an unwritable folder only costs time."""
     path = folder / f"{digest_of(key)}.{suffix}"
-    if (kept := content_of(path)) is not None:
-        return kept
-    made = make()
-    with suppress(OSError), tempfile.TemporaryDirectory(dir=folder) as workshop:
-        (draft := Path(workshop, path.name)).write_bytes(made)
-        publish(draft, path)
-    return made
+    with _making.setdefault((os.getpid(), path), threading.RLock()):
+        if (kept := content_of(path)) is not None:
+            return kept
+        made = make()
+        with suppress(OSError), tempfile.TemporaryDirectory(dir=folder) as workshop:
+            (draft := Path(workshop, path.name)).write_bytes(made)
+            publish(draft, path)
+        return made
 
 
 def publish(draft: Path, path: Path) -> None:

@@ -15,7 +15,7 @@ from laneprobe.engines.amd.checks.rounding import ROUNDS_APART, Compiled, round_
 from laneprobe.engines.amd.device import HipDevice
 from laneprobe.engines.amd.rewrite import InstrumentedIr, KernelProbes, instrument
 from laneprobe.engines.amd.workspace import AmdWorkspace
-from laneprobe.engines.base import InstrumentedKernel, Launch
+from laneprobe.engines.base import INSTRUMENTING, InstrumentedKernel, Launch
 from laneprobe.engines.gpu.analysed import OF_PERFORMANCE, AnalysedLaunch, SampledAtomics, TraceReader
 from laneprobe.engines.gpu.engine import GpuContext, GpuEngine
 from laneprobe.engines.gpu.kernel import GpuKernel
@@ -26,7 +26,7 @@ from laneprobe.engines.known import KnownLaunch, may_know
 from laneprobe.engines.recipe import Recipe
 from laneprobe.engines.replay.first_launches import add_replayed, replay_if_first
 from laneprobe.engines.sink import EngineSession, EngineSettings, KernelKey, Plan
-from laneprobe.errors import DriverError, LaneprobeError
+from laneprobe.errors import DriverError, LaneprobeError, saying_if_slow
 from laneprobe.measurements.cache_model import TracedLaunch
 from laneprobe.measurements.checks import made
 from laneprobe.measurements.contention import SampledGrids
@@ -273,8 +273,12 @@ class AmdEngine(GpuEngine[AmdGpu]):
     def instrument(self, launch: Launch) -> InstrumentedKernel:
         code: LlvmCode | PrebuiltCode = launch.code()
         if isinstance(code, LlvmCode):
-            return code.built(self, lambda: AmdKernel(self, build(code, launch.kernel.target, self.session)))
+            return code.built(self, partial(self._build, launch))
         return code.built(self, lambda: AmdKernel(self, code))
+
+    def _build(self, launch: Launch) -> "AmdKernel":
+        with saying_if_slow(INSTRUMENTING.format(launch.kernel.name)):
+            return AmdKernel(self, build(launch.code(), launch.kernel.target, self.session))
 
     def time(self, dispatch: int, launch: Launch) -> None:
         assert launch.device is not None

@@ -26,16 +26,20 @@ _MOST_SHAPES = 3
 _GLOBAL_ATOMIC = re.compile(r"(?<![\w.$%])(atom|red)\.(?!\S*shared)")
 
 
+def has_atomics(code: PtxCode) -> bool:
+    return bool(_GLOBAL_ATOMIC.search(code.text))
+
+
 def samples_atomics(launch: Launch) -> bool:
     """Whether MemoryAnalysis is to trace this launch's atomics. Ask once for each launch."""
     code = launch.code()
-    return bool(code.built(SampledGrids, SampledGrids).takes(launch.grid) and _GLOBAL_ATOMIC.search(code.text))
+    return code.built(SampledGrids, SampledGrids).takes(launch.grid) and has_atomics(code)
 
 
 def may_sample_atomics(launch: Launch) -> bool:
     """Whether it may trace those of a later launch with another grid."""
     code = launch.code()
-    return not code.built(SampledGrids, SampledGrids).is_full and bool(_GLOBAL_ATOMIC.search(code.text))
+    return not code.built(SampledGrids, SampledGrids).is_full and has_atomics(code)
 
 
 def block_to_build_for(launch: Launch) -> Grid | None:

@@ -104,6 +104,7 @@ class KernelChecker:
         if (kernel := self._screened) and all(arguments) and (self._only_checks or not capture):
             described, word = kernel.describe(launch, launched), 0
             like = kernel.find_clean(described, bool(capture))
+            kernel.assemble_ahead(launch, launched)
             if not check.replayed and (like or (capture and like is not None)):
                 cuda.enter_context(gpu.number)
                 with suppress(LaneprobeError, RuntimeError), cuda.beside_captures():

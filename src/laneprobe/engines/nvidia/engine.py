@@ -10,10 +10,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from ctypes import c_void_p
 from functools import cached_property, partial
 from itertools import count
-from typing import NamedTuple
 
 from laneprobe.drivers import cuda
 from laneprobe.engines.base import (
+    INSTRUMENTING,
     FastPath,
     InstrumentedKernel,
     Launch,
@@ -21,9 +21,10 @@ from laneprobe.engines.base import (
 from laneprobe.engines.gpu.analysed import OF_PERFORMANCE
 from laneprobe.engines.gpu.engine import GpuContext, GpuEngine
 from laneprobe.engines.gpu.kernel import GpuKernel
-from laneprobe.engines.kernel_code import LoadedFunction, PtxCode
+from laneprobe.engines.kernel_code import PtxCode
 from laneprobe.engines.known import KnownLaunch, may_know
 from laneprobe.engines.nvidia import analysis, pages, recipes
+from laneprobe.engines.nvidia.builds import KernelBuild, assemble_ahead, build, matched
 from laneprobe.engines.nvidia.checked_launches import CheckedLaunches
 from laneprobe.engines.nvidia.checker import GpuChecker, KernelChecker
 from laneprobe.engines.nvidia.count_collector import (
@@ -37,67 +38,24 @@ from laneprobe.engines.nvidia.count_collector import (
 from laneprobe.engines.nvidia.device import CudaDevice, DeviceCounters, helpers_ptx
 from laneprobe.engines.nvidia.fault_collector import FaultCollector
 from laneprobe.engines.nvidia.rewrite import (
-    InstrumentedPtx,
-    instrument,
-    keep_occupancy,
     register_limit,
-    with_register_limit,
 )
 from laneprobe.engines.nvidia.sample_collector import Names, SampleCollector
 from laneprobe.engines.nvidia.samples import SampleLayout
 from laneprobe.engines.nvidia.stream_delay import StreamDelay
 from laneprobe.engines.nvidia.workspace import NvidiaWorkspace
-from laneprobe.engines.ptx.machine_code import as_assembled
 from laneprobe.engines.recipe import Recipe
 from laneprobe.engines.sink import EngineSession, Grid, KernelKey, Plan, ResultSink
-from laneprobe.errors import LaneprobeError, StoppedAtFault, say
+from laneprobe.errors import LaneprobeError, StoppedAtFault, say, saying_if_slow
 from laneprobe.measurements.faults import POISON
 from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.results import Results
-from laneprobe.measurements.selection import Selection
-from laneprobe.notes import NOT_IN_GRAPHS, OUT_OF_SCOPE
+from laneprobe.notes import NOT_IN_GRAPHS
 from laneprobe.targets.model import Target
+from laneprobe.toolchain.background import in_background
 
 _TICK_SECONDS = 0.02
 _NOTHING_TO_REPLAY = "it was captured into a CUDA graph, and has no access by lane to count in replays"
-
-
-class KernelBuild(NamedTuple):
-    plan: Plan
-    copy: InstrumentedPtx
-    function: LoadedFunction | None = None
-    """None if the kernel has nothing to probe."""
-    layout: ResultLayout | None = None
-    """None if its probes need a workspace, or do not count."""
-
-
-def build(
-    code: PtxCode,
-    target: Target,
-    selection: Selection,
-    metrics: Metrics,
-    limit: int,
-    before_load: Callable[[], None],
-    left_out: Collection[int] = (),
-    block: Grid | None = None,
-) -> KernelBuild:
-    """Instruments and loads a kernel. `limit` is the most registers that a thread may have, or 0."""
-    facts = code.facts() if Metrics.FAULTS in metrics else None
-    match = partial(as_assembled, code.text, target, code.assemble, code.cubin, code.may_differ)
-    assembled = code.built(as_assembled, match) if metrics & Metrics.SITES else {}
-    about = code.find_file, metrics, facts, code.diverges, assembled, left_out, block
-    copy = instrument(code.text, target, selection, *about)
-    plan = Plan(copy.sites, copy.blocks, copy.unmeasured, None, copy.checked)
-    if not (plan.sites or plan.blocks or plan.checked):
-        is_outside = selection.scope and not plan.unmeasured
-        if is_outside or not copy.counted_blocks:
-            return KernelBuild(plan._replace(obstacle=OUT_OF_SCOPE if is_outside else None), copy)
-    before_load()
-    ptx = keep_occupancy(copy, code.registers, code.is_cooperative)
-    function = code.load(with_register_limit(ptx, limit) if limit else ptx)
-    only_counts = metrics & ~Metrics.FAULTS == Metrics.COUNTS
-    layout = ResultLayout(copy.counters) if only_counts else None
-    return KernelBuild(plan, copy, function, layout)
 
 
 class NvidiaGpu(GpuContext):
@@ -192,6 +150,22 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
                 kernel.plan = kernel.plan if whole.obstacle else whole
         return kernel
 
+    def expect(self, describe: Callable[[], PtxCode], target: Target, block: Grid) -> None:
+        metrics, selection = self.session.metrics, self.session.settings.selection
+
+        def assemble() -> None:
+            code = describe()
+            if Metrics.TRAFFIC in metrics:
+                # The rest depends on the launch.
+                matched(code, target)
+                return
+            if Metrics.COUNTS in metrics and analysis.has_atomics(code):
+                assemble_ahead(code, target, selection, metrics | Metrics.CONTENTION, (), None)
+            assemble_ahead(code, target, selection, metrics, (), block if metrics == Metrics.COUNTS else None)
+
+        if metrics:
+            in_background(assemble)
+
     def _in_true_order(self, launch: Launch, metrics: Metrics) -> "NvidiaKernel":
         """A build that an SM holds as many blocks of as of the original, so that they reach the caches as its do."""
         threads = math.prod(launch.block)
@@ -219,13 +193,18 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
     ) -> "NvidiaKernel":
         code, info, device = launch.code(), launch.kernel, launch.device or 0
         cuda.enter_context(device)
-        with cuda.beside_captures():
+        selection = self.session.settings.selection
+        with cuda.beside_captures(), saying_if_slow(INSTRUMENTING.format(info.name)):
             prepare = partial(self._prepare, device, code.to_image)
-            made = build(code, info.target, self.session.settings.selection, metrics, limit, prepare, left_out, block)
+            made = build(code, info.target, selection, metrics, limit, prepare, left_out, block)
             if made.function:
                 samples = made.copy.samples
                 self._take_samples(info, device, made.function.module, samples, code.name_tensors(samples.pointers))
-        return NvidiaKernel(self, launch, made)
+        kernel, proof = NvidiaKernel(self, launch, made), made.copy.proof
+        # The driver assembles the copies of another process.
+        if kernel.known is not None and proof and proof.varying and not (limit or launch.is_remote):
+            in_background(partial(assemble_ahead, code, info.target, selection, metrics, proof.fixed, block))
+        return kernel
 
     def time(self, dispatch: int, launch: Launch) -> None:
         assert launch.device is not None

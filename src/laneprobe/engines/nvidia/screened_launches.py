@@ -33,6 +33,7 @@ from laneprobe.engines.sink import EngineSession, Grid
 from laneprobe.errors import LaneprobeError
 from laneprobe.isa.nvidia.ptx import parse
 from laneprobe.targets.occupancy import occupancy
+from laneprobe.toolchain.background import in_background
 
 LAUNCHES_BEFORE_KEYS = 4
 """A kernel that is launched less often is not worth a second build."""
@@ -193,14 +194,28 @@ class ScreenedKernel:
 
     def build(self, launch: Launch, launched: Launched) -> Screen:
         """Raises `LaneprobeError` or `RuntimeError` if there can be none for the launch."""
+        ptx, is_alone = self._text(launch, launched)
+        function = self._code.built(ptx, partial(self._code.load, ptx))
+        if function.most_threads < math.prod(launch.block):
+            raise LaneprobeError("it needs too many registers")
+        return Screen(function.handle, is_alone)
+
+    def assemble_ahead(self, launch: Launch, launched: Launched) -> None:
+        """Starts on the screen one launch before its use, so that those of a step's kernels are made side by side."""
+        if self._launches == LAUNCHES_BEFORE_KEYS and not launch.is_remote and self.proof:
+            with suppress(LaneprobeError, RuntimeError):
+                in_background(partial(self._code.to_image, self._text(launch, launched)[0]))
+
+    def _text(self, launch: Launch, launched: Launched) -> tuple[str, bool]:
+        """The screen's PTX, and whether it is alone."""
         overlapping = overlapping_slots((own.start, own.end) for own in launched.arguments if own)
         threads, blocks = math.prod(launch.block), resident_blocks(launch)
         key = Screen, self._with_scalars, self._stores_masks, overlapping, threads, blocks
-        screen: Screen = self._code.built(key, partial(self._build, launch, overlapping))
-        return screen
+        text: tuple[str, bool] = self._code.built(key, partial(self._write, launch, overlapping))
+        return text
 
-    def _build(self, launch: Launch, overlapping: Collection[tuple[int, int]]) -> Screen:
-        code, proof, threads = self._code, self.proof, math.prod(launch.block)
+    def _write(self, launch: Launch, overlapping: Collection[tuple[int, int]]) -> tuple[str, bool]:
+        code, proof = self._code, self.proof
         assert proof is not None
         kept, parts = proof.kept_loads(overlapping), (code, launch.kernel.target, self._table, proof)
         if is_alone := self._is_long and kept == frozenset():
@@ -210,8 +225,5 @@ class ScreenedKernel:
             if self._is_long and kept is None:
                 raise LaneprobeError("it would gain too little for the time that it takes to assemble")
             ptx = screened(*parts, kept)
-        ptx = with_register_limit(ptx, _registers_for(launch, kept is None, code.is_cooperative or proof.polls))
-        function = code.built(ptx, partial(code.load, ptx))
-        if function.most_threads < threads:
-            raise LaneprobeError("it needs too many registers")
-        return Screen(function.handle, is_alone)
+        limit = _registers_for(launch, kept is None, code.is_cooperative or proof.polls)
+        return with_register_limit(ptx, limit), is_alone

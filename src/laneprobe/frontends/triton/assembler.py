@@ -3,90 +3,90 @@
 import os
 import re
 import shutil
+import subprocess
 import sys
-import threading
+import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from triton import knobs
-from triton.backends.nvidia import compiler
 from triton.backends.nvidia.compiler import CUDABackend, get_ptxas, ptx_get_version
 from triton.compiler.compiler import make_backend
 from triton.runtime.errors import PTXASError
 
 from laneprobe.errors import LaneprobeError
-from laneprobe.frontends.patches import patch, replacing
+from laneprobe.frontends.patches import replacing
 from laneprobe.isa.nvidia.numbering import numbered
 from laneprobe.isa.nvidia.ptx import parse
+from laneprobe.session.modes import mode
+from laneprobe.toolchain.background import in_background, run_tool
 from laneprobe.toolchain.cache import cached
 
 _LONG_LINES = 3000
 """From about this length, `ptxas` takes over half a second."""
-_own_threads: set[int] = set()
-"""Those that are assembling a copy."""
+_make_cubin = CUDABackend.make_cubin
 
 
-def assemble_beside_triton(cache: Path) -> None:
-    """Puts a long kernel's numbered copy into the cache while Triton assembles the original, which takes as long."""
+class _Overlay:
+    """An object with some of its attributes replaced."""
+
+    def __init__(self, original: object, **replaced: object) -> None:
+        vars(self).update(replaced, _original=original)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name)
+
+
+def number_long_kernels_ahead(cache: Path) -> None:
+    """Starts on a long kernel's numbered copy when Triton starts on the original, which takes as long."""
     make_cubin = CUDABackend.make_cubin
 
     def make_copy(backend: Any, ptx: str, key: str, *options: Any) -> None:
         text = numbered(ptx, next(function for function in parse(ptx, None) if function.kind == "entry"))
-        with _quietly():
-            cached(cache, key + text, "cubin", lambda: make_cubin(backend, text, {}, *options))
+        cached(cache, key + text, "cubin", partial(_cubin, text, backend, *options))
 
     @replacing(CUDABackend, "make_cubin")
     def make_both(backend: Any, ptx: str, metadata: dict[str, Any], *options: Any) -> Any:
-        with ThreadPoolExecutor(1) as beside:
-            if "hash" in metadata and ptx.count("\n") > _LONG_LINES and not knobs.compilation.disable_line_info:
-                # If this fails, so will `assemble`, which says why.
-                beside.submit(make_copy, backend, ptx, metadata["hash"], *options)
-            return make_cubin(backend, ptx, metadata, *options)
+        # Most of an autotuner's candidates are never measured.
+        if "hash" in metadata and ptx.count("\n") > _LONG_LINES and not mode.uninstrumented:
+            in_background(partial(make_copy, backend, ptx, metadata["hash"], *options))
+        return make_cubin(backend, ptx, metadata, *options)
 
 
 def assemble(ptx: str, metadata: Any, cache: Path) -> bytes:
-    """The cubin of PTX.
+    """The cubin of PTX. Any thread may ask.
 
     `metadata` is a compiled kernel's. Its hash covers Triton's version, `ptxas` and the options.
     """
-    return cached(cache, metadata.hash + ptx, "cubin", lambda: _cubin(ptx, metadata))
+    target = metadata.target
+    return cached(cache, metadata.hash + ptx, "cubin", lambda: _cubin(ptx, make_backend(target), metadata, target.arch))
 
 
-def _cubin(ptx: str, metadata: Any) -> bytes:
-    try:
-        with _quietly(), _ptxas_for(ptx, metadata.target.arch), knobs.compilation.scope():
-            if knobs.compilation.disable_line_info:
-                knobs.compilation.disable_line_info = False
-            cubin: bytes = make_backend(metadata.target).make_cubin(ptx, {}, metadata, metadata.target.arch)
-    except PTXASError as error:
-        cause = next((line for line in str(error).splitlines() if "error  " in line or "fatal  " in line), "it failed")
-        raise LaneprobeError(f"ptxas refused the instrumented code: {cause.rpartition('  :')[2].strip()}") from None
-    return cubin
+def _cubin(ptx: str, backend: Any, options: Any, capability: int) -> bytes:
+    """Runs Triton's own code among other globals, as its settings belong to the program, which may be compiling too."""
+    ptxas = _ptxas_for(ptx, capability)
+    with tempfile.TemporaryDirectory(prefix="laneprobe-") as folder:
+        names = _make_cubin.__globals__ | {
+            "get_ptxas": lambda *_: ptxas,
+            "knobs": _Overlay(knobs, compilation=_Overlay(knobs.compilation, disable_line_info=False)),
+            "subprocess": _Overlay(subprocess, run=run_tool),
+            "tempfile": _Overlay(tempfile, NamedTemporaryFile=partial(tempfile.NamedTemporaryFile, dir=folder)),
+            # On failure Triton prints the whole module.
+            "print": lambda *_, **__: None,
+        }
+        try:
+            return bytes(FunctionType(_make_cubin.__code__, names)(backend, ptx, {}, options, capability))
+        except PTXASError as error:
+            causes = (line for line in str(error).splitlines() if "error  " in line or "fatal  " in line)
+            cause = next(causes, "it failed").rpartition("  :")[2].strip()
+            raise LaneprobeError(f"ptxas refused the instrumented code: {cause}") from None
 
 
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """On failure Triton prints the whole module into the program's output. Other threads may print meanwhile."""
-    if "print" not in vars(compiler):
-        patch(compiler, "print", _print_for_program)
-    _own_threads.add(threading.get_ident())
-    try:
-        yield
-    finally:
-        _own_threads.remove(threading.get_ident())
-
-
-def _print_for_program(*values: object, **options: Any) -> None:
-    if threading.get_ident() not in _own_threads:
-        print(*values, **options)
-
-
-@contextmanager
-def _ptxas_for(ptx: str, capability: int) -> Iterator[None]:
+def _ptxas_for(ptx: str, capability: int) -> Any:
     """Triton writes the newest version of PTX that its `ptxas` knows, which tells which one that was.
 
     `torch.compile` gives Triton a `ptxas` of its own, but only in processes that find no kernel in its cache.
@@ -94,11 +94,7 @@ def _ptxas_for(ptx: str, capability: int) -> Iterator[None]:
     version, usual = re.search(r"\.version (\d+)\.(\d)", ptx), get_ptxas(capability)
     wanted = int(version[1] + version[2]) if version else 0
     tools = (knobs.NvidiaTool.from_path(str(path)) for path in _places_of_ptxas() if os.access(path, os.X_OK))
-    fitting = (tool for tool in chain([usual], tools) if tool and ptx_get_version(tool.version) == wanted)
-    with knobs.nvidia.scope():
-        if (tool := next(fitting, usual)) != usual:
-            knobs.nvidia.ptxas = knobs.nvidia.ptxas_blackwell = tool.path
-        yield
+    return next((tool for tool in chain([usual], tools) if tool and ptx_get_version(tool.version) == wanted), usual)
 
 
 def _places_of_ptxas() -> Iterator[Path]:

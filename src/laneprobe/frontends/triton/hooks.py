@@ -70,9 +70,9 @@ def install(settings: Settings, session: Session | None = None) -> None:
 
         skip_idle_hooks()
     if (settings.gpu_vendor or session.engine.target.vendor) == "nvidia" and session.metrics & Metrics.SITES:
-        from laneprobe.frontends.triton.assembler import assemble_beside_triton
+        from laneprobe.frontends.triton.assembler import number_long_kernels_ahead
 
-        assemble_beside_triton(settings.cache_folder("probed"))
+        number_long_kernels_ahead(settings.cache_folder("probed"))
     on_leaving(session.engine.close)
     _route_launches(session, launcher)
     autotuner.install(session)

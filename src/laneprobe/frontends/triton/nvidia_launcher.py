@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import c_void_p
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from laneprobe.drivers import cuda
@@ -11,8 +11,10 @@ from laneprobe.engines.kernel_code import HostPtx, LoadedFunction, PtxCode
 from laneprobe.errors import LaneprobeError
 from laneprobe.frontends.triton.launcher import GpuLauncher
 from laneprobe.frontends.triton.ptx_code import ptx_fields
+from laneprobe.frontends.triton.source_files import SourceFiles
 from laneprobe.frontends.triton.tensor_maps import map_encoders
 from laneprobe.frontends.triton.warm_launches import Start, Where
+from laneprobe.session.modes import mode
 from laneprobe.session.session import Session
 from laneprobe.targets import nvidia
 
@@ -52,13 +54,20 @@ class NvidiaLauncher(GpuLauncher):
         super().__init__(session, kernel, original, specialization, nvidia.target_for(kernel.metadata.target.arch))
         self._cluster_size = kernel.metadata.num_ctas
         self._fields = ptx_fields(kernel, self._pointers, self._files, session.settings)
+        # `torch.compile` loads a graph's kernels long before it runs them. Any other is about to be launched.
+        if not (self._pointers.has_views or mode.trial) and session.may_measure(kernel.name):
+            own = ptx_fields(kernel, self._pointers, SourceFiles(kernel), session.settings)
+            session.engine.expect(partial(self._code_with, own), self._target, self._block)
 
     def _starter(self, where: Where, own: int, packed: Any, function: int) -> Start:
         direct = self._with_counters.direct(where, function or own, packed)
         return direct or super()._starter(where, own, packed, function)
 
     def _describe_code(self) -> PtxCode:
-        metadata, to_cubin = self._metadata, self._fields["assemble"]
+        return self._code_with(self._fields)
+
+    def _code_with(self, fields: Mapping[str, Any]) -> PtxCode:
+        metadata, to_cubin = self._metadata, fields["assemble"]
         if metadata.target.arch < cuda.OLDEST_CAPABILITY:
             raise LaneprobeError("probes need compute capability 8.0 or later")
         return PtxCode(
@@ -68,7 +77,7 @@ class NvidiaLauncher(GpuLauncher):
             name_tensors=self._name_tensors,
             shared_bytes=metadata.shared,
             is_cooperative=metadata.launch_cooperative_grid,
-            **self._fields,
+            **fields,
         )
 
     def _emulated(self) -> tuple[HostPtx, list[Callable[[Any], bytes]]]:
