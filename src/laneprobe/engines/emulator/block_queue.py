@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -40,8 +41,10 @@ class BlockQueue:
         measured = np.asarray(np.all(within, axis=0)) if within else None
         return BlockBatch(ids, min(size, self.left), waves, measured, followed)
 
-    def take(self, size: int) -> BlockBatch:
+    def take(self, size: int, most: int | None = None) -> BlockBatch:
+        """A batch of this size, in which `most` may limit the blocks that run."""
         blocks = self.peek(size)
+        blocks = blocks if most is None else replace(blocks, count=min(blocks.count, most))
         self.started += blocks.count
         return blocks
 

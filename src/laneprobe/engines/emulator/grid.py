@@ -64,6 +64,11 @@ class RunningBatch(ABC):
         return 0
 
     @property
+    def resident_blocks(self) -> int:
+        """The most that it runs at a time."""
+        return self.blocks.count
+
+    @property
     def stuck(self) -> bool:
         """The batch has come back to an earlier state, and memory has not changed since."""
         return self._watch.stuck_at == self._memory.version
@@ -95,8 +100,8 @@ class Runner(ABC):
         self.most_batches = max(1, -(-resident // self.batch_blocks))
 
     @abstractmethod
-    def start(self, queue: BlockQueue, is_alone: bool) -> RunningBatch:
-        """Takes the next blocks. Unless it `is_alone`, earlier ones may be waiting for all that a GPU would hold."""
+    def start(self, queue: BlockQueue, room: int, is_alone: bool) -> RunningBatch:
+        """Takes the next blocks, of which `room` may be resident. Unless it `is_alone`, others may wait for them."""
 
     @abstractmethod
     def thread_model(self) -> ThreadModel | None:
@@ -130,9 +135,9 @@ class GridRun:
         while running or queue.left:
             if not running and self._threads_finish():
                 break
-            can_start = queue.left and len(running) < runner.most_batches
-            if can_start and all(batch.waiting or batch.stuck for batch in running):
-                running.append(runner.start(queue, is_alone=not running))
+            room = runner.most_batches * runner.batch_blocks - sum(batch.resident_blocks for batch in running)
+            if queue.left and room > 0 and all(batch.waiting or batch.stuck for batch in running):
+                running.append(runner.start(queue, room, is_alone=not running))
                 self._announce(C.BLOCK_START_EVENT, running[-1])
             elif all(batch.stuck for batch in running) and not self._waits_for_host():
                 raise running[0].no_progress(f"the kernel can make no progress: {self._why_stuck()}")

@@ -124,18 +124,17 @@ class _Runner(Runner):
         if self._core and group_blocks < self.blocks and not needs_batches:
             self._prepare(group := self._new_batch(group_blocks))
             self._groups = GroupScheduler(self._core, group, self._startup, step_limit)
-            self.most_batches += 1
         if any(instruction.mnemonic == "s_sendmsg" for instruction in program.instructions):
             hostcalls = Hostcalls(context.memory, HOSTCALL_BASE, self.most_batches * batch_waves, context.shows_message)
             context.interrupt = partial(_serve, context, hostcalls)
 
-    def start(self, queue: BlockQueue, is_alone: bool) -> Scheduler:
+    def start(self, queue: BlockQueue, room: int, is_alone: bool) -> Scheduler:
         if is_alone and (groups := self._groups) and not groups.needs_numpy:
             wanted = queue.started * _STRETCH_INSTRUCTIONS // max(self._context.instructions, 1)
             blocks = min(wanted + 1 if queue.started else _FIRST_STRETCH_BLOCKS, _MOST_STRETCH_BLOCKS, queue.left)
             return groups.restart(queue.take(blocks + -blocks % groups.group_blocks))
         batch = self._spare.pop() if self._spare else self._new_batch(self.batch_blocks)
-        batch.assign(queue.take(self.batch_blocks))
+        batch.assign(queue.take(self.batch_blocks, room))
         self._prepare(batch)
         waves = batch.blocks.count * self.waves_per_block
         if self._core:

@@ -95,7 +95,7 @@ class PtxRunner(Runner):
         if context.ranges:
             self._watch_ranges(context.ranges)
 
-    def start(self, queue: BlockQueue, is_alone: bool) -> RunningBatch:
+    def start(self, queue: BlockQueue, room: int, is_alone: bool) -> RunningBatch:
         if not self._spare:
             self._spare.append({name: aligned_bytes(size * self.batch_blocks) for name, size in self.sizes.items()})
         # Threads may have run the start of a batch. That must not change which blocks are resident together.
@@ -160,6 +160,11 @@ class _PtxBatch(RunningBatch):
         self._struct = C.Batch(ctypes.addressof(runner.struct), ctypes.addressof(self._source))
         for name, array in arrays.items():
             setattr(self._struct, name, address_of(array))
+
+    @property
+    def resident_blocks(self) -> int:
+        """It counts as whole, also if threads have run its start."""
+        return self._runner.batch_blocks
 
     @property
     def finished(self) -> bool:

@@ -49,6 +49,10 @@ class GroupScheduler(CoreScheduler):
         """Whether a wave has come to an instruction that C never runs."""
         return bool(self._machine.needs_numpy)
 
+    @property
+    def resident_blocks(self) -> int:
+        return min(self.group_blocks, self.blocks.count)
+
     def restart(self, blocks: BlockBatch) -> "GroupScheduler":
         """`blocks` must fill whole groups."""
         self.blocks, self._source = blocks, c_blocks(blocks)
