@@ -137,7 +137,7 @@ def scaling(names):
     """How many times as fast as one thread two are, and one for each core. Performance analyses every launch."""
     shapes.KernelShapes.stand_in = lambda *arguments: None
     counts, rows = sorted({2, max(usable_cores(), 2)}), {}
-    print(f"Wall time, best of {REPEATS} launches after a first that compiles")
+    print("Wall time, best of 2 launches after a first that compiles")
     print(f"{'':<14}{'1 thread, s':>12}" + "".join(f"{f'{count} threads':>12}" for count in counts))
 
     def show(name, alone, *others):
@@ -147,7 +147,7 @@ def scaling(names):
         if name in names or not names:
             launch, out, expected = case()
             wall_seconds(launch, counts[-1])
-            rows[name] = [min(wall_seconds(launch, count) for _ in range(REPEATS)) for count in (1, *counts)]
+            rows[name] = [min(wall_seconds(launch, count) for _ in range(2)) for count in (1, *counts)]
             torch.testing.assert_close(out.float(), expected.float(), rtol=2e-2, atol=2e-2)
             show(name, *rows[name])
     show("all", *map(sum, zip(*rows.values(), strict=True)))

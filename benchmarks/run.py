@@ -55,7 +55,7 @@ def emulator_threads():
     for analyzer, target in itertools.product(("MemoryAnalysis", "Sanitize", "Performance"), ("gfx942", "h100")):
         print(f"{analyzer} on {target}", flush=True)
         command = *LANEPROBE[:3], "-a", analyzer, "-l", os.devnull, "--target", target, "--", sys.executable
-        names = () if analyzer == "MemoryAnalysis" else ("transpose", "matmul", "attention")
+        names = () if analyzer == "MemoryAnalysis" else ("matmul", "attention")
         subprocess.run([*command, HERE / "emulator.py", "scaling", *names], env=os.environ | ONE_THREAD, check=True)
 
 

@@ -1,4 +1,7 @@
-"""A clean launch on the emulator under Sanitize, against the same under MemoryAnalysis, and the shadow of its races."""
+"""A clean launch on the emulator under Sanitize, against the same under MemoryAnalysis, and the shadow of its races.
+
+Then launches with NaNs in their input, against the clean ones.
+"""
 
 import json
 import os
@@ -8,6 +11,7 @@ import time
 from pathlib import Path
 
 MIB = 1 << 20
+NANS = "--nans"
 
 
 def measure(variables):
@@ -21,13 +25,16 @@ def measure(variables):
             print(f"{name:<14}{times}  {shadow / MIB:.1f} of {tensors / MIB:.1f}")
         before, after = (sum(row[0] for row in rows.values()) for rows in (plain, checked))
         print(f"{'all':<14}{before:>17.2f}{after:>12.2f}{after / before:>7.1f}; the limits are 5 times and 4 times")
+        print(f"{target:<14}{'clean s':>9}{'one NaN':>9}{'all NaNs':>10}  times the clean launch; the limit is 1.5")
+        for name, (clean, *others) in launches(target, "Sanitize", variables, NANS).items():
+            print(f"{name:<14}{clean:>9.2f}" + "".join(f"{other / clean:>9.1f}" for other in others))
 
 
-def launches(target, analyzer, variables):
+def launches(target, analyzer, variables, *arguments):
     command = sys.executable, "-m", "laneprobe", "-a", analyzer, "--target", target, "-l", os.devnull, "--"
-    done = subprocess.run(
-        [*command, sys.executable, __file__], env=os.environ | variables, stdout=subprocess.PIPE, check=True
-    )
+    program = sys.executable, __file__, *arguments
+    # A run with faults ends with a status of its own.
+    done = subprocess.run([*command, *program], env=os.environ | variables, stdout=subprocess.PIPE, check=not arguments)
     return json.loads(done.stdout)
 
 
@@ -35,8 +42,6 @@ def cases():
     import torch
     import triton
     import triton.language as tl
-
-    sys.path.insert(0, str(Path(__file__).parents[1] / "workloads"))
     import triton_suite as suite
 
     @triton.jit
@@ -74,6 +79,39 @@ def cases():
     return large | {"matmul": matmul, "attention": attention, "unpadded": unpadded} | scatters
 
 
+def with_nans():
+    """For each kernel, the seconds of a clean launch, of one with a NaN in its input, and of one with nothing else."""
+    import torch
+    import triton_suite as suite
+
+    x, y, out = (torch.randn(1 << 24) for _ in range(3))
+    narrow, weight, narrow_out = x.bfloat16(), x[:4096].bfloat16(), out.bfloat16()
+    a, b, c = (torch.randn(1024, 1024).half() for _ in range(3))
+    heads = [torch.randn(8, 1024, 64).half() for _ in range(4)]
+    inputs_and_launches = {
+        "add": (x, lambda: suite.add[(len(x) // 1024,)](x, y, out, len(x), BLOCK=1024)),
+        "transpose": (x, lambda: suite.transpose[(64, 64)](x, out, 4096, BLOCK=64)),
+        "softmax": (x, lambda: suite.softmax[(16384,)](x, out, 781, BLOCK=1024)),
+        "rmsnorm": (narrow, lambda: suite.rmsnorm[(4096,)](narrow, weight, narrow_out, 4096, BLOCK=1024)),
+        "matmul": (a, lambda: suite.matmul[(8, 8)](a, b, c, 1024, BM=128, BN=128, BK=32)),
+        "attention": (heads[0], lambda: suite.attention[(16, 8)](*heads, 1024, D=64, BLOCK=64)),
+    }
+
+    def seconds(launch, tensor, nans):
+        """The second of two launches, as the first with a fault prepares the tracing."""
+        tensor.normal_().view(-1)[nans] = float("nan")
+        launch()
+        start = time.process_time()
+        launch()
+        return time.process_time() - start
+
+    parts = slice(0), slice(70_001, 70_002), slice(None)
+    return {
+        name: [seconds(launch, tensor, nans) for nans in parts]
+        for name, (tensor, launch) in inputs_and_launches.items()
+    }
+
+
 def timed(function, totals):
     def wrapper(detector, *arguments):
         start, result = time.process_time(), function(detector, *arguments)
@@ -84,7 +122,7 @@ def timed(function, totals):
     return wrapper
 
 
-if __name__ == "__main__":
+def clean_launches():
     from laneprobe.engines.detectors.races import RaceDetector
 
     rows, totals = {}, [0, 0, 0]
@@ -96,4 +134,9 @@ if __name__ == "__main__":
         totals[0], start = 0, time.process_time()
         launch()
         rows[name] = [time.process_time() - start, *totals]
-    print(json.dumps(rows))
+    return rows
+
+
+if __name__ == "__main__":
+    sys.path.insert(0, str(Path(__file__).parents[1] / "workloads"))
+    print(json.dumps(with_nans() if NANS in sys.argv else clean_launches()))
