@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -103,8 +104,7 @@ def compare(workloads, tools, steps=10, turns=7, warm_up=50):
             for name, workload in workloads.items()
             for tool, command in ({"original": []} | tools).items()
         }
-        for trainer in trainers.values():
-            trainer.wait_until_warm(warm_up)
+        trainers = those_that_warm_up(trainers, warm_up)
         for _ in range(turns):
             for trainer in trainers.values():
                 trainer.take_turn(steps)
@@ -115,6 +115,22 @@ def compare(workloads, tools, steps=10, turns=7, warm_up=50):
         print("exit statuses:", *(trainer.process.wait() for trainer in trainers.values()))
 
 
+def those_that_warm_up(trainers, steps):
+    """Any that takes longer than COLD_SECONDS is ended and named, so that the others can still be timed."""
+    limit = float(os.environ.get("COLD_SECONDS", 600))
+    with ThreadPoolExecutor(len(trainers)) as pool:
+        warming = {key: pool.submit(trainer.wait_until_warm, steps) for key, trainer in trainers.items()}
+        late = wait(warming.values(), limit).not_done
+        for (name, tool), future in warming.items():
+            if future in late:
+                trainers[name, tool].process.terminate()
+            if future in late or future.exception():
+                cause = f"not warm after {limit:.0f} s" if future in late else future.exception()
+                print(f"{name} under {tool} is left out: {cause}", flush=True)
+    warm = {key for key, future in warming.items() if future not in late and not future.exception()}
+    return {key: trainer for key, trainer in trainers.items() if {key, (key[0], "original")} <= warm}
+
+
 def report(trainers):
     times, ratios = {key: statistics.median(trainer.milliseconds) for key, trainer in trainers.items()}, {}
     print(f"{'workload':<17}{'under':<19}{'ms':>9}{'ratio':>9}{'cold s':>8}{'loss':>9}")
@@ -122,6 +138,7 @@ def report(trainers):
         ratios.setdefault(tool, []).append(ratio := times[name, tool] / times[name, "original"])
         figures = f"{times[name, tool]:>9.2f}{ratio:>9.2f}{trainer.cold_seconds:>8.1f}{trainer.loss:>9.4f}"
         print(f"{name:<17}{tool:<19}{figures}")
-    del ratios["original"]
+    ratios.pop("original", None)
     for tool, own in ratios.items():
-        print(f"{tool}: geometric mean {statistics.geometric_mean(own):.2f}, worst {max(own):.2f}", flush=True)
+        mean = statistics.geometric_mean(own)
+        print(f"{tool}: geometric mean of {len(own)} workloads {mean:.2f}, worst {max(own):.2f}", flush=True)

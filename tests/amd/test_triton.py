@@ -172,7 +172,8 @@ for block in (256, 512):
 
 def test_a_launch_that_cannot_be_measured_runs_uninstrumented_and_says_why(tmp_path):
     arguments = "-a", "MemoryAnalysis", "--filter-x", "1:3", "-o", tmp_path / "run.laneprobe"
-    done = laneprobe(*arguments, "--", PYTHON, write_program(tmp_path, TROUBLES), env=card("gfx942"))
+    variables = card("gfx942") | {"LANEPROBE_PROBE_ALL": "1"}
+    done = laneprobe(*arguments, "--", PYTHON, write_program(tmp_path, TROUBLES), env=variables)
     assert (done.returncode, done.stdout.splitlines()[0]) == (0, "[32.0]"), done.stderr
     profile = load(tmp_path / "run.laneprobe")
     assert [dispatch.note for dispatch in profile.dispatches()] == [
