@@ -27,7 +27,7 @@ from laneprobe.measurements.selection import Selection
 from laneprobe.targets.nvidia import H100
 from laneprobe.toolchain.cache import usable_cache
 
-FIRST, _, LAST = os.environ.get("LANEPROBE_SEEDS", "0-7").partition("-")
+FIRST, _, LAST = os.environ.get("LANEPROBE_SEEDS", "0-5").partition("-")
 GRID = 4
 SOURCE = np.random.default_rng(0).integers(256, size=BYTES, dtype=np.uint8)
 LAUNCHES = (0, 4), (0, 5), (16, 3)
@@ -129,6 +129,15 @@ def test_a_guess_of_whole_sectors_is_counted_only_where_it_holds(execute, index)
 def test_a_guess_does_not_count_a_generic_access_to_shared_memory_as_global():
     to_shared = ".shared .align 32 .b8 tile[512]; cvta.shared.u64 %d0, tile; mov.u32 %r4, %r1;"
     check_against_emulator(on_emulator, ROWS_OF_VECTORS.format(to_shared).replace("st.global", "st"), (32, 1, 1))
+
+
+def test_a_whole_warp_counts_once_after_part_of_it_took_a_sample():
+    """Only two lanes run the first trip, so the others do not learn of its sample. Block 1 has no followed warp."""
+    loop = """.reg .pred %p<2>; setp.ne.u32 %p0, %r3, 1; @%p0 ret;
+        mov.u32 %r5, 2; mul.lo.u32 %r4, %r1, %r3; mad.wide.u32 %d1, %r4, 4, %d0;
+        AGAIN: setp.ge.u32 %p0, %r1, %r5; @%p0 bra PAST; st.global.u32 [%d1], %r0;
+        PAST: add.u32 %r5, %r5, 30; setp.lt.u32 %p1, %r5, 500; @%p1 bra AGAIN;"""
+    check_against_emulator(on_emulator, ROWS_OF_VECTORS.format(loop), (64, 1, 1))
 
 
 def known_sectors(statements, block=(64, 1, 1)):

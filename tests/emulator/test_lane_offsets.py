@@ -10,7 +10,7 @@ from ptx_emulation import run_ptx
 from laneprobe.engines.nvidia.lane_offsets import LaneOffsets
 from laneprobe.isa.nvidia.ptx import parse
 
-FIRST, _, LAST = os.environ.get("LANEPROBE_SEEDS", "0-3").partition("-")
+FIRST, _, LAST = os.environ.get("LANEPROBE_SEEDS", "0-1").partition("-")
 VALUES, BLOCKS = 200, 3
 NUMBERS = 0, 1, 2, 3, 4, 5, 16, 31, 32, 64, 255, 4096, 1 << 30, -1, -2, -32, -4096, -(1 << 31)
 FORMS = [

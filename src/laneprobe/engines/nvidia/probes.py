@@ -135,7 +135,8 @@ class ProbeWriter:
         holds = self._all([*guards, *self._alignments(captured), *self._whole_sectors(captured, members)])
         has_room = [code.flag("setp.lt.u32", bank, _MOST_IN_REGISTERS)] if batch.in_loop else []
         takes_parts = batch.is_single and batch.may_diverge
-        lanes = costs.lanes_if_all(code, *self._all([is_sampled, *holds, *has_room]), batch.may_diverge)
+        (may_count,) = self._all([is_sampled, *holds, *has_room])
+        lanes = costs.lanes_if_all(code, may_count, batch.may_diverge)
         code.line("bra.uni", general, when=code.flag("setp.ne.u32", lanes, members if takes_parts else ALL_LANES))
         code.line("add.u32", bank, bank, ran, when=code.flag("setp.eq.u32", self._special("laneid"), owner))
         if takes_parts:
@@ -190,13 +191,15 @@ class ProbeWriter:
         together = JointCosts(code, self._function, self._target)
         amount, doubtful = self._amounts(together, captured, self._sampler.hints(batch) if self._sampler else "")
         if batch.has_bank:
-            bank = self._bank(word)
-            is_full = code.flag("vote.sync.any.pred", code.flag("setp.ge.u32", bank, _MOST_IN_REGISTERS), ALL_LANES)
-            doubtful = code.flag("or.pred", doubtful, is_full)
-            code.line("add.u32", bank, bank, amount, when=f"!{doubtful}")
-        else:
-            self._add_to_memory(word, together.place, code.word("selp.b32", 0, amount, doubtful))
+            doubtful = code.flag("setp.ge.or.u32", self._bank(word), _MOST_IN_REGISTERS, doubtful)
         code.line("vote.sync.ballot.b32", unsettled, doubtful, ALL_LANES)
+        # The lanes of one counter may differ in their hints and their sums, and must all add or all leave it.
+        owners = code.word("shl.b32", (1 << FIELDS) - 1, code.word("and.b32", together.place, WARP - FIELDS))
+        is_settled = code.flag("setp.eq.u32", code.word("and.b32", unsettled, owners), 0)
+        if batch.has_bank:
+            code.line("add.u32", self._bank(word), self._bank(word), amount, when=is_settled)
+        else:
+            self._add_to_memory(word, together.place, code.word("selp.b32", amount, 0, is_settled))
 
     def _count_part_of_warp(self, captured: Sequence[Captured], unsettled: str, slow: str) -> None:
         """As `_count_whole_warp`, but a few patterns at a time, and only if there are lanes enough for those."""
@@ -225,8 +228,7 @@ class ProbeWriter:
 
     def _settle(self, batch: Batch, own: Captured, unsettled: str) -> None:
         code, (pattern, group, _), done = self._code, own, self._code.new_label()
-        if len(batch.patterns) > 1:
-            code.line("bra.uni", done, when=code.flag("setp.eq.u32", code.word("and.b32", unsettled, own.owners), 0))
+        code.line("bra.uni", done, when=code.flag("setp.eq.u32", code.word("and.b32", unsettled, own.owners), 0))
         members, rounds = code.word("activemask.b32"), 1
         operands = code, group.address, group.active, members, group.width
         if pattern.shape.is_single:
