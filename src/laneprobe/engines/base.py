@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from laneprobe.engines.known import KnownLaunch, KnownLaunches
@@ -255,6 +256,11 @@ class Engine(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Records all results, for a session that ends before its process does."""
+
+    @staticmethod
+    def builds_for_sanitize(cache: Path) -> Iterable[Callable[[], object]]:
+        """What compiles each piece of C that most checked launches need, given the emulator's cache folder."""
+        return ()
 
     @staticmethod  # noqa: B027
     def recover(sink: ResultSink, analyzers: Sequence[str], metrics: Metrics) -> None:

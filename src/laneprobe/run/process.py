@@ -94,9 +94,14 @@ class OrphanReaper:
         """Once the command has ended: waits a little, and names those that still run. Ctrl-C ends the wait."""
         deadline = time.monotonic() + _GRACE_SECONDS
         with suppress(KeyboardInterrupt):
-            while self.reap() and time.monotonic() < deadline:
+            while self._launchers() and time.monotonic() < deadline:
                 time.sleep(0.01)
-        return [f"{_read(f'/proc/{pid}/comm').strip()} (process {pid})" for pid in self.reap()]
+        return self._launchers()
+
+    def _launchers(self) -> list[str]:
+        """A program that is killed may leave a `ptxas` that was working ahead for it, which launches nothing."""
+        names = ((_read(f"/proc/{pid}/comm").strip(), pid) for pid in self.reap())
+        return [f"{name} (process {pid})" for name, pid in names if not name.startswith("ptxas")]
 
 
 def _children() -> set[int]:

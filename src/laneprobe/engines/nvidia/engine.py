@@ -5,11 +5,12 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from ctypes import c_void_p
 from functools import cached_property, partial
 from itertools import count
+from pathlib import Path
 
 from laneprobe.drivers import cuda
 from laneprobe.engines.base import (
@@ -242,6 +243,12 @@ class NvidiaEngine(GpuEngine[NvidiaGpu]):
             super().close()
             cuda.release_held()
             self._start()
+
+    @staticmethod
+    def builds_for_sanitize(cache: Path) -> Iterable[Callable[[], object]]:
+        from laneprobe.engines.replay.replayer import usual_ptx_builds
+
+        return usual_ptx_builds(cache)
 
     @staticmethod
     def recover(sink: ResultSink, analyzers: Sequence[str], metrics: Metrics) -> None:

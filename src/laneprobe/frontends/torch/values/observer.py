@@ -8,6 +8,7 @@ import sys
 import threading
 from array import array
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from ctypes import byref, c_char_p, c_uint64, c_void_p, py_object
 from functools import cache, cached_property, partial
@@ -17,6 +18,8 @@ from typing import Any
 
 import torch
 
+from laneprobe.cores import usable_cores
+from laneprobe.engines.registry import ENGINES
 from laneprobe.errors import LaneprobeError, StoppedAtFault, cause_of, say
 from laneprobe.frontends.patches import on_leaving, patch
 from laneprobe.frontends.ranges.watch import Watch
@@ -34,8 +37,9 @@ from laneprobe.measurements.faults import Fault
 from laneprobe.session.modes import uninstrumented_listeners
 from laneprobe.session.session import Session
 from laneprobe.session.settings import Settings
-from laneprobe.toolchain.compiler import load_c
+from laneprobe.toolchain.compiler import library_path, load_c
 
+_SOURCE = Path(__file__).parent / "c" / "observer.cpp"
 _UNINSTRUMENTED, _ON_HOST = 2, 4
 """Reasons to pause a thread, beside that of `c/python.h`."""
 _CHECK: CheckName = "operation-values"
@@ -45,7 +49,7 @@ _CHECKED, _LIMITS = 0, {1: "outside CUDA graphs", 2: "where a scan could be queu
 
 def install(settings: Settings) -> None:
     try:
-        observer = Observer(settings, _library(settings.cache_folder("native")))
+        observer = Observer(settings, _library_beside_others(settings))
     except LaneprobeError as error:
         session = Session(settings)
         checks = [Check(_CHECK), *[Check("unwritten-outputs")] * settings.uninitialized]
@@ -58,18 +62,33 @@ def install(settings: Settings) -> None:
     atexit.register(observer.close)
 
 
-@cache
-def _library(cache_folder: Path) -> ctypes.PyDLL:
-    """The observer, built against the program's own PyTorch. Its calls are too short to be worth releasing the GIL."""
+def _library_beside_others(settings: Settings) -> ctypes.PyDLL:
+    """The program has to wait for a first build, so the engine's own C is compiled meanwhile."""
+    folder = settings.cache_folder("native")
+    if library_path(_SOURCE, folder, _options()).exists() or usable_cores() == 1:
+        return _library(folder)
+    with ThreadPoolExecutor(usable_cores() - 1) as builders:
+        # Whoever needs one that fails meets the same error.
+        for build in ENGINES[settings.engine].load().builds_for_sanitize(settings.cache_folder("emulator")):
+            builders.submit(build)
+        return _library(folder)
+
+
+def _options() -> list[str]:
     folder = Path(torch.__file__).resolve().parent
-    options = [
+    return [
         *("-O1", "-std=c++20", "-DNDEBUG", "-fvisibility=hidden", "-isystem", str(folder / "include")),
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         # This only makes each version of PyTorch a build of its own.
         f"-DBUILT_FOR={torch.__version__}-{torch.version.git_version}",
         *("-Wl,--no-as-needed", f"-L{folder / 'lib'}", "-ltorch_cpu", "-ltorch_python", "-lc10", "-lstdc++"),
     ]
-    library = ctypes.PyDLL(load_c(Path(__file__).parent / "c" / "observer.cpp", cache_folder, options)._name)
+
+
+@cache
+def _library(cache_folder: Path) -> ctypes.PyDLL:
+    """The observer, built against the program's own PyTorch. Its calls are too short to be worth releasing the GIL."""
+    library = ctypes.PyDLL(load_c(_SOURCE, cache_folder, _options())._name)
     library.laneprobe_next_record.restype = c_char_p
     library.laneprobe_history.restype, library.laneprobe_history.argtypes = c_void_p, [c_void_p]
     library.laneprobe_read_layouts.restype = library.laneprobe_note_tensors.restype = py_object
