@@ -4,10 +4,8 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
-from laneprobe.engines.detectors.base import load_library
 from laneprobe.engines.detectors.detection import detected_kinds
 from laneprobe.engines.emulator.detection import detecting
 from laneprobe.engines.emulator.instruction_set import instruction_set
@@ -33,8 +31,6 @@ _LEADING_BLOCKS, _LEADING_WORK, _FURTHER_WORK = 4, 8_000_000, 1_000_000
 """A replay may work long for its first few blocks. Once those have ended, it goes on only if they were short."""
 _MOST_SECONDS = 5.0
 """Of this thread's time, for code whose instructions are far slower to emulate than most."""
-_USUAL_DETECTORS = "races/races.c", "waits.c"
-_USUAL_FAMILIES = "atomics", "core", "memory", "integers", "floats", "warps", "observe", "fragments"
 
 
 @dataclass
@@ -54,12 +50,10 @@ class _Budgeted(LaunchContext):
 
 
 def usual_ptx_builds(cache: Path) -> list[Callable[[], object]]:
-    """What compiles each library that the replays of nearly any model need."""
-    from laneprobe.engines.emulator.ptx.family import Family
-    from laneprobe.engines.emulator.ptx.layout import load_family
+    """What compiles each library that most replays of PTX need."""
+    from laneprobe.engines.emulator.usual_builds import usual_builds
 
-    builds: list[Callable[[], object]] = [partial(load_library, source, 32, cache) for source in _USUAL_DETECTORS]
-    return builds + [partial(load_family, Family(f"{name}.c"), cache) for name in _USUAL_FAMILIES]
+    return usual_builds(cache)
 
 
 def replay(
