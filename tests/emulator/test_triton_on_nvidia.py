@@ -137,7 +137,7 @@ def test_it_needs_a_c_compiler(tmp_path, monkeypatch):
 def test_a_long_kernel_is_assembled_again_while_triton_compiles_it(monkeypatch, tmp_path):
     monkeypatch.setattr(assembler, "_LONG_LINES", 10)
     monkeypatch.setattr(assembler, "cached", lambda _, *rest: cached(tmp_path, *rest))
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")
     monkeypatch.setattr(assembler, "in_background", lambda job: job())
     start, assembled = subprocess.Popen, []
 
