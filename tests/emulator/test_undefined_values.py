@@ -7,10 +7,13 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler.compiler import make_backend
 
 import laneprobe
 from laneprobe.engines.emulator.reruns import Reruns
 from laneprobe.engines.kernel_faults import KernelFault
+from laneprobe.frontends.triton.amd_backend import options_of
 
 pytestmark = pytest.mark.triton
 
@@ -149,3 +152,11 @@ def test_a_load_straight_into_lds_gives_no_zeros(monkeypatch):
     monkeypatch.setenv("AMDGCN_USE_BUFFER_OPS", "0")
     a, b, out = torch.ones(64, 208).half(), torch.ones(256, 64).half(), torch.zeros(64, 64)
     assert len(check(ragged_product, "gfx950", a, b, out, 208)) == 1 and out[0, 0] == 256
+
+
+def test_a_kernel_cached_by_an_installation_that_is_gone_is_compiled_again_with_this_ones_libdevice(tmp_path):
+    backend, earlier = make_backend(GPUTarget("cuda", 90, 32)), tmp_path / "libdevice.10.bc"
+    metadata = {"extern_libs": [["libdevice", str(earlier)]]}
+    assert options_of(backend, metadata).extern_libs == backend.parse_options({}).extern_libs
+    earlier.touch()
+    assert options_of(backend, metadata).extern_libs == (("libdevice", str(earlier)),)

@@ -24,7 +24,11 @@ _MOST_SECONDS = 900
 def options_of(backend: Any, metadata: dict[str, Any]) -> Any:
     """Those with which a kernel was compiled."""
     options = {name: _frozen(value) for name, value in metadata.items()}
-    return backend.parse_options(options | {"extern_libs": dict(metadata.get("extern_libs") or ())})
+    libraries = dict(metadata.get("extern_libs") or ())
+    # A cached kernel names the libdevice of the installation that compiled it. If that is gone, Triton takes its own.
+    if not os.path.exists(libraries.get("libdevice", "")):
+        libraries.pop("libdevice", None)
+    return backend.parse_options(options | {"extern_libs": libraries})
 
 
 def _frozen(value: Any) -> Any:
