@@ -13,7 +13,7 @@ def counts_by_dispatch(profile):
     ]
 
 
-def count_known_launches(patch=setattr):
+def count_known_launches():
     """A counter of the launches from now on that had all probes, by kernel, and the kernels' proofs."""
     full, proofs = Counter(), {}
     for kind in NvidiaKernel, AmdKernel:
@@ -24,5 +24,5 @@ def count_known_launches(patch=setattr):
                 proofs[launch.kernel.name] = kernel._proof
             usual(kernel, dispatch, launch)
 
-        patch(kind, "_probe_all", probe_all)
+        kind._probe_all = probe_all
     return full, proofs
