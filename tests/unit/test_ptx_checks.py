@@ -11,7 +11,7 @@ import triton.language as tl
 from ptxas import assemble, disassemble
 from support import PROGRAMS, WORKLOADS, line_of
 
-from laneprobe.engines.gpu.sanitizer.fault_table import SIGN, Launched, Stored, Stray
+from laneprobe.engines.gpu.sanitizer.fault_table import NOT_FINITE, SIGN, Launched, Stored, Stray
 from laneprobe.engines.nvidia.rewrite import instrument
 from laneprobe.frontends.triton.ptx_code import ptx_facts, source_of
 from laneprobe.frontends.triton.source_files import SourceFiles
@@ -104,7 +104,8 @@ def test_an_address_is_known_by_the_arguments_that_it_may_come_from(compile_laun
 
 def test_a_function_is_one_operation_and_moved_code_gets_its_line_back(compile_launch):
     probed = checked(compile_launch(lambda: two_causes[(1,)](torch.zeros(512), torch.zeros(512))))
-    origins = {row.origin for row in probed.fault_table.rows if isinstance(row, Stored) and row.kind == "inf"}
+    stores = [row for row in probed.fault_table.rows if isinstance(row, Stored) and row != NOT_FINITE]
+    origins = {row.origin for row in stores if row.kind == "inf"}
     found = {(one.operation, line(one.location), len(one.operands), one.location.approximate) for one in origins}
     assert found == {("sqrt", marked("root"), 1, False), ("log", marked("logarithm"), 1, False)}
 

@@ -69,8 +69,8 @@ def _what(race: Race, facts: FaultFacts) -> str:
     if race.need == "distinct addresses":
         return f"race between lanes {rival.lane} and {own.lane}, which write different values to {reached(facts)}"
     if race.need == "atomic":
-        first, second = sorted(party.lane or 0 for party in (own, rival))
-        return f"race between lanes {first} and {second}, which both read and then write {reached(facts)}"
+        lower, higher = sorted(party.lane or 0 for party in (own, rival))
+        return f"race between lanes {lower} and {higher}, which both read and then write {reached(facts)}"
     (noun, preposition), (other, _) = (_ACCESSES[party.site.operation.direction] for party in (own, rival))
     if noun == other == "a write":
         other += " of another value"
