@@ -136,18 +136,16 @@ class TraceWriter:
         least = reduce(partial(code.word, "min.u32"), [self._draw(seed, index) for index in range(len(members))])
         slow, done, lanes = code.new_label(), code.new_label(), code.word("activemask.b32")
         hot = self._leave_if(code.flag("setp.le.u32", least, limit), lanes, slow, done)
-        number, again, skip = code.word("mov.b32", 0), code.new_label(), code.new_label()
-        code.place(again)
-        code.line('.pragma "nounroll"')
-        chosen, draw = self._choose(members, number), self._draw(seed, number)
-        passes = code.flag("setp.le.and.u32", draw, self._limit(ATOMICS), chosen.active)
-        writers = code.word("vote.sync.ballot.b32", passes, lanes)
-        code.line("bra.uni", skip, when=code.flag("setp.eq.u32", writers, 0))
-        offset = code.word("and.b32", code.word("cvt.u32.u64", chosen.address), LINE_BYTES - 1)
-        self._append(ATOMICS, [*self._place(chosen), code.word("or.b32", draw, offset)], writers, lanes)
-        code.place(skip)
-        code.line("add.u32", number, number, 1)
-        code.line("bra.uni", again, when=code.flag("setp.lt.u32", number, len(members)))
+        # With a loop here, and a call anywhere, `ptxas` would let a divergent warp run on in parts.
+        first = code.word("mov.b32", 0)
+        for index, member in enumerate(members):
+            chosen, draw, skip = self._choose([member], first), self._draw(seed, index), code.new_label()
+            passes = code.flag("setp.le.and.u32", draw, self._limit(ATOMICS), chosen.active)
+            writers = code.word("vote.sync.ballot.b32", passes, lanes)
+            code.line("bra.uni", skip, when=code.flag("setp.eq.u32", writers, 0))
+            offset = code.word("and.b32", code.word("cvt.u32.u64", chosen.address), LINE_BYTES - 1)
+            self._append(ATOMICS, [*self._place(chosen), code.word("or.b32", draw, offset)], writers, lanes)
+            code.place(skip)
         code.line("bra.uni", done)
         return Probe(hot, code.take())
 
@@ -162,7 +160,7 @@ class TraceWriter:
             mixed = code.word("mul.lo.u32", code.word("xor.b32", mixed, code.word("shr.u32", mixed, 15)), UNIT_FACTOR)
         return mixed
 
-    def _draw(self, seed: str, index: str | int) -> str:
+    def _draw(self, seed: str, index: int) -> str:
         code = self._code
         return code.word("and.b32", code.word("mad.lo.u32", index, LINE_FACTOR, seed), _WORD - LINE_BYTES)
 
