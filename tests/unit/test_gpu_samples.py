@@ -6,6 +6,7 @@ from ptxas import assemble, disassemble
 
 from laneprobe.engines.nvidia.rewrite import instrument
 from laneprobe.engines.nvidia.samples import LANES_SHIFT, LEVELS, SLOT_WORDS, USED_SHIFT, SampleBuffer, decode
+from laneprobe.measurements.metrics import Metrics
 from laneprobe.measurements.selection import Selection
 from laneprobe.targets.nvidia import H100
 
@@ -60,6 +61,18 @@ def test_a_divergent_loop_does_not_yield():
     ptx = instrument(KERNEL.format(code).replace(".version 8.0", ".version 9.0"), H100, Selection()).ptx
     assert "YIELD" not in disassemble(assemble(ptx))
     assert "YIELD" in disassemble(assemble(ptx.replace("st.global.wt", "st.volatile.global")))
+
+
+def test_sampling_an_atomic_beside_a_call_does_not_yield():
+    code = """
+    add.s64 %rd4, %rd1, %rd3; ld.global.u32 %r2, [%rd4]; setp.gt.u32 %p1, %r2, 1; @%p1 bra ROOT;
+    red.global.add.u32 [%rd4+128], %r2; bra MET;
+    ROOT: sqrt.rn.f32 %r1, %r2; st.global.u32 [%rd4+256], %r1;
+    MET:
+    """
+    text = KERNEL.format(code).replace(".version 8.0", ".version 9.0")
+    listing = disassemble(assemble(instrument(text, H100, Selection(), None, Metrics.COUNTS | Metrics.CONTENTION).ptx))
+    assert "CALL" in listing and "YIELD" not in listing
 
 
 def test_a_slot_that_lacks_a_lane_is_passed_over():

@@ -247,21 +247,23 @@ class ProbeWriter:
 
     def _add_fields(self, pattern: Pattern, packed: str, members: str) -> None:
         """Each of the first lanes adds one field to memory. Fewer than four lanes may take several turns."""
-        code, again = self._code, self._code.new_label()
+        code, done = self._code, self._code.new_label()
         field = code.word("popc.b32", code.word("and.b32", members, self._special("lanemask_lt")))
         if pattern.shape.is_single:
             self._add_to_memory(
                 FIELDS * pattern.counter, 0, code.word("selp.b32", packed, 0, code.flag("setp.eq.u32", field, 0))
             )
             return
-        count, rest = code.word("popc.b32", members), code.word("mov.b32", packed)
-        code.place(again)
-        code.line('.pragma "nounroll"')
-        amount = code.word("and.b32", code.word("shr.u32", packed, code.word("shl.b32", field, 3)), 0xFF)
-        self._add_to_memory(FIELDS * pattern.counter, field, amount)
-        code.line("add.u32", field, field, count)
-        code.line("shr.u32", rest, rest, code.word("shl.b32", count, 3))
-        code.line("bra.uni", again, when=code.flag("setp.ne.u32", rest, 0))
+        count = code.word("popc.b32", members)
+        # A loop can leave `ptxas` short of predicates.
+        for turn in range(FIELDS):
+            if turn == 1:
+                rest = code.word("shr.u32", packed, code.word("shl.b32", count, 3))
+                code.line("bra.uni", done, when=code.flag("setp.eq.u32", rest, 0))
+            own = code.word("mad.lo.u32", count, turn, field)
+            amount = code.word("and.b32", code.word("shr.u32", packed, code.word("shl.b32", own, 3)), 0xFF)
+            self._add_to_memory(FIELDS * pattern.counter, own, amount)
+        code.place(done)
 
     def _add_to_memory(self, word: int, further: str | int, amount: str) -> None:
         """Adds to the word of this SM's row that lies `further` words after `word`."""
