@@ -20,6 +20,8 @@ from unittest import mock
 HIDDEN = "torch", "triton"
 """laneprobe attaches as these are imported, so they stay out of `sys.modules` until the program asks for them."""
 LIBRARIES = *HIDDEN, "numpy.random", "ml_dtypes", "pyarrow.compute", "pyarrow.parquet", "pandas"
+# `torch.testing.assert_close` imports this, and sympy with it.
+LIBRARIES += ("torch.distributed.tensor",)
 # Triton imports these at its first launch.
 LIBRARIES += "triton.compiler.code_generator", "triton.experimental.gluon", "triton.tools.tensor_descriptor"
 READ_BY_C = "LD_", "PYTHON", "TORCH", "OMP_", "LANG", "LC_", "LANEPROBE_BEFORE_TORCH"
