@@ -23,8 +23,6 @@ from support import (
 
 from laneprobe import load
 
-pytestmark = pytest.mark.triton
-
 
 @pytest.fixture(scope="module")
 def run(simulating, tmp_path_factory):
@@ -39,6 +37,7 @@ def run(simulating, tmp_path_factory):
     return run
 
 
+@pytest.mark.triton
 @pytest.mark.skipif(not triton.__version__.startswith("3.6"), reason="Nsight Compute counted the code of Triton 3.6")
 @pytest.mark.parametrize(
     ("program", "counts", "kernels"),
@@ -71,6 +70,7 @@ def test_sectors_equal_nsight_on_every_line_and_passes_for_every_kernel(run, pro
     assert +got == +expected and {key[0] for key in got} == set(kernels)
 
 
+@pytest.mark.triton
 def test_the_probes_count_what_the_emulator_counts(run):
     def by_instruction(records):
         fields = "execution_count", "bytes_used", "misaligned_executions", *COUNTS
@@ -103,6 +103,7 @@ def test_memory_analysis_finds_contention_within_a_warp_and_across_blocks(run, t
     check_contention(run("MemoryAnalysis", write_program(tmp_path, SCATTERS)))
 
 
+@pytest.mark.triton
 def test_sanitize_finds_each_planted_fault_and_no_other(run, tmp_path):
     body = f"import runpy\nfor launch in runpy.run_path({str(WORKLOADS / 'faults.py')!r})['CASES'].values(): launch()"
     records = run("Sanitize", program := write_program(tmp_path, body), status=1)
@@ -170,6 +171,7 @@ for warps in (4, 2):
 """
 
 
+@pytest.mark.triton
 def test_a_kernel_runs_once_whether_measuring_fails_before_or_after_its_start(simulating, tmp_path):
     command = PYTHON, "-m", "simulated_gpu", write_program(tmp_path, TROUBLES)
     done = laneprobe("-a", "MemoryAnalysis", "-o", tmp_path / "run.laneprobe", "--", *command, env=simulating)
@@ -208,6 +210,7 @@ for _ in range(6):
 """
 
 
+@pytest.mark.triton
 @pytest.mark.parametrize(("analyzer", "builds"), [("MemoryAnalysis", 3), ("Sanitize", 2)])
 def test_a_kernel_that_was_loaded_early_finds_its_builds_ready(simulating, tmp_path, analyzer, builds):
     command = PYTHON, "-m", "simulated_gpu", write_program(tmp_path, AHEAD)

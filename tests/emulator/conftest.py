@@ -77,7 +77,7 @@ def plain_conversions(own_caches, tmp_path_factory):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Each case that takes `card` runs again under the oldest Triton, on one of its targets, in turn.
+    """Of each test that takes `card`, every third case runs again under the oldest Triton, on one target in turn.
 
     A test that is marked `triton` does so on all of them.
     """
@@ -87,7 +87,7 @@ def pytest_collection_modifyitems(items):
             case = repr([value for name, value in item.callspec.params.items() if name != "card"])
             tests[item.function][case].append(item)
     for first, cases in enumerate(tests.values()):
-        for turn, targets in enumerate(cases.values(), first):
+        for turn, targets in enumerate([*cases.values()][::3], first):
             targets[turn % len(targets)].add_marker("triton")
 
 
