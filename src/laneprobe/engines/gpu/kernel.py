@@ -21,8 +21,7 @@ class GpuKernel(InstrumentedKernel):
             self.known = KnownLaunches(proof.masks)
 
     def launch(self, dispatch: int, launch: Launch) -> None:
-        known = self.known
-        key = None if known is None else known.key(launch.grid, launch.block, launch.shared_bytes, launch.parameters())
+        known, key = self.known, self._key_of(launch)
         if known is None or key is None:
             return self._probe_all(dispatch, launch)
         if entry := known.get(key) or self._second_launch(known, key, launch):
@@ -35,6 +34,11 @@ class GpuKernel(InstrumentedKernel):
         launch.known = known.get(key)
         return None
 
+    def _key_of(self, launch: Launch) -> LaunchKey | None:
+        if self.known is None:
+            return None
+        return self.known.key(launch.grid, launch.block, launch.shared_bytes, launch.parameters())
+
     def _second_launch(self, known: KnownLaunches, key: LaunchKey, launch: Launch) -> KnownLaunch | None:
         """A copy without the fixed sites is built only once a key comes again. Should that fail, all are probed."""
         if once := self._launched_once.pop(key, None):
@@ -43,8 +47,7 @@ class GpuKernel(InstrumentedKernel):
         return known.get(key)
 
     def recipe(self, launch: Launch) -> Recipe | None:
-        whole, known = self._recipe(launch, None), self.known
-        key = None if known is None else known.key(launch.grid, launch.block, launch.shared_bytes, launch.parameters())
+        whole, known, key = self._recipe(launch, None), self.known, self._key_of(launch)
         if not whole or known is None or key is None or not (entry := known.get(key) or self._launched_once.get(key)):
             return whole
         self._recipes += 1
